@@ -137,10 +137,11 @@ class Queue:
         others, situation = await self._check(entry)
         if entry.ask.at:
             entry = replace(entry, promise=await asyncio.to_thread(checks.book, entry, others, situation))
+        entry = self.records.gated(entry)
         placement = (await self._make_plan(situation, [*others, entry])).placements[entry.id]
         if entry.sweep or not placement.is_ready:
             checks.check_may_wait(entry, others, situation)
-        return placement, Explainer(situation).view(placement)
+        return placement, Explainer(situation).view(placement, entry.stalled)
 
     async def check(self, entry: Entry) -> None:
         """Refuse a new request as `try_out` would, making a plan only if that takes one."""

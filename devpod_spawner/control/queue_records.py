@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -37,6 +37,8 @@ class QueueRecords:
         self._reading = asyncio.Lock()
         self._asks: dict[str, Ask] = {}
         self._stalls: dict[str, tuple[float, Refusal]] = {}
+        self.gates: list[Callable[[Entry], Refusal | None]] = []
+        """Each says, from memory, why a request may not start now. It then waits, and others pass it."""
         self._to_remove: set[str] = set()
         self._tried: set[str] = set()
 
@@ -83,7 +85,11 @@ class QueueRecords:
         if entry.sweep and (sweeps := self._promises.get(entry.sweep)):
             entry = replace(entry, moved=sweeps.moved)
         stall = self._stalls.get(entry.sweep or entry.id)
-        return replace(entry, stalled=stall[1]) if stall else entry
+        return self.gated(replace(entry, stalled=stall[1]) if stall else entry)
+
+    def gated(self, entry: Entry) -> Entry:
+        why = next(filter(None, (gate(entry) for gate in self.gates)), None)
+        return replace(entry, stalled=why) if why else entry
 
     async def _read_jobs(self) -> None:
         version = self._context.jobs_changed.version
