@@ -15,11 +15,11 @@ from devpod_spawner.agent.job_log import own_log_file
 from devpod_spawner.agent.job_output import JobOutput
 from devpod_spawner.agent.job_report import JobReport, read_results
 from devpod_spawner.agent.job_setup import JobSetup
-from devpod_spawner.agent.job_stop import stop_job
 from devpod_spawner.agent.memory_kills import count_oom_kills
 from devpod_spawner.agent.processes import become_init, reap, send_signal, spawn
 from devpod_spawner.agent.report import CANNOT_START, CannotStart
 from devpod_spawner.agent.rules import Rules
+from devpod_spawner.agent.shutdown import stop_everything
 from devpod_spawner.agent.superuser import give_back, step_down
 from devpod_spawner.agent.watchers import start_watchers
 
@@ -29,8 +29,6 @@ NOT_COLLECTED = 74  # EX_IOERR
 NOT_EXECUTABLE = 126
 NOT_FOUND = 127
 TERMINATED = 128 + signal.SIGTERM
-# Of the grace period, on scratch. The rest is for sending the outputs.
-SHARE_FOR_CHECKPOINTS = 2 / 3
 
 
 def run_job(command: list[str]) -> int:
@@ -147,7 +145,8 @@ class Job:
     def _stop(self, seconds: float) -> dict[int, int]:
         # In case the grace period runs out.
         self._report.write(at=time.time())
-        return stop_job(self._rules.grace * SHARE_FOR_CHECKPOINTS if self._setup.collector else seconds)
+        # On scratch the kubelet allows more than the grace period, and the rest is for sending the outputs.
+        return stop_everything(None, self._rules.grace if self._setup.collector else seconds)
 
     def _collect(self) -> bool:
         collector, folder, report = self._setup.collector, self._setup.output_dir, self._report

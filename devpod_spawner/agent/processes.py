@@ -68,8 +68,9 @@ def reap() -> dict[int, int]:
     ended = {}
     with contextlib.suppress(ChildProcessError):
         while (child := os.waitpid(-1, os.WNOHANG))[0]:
-            code = os.waitstatus_to_exitcode(child[1])
-            ended[child[0]] = code if code >= 0 else 128 - code
+            if not os.WIFSTOPPED(child[1]):  # as one that we trace may be
+                code = os.waitstatus_to_exitcode(child[1])
+                ended[child[0]] = code if code >= 0 else 128 - code
     return ended
 
 

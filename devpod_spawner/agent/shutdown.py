@@ -1,58 +1,136 @@
-"""Ending a dev pod's processes in an order that lets a training run save its state."""
+"""Ending the processes of a dev pod or a job in an order that lets a training run save its state.
 
+Training processes get SIGTERM first, once each. Their helpers, such as a DataLoader's workers, get it only if they
+outlive them. A launcher gets it when its last child has ended, and terminals and servers come last.
+"""
+
+import os
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Collection
 
-from devpod_spawner.agent.processes import (
-    Process,
-    command_line,
-    descendants,
-    is_shell,
-    is_sshd,
-    reap,
-    send_signal,
+from devpod_spawner.agent.held_exits import HeldExits
+from devpod_spawner.agent.process_roles import (
+    DATA_WORKER,
+    ProcessTree,
+    catches_sigterm,
+    ignores_sigterm,
+    is_rank,
 )
+from devpod_spawner.agent.processes import Process, descendants, is_shell, is_sshd, reap, send_signal
 
-MULTIPLEXERS = ("tmux", "screen", "SCREEN")
 CARRIER_SECONDS = 5
+# For a trainer to pass the signal on to ranks that it started, and for `tee` to finish once its input has ended.
+FOLLOW_SECONDS = 2
 POLL_SECONDS = 0.05
 
 
-def stop_everything(jupyter: int | None, work_seconds: float) -> None:
-    """Work goes first. Ending the terminal it runs in would hang up on it in mid-checkpoint."""
-    work = {process.pid for process in descendants() if process.pid != jupyter and not _is_carrier(process)}
-    for pid in work:
-        _terminate(pid)
-    _wait_until(lambda: not any(process.pid in work for process in descendants()), work_seconds)
+def stop_everything(jupyter: int | None, work_seconds: float) -> dict[int, int]:
+    """Kills the work that is left after `work_seconds`. Returns the exit codes of our children."""
+    work = _Work([jupyter] if jupyter else [])
+    deadline = time.monotonic() + work_seconds
+    # Look twice: one pass can miss a child at the moment of its adoption.
+    while (left := work.advance() or work.advance()) and time.monotonic() < deadline:
+        signal.sigtimedwait({signal.SIGCHLD}, POLL_SECONDS)
+    for pid in left:
+        send_signal(pid, signal.SIGKILL)
 
     for process in descendants():
         _terminate(process.pid)
         if is_shell(process):
             send_signal(process.pid, signal.SIGHUP)  # interactive shells ignore SIGTERM
-    _wait_until(lambda: not descendants(), CARRIER_SECONDS)
-    reap()
+    ended: dict[int, int] = {}
+    deadline = time.monotonic() + CARRIER_SECONDS
+    while descendants() and time.monotonic() < deadline:
+        signal.sigtimedwait({signal.SIGCHLD}, POLL_SECONDS)
+        ended |= reap()
+    return ended | reap()
 
 
-def _is_carrier(process: Process) -> bool:
-    arguments = command_line(process.pid)[1:]
-    if is_sshd(process) or process.name.startswith(MULTIPLEXERS):
+class _Work:
+    """The progress of a stop through all but the carriers. Nothing may be reaped while it lasts."""
+
+    def __init__(self, hosts: Collection[int]) -> None:
+        self._hosts, self._exits = hosts, HeldExits()
+        self._tree = ProcessTree(descendants(), hosts)
+        self._from_before = set(self._tree.by_pid)
+        self._seen: set[int] = set()
+        self._signalled_at: dict[int, float] = {}
+        self._fed_at: dict[int, float] = {}
+        self._ranks: dict[int, set[int]] = {}
+        self._due: list[int] = []
+
+    def advance(self) -> set[int]:
+        """Signal those whose turn has come. Returns all that are still to end."""
+        self._exits.pass_signals_on()
+        self._tree, self._due = ProcessTree(descendants(), self._hosts), []
+        for process in self._tree.children[os.getpid()]:
+            self._visit(process)
+        for pid in self._due:  # only now, when every exit is held
+            _terminate(pid)
+        alive = self._tree.by_pid.keys()
+        for pid, ranks in self._ranks.items():
+            if alive.isdisjoint(ranks):
+                self._exits.release_to(pid)
+        return self._seen & alive
+
+    def _visit(self, process: Process) -> bool:
+        """Returns whether the launcher above it must wait for it."""
+        pid, children = process.pid, self._tree.children[process.pid]
+        if pid in self._signalled_at or pid in self._exits.got_sigterm:
+            self._ranks.setdefault(pid, set())
+            self._reach_ranks_of(process)
+            return True
+        if self._tree.is_carrier(process):
+            # What its user starts from now on is left alone.
+            return sum(self._visit(child) for child in children if child.pid in self._from_before) > 0
+        self._seen.add(pid)
+        if self._ends_by_itself(process):
+            return False
+        self._hold_exit(process)
+        if not self._tree.is_launcher(process):
+            self._watch_children(process)
+        elif sum(map(self._visit, children)):
+            return True
+        self._ranks.setdefault(pid, set())
+        self._signalled_at[pid] = time.monotonic()
+        self._due.append(pid)
         return True
-    if not is_shell(process):
-        return False
-    # A shell at its prompt has no script to run. Editors start theirs with an init file.
-    return all(word.startswith("-") for word in arguments) or bool(
-        {"-i", "--init-file", "--rcfile"} & set(arguments)
-    )
+
+    def _ends_by_itself(self, process: Process) -> bool:
+        """A pipeline's reader does, and so does multiprocessing's resource tracker, which ignores SIGTERM."""
+        if self._tree.reads_a_pipeline(process):
+            self._fed_at[process.pid] = time.monotonic()
+        if process.pid in self._fed_at and time.monotonic() - self._fed_at[process.pid] < FOLLOW_SECONDS:
+            return True
+        return ignores_sigterm(process) and not self._tree.children[process.pid]
+
+    def _hold_exit(self, process: Process) -> None:
+        parent = self._tree.by_pid.get(process.parent)
+        if not parent or is_sshd(parent) or self._exits.hold(process.pid, parent.pid):
+            return
+        if not self._tree.is_carrier(parent) and (is_shell(parent) or not catches_sigterm(parent)):
+            send_signal(parent.pid, signal.SIGSTOP)  # the next best way to keep it from its next step
+
+    def _watch_children(self, trainer: Process) -> None:
+        """To see whether it passes the signal on."""
+        children = self._tree.children[trainer.pid]
+        watched = [child for child in children if child.name != DATA_WORKER and catches_sigterm(child)]
+        for child in watched:
+            self._exits.hold(child.pid, trainer.pid)
+        self._seen.update(child.pid for child in watched)
+        self._ranks[trainer.pid] = {child.pid for child in watched if is_rank(child)}
+
+    def _reach_ranks_of(self, trainer: Process) -> None:
+        if (
+            trainer.pid in self._signalled_at
+            and time.monotonic() - self._signalled_at[trainer.pid] > FOLLOW_SECONDS
+        ):
+            for child in self._tree.children[trainer.pid]:
+                if child.pid in self._ranks[trainer.pid]:
+                    self._visit(child)
 
 
 def _terminate(pid: int) -> None:
     send_signal(pid, signal.SIGTERM)
     send_signal(pid, signal.SIGCONT)
-
-
-def _wait_until(condition: Callable[[], bool], seconds: float) -> None:
-    deadline = time.monotonic() + seconds
-    while not condition() and time.monotonic() < deadline:
-        signal.sigtimedwait({signal.SIGCHLD}, POLL_SECONDS)
-        reap()

@@ -76,7 +76,7 @@ def test_a_pod_ends_itself_after_the_leeway_and_gives_its_work_the_grace_period(
     assert launcher.wait(15) == 0
     assert (pod.home / "checkpoint").exists()
     assert pod.termination_log.read_text() == "lease_ended"
-    os.kill(stubborn, 9)  # a container would take it along
+    assert not is_running(stubborn)
 
 
 def test_a_rank_that_meets_its_limit_has_not_succeeded_however_it_exits(pod):
