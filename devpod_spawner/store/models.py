@@ -73,8 +73,10 @@ class Owner(Base):
     id: Mapped[str] = mapped_column(primary_key=True)
     name: Mapped[str] = mapped_column(index=True)
     hub_user: Mapped[str | None] = mapped_column(unique=True)
-    """Tells this hub user from a later one of the same name. None once the user is deleted."""
+    """Tells this hub user from a later one of the same name."""
     github_id: Mapped[int | None] = mapped_column(BigInteger, unique=True)
+    access: Mapped[dict[str, Any] | None]
+    """An `AccessRecord`."""
 
 
 class Key(Base):
