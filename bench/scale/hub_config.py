@@ -7,6 +7,8 @@ from bench.scale.population import user_name
 
 c: Any = globals()["c"]
 
+c.DevPod.users_trust_one_another = True
+c.DevPod.accept_unenforced_network_policies = True
 c.JupyterHub.authenticator_class = "dummy"
 c.Authenticator.allow_all = True
 c.Authenticator.admin_users = {"admin"}

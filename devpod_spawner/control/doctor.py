@@ -10,15 +10,17 @@ from devpod_spawner.cluster.api import Kind, Missing, Unavailable
 from devpod_spawner.cluster.snapshots import SNAPSHOT_CLASSES
 from devpod_spawner.control.context import Context
 from devpod_spawner.control.doctor_probes import Probes
+from devpod_spawner.control.network_check import NetworkCheck
 from devpod_spawner.control.queue_records import QueueRecords
 from devpod_spawner.core import names
 from devpod_spawner.core.admission import Constraints
 from devpod_spawner.core.catalog import GpuType, build_catalog
-from devpod_spawner.core.doctor import hub_settings, kubernetes, nodes, pod_security, probes, rights, storage
+from devpod_spawner.core.doctor import hub_settings, kubernetes, nodes, pod_security, rights, storage
 from devpod_spawner.core.doctor.accounts import judge_accounts
 from devpod_spawner.core.doctor.findings import Check, Finding
 from devpod_spawner.core.doctor.hardware import judge_hardware
 from devpod_spawner.core.doctor.hub_settings import HubFacts
+from devpod_spawner.core.doctor.network import NETWORK
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Node, Obj, name_of
 from devpod_spawner.core.shared_volumes import mount_paths
@@ -32,10 +34,11 @@ _SECONDS_FOR_A_CHECK = 25
 
 
 class Doctor:
-    def __init__(self, context: Context, waiting: QueueRecords) -> None:
+    def __init__(self, context: Context, waiting: QueueRecords, network: NetworkCheck) -> None:
         self._cluster, self._api, self._settings = context.cluster, context.cluster.api, context.settings
         self._calls = asyncio.Semaphore(_CALLS_AT_ONCE)
-        self.probes = Probes(context, waiting)
+        self.probes = Probes(context, waiting, network)
+        self._network = network
 
     async def examine(self, hub: HubFacts, base: Obj | Refusal) -> list[Finding]:
         """`base` is the pod that KubeSpawner makes from the operator's settings, or why it makes none."""
@@ -59,7 +62,7 @@ class Doctor:
             _unless_unknown(rights.RBAC, self._rights()),
             _unless_unknown(storage.STORAGE, self._storage(server)),
             _unless_unknown(pod_security.POD_SECURITY, self._admission(catalog, base)),
-            _unless_unknown(probes.NETWORK, self._policies()),
+            _unless_unknown(NETWORK, self._network.report()),
         )
         return [
             *kubernetes.judge_kubernetes(version, known, gpu_nodes, _cause(trouble) if trouble else None),
@@ -138,10 +141,6 @@ class Doctor:
             if why.reason != "quota_exceeded":
                 return why.said if isinstance(why, kinds.Rejected) else why.message
         return None
-
-    async def _policies(self) -> list[Finding]:
-        policy = await self._api.read(kinds.NETWORK_POLICIES, probes.CHART_POLICY)
-        return probes.judge_chart_policies(policy is not None, self._api.namespace)
 
     async def _list(
         self, kind: Kind, query: Mapping[str, str] = {}, *, everywhere: bool = False

@@ -19,6 +19,7 @@ from devpod_spawner.control.job_runner import JobRunner
 from devpod_spawner.control.jobs import Jobs
 from devpod_spawner.control.leases import Leases
 from devpod_spawner.control.logins import Logins
+from devpod_spawner.control.network_check import NetworkCheck
 from devpod_spawner.control.notices import Notices
 from devpod_spawner.control.people import People
 from devpod_spawner.control.pod_groups import PodGroups
@@ -64,7 +65,9 @@ class Services:
         self.audit = Audit(context)
         self.panel = Panel(context, self.idle, self.usage, self.queue)
         self.offboarding = Offboarding(context, self.pods, self.jobs, self.ssh)
-        self.doctor = Doctor(context, self.queue.records)
+        self.network = NetworkCheck(context)
+        self.queue.records.gates.append(lambda _: self.network.hold)
+        self.doctor = Doctor(context, self.queue.records, self.network)
         self.culling = Culling(context, self.idle, self.audit)
 
     async def reconcile_for_ever(self, hub_steps: Sequence[Step]) -> None:

@@ -16,6 +16,7 @@ from devpod_spawner.core.images import resolve_image
 from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.objects import Obj
 from devpod_spawner.core.people import Person
+from devpod_spawner.core.profile_gpus import ProfileGpus
 from devpod_spawner.core.profiling import check_profiling
 from devpod_spawner.store import secrets
 
@@ -32,6 +33,8 @@ class Origin:
     persist: bool = True
     notices: tuple[str, ...] = ()
     """What the user must be told of the choice of a job's workspace."""
+    profile_gpus: ProfileGpus | None = None
+    """None where profiles have no say in who has GPUs."""
 
     def disks(self, context: Context) -> list[Disk]:
         claims = context.cluster.claims_for(self.person.owner)
@@ -54,6 +57,8 @@ async def plan_workload(
     context.directory.note(person)
     with about("gpu"):
         choice = choose_gpu(gpu, cluster.capacity().catalog, person.groups)
+        if choice and origin.profile_gpus:
+            origin.profile_gpus.check(choice, wish.nodes if wish else 1)
     if profiling:
         check_profiling(settings.profiling, choice, person.groups)
     with about("image"):

@@ -192,6 +192,9 @@ class Settings(Section):
     idle: IdleSettings = IdleSettings()
     usage: UsageSettings = UsageSettings()
     requests: RequestSettings = RequestSettings()
+    users_trust_one_another: bool = False
+    accept_unenforced_network_policies: bool = False
+    gpus_follow_profiles: bool | None = None
     webhook_url: str = Field("", pattern=r"^(https?://\S+)?$", repr=False)
     login_lifetime: Duration = "90d"  # type: ignore[assignment]
     db_url: str = ""

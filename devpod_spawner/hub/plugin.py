@@ -29,6 +29,7 @@ from devpod_spawner.hub.gate import put_gate_before
 from devpod_spawner.hub.metrics import in_the_hubs_metrics
 from devpod_spawner.hub.operator_config import namespace, setting, spawner_setting, values_of
 from devpod_spawner.hub.pod_routes import PodRoutes
+from devpod_spawner.hub.pod_shape import dev_pod_shape
 from devpod_spawner.hub.proxy_watch import outlast_proxy_restarts
 from devpod_spawner.hub.restored_pods import RestoredPods
 from devpod_spawner.hub.route_checks import pace_activity_updates
@@ -121,7 +122,10 @@ class Plugin:
         try:
             with in_the_hubs_metrics(services):
                 await asyncio.gather(
-                    services.cluster.run(), self._reconcile(), outlast_proxy_restarts(self.app)
+                    services.network.run(dev_pod_shape(self._config)),
+                    services.cluster.run(),
+                    self._reconcile(),
+                    outlast_proxy_restarts(self.app),
                 )
         finally:
             await services.cluster.api.close()

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
-from traitlets import Callable, Dict, TraitError, Unicode
+from traitlets import Bool, Callable, Dict, TraitError, Unicode
 from traitlets.config import Config, Configurable
 
 from devpod_spawner.core import image_settings
@@ -91,6 +91,22 @@ class DevPod(Configurable):
     requests: Any = Dict(help="[Limits](security.md#limits) on what each caller asks of the hub.").tag(
         config=True, section=RequestSettings
     )
+    users_trust_one_another = Bool(
+        False,
+        help="Lets the hub start without [a subdomain for each user](install.md#give-each-user-a-subdomain). "
+        "A page from any user's pod can then act as whoever opens it, an admin included.",
+    ).tag(config=True)
+    accept_unenforced_network_policies = Bool(
+        False,
+        help="Starts work without [the check of NetworkPolicies](security.md#the-hubs-own-check). Where they are "
+        "not enforced, users' pods reach one another, your network and the cloud's metadata service.",
+    ).tag(config=True)
+    gpus_follow_profiles = Bool(
+        None,
+        allow_none=True,
+        help="A pod or job gets no more GPUs than [its profile gives](moving-from-z2jh.md#who-may-have-gpus). "
+        "Left out, it is on where KubeSpawner's settings give GPUs or choose profiles by user.",
+    ).tag(config=True)
     webhook_url = Unicode(
         help="Warnings and other notices are posted here too, in the form that Slack's incoming webhooks take."
     ).tag(config=True)
@@ -113,7 +129,7 @@ def load_settings(config: Config) -> Settings:
         return Settings.model_validate({name: _without_nulls(getattr(traits, name)) for name in names})
     except TraitError as error:
         name = str(error).split("'")[1]
-        expected = {Unicode: "text", Callable: "a function"}.get(
+        expected = {Unicode: "text", Bool: "true or false", Callable: "a function"}.get(
             type(DevPod.class_traits()[name]), "a mapping"
         )
         raise SettingsError(f"DevPod.{name} must be {expected}.") from None

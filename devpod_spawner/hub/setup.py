@@ -6,12 +6,13 @@ from jupyterhub.utils import url_path_join
 from traitlets.config import Config
 from traitlets.utils.importstring import import_item
 
+from devpod_spawner.control.context import log
 from devpod_spawner.control.launchers import BrokenLauncher, installed_launchers
 from devpod_spawner.core.request_limits import Throttle
 from devpod_spawner.hub import api, pages
 from devpod_spawner.hub.gate import THROTTLE_KEY
 from devpod_spawner.hub.metrics import OwnerMetrics
-from devpod_spawner.hub.operator_config import check_operator_config, setting
+from devpod_spawner.hub.operator_config import check_operator_config, setting, why_gpus_follow_profiles
 from devpod_spawner.hub.plugin import SETTINGS_KEY, Plugin
 from devpod_spawner.hub.scopes import grant_scopes
 from devpod_spawner.hub.settings import SettingsError, load_settings
@@ -37,6 +38,13 @@ def configure(c: Config) -> None:
         raise SettingsError("devpod_spawner.configure(c) is called twice. Keep the last call only.")
     settings = load_settings(c)
     check_operator_config(c, settings)
+    if why := why_gpus_follow_profiles(c, settings):
+        settings = settings.model_copy(update={"gpus_follow_profiles": True})
+        log.warning(
+            "Users get no more GPUs than their profile gives, since %s. To go by DevPod.gpu_types and "
+            "DevPod.quotas alone, set DevPod.gpus_follow_profiles to false.",
+            why,
+        )
     hub = c.JupyterHub
     hub.spawner_class = _spawner_class(setting(c, "JupyterHub", "spawner_class", ""))
     grant_scopes(c)
@@ -56,10 +64,17 @@ def configure(c: Config) -> None:
     hub.extra_handlers = [*setting(c, "JupyterHub", "extra_handlers", []), *handlers]
     jinja = setting(c, "JupyterHub", "jinja_environment_options", {})
     hub.jinja_environment_options = jinja | {"extensions": [*jinja.get("extensions", []), pages.OurTemplates]}
-    ours = {"devpod_banner": settings.banner, "devpod_board": settings.queue.public}
+    ours = {
+        "devpod_banner": settings.banner,
+        "devpod_board": settings.queue.public,
+        "devpod_hold": lambda user: user and plugin.services.network.hold,
+    }
     hub.template_vars = setting(c, "JupyterHub", "template_vars", {}) | ours
     hub.default_url = setting(c, "JupyterHub", "default_url", None) or _dashboard_url
     hub.allow_named_servers = setting(c, "JupyterHub", "allow_named_servers", True)
+    if (host := setting(c, "JupyterHub", "subdomain_host", "")) and not host.startswith("http://"):
+        # Otherwise a page on one user's subdomain can set cookies for the hub and for the others.
+        hub.cookie_host_prefix_enabled = setting(c, "JupyterHub", "cookie_host_prefix_enabled", True)
     # Stopping the hub must not stop the training runs.
     hub.cleanup_servers = setting(c, "JupyterHub", "cleanup_servers", False)
     # A refusal is an answer, not a fault: a full cluster must not add up to the hub exiting.

@@ -24,12 +24,14 @@ from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Obj, annotations_of, has_ended, labels_of
 from devpod_spawner.core.pod_group import is_half_made
 from devpod_spawner.core.pod_view import notices_of
+from devpod_spawner.core.profile_gpus import take_gpus
 from devpod_spawner.core.requests import PodOptions
 from devpod_spawner.hub import options
 from devpod_spawner.hub.accounts import with_users_ids
 from devpod_spawner.hub.errors import RefusalError
 from devpod_spawner.hub.picker import render_picker
 from devpod_spawner.hub.plugin import Plugin, plugin_of
+from devpod_spawner.hub.profiles import slugs_with_gpus
 from devpod_spawner.store.database import is_outage
 
 _PERCENT = {"checking": 5, "node": 20, "disks": 35, "image": 55, "jupyter": 80}
@@ -119,7 +121,11 @@ class DevPodSpawner(KubeSpawner):
         person = await self.plugin.person(self.user)
         base = await with_users_ids(base, self, person, self.plugin.settings)
         persist = chosen.persist is not False
-        return Origin(person, self.name, base, self.home_claim_names(), chosen.disk, persist), chosen
+        settings, gpus = self.plugin.settings, None
+        if settings.gpus_follow_profiles:
+            base, gpus = take_gpus(base, settings, slugs_with_gpus(profiles, settings))
+        homes = self.home_claim_names()
+        return Origin(person, self.name, base, homes, chosen.disk, persist, profile_gpus=gpus), chosen
 
     def home_claim_names(self) -> set[str]:
         """What plain KubeSpawner has, or would have, called this user's home claim."""

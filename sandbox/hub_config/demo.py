@@ -5,6 +5,9 @@ from typing import Any
 c: Any = globals()["c"]
 
 c.DevPod.banner = "This is a sandbox: its GPUs and its GitHub are simulated."
+# Anyone can sign in here as admin, and the sandbox enforces no NetworkPolicies.
+c.DevPod.users_trust_one_another = True
+c.DevPod.accept_unenforced_network_policies = True
 c.DevPod.shared = {"enabled": True}
 c.DevPod.group_volumes = {"admins": {"groups": ["example-lab:admins"]}}
 # The class with no snapshots and no growth, so that both ways of copying a disk can be tried.

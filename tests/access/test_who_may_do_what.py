@@ -40,6 +40,7 @@ def test_the_table_has_every_route_and_method(tmp_path):
     c = Config(
         {"JupyterHub": {"db_url": f"sqlite:///{tmp_path}/hub.sqlite"}, "DevPod": {"ssh": {"image": "s:1"}}}
     )
+    c.DevPod.users_trust_one_another = True
     devpod_spawner.configure(c)
     routes = c.JupyterHub.extra_handlers
     tried = set()

@@ -16,7 +16,6 @@ from devpod_spawner.core.doctor.hub_settings import HubFacts, OAuthApp, SignIn
 from devpod_spawner.core.doctor.storage import StorageFacts, judge_storage
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.manifests import doctor as manifests
-from devpod_spawner.core.manifests.doctor import EGRESS_PORT, INGRESS_PORT, OPEN_PORT, PORTS
 from devpod_spawner.core.objects import Load
 from devpod_spawner.core.queue.entries import Ask, Entry, Slot, as_seconds
 from sandbox.layout import REPO
@@ -209,14 +208,11 @@ def test_a_probe_takes_only_a_gpu_that_nobody_wants():
     assert place(a, b, waiting=[booking("a", 3600)]) == "b"
 
 
-def test_a_probes_gpu_counts_as_taken_and_no_probe_of_the_network_has_one_or_the_charts_label():
+def test_a_probes_gpu_counts_as_taken():
     gpu = Capacity(settings(), [node()], []).catalog["h100"]
     assert Load.read(
         manifests.gpu_probe_manifest(ANCHOR, settings(), {}, gpu), in_our_namespace=True
     ).requests[GPU]
-    listener = manifests.listener_manifest(ANCHOR, settings(), {}, gpu.tolerations)
-    assert "devpod-spawner.io/kind" not in listener["metadata"]["labels"]
-    assert {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"} in listener["spec"]["containers"][0]["env"]
 
 
 @pytest.mark.parametrize(
@@ -243,33 +239,6 @@ def test_an_image_that_has_no_probe_is_called_old():
     assert probes.probe_failed(probes.GPU_PROBE, "It", why).reason == "old_image"
 
 
-@pytest.mark.parametrize(
-    ("before", "after", "reason"),
-    [
-        (PORTS, [OPEN_PORT], "ok"),
-        ([], [OPEN_PORT], "ok"),
-        (PORTS, PORTS, "not_enforced"),
-        (PORTS, [OPEN_PORT, EGRESS_PORT], "not_enforced"),
-        (PORTS, [OPEN_PORT, INGRESS_PORT], "not_enforced"),
-        ([], [], "no_pod_network"),
-        (PORTS, [], "inconclusive"),
-        ([OPEN_PORT], [OPEN_PORT], "inconclusive"),
-        (None, [OPEN_PORT], "inconclusive"),
-        (PORTS, None, "inconclusive"),
-    ],
-)
-def test_only_a_change_that_the_policies_explain_is_enforcement(before, after, reason):
-    ports = (None if each is None else frozenset(each) for each in (before, after))
-    assert probes.judge_enforcement(*ports, "from a to b").reason == reason
-
-
-def test_one_lost_round_is_not_a_closed_port():
-    log = 'noise\n7\n{"open": [1, 2]}\n{"open": [1, 2]}\n'
-    assert probes.steady(probes.records_in(log)) is None
-    assert probes.steady(probes.records_in(log + '{"open": [1]}\n{"open')) is None
-    assert probes.steady(probes.records_in(log + '{"open": [2, 1]}\n')) == {1, 2}
-
-
 def test_long_lists_are_cut():
     assert some(f"n{number // 2}" for number in range(2000)) == "n0, n1, n2, n3, n4 and 995 more"
 
@@ -279,6 +248,7 @@ def test_every_reason_is_in_the_manual():
     files = [
         *package.glob("core/doctor/*.py"),
         *package.glob("control/doctor*.py"),
+        package / "control/probe_pods.py",
         *package.glob("client/checkup/*.py"),
     ]
     calls = (

@@ -1,4 +1,4 @@
-from devpod_spawner.core.doctor.probes import CHART_POLICY
+from devpod_spawner.core.doctor.network import CHART_POLICY
 from devpod_spawner.core.doctor.rights import NEEDED
 from tests.helm.charts import CHART, NAMESPACE, one, render
 

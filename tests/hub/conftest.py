@@ -28,6 +28,7 @@ def c(tmp_path):
     config = Config()
     config.JupyterHub.db_url = f"sqlite:///{tmp_path / 'jupyterhub.sqlite'}"
     config.DevPod.ssh = {"image": "sshd:1"}
+    config.DevPod.update(users_trust_one_another=True, accept_unenforced_network_policies=True)
     return config
 
 

@@ -56,13 +56,8 @@ def profile(**fields):
         ("KubeSpawner.volume_mounts", [{"mountPath": "/data/"}], "has /data, as does DevPod.volumes.data"),
         ("KubeSpawner.volume_mounts", {"a": {"mount_path": "/cache"}}, "DevPod.volumes.cache"),
         ("KubeSpawner.volume_mounts", [{"mountPath": "/opt/devpod"}], "volume_mounts has /opt/devpod"),
-        ("KubeSpawner.extra_resource_limits", GPU, "extra_resource_limits asks for nvidia.com/gpu"),
-        ("KubeSpawner.extra_resource_guarantees", GPU, "extra_resource_guarantees asks for nvidia.com/gpu"),
-        (
-            "KubeSpawner.profile_list",
-            profile(kubespawner_override={"extra_resource_limits": GPU}),
-            "the profile 'Big': extra_resource_limits",
-        ),
+        ("DevPod.users_trust_one_another", False, "Set JupyterHub.subdomain_host to https://HOST"),
+        ("DevPod.users_trust_one_another", "no", "DevPod.users_trust_one_another must be true or false"),
         ("KubeSpawner.profile_list", profile(profile_options={"gpu": {}}), "'Big' has an option named gpu"),
     ],
 )
@@ -71,6 +66,59 @@ def test_a_setting_that_cannot_work_is_refused_by_name(c, setting, value, named)
     c[section][name] = value
     with pytest.raises(SettingsError, match=re.escape(named)):
         configure(c)
+
+
+@pytest.mark.parametrize(
+    ("settings", "named"),
+    [
+        ({"extra_resource_limits": GPU}, "extra_resource_limits asks for nvidia.com/gpu"),
+        ({"extra_resource_guarantees": GPU}, "extra_resource_guarantees asks for nvidia.com/gpu"),
+        (
+            {"profile_list": profile(kubespawner_override={"extra_resource_limits": GPU})},
+            "'Big': extra_resource",
+        ),
+    ],
+)
+def test_gpus_in_kubespawners_settings_are_refused_unless_they_are_followed(c, settings, named):
+    c.KubeSpawner.update(settings)
+    c.DevPod.gpus_follow_profiles = False
+    with pytest.raises(SettingsError, match=named):
+        configure(c)
+
+
+@pytest.mark.parametrize(
+    ("settings", "follows"),
+    [
+        ({"profile_list": profile(kubespawner_override={"mem_limit": "3G"})}, None),
+        ({"profile_list": profile(kubespawner_override={"extra_resource_limits": GPU})}, True),
+        ({"profile_list": profile(allowed_groups=["staff"])}, True),
+        ({"profile_list": lambda spawner: []}, True),
+        ({"extra_resource_limits": GPU}, True),
+        ({"group_overrides": {"a": {"groups": ["staff"], "spawner_override": {"profile_list": []}}}}, True),
+        ({"group_overrides": {"a": {"spawner_override": {"extra_resource_limits": GPU}}}}, True),
+    ],
+)
+def test_gpus_follow_profiles_where_those_may_have_decided_who_has_them(c, settings, follows):
+    c.KubeSpawner.update(settings)
+    configure(c)
+    assert c.JupyterHub.tornado_settings["devpod"].settings.gpus_follow_profiles is follows
+
+
+def test_pods_on_their_nodes_network_are_refused(c):
+    c.DevPod.accept_unenforced_network_policies = False
+    c.KubeSpawner.extra_pod_config = {"hostNetwork": True}
+    with pytest.raises(SettingsError, match="Remove hostNetwork"):
+        configure(c)
+
+
+@pytest.mark.parametrize(
+    ("host", "guarded"), [("https://hub.example.org", True), ("http://hub.localhost", False)]
+)
+def test_subdomains_need_no_trust_and_over_https_keep_cookies_to_one_host(c, host, guarded):
+    c.DevPod.users_trust_one_another = False
+    c.JupyterHub.subdomain_host = host
+    configure(c)
+    assert c.JupyterHub.get("cookie_host_prefix_enabled", False) is guarded
 
 
 def test_images_come_from_profiles_or_from_our_settings_but_not_both(c):

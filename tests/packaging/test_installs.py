@@ -102,7 +102,10 @@ def test_what_is_installed_runs_a_hub(venv, sources, repository, sandbox, namesp
 @contextmanager
 def _hub(venv, repository, sandbox, namespace, folder):
     ports = Ports.unused()
-    (folder / "proxy.py").write_text(f"c.ConfigurableHTTPProxy.api_url = {url(ports.kubernetes)!r}")
+    (folder / "proxy.py").write_text(
+        f"c.ConfigurableHTTPProxy.api_url = {url(ports.kubernetes)!r}\n"
+        "c.DevPod.update(users_trust_one_another=True, accept_unenforced_network_policies=True)"
+    )
     env = {
         "PATH": os.environ["PATH"],
         "HOME": str(folder),

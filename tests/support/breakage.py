@@ -8,7 +8,6 @@ import threading
 from contextlib import ExitStack, contextmanager, suppress
 
 from sandbox import relay
-from sandbox.process import run
 from tests.client.relays import PrivateCa, Relay
 from tests.client.scripted import ScriptedHub
 from tests.support import unique, wait_until
@@ -151,21 +150,3 @@ def meddling_webhook(sandbox, hub, folder):
 
 def _base64(text):
     return base64.b64encode(text.encode()).decode()
-
-
-@contextmanager
-def packet_filter(sandbox):
-    """Yields a function that makes the nodes drop packets to a TCP port, with more of iptables' matches."""
-
-    def iptables(node, *rule):
-        run("nsenter", f"--net={sandbox.embedded.process}/root/run/netns/{node}", "iptables", "-w", *rule)
-
-    with ExitStack() as rules:
-
-        def drop(port, *matches):
-            rule = ("FORWARD", *matches, "-p", "tcp", "--dport", str(port), "-j", "DROP")
-            for node in sandbox.nodes:
-                iptables(node, "-I", *rule)
-                rules.callback(iptables, node, "-D", *rule)
-
-        yield drop

@@ -92,16 +92,22 @@ class OwnHub:
         self.restart_proxy()
         stack.callback(self.crash)
 
-    def restart_proxy(self):
+    def restart_proxy(self, *options):
         """It loses its routes. Says whether one was running."""
         was_running, (public, api) = _is_running(self._proxy), self._proxy_ports
         if was_running:
             _kill(self._proxy)
         addresses = (f"--ip={LOOPBACK}", f"--port={public}", f"--api-ip={LOOPBACK}", f"--api-port={api}")
         with self._sandbox.network():
-            self._proxy = self._run("configurable-http-proxy", *addresses, "--log-level=error")
+            self._proxy = self._run("configurable-http-proxy", *addresses, *options, "--log-level=error")
             wait_until(lambda: is_listening(api), what="the proxy")
         return was_running
+
+    def serve_https(self, trust, *proxy_options):
+        """Restarts the proxy with these options, which name a certificate for 127.0.0.1 that `trust` accepts."""
+        self.url = self.url.replace("http:", "https:")
+        self._probe = self._stack.enter_context(httpx.Client(trust_env=False, verify=trust))
+        self.restart_proxy(*proxy_options)
 
     @property
     def is_running(self):

@@ -98,8 +98,8 @@ def judge_subdomains(hub: HubFacts) -> list[Finding]:
     return [
         SUBDOMAINS.warning(
             "no_subdomains",
-            "Users' servers share the hub's origin, so a page from one user's pod can act as whoever opens "
-            "it, an admin included.",
+            "DevPod.users_trust_one_another lets users' servers share the hub's origin, so a page from one "
+            "user's pod can act as whoever opens it, an admin included.",
             "Set JupyterHub.subdomain_host, with a wildcard DNS record and certificate. "
             "See 'Give each user a subdomain' in docs/install.md.",
         )

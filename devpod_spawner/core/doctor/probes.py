@@ -10,18 +10,11 @@ from devpod_spawner.core.catalog import GpuChoice, GpuType
 from devpod_spawner.core.diagnosis import main_status
 from devpod_spawner.core.doctor.findings import Check, Finding
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.manifests.doctor import EGRESS_PORT, INGRESS_PORT, LIFE_SECONDS, OPEN_PORT, PORTS
+from devpod_spawner.core.manifests.doctor import LIFE_SECONDS
 from devpod_spawner.core.objects import Obj, pod_requests
 from devpod_spawner.core.queue.entries import SLACK, Entry
 
-GPU_PROBE, NETWORK = Check("gpu_probe"), Check("network_policy")
-
-CHART_POLICY = "devpod-spawner-users"
-# A lost packet must not pass for a policy, so this many rounds in a row have to agree.
-ROUNDS = 3
-
-Ports = frozenset[int]
-ALL_OPEN, AS_THE_POLICIES_SAY = frozenset(PORTS), frozenset({OPEN_PORT})
+GPU_PROBE = Check("gpu_probe")
 
 
 def place_probe(
@@ -114,53 +107,3 @@ def probe_failed(check: Check, what: str, why: Refusal) -> Finding:
         return check.skipped(why.reason, message, fixes[why.reason])
     usual = "Users' pods would meet the same. Find the cause in: kubectl get events --sort-by=lastTimestamp"
     return check.fault("probe_failed", message, fixes.get(why.reason, usual))
-
-
-def steady(records: Sequence[Obj]) -> Ports | None:
-    """The open ports, once the caller's latest rounds agree on them."""
-    latest = [frozenset(record["open"]) for record in records if "open" in record][-ROUNDS:]
-    return latest[0] if len(latest) == ROUNDS and len(set(latest)) == 1 else None
-
-
-def judge_enforcement(before: Ports | None, after: Ports | None, between: str) -> Finding:
-    """The ports that took connections without the probes' policies, and with them."""
-    # Where a policy of the operator's closes everything, it is the port that ours open that proves it.
-    if after == AS_THE_POLICIES_SAY and before in (ALL_OPEN, frozenset()):
-        return NETWORK.ok(f"NetworkPolicies are enforced, into pods and out of them ({between}).")
-    leaks = [
-        way for way, port in (("ingress", INGRESS_PORT), ("egress", EGRESS_PORT)) if port in (after or ())
-    ]
-    if leaks:
-        return NETWORK.fault(
-            "not_enforced",
-            f"NetworkPolicies are not enforced: a connection that an {' or an '.join(leaks)} rule forbids got "
-            f"through ({between}). Users' pods can reach one another, your network and the cloud's metadata.",
-            "Use a network plugin that enforces them (Calico, Cilium, k3s's own), or turn that on in your "
-            "cloud's. If you have one, look for a policy that allows everything: kubectl get networkpolicy",
-        )
-    if after == frozenset() and before == frozenset():
-        return NETWORK.fault(
-            "no_pod_network",
-            f"Two probe pods cannot reach each other, with a policy that allows it or without ({between}). "
-            "Multi-node work would hang, and enforcement cannot be judged.",
-            "Check the network plugin's pods, and that firewalls pass pod traffic between the nodes.",
-        )
-    return NETWORK.warning(
-        "inconclusive",
-        f"Enforcement cannot be judged: connections failed that no policy of the probes forbids ({between}).",
-        f"Run this again. If it stays, look for a firewall or a cluster-wide policy on TCP ports "
-        f"{PORTS[0]} to {PORTS[-1]}.",
-    )
-
-
-def judge_chart_policies(present: bool, namespace: str) -> list[Finding]:
-    if present:
-        return [NETWORK.ok("The chart's NetworkPolicies exist. Whether they are enforced takes --deep.")]
-    return [
-        NETWORK.warning(
-            "no_policies",
-            f"The NetworkPolicy {CHART_POLICY} does not exist, so nothing of ours keeps users' pods apart.",
-            f"helm upgrade --install devpod ./chart --namespace {namespace} --reset-then-reuse-values "
-            "--set networkPolicy.enabled=true",
-        )
-    ]

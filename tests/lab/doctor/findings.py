@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from devpod_spawner import Client
 from devpod_spawner.core.manifests.doctor import ANCHOR
+from devpod_spawner.core.manifests.network_probe import PAIR
 from tests.support import wait_until
 
 HOST = "kubernetes.io/hostname"
@@ -46,7 +47,11 @@ def probe(admin, **which):
 
 def probe_objects(hub, kinds="pods,jobs,networkpolicies"):
     found = json.loads(hub.kubectl("get", kinds, "--output=json"))["items"]
-    return [each for each in found if each["metadata"]["name"].startswith(ANCHOR)]
+    return [each for each in found if is_of_a_probe(each["metadata"])]
+
+
+def is_of_a_probe(metadata):
+    return metadata["name"].startswith(ANCHOR) or PAIR in metadata.get("labels", {})
 
 
 def port_of(hub):

@@ -1,14 +1,14 @@
-"""Probes, and faults of the cluster. The first test's pod keeps the type `spare` busy for those that follow."""
+"""Probes, and faults of the cluster."""
 
 import json
 import shutil
-from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
 
 from devpod_spawner import Client
-from devpod_spawner.core.manifests.doctor import ANCHOR, EGRESS_PORT, INGRESS_PORT, PORTS, confined_spec
+from devpod_spawner.core.doctor.network import CHART_POLICY
+from devpod_spawner.core.manifests.doctor import ANCHOR, confined_spec
 from tests.lab.doctor.findings import (
     Findings,
     diagnose,
@@ -22,16 +22,21 @@ from tests.support import wait_until
 from tests.support.breakage import (
     Front,
     meddling_webhook,
-    packet_filter,
     registered_webhook,
     rights_withheld,
 )
+from tests.support.probe_filter import filter_between_probes
 
 ENFORCE = "pod-security.kubernetes.io/enforce"
 
 
-def test_a_running_pod_is_logged_in_to_and_its_token_is_no_admins(hub, admin, laptop, monkeypatch):
-    pod = admin.up("spare")
+@pytest.fixture(scope="module")
+def pod(admin):
+    """The admin's, which keeps the type `spare` busy."""
+    return admin.up("spare")
+
+
+def test_a_running_pod_is_logged_in_to_and_its_token_is_no_admins(hub, admin, pod, laptop, monkeypatch):
     shutil.copy(admin.key, laptop / "id_ed25519")
     monkeypatch.setenv("DEVPOD_TOKEN", admin.token)
     found = diagnose()
@@ -50,10 +55,10 @@ def test_a_running_pod_is_logged_in_to_and_its_token_is_no_admins(hub, admin, la
     diagnose().one("fault", "login_failed", ".bashrc")
 
 
-def test_deep_probes_each_free_gpu_type_and_finds_policies_unenforced(hub, admin):
+def test_deep_probes_each_free_gpu_type_and_finds_policies_unenforced(hub, admin, pod):
     done = admin.ctl("doctor", "--deep", "--json", check=False, timeout=300)
     assert done.returncode == 1
-    assert not probe_objects(hub)
+    assert not probe_objects(hub, "pods,jobs")
     found = Findings(json.loads(done.stdout))
     found.one("ok", "ok", "one h100 on node2", "the driver lists it")
     found.one("fault", "no_driver", "driverless", "runtime_class")
@@ -64,7 +69,7 @@ def test_deep_probes_each_free_gpu_type_and_finds_policies_unenforced(hub, admin
 
 
 @pytest.fixture(scope="module")
-def meddled(sandbox, hub, admin, ada, tmp_path_factory):
+def meddled(sandbox, hub, admin, ada, pod, tmp_path_factory):
     """Findings under a webhook that meddles. Meanwhile ada waits for one node, so only h100 is probed."""
     assert ada.api.post("pods", json={"gpu": "spare"}).json()["state"] == "queued"
     with meddling_webhook(sandbox, hub, tmp_path_factory.mktemp("ca")) as meddle:
@@ -96,31 +101,14 @@ def test_an_error_of_the_api_server_costs_only_the_check_that_met_it(meddled):
 
 
 def test_policies_pass_when_a_packet_filter_follows_them(sandbox, hub, admin):
-    def policies():
-        found = probe_objects(hub, "networkpolicies")
-        return found if len(found) == 2 else None
-
-    with packet_filter(sandbox) as drop, ThreadPoolExecutor() as pool:
-        probing = pool.submit(probe, admin, gpus=False)
-        for spec in (policy["spec"] for policy in wait_until(policies, 180, "the probes' policies")):
-            selected = spec["podSelector"]["matchLabels"].items()
-            (pod,) = (p for p in probe_objects(hub, "pods") if selected <= p["metadata"]["labels"].items())
-            way = "ingress" if spec["policyTypes"] == ["Ingress"] else "egress"
-            for port in {*PORTS} - {each["port"] for each in spec[way][0]["ports"]}:
-                drop(port, "-d" if way == "ingress" else "-s", pod["status"]["podIP"])
-        probing.result().one("ok", "ok", "are enforced")
-    assert not probe_objects(hub)
+    with filter_between_probes(sandbox, hub):
+        probe(admin, gpus=False).one("ok", "ok", "are enforced")
+    wait_until(lambda: not probe_objects(hub), what="the probes' policies to go")
 
 
-@pytest.mark.parametrize(
-    ("ports", "expected"),
-    [(PORTS, ("fault", "no_pod_network")), ((INGRESS_PORT, EGRESS_PORT), ("warning", "inconclusive"))],
-)
-def test_a_broken_network_is_not_taken_for_enforcement(sandbox, admin, ports, expected):
-    with packet_filter(sandbox) as drop:
-        for port in ports:
-            drop(port)
-        probe(admin, gpus=False).one(*expected)
+def test_a_broken_network_is_not_taken_for_enforcement(sandbox, hub, admin):
+    with filter_between_probes(sandbox, hub, opens=False):
+        probe(admin, gpus=False).one("fault", "no_pod_network")
 
 
 def test_probes_run_once_at_a_time_and_end_with_their_client(hub, admin):
@@ -140,7 +128,8 @@ def test_the_namespaces_own_faults(sandbox, hub, admin):
     hub.kubectl(
         "create", "--filename=-", input=json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
     )
-    hub.kubectl("delete", "networkpolicy", "devpod-spawner-users")
+    policy = json.loads(hub.kubectl("get", "networkpolicy", CHART_POLICY, "--output=json"))
+    hub.kubectl("delete", "networkpolicy", CHART_POLICY)
     found = wait_until(
         lambda: (seen := examine(admin)).of("fault") >= {("pod_security", "pod_refused")} and seen
     )
@@ -148,6 +137,7 @@ def test_the_namespaces_own_faults(sandbox, hub, admin):
     found.one("fault", "culler_pod", "tidy")
     found.one("warning", "no_policies", "networkPolicy.enabled=true", "reuse-values")
 
+    hub.kubectl("create", "--filename=-", input=json.dumps(policy | {"metadata": {"name": CHART_POLICY}}))
     hub.kubectl("delete", "pod/tidy", "limitrange/small")
     hub.kubectl("label", "namespace", hub.namespace, f"{ENFORCE}-")
     try:
@@ -186,7 +176,7 @@ def test_missing_rights_and_a_lost_api_server(hub, admin, laptop):
     wait_until(lambda: not examine(admin).of("fault"), what="the hub to recover")
 
 
-def test_kubernetes_clears_the_probes_of_a_hub_that_stays_down(hub, admin, laptop):
+def test_the_probes_of_a_hub_that_died_are_cleared(hub, admin, laptop):
     with probes_under_way(hub, admin):
         hub.crash()
     found = diagnose()
@@ -195,4 +185,6 @@ def test_kubernetes_clears_the_probes_of_a_hub_that_stays_down(hub, admin, lapto
 
     assert probe_objects(hub, "pods")
     hub.kubectl("patch", "job", ANCHOR, "--patch", '{"spec": {"activeDeadlineSeconds": 1}}')
-    wait_until(lambda: not probe_objects(hub), what="the Job's deadline to clear the probes")
+    wait_until(lambda: not probe_objects(hub, "jobs"), what="the Job's deadline to clear it")
+    hub.start()
+    wait_until(lambda: not probe_objects(hub), what="the next hub to clear the network's probes")

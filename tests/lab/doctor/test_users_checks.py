@@ -39,8 +39,9 @@ def test_a_healthy_hub_has_no_fault_and_a_user_sees_only_their_own_checks(admin,
     found = examine(admin)
     assert not found.of("fault") | found.of("skipped")
     found.one("warning", "no_subdomains")
+    found.one("warning", "not_checked", "accept_unenforced_network_policies")
     found.one("warning", "gpus_not_offered", "node1")
-    for check in ("rbac", "storage", "pod_security", "network_policy", "culler", "oauth"):
+    for check in ("rbac", "storage", "pod_security", "culler", "oauth"):
         assert (check, "ok") in found.of("ok")
 
 

@@ -1,0 +1,154 @@
+"""The hub's own check that NetworkPolicies keep users' pods apart. No work starts until it has passed."""
+
+import asyncio
+import secrets
+import time
+from contextlib import suppress
+
+from pydantic import ValidationError
+
+from devpod_spawner.cluster.api import NETWORK_POLICIES, PODS, SECRETS, Missing
+from devpod_spawner.control.context import Context, log
+from devpod_spawner.control.probe_pods import CLEARING_SECONDS, PAUSE_SECONDS, ProbePods, judged
+from devpod_spawner.core.doctor import network
+from devpod_spawner.core.doctor.findings import Finding
+from devpod_spawner.core.doctor.network import NETWORK, Ports
+from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.manifests.doctor import KIND
+from devpod_spawner.core.manifests.network_probe import PAIR, PodShape, ProbePair
+from devpod_spawner.core.objects import Obj, annotations_of, labels_of
+
+# A verdict is of one cluster. So it is kept there, and without our label, by which backups choose Secrets.
+_RECORD, _VERDICT = "devpod-network-check", "devpod-spawner.io/verdict"
+_POLICY_SECONDS = 15
+_PAUSE_AFTER_AN_ERROR = 5
+
+
+class NetworkCheck:
+    """Tries the policies between two probe pods from time to time, and holds the queue unless they pass."""
+
+    def __init__(self, context: Context) -> None:
+        self._context, self._cluster, self._api = context, context.cluster, context.cluster.api
+        self._pods = ProbePods(context)
+        self.hold: Refusal | None = None
+        """Why no work may start now."""
+        self._accepted = context.settings.accept_unenforced_network_policies
+        self._shape = PodShape()
+        self._standing: Finding | None = None
+        self._is_due = asyncio.Event()
+        self._under_way: set[str] = set()
+
+    async def run(self, shape: PodShape) -> None:
+        """For as long as the hub runs. After a restart, the last verdict holds while the next is reached."""
+        self._shape = shape
+        if not self._accepted:
+            self.hold = network.why_held(self._standing)
+        while True:
+            try:
+                if self._standing is None and not self._accepted and (stored := await self._load()):
+                    self._adopt(stored)
+                await self._cluster.current()
+                await self._clear_leftovers()
+                if self._accepted:
+                    return
+                await self._check_and_rest()
+            except Exception as error:
+                log.warning(
+                    "The network will be checked later: %s", error, exc_info=not isinstance(error, Refusal)
+                )
+                await asyncio.sleep(_PAUSE_AFTER_AN_ERROR)
+
+    def check_soon(self) -> None:
+        self._is_due.set()
+
+    async def report(self) -> list[Finding]:
+        return [await self._missing_policies() or network.report(self._standing, accepted=self._accepted)]
+
+    async def probe(self, *, apart: bool) -> Finding:
+        """One try, with the two pods on one node or `apart`. It leaves nothing behind."""
+        return await judged(self._probe(apart), NETWORK, "The network's probe")
+
+    async def _check_and_rest(self) -> None:
+        self._is_due.clear()
+        # On one node, where users' pods meet most, and where a plugin can mix up their rules.
+        latest = await self.probe(apart=False)
+        if not network.is_verdict(latest):
+            log.warning("The check of NetworkPolicies could not tell. %s", latest.message)
+        self._adopt(standing := network.updated(self._standing, latest))
+        if network.is_verdict(latest):
+            with suppress(Refusal):  # it only spares the next hub a wait
+                await self._store(latest)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(
+                self._is_due.wait(), network.next_check_in(standing, latest).total_seconds()
+            )
+
+    def _adopt(self, finding: Finding) -> None:
+        if finding.reason != (self._standing and self._standing.reason):
+            told = network.report(finding, accepted=False)
+            if told.fix:
+                log.error("%s %s The upgrade steps are in CHANGELOG.md.", told.message, told.fix)
+            else:
+                log.info(told.message)
+        self._standing, self.hold = finding, network.why_held(finding)
+        self._cluster.notify()  # wakes the queue
+
+    async def _missing_policies(self) -> Finding | None:
+        if await self._api.read(NETWORK_POLICIES, network.CHART_POLICY):
+            return None
+        return network.no_policies(self._api.namespace, accepted=self._accepted)
+
+    async def _probe(self, apart: bool) -> Finding:
+        if missing := await self._missing_policies():
+            return missing
+        pair = ProbePair(
+            secrets.token_hex(4), self._context.settings, self._shape, self._context.gpu_tolerations()
+        )
+        self._under_way.add(pair.token)
+        try:
+            listener = await self._pods.run(pair.listener())
+            caller = await self._pods.run(pair.caller(listener, apart=apart))
+            before, after = await self._watch_ports(caller, network.ALL_CLOSED), None
+            if not before:
+                for policy in pair.policies(listener):
+                    await self._api.create(NETWORK_POLICIES, policy)
+                after = await self._watch_ports(caller, network.AS_THE_POLICIES_SAY)
+            for pod in (listener, caller):
+                await self._pods.running(pod)  # raises if it has ended, which would close every port
+            between = f"from {caller['spec']['nodeName']} to {listener['spec']['nodeName']}"
+            return network.judge_enforcement(before, after, between)
+        finally:
+            self._under_way.discard(pair.token)
+            with suppress(Refusal):  # the next try, or the next hub, clears them
+                await self._clear_leftovers()
+                await self._cluster.until(lambda: not self._leftovers(), CLEARING_SECONDS)
+
+    async def _watch_ports(self, caller: Obj, hoped_for: Ports) -> Ports | None:
+        """A network plugin takes a moment to learn of a new pod or a new policy."""
+        deadline = time.monotonic() + _POLICY_SECONDS
+        while True:
+            ports = network.steady(await self._pods.output(caller))
+            if ports == hoped_for or time.monotonic() > deadline:
+                return ports
+            await asyncio.sleep(PAUSE_SECONDS)
+
+    def _leftovers(self) -> list[Obj]:
+        return [p for p in self._cluster.pods(KIND) if labels_of(p).get(PAIR) not in (None, *self._under_way)]
+
+    async def _clear_leftovers(self) -> None:
+        """The pods own their policies."""
+        for pod in self._leftovers():
+            await self._api.delete(PODS, pod)
+
+    async def _load(self) -> Finding | None:
+        record = await self._api.read(SECRETS, _RECORD)
+        with suppress(ValidationError):
+            return Finding.model_validate_json(annotations_of(record).get(_VERDICT, "")) if record else None
+        return None
+
+    async def _store(self, verdict: Finding) -> None:
+        metadata = {"name": _RECORD, "annotations": {_VERDICT: verdict.model_dump_json()}}
+        try:
+            await self._api.patch(SECRETS, _RECORD, {"metadata": metadata})
+        except Missing:
+            await self._api.create(SECRETS, {"apiVersion": "v1", "kind": "Secret", "metadata": metadata})

@@ -1,0 +1,56 @@
+"""Keeping to a hub's profiles as the rule for who may have GPUs, as they are under plain KubeSpawner."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from devpod_spawner.core.catalog import GpuChoice
+from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.gpu_labels import is_gpu_resource
+from devpod_spawner.core.objects import Obj, container_requests
+from devpod_spawner.core.settings import Settings
+
+
+def is_gpu(resource: str, settings: Settings) -> bool:
+    declared = (each.resource for each in (settings.gpu_types or {}).values())
+    return is_gpu_resource(resource) or resource in declared
+
+
+@dataclass(frozen=True)
+class ProfileGpus:
+    """What KubeSpawner would have given a user's pod, which is the most that they may choose."""
+
+    counts: Mapping[str, int]
+    """By resource."""
+    node_selector: Mapping[str, str] = field(default_factory=dict)
+    profiles_with_gpus: tuple[str, ...] = ()
+    """The slugs of those that this user is offered."""
+
+    def check(self, choice: GpuChoice, nodes: int) -> None:
+        selector = choice.type.settings.node_selector
+        # The type's own selector would take the place of the profile's.
+        is_elsewhere = any(selector.get(key, value) != value for key, value in self.node_selector.items())
+        allowed = 0 if is_elsewhere else self.counts.get(choice.type.resource, 0)
+        if (wanted := choice.count * nodes) <= allowed:
+            return
+        advice = "Ask your administrator for a profile with more (see DevPod.gpus_follow_profiles)."
+        if self.profiles_with_gpus:
+            advice = (
+                f"Your profiles with GPUs are: {', '.join(self.profiles_with_gpus)}. Choose one below the picker, "
+                "or with `devpodctl up --profile`. A job has the last profile of its pod."
+            )
+        gives = f"{allowed} × {choice.type.title} at most" if allowed else f"no {choice.type.title}"
+        raise Refusal(
+            "gpu_type_not_allowed", f"Your profile gives {gives}, and this needs {wanted}. {advice}"
+        )
+
+
+def take_gpus(base: Obj, settings: Settings, profiles_with_gpus: tuple[str, ...]) -> tuple[Obj, ProfileGpus]:
+    """Split KubeSpawner's pod into one with no GPUs, and the GPUs that it had."""
+    base = copy.deepcopy(base)
+    main = base["spec"]["containers"][0]
+    counts = {name: count for name, count in container_requests(main).items() if is_gpu(name, settings)}
+    for part in ("requests", "limits"):
+        for name in counts:
+            main["resources"].get(part, {}).pop(name, None)
+    return base, ProfileGpus(counts, base["spec"].get("nodeSelector", {}), profiles_with_gpus)
