@@ -13,12 +13,15 @@ from devpod_spawner.agent.environment import prepare_environment
 from devpod_spawner.agent.hindrances import hindrances
 from devpod_spawner.agent.job_log import own_log_file
 from devpod_spawner.agent.job_output import JobOutput
-from devpod_spawner.agent.job_report import JobReport, read_results
+from devpod_spawner.agent.job_report import JobReport
 from devpod_spawner.agent.job_setup import JobSetup
+from devpod_spawner.agent.job_variables import set_job_variables
 from devpod_spawner.agent.memory_kills import count_oom_kills
 from devpod_spawner.agent.processes import become_init, reap, send_signal, spawn
 from devpod_spawner.agent.report import CANNOT_START, CannotStart
+from devpod_spawner.agent.results import read_results
 from devpod_spawner.agent.rules import Rules
+from devpod_spawner.agent.scripts import script_problem
 from devpod_spawner.agent.shutdown import stop_everything
 from devpod_spawner.agent.superuser import give_back, step_down
 from devpod_spawner.agent.watchers import start_watchers
@@ -34,7 +37,9 @@ TERMINATED = 128 + signal.SIGTERM
 def run_job(command: list[str]) -> int:
     step_down()
     become_init("devpod-job", SIGNALS)
-    return Job(prepare_environment()).run(command)
+    environment = prepare_environment()
+    set_job_variables(environment)
+    return Job(environment).run(command)
 
 
 class Job:
@@ -61,10 +66,7 @@ class Job:
         if report.message:
             self._output.say(report.message)
         if setup.output_dir and setup.rank == 0:
-            try:
-                report.results = read_results(setup.output_dir / "results.json")
-            except ValueError as error:
-                self._output.say(str(error))
+            report.results = read_results(setup.output_dir / "results.json", self._output.say)
         if not self._collect():
             code = code or NOT_COLLECTED
         self._output.close()
@@ -106,14 +108,20 @@ class Job:
         if not program or not os.path.exists(program):
             self._report.message = (
                 f"The command {name!r} was not found; check its name, and that the image has it."
+                + ("" if "/" in name else f" PATH is {environment['PATH']}.")
             )
             return NOT_FOUND
+        if problem := script_problem(command, os.curdir):
+            self._report.message = problem
+            return NOT_EXECUTABLE
         oom_kills = count_oom_kills()
         try:
             pid = spawn(program, command, environment, dict.fromkeys((1, 2), self._output.descriptor))
         except OSError as error:
+            is_missing = isinstance(error, FileNotFoundError)
+            cause = "the interpreter on its first line is not in the image" if is_missing else error.strerror
             self._report.message = (
-                f"The command {name!r} cannot be run ({error.strerror}); "
+                f"The command {name!r} cannot be run ({cause}); "
                 "put its interpreter first, as in `python train.py`."
             )
             return NOT_EXECUTABLE

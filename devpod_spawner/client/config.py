@@ -8,7 +8,7 @@ from urllib.parse import quote, urlsplit
 
 from .errors import DevPodError, NotSignedIn
 from .files import config_dir, read_if_present, write_atomically
-from .text import decode
+from .text import read_utf8
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ class Config:
         raise DevPodError(f"'{text}' does not name one saved hub. Saved: {saved}.", "no_such_hub")
 
     def _read(self) -> dict[str, Any]:
-        text = decode(read_if_present(self.path) or b"")
+        text = read_utf8(read_if_present(self.path) or b"", str(self.path), "bad_config")
         try:
             stored = json.loads(text) if text.strip() else {"version": FORMAT_VERSION}
         except ValueError as error:

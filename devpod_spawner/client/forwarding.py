@@ -15,7 +15,6 @@ from .errors import DevPodError, Unreachable, cause_of
 from .hub import Hub
 from .names import command_for, host_of
 from .programs import openssh
-from .text import decode
 from .tickets import try_for_ticket
 
 PORT = re.compile(r"(?:([0-9]+):)?([0-9]+)")
@@ -99,7 +98,7 @@ def _forward_once(
                 elif b"open failed" in line:
                     report("A connection was refused: nothing in the pod listens on that port yet.")
                 elif not connected:
-                    last_words = f"{last_words} {decode(line).strip()}"[-1000:]
+                    last_words = f"{last_words} {line.decode(errors='replace').strip()}"[-1000:]
         finally:
             ssh.terminate()
     if not connected:

@@ -14,7 +14,6 @@ from pathlib import Path
 from .errors import DevPodError
 from .files import config_dir, make_private_dir, ssh_dir, write_if_changed
 from .programs import openssh
-from .text import decode
 
 MAX_KEY_BYTES = 16 * 1024
 _PUBLIC_KEY = re.compile(r"^\s*((?:ssh|ecdsa|sk)-\S+)\s+(AAAA[A-Za-z0-9+/=]+)", re.MULTILINE)
@@ -49,7 +48,8 @@ def make_key() -> tuple[str, str]:
     make_private_dir(config_dir())
     result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
     if result.returncode:
-        raise DevPodError(f"ssh-keygen could not make a key: {decode(result.stderr).strip()}", "local_file")
+        said = result.stderr.decode(errors="replace").strip()
+        raise DevPodError(f"ssh-keygen could not make a key: {said}", "local_file")
     return path, Path(f"{path}.pub").read_text().strip()
 
 
@@ -68,9 +68,10 @@ def _private_keys() -> Iterator[tuple[Path, str]]:
 
 
 def _read_small(path: Path) -> str:
-    with suppress(OSError):
+    """Empty for what is no text, and so no key that ssh could use."""
+    with suppress(OSError, UnicodeDecodeError):
         if path.is_file() and path.stat().st_size <= MAX_KEY_BYTES:
-            return decode(path.read_bytes())
+            return path.read_text(encoding="utf-8-sig")
     return ""
 
 
@@ -102,4 +103,4 @@ def _agent_keys() -> list[tuple[str, str]]:
         )
     except (DevPodError, subprocess.TimeoutExpired):
         return []
-    return _PUBLIC_KEY.findall(decode(listing.stdout))
+    return _PUBLIC_KEY.findall(listing.stdout.decode(errors="replace"))

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import json
 import os
 import posixpath
+import re
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
 
+from ..agent.scripts import script_problem
 from . import formats, times
 from .errors import DevPodError, Unreachable
 from .hub import OUTAGE_SECONDS, Hub
 from .jobfiles.job_file import GpuWish, JobFile
 from .models import Gpu
-from .text import say
+from .text import check_utf8, say
 
 if TYPE_CHECKING:
     from .snapshots import Snapshot
@@ -55,20 +58,20 @@ class JobOptions(TypedDict, total=False):
     node_selector: Mapping[str, str] | None
     tolerations: Sequence[Mapping[str, str]] | None
     image_pull_policy: str | None
-    sweep: Mapping[str, Sequence[object]] | None
+    sweep: Mapping[str, str | Iterable[object]] | None
     trials: Sequence[Mapping[str, object]] | None
     max_parallel: int | None
     idempotency_key: str | None
 
 
 class Submission:
+    """One request for a job. Commands and sweeps that come as text are left for the hub to read."""
+
     def __init__(
-        self, hub: Hub, command: Sequence[str] | None, file: str | None, options: JobOptions
+        self, hub: Hub, command: str | Sequence[str] | None, file: str | None, options: JobOptions
     ) -> None:
-        if isinstance(command, str):
-            raise DevPodError('A command is a list of words, such as ["python", "train.py"].', "bad_usage")
         self._hub = hub
-        self._flags = _as_text({**options, "command": list(command) if command else None})
+        self._flags = _as_text({**options, "command": command or None})
         self._file = JobFile("")
         if file:
             from .jobfiles.loading import load
@@ -80,12 +83,12 @@ class Submission:
         if not self._body.get("command"):
             source = f"{self._file.name} names no command. " if file else ""
             raise DevPodError(f"{source}Put the command after --, as in: -- python train.py", "bad_usage")
-        if self._body.get("sweep") or self._body.get("trials"):
-            self._body["command"] = rejoin_placeholders(self._body["command"])
+        self._body["command"] = _as_meant(self._body["command"])
         self._set_the_start()
         if self._file.gpu_wish:
             self._choose_gpus(self._file.gpu_wish)
         self._folder = self._place_the_code()
+        self._check_scripts()
 
     def submit(self, on_progress: Callable[[str], None]) -> dict[str, Any]:
         if self._folder:
@@ -128,6 +131,12 @@ class Submission:
             is_new = FilesPod(self._hub, on_progress).upload(snapshot)
         files = formats.count_of(snapshot.file_count, "file")
         on_progress(f"Snapshot {'stored' if is_new else 'unchanged'}: {files}, {formats.size(snapshot.size)}")
+
+    def _check_scripts(self) -> None:
+        folder = self._folder or (os.environ.get("DEVPOD_POD") and self._body.get("workdir"))
+        command, has_launcher = self._body["command"], self._body.get("launcher", "plain") != "plain"
+        if folder and (problem := script_problem(command, str(folder), has_launcher=has_launcher)):
+            raise DevPodError(problem, "bad_command", "command")
 
     def _set_the_start(self) -> None:
         for switch in ("preemptible", "profiling"):
@@ -217,6 +226,15 @@ def merge(file: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
+def _as_meant(command: str | list[str]) -> str | list[str]:
+    """One word with spaces is a whole command in quotes, unless it is the path of a program."""
+    if isinstance(command, str):
+        return command
+    [first, *rest] = words = rejoin_placeholders(command)
+    is_path = os.path.exists(first) or re.fullmatch(r"/(?:[\w.-]+(?: \w+)*/)+[\w.-]+", first)
+    return first if not rest and re.search(r"\s", first) and not is_path else words
+
+
 def rejoin_placeholders(words: list[str]) -> list[str]:
     """A shell splits an unquoted `{{ lr }}` into three words."""
     joined: list[str] = []
@@ -250,15 +268,31 @@ def _as_text(options: dict[str, Any]) -> dict[str, Any]:
     given = {key: value for key, value in options.items() if value is not None}
     for key in given.keys() & _QUANTITIES:
         given[key] = str(given[key])
-    if "command" in given:
-        given["command"] = list(map(str, given["command"]))
+    if not isinstance(given.get("command", ""), str):
+        given["command"] = [_text("command", word) for word in given["command"]]
     for key in given.keys() & ("env", "node_selector"):
-        given[key] = {name: str(value) for name, value in given[key].items()}
-    for key in given.keys() & ("data", "tolerations", "trials"):
-        given[key] = [{name: str(value) for name, value in each.items()} for each in given[key]]
+        given[key] = {name: _text(f"{key}.{name}", value) for name, value in given[key].items()}
+    for key in given.keys() & ("data", "tolerations"):
+        given[key] = [
+            {name: str(each[name]) for name in each if each[name] is not None} for each in given[key]
+        ]
+    if "trials" in given:
+        given["trials"] = [{name: str(value) for name, value in each.items()} for each in given["trials"]]
     if "sweep" in given:
-        sweep = given["sweep"].items()
         given["sweep"] = {
-            name: [each] if isinstance(each, str) else list(map(str, each)) for name, each in sweep
+            name: list(map(str, each))
+            if isinstance(each, Iterable) and not isinstance(each, str)
+            else str(each)
+            for name, each in given["sweep"].items()
         }
+    for key, value in given.items():
+        check_utf8(json.dumps(value, ensure_ascii=False, default=str), f"The value of {key}")
     return given
+
+
+def _text(field: str, value: object) -> str:
+    """The `str()` of these would reach the program, and is never what was meant."""
+    if value is None or isinstance(value, (bytes, list, tuple)):
+        kind = "None" if value is None else type(value).__name__
+        raise DevPodError(f"{field} holds {kind}, where it takes text or a number.", "bad_usage", field)
+    return str(value)

@@ -1,6 +1,8 @@
-"""Text that came from elsewhere, made safe to show."""
+"""Text that came from elsewhere: read strictly, and made safe to show."""
 
 import sys
+
+from .errors import DevPodError
 
 _CONTROLS = [*range(0x20), *range(0x7F, 0xA0)]
 _DIRECTION_MARKS = [*range(0x202A, 0x202F), *range(0x2066, 0x206A)]
@@ -19,6 +21,28 @@ def say(message: str) -> None:
 
 def stay_quiet(message: object) -> None:
     """For callers that want no progress reports."""
+
+
+def read_utf8(content: bytes, source: str, reason: str = "not_utf8") -> str:
+    """The message says where the fault is and never what is there, since that may be a secret."""
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise DevPodError(
+            f"{source} is not UTF-8 text, at line {line}. Save it as UTF-8, not as UTF-16 (Unicode) or ANSI.",
+            reason,
+        ) from None
+
+
+def check_utf8(text: str, source: str) -> None:
+    """For text from the command line or a variable, in which Python keeps bytes that are not UTF-8."""
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise DevPodError(
+            f"{source} is not UTF-8 text. Convert it, or encode it with base64.", "not_utf8"
+        ) from None
 
 
 def decode(content: bytes) -> str:

@@ -23,6 +23,7 @@ from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.gang import AdmitGang
 from devpod_spawner.core.holdings import Holding
 from devpod_spawner.core.image_builds import Wish
+from devpod_spawner.core.job_command import shown_command
 from devpod_spawner.core.job_record import JobFacts
 from devpod_spawner.core.leases import backstop
 from devpod_spawner.core.manifests.job import job_template
@@ -224,6 +225,8 @@ def _rows(plan: _Plan, request: SubmitJob, notices: list[str], digest: str) -> t
 
     def row(job_id: str, parameters: Mapping[str, str], **columns: object) -> Job:
         command = sweeps.trial_request(request, parameters).command
+        if parameters or not plan.trials:
+            command = shown_command(command, job_id, output_dir(template, job_id))
         facts = JobFacts(
             name=request.name,
             owner=person.name,

@@ -13,7 +13,7 @@ from devpod_spawner.core import names, views
 from devpod_spawner.core.errors import Refusal, quoted, suggestion
 from devpod_spawner.core.objects import Obj
 from devpod_spawner.core.requests import SetRegistry
-from devpod_spawner.core.variables import check_variable_name
+from devpod_spawner.core.variables import check_secret
 from devpod_spawner.store import secrets as stored
 from devpod_spawner.store.models import Secret
 
@@ -31,7 +31,7 @@ class Secrets:
         return [_view(secret) for secret in await self._db.run(stored.of_owner, owner)]
 
     async def set_variable(self, owner: str, name: str, value: str) -> views.Secret:
-        check_variable_name(name)
+        check_secret(name, value)
         async with self._changing[owner]:
             await self._check_room(owner, "variable", name)
             secret = await self._api.ensure(SECRETS, _empty(names.variables_secret(owner), owner))

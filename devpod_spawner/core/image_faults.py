@@ -25,6 +25,11 @@ def runtime_fault(container: Obj, said: str) -> str | None:
             f"The image {image} is not built for the processor of its node. "
             "Choose a build for that architecture (amd64 or arm64), or one for both."
         )
+    if "argument list too long" in said.lower():
+        return (
+            "A variable or an argument is over the 128 KiB that Linux allows. If you keep a secret of that size, "
+            "remove it: see `devpodctl secret ls`."
+        )
     if _NO_SHELL.search(said):
         return f"The image {image} has no shell (sh) on its PATH. Choose one with a shell and Python 3.10 or later."
     if closed := _CLOSED.search(said):

@@ -1,15 +1,17 @@
 """What users may ask for, declared once for the form, the API and its description."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from devpod_spawner.core.command_text import read_command
+from devpod_spawner.core.sweep_text import read_values
 from devpod_spawner.core.views import JobState
 
 _ONE_LINE = r"^[^\x00-\x1f\x7f]*$"
 
 Short = Annotated[str, Field(max_length=255, pattern=_ONE_LINE)]
-# The kernel's own limit on one argument or variable.
+# In characters. `job_command.check_sizes` counts the bytes, once parameters are filled in.
 Argument = Annotated[str, Field(max_length=128 * 1024 - 1, pattern=r"^[^\x00]*$")]
 
 
@@ -98,10 +100,24 @@ class Toleration(Request):
 Parameters = Annotated[dict[Short, Argument], Field(min_length=1, max_length=64)]
 
 
-class SubmitJob(Request):
-    """With `sweep` or `trials`, `{{ name }}` in `command` and in the values of `env` stands for a parameter."""
+def _or_text(schema: dict[str, Any]) -> None:
+    """Describes a list that may also come as text."""
+    as_list = {key: schema.pop(key) for key in ("type", "items", "minItems", "maxItems")}
+    schema["anyOf"] = [as_list, {"type": "string"}]
 
-    command: list[Argument] = Field(min_length=1, max_length=4096, description="Run as given, with no shell.")
+
+Values = Annotated[list[Argument], Field(min_length=1, max_length=1000)]
+
+
+class SubmitJob(Request):
+    """In `command` and in the values of `env`, `{{ name }}` stands for a parameter, `output_dir` or `job_id`."""
+
+    command: list[Argument] = Field(
+        min_length=1,
+        max_length=4096,
+        description="A list of words, run with no shell, or text as you would type it in one.",
+        json_schema_extra=_or_text,
+    )
     gpu: Short | None = Field(None, description="For each node, as for a pod. Default: `cpu`.")
     nodes: int = Field(1, ge=1, le=512)
     launcher: Short = Field("plain", description="A name from `launchers`.")
@@ -140,8 +156,11 @@ class SubmitJob(Request):
     node_selector: dict[Short, Short] = Field(default_factory=dict, max_length=32)
     tolerations: list[Toleration] = Field(default_factory=list, max_length=32)
     image_pull_policy: Literal["Always", "IfNotPresent", "Never"] | None = None
-    sweep: dict[Short, Annotated[list[Argument], Field(min_length=1, max_length=1000)]] = Field(
-        default_factory=dict, max_length=64, description="Values by parameter. Each combination is a trial."
+    sweep: dict[Short, Values] = Field(
+        default_factory=dict,
+        max_length=64,
+        description="Values by parameter: a list, or text such as `1e-3,1e-4` or `0-9`. Each combination is a trial.",
+        json_schema_extra=lambda schema: _or_text(schema["additionalProperties"]),
     )
     trials: list[Parameters] = Field(
         default_factory=list, max_length=1000, description="Listed trials. Each is combined with `sweep`."
@@ -160,6 +179,23 @@ class SubmitJob(Request):
     )
     dry_run: bool = Field(False, description="Return the manifests and change nothing.")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _read_text(cls, given: Any) -> Any:
+        """Every client leaves this to the hub, so that the same text means the same wherever it is typed."""
+        if not isinstance(given, dict):
+            return given
+        given = dict(given)
+        if isinstance(text := given.get("command"), str):
+            names = env if isinstance(env := given.get("env"), dict) else ()
+            given["command"] = read_command(text, str(given.get("launcher", "plain")), names)
+        if isinstance(sweep := given.get("sweep"), dict) and len(sweep) <= 64:
+            given["sweep"] = {
+                name: read_values(name, values) if isinstance(values, str) else values
+                for name, values in sweep.items()
+            }
+        return given
+
 
 class RerunJob(Request):
     idempotency_key: Annotated[str, Field(min_length=1, max_length=255, pattern=_ONE_LINE)] | None = None
@@ -170,12 +206,19 @@ class EnterJob(Request):
 
 
 class SetVariable(Request):
-    value: Annotated[str, Field(max_length=64 * 1024, pattern=r"^[^\x00]*$")]
+    value: str = Field(pattern=r"^[^\x00]*$", description="Up to 64 KiB, as UTF-8.")
 
 
 class SetRegistry(Request):
     username: Annotated[str, Field(min_length=1, max_length=255, pattern=_ONE_LINE)]
     password: Annotated[str, Field(min_length=1, max_length=16 * 1024, pattern=r"^[^\x00]*$")]
+
+    @field_validator("password")
+    @classmethod
+    def _fits(cls, password: str) -> str:
+        if len(password.encode()) > 16 * 1024:
+            raise ValueError("it may be 16 KiB, as UTF-8")
+        return password
 
 
 class AddKey(Request):

@@ -6,15 +6,15 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 
+from devpod_spawner.core.command_text import PARAMETER_NAME, PLACEHOLDER, fill, fill_command
 from devpod_spawner.core.errors import Refusal, quoted, suggestion
+from devpod_spawner.core.job_command import PLACEHOLDERS, check_sizes
 from devpod_spawner.core.requests import SubmitJob
+from devpod_spawner.core.sweep_text import MOST_TRIALS, check_sole_value
+from devpod_spawner.core.variables import MOST_ENTRY_BYTES
 
-MOST_TRIALS = 1000
 _LARGEST_SWEEP = 16 * 2**20
 _LARGEST_TRIAL = 2**20 // 2
-_NAME = r"[A-Za-z_][A-Za-z0-9_.-]*"
-# A name and nothing else: no expression is ever evaluated, and other braces are left alone.
-_PLACEHOLDER = re.compile(r"\{\{ *(" + _NAME + r") *\}\}")
 
 
 def expand(request: SubmitJob) -> list[dict[str, str]]:
@@ -24,13 +24,14 @@ def expand(request: SubmitJob) -> list[dict[str, str]]:
             raise Refusal(
                 "bad_sweep", "max_parallel limits a sweep, and this is one job. Leave it out.", "max_parallel"
             )
+        check_sizes(request, {})
         return []
     count = math.prod(map(len, request.sweep.values())) * (len(request.trials) or 1)
     if count > MOST_TRIALS:
         message = f"This sweep has {count:,} trials, and the limit is {MOST_TRIALS:,}. Split it, or use fewer values."
         raise Refusal("too_many_trials", message, "sweep" if request.sweep else "trials")
     for name in {*request.sweep, *itertools.chain(*request.trials)}:
-        if not re.fullmatch(_NAME, name):
+        if not re.fullmatch(PARAMETER_NAME, name):
             raise Refusal(
                 "bad_sweep", f"{quoted(name)} cannot name a parameter. Use letters, digits and _.", "sweep"
             )
@@ -38,6 +39,9 @@ def expand(request: SubmitJob) -> list[dict[str, str]]:
         raise Refusal(
             "bad_sweep", f"{min(twice)} is in both sweep and trials. Keep it in one.", f"sweep.{min(twice)}"
         )
+    for name, values in request.sweep.items():
+        if len(values) == 1:
+            check_sole_value(name, values[0])
     trials = [
         {**listed, **dict(zip(request.sweep, values, strict=True))}
         for listed in request.trials or [{}]
@@ -49,17 +53,19 @@ def expand(request: SubmitJob) -> list[dict[str, str]]:
 
 def _check_placeholders(request: SubmitJob, trials: list[dict[str, str]]) -> None:
     texts = [*request.command, *request.env.values()]
-    uses = Counter(name for text in texts for name in _PLACEHOLDER.findall(text))
-    fixed, total = sum(len(text) + 4 for text in texts), 0
+    uses = Counter(name for text in texts for name in PLACEHOLDER.findall(text))
+    fixed, total = sum(len(text.encode()) + 4 for text in texts), 0
     for number, parameters in enumerate(trials, start=1):
-        if missing := next((name for name in uses if name not in parameters), None):
+        if missing := next(
+            (name for name in uses if name not in parameters and name not in PLACEHOLDERS), None
+        ):
             raise Refusal(
                 "bad_sweep",
                 f"{{{{ {missing[:60]} }}}} has no value in trial {number}.{suggestion(missing, parameters)} "
                 f"Its parameters are: {', '.join(parameters)}.",
                 "command",
             )
-        size = fixed + sum(len(value) * (uses[name] + 1) for name, value in parameters.items())
+        size = fixed + sum(len(value.encode()) * (uses[name] + 1) for name, value in parameters.items())
         total += size
         if size > _LARGEST_TRIAL or total > _LARGEST_SWEEP:
             raise Refusal(
@@ -67,15 +73,36 @@ def _check_placeholders(request: SubmitJob, trials: list[dict[str, str]]) -> Non
                 "A trial may come to 512 KiB, and a sweep to 16 MiB. Put long values in files.",
                 "sweep",
             )
+        if size > MOST_ENTRY_BYTES // 8:  # quoting and escaping may make it longer
+            check_sizes(trial_request(request, parameters), parameters)
+    if not any("DEVPOD_PARAMETERS" in text for text in texts):
+        _check_used(request, trials, set(uses))
+
+
+def _check_used(request: SubmitJob, trials: list[dict[str, str]], used: set[str]) -> None:
+    """Results must not be labelled with a parameter that had no effect. A listed trial may carry a label."""
+    unused = [name for name in request.sweep if name not in used]
+    seen: dict[frozenset[tuple[str, str]], dict[str, str]] = {}
+    for trial in request.trials:
+        twin = seen.setdefault(frozenset(each for each in trial.items() if each[0] in used), trial)
+        unused += [name for name in twin | trial if twin.get(name) != trial.get(name)]
+    if unused:
+        name = unused[0]
+        raise Refusal(
+            "bad_sweep",
+            f"The command and its variables never name {{{{ {name} }}}}, so trials that differ in it would run "
+            f"the same thing. Add it, as in: --{name} '{{{{ {name} }}}}'. If your program reads DEVPOD_PARAMETERS "
+            "instead, say so with: --env 'PARAMETERS=$DEVPOD_PARAMETERS'",
+            f"sweep.{name}" if name in request.sweep else "trials",
+        )
 
 
 def trial_request(request: SubmitJob, parameters: Mapping[str, str]) -> SubmitJob:
     """The plain job that one trial is. With no parameters, the request as it is."""
     if not parameters:
         return request
-
-    def fill(text: str) -> str:
-        return _PLACEHOLDER.sub(lambda match: parameters[match[1]], text)
-
-    filled = {"command": [*map(fill, request.command)], "env": {k: fill(v) for k, v in request.env.items()}}
+    filled = {
+        "command": fill_command(request.command, parameters.get),
+        "env": {name: fill(value, parameters.get) for name, value in request.env.items()},
+    }
     return request.model_copy(update=filled | {"sweep": {}, "trials": [], "max_parallel": None})

@@ -256,7 +256,7 @@ def test_a_private_key_is_refused_with_a_warning_and_never_sent(signed_in, tmp_p
     assert signed_in.requests == []
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_a_public_key_file_from_windows_is_read(signed_in, tmp_path, encoding):
     key = new_key(tmp_path / "id")
     (tmp_path / "key.txt").write_bytes(f"{key} zoë\r\n\r\n".encode(encoding))

@@ -87,13 +87,12 @@ def test_saving_keeps_keys_from_later_releases(home):
     assert json.loads(path.read_text())["theme"] == "dark"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_config_saved_by_a_windows_editor_is_read(encoding):
+def test_a_config_saved_by_a_windows_editor_is_read():
     path = save().path
     with open(path) as file:
         text = file.read()
     with open(path, "wb") as file:
-        file.write(codecs.encode(text.replace("\n", "\r\n"), encoding))
+        file.write(codecs.encode(text.replace("\n", "\r\n"), "utf-8-sig"))
     assert chosen() == (A, "for-a")
 
 

@@ -80,21 +80,38 @@ def test_the_schemas_examples_pass_it_load_and_suit_the_hub():
         jsonschema.validate({"nodez": 1}, job_schema())
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 @pytest.mark.parametrize(("name", "text"), [("job.yaml", AS_YAML), ("job.json", AS_JSON), ("stdin", AS_JSON)])
 def test_values_stay_as_typed_however_the_file_was_saved(name, text, newline, encoding):
     assert parse(name, text.replace("\n", newline).encode(encoding)).options == EXPECTED
 
 
+@pytest.mark.parametrize(("encoding", "line"), [("cp1252", 2), ("utf-16", 1)])
+def test_a_file_that_is_not_utf8_is_refused(encoding, line):
+    with pytest.raises(DevPodError, match=f"job.yaml is not UTF-8 text, at line {line}"):
+        parse("job.yaml", AS_YAML.encode(encoding))
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        "|\n  train.py --lr 3\n  # --resume last.pt\n",
+        "|\n  train.py \\\n    # --resume last.pt \\\n    --lr 3\n",
+        ">\n  train.py\n  # --resume last.pt\n  --lr 3\n",
+        ">-\n  train.py \\\n  --lr 3\n",
+        ">\n  train.py --lr\n  3\n",
+        "train.py \\\n  --lr 3 # a comment\n",
+    ],
+)
+def test_comments_and_backslashes_work_in_every_style_of_yaml_text(block):
+    assert SubmitJob(**options(f"command: {block}")).command == ["train.py", "--lr", "3"]
+
+
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        (
-            "command: python t.py --lr={{ lr }} 'a; b' $X",
-            {"command": ["python", "t.py", "--lr={{lr}}", "a; b", "$X"]},
-        ),
-        ("command: |\n  a \\\n    --b\n  --c\n", {"command": ["a", "--b", "--c"]}),
+        ("sweep: {a: 0-9, b: [1]}", {"sweep": {"a": "0-9", "b": ["1"]}}),
         (
             "command:\n- t.py\n- {{ lr }}\nenv: {A: {{x}}}",
             {"command": ["t.py", "{{ lr }}"], "env": {"A": "{{x}}"}},
@@ -124,11 +141,10 @@ def test_what_people_write(text, expected):
         ("j.yaml", "data:\n- url: x", "line 2: data.0: It needs 'name'"),
         ("j.yaml", "nodes: two", "line 1: nodes: Expected a whole number, but found 'two'. For example: 2"),
         ("j.yaml", "env:\n- A=1", "line 1: env: Expected keys with values, but found a list"),
-        ("j.yaml", "sweep:\n  lr: 1,2", "line 2: sweep.lr: Expected a list"),
+        ("j.yaml", "sweep:\n  lr: {min: 1}", "line 2: sweep.lr: Expected a list"),
         ("j.yaml", "command:\n- echo\n- a: b", "line 3: command.1: Expected one value"),
-        ("j.yaml", "command: a && b", "line 1: command: This needs a shell"),
-        ("j.yaml", "command: |\n  a\n  b", "line 1: command: This needs a shell"),
-        ("j.yaml", "command: echo it's", "line 1: command: A quote is not closed"),
+        ("j.yaml", "command: >\n  echo a\n  python b.py", "line 1: command: YAML joins these lines"),
+        ("j.yaml", "command:\n  echo a\n  python b.py", "line 1: command: YAML joins these lines"),
         ("j.yaml", "gpu: a\ngpu: b", "line 2: gpu: It is already set on line 1"),
         ("j.yaml", "for: 1h\nduration: 2h", "line 2: duration: It is already set on line 1"),
         ("j.yaml", "detach: true", "Give --detach on the command line"),

@@ -10,6 +10,7 @@ from urllib.parse import parse_qs
 import pytest
 
 from devpod_spawner.client import Client, DevPodError, Unreachable
+from devpod_spawner.client.cli.secrets import set_secret
 from devpod_spawner.client.job_logs import Merger
 from devpod_spawner.client.outputs import unpack
 from devpod_spawner.core import views
@@ -97,6 +98,60 @@ def test_python_callers_may_use_numbers(signed_in):
     Client().run(["a", 1], cpu=0.5, env={"A": 1}, sweep={"seed": range(2)}, trials=[{"lr": 0.1}])
     request = SubmitJob(**signed_in.requests[0].body)
     assert (request.cpu, request.sweep, request.trials) == ("0.5", {"seed": ["0", "1"]}, [{"lr": "0.1"}])
+
+
+def test_python_callers_may_use_text_and_cannot_pass_none_for_it(signed_in):
+    signed_in.routes["POST jobs"] = job()
+    Client().run("a --seed {{ seed }}", sweep={"seed": "0-2", "lr": 0.1})
+    request = SubmitJob(**signed_in.requests[0].body)
+    assert (request.command, request.sweep) == (
+        ["a", "--seed", "{{ seed }}"],
+        {"seed": [*"012"], "lr": ["0.1"]},
+    )
+    with pytest.raises(DevPodError, match=r"env\.TOKEN holds None"):
+        Client().run(["a"], env={"TOKEN": None})
+    with pytest.raises(DevPodError, match="env is not UTF-8"):
+        Client().run(["a"], env={"TOKEN": "\udcff"})
+
+
+@pytest.mark.parametrize(
+    ("words", "command"),
+    [
+        (["python train.py --lr 3"], ["python", "train.py", "--lr", "3"]),
+        (["/opt/my app/run"], ["/opt/my app/run"]),
+        (["a", "--out={{", "output_dir", "}}"], ["a", "--out={{ output_dir }}"]),
+    ],
+)
+def test_words_are_put_as_they_were_meant(submitted, words, command):
+    assert submitted("--", *words)["command"] == command
+
+
+@pytest.mark.parametrize(
+    "command",
+    [["./run.sh"], ["bash", "-x", "run.sh"], ["sh", "-c", "true && ./run.sh 1"], ["echo a\n. run.sh"]],
+)
+def test_a_script_with_windows_line_endings_is_refused_before_anything_is_sent(signed_in, project, command):
+    (project / "run.sh").write_bytes(b"#!/bin/sh\r\necho run1\r\n")
+    assert "run.sh has Windows line endings" in ctl("run", "--", *command, code=1).stderr
+    assert signed_in.requests == []
+
+
+def test_windows_line_endings_do_not_matter_to_python(signed_in, project):
+    (project / "train.py").write_bytes(b"#!/usr/bin/env python\r\nprint(1)\r\n")
+    signed_in.routes["POST jobs"] = {"manifests": [], "warnings": []}
+    assert Client().run_manifests(["python", "./train.py"]) == []
+    assert Client().run_manifests(["./train.py"], launcher="torchrun") == []
+
+
+def test_a_secret_that_is_not_utf8_or_is_too_large_is_not_sent(signed_in, monkeypatch):
+    for content, cause in ((b"s3cret\xff", "not UTF-8"), ("日".encode() * 50_000, "over 64 KiB")):
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(content)))
+        with pytest.raises(DevPodError, match=cause) as refused:
+            set_secret.main(["TOKEN"], standalone_mode=False)
+        assert "s3cret" not in refused.value.message
+    with pytest.raises(DevPodError, match="not UTF-8"):
+        Client().set_secret("TOKEN", "s3cret\udcff")
+    assert signed_in.requests == []
 
 
 def test_a_submit_whose_answer_is_lost_is_repeated_with_the_same_key(signed_in):

@@ -113,10 +113,11 @@ def test_every_other_key_is_reported_and_changes_nothing(key):
             {"tolerations": [{"key": "a"}]},
             "Seconds",
         ),
+        ({"env_vars": {"A": None, "B": "1"}}, {"env": {"B": "1"}}, ""),
         ({"env_vars": {"A": "1"}, "docker_env_vars": {"A": "2"}}, {"env": {"A": "1"}}, "also set"),
         (
             {"k8s": {}, "command": "train.py -v", "image": "rocm"},
-            {"command": ["train.py", "-v"], "image": "rocm"},
+            {"command": "train.py -v", "image": "rocm"},
             "",
         ),
         (
@@ -126,7 +127,7 @@ def test_every_other_key_is_reported_and_changes_nothing(key):
                     "primus": {"config_path": "x.yaml", "cli_extra": "--steps 5"},
                 }
             },
-            {"command": ["train", "pretrain", "--config", "x.yaml", "--steps", "5"]},
+            {"command": "train pretrain --config x.yaml --steps 5"},
             "",
         ),
     ],
@@ -158,6 +159,11 @@ def test_what_cannot_run_is_refused(config, message):
 def test_the_gpu_flag_wins_and_borrows_the_count(request_for, flag, gpus, processes):
     request = request_for(CONFIG, [gpu(), AMD], gpu=flag)
     assert (request["gpu"], request.get("nproc_per_node")) == (gpus, processes)
+
+
+def test_with_no_count_each_process_gets_a_gpu(request_for):
+    request = request_for({"k8s": {"gpu_count": None}, "distributed": {"nproc_per_node": 2}})
+    assert (request["gpu"], request["nproc_per_node"], request["launcher"]) == ("mi300x:2", 2, "torchrun")
 
 
 def test_a_type_is_chosen_only_where_there_is_no_choice(request_for, capsys):

@@ -208,7 +208,7 @@ def test_submitting_again_after_a_lost_answer_makes_one_job(visit, user):
     assert [job["id"] for job in user.api.get("jobs").json()] == [job_id]
 
 
-def test_commands_are_split_and_shown_as_a_shell_would_take_them(visit):
+def test_commands_are_shown_as_a_shell_would_take_them(visit):
     chance = random.Random(4)
     commands = [
         [
@@ -217,15 +217,9 @@ def test_commands_are_split_and_shown_as_a_shell_would_take_them(visit):
         ]
         for _ in range(300)
     ]
-    typed = [*map(shlex.join, commands), 'a "b \\" \\n c"d\\ e \\\n  --lr={{ lr }}']
-    split, shown = visit("jobs/new").evaluate(
-        """async ([typed, commands]) => {
-            const { splitWords, joinWords } = await import("../static/shell_words.js");
-            return [typed.map(splitWords), commands.map(joinWords)];
-        }""",
-        [typed, commands],
+    shown = visit("jobs/new").evaluate(
+        """async (commands) => commands.map((await import("../static/job_parts.js")).joinWords)""", commands
     )
-    assert split == [*commands, ["a", 'b " \\n cd e', "--lr={{ lr }}"]]
     assert [shlex.split(text) for text in shown] == commands
 
 

@@ -167,7 +167,7 @@ def test_a_sweep_keeps_to_max_parallel_and_gathers_results(ada):
 
 def test_a_thousand_trials_are_cancelled_as_one(hub, ada):
     grid = {name: [str(number) for number in range(10)] for name in "abc"}
-    request = {"command": ["sleep", "600"], "sweep": grid, "max_parallel": 1}
+    request = {"command": ["sleep", "600.{{a}}{{b}}{{c}}"], "sweep": grid, "max_parallel": 1}
     sweep_id = ada.api.post("jobs", json=request).json()["id"]
     assert ada.api.post("jobs", json=request).json()["reason"] == "too_many_jobs"
     assert read_job(ada, f"{sweep_id}-1000")["reason"] == "max_parallel"

@@ -10,7 +10,7 @@ from ..config import Config, Login, base_url, find_login
 from ..hub import Hub, route
 from ..models import Secret, User
 from ..records import Records
-from ..text import say
+from ..text import check_utf8, say
 from .disks import DiskCalls
 from .jobs import JobCalls
 from .sharing import SharingCalls
@@ -118,10 +118,12 @@ class Client(SshCalls, JobCalls, SharingCalls, DiskCalls):
 
     def set_secret(self, name: str, value: str) -> Secret:
         """Keep a variable, such as HF_TOKEN, for the pods and jobs that you start from now on."""
+        check_utf8(value, "The value")
         return Secret.from_json(self._hub.call("PUT", route("secrets", "variables", name), {"value": value}))
 
     def set_registry_login(self, host: str, username: str, password: str) -> Secret:
         """Keep a login for pulling private images."""
+        check_utf8(password, "The password")
         login = {"username": username, "password": password}
         return Secret.from_json(self._hub.call("PUT", route("secrets", "registries", host), login))
 

@@ -27,13 +27,13 @@ class JobCalls(Calls):
 
     def run(
         self,
-        command: Sequence[str] | None = None,
+        command: str | Sequence[str] | None = None,
         *,
         file: str | os.PathLike[str] | None = None,
         on_progress: Callable[[str], None] = stay_quiet,
         **options: Unpack[JobOptions],
     ) -> Job:
-        """Submit a job or a sweep, and return at once. `command` is a list of words, run with no shell.
+        """Submit a job or a sweep, and return at once. `command` is a list of words, or text as for a shell.
 
         `options` are the keys of a job file, and win over `file`. In a dev pod the job runs in the current
         folder; from elsewhere, in a snapshot of it.
@@ -43,7 +43,7 @@ class JobCalls(Calls):
 
     def run_manifests(
         self,
-        command: Sequence[str] | None = None,
+        command: str | Sequence[str] | None = None,
         *,
         file: str | os.PathLike[str] | None = None,
         **options: Unpack[JobOptions],

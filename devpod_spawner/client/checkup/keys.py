@@ -10,7 +10,6 @@ from ..errors import DevPodError
 from ..hub import Hub
 from ..models.doctor import Finding
 from ..programs import openssh
-from ..text import decode
 from .findings import Check
 
 KEYS = Check("keys")
@@ -58,4 +57,4 @@ def _try_to_load(path: str) -> str:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=10, check=False)
     except (DevPodError, OSError, subprocess.TimeoutExpired):
         return ""
-    return decode(done.stderr if done.returncode else done.stdout)
+    return (done.stderr if done.returncode else done.stdout).decode(errors="replace")

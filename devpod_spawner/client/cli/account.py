@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from ..errors import DevPodError
-from ..text import decode, say
+from ..text import read_utf8, say
 from . import output
 from .parts import Command
 
@@ -77,7 +77,7 @@ def _read_token() -> str:
     if sys.stdin.isatty():
         token = click.prompt("Token", hide_input=True, err=True)
     else:
-        token = decode(sys.stdin.buffer.readline(_MAX_TOKEN_BYTES))
+        token = read_utf8(sys.stdin.buffer.readline(_MAX_TOKEN_BYTES), "The token")
     if not token.strip():
         raise click.UsageError("No token was given on stdin.")
     return str(token)

@@ -8,7 +8,7 @@ import sys
 import click
 
 from ..errors import DevPodError, cause_of
-from ..text import decode
+from ..text import read_utf8
 from . import output
 from .parts import Group, client, completer
 
@@ -60,7 +60,7 @@ def _read_key(source: str) -> str:
         raise DevPodError(f"Cannot read {source}: {cause_of(error)}.", "local_file") from error
     if len(content) > MAX_KEY_BYTES:
         raise DevPodError(f"{source} is too large to be a public key. Give one .pub file.", "bad_key")
-    return decode(content)
+    return read_utf8(content, "The key" if source == "-" else source, "bad_key")
 
 
 # An id may start with a dash.

@@ -6,11 +6,13 @@ import sys
 
 import click
 
-from ..text import decode
+from ..errors import DevPodError
+from ..text import read_utf8
 from . import output
 from .parts import Group, client, completer
 
-_MAX_VALUE_BYTES = 1024 * 1024
+# The hub's limit, with a byte-order mark and a line ending.
+_MAX_INPUT_BYTES = 64 * 1024 + 5
 registry_option = click.option("--registry", is_flag=True, help="NAME is an image registry, such as ghcr.io.")
 
 
@@ -59,7 +61,15 @@ def set_secret(words: tuple[str, ...], registry: bool, username: str | None) -> 
 def _ask(prompt: str) -> str:
     if sys.stdin.isatty():
         return str(click.prompt(prompt, hide_input=True, err=True))
-    return decode(sys.stdin.buffer.read(_MAX_VALUE_BYTES)).removesuffix("\n").removesuffix("\r")
+    content = sys.stdin.buffer.read(_MAX_INPUT_BYTES + 1)
+    if len(content) > _MAX_INPUT_BYTES:
+        raise DevPodError(
+            "The value is over 64 KiB (65,536 bytes). Keep it in a file in your workspace.", "too_large"
+        )
+    try:
+        return read_utf8(content, "The value").removesuffix("\n").removesuffix("\r")
+    except DevPodError as error:
+        raise DevPodError(f"{error.message} Pipe binary data through base64.", error.reason) from None
 
 
 @secret.command()

@@ -66,7 +66,9 @@ detach_option = click.option("--detach", is_flag=True, help="Print the job's id 
 @click.option("--snapshot/--no-snapshot", default=None, help="Run in a frozen copy of the current folder.")
 @click.option("--workdir", metavar="FOLDER", help="Run in this folder on your disks instead.")
 @click.option("--retries", type=int, metavar="N", help="Restart all ranks after a failure, N times.")
-@click.option("--sweep", multiple=True, metavar="K=A,B", help="A trial for each value of {{ K }}.")
+@click.option(
+    "--sweep", multiple=True, metavar="K=A,B", help="A trial for each value of {{ K }}; also K=0-9."
+)
 @click.option("--max-parallel", type=int, metavar="N", help="Trials at once.")
 @detach_option
 @dry_run_option
@@ -101,8 +103,15 @@ def run(
     \b
       devpodctl run --gpu h100:2 -- python train.py --lr 3e-4
       devpodctl run --gpu h100:8 --nodes 2 --launcher torchrun -- train.py
+      devpodctl run --gpu h100 -- python train.py --out '{{ output_dir }}'
+      devpodctl run --gpu h100 -- 'pip install -e . && python train.py'
       devpodctl run --gpu h100 --sweep lr=1e-3,1e-4 -- python train.py '{{ lr }}'
     """
+    if stray and tail and flags["sweep"]:
+        raise click.UsageError(
+            f"{stray[0]!r} is no option, and stands before --. If it is a value of a sweep, "
+            "use commas and quotes, as in: --sweep 'lr=1e-2, 1e-3'"
+        )
     if (stray and tail) or not (stray or tail or file):
         raise click.UsageError("Put the command after --, as in: devpodctl run --gpu h100 -- python train.py")
     options, hub = _options(flags), client()
@@ -126,7 +135,7 @@ def _options(flags: dict[str, Any]) -> dict[str, Any]:
         "data": list(sources.values()),
         "env": dict(map(_variable, flags["env"])),
         "node_selector": _pairs("--node-selector", flags["node_selector"]),
-        "sweep": {name: values.split(",") for name, values in _pairs("--sweep", flags["sweep"]).items()},
+        "sweep": _pairs("--sweep", flags["sweep"]),
         "tolerations": list(map(_toleration, flags.pop("toleration"))),
     }
     return flags | {key: value or None for key, value in parsed.items()}

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import codecs
 import sys
 
 from ..errors import DevPodError, cause_of
+from ..text import read_utf8
 from . import madengine
 from .job_file import JobFile
 from .json_reader import looks_like_json, read_json
@@ -31,7 +31,7 @@ def parse(name: str, content: bytes) -> JobFile:
     if len(content) > MAX_FILE_BYTES:
         raise DevPodError(f"{name} is larger than the 1 MiB that a job file may be.", "bad_job_file")
     job = JobFile(name)
-    text = _decode(content, job).replace("\r\n", "\n").replace("\r", "\n")
+    text = read_utf8(content, name, "bad_job_file").replace("\r\n", "\n").replace("\r", "\n")
     if not text.strip():
         raise DevPodError(
             f"{name} is empty. A job file starts like: command: [python, train.py]", "bad_job_file"
@@ -46,15 +46,6 @@ def parse(name: str, content: bytes) -> JobFile:
     except Problem as problem:
         raise DevPodError(f"{name}, line {problem.line}: {problem}", "bad_job_file") from None
     return job
-
-
-def _decode(content: bytes, job: JobFile) -> str:
-    is_utf16 = content[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    try:
-        return content.decode("utf-16" if is_utf16 else "utf-8-sig")
-    except UnicodeDecodeError:
-        job.notes.append(f"{job.name} is not UTF-8, so it was read as Windows-1252. Save it as UTF-8.")
-        return content.decode("cp1252", errors="replace")
 
 
 def _read(name: str, text: str) -> Node:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import shlex
 from typing import Any
 
 from .job_file import GpuWish, JobFile
-from .schema import Reader, did_you_mean, job_schema, split_command
+from .schema import Reader, did_you_mean, job_schema
 from .tree import Node, Problem
 
 _TELLTALE_KEYS = {"k8s", "kubernetes", "distributed", "gpu_vendor", "guest_os", "deploy", "slurm"}
@@ -138,7 +139,12 @@ class Importer:
         vendor = self._take("gpu_vendor", {"enum": ["AMD", "NVIDIA"]})
         resource = self._take("k8s.gpu_resource_name") or (vendor and _RESOURCES[vendor.lower()])
         count = self._take("k8s.gpu_count", {"type": "integer", "examples": [2]})
-        self._job.gpu_wish = GpuWish(1 if count is None else count, resource, self._line("gpu_vendor"))
+        if count is None:
+            count = self._job.options.get("nproc_per_node", 1)
+            if count > 1:
+                line = self._job.lines["nproc_per_node"]
+                self._job.note(line, "k8s.gpu_count", f"Not set, so it is {count}: one for each process.")
+        self._job.gpu_wish = GpuWish(count, resource, self._line("gpu_vendor"))
         self._job.lines["gpu"] = self._line("k8s.gpu_count")
 
     def _launcher(self) -> None:
@@ -158,9 +164,9 @@ class Importer:
         if backend := self._take("distributed.primus.backend"):
             options["env"] = {"BACKEND": backend}
         if config := self._take("distributed.primus.config_path"):
-            key = "distributed.primus.cli_extra"
-            extra = split_command(self._take(key) or "", self._line(key), key)
-            options["command"] = ["train", "pretrain", "--config", config, *extra]
+            extra = self._take("distributed.primus.cli_extra") or ""
+            options["command"] = f"train pretrain --config {shlex.quote(config)} {extra}".strip()
+            self._job.lines["command"] = self._line("distributed.primus.cli_extra")
 
     def _variables(self) -> None:
         variables = self._job.options.setdefault("env", {})
@@ -217,7 +223,8 @@ class Importer:
 
 def _without_comments(node: Node, depth: int = 2) -> Node:
     if depth and isinstance(node.value, dict):
-        entries = {key: value for key, value in node.value.items() if not key.startswith("_")}
+        # A null is a key left out, as in the sections, and no variable with the text "null".
+        entries = {key: each for key, each in node.value.items() if not (key.startswith("_") or each.is_null)}
         return Node(entries, node.line)
     if depth and isinstance(node.value, list):
         return Node([_without_comments(item, depth - 1) for item in node.value], node.line)

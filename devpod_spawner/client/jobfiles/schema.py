@@ -6,9 +6,9 @@ import difflib
 import json
 import pkgutil
 import re
-import shlex
 from collections.abc import Iterable
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 from .tree import Node, Problem
@@ -32,8 +32,9 @@ _OTHER_TOOLS_WORDS = {
     "timeout": "duration",
 }
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-_QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
-_SHELL_SYNTAX = re.compile(r"&&|\|\||(?<!\S)\d?[|<>&]|;(?!\S)|\n(?=[^\s-])")
+_PROGRAM = re.compile(
+    r"(?:python[\d.]*|pip3?|uv|bash|sh|cd|echo|export|source|torchrun|accelerate|deepspeed|\./\S+\.sh)(?: |$)"
+)
 
 
 @cache
@@ -67,7 +68,7 @@ class Reader:
             if kind == "text":
                 return value
             if "string" in kind:
-                return split_command(value, node.line, path)
+                return _command_text(node, value) if path == "command" else value
             if kind == "boolean" and value.lower() in _TRUTH:
                 return _TRUTH[value.lower()]
             if kind == "integer" and (digits := re.fullmatch(r"\s*([-+]?[0-9]{1,18})(\.0*)?\s*", value)):
@@ -100,19 +101,21 @@ class Reader:
         return values
 
 
-def split_command(line: str, line_number: int, path: str) -> list[str]:
-    line = re.sub(r"\{\{\s*([\w.-]+)\s*\}\}", r"{{\1}}", line.replace("\\\n", "")).strip()
-    try:
-        words = shlex.split(line)
-    except ValueError:
-        raise Problem(
-            line_number, "A quote is not closed. Close it, or write a list of words.", path
-        ) from None
-    if _SHELL_SYNTAX.search(_QUOTED.sub("x", line)):
-        raise Problem(
-            line_number, "This needs a shell, and a job has none. Write it as [sh, -c, '...'].", path
-        )
-    return words
+def _command_text(node: Node, folded: str) -> str:
+    """Folding would make one command of two, and let a comment or a backslash swallow the lines after it."""
+    if not node.folded_from:
+        return folded
+    lines = [line.strip() for line in node.folded_from.split("\n") if line.strip()]
+    for before, line in pairwise(lines):
+        is_open = before.endswith(("\\", "&", "|", ";", "--", "'", '"', " run")) or before.startswith("#")
+        if _PROGRAM.match(line) and not is_open and f"{before} {line}" in folded:
+            raise Problem(
+                node.line,
+                f"YAML joins these lines into one, so '{line[:40]}' would be arguments of the line above. "
+                "For several commands write `command: |`. For one, end the line above with a backslash.",
+                "command",
+            )
+    return node.folded_from if re.search(r"(?m)(?<!\S)#|\\ *$", node.folded_from) else folded
 
 
 def _choice(word: str, choices: list[str], line: int, path: str) -> str:

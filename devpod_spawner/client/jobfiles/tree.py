@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 MAX_DEPTH = 32
 
@@ -13,6 +13,8 @@ class Node:
     line: int
     is_null: bool = False
     """Spelt as null. A setting takes that for "left out", and a program's argument for text."""
+    folded_from: str | None = None
+    """The lines that YAML has folded into one, as they stand in the file."""
 
 
 class Problem(Exception):
@@ -30,4 +32,4 @@ def put(entries: dict[str, Node], key: str, line: int, node: Node) -> None:
     """An entry is found by its key's line, wherever its value starts."""
     if key in entries and not key.startswith("_"):
         raise Problem(line, f"It is already set on line {entries[key].line}. Keep one of the two.", key)
-    entries[key] = Node(node.value, line, node.is_null)
+    entries[key] = replace(node, line=line)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import textwrap
 from collections.abc import Callable
 from typing import Any
 
@@ -108,6 +109,7 @@ class _Composer:
         self._grow(_NODE_SIZE + len(getattr(event, "value", "")), line)
         if isinstance(event, yaml.ScalarEvent):
             node = Node(event.value, line, is_null=event.implicit[0] and event.value in _NULLS)
+            node.folded_from = self._folded_lines(event)
         elif isinstance(event, yaml.SequenceStartEvent):
             node = Node(self._children(depth), line)
         elif event.flow_style and (placeholder := _PLACEHOLDER.match(self._text, event.start_mark.index)):
@@ -118,6 +120,14 @@ class _Composer:
         if event.anchor:
             self._anchors[event.anchor] = node, self._size - size_before
         return node
+
+    def _folded_lines(self, event: Any) -> str | None:
+        source = self._text[event.start_mark.index : event.end_mark.index]
+        if "\n" not in source or event.style not in (None, ">"):
+            return None
+        if event.style:
+            return textwrap.dedent(source.partition("\n")[2])
+        return "\n".join(line.strip() for line in source.split("\n"))
 
     def _children(self, depth: int) -> list[Node]:
         children = []

@@ -9,6 +9,7 @@ from devpod_spawner.core import names
 from devpod_spawner.core.catalog import GpuChoice
 from devpod_spawner.core.disk_ties import is_shareable
 from devpod_spawner.core.errors import Refusal, about
+from devpod_spawner.core.job_command import check_command, command_notices
 from devpod_spawner.core.job_wishes import apply_wishes, read_amount
 from devpod_spawner.core.manifests.files_pod import files_pod_manifest
 from devpod_spawner.core.manifests.hardware import check_selector, follow_profiling, join_fabric
@@ -48,6 +49,8 @@ class JobTemplate(BaseModel):
     vendor: str | None = None
     outputs: str | None = None
     notices: list[str] = []
+    expands_variables: bool = False
+    """False in a job that was submitted with a sidecar whose wrapper does not."""
 
 
 def job_template(
@@ -95,6 +98,7 @@ def job_template(
         "annotations": _operators_own(annotations_of(base)) | annotations | PROFILE_ANNOTATION,
     }
     pod, gpu = {"metadata": metadata, "spec": spec}, workload.gpu
+    notices = [f"On each node, these start empty: {', '.join(replaced)}."] if replaced else []
     follow_profiling(pod, workload)
     join_fabric(pod, workload, request.nodes)
     return JobTemplate(
@@ -104,7 +108,8 @@ def job_template(
         gpu_type=gpu.type.name if gpu else None,
         vendor=vendor_of(gpu),
         outputs=outputs.path if outputs else None,
-        notices=[f"On each node, these start empty: {', '.join(replaced)}."] if replaced else [],
+        notices=notices + command_notices(request, gpu.count if gpu else 0),
+        expands_variables=True,
     )
 
 
@@ -113,6 +118,7 @@ def vendor_of(gpu: GpuChoice | None) -> str | None:
 
 
 def _check(request: SubmitJob, workload: Workload) -> None:
+    check_command(request, has_outputs=bool(workload.writable_disk("outputs")))
     for name in request.env:
         with about(f"env.{name}"):
             check_variable_name(name)

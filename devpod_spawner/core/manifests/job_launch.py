@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 from devpod_spawner.core import names
 from devpod_spawner.core.diagnosis import STAGER
 from devpod_spawner.core.errors import about
+from devpod_spawner.core.job_command import with_job_values
 from devpod_spawner.core.launchers import Group, Launcher
 from devpod_spawner.core.manifests.hardware import keep_together
 from devpod_spawner.core.manifests.job import JobTemplate
@@ -18,6 +19,7 @@ from devpod_spawner.core.manifests.sidecar import AGENT_PORT, SIDECAR, from_fiel
 from devpod_spawner.core.manifests.workload import literal, set_env
 from devpod_spawner.core.objects import Obj, container_requests, labels_of, name_of
 from devpod_spawner.core.requests import SubmitJob
+from devpod_spawner.core.variables import held_back, is_read_at_start
 
 RANK_ANNOTATION = "batch.kubernetes.io/job-completion-index"
 
@@ -110,21 +112,28 @@ def _set_command(spec: Obj, launch: JobLaunch) -> None:
         gpu_type=template.gpu_type,
         vendor=template.vendor,
     )
+    facts = _facts(launch, group, spec) | {"DEVPOD_PEERS": peers}
+    users = request.env
+    if template.expands_variables:
+        request = with_job_values(
+            request, facts | {"NODE_RANK": group.node_rank, "DEVPOD_GPUS": str(template.gpus)}
+        )
+        users = held_back(request.env)
     with about("command"):
         started = launch.launcher(group, list(request.command))
     main["args"] = under_agent("job", [_with_pod_facts(each) for each in started.command])
 
-    facts = _facts(launch, group, spec) | {"DEVPOD_PEERS": peers}
     if started.worker_arguments:
         facts["DEVPOD_WORKER_ARGS"] = json.dumps(list(started.worker_arguments))
     operators = {each["name"] for each in main["env"]}
     defaults = rank_defaults(group, main, spec["terminationGracePeriodSeconds"]) | dict(started.env)
     defaults = {name: value for name, value in defaults.items() if name not in operators}
     ours = {each["name"]: each for each in spec["initContainers"]}
+    for_stager = {name: value for name, value in request.env.items() if not is_read_at_start(name)}
     for container, variables in (
-        (main, defaults | request.env | facts),
+        (main, defaults | users | facts),
         (ours[SIDECAR], facts),
-        (ours.get(STAGER, {}), request.env | facts),
+        (ours.get(STAGER, {}), for_stager | facts),
     ):
         container["env"] = [
             from_field("NODE_RANK", f"metadata.annotations['{RANK_ANNOTATION}']"),

@@ -7,6 +7,7 @@ from devpod_spawner.control.launchers import launcher_views
 from devpod_spawner.core import names, views
 from devpod_spawner.core.disk_choice import workspace_for_a_job
 from devpod_spawner.core.errors import Refusal, about
+from devpod_spawner.core.job_command import with_leading_variables
 from devpod_spawner.core.requests import EnterJob, ExtendPod, ListJobs, RerunJob, SubmitJob
 from devpod_spawner.hub.api.base import Call, endpoint
 
@@ -37,7 +38,7 @@ async def submit_job(call: Call, request: SubmitJob) -> views.Job | views.DryRun
         request, names.pod_of_server(server), servers.workspace_of(server), call.plugin.settings.home
     )
     origin = replace(origin, disk=disk, notices=notices)
-    settled = request.model_copy(update={"image": image, "disk": disk})
+    settled = with_leading_variables(request).model_copy(update={"image": image, "disk": disk})
     return await (jobs.preview(origin, settled) if request.dry_run else jobs.submit(origin, settled, request))
 
 

@@ -1,11 +1,10 @@
 // The page of one job, sweep or trial.
 
 import { api, keepCurrent, say } from "./api.js";
-import { cancelButton, extendJobButton, jobLink, jobUrl, newKey, ranFor, shortened, trialCounts } from "./job_parts.js";
+import { cancelButton, extendJobButton, jobLink, jobUrl, joinWords, newKey, ranFor, shortened, trialCounts } from "./job_parts.js";
 import { endsSoon, timeLeft } from "./leases.js";
 import { readLimits } from "./limits.js";
 import { reconnectLog, showLog } from "./log_panel.js";
-import { joinWords } from "./shell_words.js";
 import { moment, spelled } from "./times.js";
 import { showTrials } from "./trials.js";
 import { action, ago, badge, code, el, gpus, isActive, prose, show, table } from "./view.js";

@@ -2,9 +2,12 @@
 
 import { api, hubUrl } from "./api.js";
 import { extendButton, timeLeft } from "./leases.js";
-import { joinWords } from "./shell_words.js";
 import { action, ago, aside, badge, between, code, el, gpus, isActive, prose, table } from "./view.js";
 import { turnOf } from "./waiting.js";
+
+const quote = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`);
+// A command as it could be typed again.
+export const joinWords = (words) => words.map(quote).join(" ");
 
 export const jobUrl = (id) => `${hubUrl}devpod/jobs/${id}`;
 export const jobLink = (id) => el("a", { href: jobUrl(id), "aria-label": `Job ${id}` }, code(id));

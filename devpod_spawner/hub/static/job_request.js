@@ -1,6 +1,5 @@
-// Reads the submit form as the request that the API takes. Checking its values is left to the hub.
+// Reads the submit form as the request that the API takes. The hub reads the command and the sweep, and checks all values.
 
-import { splitWords } from "./shell_words.js";
 import { withOffset } from "./times.js";
 
 const lines = (text) => text.split("\n").filter((line) => line.trim());
@@ -18,6 +17,9 @@ function pairs(text, read = (value) => value) {
   return Object.fromEntries(entries.map(([name, value]) => [name, read(value)]));
 }
 
+// As in a shell or a .env file, spaces and a pair of quotes around a value are not part of it.
+const unquoted = (value) => value.trim().replace(/^"([^"]*)"$|^'([^']*)'$/s, "$1$2");
+
 function toleration(line) {
   const match = /^([^=:\s]+)(?:=([^:\s]*))?(?::(\w+))?$/.exec(line.trim());
   if (!match) throw new Error("Write each line as KEY, KEY=VALUE or KEY=VALUE:EFFECT.");
@@ -32,12 +34,12 @@ function dataSource(line) {
 }
 
 const READERS = {
-  command: splitWords,
+  command: (text) => text,
   at: withOffset,
   preemptible: () => true,
   profiling: () => true,
-  env: pairs,
-  sweep: (text) => pairs(text, (values) => values.split(",").map((value) => value.trim())),
+  env: (text) => pairs(text, unquoted),
+  sweep: pairs,
   node_selector: (text) => pairs(text, (value) => value.trim()),
   tolerations: (text) => lines(text).map(toleration),
   data: (text) => lines(text).map(dataSource),

@@ -17,10 +17,12 @@ function columnsOf(trials) {
   });
 }
 
+// Whichever way a column is sorted, figures come first, so that a trial with NaN or nothing never looks best.
+const rankOf = (value) => (value === null ? 2 : Number.isFinite(Number(value)) ? 0 : 1);
+
 function compare(a, b, direction) {
-  if (a === null || b === null) return (a === null) - (b === null);
-  const difference = Number(a) - Number(b);
-  return direction * (Number.isNaN(difference) ? String(a).localeCompare(String(b)) : difference);
+  if (rankOf(a) !== rankOf(b)) return rankOf(a) - rankOf(b);
+  return direction * (rankOf(a) ? String(a).localeCompare(String(b)) : Number(a) - Number(b));
 }
 
 function heading(column) {
