@@ -13,6 +13,7 @@ from devpod_spawner.agent import paths
 from devpod_spawner.agent.files import replace_file
 from devpod_spawner.agent.identity import image_account, set_up_identity
 from devpod_spawner.agent.image_python import site_folder
+from devpod_spawner.agent.memory_kills import OUT_OF_MEMORY
 from devpod_spawner.agent.pod_group import join_group
 from devpod_spawner.agent.superuser import GROUP_WRITABLE, is_lent_root, share_roots_files
 
@@ -41,6 +42,7 @@ def prepare_environment() -> dict[str, str]:
     environment.setdefault("JUPYTER_RUNTIME_DIR", str(paths.RUN / "jupyter-runtime"))
     if "IPYTHONDIR" not in environment:
         environment["IPYTHONDIR"] = str(_pod_local_ipython(Path(environment["HOME"], ".ipython")))
+    _create_user_site(environment)
     if account:
         _keep_user_packages(Path(account.pw_dir, ".local"), environment)
     set_up_identity(environment)
@@ -62,6 +64,7 @@ def save_for_sessions(environment: dict[str, str]) -> None:
         exports.append(f"umask {GROUP_WRITABLE:03o}\n")
     # Without `command`, a variable that is read-only in this shell would end the session.
     replace_file(paths.RUN / "environment.sh", "".join(f"command {line}" for line in exports))
+    replace_file(paths.RUN / "out-of-memory", f"devpod: {OUT_OF_MEMORY}\n")
 
 
 def _container_environment() -> dict[str, str]:
@@ -80,6 +83,13 @@ def _search_path(environment: dict[str, str]) -> str:
     # A conda that only the image's ENTRYPOINT or ~/.bashrc would have put there.
     python = None if shutil.which(os.path.basename(sys.executable), path=own) else Path(sys.executable).parent
     return _joined(user_base and f"{user_base}/bin", own, python, paths.BIN)
+
+
+def _create_user_site(environment: dict[str, str]) -> None:
+    """Python looks only in a folder that was there when it started, and a first `%pip install` comes later."""
+    if user_base := environment.get("PYTHONUSERBASE"):
+        with contextlib.suppress(OSError):
+            Path(user_base, site_folder()).mkdir(parents=True, exist_ok=True)
 
 
 def _keep_user_packages(built_with: Path, environment: dict[str, str]) -> None:
@@ -105,6 +115,10 @@ def _default_shell(environment: dict[str, str], account_shell: str) -> str:
 def _pod_local_ipython(shared: Path) -> Path:
     """Link to the user's IPython settings, but not to the history: pods cannot share a SQLite file."""
     local = paths.RUN / "ipython"
+    # IPython would make these in the pod, and what `%store` has saved would end with it.
+    for lasting in ("db", "startup"):
+        with contextlib.suppress(OSError):
+            (shared / "profile_default" / lasting).mkdir(parents=True, exist_ok=True)
     for folder in (Path("profile_default"), Path()):
         (local / folder).mkdir(parents=True, exist_ok=True)
         with contextlib.suppress(OSError):

@@ -1,6 +1,5 @@
 """Choosing between the image's Jupyter and the sidecar's, for the server and for the kernel."""
 
-import contextlib
 import json
 import shutil
 import subprocess
@@ -90,10 +89,6 @@ def _has_kernel_specs(script: str) -> bool:
 
 
 def _provide_kernel(supplies: Supplies, environment: Mapping[str, str]) -> None:
-    # Python looks only in a folder that was there when it started, and `%pip install` comes later.
-    if user_base := environment.get("PYTHONUSERBASE"):
-        with contextlib.suppress(OSError):
-            Path(user_base, image_python.site_folder()).mkdir(parents=True, exist_ok=True)
     start = [sys.executable, "-m", "ipykernel_launcher"]
     if "ipykernel" not in image_python.installed_in(sys.executable, environment):
         log(f"this image has no ipykernel, so the sidecar supplies one for {sys.executable}")

@@ -8,7 +8,7 @@ from devpod_spawner.agent.notices import Notice, leave_notice
 from devpod_spawner.agent.report import log
 
 _COUNTERS = ("memory.events", "memory/memory.oom_control")  # cgroup v2, v1
-_MESSAGE = (
+OUT_OF_MEMORY = (
     "This pod ran out of memory, so the kernel killed a process, usually the largest. "
     "Files in /dev/shm count as memory. More GPUs bring more memory."
 )
@@ -33,7 +33,7 @@ class MemoryKills:
         before, self._seen = self._seen, count_oom_kills()
         if self._seen > before and now - self._told_at >= _QUIET_SECONDS:
             self._told_at = now
-            log(_MESSAGE)
+            log(OUT_OF_MEMORY)
             leave_notice(
-                Notice(-int(now), "out_of_memory", _MESSAGE, keep=False, at=now)
+                Notice(-int(now), "out_of_memory", OUT_OF_MEMORY, keep=False, at=now)
             )  # the hub's ids count up

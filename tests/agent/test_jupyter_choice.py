@@ -112,13 +112,6 @@ def test_the_images_choice_of_a_front_end_is_not_put_to_the_supplied_server(imag
     assert "notebookapp" not in json.dumps(server)
 
 
-def test_the_folder_of_a_first_pip_install_is_there_before_the_kernel(image):
-    user_base = {"PYTHONUSERBASE": str(image.prefix / "user")}
-    image.choose(**user_base)
-    site = subprocess.run([image.python, "-m", "site", "--user-site"], env=user_base, stdout=subprocess.PIPE)
-    assert os.path.isdir(site.stdout.strip())
-
-
 def test_musl_needs_a_kernel_of_its_own(image, monkeypatch):
     monkeypatch.setattr(image_python, "glibc", lambda: None)
     with pytest.raises(CannotStart, match=r"has musl.*pip install ipykernel"):

@@ -94,7 +94,7 @@ def test_real_jupyter_comes_back_after_a_signal_and_stops_the_pod_from_its_menu(
     )
     api = f"http://127.0.0.1:{pod.jupyter_port}/api"
     wait_until(lambda: answer(api))
-    assert [file.name for file in pod.home.iterdir()] == ["starts"]
+    assert sorted(file.name for file in pod.home.iterdir()) == [".ipython", "starts"]
 
     os.kill(starts(pod, 1)[0], signal.SIGTERM)
     starts(pod, 2)

@@ -57,6 +57,78 @@ def test_bashrc_applies_to_commands_but_cannot_touch_their_input_or_output(pod, 
     assert result.stderr == "more noise\nnoise\n"
 
 
+@pytest.mark.parametrize(
+    "line", ["exec sh", "exec -l sh -i", "exec no-such-shell", "sh; exit", "exit 3", ". ~/.more", "exec >log"]
+)
+def test_a_bashrc_that_leaves_the_shell_does_not_take_the_command_along(pod, prepare, line):
+    write(pod.home / ".more", "leave() { exec sh; }; leave")
+    write(pod.home / ".bashrc", f"declare -x A=$(exec echo a; echo b)$(exit; echo c)\n{line}\n")
+    prepare()
+    command = "cat; echo $A; exec sh -c 'exit 5'; echo still here"
+    for result in (pod.shell("-c", command, input="in\n"), log_in(pod, "-c", command, input="in\n")):
+        assert (result.stdout, result.returncode) == ("in\na\n", 5), result.stderr
+
+
+def log_in(pod, *arguments, input=""):
+    """A bash login, with the pod's file in place of this machine's /etc/profile."""
+    profiles = "for f in .bash_profile .bash_login .profile; do [ ! -e ~/$f ] || { . ~/$f; break; }; done"
+    start = write(pod.folder / "login", f". {pod.root}/etc/profile.sh\n{profiles}")
+    return subprocess.run(
+        ["bash", "--rcfile", start, *arguments],
+        env=pod.environment | {"BASH_ENV": str(start), "SHLVL": "1"},
+        cwd=pod.home,
+        input=input,
+        capture_output=True,
+        text=True,
+        start_new_session=True,
+        timeout=30,
+    )
+
+
+@pytest.mark.parametrize(
+    "profiles",
+    [
+        {},
+        {".profile": '. "$HOME/.cargo/env"'},
+        {".profile": "# . ~/.bashrc\nalias e='vi ~/.bashrc'\n. ~/.bashrc.local"},
+        {".profile": 'if [ -f "$HOME/.bashrc" ]; then\n\t. "$HOME/.bashrc"\nfi'},
+        {".profile": "", ".bash_profile": ""},
+        {".profile": ". ~/.bashrc", ".bash_login": ""},
+        {".profile": "", ".bash_profile": "[ -f ~/.profile ] && source ~/.profile; source .bashrc"},
+    ],
+)
+def test_a_login_reads_each_startup_file_once(pod, profiles):
+    for name, text in (profiles | {".bashrc": ""}).items():
+        write(pod.home / name, f'READ="$READ {name}"\n{text}')
+    for mode in ("-c", "-ic"):
+        assert sorted(log_in(pod, mode, "echo $READ").stdout.split()) == sorted([".bashrc", *profiles])
+
+
+def test_a_terminal_gets_the_shell_that_bashrc_starts_or_stays_in_bash(pod):
+    write(pod.home / ".bashrc", "exec no-such-shell\nexec echo the other shell")
+    assert log_in(pod, "-i").stdout == "the other shell\n"
+
+
+def test_a_command_that_is_killed_for_memory_says_so(pod, prepare):
+    script = pod.root / "libexec" / "command"
+    script.write_text(script.read_text().replace("/sys/fs/cgroup", str(pod.cgroup)))
+    counter = write(pod.cgroup / "memory.events", "oom_kill 1\n")
+    prepare()
+    assert "memory" not in pod.shell("-c", "kill -9 $$").stderr
+    killed = pod.shell("-c", f"echo oom_kill 2 >{counter}; kill -9 $$")
+    assert (killed.returncode, "ran out of memory" in killed.stderr) == (137, True)
+
+
+def test_a_command_is_in_no_other_process_for_pkill_to_find(pod, prepare):
+    prepare()
+    assert pod.shell("-c", f"pgrep -cf {pod.folder.name}-marker").stdout == "0\n"
+
+
+def test_the_folder_of_a_first_pip_install_is_there_before_the_kernel(pod, prepare):
+    prepare(PYTHONUSERBASE=str(pod.home / "user"))
+    assert pod.shell("-c", 'test -d "$(python3 -m site --user-site)"').returncode == 0
+
+
 def test_a_nested_bash_does_not_read_bashrc_again(pod, prepare):
     write(pod.home / ".bashrc", "echo noise")
     prepare()
@@ -92,7 +164,9 @@ def test_ipython_keeps_its_settings_from_home_and_its_history_in_the_pod(pod, pr
         write(pod.home / ".ipython" / "profile_default" / name, name)
     prepare()
     result = pod.shell("-c", "cd $IPYTHONDIR/profile_default; ls; cat startup/*")
-    assert result.stdout.split() == ["ipython_config.py", "startup", "startup/first.py"]
+    assert result.stdout.split() == ["db", "ipython_config.py", "startup", "startup/first.py"]
+    pod.shell("-c", "echo stored >$IPYTHONDIR/profile_default/db/variable")
+    assert (pod.home / ".ipython/profile_default/db/variable").read_text() == "stored\n"
 
 
 def test_the_client_imports_in_a_bare_python_and_yields_to_an_installed_one(pod, prepare):

@@ -1,7 +1,6 @@
-# The startup of `ssh HOST COMMAND` under bash. The command's input and output are left untouched.
+# The startup of `ssh HOST COMMAND` under bash.
 if [ -n "$DEVPOD_BASH_ENV" ]; then BASH_ENV=$DEVPOD_BASH_ENV; else unset BASH_ENV; fi
 unset DEVPOD_BASH_ENV
-{
-    [ ! -r "${BASH_ENV-}" ] || . "$BASH_ENV"
-    [ ! -r ~/.bashrc ] || . ~/.bashrc
-} </dev/null >&2
+for devpod_file in "${BASH_ENV-}" ~/.bashrc; do
+    . /opt/devpod/etc/startup.bash
+done
