@@ -62,7 +62,7 @@ class ProcessTree:
         for process in processes:
             self.children[process.parent].append(process)
         self._carriers = self._with_ancestors(lambda each: each.pid in hosts or _hosts_sessions(each))
-        self._launchers = self._with_ancestors(lambda each: not RANK_LAUNCHERS.isdisjoint(_names(each)))
+        self._launchers = self._with_ancestors(starts_ranks)
         self._outputs = {_opened(process.pid, number) for process in processes for number in (1, 2)}
 
     def is_carrier(self, process: Process) -> bool:
@@ -93,6 +93,10 @@ class ProcessTree:
                 found.add(pid)
                 pid = self.by_pid[pid].parent
         return found
+
+
+def starts_ranks(process: Process) -> bool:
+    return not RANK_LAUNCHERS.isdisjoint(_names(process))
 
 
 def catches_sigterm(process: Process) -> bool:

@@ -16,6 +16,7 @@ from devpod_spawner.agent.process_roles import (
     catches_sigterm,
     ignores_sigterm,
     is_rank,
+    starts_ranks,
 )
 from devpod_spawner.agent.processes import Process, descendants, is_shell, is_sshd, reap, send_signal
 
@@ -79,7 +80,7 @@ class _Work:
         pid, children = process.pid, self._tree.children[process.pid]
         if pid in self._signalled_at or pid in self._exits.got_sigterm:
             self._ranks.setdefault(pid, set())
-            self._reach_ranks_of(process)
+            self._follow_up(process)
             return True
         if self._tree.is_carrier(process):
             # What its user starts from now on is left alone.
@@ -121,14 +122,17 @@ class _Work:
         self._seen.update(child.pid for child in watched)
         self._ranks[trainer.pid] = {child.pid for child in watched if is_rank(child)}
 
-    def _reach_ranks_of(self, trainer: Process) -> None:
-        if (
-            trainer.pid in self._signalled_at
-            and time.monotonic() - self._signalled_at[trainer.pid] > FOLLOW_SECONDS
-        ):
-            for child in self._tree.children[trainer.pid]:
-                if child.pid in self._ranks[trainer.pid]:
-                    self._visit(child)
+    def _follow_up(self, process: Process) -> None:
+        """Reach the ranks that a signalled trainer has not told, and end a launcher that hangs."""
+        now, children = time.monotonic(), self._tree.children[process.pid]
+        if now - self._signalled_at.get(process.pid, now) <= FOLLOW_SECONDS:
+            return
+        for child in children:
+            if child.pid in self._ranks[process.pid]:
+                self._visit(child)
+        # Open MPI 5 hangs when a signal comes together with a rank's failure.
+        if not children and starts_ranks(process):
+            send_signal(process.pid, signal.SIGKILL)
 
 
 def _terminate(pid: int) -> None:
