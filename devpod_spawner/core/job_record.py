@@ -1,12 +1,14 @@
 """What is stored of a job, and how it moves on. A later release must be able to read these models."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from pydantic import BaseModel
 
 from devpod_spawner.core import views
-from devpod_spawner.core.job_logs import Tail, last_lines
+from devpod_spawner.core.job_errors import find_cause
+from devpod_spawner.core.job_logs import TAIL_BYTES, Tail, last_lines
 from devpod_spawner.core.job_state import RECORD_LOST, UNPLACED, Outcome, RankRecord, Results
 
 _PAUSE_AFTER_NO_PLACE = timedelta(seconds=20)
@@ -129,6 +131,10 @@ class JobStatus(BaseModel):
         return self.model_copy(update=fields | {"finished_at": now if is_final else None})
 
     def concluded(self, outcome: Outcome, tails: Mapping[int, Tail], now: datetime) -> "JobStatus":
+        tail = tails.get(outcome.failed_rank) if outcome.failed_rank is not None else None
+        cause = find_cause(last_lines(tail.data, TAIL_BYTES)) if tail else None
+        if cause and cause.error and outcome.reason == "exit_code":
+            outcome = replace(outcome, message=f"{outcome.message} Its last error: {cause.error}")
         status = self.with_outcome(outcome, now)
         started = {rank.rank: rank.started_at for rank in self.ranks if rank.started_at}
         attempt = AttemptRecord(
@@ -147,8 +153,8 @@ class JobStatus(BaseModel):
             status.failed_launches = [*self.failed_launches, attempt]
         if outcome.reason != UNPLACED and self.launched_at:
             status.starting_time += max(timedelta(), (attempt.started_at or now) - self.launched_at)
-        if outcome.failed_rank is not None and outcome.failed_rank in tails:
-            status.last_lines = last_lines(tails[outcome.failed_rank].data)
+        if cause:
+            status.last_lines = cause.lines
         status.launched_at, status.results = None, self.ranks[0].results
         if outcome.state == "queued":
             status.exit_code, status.ranks = None, []

@@ -1,7 +1,6 @@
 """What each rank's pod says, and what the ranks together say about the attempt."""
 
 import json
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -13,6 +12,7 @@ from devpod_spawner.core import views
 from devpod_spawner.core.diagnosis import Ending, Progress, explain_ending, main_status, out_of_memory
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.holdings import STOP_DEADLINE
+from devpod_spawner.core.job_errors import only_lost_a_peer
 from devpod_spawner.core.objects import Node, Obj, condition, has_ended, is_terminating, moment, name_of
 from devpod_spawner.core.settings import JobSettings
 
@@ -27,12 +27,6 @@ RECORD_LOST = "unknown"
 _OUT_OF_TIME = (TIME_LIMIT, "It reached its time limit.")
 # A job that takes its node down with it must not do so for ever.
 MOST_FREE_RESTARTS = 20
-
-# When one rank dies, its peers fail moments later with one of these, and may well exit first.
-_ECHO_OF_A_PEER = re.compile(
-    r"Connection (closed|reset) by (remote )?peer|remote process exited|ncclRemoteError|DistNetworkError|"
-    r"Failed to recv, got 0 bytes|Watchdog caught collective operation timeout"
-)
 
 
 class RankRecord(views.Rank):
@@ -269,7 +263,7 @@ def conclude(
 
     def blame(rank: RankRecord) -> tuple[int, float]:
         is_echo = rank.reason == "peer_missing" or (
-            rank.reason == "exit_code" and _ECHO_OF_A_PEER.search(last_output.get(rank.rank, "")) is not None
+            rank.reason == "exit_code" and only_lost_a_peer(last_output.get(rank.rank, ""))
         )
         order = {NODE_LOST: 0, UNPLACED: 0, PREEMPTED: 0, "exit_code": 2, None: 4}.get(rank.reason, 1)
         return 3 if is_echo else order, rank.ended_at.timestamp() if rank.ended_at else 0
