@@ -15,13 +15,16 @@ from sandbox.process import locked, run
 
 def ensure_installed(packages: Mapping[str, str]) -> None:
     """Install what is missing. Each package maps to a program or an absolute path that it provides."""
-    missing = [name for name, proof in packages.items() if not _is_present(proof)]
-    if not missing:
+    if not (missing := not_installed(packages)):
         return
     _require_apt(", ".join(missing))
     with step(f"Installing {', '.join(missing)} with apt"):
         _update()
         _apt_get("install", "--yes", "--no-remove", "--no-install-recommends", *missing)
+
+
+def not_installed(packages: Mapping[str, str]) -> list[str]:
+    return [name for name, proof in packages.items() if not _is_present(proof)]
 
 
 def unpacked_program(package: str) -> Path:

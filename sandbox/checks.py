@@ -1,14 +1,16 @@
-"""./scripts/test"""
+"""./scripts/test: the linters and the tests, in three tiers."""
 
+import argparse
 import os
 import platform
+import shlex
 import shutil
 import signal
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO
@@ -16,7 +18,7 @@ from typing import IO
 from sandbox import apt, prerequisites
 from sandbox.console import say, step
 from sandbox.embedded import Embedded, temporary_sandbox
-from sandbox.environments import LATEST, LAZY_GC, MAIN
+from sandbox.environments import LATEST, LAZY_GC, MAIN, Environment
 from sandbox.errors import SandboxError
 from sandbox.layout import CACHE, REPO
 from sandbox.postgres import install_postgres
@@ -25,17 +27,10 @@ from sandbox.prometheus import install_prometheus
 from sandbox.root import become_root
 from sandbox.tools import CHROMIUM
 
-_HOST_PACKAGES = {"gcc": "gcc", "git": "git", "rsync": "rsync"}
+_HOST_PACKAGES = {"gcc": "gcc", "git": "git", "openssh-client": "ssh-keygen", "rsync": "rsync"}
 _LINTERS = (("ruff", "check"), ("ruff", "format", "--check"), ("mypy",), ("lint-imports", "--no-cache"))
-_WITHOUT_A_CLUSTER = (
-    "tests/agent",
-    "tests/client",
-    "tests/control",
-    "tests/core",
-    "tests/helm",
-    "tests/jobs",
-    "tests/store",
-)
+# The markers of the tests that each tier leaves out.
+_FAST, _USUAL, _FULL = ("cluster", "root", "slow"), ("slow",), ()
 _END_TO_END = "tests/e2e"
 # They harm no cluster, so they can share one with other tests.
 _WITH_OWN_HUBS = ("tests/sharing", "tests/e2e/test_job_data.py", "tests/e2e/test_jobs_submit.py")
@@ -46,54 +41,71 @@ _WITH_ALL_NODES = (
     "tests/lab/doctor",
     "tests/lab/test_hardware.py",
 )
-_LAB = ("tests/lab", "tests/access")
+_LAB = "tests/lab"
 # They stop the API server and lose nodes, so they wait until the others have left their cluster.
 _DISRUPTIVE = ("tests/sandbox", "tests/chaos")
 _ON_BOTH_HUBS = "tests/hub"
 _NO_TESTS_SELECTED = 5
 
-
-def lint() -> list[str]:
-    """Return the checks that failed."""
-    return [" ".join(linter) for linter in _LINTERS if _show(MAIN.program(linter[0]), *linter[1:])]
+_Finish = Callable[[], list[str]]
 
 
-def check(arguments: list[str]) -> list[str]:
-    prerequisites.check()
-    _install_test_tools()
-    if not arguments:
-        return _check_everything()
-    failed = lint()
-    with temporary_sandbox("test") as sandbox:
-        return failed + _on_both_hubs(arguments, sandbox, selected=True)
+def _check_selection(left_out: Sequence[str], arguments: list[str]) -> list[str]:
+    """Return the checks that failed. The first test that needs a sandbox starts it."""
+    failed = [" ".join(linter) for linter in _LINTERS if _show(MAIN.program(linter[0]), *linter[1:])]
+    arguments = [*_selecting(left_out), *arguments]
+    if _show(MAIN.program("pytest"), *arguments):
+        failed.append("pytest")
+    # The option narrows any selection that the arguments made.
+    if _show(LATEST.program("pytest"), f"--within={_ON_BOTH_HUBS}", *arguments) not in (
+        0,
+        _NO_TESTS_SELECTED,
+    ):
+        failed.append("pytest on JupyterHub 6")
+    return failed
 
 
-def _check_everything() -> list[str]:
+def _check_tier(left_out: Sequence[str]) -> list[str]:
     """Side by side, since image builds use one core and most cluster tests wait more than they work."""
     with ExitStack() as stack:
 
-        def start(program: Path, *arguments: str, on: Embedded | None = None) -> Callable[[], list[str]]:
+        def start(program: Path, *arguments: str, on: Embedded | None = None) -> _Finish:
             return stack.enter_context(_in_the_background(program, *arguments, sandbox=on))
 
-        pytest = MAIN.program("pytest")
-        linters = [start(MAIN.program(name), *rest) for name, *rest in _LINTERS]
-        without_a_cluster = start(pytest, *_WITHOUT_A_CLUSTER)
+        def on_cluster(sandbox: Embedded, *paths: str, hub: Environment = MAIN) -> _Finish:
+            return start(hub.program("pytest"), *_selecting(left_out, "cluster"), *paths, on=sandbox)
+
+        no_cluster = _selecting(left_out, "not cluster")
+        checks = [start(MAIN.program(name), *rest) for name, *rest in _LINTERS]
+        checks.append(start(MAIN.program("pytest"), *no_cluster, "--numprocesses=3", "--dist=loadfile"))
+        checks.append(start(LATEST.program("pytest"), *no_cluster, _ON_BOTH_HUBS))
+        if "cluster" in left_out:
+            return _wait_for(*checks)
+
         # These tests drain nodes and restart the hub, so they get a cluster of their own.
         first = stack.enter_context(temporary_sandbox("e2e"))
-        end_to_end = start(pytest, _END_TO_END, *_without(*_WITH_OWN_HUBS), on=first)
+        end_to_end = on_cluster(first, _END_TO_END, *_without(*_WITH_OWN_HUBS))
         with temporary_sandbox("test") as second:
+            failed = _wait_for(*checks)
             beside = [
-                without_a_cluster,
-                start(pytest, *_WITH_OWN_HUBS, on=second),
-                start(pytest, *_WITH_ALL_NODES, on=second),
-                start(pytest, *_LAB, *_without(*_WITH_ALL_NODES), on=second),
+                on_cluster(second, *_WITH_OWN_HUBS),
+                on_cluster(second, _LAB, *_without(*_WITH_ALL_NODES)),
             ]
-            failed = [name for finish in linters for name in finish()]
-            elsewhere = (*_WITHOUT_A_CLUSTER, *_WITH_OWN_HUBS, *_WITH_ALL_NODES, *_LAB, _END_TO_END)
-            failed += _on_both_hubs(_without(*elsewhere, *_DISRUPTIVE), second, selected=False)
-            failed += [name for finish in beside for name in finish()]
-            failed += start(pytest, *_DISRUPTIVE, on=second)()
+            elsewhere = (*_WITH_OWN_HUBS, *_WITH_ALL_NODES, *_DISRUPTIVE, _LAB, _END_TO_END)
+            failed += on_cluster(second, *_WITH_ALL_NODES)()
+            failed += on_cluster(second, *_without(*elsewhere))()
+            failed += on_cluster(second, _ON_BOTH_HUBS, hub=LATEST)()
+            failed += _wait_for(*beside)
+            failed += on_cluster(second, *_DISRUPTIVE)()
         return failed + end_to_end()
+
+
+def _wait_for(*checks: _Finish) -> list[str]:
+    return [name for finish in checks for name in finish()]
+
+
+def _selecting(left_out: Sequence[str], *conditions: str) -> tuple[str, str]:
+    return "-m", " and ".join((*conditions, *(f"not {marker}" for marker in left_out)))
 
 
 def _without(*paths: str) -> list[str]:
@@ -101,11 +113,9 @@ def _without(*paths: str) -> list[str]:
 
 
 @contextmanager
-def _in_the_background(
-    program: Path, *arguments: str, sandbox: Embedded | None
-) -> Iterator[Callable[[], list[str]]]:
+def _in_the_background(program: Path, *arguments: str, sandbox: Embedded | None) -> Iterator[_Finish]:
     """Gives a function that waits for the check, prints its output, and returns what failed."""
-    command = " ".join((program.name, *arguments))
+    command = _as_typed(program, arguments)
     say(f"In the background: {command}")
     with tempfile.TemporaryFile("w+", errors="replace") as output:
         process = _start(program, *arguments, sandbox=sandbox, output=output)
@@ -126,20 +136,11 @@ def _in_the_background(
             process.wait()
 
 
-def _on_both_hubs(arguments: list[str], sandbox: Embedded, *, selected: bool) -> list[str]:
-    failed = ["pytest"] if _show(MAIN.program("pytest"), *arguments, sandbox=sandbox) else []
-    # The option narrows any selection that the arguments made.
-    code = _show(LATEST.program("pytest"), f"--within={_ON_BOTH_HUBS}", *arguments, sandbox=sandbox)
-    if code and not (selected and code == _NO_TESTS_SELECTED):
-        failed.append("pytest on JupyterHub 6")
-    if failed:
-        say(f"The sandbox's logs are in {sandbox.layout.logs}")
-    return failed
+def _as_typed(program: Path, arguments: Sequence[str]) -> str:
+    return shlex.join((str(program.relative_to(REPO)), *arguments))
 
 
-def _install_test_tools() -> None:
-    apt.ensure_installed(_HOST_PACKAGES)
-    install_postgres()
+def _install_cluster_test_tools() -> None:
     install_prometheus()
     if platform.freedesktop_os_release()["ID"] != "ubuntu":
         apt.ensure_installed({CHROMIUM: CHROMIUM})
@@ -149,9 +150,9 @@ def _install_test_tools() -> None:
             run(MAIN.program("playwright"), "install", "--with-deps", "--only-shell", "chromium")
 
 
-def _show(program: Path, *arguments: str, sandbox: Embedded | None = None) -> int:
-    say(f"\n$ {' '.join((str(program.relative_to(REPO)), *arguments))}")
-    process = _start(program, *arguments, sandbox=sandbox)
+def _show(program: Path, *arguments: str) -> int:
+    say(f"\n$ {_as_typed(program, arguments)}")
+    process = _start(program, *arguments, sandbox=None)
     try:
         return process.wait()
     finally:
@@ -167,15 +168,33 @@ def _start(
     return subprocess.Popen((program, *arguments), env=env, stdout=output, stderr=output)
 
 
+def _parse(arguments: list[str]) -> tuple[Sequence[str], list[str]]:
+    """Return the markers to leave out, and the arguments for pytest."""
+    parser = argparse.ArgumentParser(
+        prog="./scripts/test",
+        usage="%(prog)s [--fast | --full] [PYTEST ARGUMENTS]",
+        description="Run the linters, the types, and all tests but the slow ones, with a cluster of its own. "
+        "Tests that the arguments select run even if they are slow. See docs/sandbox.md.",
+        allow_abbrev=False,
+    )
+    tiers = parser.add_mutually_exclusive_group()
+    tiers.add_argument("--fast", action="store_true", help="only what needs no cluster and no root")
+    tiers.add_argument("--full", action="store_true", help="the slow tests too")
+    options, rest = parser.parse_known_args(arguments)
+    return _FAST if options.fast else _FULL if options.full or rest else _USUAL, rest
+
+
 def main(arguments: list[str]) -> None:
     started = time.monotonic()
-    if {"-h", "--help"} & set(arguments):
-        print(
-            "usage: ./scripts/test [PYTEST ARGUMENTS]\n\nSets up and runs every check. See docs/sandbox.md."
-        )
-        return
-    prerequisites.explain(*_HOST_PACKAGES, CHROMIUM)
-    become_root()
+    left_out, arguments = _parse(arguments)
+    if "root" not in left_out:
+        prerequisites.explain("gcc", "git", "rsync", CHROMIUM)
+    if "root" not in left_out or apt.not_installed(_HOST_PACKAGES):
+        become_root()
+    apt.ensure_installed(_HOST_PACKAGES)
+    install_postgres()
+    if "root" not in left_out:
+        _install_cluster_test_tools()
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of the many runs of devpodctl compiles it
     os.environ[LAZY_GC] = "1"
     if "SUDO_UID" in os.environ:  # root must leave no caches in the checkout
@@ -186,7 +205,7 @@ def main(arguments: list[str]) -> None:
             HYPOTHESIS_STORAGE_DIRECTORY=str(CACHE / "hypothesis"),
             PYTEST_ADDOPTS=f"-o cache_dir={CACHE / 'pytest'}",
         )
-    failed = check(arguments)
+    failed = _check_selection(left_out, arguments) if arguments else _check_tier(left_out)
     minutes = (time.monotonic() - started) / 60
     if failed:
         sys.exit(f"\nFailed after {minutes:.1f} min: {', '.join(failed)}")

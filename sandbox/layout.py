@@ -20,6 +20,11 @@ def user_cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "devpod-sandbox"
 
 
+def own_cache() -> Path:
+    """The cache that this process may write to."""
+    return CACHE if os.geteuid() == 0 else user_cache()
+
+
 def user_state(name: str) -> Path:
     """The state of a demo that runs without root."""
     root = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")

@@ -14,7 +14,7 @@ from urllib.parse import urlencode
 
 from sandbox.conda import ensure_prefix
 from sandbox.errors import SandboxError
-from sandbox.layout import CACHE, user_cache
+from sandbox.layout import own_cache
 from sandbox.process import last_lines, run, wait_for
 
 
@@ -31,7 +31,7 @@ class Postgres:
 
 
 def install_postgres() -> Path:
-    return ensure_prefix(CACHE if os.geteuid() == 0 else user_cache(), "postgres", ("postgresql=18",)) / "bin"
+    return ensure_prefix(own_cache(), "postgres", ("postgresql=18",)) / "bin"
 
 
 @contextmanager

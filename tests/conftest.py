@@ -25,6 +25,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--within", metavar="FOLDER", help="of the selected tests, run only those in this folder"
     )
+    parser.addoption("--reverse", action="store_true", help="run the tests backwards, which must pass too")
 
 
 def pytest_configure():
@@ -40,7 +41,15 @@ def pytest_ignore_collect(collection_path, config):
     return None
 
 
+def pytest_itemcollected(item):
+    for fixture, marker in (("sandbox", "cluster"), ("tools", "root")):
+        if fixture in item.fixturenames:
+            item.add_marker(marker)
+
+
 def pytest_collection_modifyitems(config, items):
+    if config.getoption("--reverse"):
+        items.reverse()
     if within := config.getoption("--within"):  # files named as arguments are never ignored
         items[:] = [item for item in items if item.path.is_relative_to(config.rootpath / within)]
     # Playwright leaves an event loop running in this thread, so modules that use it run last.

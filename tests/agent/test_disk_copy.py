@@ -21,6 +21,8 @@ USER = (1000, 100)
 AS_USER = f"""
 import json, os, sys
 from devpod_spawner.agent.disk_copy import CopyFailed, copy_tree
+
+pytestmark = pytest.mark.root
 os.setgroups([]), os.setgid({USER[1]}), os.setuid({USER[0]})
 try:
     print(json.dumps(copy_tree(*map(os.fsencode, sys.argv[1:]))))

@@ -12,6 +12,8 @@ from bench.chaos.records import Journal
 from bench.chaos.users import User
 from tests.support import wait_until
 
+pytestmark = pytest.mark.slow
+
 GATE = """
 def gate(spawner, pod):
     pod.spec.scheduling_gates = [{"name": "example.com/gate"}]

@@ -6,6 +6,8 @@ from bench.chaos.rounds import run
 from bench.chaos.schedule import KINDS, each_kind_once
 from sandbox.process import last_lines
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.timeout(900)
 def test_nothing_is_lost_when_every_kind_of_fault_comes_once(sandbox, tmp_path):

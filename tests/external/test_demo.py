@@ -21,6 +21,8 @@ from sandbox.layout import CACHE, REPO
 from sandbox.ports import Ports
 from tests.z2jh import stand_in_image
 
+pytestmark = pytest.mark.slow
+
 
 class Laptop:
     def __init__(self, home):

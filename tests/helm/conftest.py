@@ -1,6 +1,13 @@
+import os
+
 import pytest
+
+from sandbox.layout import own_cache
+from sandbox.tools import client_tools
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _helm_on_path(tools):
-    pass
+def _helm_on_path():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATH", f"{client_tools(own_cache())}:{os.environ['PATH']}")
+        yield

@@ -1,10 +1,13 @@
 """The rules as shipped, on promtool's clock: each alert waits for its time, and a near miss stays quiet."""
 
+import pytest
 import yaml
 
 from sandbox.process import run
 from sandbox.prometheus import install_prometheus
 from tests.support.monitoring import ALERTS, RULES_FILE
+
+pytestmark = pytest.mark.root
 
 H100 = 'gpu_type="h100"'
 CARD = 'gpu="0", hostname="a"'

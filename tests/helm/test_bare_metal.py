@@ -96,7 +96,7 @@ def test_a_later_run_never_moves_the_export_from_under_users_disks(first_node, t
         assert "Give --address 10.0.0.10 --disks /mnt/big" in run.said
 
 
-def test_pods_cannot_reach_the_nfs_server_on_a_public_network(first_node, tools):
+def test_pods_cannot_reach_the_nfs_server_on_a_public_network(first_node):
     run = first_node({"address": "198.51.100.7", "network": "198.51.100.0/28"})
     assert "198.51.100.0/28" in yaml.safe_dump(render(CHART, run.values_of("devpod")))
 

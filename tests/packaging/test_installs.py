@@ -17,6 +17,7 @@ from sandbox.ports import Ports, url
 from sandbox.process import run
 from tests.support import wait_until
 
+pytestmark = pytest.mark.slow
 VERSION_LINE = f"devpodctl {devpod_spawner.__version__}\n"
 
 

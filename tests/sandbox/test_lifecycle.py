@@ -20,6 +20,8 @@ from tests.sandbox.pods import Pod
 from tests.support import wait_until
 from tests.support.cluster import Sandbox
 
+pytestmark = [pytest.mark.cluster, pytest.mark.slow]
+
 
 class Demo:
     def __init__(self):
