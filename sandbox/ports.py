@@ -27,8 +27,9 @@ class Ports(NamedTuple):
     @classmethod
     def unused(cls) -> Self:
         while True:
-            # Below the range of NodePorts and of outgoing connections.
-            ports = cls.starting_at(random.SystemRandom().randrange(20000, 29000))
+            # Below the range of NodePorts and of outgoing connections. In steps of three, because a test's
+            # hub holds only the first on the host: the others are taken inside the sandbox, unseen from here.
+            ports = cls.starting_at(random.SystemRandom().randrange(20000, 29000, 3))
             with suppress(SandboxError), ExitStack() as stack:
                 ports.listen(stack)
                 return ports

@@ -94,7 +94,8 @@ def test_cpu_counts_unless_it_is_our_own(empty_pod, spinner):
     assert (quiet["compute"], quiet["gpu_percent"], reader_of(watched)) == (NEVER, None, None)
 
     watched.set_cpu_seconds(30)
-    assert watched.when(lambda sample: sample["compute"]["what"] == "cpu")["cpu_cores"] > 0.25
+    # The probe marks the burst before it writes the sample that has the figure.
+    assert watched.when(lambda sample: sample["cpu_cores"] > 0.25)["compute"]["what"] == "cpu"
 
     shutil.rmtree(empty_pod.cgroup)
     watched.when(lambda sample: "CPU time cannot be read" in (sample["blind"] or ""))

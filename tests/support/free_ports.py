@@ -1,12 +1,25 @@
 """Ports for a program that a test starts later."""
 
-import os
 import socket
-from itertools import count, islice
+from contextlib import suppress
+from itertools import cycle, islice
 
-# Below the kernel's own range, where any outgoing connection might take one first. Each run has its own stretch.
-_FIRST, _MANY = 10000, 10000
-_candidates = (_FIRST + step % _MANY for step in count(os.getpid() * 997))
+# Below the kernel's own range, where any outgoing connection might take one first.
+_FIRST, _END, _STRETCH = 10000, 20000, 400
+# An abstract socket's name is a lock that ends with its process.
+_claim = socket.socket(socket.AF_UNIX)
+
+
+def _own_stretch():
+    """Ports that no other test run on this machine hands out."""
+    for first in range(_FIRST, _END, _STRETCH):
+        with suppress(OSError):
+            _claim.bind(f"\0devpod-test-ports-{first}")
+            return range(first, first + _STRETCH)
+    raise RuntimeError("Too many test runs at once on this machine.")
+
+
+_candidates = cycle(_own_stretch())
 
 
 def free_ports(number):
