@@ -63,8 +63,16 @@ def _add(tar: tarfile.TarFile, folder: Path, name: str) -> bool:
     return member.isdir()
 
 
-def unpack(source: Source, folder: Path, place: Callable[[str], str | None] = lambda name: name) -> None:
-    """`place` gives a member another name, or none. A file appears, or is replaced, only when it is whole."""
+def unpack(
+    source: Source,
+    folder: Path,
+    place: Callable[[str], str | None] = lambda name: name,
+    mtime: float | None = None,
+) -> None:
+    """A file appears, or is replaced, only when it is whole.
+
+    `place` gives a member another name, or none, and `mtime` gives all of them another time.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with tarfile.open(fileobj=cast(IO[bytes], source), mode="r|", bufsize=BUFFER_BYTES) as tar:
@@ -73,6 +81,7 @@ def unpack(source: Source, folder: Path, place: Callable[[str], str | None] = la
                 if name.is_absolute() or ".." in name.parts:
                     raise BadArchive(f"{member.name!r} points outside its folder")
                 if name.parts and (placed := place(str(name))):
+                    member.mtime = mtime or member.mtime
                     _extract(tar, member, folder, PurePosixPath(placed))
                 _forget_members(tar)
     except (tarfile.TarError, ValueError, OverflowError) as error:

@@ -119,3 +119,16 @@ class LogWriter:
             if not missing:
                 return
             self._saved += os.write(self._descriptor, missing)
+
+
+def append_last_line(file: Path | None, message: str) -> None:
+    """Add one of our lines to a log whose writer is gone."""
+    spool = LogReader(None)
+    size = spool.size()
+    line_break = "" if not size or spool.read(size - 1) == b"\n" else "\n"
+    data = f"{line_break}devpod: {message}\n".encode(errors="replace")
+    with contextlib.suppress(OSError):
+        (paths.LOG_SPOOL / str(size)).write_bytes(data)
+        if file and file.stat().st_size == size:
+            with file.open("ab") as whole:
+                whole.write(data)

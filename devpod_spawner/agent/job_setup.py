@@ -1,9 +1,12 @@
-"""All that comes before a job's command: its folders, its code and its peers."""
+"""What a job's command needs around it: its folders, its code and its peers."""
 
+import contextlib
 import errno
 import json
 import os
+import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,9 +14,12 @@ from devpod_spawner.agent import paths
 from devpod_spawner.agent.disks import mounted_disks, require_writable
 from devpod_spawner.agent.environment import save_for_sessions
 from devpod_spawner.agent.hostfile import hosts_of, write_hostfile
+from devpod_spawner.agent.kept_files import KeptFiles
 from devpod_spawner.agent.key_modes import restore_key_modes
+from devpod_spawner.agent.killed_job import mark_running
 from devpod_spawner.agent.report import CannotStart
 from devpod_spawner.agent.sshd import serve_ssh
+from devpod_spawner.agent.workdir import Workdir
 
 # HTTP and tar are imported where they are used: most jobs need neither, and would start later.
 if TYPE_CHECKING:
@@ -28,6 +34,8 @@ class JobSetup:
         self._say = say
         self._patience = float(environment.get("DEVPOD_PEER_WAIT", 600))
         self.collector = self._find_collector()
+        self._kept = KeptFiles(environment)
+        self._began = time.time()
 
     def arguments(self, command: list[str]) -> list[str]:
         extra: list[str] = json.loads(self.environment.get("DEVPOD_WORKER_ARGS", "[]")) if self.rank else []
@@ -39,8 +47,8 @@ class JobSetup:
         restore_key_modes(Path(environment["HOME"]))
         if self.output_dir:
             self._create_output_dir(self.output_dir)
-        if "DEVPOD_SNAPSHOT" in environment:
-            environment["DEVPOD_WORKDIR"] = str(paths.SNAPSHOT)
+        if self._kept.workdir:
+            environment["DEVPOD_WORKDIR"] = str(self._kept.workdir.folder)
         save_for_sessions(environment)
         serve_ssh(environment["HOME"])
         self._fetch_inputs()
@@ -48,6 +56,14 @@ class JobSetup:
             _enter(workdir)
             environment["PWD"] = os.getcwd()
         self._meet_peers()
+
+    def keep_files(self) -> None:
+        """The command has ended. What the job wrote is safe even if this is cut short."""
+        with contextlib.suppress(OSError):
+            self._kept.copy_from_pod(self._began, self._say)
+        self._kept.announce(self._say)
+        if self._kept.workdir:
+            self._kept.workdir.tidy()
 
     def _find_collector(self) -> "Collector | None":
         ticket = self.environment.pop("DEVPOD_COLLECTOR_TICKET", "")
@@ -82,15 +98,29 @@ class JobSetup:
                 raise CannotStart(
                     f"The job's files cannot be brought to its scratch disk: {error}."
                 ) from error
-        if digest:
-            from devpod_spawner.agent.snapshot import unpack_snapshot
+        if digest and self._kept.workdir:
+            self._unpack_code(self._kept.workdir, archive, digest)
 
-            unpack_snapshot(archive, digest)
+    def _unpack_code(self, workdir: Workdir, archive: Path, digest: str) -> None:
+        from devpod_spawner.agent.snapshot import unpack_snapshot
+
+        try:
+            workdir.fill(partial(unpack_snapshot, archive, digest), self._kept.workdirs_of_other_ranks())
+            paths.SNAPSHOT.parent.mkdir(parents=True, exist_ok=True)
+            paths.SNAPSHOT.unlink(missing_ok=True)
+            paths.SNAPSHOT.symlink_to(workdir.folder)
+        except OSError as error:
+            is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+            advice = " Delete files there, from a dev pod or a job with --no-snapshot." if is_full else ""
+            raise CannotStart(
+                f"The code snapshot cannot be unpacked into {workdir.folder}: {error.strerror}.{advice}"
+            ) from error
 
     def _meet_peers(self) -> None:
         hosts = hosts_of(self.environment)
         write_hostfile(self.environment)
         paths.SEEN_BY.mkdir(exist_ok=True)
+        mark_running()
         paths.JOB_READY.touch()
         if len(hosts) > 1:
             from devpod_spawner.agent.peers import wait_for_peers

@@ -43,8 +43,11 @@ JUPYTER_UNWATCHED = RUN / "jupyter-unwatched"
 # Shared by a job's wrapper and its sidecar.
 LOG_SPOOL = RUN / "log"
 JOB_READY = RUN / "job-ready"
+JOB_RUNNING = RUN / "job-running"
 JOB_ENDED = RUN / "job-ended"
 SEEN_BY = RUN / "seen-by"
 
+TMP = Path("/tmp")
 HOSTFILE = Path("/tmp/devpod/hostfile")
+# A link to the folder in which a job's snapshot runs.
 SNAPSHOT = Path("/tmp/devpod/code")

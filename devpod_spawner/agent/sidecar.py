@@ -8,6 +8,7 @@ import socket
 from devpod_spawner.agent.activity_endpoints import ActivityEndpoints
 from devpod_spawner.agent.http_port import Exchange, HttpPort
 from devpod_spawner.agent.job_endpoints import JobEndpoints
+from devpod_spawner.agent.killed_job import finish_killed_job
 from devpod_spawner.agent.listening import serve_in_background
 from devpod_spawner.agent.plain_port import PlainPort, serve_group
 from devpod_spawner.agent.report import STOP_SIGNALS, log
@@ -40,7 +41,7 @@ def run_sidecar() -> int:
     log("ready")
     signal.sigwait(STOP_SIGNALS)
     if job:
-        job.print_tail()
+        finish_killed_job(os.environ, job.print_tail)
     return 0
 
 

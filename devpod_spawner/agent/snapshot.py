@@ -3,14 +3,16 @@
 import gzip
 import hashlib
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 
-from devpod_spawner.agent import paths
 from devpod_spawner.agent.archives import BUFFER_BYTES, BadArchive, unpack
 from devpod_spawner.agent.report import CannotStart
 
 
-def unpack_snapshot(archive: Path, digest: str) -> Path:
+def unpack_snapshot(
+    archive: Path, digest: str, folder: Path, place: Callable[[str], str | None], mtime: float
+) -> None:
     try:
         with archive.open("rb") as file:
             checksum = hashlib.sha256()
@@ -21,9 +23,8 @@ def unpack_snapshot(archive: Path, digest: str) -> Path:
                     f"The code snapshot {archive} is damaged; delete it and submit the job again."
                 )
             file.seek(0)
-            unpack(gzip.GzipFile(fileobj=file), paths.SNAPSHOT)
+            unpack(gzip.GzipFile(fileobj=file), folder, place, mtime)
     except FileNotFoundError as error:
         raise CannotStart(f"The code snapshot {archive} is gone; submit the job again.") from error
-    except (OSError, EOFError, zlib.error, BadArchive) as error:
+    except (EOFError, gzip.BadGzipFile, zlib.error, BadArchive) as error:
         raise CannotStart(f"The code snapshot cannot be unpacked: {error}.") from error
-    return paths.SNAPSHOT

@@ -75,6 +75,7 @@ class LocalPod:
             "/usr/share/devpod": payload,
             "/etc/devpod": self.folder / "etc",
             "/tmp/devpod": self.folder / "tmp",
+            'Path("/tmp")': f'Path("{self.folder / "temporary"}")',
             "/dev/termination-log": self.termination_log,
             "/proc/net/dev": self.folder / "network-counters",
             "/dev/pts": self.terminals,

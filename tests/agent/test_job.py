@@ -162,4 +162,4 @@ def test_a_snapshot_is_checked_unpacked_and_entered(pod):
     assert pod.job("./run.sh", env=variables).returncode == 78
     assert "is damaged" in pod.report()["message"]
     archive.write_bytes(data)
-    assert pod.job("./run.sh", env=variables).stdout.split() == [f"{pod.folder}/tmp/code"] * 2
+    assert pod.job("./run.sh", env=variables).stdout.split() == [f"{pod.folder}/tmp/workdir"] * 2

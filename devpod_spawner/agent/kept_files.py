@@ -1,0 +1,123 @@
+"""Keeping what a job wrote outside its output folder's top, and telling its owner where that is."""
+
+import os
+import shutil
+import stat
+from collections.abc import Callable, Iterable, Mapping
+from fnmatch import fnmatch
+from pathlib import Path
+
+from devpod_spawner.agent import paths, workdir
+from devpod_spawner.agent.workdir import Workdir, files_in, is_cache, rank_folder
+
+MOST_COPIED_BYTES = 2**30
+_MOST_NAMES = 3
+# What libraries leave at the top of /tmp.
+_LITTER = (
+    *(".*", "*.lock", "*cache*", "devpod*", "hsperfdata_*", "miopen*", "ompi*", "pip-*", "pymp-*"),
+    *("pytest-of-*", "ray", "tmp*", "torch_extensions", "torchelastic*", "torchinductor*", "triton*", "uv-*"),
+)
+
+
+class KeptFiles:
+    """The files that one rank wrote in its code folder, or in a folder that ends with its pod."""
+
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self._environment = environment
+        self._rank = int(environment.get("NODE_RANK", 0))
+        self._on_scratch = "DEVPOD_COLLECTOR" in environment
+        self._final = rank_folder(environment, self._rank) if "DEVPOD_OUTPUT_DIR" in environment else None
+        # Off a scratch disk, the collector sorts the files by rank.
+        self._folder = rank_folder(environment, 0) if self._final and self._on_scratch else self._final
+        self.workdir = (
+            Workdir(self._folder or paths.SNAPSHOT.parent) if "DEVPOD_SNAPSHOT" in environment else None
+        )
+
+    def workdirs_of_other_ranks(self) -> list[Workdir]:
+        """Those in which an earlier attempt may have left a checkpoint."""
+        environment = self._environment
+        if not self._folder or self._on_scratch or int(environment.get("DEVPOD_ATTEMPT", 1)) == 1:
+            return []
+        ranks = range(int(environment.get("NNODES", 1)))
+        return [Workdir(rank_folder(environment, rank)) for rank in ranks if rank != self._rank]
+
+    def copy_from_pod(self, since: float, say: Callable[[str], None]) -> None:
+        """Copy new files out of the folders that end with the pod, the smallest first, up to a limit."""
+        if not (self._folder and self._final):
+            return
+        room = MOST_COPIED_BYTES
+        for name, source in self._passing_folders().items():
+            kept, lost = [], []
+            for size, entry, files in sorted(_new_entries(source, since, name != workdir.NAME)):
+                if size <= room and _copy(files, source, self._folder / name):
+                    kept.append(entry)
+                    room -= size
+                else:
+                    lost.append(entry)
+            if lost:
+                say(
+                    f"Not kept, being over 1 GiB or too much for your outputs disk: {_listed(lost)} in {source}. "
+                    "Write such files to $DEVPOD_OUTPUT_DIR."
+                )
+            if kept:
+                say(f"What the job left in {source} is kept in {self._final / name}: {_listed(kept)}.")
+
+    def announce(self, say: Callable[[str], None], seconds: float = 5) -> None:
+        """Say where the work in the code folder is, if there is any."""
+        if not (self.workdir and (work := self.workdir.work(seconds))):
+            return
+        names = _listed([name for name, status in sorted(work, key=lambda each: -each[1].st_size)])
+        if self._final:
+            say(f"What the job wrote in its code folder is kept in {self._final / workdir.NAME}: {names}.")
+        else:
+            say(
+                f"This hub has no outputs disk, so what the job wrote in its code folder is not kept: {names}."
+            )
+
+    def _passing_folders(self) -> dict[str, Path]:
+        """By the names that they are kept under."""
+        folders, home = {"tmp": paths.TMP}, Path(self._environment["HOME"])
+        if str(home) in self._environment.get("DEVPOD_ON_SCRATCH", "").split(":"):
+            folders["home"] = home
+        code = Path(self._environment.get("DEVPOD_WORKDIR", "/"))
+        is_elsewhere = code.name and not any(code.is_relative_to(each) for each in (home, paths.TMP))
+        if not self.workdir and is_elsewhere and code.is_dir() and code.stat().st_dev == os.stat("/").st_dev:
+            folders[workdir.NAME] = code  # a folder of the image
+        return folders
+
+
+def _new_entries(folder: Path, since: float, has_litter: bool) -> Iterable[tuple[int, str, list[str]]]:
+    """Each entry at the top of `folder` that holds new files: their size, its name, and their names."""
+
+    def is_litter(path: Path) -> bool:
+        if not (has_litter and path.parent == folder):
+            return False
+        # Temporary files and credentials are made for their owner alone.
+        is_private = not path.lstat().st_mode & 0o077
+        return is_private or any(fnmatch(path.name, pattern) for pattern in _LITTER)
+
+    sizes: dict[str, dict[str, int]] = {}
+    for name, status in files_in(folder, lambda path: is_litter(path) or is_cache(path) or path.is_mount()):
+        is_new = stat.S_ISREG(status.st_mode) and status.st_size and status.st_mtime >= since
+        if is_new and status.st_uid == os.getuid() and not is_litter(folder / name):
+            sizes.setdefault(name.partition("/")[0], {})[name] = status.st_size
+    return [(sum(files.values()), entry, list(files)) for entry, files in sizes.items()]
+
+
+def _copy(names: list[str], source: Path, target: Path) -> bool:
+    draft = target / f"{workdir.DRAFT_PREFIX}copy"
+    try:
+        for name in names:
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(source / name, draft)
+            draft.replace(target / name)
+    except OSError:
+        if os.path.lexists(draft):
+            draft.unlink()
+        return False
+    return True
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
+    return ", ".join(name if name.isprintable() else repr(name) for name in names[:_MOST_NAMES]) + more

@@ -1,0 +1,167 @@
+"""The folder in which a job's snapshot runs.
+
+It is inside the job's output folder, so what the job writes there is safe at once, however the pod ends.
+Afterwards the snapshot's own files are taken out again, which leaves what the job created or changed.
+"""
+
+import contextlib
+import json
+import os
+import shutil
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path, PurePosixPath
+from typing import TypedDict
+
+from devpod_spawner.agent.files import replace_file
+
+NAME = "workdir"
+# Of a file that is not whole yet.
+DRAFT_PREFIX = ".devpod-"
+_CACHE_NAMES = {".cache", ".ipynb_checkpoints", ".nox", ".pixi", ".tox", "__pycache__", "node_modules"}
+# A virtual environment, a conda environment, and the caches of pytest, mypy, ruff, uv and cargo.
+_CACHE_MARKS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
+# A write must change a file's time, also on a disk that counts whole seconds.
+_BACKDATE_SECONDS = 2
+
+Unpack = Callable[[Path, Callable[[str], str | None], float], None]
+"""Takes the folder, a filter for names, and the time to give the files."""
+
+
+class _Index(TypedDict):
+    """What was put in the folder before the command started."""
+
+    time: float
+    files: dict[str, list[int]]
+
+
+def rank_folder(environment: Mapping[str, str], rank: int) -> Path:
+    """The part of the output folder that is one rank's own."""
+    return Path(environment["DEVPOD_OUTPUT_DIR"], f"rank-{rank}" if rank else "")
+
+
+def is_cache(folder: Path) -> bool:
+    """Whether a folder is a cache or an environment, which can be made again."""
+    if folder.name in _CACHE_NAMES or folder.suffix == ".egg-info":
+        return True
+    return any(os.path.lexists(folder / mark) for mark in _CACHE_MARKS)
+
+
+def files_in(root: Path, skip: Callable[[Path], bool] = is_cache) -> Iterator[tuple[str, os.stat_result]]:
+    """All but folders, by their names from `root`. No link is followed."""
+    for folder, folders, files in os.walk(root):
+        links = [name for name in folders if os.path.islink(os.path.join(folder, name))]
+        folders[:] = sorted(name for name in folders if name not in links and not skip(Path(folder, name)))
+        for name in sorted(files + links):
+            with contextlib.suppress(OSError):
+                path = os.path.join(folder, name)
+                yield os.path.relpath(path, root), os.lstat(path)
+
+
+class Workdir:
+    """One rank's copy of the code. Ranks do not share one, so each can build and prepare data in its own."""
+
+    def __init__(self, parent: Path) -> None:
+        self.folder = parent / NAME
+        self._index_file = parent / f".{NAME}.json"
+        # A stop can come while another thread fills the folder.
+        self._busy = threading.Lock()
+        self._is_finished = False
+
+    def fill(self, unpack: Unpack, others: list["Workdir"]) -> None:
+        """Put the snapshot around what earlier attempts wrote, here and in the folders of `others`."""
+        with self._busy:
+            if self._is_finished:
+                return
+            earlier = self._read_index()
+            # The job's own time and path, so that no cache can take these files for another job's.
+            index = _Index(time=earlier["time"] or time.time() - _BACKDATE_SECONDS, files={})
+            self._remove_unchanged(earlier)
+            replace_file(self._index_file, json.dumps(index), 0o644)
+            added = [name for other in others for name in self._link_to_work_of(other)]
+            is_empty = not self.folder.exists()
+
+            def place(name: str) -> str | None:
+                if not (is_empty or self._is_free(name)):
+                    return None
+                added.append(name)
+                return name
+
+            try:
+                unpack(self.folder, place, index["time"])
+            except Exception:  # on a full disk, no index could tell these files from the job's
+                for name in added:
+                    with contextlib.suppress(OSError):
+                        (self.folder / name).unlink()
+                raise
+            index["files"] = {name: _version(os.lstat(self.folder / name)) for name in added}
+            replace_file(self._index_file, json.dumps(index), 0o644)
+
+    def work(self, seconds: float) -> list[tuple[str, os.stat_result]]:
+        """The files that the job has created or changed. Once there is one, the search has `seconds`."""
+        with self._busy:
+            files, deadline, found = self._read_index()["files"], time.monotonic() + seconds, []
+            for name, status in files_in(self.folder):
+                if not _is_ours(name, status, files):
+                    found.append((name, status))
+                if found and time.monotonic() > deadline:
+                    break
+            return found
+
+    def tidy(self) -> None:
+        """Leave only the job's work."""
+        with self._busy:
+            self._is_finished = True
+            self._remove_unchanged(self._read_index())
+            with contextlib.suppress(OSError):
+                self._index_file.unlink()
+                if self.folder.parent.name.startswith("rank-"):
+                    self.folder.parent.rmdir()
+
+    def _read_index(self) -> _Index:
+        try:
+            return _Index(**json.loads(self._index_file.read_bytes()))  # type: ignore[typeddict-item]
+        except (OSError, ValueError, TypeError):
+            return _Index(time=0, files={})
+
+    def _remove_unchanged(self, index: _Index) -> None:
+        def remove_if_cache(folder: Path) -> bool:
+            if found := is_cache(folder):
+                shutil.rmtree(folder, ignore_errors=True)
+            return found
+
+        for name, status in files_in(self.folder, remove_if_cache):
+            if _is_ours(name, status, index["files"]):
+                with contextlib.suppress(OSError):
+                    (self.folder / name).unlink()
+        for folder, _, _ in os.walk(self.folder, topdown=False):
+            with contextlib.suppress(OSError):
+                os.rmdir(folder)
+
+    def _link_to_work_of(self, other: "Workdir") -> Iterator[str]:
+        """Every rank must find a checkpoint that one rank wrote, or that they wrote in shards."""
+        found = list(files_in(other.folder))
+        # Only now: that rank may be unpacking, and it notes the time before it begins.
+        unpacked_at = int(other._read_index()["time"])
+        for name, status in found:
+            source = other.folder / name
+            is_work = int(status.st_mtime) != unpacked_at and not source.name.startswith(DRAFT_PREFIX)
+            if is_work and not source.is_symlink() and self._is_free(name):
+                (link := self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+                link.symlink_to(os.path.relpath(source, link.parent))
+                yield name
+
+    def _is_free(self, name: str) -> bool:
+        parents = (self.folder / parent for parent in PurePosixPath(name).parents)
+        return not os.path.lexists(self.folder / name) and not any(
+            parent.is_symlink() or parent.is_file() for parent in parents
+        )
+
+
+def _version(status: os.stat_result) -> list[int]:
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
+def _is_ours(name: str, status: os.stat_result, files: Mapping[str, list[int]]) -> bool:
+    return files.get(name) == _version(status) or os.path.basename(name).startswith(DRAFT_PREFIX)
