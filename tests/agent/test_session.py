@@ -58,7 +58,8 @@ def test_bashrc_applies_to_commands_but_cannot_touch_their_input_or_output(pod, 
 
 
 @pytest.mark.parametrize(
-    "line", ["exec sh", "exec -l sh -i", "exec no-such-shell", "sh; exit", "exit 3", ". ~/.more", "exec >log"]
+    "line",
+    ["exec sh", "exec -l sh -i", "exec no-such-shell", "sh; exit", "exit 3", ". ~/.more", "exec >~/log"],
 )
 def test_a_bashrc_that_leaves_the_shell_does_not_take_the_command_along(pod, prepare, line):
     write(pod.home / ".more", "leave() { exec sh; }; leave")
