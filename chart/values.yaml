@@ -21,6 +21,15 @@ networkPolicy:
   # More egress rules for dev pods and jobs, such as an S3 server or a NAS on a private address.
   egress: []
 
+# Has cert-manager get a certificate for the hub and users' subdomains. See docs/install.md.
+certificate:
+  # The hub's host name. Without it, no certificate is asked for.
+  host: ""
+  # An issuer that can sign a wildcard, which for Let's Encrypt takes a DNS-01 solver.
+  issuer: ""
+  issuerKind: ClusterIssuer
+  secretName: hub-tls
+
 # For the Prometheus Operator and Grafana's sidecar. See docs/monitoring.md.
 monitoring:
   enabled: false

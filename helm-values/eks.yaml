@@ -1,5 +1,6 @@
 # Amazon EKS. The cluster needs the EBS and EFS CSI drivers, the storage class efs-sc from
-# docs/install.md, the AWS Load Balancer Controller, and network policies turned on in the VPC CNI.
+# docs/install.md, the AWS Load Balancer Controller, and Calico or Cilium to enforce NetworkPolicies.
+# The VPC CNI's own enforcement does not cover pods that have no owner, as dev pods have none.
 # GPU types are found from the labels of Karpenter or of NVIDIA's GPU Feature Discovery.
 
 hub:

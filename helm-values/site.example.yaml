@@ -4,13 +4,20 @@ proxy:
   https:
     enabled: true
     hosts: [hub.example.org]
-    letsencrypt: {contactEmail: admin@example.org}
+    # A certificate for hub.example.org and *.hub.example.org. docs/install.md says how to get one.
+    type: secret
+    secret: {name: hub-tls}
+  annotations:
+    # The proxy reads its certificate only when it starts, so Reloader restarts it after a renewal.
+    secret.reloader.stakater.com/reload: hub-tls
 
 hub:
   image: {name: registry.example.org/devpod-hub, tag: 0.1.0}
   config:
     JupyterHub:
       public_url: https://hub.example.org
+      # Each user's pods are at NAME.hub.example.org, where their pages cannot act as another user.
+      subdomain_host: https://hub.example.org
     DevPodGitHubAuthenticator:
       client_id: example-client-id
       client_secret: example-client-secret

@@ -17,10 +17,10 @@ fail() {
 
 step() { printf '\n## %s\n' "$1"; }
 
-# read_options 'NAME NAME ...' ARGUMENT...: fills `option`. No message repeats a value, which may be a secret.
+# read_options 'NAME NAME ...' 'FLAG ...' ARGUMENT...: fills `option`. No message repeats a value, which may be a secret.
 read_options() {
-  local known=" $1 " name
-  shift
+  local known=" $1 $2 " flags=" $2 " name
+  shift 2
   while (($#)); do
     name=${1%%=*}
     case $name in
@@ -31,7 +31,10 @@ read_options() {
       -h | --help) usage && exit ;;
       --*)
         [[ $known == *" ${name#--} "* ]] || fail "There is no option $name. See --help." 2
-        if [[ $1 == *=* ]]; then
+        if [[ $flags == *" ${name#--} "* ]]; then
+          [[ $1 == "$name" ]] || fail "$name takes no value." 2
+          option[${name#--}]=true
+        elif [[ $1 == *=* ]]; then
           option[${name#--}]=${1#*=}
         else
           [[ $# -gt 1 && $2 != --* ]] || fail "$name needs a value. See --help." 2

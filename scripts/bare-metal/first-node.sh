@@ -9,9 +9,10 @@ Make this Ubuntu machine the first node: k3s, NFS, the GPU Operator and the hub.
 
   --address ADDRESS          this machine's IPv4 address, at which the workers reach it
   --network CIDR             holds all the nodes, and nothing else: each address in it can mount every disk
-  --host NAME                the hub's host name
-  --email ADDRESS            for a certificate from Let's Encrypt, or else:
-  --cert FILE --key FILE     a certificate of your own
+  --host NAME                the hub's host name. Each user gets a subdomain of it
+  --cert FILE --key FILE     a certificate for NAME and *.NAME
+  --users-trust-one-another  no subdomains, so a page from any user's pod can act as whoever opens it
+  --email ADDRESS            with that, a certificate from Let's Encrypt in place of --cert and --key
   --registry REGISTRY        where scripts/build_images.py pushed the images
   --tag TAG                  their tag. Default: this checkout's version
   --org NAME                 the GitHub organisation whose members may sign in
@@ -28,6 +29,15 @@ readonly SETTINGS=${DEVPOD_SETTINGS_DIR:-/etc/devpod-spawner} NAMESPACE=jupyterh
 repo=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 export KUBECONFIG=/etc/rancher/k3s/k3s.yaml PATH=$PATH:/usr/local/bin:/snap/bin
 
+has_one_origin() { [[ -n ${option[users-trust-one-another]:-} ]]; }
+
+covers_subdomains() {
+  local name
+  for name in "${option[host]}" "any-user.${option[host]}"; do
+    [[ $(openssl x509 -in "${option[cert]}" -noout -checkhost "$name" 2>/dev/null) == *"does match"* ]] || return 1
+  done
+}
+
 check_options() {
   need address "$IPV4" "this machine's IPv4 address"
   need network "$IPV4/(1[6-9]|2[0-9]|3[0-2])" "a range of /16 or smaller, such as 10.0.0.0/24"
@@ -41,7 +51,11 @@ check_options() {
     [[ -z ${option[email]:-} ]] || fail "Give --email or --cert and --key, not both." 2
     need_file cert
     need_file key
+    has_one_origin || covers_subdomains ||
+      fail "--cert must be a PEM certificate for both ${option[host]} and *.${option[host]}, since each user gets a subdomain." 2
   else
+    has_one_origin || fail "Each user gets a subdomain, so give --cert and --key for ${option[host]} and \
+*.${option[host]}: --email cannot get such a certificate. See docs/bare-metal.md, or --users-trust-one-another in --help." 2
     need email "[A-Za-z0-9._+-]+@$HOST_NAME" "an address for Let's Encrypt, unless you give --cert and --key"
   fi
   need registry '[a-z0-9][a-z0-9._-]*(:[0-9]+)?(/[a-z0-9._-]+)*' "a host and a path, such as ghcr.io/my-lab"
@@ -121,6 +135,8 @@ write_site_values() {
   local host=${option[host]} images=${option[registry]}/devpod tag=${option[tag]}
   local certificate="letsencrypt: {contactEmail: \"${option[email]:-}\"}"
   [[ -z ${option[cert]:-} ]] || certificate="type: manual"
+  local subdomains="https://$host" trust=false
+  if has_one_origin; then subdomains='' trust=true; fi
   write_file "$SETTINGS/site.yaml" 600 <<YAML
 # Written by first-node.sh, which overwrites it. Put your own values in local.yaml.
 proxy:
@@ -135,6 +151,7 @@ hub:
   config:
     JupyterHub:
       public_url: "https://$host"
+      subdomain_host: "$subdomains"
     DevPodGitHubAuthenticator:
       client_id: "${option[client-id]}"
       client_secret: "$client_secret"
@@ -142,6 +159,7 @@ hub:
       allowed_organizations: ["${option[org]}"]
       admin_teams: ["${option[org]}:${option[admin-team]}"]
     DevPod:
+      users_trust_one_another: $trust
       ssh: {image: "$images-sshd:$tag"}
       # As an NRI plugin, the GPU Operator makes no runtime class.
       gpu_defaults: {runtime_class: null}
@@ -177,7 +195,8 @@ YAML
 }
 
 option=([disks]=/srv/devpod [tag]=$(sed -n 's/^__version__ = "\(.*\)"/\1/p' "$repo/devpod_spawner/__init__.py"))
-read_options 'address network host email cert key registry tag org admin-team client-id client-secret-file disks' "$@"
+read_options 'address network host email cert key registry tag org admin-team client-id client-secret-file disks' \
+  'users-trust-one-another' "$@"
 check_options
 check_disks_stay
 client_secret=$(read_secret client-secret-file '[A-Za-z0-9._-]+' "the OAuth app's secret")

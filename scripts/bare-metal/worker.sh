@@ -16,7 +16,7 @@ USAGE
 
 readonly TOKEN_FILE=/etc/rancher/k3s/join-token
 
-read_options 'server address token-file' "$@"
+read_options 'server address token-file' '' "$@"
 need server "$IPV4" "the first node's IPv4 address"
 need address "$IPV4" "this machine's IPv4 address"
 [[ ${option[server]} != "${option[address]}" ]] || fail "--address is this machine's, and --server the first node's." 2

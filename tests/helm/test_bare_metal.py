@@ -5,6 +5,7 @@ import subprocess
 import textwrap
 
 import pytest
+import trustme
 import yaml
 
 import devpod_spawner
@@ -17,16 +18,26 @@ TOKEN = f"K10{'ab' * 32}::abcdef.0123456789abcdef"
 GUIDE = (ROOT / "docs/bare-metal.md").read_text()
 SITE = "/etc/devpod-spawner/site.yaml"
 K3S = "/etc/rancher/k3s/config.yaml.d/devpod-spawner.yaml"
+HOST, CA = "hub.example.org", trustme.CA()
+LETS_ENCRYPT = {"cert": None, "key": None, "email": "admin@example.org"}
+ONE_ORIGIN = {"users-trust-one-another": True}
 
 
 class DryRun:
     def __init__(self, script, folder, changes):
-        """With the guide's own options. A change to None leaves one out."""
+        """With the guide's own options. A change to None leaves one out, and True is a flag."""
         (folder / "client-secret").write_text(f"{SECRET}\r\n")
         (folder / "join-token").write_text(f"{TOKEN}\n")
+        for file, names in (("fullchain", (HOST, f"*.{HOST}")), ("narrow", (HOST,))):
+            CA.issue_cert(*names).cert_chain_pems[0].write_to_path(folder / f"{file}.pem")
+        (folder / "privkey.pem").write_text("a key")
         [example] = re.findall(rf"^sudo \S*/{script}((?:.*\\\n)*.*)", GUIDE, re.MULTILINE)
         options = dict(re.findall(r"--([a-z-]+) ([^\s\\]+)", example)) | changes
-        words = [f"--{name}={value}" for name, value in options.items() if value is not None]
+        words = [
+            f"--{name}" if value is True else f"--{name}={value}"
+            for name, value in options.items()
+            if value is not None
+        ]
         command = [ROOT / "scripts/bare-metal" / script, "--dry-run", *words]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
         self.code, self.said = done.returncode, done.stdout + done.stderr
@@ -85,6 +96,15 @@ def test_the_hub_accepts_the_values_and_its_disks_have_the_class_that_is_made(fi
     assert github["oauth_callback_url"] == "https://hub.example.org/hub/oauth_callback"
 
 
+@pytest.mark.parametrize("changes", [{}, LETS_ENCRYPT | ONE_ORIGIN, {"cert": "narrow.pem"} | ONE_ORIGIN])
+def test_users_get_subdomains_unless_they_trust_one_another(first_node, changes):
+    files = first_node(changes).values_of("jupyterhub")
+    assert merged(files)["hub"]["config"]["JupyterHub"]["subdomain_host"] == (
+        "" if changes else f"https://{HOST}"
+    )
+    assert settings_of(files).users_trust_one_another is bool(changes)
+
+
 def test_a_later_run_never_moves_the_export_from_under_users_disks(first_node, tmp_path, monkeypatch):
     monkeypatch.setenv("DEVPOD_SETTINGS_DIR", str(tmp_path))
     record, usual = tmp_path / "nfs.yaml", {"disks": "/mnt/big"}
@@ -111,7 +131,7 @@ def test_a_name_that_yaml_would_take_for_a_number_stays_text(first_node):
 @needs_z2jh
 @pytest.mark.parametrize("own_certificate", [False, True])
 def test_the_jupyterhub_chart_accepts_the_values(first_node, own_certificate):
-    run = first_node({"email": None, "cert": "join-token", "key": "join-token"} if own_certificate else {})
+    run = first_node({} if own_certificate else LETS_ENCRYPT | ONE_ORIGIN)
     manual = {"proxy": {"https": {"manual": {"cert": "C", "key": "K"}}}} if own_certificate else {}
     service = one(render(Z2JH_CHART, run.values_of("jupyterhub"), manual), "Service", "proxy-public")
     assert 443 in [each["port"] for each in service["spec"]["ports"]]
@@ -147,8 +167,12 @@ def test_secrets_are_neither_shown_nor_passed_to_a_command(first_node, worker):
         ({"address": "10.42.0.10", "network": "10.42.0.0/24"}, "k3s gives to pods"),
         ({"disks": "/"}, "--disks takes"),
         ({"disks": "/srv/../etc"}, "--disks takes"),
-        ({"cert": "join-token"}, "not both"),
-        ({"email": None, "cert": "join-token"}, "--key takes a file"),
+        ({"email": "admin@example.org"}, "not both"),
+        ({"key": None}, "--key takes a file"),
+        ({"cert": "narrow.pem"}, "both hub.example.org and *.hub.example.org"),
+        ({"cert": "join-token"}, "must be a PEM certificate"),
+        (LETS_ENCRYPT, "--email cannot get such a certificate"),
+        ({"users-trust-one-another": "false"}, "takes no value"),
         ({"client-secret-file": "join-token"}, "must hold the OAuth app's secret"),
     ],
 )

@@ -200,11 +200,8 @@ def test_node_ports_open_plain_ssh_and_no_more(make):
 @needs_z2jh
 def test_https_reaches_the_proxy():
     site = both_charts()
-    deployment = one(render(Z2JH_CHART, values_files()), "Deployment", "autohttps")
-    https = Pod.of(deployment, "10.8.0.20", NAMESPACE)
-    assert site.network.open(VISITOR, https, 8443)
-    assert site.network.open(site.dev_pods[0], https, 8443)
-    assert site.network.open(https, site.proxy, 8000)
+    assert site.network.open(VISITOR, site.proxy, 8443)
+    assert site.network.open(site.dev_pods[0], site.proxy, 8443)
 
 
 def test_the_operator_can_open_and_close_more():

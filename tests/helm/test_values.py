@@ -9,8 +9,20 @@ from traitlets.config import Config
 
 import devpod_spawner
 from devpod_spawner.hub.authenticator import DevPodGitHubAuthenticator
+from devpod_spawner.hub.operator_config import check_operator_config
 from devpod_spawner.hub.settings import load_settings
-from tests.helm.charts import OVERLAYS, ROOT, VALUES, Z2JH_CHART, needs_z2jh, one, render, values_files
+from tests.helm.charts import (
+    CHART,
+    OVERLAYS,
+    ROOT,
+    VALUES,
+    Z2JH_CHART,
+    HelmError,
+    needs_z2jh,
+    one,
+    render,
+    values_files,
+)
 
 GUIDE = (ROOT / "docs/install.md").read_text()
 OTHER_GUIDES = ("moving-from-z2jh", "building-images")
@@ -52,6 +64,7 @@ def test_the_guide_covers_every_overlay_and_has_examples():
 @pytest.mark.parametrize(("files", "values"), INSTALLS)
 def test_the_hub_accepts_the_settings(files, values):
     assert settings_of(files, values).ssh.image.startswith("registry.example.org/")
+    check_operator_config(Config(merged(files, values)["hub"]["config"]), settings_of(files, values))
     given = merged(files, values)["hub"]["config"]["DevPodGitHubAuthenticator"]
     assert given.keys() <= set(DevPodGitHubAuthenticator.class_trait_names(config=True))
 
@@ -61,6 +74,44 @@ def test_each_cluster_has_four_disks_that_any_node_can_mount(cluster):
     disks = settings_of(values_files(cluster)).disks
     assert list(disks) == ["workspace", "data", "cache", "outputs"]
     assert all(disk.storage_class and disk.access_mode == "ReadWriteMany" for disk in disks.values())
+
+
+@pytest.mark.parametrize("overlay", OVERLAYS)
+def test_no_overlay_waives_what_keeps_users_apart(overlay):
+    settings = settings_of(values_files(overlay))
+    assert not settings.users_trust_one_another
+    assert not settings.accept_unenforced_network_policies
+
+
+def guides_certificate():
+    given = dict(re.findall(r"--set certificate\.(\w+)=(\S+)", GUIDE))
+    return one(render(CHART, values={"certificate": given}), "Certificate")["spec"]
+
+
+def test_the_guides_certificate_covers_the_hub_and_its_users_and_has_the_guides_issuer():
+    site, certificate = merged(values_files()), guides_certificate()
+    host = site["hub"]["config"]["JupyterHub"]["subdomain_host"].removeprefix("https://")
+    assert certificate["dnsNames"] == [host, f"*.{host}"]
+    assert certificate["secretName"] == site["proxy"]["https"]["secret"]["name"]
+    [issuer] = map(yaml.safe_load, re.findall(r"```yaml\n(apiVersion: cert-manager.*?)```", GUIDE, re.DOTALL))
+    assert certificate["issuerRef"] == {"kind": issuer["kind"], "name": issuer["metadata"]["name"]}
+    assert all("dns01" in solver for solver in issuer["spec"]["acme"]["solvers"])
+
+
+def test_a_certificate_is_asked_for_only_with_a_host_and_an_issuer():
+    assert "Certificate" not in {each["kind"] for each in render(CHART)}
+    with pytest.raises(HelmError, match=r"needs certificate\.issuer"):
+        render(CHART, values={"certificate": {"host": "hub.example.org"}})
+
+
+@needs_z2jh
+def test_the_proxy_routes_by_host_serves_that_certificate_and_restarts_for_a_new_one():
+    proxy = one(render(Z2JH_CHART, values_files()), "Deployment", "proxy")["spec"]["template"]
+    secret, [container] = guides_certificate()["secretName"], proxy["spec"]["containers"]
+    options = {"--host-routing", "--ssl-key=/etc/chp/tls/tls.key", "--ssl-cert=/etc/chp/tls/tls.crt"}
+    assert options <= set(container["command"])
+    assert [each["secret"]["secretName"] for each in proxy["spec"]["volumes"]] == [secret]
+    assert proxy["metadata"]["annotations"]["secret.reloader.stakater.com/reload"] == secret
 
 
 def test_node_ports_add_to_a_clusters_overlay():

@@ -67,7 +67,7 @@ def site(sandbox, tmp_path_factory):
 
 
 def _sandbox_values(images, hub_image, hub_url, github_url):
-    """What an operator would fill in, and what the sandbox lacks: a registry, a load balancer and HTTPS."""
+    """What an operator would fill in, and what stands in for a registry, a load balancer, DNS and policies."""
 
     def split(reference):
         return dict(zip(("name", "tag"), reference.split(":"), strict=True))
@@ -85,9 +85,13 @@ def _sandbox_values(images, hub_image, hub_url, github_url):
         "hub": {
             "image": split(hub_image),
             "config": {
-                "JupyterHub": {"public_url": hub_url},
+                "JupyterHub": {"public_url": hub_url, "subdomain_host": ""},
                 "DevPodGitHubAuthenticator": authenticator,
-                "DevPod": {"ssh": {"image": images.sshd}},
+                "DevPod": {
+                    "ssh": {"image": images.sshd},
+                    "users_trust_one_another": True,
+                    "accept_unenforced_network_policies": True,
+                },
             },
         },
         "proxy": {
