@@ -25,7 +25,7 @@ from devpod_spawner.core.holdings import Holding
 from devpod_spawner.core.image_builds import Wish
 from devpod_spawner.core.job_command import shown_command
 from devpod_spawner.core.job_record import JobFacts
-from devpod_spawner.core.leases import backstop
+from devpod_spawner.core.leases import backstop, lease_rule
 from devpod_spawner.core.manifests.job import job_template
 from devpod_spawner.core.manifests.job_launch import JobLaunch, companions, job_manifest, output_dir
 from devpod_spawner.core.manifests.masking import masked
@@ -33,6 +33,7 @@ from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.objects import Obj, has_ended, name_of
 from devpod_spawner.core.queue.entries import Entry
 from devpod_spawner.core.queue.terms import Terms, settle_terms
+from devpod_spawner.core.repeats import job_terms_again
 from devpod_spawner.core.requests import ListJobs, SubmitJob
 from devpod_spawner.store import jobs as stored
 from devpod_spawner.store.models import Job
@@ -150,9 +151,10 @@ class Jobs:
     async def request_of(self, job: Job) -> SubmitJob:
         """What would repeat it. A trial is repeated as a plain job."""
         request, _ = await self._db.run(stored.request_and_template, job)
-        return sweeps.trial_request(
-            SubmitJob.model_validate(request | {"at": None}), facts_of(job).parameters
-        )
+        facts, person = facts_of(job), await self._context.directory.person(job.owner_id)
+        rule = lease_rule(self._context.settings.leases, "job", job.gpu_type, person.groups)
+        terms = job_terms_again(request.get("duration"), facts, rule, now())
+        return sweeps.trial_request(SubmitJob.model_validate(request | terms), facts.parameters)
 
     async def row(self, job_id: str, owner: str | None = None) -> Job:
         return await self._db.run(stored.get, job_id, owner)

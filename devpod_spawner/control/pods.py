@@ -25,6 +25,7 @@ from devpod_spawner.core.objects import (
     name_of,
 )
 from devpod_spawner.core.pod_group import is_peer
+from devpod_spawner.core.repeats import exact_duration
 from devpod_spawner.store import pods as stored
 
 # Past its grace period by this much, a pod's node is taken to be lost.
@@ -79,6 +80,28 @@ class Pods:
             await self._db.run(
                 stored.note_ending, owner, server, reason, message, failed=failed, overwrite=overwrite
             )
+
+    async def note_running(self, owner: str, server: str) -> None:
+        """A database that is away must not cost a pod that has started."""
+        with suppress(Refusal):
+            await self._db.run(stored.note_running, owner, server)
+
+    async def note_lease(self, owner: str, server: str, whole: timedelta) -> None:
+        """Its owner has extended it, and a restart should be as long."""
+        with suppress(Refusal):
+            # The pod's end was set a moment before Kubernetes dated its start.
+            minutes = max(1, round(whole / timedelta(minutes=1)))
+            await self._db.run(stored.note_lease, owner, server, exact_duration(timedelta(minutes=minutes)))
+
+    async def image_notices(self, owner: str, server: str, image: str | None) -> list[str]:
+        """For a start that does not get the image that its user chose last."""
+        last = (await self._db.run(stored.of_owner, owner)).get(server)
+        tried = (last.options or {}).get("image") if last and last.reason else None
+        started = (last.started_with or {}).get("image") if last else None
+        if tried is None or tried == started or image != started:
+            return []
+        now = f"the one from before, {image}" if image else "the default one"
+        return [f"The image {tried} did not start last time, so this pod has {now}."]
 
     async def stop(self, pod: Obj, reason: str, message: str, *, failed: bool = False) -> None:
         """Ask for the pod to end, and remember why. Its disks are never touched."""

@@ -57,6 +57,10 @@ class StartPod(PodOptions):
 
     name: Short = "default"
     profile: Short | None = Field(None, description="A slug from the hub's `profile_list`, if it has one.")
+    again: bool = Field(
+        False,
+        description="Take all that is left out from the pod's `request`: its workspace, lease and booking too.",
+    )
     dry_run: bool = Field(False, description="Return the manifests and change nothing.")
 
 

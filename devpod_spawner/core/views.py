@@ -132,6 +132,10 @@ class Pod(BaseModel):
     home: str = Field(description="The folder that editors open.")
     disk: str | None = Field(None, description="The workspace, while it is active and has a lasting one.")
     persist: bool = Field(True, description="False: its workspace is scratch, and is lost when it stops.")
+    request: dict[str, Any] | None = Field(
+        None,
+        description="The options of its last accepted start, with its extensions, which `again` repeats.",
+    )
     ssh_host: str = Field(description="`devpod` or `devpod-NAME`.")
     ssh_ready: bool = False
     ssh_node_port: int | None = None

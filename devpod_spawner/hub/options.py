@@ -8,7 +8,7 @@ from typing import Any
 from jupyterhub.utils import maybe_future
 from pydantic import ValidationError
 
-from devpod_spawner.core.disk_choice import from_picker
+from devpod_spawner.core.disk_choice import from_picker, workspace_facts, workspace_of_options
 from devpod_spawner.core.errors import Refusal, quoted
 from devpod_spawner.core.images import resolve_image
 from devpod_spawner.core.people import Person
@@ -55,6 +55,30 @@ def to_repeat(options: Any, profile_list: Any) -> Any:
         return options
     once = _GOOD_ONLY_ONCE - taken_by(profile_list)
     return {name: value for name, value in options.items() if name not in once}
+
+
+def asked_facts(spawner: Any) -> dict[str, Any]:
+    """Fields of `views.Pod`, for a start that has no pod yet. Its options may still be refused."""
+    try:
+        ours = without_profiles(spawner.user_options, spawner.profile_list)
+        asked = PodOptions.model_validate(
+            {name: ours[name] for name in PodOptions.model_fields if name in ours}
+        )
+        gpu_type, count = split_gpu(asked.gpu)
+    except (AttributeError, ValueError):
+        return {}
+    facts = {
+        "gpu_type": gpu_type,
+        "gpus": count,
+        "nodes": asked.nodes or 1,
+        "profiling": bool(asked.profiling),
+    }
+    return facts | workspace_facts(workspace_of_options(ours))
+
+
+def split_gpu(gpu: str | None) -> tuple[str | None, int]:
+    name, _, count = (gpu or "cpu").replace(" ", "").lower().partition(":")
+    return (None, 0) if name in ("cpu", "none") else (name, int(count or 1))
 
 
 async def profiles_of(spawner: Any) -> list[Profile]:

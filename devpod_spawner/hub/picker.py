@@ -96,8 +96,8 @@ async def render_picker(spawner: Any) -> str:
 
 
 def _picker_value(gpu: str | None) -> str:
-    name, _, count = (gpu or "cpu").replace(" ", "").lower().partition(":")
-    return "cpu" if name in ("cpu", "none") else f"{name}:{int(count or 1)}"
+    name, count = options.split_gpu(gpu)
+    return f"{name}:{count}" if name else "cpu"
 
 
 def _preselected(profiles: list[Any], last: dict[str, Any]) -> list[Any]:

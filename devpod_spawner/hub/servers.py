@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Mapping
 from datetime import UTC
 from typing import Any
+from weakref import WeakValueDictionary
 
 from jupyterhub import orm
 from jupyterhub.scopes import get_scopes_for, has_scope
@@ -39,6 +40,8 @@ from devpod_spawner.store.models import WaitingPod
 _PATIENCE_FOR_A_VERDICT = 20
 
 _spawns: set[asyncio.Task[None]] = set()
+# By owner and server, so that the second of two starts at once finds what the first has become.
+_one_start: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
 
 
 class Servers:
@@ -105,10 +108,16 @@ class Servers:
             url=url,
             tensorboard_url=url_path_join(url, "tensorboard/"),
             home=self._plugin.settings.home,
+            request=self._request_of(server, remembered),
             ssh_host=names.ssh_host(server),
             last_activity=row.last_activity.replace(tzinfo=UTC) if row and row.last_activity else None,
             **facts,
         )
+
+    def _request_of(self, server: str, remembered: Remembered | None) -> dict[str, Any] | None:
+        if waiting := self.waiting(server):
+            return waiting.options
+        return remembered.request if remembered else None
 
     def _while_waiting(self, pod: WaitingPod) -> dict[str, Any]:
         queue = self._services.queue
@@ -129,7 +138,7 @@ class Servers:
 
     def _while_active(self, spawner: Any) -> dict[str, Any]:
         cluster, pod = self._services.cluster, spawner.cached_pod
-        facts = pod_facts(pod) if pod else {}
+        facts = pod_facts(pod) if pod else options.asked_facts(spawner)
         if pod:
             facts |= group_facts(pod, cluster.peers_of(pod), facts["notices"])
             facts["activity"] = self._services.idle.activity(pod["metadata"]["uid"])
@@ -217,6 +226,10 @@ class Servers:
                 )
 
     async def start(self, server: str, user_options: dict[str, Any], handler: Any) -> None:
+        async with _one_start.setdefault((self.person.owner, server), asyncio.Lock()):
+            await self._start(server, user_options, handler)
+
+    async def _start(self, server: str, user_options: dict[str, Any], handler: Any) -> None:
         name = names.pod_of_server(server)
         await self._services.cluster.current()
         await self._plugin.restored.take_back_once()  # or this start would replace a pod that runs

@@ -32,6 +32,7 @@ from devpod_spawner.hub.errors import RefusalError
 from devpod_spawner.hub.picker import render_picker
 from devpod_spawner.hub.plugin import Plugin, plugin_of
 from devpod_spawner.hub.profiles import slugs_with_gpus
+from devpod_spawner.store import pods as stored
 from devpod_spawner.store.database import is_outage
 
 _PERCENT = {"checking": 5, "node": 20, "disks": 35, "image": 55, "jupyter": 80}
@@ -145,6 +146,7 @@ class DevPodSpawner(KubeSpawner):
             async with asyncio.timeout(max(self.start_timeout - 3, self.start_timeout / 2)):
                 url = await self._start_pod()
             await self._record_start(url)
+            await self._note_running()
             return url
         except TimeoutError:
             refusal = self._timed_out()
@@ -230,10 +232,15 @@ class DevPodSpawner(KubeSpawner):
         try:
             async with asyncio.timeout(self.start_timeout):
                 await self.plugin.services.pods.watch_start(pod, self._report)
+            await self._note_running()
         except TimeoutError:
             await self._give_up(self._timed_out())
         except Refusal as refusal:
             await self._give_up(refusal)
+
+    async def _note_running(self) -> None:
+        if pod := self.cached_pod:
+            await self.plugin.services.pods.note_running(labels_of(pod)[names.OWNER], self.name)
 
     def _timed_out(self) -> Refusal:
         return Refusal(
@@ -258,6 +265,14 @@ class DevPodSpawner(KubeSpawner):
             if self.pod_uid and (pod := self.cached_pod):
                 # The hub's own stop follows, and waits until the pod is gone.
                 await pods.delete(pod, refusal.reason, grace_seconds=1 if failed else None)
+            await self._forget_options_that_failed(owner)
+
+    async def _forget_options_that_failed(self, owner: str) -> None:
+        """The hub's own API would use them again for every spawn that brings none."""
+        choice = await self.plugin.database.run(stored.last_choice, owner, self.name)
+        self.orm_spawner.user_options = options.to_repeat(
+            choice, self.profile_list
+        )  # stored with the hub's stop
 
     async def progress(self) -> AsyncIterator[dict[str, Any]]:
         told, percent, notices_told = 0, 0, False

@@ -134,6 +134,10 @@ class Pod(Base):
     owner_id: Mapped[str] = mapped_column(ForeignKey(Owner.id), primary_key=True)
     server: Mapped[str] = mapped_column(primary_key=True)
     options: Mapped[dict[str, Any] | None]
+    request: Mapped[dict[str, Any] | None]
+    """`options` and what held for that start only, such as its lease. A restart repeats it."""
+    started_with: Mapped[dict[str, Any] | None]
+    """The last `options` with which it did start."""
     chosen_at: Mapped[datetime | None]
     failed: Mapped[bool] = mapped_column(default=False)
     reason: Mapped[str | None]

@@ -9,6 +9,10 @@ from sqlalchemy.orm import Session
 
 from devpod_spawner.store.models import Disk, Owner, Pod
 
+_FOR_ONE_START = ("duration", "at", "priority", "profiling")
+# The other options name an image, or a profile that may.
+_NEED_NO_PROOF = ("gpu", "nodes", "disk", "persist")
+
 
 def of_owner(session: Session, owner_id: str) -> dict[str, Pod]:
     return {pod.server: pod for pod in session.scalars(select(Pod).where(Pod.owner_id == owner_id))}
@@ -22,21 +26,39 @@ def choice_among(pods: Mapping[str, Pod], server: str, *, or_any: bool = False) 
     """With `or_any`, a pod that never ran takes the user's latest choice for another."""
     chosen = [pod for pod in pods.values() if pod.options and (or_any or pod.server == server)]
     best = max(chosen, key=lambda pod: (pod.server == server, pod.chosen_at), default=None)
-    return dict(best.options or {}) if best else {}
+    if best is None or best.reason is None:
+        return dict(best.options or {}) if best else {}
+    # It has ended. An image that never started would fail every later start and job that names none.
+    proven = {name: value for name, value in (best.started_with or {}).items() if name not in _NEED_NO_PROOF}
+    return proven | {name: value for name, value in (best.options or {}).items() if name in _NEED_NO_PROOF}
 
 
-def note_start(session: Session, owner_id: str, server: str, options: dict[str, Any], now: datetime) -> None:
+def note_start(session: Session, owner_id: str, server: str, request: dict[str, Any], now: datetime) -> None:
+    """The request was accepted, and the pod starts or waits."""
     session.merge(
         Pod(
             owner_id=owner_id,
             server=server,
-            options=options,
+            options={name: value for name, value in request.items() if name not in _FOR_ONE_START},
+            request=request,
             chosen_at=now,
             failed=False,
             reason=None,
             message=None,
         )
     )
+
+
+def note_running(session: Session, owner_id: str, server: str) -> None:
+    """Its image has proved to work, and any booking is used up."""
+    if pod := session.get(Pod, (owner_id, server)):
+        pod.started_with = pod.options
+        pod.request = pod.request and {name: value for name, value in pod.request.items() if name != "at"}
+
+
+def note_lease(session: Session, owner_id: str, server: str, duration: str) -> None:
+    if (pod := session.get(Pod, (owner_id, server))) and pod.request is not None:
+        pod.request = pod.request | {"duration": duration}
 
 
 def start_times(session: Session) -> dict[tuple[str, str], datetime | None]:

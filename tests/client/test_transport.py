@@ -122,7 +122,7 @@ def test_a_closed_port_and_a_silent_one_are_unreachable():
 def test_names_and_tokens_cannot_change_the_request(signed_in):
     with pytest.raises(DevPodError):
         Client().down("../token?x")
-    assert signed_in.requests[0].route == "DELETE pods/..%2Ftoken%3Fx"
+    assert signed_in.requests[0].route == "GET pods/..%2Ftoken%3Fx"
     with pytest.raises(DevPodError):
         Client().down("..")
     with pytest.raises(NotSignedIn):

@@ -17,6 +17,8 @@ from ..text import say, stay_quiet
 from ..times import When
 from .base import Calls, given
 
+_MOST_TRIES = 3
+
 
 class PodCalls(Calls):
     def gpus(self, *, image: str | None = None, disk: str | None = None) -> Records[Gpu]:
@@ -51,6 +53,7 @@ class PodCalls(Calls):
         profiling: bool = False,
         disk: str | None = None,
         persist: bool = True,
+        again: bool = False,
         wait: bool = True,
         on_progress: Callable[[Pod], None] = stay_quiet,
     ) -> Pod:
@@ -59,6 +62,7 @@ class PodCalls(Calls):
         With `nodes`, it has those GPUs on each of that many nodes, under one lease.
         `profiling` allows ncu, nsys and rocprof, for this start only.
         So are `disk`, a named workspace, and `persist=False`, a scratch one that is lost when the pod stops.
+        `again` takes all that is left out from the last start: those, the lease and a cancelled booking too.
         One that does not fit waits in the queue. `at` books it, and returns at once. A pod that is already
         up or waiting with these choices is left as it is.
         """
@@ -74,23 +78,29 @@ class PodCalls(Calls):
             profiling=profiling or None,
             disk=disk,
             persist=None if persist else False,
+            again=again or None,
         )
-        try:
-            pod = self._pod(self._hub.call("POST", "pods", body))
-        except DevPodError as error:
-            if error.reason not in ("pod_exists", "pod_stopping"):
-                raise
-            pod = self.pod(name)
-            if pod.stage == "stopping" or not pod.active:
-                self._watch_pod(pod, lambda pod: pod.stage == "stopping", on_progress)
-                pod = self._pod(self._hub.call("POST", "pods", body))
-            elif not _is_as_asked(pod, body):
-                raise _already_up(pod) from None
-        if wait and not (at and pod.state == "queued"):
+        pod = self._start_or_join(body, on_progress)
+        if wait and not ((at or (again and "at" in (pod.request or ()))) and pod.state == "queued"):
             pod = self._watch_pod(pod, lambda pod: pod.active and pod.state != "running", on_progress)
         if not pod.active:
             raise tickets.failed_start(name, pod.json)
         return pod
+
+    def _start_or_join(self, body: dict[str, Any], on_progress: Callable[[Pod], None]) -> Pod:
+        """Another `up` may get there first, also while this one waits for a stop to end."""
+        for _ in range(_MOST_TRIES - 1):
+            try:
+                return self._pod(self._hub.call("POST", "pods", body))
+            except DevPodError as error:
+                if error.reason not in ("pod_exists", "pod_stopping"):
+                    raise
+            pod = self._watch_pod(self.pod(body["name"]), _is_stopping, on_progress)
+            if pod.active and _is_as_asked(pod, body):
+                return pod
+            if pod.active:
+                raise _already_up(pod)
+        return self._pod(self._hub.call("POST", "pods", body))
 
     def up_manifests(
         self,
@@ -106,6 +116,7 @@ class PodCalls(Calls):
         profiling: bool = False,
         disk: str | None = None,
         persist: bool = True,
+        again: bool = False,
     ) -> list[dict[str, Any]]:
         """The Kubernetes objects that `up` would create, with secrets masked. Changes nothing."""
         body = _request(
@@ -120,16 +131,24 @@ class PodCalls(Calls):
             profiling=profiling or None,
             disk=disk,
             persist=None if persist else False,
+            again=again or None,
         )
         answer = self._hub.call("POST", "pods", body | {"dry_run": True})
         for warning in answer.get("warnings", ()):
             say(f"Note: {formats.with_local_times(warning)}")
         return list(answer["manifests"])
 
-    def down(self, name: str = DEFAULT_POD, *, wait: bool = True) -> Pod:
-        """Stop a pod, or cancel its start, its wait or its booking. Disks are kept; scratch is lost."""
+    def down(
+        self, name: str = DEFAULT_POD, *, wait: bool = True, on_loss: Callable[[str], None] = say
+    ) -> Pod:
+        """Stop a pod, or cancel its start, its wait or its booking. Disks are kept.
+
+        If a scratch workspace or a booking would be lost, `on_loss` is told first, and may raise to prevent it.
+        """
+        if loss := self.pod(name).lost_by_stopping:
+            on_loss(loss)
         pod = self._pod(self._hub.call("DELETE", route("pods", name)))
-        return self._watch_pod(pod, lambda pod: wait and pod.stage == "stopping", stay_quiet)
+        return self._watch_pod(pod, lambda pod: wait and _is_stopping(pod), stay_quiet)
 
     def extend(self, name: str = DEFAULT_POD, *, by: str) -> Pod:
         """Move a pod's end later, such as `extend(by="2h")`."""
@@ -158,8 +177,17 @@ def _request(name: str, at: When, **choices: object) -> dict[str, Any]:
     return given(name=name, at=None if at is None else times.start_time(at), **choices)
 
 
+def _is_stopping(pod: Pod) -> bool:
+    return pod.stage == "stopping"
+
+
 def _is_as_asked(pod: Pod, body: dict[str, Any]) -> bool:
-    if body.keys() & {"duration", "profile", "priority"}:  # the hub does not say which a pod has
+    if any(
+        body[name] != (pod.request or {}).get(name)
+        for name in body.keys() & {"duration", "profile", "priority"}
+    ):
+        return False
+    if "duration" in body and pod.state == "running":  # a part of that lease has gone
         return False
     if "at" in body and datetime.fromisoformat(body["at"]) != (pod.queue and pod.queue.booked_for):
         return False

@@ -65,7 +65,9 @@ def warn(target: str, reason: str | None) -> None:
 @target_argument
 @reason_option
 def stop(target: str, reason: str | None) -> None:
-    """Stop a pod or a job, or cancel its wait. Disks are kept."""
+    """Stop a pod or a job, or cancel its wait or its booking. Disks are kept; a scratch workspace is lost."""
+    if not reason:
+        say("Disks are kept, but a scratch workspace or a booking is lost.")
     client().admin.stop(target, reason=_reason(reason))
     _done("stop", target, f"Stopped {target}. No disk was touched.")
 
@@ -125,7 +127,7 @@ def cull(idle_for: str | None, dry_run: bool, yes: bool, reason: str | None) -> 
     if dry_run:
         output.result(preview.json, f"This would stop {_tally(preview)}.")
         return
-    _confirm(f"Stop {_tally(preview)}?", yes=yes)
+    _confirm(f"Stop {_tally(preview)}? A scratch workspace is lost.", yes=yes)
     culled = admin.cull(reason=_reason(reason), idle_for=idle_for, only=[pod.id for pod in preview.pods])
     spared = [f"Spared, as they woke or had gone: {', '.join(culled.spared)}."] if culled.spared else []
     output.result(culled.json, f"Stopped {_tally(culled)}.", *spared)
@@ -152,7 +154,9 @@ def offboard(user: str, yes: bool, reason: str | None) -> None:
     """End a user's tokens, keys, sessions, pods and jobs. Disks are kept."""
     _need_terminal_or({"--yes": yes, "--reason TEXT": reason})
     admin = client().admin
-    _confirm(f"End all of {user}'s tokens, keys, sessions, pods and jobs?", yes=yes)
+    _confirm(
+        f"End all of {user}'s tokens, keys, sessions, pods and jobs? A scratch workspace is lost.", yes=yes
+    )
     done = admin.offboard(user, reason=_reason(reason))
     counts = {"token": done.tokens, "key": done.keys, "pod": done.pods, "job": done.jobs}
     ended = ", ".join(formats.count_of(count, noun) for noun, count in counts.items())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +10,7 @@ import click
 
 from ..errors import DevPodError
 from ..names import DEFAULT_POD, command_for, host_of, this_pod
-from ..text import say
+from ..text import say, stay_quiet
 from . import output
 from .parts import (
     Command,
@@ -48,6 +49,7 @@ if TYPE_CHECKING:
     help="A named workspace, for this start. See: devpodctl disk ls",
 )
 @click.option("--no-persist", is_flag=True, help="An empty scratch workspace, lost when the pod stops.")
+@click.option("--again", is_flag=True, help="All as last time: the workspace, the lease and a booking too.")
 @click.option("--no-wait", is_flag=True, help="Return while the pod is still waiting or starting.")
 @dry_run_option
 def up(name: str | None, no_persist: bool, no_wait: bool, dry_run: bool, **choices: Any) -> None:
@@ -148,21 +150,28 @@ def ls() -> None:
 @click.command(cls=Command)
 @pod_argument
 @click.option("--no-wait", is_flag=True, help="Return while the pod is still stopping.")
-def down(name: str | None, no_wait: bool) -> None:
+@click.option("--yes", "-y", is_flag=True, help="Do not ask before losing a scratch workspace or a booking.")
+def down(name: str | None, no_wait: bool, yes: bool) -> None:
     """Stop a dev pod, or cancel its wait or its booking.
 
-    Its disks are kept, and a scratch workspace is lost. Inside a pod, NAME defaults to that pod.
+    Its disks are kept. A terminal is asked before a scratch workspace or a booking is lost.
+    Inside a pod, NAME defaults to that pod.
     """
     name, hub = name or this_pod(), client()
-    is_scratch = not hub.pod(name).persist  # a stopped pod no longer says
+    before = hub.pod(name)  # a stopped pod no longer says what it had
+    if before.lost_by_stopping:
+        say(before.lost_by_stopping)
+        output.if_interrupted("\nNothing was changed.")
+        if not yes and sys.stdin.isatty() and not click.confirm("Go on?", err=True):
+            raise DevPodError("Nothing was changed.", "declined")
     output.if_interrupted(f"Pod {name} is still stopping. To check: devpodctl ls")
     with output.progress() as show:
         show(f"Stopping pod {name}")
-        pod = hub.down(name, wait=not no_wait)
+        pod = hub.down(name, wait=not no_wait, on_loss=stay_quiet)
     if pod.reason == "cancelled" and not pod.active:
         output.result(pod.json, f"Pod {name} is cancelled, and will not start.")
     else:
-        kept = "Its scratch workspace is lost. Your other disks" if is_scratch else "Your disks"
+        kept = "Your disks" if before.persist else "Its scratch workspace is lost. Your other disks"
         output.result(pod.json, f"Pod {name} is {'stopping' if pod.active else 'stopped'}. {kept} are kept.")
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from .. import formats
 from ..records import Record
@@ -77,6 +77,7 @@ class Pod(Record):
     profiling: bool = False
     disk: str | None = None
     persist: bool = True
+    request: dict[str, Any] | None = None
 
     _parts: ClassVar = {"queue": Place, "activity": Activity, "ranks": PodRank}
 
@@ -91,6 +92,18 @@ class Pod(Record):
         if not self.persist:
             return "a scratch workspace"
         return "" if self.disk in (None, "workspace") else f"the disk {self.disk}"
+
+    @property
+    def lost_by_stopping(self) -> str:
+        """In words, what a stop would lose for good beyond its running programs."""
+        if self.queue:
+            booked = self.queue.booked_for
+            return (
+                f"Pod {self.name} will lose its booking for {formats.local_time(booked)}." if booked else ""
+            )
+        if self.persist or not self.active or self.stage == "stopping":
+            return ""
+        return f"Pod {self.name} has a scratch workspace: all that is in {self.home} will be lost."
 
     def cells(self) -> dict[str, str]:
         why_unknown = self.activity.detail if self.activity and self.activity.state == "unknown" else None

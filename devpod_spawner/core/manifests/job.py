@@ -1,5 +1,6 @@
 """A job's template: all that its launches, and a sweep's trials, have in common. It is fixed at the submit."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping
 
@@ -29,6 +30,8 @@ from devpod_spawner.core.units import as_quantity
 from devpod_spawner.core.variables import check_variable_name
 
 JOB_CONTAINER = "job"
+# A rank on scratch sends its outputs after its processes have had their grace period.
+GRACE_WITH_SENDING = 1.5
 
 _HUB_VARIABLE = re.compile(r"JUPYTERHUB_|JPY_")
 # These would open the hub's NetworkPolicies to a job, or make it pass for a server.
@@ -88,6 +91,9 @@ def job_template(
     collected = transfer is not None and transfer.path in replaced and bool(outputs or request.snapshot)
     if collected:
         main["env"] = [each for each in main["env"] if each["name"] != "DEVPOD_SNAPSHOTS"]
+        spec["terminationGracePeriodSeconds"] = math.ceil(
+            spec["terminationGracePeriodSeconds"] * GRACE_WITH_SENDING
+        )
     annotations = {
         names.USER: workload.person.name,
         "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",

@@ -7,6 +7,7 @@ from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.images import policy_for
 from devpod_spawner.core.objects import labels_of
 from devpod_spawner.core.pod_group import pod_of_rank
+from devpod_spawner.core.repeats import pod_again
 from devpod_spawner.core.requests import EnterPod, ExtendPod, ListGpus, StartPod
 from devpod_spawner.hub.api.base import Call, endpoint
 from devpod_spawner.hub.picker import gpus_for
@@ -45,7 +46,11 @@ async def start_pod(call: Call, request: StartPod) -> views.Pod | views.DryRun:
     servers, server = call.servers, names.server_of_pod(request.name)
     servers.check_may_start()
     await servers.check_name(server, call)
-    options = await servers.options_for(server, request.model_dump(exclude={"name", "dry_run"}))
+    given = request.model_dump(exclude={"name", "again", "dry_run"}, exclude_none=True)
+    if request.again:
+        options = pod_again(request.name, (await servers.view(server)).request, given)
+    else:
+        options = await servers.options_for(server, given)
     if request.dry_run:
         spawner = await servers.rehearse(server, options, call)
         return await call.control.starts.preview(*await spawner.describe())
@@ -74,6 +79,9 @@ async def extend_pod(call: Call, request: ExtendPod, name: str) -> views.Pod:
     await call.control.cluster.current()
     holding = call.control.cluster.holdings().get(call.servers.running_pod(server)["metadata"]["uid"])
     await call.control.leases.extend(holding, request.by)
+    pod = await call.servers.view(server)
+    if pod.started_at and pod.expires_at:
+        await call.control.pods.note_lease(call.owner, server, pod.expires_at - pod.started_at)
     return await call.servers.view(server)
 
 

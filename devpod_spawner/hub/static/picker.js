@@ -4,6 +4,7 @@ import { api, hubUrl, keepCurrent } from "./api.js";
 import { BOOKING_HELP, leaseFor, limits, quotaMeters, readLimits } from "./limits.js";
 import { chosenImage, listedImage, onImageChange } from "./picker_image.js";
 import { showSizes } from "./picker_sizes.js";
+import { restartOffer } from "./pod_restart.js";
 import { spelled, upcoming, withOffset } from "./times.js";
 import { el, show } from "./view.js";
 
@@ -83,7 +84,11 @@ function showBefore(pod) {
   const waits = pod?.state === "queued" && ["This pod is already in the queue. ", follow];
   // JupyterLab's own Restart button leads here.
   const stopped = pod?.state === "stopped" && pod.message && pod.reason !== "stopped" && `Last time: ${pod.message}`;
-  show("devpod-before", (waits || stopped) && el("p", { class: "alert alert-secondary py-2 px-3 text-break" }, waits || stopped));
+  const again = pod && restartOffer(pod, () => location.assign(`${hubUrl}devpod/pods/${encodeURIComponent(podName)}${location.search}`));
+  // The form itself has the last GPUs and image.
+  const offer = again?.differs && el("div", { class: "devpod-buttons" }, again.button, again.terms);
+  const text = (waits || stopped) && el("div", { class: offer ? "mb-2" : "" }, waits || stopped);
+  show("devpod-before", (text || offer) && el("div", { class: "alert alert-secondary py-2 px-3 text-break" }, text, offer));
 }
 
 // The hub answers a refusal with an empty form.

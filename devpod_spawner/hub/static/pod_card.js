@@ -2,7 +2,9 @@
 
 import { api, hubUrl } from "./api.js";
 import { endsSoon, extendButton, timeLeft } from "./leases.js";
+import { stopQuestion } from "./pod_losses.js";
 import { rankList } from "./pod_ranks.js";
+import { restartOffer } from "./pod_restart.js";
 import { moment, upcoming } from "./times.js";
 import { action, aside, badge, between, bytes, el, gpus, isActive, link } from "./view.js";
 import { waitingBox } from "./waiting.js";
@@ -75,6 +77,7 @@ function extend(pod, refresh, style) {
 function warnings(pod, refresh) {
   const stopsAt = pod.activity?.stops_at;
   const keep = () => api(`${pathOf(pod)}/keep`, "POST").then(refresh);
+  const save = pod.persist === false ? `. All that is in ${pod.home} will be lost: copy it to another disk, or extend the lease.` : ". Save your work, or extend it.";
   return [
     stopsAt &&
       prompt(
@@ -82,28 +85,21 @@ function warnings(pod, refresh) {
         action("Keep it", pod.name, atOnce, keep, "btn-jupyter"),
       ),
     endsSoon(pod.expires_at) &&
-      prompt(["Its lease ends ", ...upcoming(pod.expires_at), ". Save your work, or extend it."], extend(pod, refresh, "btn-jupyter")),
+      prompt(["Its lease ends ", ...upcoming(pod.expires_at), save], extend(pod, refresh, "btn-jupyter")),
   ];
 }
 
 function buttons(pod, refresh) {
   const end = () => api(pathOf(pod), "DELETE").then(refresh);
-  if (pod.state === "queued") {
-    const sure = () => confirm(`Cancel ${pod.name}? It loses its ${pod.queue?.booked_for ? "booking" : "place in the queue"}.`);
-    return [action("Cancel", pod.name, sure, end)];
-  }
+  const sure = () => confirm(stopQuestion(pod));
+  if (pod.state === "queued") return [action("Cancel", pod.name, sure, end)];
   if (isActive(pod)) {
-    const files = pod.persist === false ? "its scratch workspace is lost" : "its disks stay";
-    const sure = () => confirm(`Stop ${pod.name}? Its programs end, and ${files}.`);
     const more = pod.expires_at && !endsSoon(pod.expires_at) && extend(pod, refresh);
     return [...connectButtons(pod), el("div", { class: "devpod-buttons ms-auto" }, more, action("Stop", pod.name, sure, end))];
   }
   const pick = (style) => link("Pick GPUs and start", hubPage("spawn", pod.owner, pod.name), pod.name, style);
-  // What a failed start asked for is not worth repeating, and may not be what the hub remembers.
-  if (pod.state === "failed" || !pod.reason) return [pick("btn-jupyter")];
-  const restart = action("Restart", pod.name, atOnce, () => api("pods", "POST", { name: pod.name }).then(refresh), "btn-jupyter");
-  restart.title = "With the GPUs and the image that it last had, and your usual workspace";
-  return [restart, pick()];
+  const again = restartOffer(pod, refresh);
+  return again ? [again.button, pick(), again.terms] : [pick("btn-jupyter")];
 }
 
 export function podCard(pod, refresh) {

@@ -1,0 +1,42 @@
+"""What *Restart* and *Run again* ask for: the same as last time."""
+
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from typing import Any
+
+from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.job_record import JobFacts
+from devpod_spawner.core.leases import LeaseRule
+from devpod_spawner.core.units import parse_duration
+
+# Giving the first of each replaces last time's others too.
+_GO_TOGETHER = (("gpu", "nodes"), ("disk", "persist"), ("persist", "disk"))
+
+
+def pod_again(name: str, last: Mapping[str, Any] | None, given: Mapping[str, Any]) -> dict[str, Any]:
+    """A pod's last request, with the `given` options changed."""
+    if last is None:
+        message = f"The hub has no earlier start of the pod {name} to repeat. Start it with the options that you want."
+        raise Refusal("bad_request", message, "again")
+    replaced = {other for option, other in _GO_TOGETHER if option in given}
+    return {option: value for option, value in last.items() if option not in replaced} | dict(given)
+
+
+def job_terms_again(
+    asked: str | None, facts: JobFacts, rule: LeaseRule, now: datetime
+) -> dict[str, str | None]:
+    """A job's time limit with its extensions, and its booking if that is still ahead."""
+    limit = facts.time_limit
+    if limit and rule.most and limit > rule.most:  # an admin's extension was for that job alone
+        limit = max(rule.most, parse_duration(asked) if asked else timedelta())
+    return {
+        "duration": exact_duration(limit) if limit else asked,
+        "at": facts.at.isoformat() if facts.at and facts.at > now else None,
+    }
+
+
+def exact_duration(duration: timedelta) -> str:
+    """Such as `26h30m`, which `parse_duration` reads back to the second."""
+    minutes, seconds = divmod(round(duration.total_seconds()), 60)
+    parts = zip((*divmod(minutes, 60), seconds), "hms", strict=True)
+    return "".join(f"{count}{unit}" for count, unit in parts if count)

@@ -1,0 +1,27 @@
+// Starting a stopped dev pod again as it was, with what that means in words.
+
+import { api } from "./api.js";
+import { moment } from "./times.js";
+import { action, el, gpus } from "./view.js";
+
+// Null where there is nothing to repeat: a failed start, or a booking whose time has passed.
+export function restartOffer(pod, done) {
+  const asked = pod.request;
+  if (pod.state !== "stopped" || !pod.reason || !asked || new Date(asked.at) <= Date.now()) return null;
+  const [type, count = 1] = (asked.gpu ?? "cpu").split(":");
+  const forThisStart = [
+    asked.persist === false ? "an empty scratch workspace" : asked.disk && `disk ${asked.disk}`,
+    asked.duration && `for ${asked.duration}`,
+    asked.priority && `priority ${asked.priority}`,
+    asked.profiling && "profiling",
+    asked.at && el("span", {}, "from ", moment(asked.at)),
+  ].filter(Boolean);
+  const size = gpus({ gpu_type: type, gpus: type === "cpu" ? 0 : count, nodes: asked.nodes });
+  const terms = [size, asked.profile, asked.image, ...forThisStart].filter(Boolean).flatMap((term) => [" · ", term]);
+  const start = () => api("pods", "POST", { name: pod.name, again: true }).then(done);
+  return {
+    button: action(asked.at ? "Book again" : "Restart", pod.name, () => true, start, "btn-jupyter"),
+    terms: el("span", { class: "small text-body-secondary text-break" }, "As last time: ", terms.slice(1)),
+    differs: forThisStart.length > 0 || asked.nodes > 1,
+  };
+}
