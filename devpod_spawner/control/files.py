@@ -54,7 +54,7 @@ class Files:
         )
 
     async def _create(self, origin: Origin) -> None:
-        workload = await plan_workload(self._context, origin, None, None)
+        workload = await plan_workload(self._context, origin, None, None, gets_secrets=False)
         key = await self._ssh.ticket_key()
         manifest = files_pod_manifest(origin.base, workload, key, self._context.gpu_tolerations())
         await self._disks.provide(origin.person, [d for d in workload.disks if d is workload.transfer_disk])

@@ -13,7 +13,7 @@ from devpod_spawner.core import names, views
 from devpod_spawner.core.errors import Refusal, quoted, suggestion
 from devpod_spawner.core.objects import Obj
 from devpod_spawner.core.requests import SetRegistry
-from devpod_spawner.core.variables import check_secret
+from devpod_spawner.core.variables import check_secret, check_stored_secrets
 from devpod_spawner.store import secrets as stored
 from devpod_spawner.store.models import Secret
 
@@ -99,6 +99,12 @@ class Secrets:
     async def _save_logins(self, owner: str, logins: Obj) -> None:
         data = {_REGISTRIES: _encoded(json.dumps({"auths": logins}))}
         await self._api.patch(SECRETS, names.registry_secret(owner), {"data": data})
+
+
+async def check_variables_of(context: Context, owner: str) -> None:
+    """Names a stored secret with which no container could start."""
+    secret = await context.cluster.api.read(SECRETS, names.variables_secret(owner)) or {}
+    check_stored_secrets({name: base64.b64decode(value) for name, value in secret.get("data", {}).items()})
 
 
 def _empty(name: str, owner: str) -> Obj:

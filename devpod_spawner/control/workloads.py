@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from devpod_spawner.control.context import Context
+from devpod_spawner.control.secrets import check_variables_of
 from devpod_spawner.control.shared_volumes import checked_shared_plan
 from devpod_spawner.core.admission import Constraints, Demand, usual_requests
 from devpod_spawner.core.catalog import choose_gpu
@@ -50,9 +51,13 @@ async def plan_workload(
     *,
     wish: Wish | None = None,
     profiling: bool = False,
+    gets_secrets: bool = True,
 ) -> Workload:
     settings, cluster, person = context.settings, context.cluster, origin.person
-    has_logins = any(each.kind == "registry" for each in await context.db.run(secrets.of_owner, person.owner))
+    kinds = {each.kind for each in await context.db.run(secrets.of_owner, person.owner)}
+    has_logins = "registry" in kinds
+    if gets_secrets and "variable" in kinds:
+        await check_variables_of(context, person.owner)
     await cluster.current()
     context.directory.note(person)
     with about("gpu"):

@@ -52,6 +52,7 @@ _HERE_DOCUMENT = re.compile(r"""(?<!<)<<-?[ \t]*['"\\]?(\w+)""")
 _STEP = re.compile(r"[ ;|&<>]")
 _OVERRIDE = re.compile(r"[+~]{0,2}([\w.@/-]+)=")
 _TYPOGRAPHY = re.compile("[\u2013\u2014\u2212][\\w-]|(?:[\\w.-]+=)?[\u2018\u2019\u201c\u201d]")
+_OUTPUT_DIR = re.compile(r"\$DEVPOD_OUTPUT_DIR\b|\$\{DEVPOD_OUTPUT_DIR\}")
 _SHELL = re.compile(r"(?:.*/)?(?:a|ba|da|k|z)?sh")
 
 
@@ -97,7 +98,10 @@ def read_command(text: str, launcher: str = "plain", variables: Collection[str] 
             "Put that in quotes if it is text. Otherwise write it out, or use the plain launcher and call "
             "the tool yourself, as in: pip install -e . && torchrun train.py"
         )
-    return [*BASH, "\n".join(" " * line.indent + _typed(line.pieces).strip(" \t") for line in lines)]
+    return [
+        *BASH,
+        "\n".join(" " * line.indent + "".join(map(_in_script, line.pieces)).strip(" ") for line in lines),
+    ]
 
 
 def script_position(command: Sequence[str]) -> int | None:
@@ -261,6 +265,11 @@ def _need_for_shell(lines: list[_Line], known: Collection[str]) -> str | None:
 
 def _typed(pieces: Sequence[_Piece]) -> str:
     return "".join(piece.text for piece in pieces)
+
+
+def _in_script(piece: _Piece) -> str:
+    """People quote the output folder's variable against their own shell, and the habit carries over."""
+    return _OUTPUT_DIR.sub("{{ output_dir }}", piece.text) if piece.kind == "single" else piece.text
 
 
 def _unquoted(piece: _Piece) -> str:

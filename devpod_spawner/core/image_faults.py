@@ -31,6 +31,8 @@ def runtime_fault(container: Obj, said: str) -> str | None:
             "remove it: see `devpodctl secret ls`."
         )
     if _NO_SHELL.search(said):
+        if any(variable["name"] == "PATH" for variable in container.get("env", ())):
+            return "The variable PATH replaces the image's own, and has no shell (sh) on it. Add /bin to it."
         return f"The image {image} has no shell (sh) on its PATH. Choose one with a shell and Python 3.10 or later."
     if closed := _CLOSED.search(said):
         return (

@@ -43,9 +43,11 @@ def check_command(request: SubmitJob, *, has_outputs: bool) -> None:
         raise _bad_command(
             f"The first word, {quoted(program)}, holds spaces, so it names no program. {_AS_TEXT}"
         )
-    if program.endswith("\r"):
+    if not program:
+        raise _bad_command("The command's first word is empty. Name a program, as in: python train.py")
+    if program.endswith("\r") or request.command[-1].endswith("\r"):
         raise _bad_command(
-            "The program's name ends in a carriage return. Save your script with LF line endings."
+            "The command ends in a carriage return. Save the script that submits it with LF line endings."
         )
     is_sweep = bool(request.sweep or request.trials)
     for before, word in _arguments(request):
@@ -70,18 +72,26 @@ def check_command(request: SubmitJob, *, has_outputs: bool) -> None:
 def command_notices(request: SubmitJob, gpus: int) -> list[str]:
     """What may well be meant, but often is not."""
     notices, filled = [], {*JOB_VARIABLES, *_settled(request.env)}
-    for _, word in _arguments(request):
+    for before, word in _arguments(request):
         names = [name for name in _references(word) if name.isupper() and name not in filled]
         if names or word.startswith("~/"):
             what = f"${names[0][:60]}" if names else "~"
             notices.append(
                 f"{what} reaches the program as text, since a list of words has no shell. {_AS_TEXT}"
             )
+        elif re.match(r"--[\w-]+ \S", word) and not before.startswith("-"):
+            notices.append(
+                f"{quoted(word)} reaches the program as one word. For an option and its value, give two."
+            )
         elif _PATH_OPTION.fullmatch(word):
             notices.append(
                 f"{quoted(word)} has no value. If your own shell replaced $DEVPOD_OUTPUT_DIR there, "
                 "put it in single quotes."
             )
+    if "PATH" in request.env and "PATH" not in _references(request.env["PATH"]):
+        notices.append(
+            "PATH replaces the image's own. To add to it, use single quotes: --env 'PATH=/x/bin:$PATH'"
+        )
     if 0 < gpus < (request.nproc_per_node or 0):
         notices.append(
             f"{request.nproc_per_node} processes on each node will share its GPUs, of which it has {gpus}."

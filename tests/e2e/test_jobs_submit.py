@@ -217,3 +217,36 @@ def test_secrets_reach_their_owners_pods_and_jobs_and_nothing_else(hub, ada):
         (hub.log.parent / "devpod.sqlite").read_bytes(),
     ]
     assert not any(b"s3cret" in place for place in elsewhere)
+
+
+def test_typed_text_runs_as_it_was_meant(ada):
+    text = """
+        echo preparing  # it's quick
+        echo '{"loss": NaN, "curve": [1], "seed": {{ seed }}}' > {{ output_dir }}/results.json
+        echo "${PATH%%:*}" $RUN
+          # --resume last.pt
+          --last
+    """
+    env = {"PATH": "/x/bin:$PATH", "RUN": "{{ job_id }}"}
+    sweep = ada.api.post("jobs", json={"command": text, "env": env, "sweep": {"seed": "0-1"}}).json()["id"]
+    words = submit(ada, ["A=1", "echo", "--out_dir=$DEVPOD_OUTPUT_DIR", "$NODE_RANK", "$A"])
+    assert finished(ada, f"{sweep}-2")["results"] == {"loss": "NaN", "seed": 1}
+    assert log_of(ada, f"{sweep}-2").startswith(f"preparing\n/x/bin {sweep}-2 --last\n")
+    assert log_of(ada, words, follow=1) == f"--out_dir=/outputs/{words} 0 1\n"
+    refused = ada.api.post("jobs", json={"command": "echo it's"})
+    assert (refused.status_code, refused.json()["field"]) == (400, "command")
+
+
+def test_a_secret_over_the_limit_is_refused_and_one_already_stored_is_named_at_a_start(hub, ada):
+    value = "日" * 50_000
+    assert "150,000 bytes" in ada.api.put("secrets/variables/BIG", json={"value": value}).json()["message"]
+    ada.api.put("secrets/variables/BIG", json={"value": "x"}).raise_for_status()
+    spec = ada.api.post("pods", json={"dry_run": True}).json()["manifests"][-1]["spec"]
+    name = spec["containers"][0]["envFrom"][-1]["secretRef"]["name"]
+    patch = hub.log.parent / "big.json"
+    patch.write_text(json.dumps({"stringData": {"BIG": value}}))
+    hub.kubectl("patch", "secret", name, f"--patch-file={patch}")
+    for answer in (ada.api.post("jobs", json={"command": ["true"]}), ada.api.post("pods", json={})):
+        assert "devpodctl secret rm BIG" in answer.json()["message"]
+    ada.api.delete("secrets/variables/BIG").raise_for_status()
+    assert ada.api.post("jobs", json={"command": ["true"], "dry_run": True}).is_success
