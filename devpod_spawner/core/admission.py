@@ -49,6 +49,10 @@ class Constraints:
         supported = self.architectures
         return supported is None or architectures.architecture_of(node) in supported
 
+    def selects(self, node: Node) -> bool:
+        is_wanted = not self.node_terms or node.matches_any(self.node_terms)
+        return is_wanted and node.matches_labels(self.node_selector)
+
     def obstacle(self, node: Node, gpu: GpuType | None) -> str | None:
         if not node.in_service:
             return "is cordoned or not ready"
@@ -164,11 +168,13 @@ def wrong_architecture(demand: Demand, capacity: Capacity, nodes: int = 1) -> Re
 def admit_without_gpus(
     ties: Sequence[DiskTie], capacity: Capacity, constraints: Constraints | None = None
 ) -> Admit:
-    """We know neither the CPU pools nor their autoscaler, so the scheduler places these, unless a disk does."""
+    """The node that a disk holds such work to, if any."""
     node = next((tie.in_use_on for tie in ties if tie.in_use_on), None)
     if node is None and not all(tie.could_reach_a_new_node({}) for tie in ties):
         suitable_first = sorted(capacity.nodes, key=(constraints or Constraints()).suits, reverse=True)
         node = next((each.name for each in suitable_first if all(tie.reaches(each) for tie in ties)), None)
+    if node is None:
+        return Admit(None)
     # The disk may be on a GPU node, whose taint would keep its owner from their own files.
     there = (gpu for gpu in capacity.catalog.values() if any(each.name == node for each in gpu.nodes))
     its_own = profiling.tolerations_for(each for each in capacity.nodes if each.name == node)
@@ -281,7 +287,7 @@ def _too_full(
     if profiling.selects_dedicated(demand.constraints.node_selector):
         where = f" for profiling{where}"
     for resource, need in demand.requests.items():
-        if all(node.allocatable.get(resource, 0) < need for node in gpu.nodes):
+        if all(capacity.most(node, resource) < need for node in gpu.nodes):
             needed = describe_amount(resource, need)
             message = f"{choice} needs {needed} of {resource}, more than a node holds. Ask for fewer."
             return Refuse(Refusal("more_than_a_node", message))

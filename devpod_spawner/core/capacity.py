@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from devpod_spawner.core.catalog import GpuType, build_catalog
+from devpod_spawner.core.catalog import SIDECAR_REQUESTS, GpuType, build_catalog, daemon_requests
+from devpod_spawner.core.gpu_labels import is_gpu_resource
 from devpod_spawner.core.objects import Load, Node, Obj, Resources, amounts, name_of
 from devpod_spawner.core.settings import Settings
 
@@ -76,7 +77,31 @@ class Capacity:
 
     def _survey(self, settings: Settings, nodes: Iterable[Node]) -> None:
         self.nodes = sorted(nodes, key=lambda node: node.name)
-        self.catalog: Mapping[str, GpuType] = build_catalog(settings, self.nodes, self.loads)
+        daemons = [load for load in self.loads if load.daemon]
+        self.settings, self._daemons = settings, dict(daemon_requests(daemons))
+        self.catalog: Mapping[str, GpuType] = build_catalog(settings, self.nodes, daemons)
+        advertised = {resource for node in self.nodes for resource in node.allocatable}
+        self.gpu_resources = {
+            *filter(is_gpu_resource, advertised),
+            *(gpu.resource for gpu in self.catalog.values()),
+        }
+        self.kept_for_gpus = self._keep_for_gpus()
+        """By GPU node: what pods of one GPU each would need to fill it. Work without GPUs gets none of that."""
+
+    def _keep_for_gpus(self) -> dict[str, Resources]:
+        kept: dict[str, dict[str, int]] = {}
+        counted: set[tuple[str, str]] = set()
+        # Of several types that share a node's GPUs, the one that brings most.
+        for gpu in sorted(self.catalog.values(), key=lambda each: -each.per_gpu["memory"]):
+            one = {"pods": 1} | {r: gpu.per_gpu[r] + ours for r, ours in SIDECAR_REQUESTS.items()}
+            for node in gpu.nodes:
+                if node.allocatable.get(gpu.resource) and (node.name, gpu.resource) not in counted:
+                    counted.add((node.name, gpu.resource))
+                    gpus = min(self.most(node, r) // n for r, n in (one | {gpu.resource: 1}).items())
+                    its = kept.setdefault(node.name, dict.fromkeys(one, 0))
+                    for resource, each in one.items():
+                        its[resource] += gpus * each
+        return dict(kept)
 
     def _count(self, gone: Sequence[Load], new: Sequence[Load]) -> None:
         used: dict[str, dict[str, int]] = {}
@@ -108,6 +133,16 @@ class Capacity:
     def used_on(self, node: Node) -> Resources:
         """The same object in a `changed` capacity, unless this node's loads have changed."""
         return self._used.get(node.name, _NOTHING)
+
+    def most(self, node: Node, resource: str) -> int:
+        """What its DaemonSets leave."""
+        daemons = self._daemons.get(node.name, _NOTHING)
+        return max(0, node.allocatable.get(resource, 0) - daemons.get(resource, 0))
+
+    def most_without_gpus(self, node: Node, resource: str) -> int:
+        return max(
+            0, self.most(node, resource) - self.kept_for_gpus.get(node.name, _NOTHING).get(resource, 0)
+        )
 
     def free(self, node: Node, resource: str) -> int:
         return max(

@@ -1,5 +1,6 @@
 """What is on offer: GPU types with their share of a node, and images."""
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -11,13 +12,11 @@ from devpod_spawner.core.errors import Refusal, quoted, suggestion
 from devpod_spawner.core.gpu_labels import Accelerator, accelerators_of, is_gpu_resource
 from devpod_spawner.core.image_settings import ImageSettings
 from devpod_spawner.core.names import slug
-from devpod_spawner.core.objects import Load, Node, Obj
-from devpod_spawner.core.settings import GpuDefaults, GpuTypeSettings, Settings
+from devpod_spawner.core.objects import Load, Node, Obj, Resources
+from devpod_spawner.core.settings import GpuTypeSettings, Settings
 from devpod_spawner.core.units import GIB, MIB, amount
 
 SIDECAR_REQUESTS = {"cpu": 10, "memory": 48 * MIB}
-# The rest is for pods with no GPU, which would otherwise strand one.
-_SHARE_OF_NODE = 0.9
 
 
 @dataclass(frozen=True)
@@ -30,6 +29,8 @@ class GpuType:
     nodes: tuple[Node, ...]
     counts: tuple[int, ...]
     per_gpu: Mapping[str, int]
+    part_of_node: Mapping[str, int]
+    """A node's CPU and memory divided by its GPUs, with nothing left over. It is more than `per_gpu`."""
     tolerations: tuple[Obj, ...]
     runtime_class: str | None
     settings: GpuTypeSettings
@@ -51,6 +52,11 @@ class GpuType:
     def requests(self, count: int) -> Counter[str]:
         return Counter({resource: each * count for resource, each in self.per_gpu.items()})
 
+    def blocked_by(self, count: int, requests: Resources) -> int:
+        """The GPUs beyond its own `count` whose part of the node a pod with these requests takes."""
+        parts = (math.ceil(requests.get(resource, 0) / each) for resource, each in self.part_of_node.items())
+        return max(0, min(max(parts), self.most_on_a_node) - count)
+
 
 @dataclass(frozen=True)
 class GpuChoice:
@@ -61,11 +67,17 @@ class GpuChoice:
         return f"{self.count} × {self.type.title}"
 
 
-def build_catalog(settings: Settings, nodes: Sequence[Node], loads: Iterable[Load]) -> dict[str, GpuType]:
+def daemon_requests(loads: Iterable[Load]) -> dict[str | None, Counter[str]]:
+    """By node."""
     daemons: dict[str | None, Counter[str]] = defaultdict(Counter)
     for load in loads:
         if load.daemon:
             daemons[load.node].update(load.requests)
+    return daemons
+
+
+def build_catalog(settings: Settings, nodes: Sequence[Node], loads: Iterable[Load]) -> dict[str, GpuType]:
+    daemons = daemon_requests(loads)
     if settings.gpu_types is None:
         pools = _discover(nodes)
     else:
@@ -74,7 +86,7 @@ def build_catalog(settings: Settings, nodes: Sequence[Node], loads: Iterable[Loa
             for name, declared in settings.gpu_types.items()
         }
     return {
-        name: _gpu_type(name, declared, members, settings.gpu_defaults, daemons)
+        name: _gpu_type(name, declared, members, settings, daemons)
         for name, (declared, members) in pools.items()
     }
 
@@ -102,17 +114,21 @@ def _gpu_type(
     name: str,
     declared: GpuTypeSettings,
     nodes: list[Node],
-    defaults: GpuDefaults,
+    settings: Settings,
     daemons: Mapping[str | None, Counter[str]],
 ) -> GpuType:
     equipped = [node for node in nodes if node.allocatable.get(declared.resource)]
     seen: list[Accelerator] = [
         each for node in equipped for each in accelerators_of(node) if each.resource == declared.resource
     ]
-    per_gpu = {declared.resource: 1}
+    defaults, fraction = settings.gpu_defaults, settings.queue.gpu_share_percent / 100
+    per_gpu, part_of_node = {declared.resource: 1}, {}
     for resource, given in (("cpu", declared.cpu_per_gpu), ("memory", declared.memory_per_gpu)):
-        shares = (_share(node, resource, declared.resource, daemons[node.name]) for node in equipped)
+        parts = [_part(node, resource, declared.resource, daemons[node.name]) for node in equipped]
+        shares = (_share(resource, part * fraction) for part in parts)
         per_gpu[resource] = amount(resource, given) if given else min(shares, default=0)
+        by_share = (per_gpu[resource] + SIDECAR_REQUESTS[resource]) / fraction
+        part_of_node[resource] = math.ceil(max(by_share, min(parts, default=0)))
     return GpuType(
         name=name,
         title=declared.title or name.upper(),
@@ -123,6 +139,7 @@ def _gpu_type(
         nodes=tuple(nodes),
         counts=tuple(sorted(set(declared.counts or defaults.counts))),
         per_gpu=per_gpu,
+        part_of_node=part_of_node,
         tolerations=(
             *_usual_tolerations(declared.resource),
             *(each.model_dump(exclude_none=True) for each in (*defaults.tolerations, *declared.tolerations)),
@@ -143,11 +160,14 @@ def _usual_tolerations(resource: str) -> list[Obj]:
     ]
 
 
-def _share(node: Node, resource: str, gpu_resource: str, daemons: Counter[str]) -> int:
-    """One GPU's part of a node, rounded down to a figure that reads well."""
+def _part(node: Node, resource: str, gpu_resource: str, daemons: Counter[str]) -> float:
     gpus = sum(n for name, n in node.allocatable.items() if name == gpu_resource or is_gpu_resource(name))
-    usable = (node.allocatable.get(resource, 0) - daemons[resource]) * _SHARE_OF_NODE
-    share = int(usable / gpus) - SIDECAR_REQUESTS[resource]
+    return (node.allocatable.get(resource, 0) - daemons[resource]) / gpus
+
+
+def _share(resource: str, with_sidecar: float) -> int:
+    """What one GPU brings, rounded down to a figure that reads well."""
+    share = int(with_sidecar) - SIDECAR_REQUESTS[resource]
     fine, coarse = (10, 500) if resource == "cpu" else (64 * MIB, GIB)
     step = coarse if share >= 8 * coarse else fine
     return max(fine, share - share % step)

@@ -14,11 +14,13 @@ from devpod_spawner.core.admission import (
     can_grow,
     check_quotas,
     fitting_nodes,
+    wrong_architecture,
 )
 from devpod_spawner.core.capacity import Capacity
 from devpod_spawner.core.disk_ties import DiskTie
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.fabric import largest_domain, never_together, topology_key
+from devpod_spawner.core.node_fit import never_fits
 from devpod_spawner.core.objects import Obj
 from devpod_spawner.core.profiling import (
     disk_out_of_reach,
@@ -48,9 +50,9 @@ def pin(
     gpu_type: str | None = None,
 ) -> AdmitGang:
     """For a request that the queue has given these nodes. A pool only grows for pods that are not pinned."""
-    if not nodes:
+    if not (gpu_type or any(map(is_to_come, nodes))):
         alone = admit_without_gpus(ties, capacity, constraints)
-        return AdmitGang((alone.node,) if alone.node else (), tuple(alone.tolerations))
+        return AdmitGang(tuple(nodes) or ((alone.node,) if alone.node else ()), tuple(alone.tolerations))
     if not any(map(is_to_come, nodes)):
         return AdmitGang(tuple(nodes))
     gpu = capacity.catalog.get(gpu_type or "")
@@ -73,8 +75,10 @@ def admit_gang(each: Demand, size: int, capacity: Capacity) -> AdmitGang | Wait 
     if why := _lacks_the_hardware(each, size, capacity):
         return Refuse(why)
     alone = admit(each, capacity)
-    if isinstance(alone, Refuse):
+    if isinstance(alone, Refuse) and alone.why.reason != "more_than_a_node":
         return alone
+    if why := wrong_architecture(each, capacity, size) or never_fits(each, size, capacity):
+        return Refuse(why)
     whole = replace(each, requests={resource: need * size for resource, need in each.requests.items()})
     if verdict := check_quotas(whole, capacity):
         return verdict

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from devpod_spawner.core.setting_types import Duration, Groups, Name, Quantity, Section, duration_field
 
@@ -49,6 +49,12 @@ class PriorityClass(Section):
     )
 
 
+class CpuPool(Section):
+    max_nodes: PositiveInt = Field(description="How many nodes the autoscaler may add.")
+    cpu: Quantity = Field(description="The most that one pod can request on such a node.")
+    memory: Quantity = Field(description="The same, of memory.")
+
+
 class QueueSettings(Section):
     classes: dict[Name, PriorityClass] = Field({}, description="Priority classes, by name.")
     hold_after: Duration = duration_field("2h", "After this wait, a request's start is held.")
@@ -57,6 +63,17 @@ class QueueSettings(Section):
     booked_gpu_hours: Amount = Field(800, description="The GPU-hours that one user may have booked ahead.")
     booking_groups: Groups = Field([], description="Hub groups that may book ahead. Empty: everyone.")
     public: bool = Field(False, description="Show every user a read-only page of who has what.")
+    gpu_share_percent: float = Field(
+        90,
+        ge=10,
+        le=99,
+        description="The part of a GPU node's CPU and memory that goes with its GPUs. Work without GPUs gets the rest.",
+    )
+    cpu_pool: CpuPool | None = Field(
+        None,
+        description="Nodes without GPUs that an autoscaler adds, which needs the GPU nodes to be tainted. "
+        "Left out, work without GPUs must fit the nodes that are there.",
+    )
 
 
 class Limits(Section):

@@ -141,7 +141,7 @@ async def test_a_start_can_be_cancelled_at_any_stage_or_time_out(start_hub, c, n
     await user.start(name="slow", gpu="cpu")
     spec = (await user.manifest("slow"))["spec"]
     assert "example.com" not in json.dumps(spec)
-    assert "affinity" not in spec
+    assert environment({"spec": spec})["DEVPOD_GPUS"] == "0"
 
 
 async def test_a_pod_that_waits_is_spawned_later_under_the_operators_hooks(c, start_hub, no_disks):

@@ -192,11 +192,7 @@ def _keep_ranks_apart(spec: Obj, launch: JobLaunch) -> None:
     peers = {"matchLabels": {names.GROUP: launch.name, names.KIND: "job"}}
     term = {"labelSelector": peers, "topologyKey": "kubernetes.io/hostname"}
     apart = spec.setdefault("affinity", {}).setdefault("podAntiAffinity", {})
-    if launch.template.gpus:
-        apart.setdefault("requiredDuringSchedulingIgnoredDuringExecution", []).append(term)
-    else:
-        preference = {"weight": 100, "podAffinityTerm": term}
-        apart.setdefault("preferredDuringSchedulingIgnoredDuringExecution", []).append(preference)
+    apart.setdefault("requiredDuringSchedulingIgnoredDuringExecution", []).append(term)
 
 
 def meeting_place(metadata: Obj, group: Mapping[str, str]) -> list[Obj]:

@@ -3,10 +3,11 @@
 from datetime import timedelta
 
 from devpod_spawner.core import views
-from devpod_spawner.core.admission import Refuse, Wait
+from devpod_spawner.core.admission import Demand, Refuse, Wait
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.gang import admit_gang
 from devpod_spawner.core.leases import seconds
+from devpod_spawner.core.node_fit import could_reach_gpus
 from devpod_spawner.core.queue.allowances import Limited
 from devpod_spawner.core.queue.budget import WEEKS_IN_SIGHT
 from devpod_spawner.core.queue.entries import NEVER, Ask, Entry, as_moment, as_seconds
@@ -16,6 +17,9 @@ from devpod_spawner.core.queue.situation import Situation
 from devpod_spawner.core.units import describe_duration
 
 BEHIND = Refusal("waiting_in_line", "What is free is kept for a booking or a request ahead of it.")
+_NO_ROOM = Refusal(
+    "no_room", "The CPU and memory for work without GPUs are taken, or kept for a request ahead of it."
+)
 _UNKNOWN = "Its start is unknown: a node is away, or pods that are not ours or have no end are in the way."
 
 
@@ -70,7 +74,7 @@ class Explainer:
         if entry.not_before and placement.start == as_seconds(entry.not_before):
             return Refusal("unplaced", "It was not placed whole in time, so it gave its GPUs back.")
         why = self._shortage(entry.ask) or BEHIND
-        if placement.slot or why.reason not in ("no_free_gpus", BEHIND.reason):
+        if placement.slot or why.reason not in ("no_free_gpus", _NO_ROOM.reason, BEHIND.reason):
             return why
         return Refusal(why.reason, f"{why.message} {_UNKNOWN}")
 
@@ -105,5 +109,13 @@ class Explainer:
         if key not in self._shortages:
             verdict = admit_gang(demand, ask.nodes, self._situation.capacity)
             why = verdict.why if isinstance(verdict, Wait | Refuse) else None
-            self._shortages[key] = Refusal(why.reason, Wait(why).fact) if why else None
+            self._shortages[key] = Refusal(why.reason, Wait(why).fact) if why else self._without_gpus(demand)
         return self._shortages[key]
+
+    def _without_gpus(self, demand: Demand) -> Refusal | None:
+        if demand.gpu or not could_reach_gpus(demand, self._situation.capacity):
+            return None
+        if tie := next((each for each in demand.ties if each.in_use_on), None):
+            where = f"The disk {tie.claim} holds it to {tie.in_use_on}."
+            return Refusal(_NO_ROOM.reason, f"{_NO_ROOM.message} {where}")
+        return _NO_ROOM

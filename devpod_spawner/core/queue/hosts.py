@@ -1,11 +1,12 @@
-"""What is free, over time, on each GPU node and on the nodes that a pool may still add."""
+"""What is free, over time, on each node and on the nodes that a pool may still add."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from devpod_spawner.core.catalog import GpuType
 from devpod_spawner.core.objects import Load, Node, Resources
+from devpod_spawner.core.profiling import is_dedicated
 from devpod_spawner.core.queue.entries import NEVER
 from devpod_spawner.core.queue.node_timeline import NodeTimeline, Packing
 from devpod_spawner.core.queue.openings import Openings
@@ -17,6 +18,10 @@ _T = TypeVar("_T", bound=Timeline)
 
 # No node's name starts with it.
 _TO_COME = "+"
+# Resources of the plan's own, which only pods without GPUs take. The first are what a node's GPUs leave over.
+_SPARE = {resource: f"spare {resource}" for resource in ("cpu", "memory", "pods")}
+# Each takes one. They go where most is left: to plain nodes first, and there to the one with the fewest.
+_PREFERENCE, _PREFERENCE_STEP = "preference", 2**20
 
 
 def is_to_come(name: str) -> bool:
@@ -44,14 +49,14 @@ class Host:
     def __init__(
         self,
         situation: Situation,
-        packing: Packing,
+        pack: Callable[[Resources], int],
         name: str,
         node: Node | None,
-        size: Resources,
+        size: int,
         loads: list[Load],
     ) -> None:
-        self.name, self.node, self.loads, self._size = name, node, loads, packing.pack(size)
-        uses = [(load, packing.pack(load.requests)) for load in loads]
+        self.name, self.node, self.loads, self._size = name, node, loads, size
+        uses = [(load, pack(load.requests)) for load in loads]
         self.timeline = laid(NodeTimeline, self._size, situation, uses)
 
     def known(self, amount: int) -> int:
@@ -65,25 +70,36 @@ class Hosts:
         for load in situation.capacity.loads:
             self._loads[load.node].append(load)
         self.named: dict[str, Host] = {}
-        self._of_type: dict[str, dict[str, Host]] = {}
+        self._of_type: dict[str | None, dict[str, Host]] = {}
         self.packing = Packing()
-        self._openings: dict[tuple[str, int], Openings] = {}
+        self._openings: dict[tuple[str | None, int], Openings] = {}
         self._changed: list[str] = []
 
-    def of_type(self, gpu: GpuType) -> dict[str, Host]:
-        if gpu.name not in self._of_type:
-            equipped = [node for node in gpu.nodes if node.allocatable.get(gpu.resource)]
-            present = [
-                self.named.get(node.name)
-                or Host(
-                    self._situation, self.packing, node.name, node, node.allocatable, self._loads[node.name]
-                )
-                for node in paced(equipped, self._pause)
-            ]
-            hosts = {host.name: host for host in present + self._to_come(gpu, len(equipped))}
-            self._of_type[gpu.name] = hosts
-            self.named |= hosts
-        return self._of_type[gpu.name]
+    def pack(self, requests: Resources) -> int:
+        if any(map(requests.get, self._situation.capacity.gpu_resources)):
+            return self.packing.pack(requests)
+        spare = {name: requests.get(resource, 0) for resource, name in _SPARE.items()}
+        return self.packing.pack({**requests, **spare, _PREFERENCE: 1})
+
+    def of_type(self, gpu: GpuType | None) -> dict[str, Host]:
+        """None stands for work without GPUs, which any node might take."""
+        key = gpu.name if gpu else None
+        if key not in self._of_type:
+            nodes = self._situation.capacity.nodes
+            if gpu:
+                nodes = [node for node in gpu.nodes if node.allocatable.get(gpu.resource)]
+            hosts = [self.named.get(node.name) or self._present(node) for node in paced(nodes, self._pause)]
+            hosts += self._to_come(gpu, len(nodes)) if gpu else []
+            self._of_type[key] = {host.name: host for host in hosts}
+            self.named |= self._of_type[key]
+        return self._of_type[key]
+
+    def _present(self, node: Node) -> Host:
+        kept = self._situation.capacity.kept_for_gpus.get(node.name, {})
+        spare = {name: max(0, node.allocatable.get(r, 0) - kept.get(r, 0)) for r, name in _SPARE.items()}
+        preference = _PREFERENCE_STEP * (1 if is_dedicated(node) else 2 if kept else 3)
+        size = self.packing.pack({**node.allocatable, **spare, _PREFERENCE: preference})
+        return Host(self._situation, self.pack, node.name, node, size, self._loads[node.name])
 
     def _to_come(self, gpu: GpuType, equipped: int) -> list[Host]:
         size = gpu.settings.gpus_per_node or 0
@@ -98,28 +114,30 @@ class Hosts:
             number = next((n for n, free in enumerate(left) if free >= gpus), left.index(max(left)))
             loads[number].append(load)
             left[number] -= gpus
+        packed = self.packing.pack({gpu.resource: size})
         return [
-            Host(
-                self._situation, self.packing, f"{_TO_COME}{gpu.name}/{n:05}", None, {gpu.resource: size}, its
-            )
+            Host(self._situation, self.pack, f"{_TO_COME}{gpu.name}/{n:05}", None, packed, its)
             for n, its in enumerate(loads)
         ]
 
     def needs(self, requests: Resources, names: Iterable[str]) -> list[Need]:
-        amount = self.packing.pack(requests)
+        amount = self.pack(requests)
         return [(host.timeline, host.known(amount)) for host in map(self.named.__getitem__, names)]
 
     def changed(self, names: Iterable[str]) -> None:
         self._changed += names
 
-    def openings(self, gpu: GpuType, amount: int) -> Openings:
-        hosts = self.of_type(gpu)
+    def openings(self, gpu: GpuType | None, amount: int) -> Openings:
+        """The fullest GPU nodes go first, so that whole nodes stay free."""
+        hosts, key = self.of_type(gpu), (gpu.name if gpu else None, amount)
         stale: Iterable[str] = hosts
-        if openings := self._openings.get((gpu.name, amount)):
+        if openings := self._openings.get(key):
             stale = set(self._changed[openings.changes_seen :])
         else:
-            openings = Openings(self._situation.now, self.packing.reader(gpu.resource))
-            self._openings[gpu.name, amount] = openings
+            resource, sign = (gpu.resource, 1) if gpu else (_PREFERENCE, -1)
+            openings = self._openings[key] = Openings(
+                self._situation.now, self.packing.reader(resource), sign
+            )
         for name in stale:
             self._pause()
             if host := hosts.get(name):

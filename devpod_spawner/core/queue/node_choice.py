@@ -20,15 +20,15 @@ class NodeChoice:
         self,
         hosts: Hosts,
         ask: Ask,
-        gpu: GpuType,
+        gpu: GpuType | None,
         span: float,
         allowed: Mapping[str, bool],
         mounts: Sequence[Mount],
     ) -> None:
         self._hosts, self._ask, self._gpu, self._span = hosts, ask, gpu, span
         self._allowed, self._mounts = allowed, mounts
-        self._amount = hosts.packing.pack(ask.requests)
-        self._key = topology_key(gpu, ask.nodes)
+        self._amount = hosts.pack(ask.requests)
+        self._key = topology_key(gpu, ask.nodes) if gpu else None
 
     def _soonest_on(self, name: str, start: float) -> float:
         if not self._allowed[name]:

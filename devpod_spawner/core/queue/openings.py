@@ -1,4 +1,4 @@
-"""A GPU type's hosts, in the order in which they could take requests of one size."""
+"""A pool's hosts, in the order in which they could take requests of one size."""
 
 from bisect import bisect_left, insort
 from collections import defaultdict
@@ -10,8 +10,8 @@ from devpod_spawner.core.queue.entries import NEVER
 from devpod_spawner.core.queue.node_timeline import NodeTimeline
 
 Opening = tuple[float, bool, bool, int, str, float, float]
-"""Its start; whether its host is still to come; whether it takes preempting; the GPUs free there, as the fullest go
-first so that whole nodes stay free; the host's name; the class of that host's opening before it; and its own."""
+"""Its start; whether its host is still to come; whether it takes preempting; its rank among hosts
+that are otherwise alike; the host's name; the class of that host's opening before it; and its own."""
 
 
 def _class_of(length: float) -> float:
@@ -22,23 +22,23 @@ def _class_of(length: float) -> float:
 class Openings:
     """Each is filed once, under its class, so a change to a host costs the same whatever lengths are asked for."""
 
-    def __init__(self, now: float, gpu_reader: tuple[int, int]) -> None:
-        self._now, self._gpu_reader = now, gpu_reader
+    def __init__(self, now: float, reader: tuple[int, int], sign: int = 1) -> None:
+        """Hosts rank by what is free of the `reader`'s resource: the least first, or with a sign of -1 the most."""
+        self._now, self._reader, self._sign = now, reader, sign
         self._by_class: dict[float, list[Opening]] = defaultdict(list)
         self._by_host: dict[str, list[Opening]] = {}
         self.changes_seen = 0
 
     def update(self, name: str, timeline: NodeTimeline, amount: int, is_to_come: bool) -> None:
-        offset, field = self._gpu_reader
+        offset, field = self._reader
         new: list[Opening] = []
         longest, borrowed = -NEVER, timeline.borrowed
         for start, length, free in timeline.openings(self._now, amount):
             # No request would pass over an opening for a later one of the same class.
             if (its_class := _class_of(length)) > longest:
                 preempts = bool(borrowed) and start == self._now and timeline.is_borrowed(start, amount)
-                new.append(
-                    (start, is_to_come, preempts, free - borrowed + offset & field, name, longest, its_class)
-                )
+                rank = self._sign * (free - borrowed + offset & field)
+                new.append((start, is_to_come, preempts, rank, name, longest, its_class))
                 longest = its_class
         old = self._by_host.get(name, ())
         if new != old:

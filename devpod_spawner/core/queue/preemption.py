@@ -48,7 +48,7 @@ def lend_what_is_left(room: Room, situation: Situation, pause: Pause) -> list[st
 
 
 def _needs_by_holding(room: Room, situation: Situation) -> dict[str, list[Need]]:
-    for gpu in situation.capacity.catalog.values():
+    for gpu in (*situation.capacity.catalog.values(), None):
         room.hosts.of_type(gpu)
     host_of = {id(load): name for name, host in room.hosts.named.items() for load in host.loads}
     needs: dict[str, Counter[Timeline]] = defaultdict(Counter)

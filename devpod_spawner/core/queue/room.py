@@ -1,12 +1,14 @@
 """Finding and taking a request's place among all that it needs: nodes, disks, quotas and budgets."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
-from devpod_spawner.core.admission import Constraints
+from devpod_spawner.core.admission import Constraints, Demand
 from devpod_spawner.core.architectures import suits_pool
 from devpod_spawner.core.catalog import GpuType
 from devpod_spawner.core.disk_ties import DiskTie, disk_ties
 from devpod_spawner.core.fabric import topology_key
+from devpod_spawner.core.node_fit import constraints_on_nodes, could_reach_gpus
 from devpod_spawner.core.objects import Resources
 from devpod_spawner.core.profiling import is_dedicated, new_node_would_do, selects_dedicated
 from devpod_spawner.core.queue.allowances import Allowances
@@ -59,6 +61,7 @@ class Room:
         ]
         self._allowed: dict[str, _Allowed] = {}
         self._allowed_by_entry: dict[str, _Allowed] = {}
+        self._allowed_without_gpus: dict[str, Mapping[str, bool] | None] = {}
         self.mounts = Mounts(situation)
         self._dedicated = {node.name for node in situation.capacity.nodes if is_dedicated(node)}
 
@@ -105,6 +108,8 @@ class Room:
                 return None
             allowed = self._allowed_for(entry, gpu)
             choice = NodeChoice(self.hosts, ask, gpu, span, allowed, self.mounts.in_the_way_of(ask))
+        elif (open_nodes := self._open_without_gpus(ask)) is not None:
+            choice = NodeChoice(self.hosts, ask, None, span, open_nodes, self.mounts.in_the_way_of(ask))
         slot = self._find(entry, choice, start, span, prefer, paid)
         if (
             not (slot and choice)
@@ -153,6 +158,23 @@ class Room:
                 self._allowed[kind] = _Allowed(self.hosts.of_type(gpu), gpu, key, ask.constraints, ties)
             self._allowed_by_entry[entry.id] = self._allowed[kind]
         return self._allowed_by_entry[entry.id]
+
+    def _open_without_gpus(self, ask: Ask) -> Mapping[str, bool] | None:
+        """None if it can reach no GPU node. The scheduler places it then, so an autoscaler can add a node."""
+        situation, capacity = self._situation, self._situation.capacity
+        ties = disk_ties(ask.claims, situation.claims, situation.volume_terms, capacity.node_using)
+        places = [(tie.terms, tie.in_use_on) for tie in ties]
+        kind = repr((ask.tolerations, ask.node_selector, ask.node_terms, places))
+        if kind not in self._allowed_without_gpus:
+            demand, allowed = Demand(None, ask.requests, ask.constraints, ties), None
+            if could_reach_gpus(demand, capacity):
+                self.hosts.of_type(None)
+                on, allowed = constraints_on_nodes(demand, capacity), defaultdict[str, bool](bool)
+                for node in capacity.nodes:
+                    is_reached = all(tie.reaches_when_idle(node) for tie in ties)
+                    allowed[node.name] = is_reached and not on(node).obstacle(node, None)
+            self._allowed_without_gpus[kind] = allowed
+        return self._allowed_without_gpus[kind]
 
     def take_allowances(self, entry: Entry, start: float, span: float, sign: int = 1) -> None:
         for timeline, amount in self.allowances.needs(entry):
