@@ -11,7 +11,7 @@ from devpod_spawner.core.catalog import choose_gpu
 from devpod_spawner.core.disks import Disk, check_disks, plan_disks
 from devpod_spawner.core.errors import about
 from devpod_spawner.core.image_builds import Wish, settle_build
-from devpod_spawner.core.image_groups import uses_strict_groups
+from devpod_spawner.core.image_groups import check_unlisted_image, uses_strict_groups
 from devpod_spawner.core.image_settings import ImageSettings
 from devpod_spawner.core.images import resolve_image
 from devpod_spawner.core.manifests.workload import Workload
@@ -69,6 +69,8 @@ async def plan_workload(
     with about("image"):
         own_image = origin.base["spec"]["containers"][0]["image"]
         chosen_image = resolve_image(image, settings, own_image, person.groups)
+    if not chosen_image.is_listed:
+        check_unlisted_image(settings, person, cluster.capacity().nodes)
     disks = origin.disks(context)
     check_disks(disks, person, cluster.storage_classes.items)
     ties = context.ties(frozenset(disk.claim for disk in disks))

@@ -24,6 +24,15 @@ class AccountSettings(Section):
     required: bool = Field(
         False, description="Refuse a user to whom neither `users` nor the hook gives a uid."
     )
+    set_elsewhere: bool = Field(
+        False,
+        description="Users have ids of their own from your hooks. It is on where `KubeSpawner.uid`, `gid` or "
+        "`supplemental_gids` is a function.",
+    )
+    accept_groups_from_images: bool = Field(
+        False,
+        description="Run unlisted images even where they [can choose their groups](images.md#own-images-and-groups).",
+    )
     root: bool | list[str] = Field(
         False,
         description="Whose pods and jobs run as root: everyone, or hub groups. Needs Pod Security `baseline`.",

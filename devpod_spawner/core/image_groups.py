@@ -6,12 +6,16 @@ word. Only `supplementalGroupsPolicy: Strict` stops that, and a node that lacks 
 
 from collections.abc import Iterable
 
+from devpod_spawner.core.accounts import can_be_root
+from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Node
+from devpod_spawner.core.people import Person
 from devpod_spawner.core.settings import Settings
 
 
 def has_own_ids(settings: Settings) -> bool:
-    return bool(settings.accounts.users or settings.accounts.group_gids or settings.account_hook)
+    accounts = settings.accounts
+    return bool(accounts.users or accounts.group_gids or accounts.set_elsewhere or settings.account_hook)
 
 
 def lax_nodes(nodes: Iterable[Node]) -> list[str]:
@@ -25,3 +29,19 @@ def needs_strict_groups(settings: Settings) -> bool:
 
 def uses_strict_groups(settings: Settings, nodes: Iterable[Node]) -> bool:
     return needs_strict_groups(settings) and not lax_nodes(nodes)
+
+
+def accepts_images_groups(settings: Settings) -> bool:
+    return settings.accounts.accept_groups_from_images or settings.users_trust_one_another
+
+
+def check_unlisted_image(settings: Settings, person: Person, nodes: Iterable[Node]) -> None:
+    """Refuse one where it could choose its groups, unless its user can take any ids anyway."""
+    is_waived = accepts_images_groups(settings) or can_be_root(person, settings)
+    if needs_strict_groups(settings) and not is_waived and lax_nodes(nodes):
+        raise Refusal(
+            "image_not_allowed",
+            "This cluster's nodes cannot keep an image of your own from joining other users' groups on the file "
+            "server. Choose an image from the list, or ask your administrator, whom `devpodctl doctor` tells more.",
+            "image",
+        )

@@ -7,6 +7,7 @@ from typing import Any
 from traitlets.config import Config
 from traitlets.config.loader import LazyConfigValue
 
+from devpod_spawner.control.context import log
 from devpod_spawner.core.doctor.network import ACCEPT
 from devpod_spawner.core.settings import Settings, is_reserved_path
 from devpod_spawner.hub.profiles import RESOURCE_SETTINGS, Overrides, gpus_in, overrides_of
@@ -120,10 +121,25 @@ def _own_resources(config: Config) -> Overrides:
     return {name: spawner_setting(config, name, {}) for name in RESOURCE_SETTINGS}
 
 
-def why_gpus_follow_profiles(config: Config, settings: Settings) -> str | None:
-    """What shows that KubeSpawner's settings decide who has GPUs, if anything does."""
+def with_implied_settings(config: Config, settings: Settings) -> Settings:
+    """Turn on those of ours that keep a rule which the operator has made in KubeSpawner's."""
+    implied: dict[str, object] = {}
+    if why := _why_gpus_follow_profiles(config, settings):
+        implied["gpus_follow_profiles"] = True
+        log.warning(
+            "Users get no more GPUs than their profile gives, since %s. To go by DevPod.gpu_types and "
+            "DevPod.quotas alone, set DevPod.gpus_follow_profiles to false.",
+            why,
+        )
+    if any(callable(spawner_setting(config, name, None)) for name in ("uid", "gid", "supplemental_gids")):
+        implied["accounts"] = settings.accounts.model_copy(update={"set_elsewhere": True})
+    return settings.model_copy(update=implied)
+
+
+def _why_gpus_follow_profiles(config: Config, settings: Settings) -> str | None:
+    """What shows that KubeSpawner's settings decide who has GPUs, where the operator has not said."""
     if settings.gpus_follow_profiles is not None:
-        return "DevPod.gpus_follow_profiles is set" if settings.gpus_follow_profiles else None
+        return None
     profiles, groups = (
         spawner_setting(config, *each) for each in (("profile_list", []), ("group_overrides", {}))
     )

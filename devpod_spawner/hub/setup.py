@@ -6,13 +6,12 @@ from jupyterhub.utils import url_path_join
 from traitlets.config import Config
 from traitlets.utils.importstring import import_item
 
-from devpod_spawner.control.context import log
 from devpod_spawner.control.launchers import BrokenLauncher, installed_launchers
 from devpod_spawner.core.request_limits import Throttle
 from devpod_spawner.hub import api, pages
 from devpod_spawner.hub.gate import THROTTLE_KEY
 from devpod_spawner.hub.metrics import OwnerMetrics
-from devpod_spawner.hub.operator_config import check_operator_config, setting, why_gpus_follow_profiles
+from devpod_spawner.hub.operator_config import check_operator_config, setting, with_implied_settings
 from devpod_spawner.hub.plugin import SETTINGS_KEY, Plugin
 from devpod_spawner.hub.scopes import grant_scopes
 from devpod_spawner.hub.settings import SettingsError, load_settings
@@ -38,13 +37,7 @@ def configure(c: Config) -> None:
         raise SettingsError("devpod_spawner.configure(c) is called twice. Keep the last call only.")
     settings = load_settings(c)
     check_operator_config(c, settings)
-    if why := why_gpus_follow_profiles(c, settings):
-        settings = settings.model_copy(update={"gpus_follow_profiles": True})
-        log.warning(
-            "Users get no more GPUs than their profile gives, since %s. To go by DevPod.gpu_types and "
-            "DevPod.quotas alone, set DevPod.gpus_follow_profiles to false.",
-            why,
-        )
+    settings = with_implied_settings(c, settings)
     hub = c.JupyterHub
     hub.spawner_class = _spawner_class(setting(c, "JupyterHub", "spawner_class", ""))
     grant_scopes(c)

@@ -104,6 +104,13 @@ def test_gpus_follow_profiles_where_those_may_have_decided_who_has_them(c, setti
     assert c.JupyterHub.tornado_settings["devpod"].settings.gpus_follow_profiles is follows
 
 
+@pytest.mark.parametrize(("uid", "is_own"), [(1000, False), (lambda spawner: 6001, True)])
+def test_ids_from_a_function_of_kubespawners_count_as_users_own(c, uid, is_own):
+    c.KubeSpawner.uid = uid
+    configure(c)
+    assert c.JupyterHub.tornado_settings["devpod"].settings.accounts.set_elsewhere is is_own
+
+
 def test_pods_on_their_nodes_network_are_refused(c):
     c.DevPod.accept_unenforced_network_policies = False
     c.KubeSpawner.extra_pod_config = {"hostNetwork": True}

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from devpod_spawner.core.doctor.findings import Finding, some
 from devpod_spawner.core.doctor.pod_security import POD_SECURITY
-from devpod_spawner.core.image_groups import lax_nodes, needs_strict_groups
+from devpod_spawner.core.image_groups import accepts_images_groups, lax_nodes, needs_strict_groups
 from devpod_spawner.core.objects import Node
 from devpod_spawner.core.settings import Settings
 
@@ -12,12 +12,15 @@ from devpod_spawner.core.settings import Settings
 def judge_accounts(settings: Settings, nodes: Iterable[Node]) -> list[Finding]:
     if not (needs_strict_groups(settings) and (lax := lax_nodes(nodes))):
         return []
+    effect = "can put them in any group of your file server"
+    if not accepts_images_groups(settings):
+        effect = "is refused, since it could put them in any group of your file server"
     return [
         POD_SECURITY.warning(
             "images_choose_groups",
-            "Users have ids of their own, but an image that one brings can put them in any group of your file "
-            f"server: supplementalGroupsPolicy is not supported on {some(lax)}.",
-            "Upgrade to Kubernetes 1.33 with containerd 2.0 or CRI-O 1.31. Until then, keep unlisted images to "
-            "those you trust with DevPod.image_policy, or have the file server look groups up itself.",
+            f"Users have ids of their own, but an image that one brings {effect}: supplementalGroupsPolicy is not "
+            f"supported on {some(lax)}.",
+            "Upgrade to Kubernetes 1.33 with containerd 2.0 or CRI-O 1.31. Or have the file server look groups up "
+            "itself, and set DevPod.accounts.accept_groups_from_images.",
         )
     ]
