@@ -141,6 +141,10 @@ def test_several_nodes_on_one_node_disks_need_scratch_and_get_a_collector():
     assert claims_of(collector["spec"]) == {"devpod-outputs-gh1"}
     address = f"http://{collector['spec']['hostname']}.{collector['spec']['subdomain']}:2223/"
     assert env_of(spec["containers"][0])["DEVPOD_COLLECTOR"] == address
+    assert (env_of(spec["containers"][0])["DEVPOD_GRACE"], spec["terminationGracePeriodSeconds"]) == (
+        "60",
+        90,
+    )
     assert "signed" not in json.dumps(masked(job))
 
 

@@ -13,7 +13,7 @@ from devpod_spawner.core.errors import about
 from devpod_spawner.core.job_command import with_job_values
 from devpod_spawner.core.launchers import Group, Launcher
 from devpod_spawner.core.manifests.hardware import keep_together
-from devpod_spawner.core.manifests.job import JobTemplate
+from devpod_spawner.core.manifests.job import GRACE_WITH_SENDING, JobTemplate
 from devpod_spawner.core.manifests.placement import pinned, set_lease
 from devpod_spawner.core.manifests.sidecar import AGENT_PORT, SIDECAR, from_field, under_agent
 from devpod_spawner.core.manifests.workload import literal, set_env
@@ -126,7 +126,7 @@ def _set_command(spec: Obj, launch: JobLaunch) -> None:
     if started.worker_arguments:
         facts["DEVPOD_WORKER_ARGS"] = json.dumps(list(started.worker_arguments))
     operators = {each["name"] for each in main["env"]}
-    defaults = rank_defaults(group, main, spec["terminationGracePeriodSeconds"]) | dict(started.env)
+    defaults = rank_defaults(group, main, _grace_seconds(template)) | dict(started.env)
     defaults = {name: value for name, value in defaults.items() if name not in operators}
     ours = {each["name"]: each for each in spec["initContainers"]}
     for_stager = {name: value for name, value in request.env.items() if not is_read_at_start(name)}
@@ -158,7 +158,7 @@ def _facts(launch: JobLaunch, group: Group, spec: Obj) -> dict[str, str]:
         "NPROC_PER_NODE": group.nproc_per_node,
         "DEVPOD_JOB_ID": launch.job_id,
         "DEVPOD_ATTEMPT": launch.attempt,
-        "DEVPOD_GRACE": spec["terminationGracePeriodSeconds"],
+        "DEVPOD_GRACE": _grace_seconds(launch.template),
         "DEVPOD_PEER_WAIT": int(launch.peer_wait.total_seconds()),
         "DEVPOD_OUTPUT_DIR": output_dir(launch.template, launch.job_id),
         "DEVPOD_SNAPSHOT": request.snapshot.digest if request.snapshot else None,
@@ -171,6 +171,12 @@ def _facts(launch: JobLaunch, group: Group, spec: Obj) -> dict[str, str]:
         facts["DEVPOD_COLLECTOR"] = f"http://collector.{launch.name}:{AGENT_PORT}/"
         facts["DEVPOD_COLLECTOR_TICKET"] = launch.collector_ticket
     return {name: str(value) for name, value in facts.items() if value is not None}
+
+
+def _grace_seconds(template: JobTemplate) -> int:
+    """What the user's processes get of the pod's grace period."""
+    whole: int = template.pod["spec"]["terminationGracePeriodSeconds"]
+    return max(1, int(whole / GRACE_WITH_SENDING)) if template.collector else whole
 
 
 def rank_defaults(group: Group, main: Obj, grace_seconds: int) -> dict[str, str]:
