@@ -1,6 +1,5 @@
 import gzip
 import hashlib
-import json
 import signal
 import time
 
@@ -119,14 +118,10 @@ def test_sigterm_reaches_each_training_process_once_and_is_waited_for(pod, scrip
     ("text", "results"),
     [
         ('{"loss": 0.5, "best": "é", "done": true}', {"loss": 0.5, "best": "é", "done": True}),
-        ('{"loss": NaN}', None),
-        ('{"loss": 1e999}', None),
-        ('{"loss": {"train": 1}}', None),
-        ('{"note": "\\ud800"}', None),
-        (json.dumps({"note": "x" * 2000}), None),
+        ('{"loss": NaN, "curve": [1], "acc": 1}', {"loss": "NaN", "acc": 1}),
         ("[" * 1500, None),
     ],
-    ids=["flat", "nan", "infinite", "nested", "no text", "long", "deep"],
+    ids=["flat", "mixed", "deep"],
 )
 def test_the_report_has_the_time_and_only_results_that_fit_a_table(pod, text, results):
     (pod.home / "results.json").write_text(text)

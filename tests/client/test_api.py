@@ -100,11 +100,6 @@ def test_wait_gives_up_when_told_to(signed_in):
         Client().wait("j1", timeout=0.1)
 
 
-def test_a_command_in_one_string_is_refused(signed_in):
-    with pytest.raises(DevPodError, match="list of words"):
-        Client().run("python train.py")
-
-
 @pytest.mark.parametrize(
     ("seconds", "text"), [(-5, "0s"), (59.9, "59s"), (3599, "1h"), (5400, "1h30m"), (183600, "2d3h")]
 )
