@@ -6,7 +6,7 @@ import shutil
 import stat
 import tarfile
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO, Protocol, cast
 
@@ -27,17 +27,41 @@ class BadArchive(Exception):
 
 
 def pack(folder: Path, sink: Sink, skip: Callable[[str], object] = lambda name: False) -> None:
+    pack_chosen(folder, sink, ((name, "", 0) for name, _ in walk(folder, skip)))
+
+
+def pack_chosen(folder: Path, sink: Sink, wanted: Iterable[tuple[str, str, int]]) -> None:
+    """`wanted` has names, each with a version and an offset. A file that still has that version starts there."""
     with tarfile.open(fileobj=cast(IO[bytes], sink), mode="w|", bufsize=BUFFER_BYTES) as tar:
         tar.copybufsize = BUFFER_BYTES  # type: ignore[attr-defined]
-        pending = [""]
-        while pending:
-            prefix = pending.pop()
-            for name in _names_in(folder / prefix):
-                # A running job renames and removes files.
-                with contextlib.suppress(FileNotFoundError):
-                    if not skip(prefix + name) and _add(tar, folder, prefix + name):
-                        pending.append(f"{prefix}{name}/")
-                _forget_members(tar)
+        for name, version, offset in wanted:
+            # A running job renames and removes files.
+            with contextlib.suppress(FileNotFoundError):
+                _add(tar, folder, name, version, offset)
+            _forget_members(tar)
+
+
+def walk(
+    folder: Path, skip: Callable[[str], object] = lambda name: False
+) -> Iterator[tuple[str, os.stat_result]]:
+    """All that is in a folder, with each folder before its contents."""
+    pending = [""]
+    while pending:
+        prefix = pending.pop()
+        for name in _names_in(folder / prefix):
+            try:
+                status = os.lstat(folder / prefix / name)
+            except FileNotFoundError:
+                continue
+            if not skip(prefix + name):
+                yield prefix + name, status
+                if stat.S_ISDIR(status.st_mode):
+                    pending.append(f"{prefix}{name}/")
+
+
+def version_of(status: os.stat_result) -> str:
+    """Differs after a write."""
+    return f"{status.st_ino}-{status.st_size}-{status.st_mtime_ns}"
 
 
 def _names_in(folder: Path) -> Iterator[str]:
@@ -45,14 +69,18 @@ def _names_in(folder: Path) -> Iterator[str]:
         yield from (entry.name for entry in entries)
 
 
-def _add(tar: tarfile.TarFile, folder: Path, name: str) -> bool:
-    """Returns whether it is a folder. Sockets, pipes and devices are left out."""
+def _add(tar: tarfile.TarFile, folder: Path, name: str, version: str, offset: int) -> None:
+    """Sockets, pipes and devices are left out."""
     path, member = folder / name, tarfile.TarInfo(name)
     status = path.lstat()
     member.mode, member.mtime = status.st_mode & 0o777, int(status.st_mtime)
     if stat.S_ISREG(status.st_mode):
         with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW), "rb") as file:
-            member.size = os.fstat(file.fileno()).st_size
+            status = os.fstat(file.fileno())
+            offset = min(offset, status.st_size) if version == version_of(status) else 0
+            if version:
+                member.pax_headers = {"DEVPOD.version": version_of(status), "DEVPOD.offset": str(offset)}
+            member.size = status.st_size - file.seek(offset)
             tar.addfile(member, file)
     elif stat.S_ISLNK(status.st_mode):
         member.type, member.linkname = tarfile.SYMTYPE, os.readlink(path)
@@ -60,7 +88,6 @@ def _add(tar: tarfile.TarFile, folder: Path, name: str) -> bool:
     elif stat.S_ISDIR(status.st_mode):
         member.type = tarfile.DIRTYPE
         tar.addfile(member)
-    return member.isdir()
 
 
 def unpack(

@@ -3,15 +3,25 @@
 import contextlib
 import errno
 import hashlib
+import json
 import os
 import re
 import signal
 import tempfile
 import time
 from http import HTTPStatus
+from itertools import islice
 from pathlib import Path
 
-from devpod_spawner.agent.archives import BUFFER_BYTES, BadArchive, pack, unpack
+from devpod_spawner.agent.archives import (
+    BUFFER_BYTES,
+    BadArchive,
+    pack,
+    pack_chosen,
+    unpack,
+    version_of,
+    walk,
+)
 from devpod_spawner.agent.http_port import Exchange, HttpPort
 from devpod_spawner.agent.job_log import LogReader, log_file
 from devpod_spawner.agent.limits import Slots
@@ -23,6 +33,8 @@ from devpod_spawner.agent.tickets import Refusal, TicketChecker
 
 MOST_TRANSFERS = 32
 MOST_SNAPSHOT_BYTES = 210 * 2**20
+MOST_REQUEST_BYTES = 2**20
+LINES_AT_ONCE = 200
 STALE_UPLOAD_SECONDS = 24 * 3600
 JOB_ID = re.compile(r"[a-z0-9]{1,40}(-[0-9]{1,9})?")
 DIGEST = re.compile(r"[0-9a-f]{64}")
@@ -82,6 +94,10 @@ class FilesServer:
                 _receive_snapshot(exchange, self._snapshot(digest), digest)
             case "GET", ["outputs", job_id]:
                 _send_outputs(exchange, self._folder(job_id))
+            case "GET", ["outputs", job_id, "listing"]:
+                _send_listing(exchange, _existing(self._folder(job_id)))
+            case "POST", ["outputs", job_id, "files"]:
+                _send_chosen(exchange, _existing(self._folder(job_id)))
             case "PUT", ["outputs", job_id]:
                 _receive_outputs(exchange, self._folder(job_id))
             case "GET", ["log"]:
@@ -158,15 +174,49 @@ def _receive_snapshot(exchange: Exchange, path: Path, digest: str) -> None:
     exchange.answer(HTTPStatus.CREATED, "Stored.")
 
 
-def _send_outputs(exchange: Exchange, folder: Path) -> None:
-    """With `rank`, only what that rank sent in earlier attempts, under the names that it gave."""
-    rank = exchange.number("rank") if "rank" in exchange.query else None
-    if rank:
-        folder /= f"rank-{rank}"
+def _existing(folder: Path) -> Path:
     if not folder.is_dir():
         raise Refusal(
             HTTPStatus.NOT_FOUND, "The job has no output folder: it never started, or that was deleted."
         )
+    return folder
+
+
+def _send_listing(exchange: Exchange, folder: Path) -> None:
+    lines = (json.dumps([name, version_of(status)]) + "\n" for name, status in walk(folder))
+    with exchange.streaming({"Content-Type": "application/jsonl"}):
+        while some := "".join(islice(lines, LINES_AT_ONCE)):
+            exchange.write(some.encode())
+
+
+def _send_chosen(exchange: Exchange, folder: Path) -> None:
+    body = b""
+    while len(body) <= MOST_REQUEST_BYTES and (chunk := exchange.read(BUFFER_BYTES)):
+        body += chunk
+    folder = folder.resolve()
+    try:
+        wanted = [
+            (str(name), str(version), max(0, int(offset))) for name, version, offset in json.loads(body)
+        ]
+        if any("\0" in name or name.startswith("/") or ".." in name.split("/") for name, _, _ in wanted):
+            raise ValueError
+    except (ValueError, TypeError, OverflowError, RecursionError) as error:
+        message = (
+            "The body must list names in the folder, each with a version and an offset, in at most 1 MiB."
+        )
+        raise Refusal(HTTPStatus.BAD_REQUEST, message) from error
+
+    def is_past_no_link(name: str) -> bool:
+        return os.path.realpath(parent := (folder / name).parent) == str(parent)
+
+    with exchange.streaming({"Content-Type": "application/x-tar"}):
+        pack_chosen(folder, exchange, (each for each in wanted if is_past_no_link(each[0])))
+
+
+def _send_outputs(exchange: Exchange, folder: Path) -> None:
+    """With `rank`, only what that rank sent in earlier attempts, under the names that it gave."""
+    rank = exchange.number("rank") if "rank" in exchange.query else None
+    folder = _existing(folder / f"rank-{rank}" if rank else folder)
     with exchange.streaming({"Content-Type": "application/x-tar"}):
         pack(
             folder,

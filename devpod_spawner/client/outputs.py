@@ -11,7 +11,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO, cast
 
+from . import fetch_record
 from .errors import DevPodError, Unreachable, cause_of
+from .fetch_record import FetchRecord
 
 _PIECE_BYTES = 1024 * 1024
 _END_MARKER_BYTES = 2 * tarfile.BLOCKSIZE
@@ -27,23 +29,27 @@ def copy_folder(source: Path, destination: Path) -> None:
     if destination.resolve().is_relative_to(source.resolve()):
         raise DevPodError(f"{destination} is inside {source}. Choose another folder.", "bad_usage")
 
+    copied = []
+
     def clear_the_way(folder: str, names: list[str]) -> list[str]:
         for name in names:
-            if (old := destination / Path(folder, name).relative_to(source)).is_symlink():
+            copied.append(Path(folder, name).relative_to(source).as_posix())
+            if (old := destination / copied[-1]).is_symlink():
                 old.unlink()
         return []
 
     try:
         shutil.copytree(source, destination, symlinks=True, ignore=clear_the_way, dirs_exist_ok=True)
+        record = FetchRecord(destination)
+        for name in copied:
+            record.add(name)
     except OSError as error:
         raise DevPodError(f"Cannot copy {source}: {cause_of(error)}.", "local_file") from error
 
 
-def unpack(
-    pieces: Iterator[bytes], destination: Path, report: Callable[[str], None], on_bytes: Callable[[int], None]
-) -> None:
-    """Nothing is written outside `destination`, and no file gets its name before it is whole."""
-    stream, root = _Stream(pieces, on_bytes), destination.resolve()
+def unpack(pieces: Iterator[bytes], record: FetchRecord, report: Callable[[str], None]) -> None:
+    """Nothing is written outside the record's folder, and no file gets its name before it is whole."""
+    stream, root = _Stream(pieces), record.root
     links = []
     try:
         with tarfile.open(fileobj=cast(IO[bytes], stream), mode="r|", bufsize=64 * 1024) as tar:
@@ -53,11 +59,12 @@ def unpack(
                     report(f"Left out {member.name}: that name cannot be written safely here.")
                 elif member.isdir():
                     path.mkdir(parents=True, exist_ok=True)
+                    record.add(member.name)
                 elif member.isreg() and (content := tar.extractfile(member)):
-                    _write(path, content, member)
+                    _write(path, content, member, record)
                 elif member.islnk() and (original := _inside(root, member.linkname)) and original.is_file():
                     with original.open("rb") as content:
-                        _write(path, content, member)
+                        _write(path, content, member, record)
                 elif member.issym():
                     links.append(member)
                 else:
@@ -67,11 +74,9 @@ def unpack(
             if stream.count < tar.offset + _END_MARKER_BYTES:
                 raise tarfile.ReadError
         for member in links:
-            _link(root, member, report)
+            _link(record, member, report)
     except tarfile.TarError as error:
-        raise Unreachable(
-            f"The download was cut short, so {destination} is incomplete. Fetch again."
-        ) from error
+        raise Unreachable("The download was cut short.") from error
     except OSError as error:
         raise DevPodError(
             f"Cannot write {error.filename or root}: {cause_of(error)}.", "local_file"
@@ -81,14 +86,13 @@ def unpack(
 class _Stream:
     """Gives whatever has arrived, which tarfile accepts."""
 
-    def __init__(self, pieces: Iterator[bytes], on_bytes: Callable[[int], None]) -> None:
-        self._pieces, self._on_bytes = pieces, on_bytes
+    def __init__(self, pieces: Iterator[bytes]) -> None:
+        self._pieces = pieces
         self.count = 0
 
     def read(self, _size: int) -> bytes:
         piece = next(self._pieces, b"")
         self.count += len(piece)
-        self._on_bytes(self.count)
         return piece
 
 
@@ -97,6 +101,7 @@ def _inside(root: Path, name: str) -> Path | None:
     if (
         name.startswith("/")
         or ".." in parts
+        or parts[:1] == (fetch_record.NAME,)
         or (sys.platform == "win32" and _NOT_ON_WINDOWS.search("/".join(parts)))
     ):
         return None
@@ -104,20 +109,23 @@ def _inside(root: Path, name: str) -> Path | None:
     return path if Path(os.path.realpath(path)).is_relative_to(root) else None
 
 
-def _write(path: Path, content: IO[bytes], member: tarfile.TarInfo) -> None:
+def _write(path: Path, content: IO[bytes], member: tarfile.TarInfo, record: FetchRecord) -> None:
+    """The member may be only the rest of a file, whose beginning an earlier download left."""
+    version = member.pax_headers.get("DEVPOD.version", "")
+    draft = record.draft(member.name, version or os.urandom(8).hex())
+    draft.touch()
+    with draft.open("r+b") as file:
+        file.seek(int(member.pax_headers.get("DEVPOD.offset", 0)))
+        shutil.copyfileobj(content, file, _PIECE_BYTES)
+    draft.chmod(member.mode & 0o755 | 0o600)
+    os.utime(draft, (member.mtime, member.mtime))
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{os.urandom(8).hex()}.part")
-    try:
-        with draft.open("xb") as file:
-            shutil.copyfileobj(content, file, _PIECE_BYTES)
-        draft.chmod(member.mode & 0o755 | 0o600)
-        os.utime(draft, (member.mtime, member.mtime))
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    draft.replace(path)
+    record.add(member.name, version)
 
 
-def _link(root: Path, member: tarfile.TarInfo, report: Callable[[str], None]) -> None:
+def _link(record: FetchRecord, member: tarfile.TarInfo, report: Callable[[str], None]) -> None:
+    root = record.root
     path, target = root / member.name, PurePosixPath(member.linkname)
     # After a name, `..` depends on whether that name is itself a link, now or later.
     climbs_late = ".." in "/".join(target.parts).lstrip("./").split("/")
@@ -133,5 +141,6 @@ def _link(root: Path, member: tarfile.TarInfo, report: Callable[[str], None]) ->
         path.parent.mkdir(parents=True, exist_ok=True)
         path.unlink(missing_ok=True)
         path.symlink_to(target)
+        record.add(member.name)
     except OSError as error:  # Windows lets few users make them
         report(f"Left out the link {member.name}: {cause_of(error)}.")

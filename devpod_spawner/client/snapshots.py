@@ -5,9 +5,7 @@ from __future__ import annotations
 import gzip
 import hashlib
 import os
-import shutil
 import stat
-import subprocess
 import sys
 import tarfile
 import tempfile
@@ -15,32 +13,26 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
-from . import formats
+from . import formats, git
+from .code_files import ADVICE, CodeFiles, Entry
 from .errors import DevPodError, cause_of
-from .files import config_dir, ssh_dir
-from .ignores import Ignores
 
 MAX_BYTES = 200 * 1024 * 1024
-MAX_FILES = 100_000
-_TIMESTAMP = 946684800  # 2000, because zip and so wheels refuse older files
-_ADVICE = "List what the job does not need in .devpodignore, keep data under /data, or pass --no-snapshot."
-
-
-class _Entry(NamedTuple):
-    name: str
-    path: Path
-    status: os.stat_result
+_TIMESTAMP = 946684800  # any fixed time: a job dates the files anew
 
 
 @dataclass(frozen=True)
 class Snapshot:
+    """The archive, ready to be stored."""
+
     archive: IO[bytes]
     size: int
     digest: str
     file_count: int
     git: dict[str, Any]
+    files: CodeFiles
 
     def pieces(self) -> Iterator[bytes]:
         self.archive.seek(0)
@@ -51,18 +43,19 @@ class Snapshot:
 def freeze(folder: Path) -> Iterator[Snapshot]:
     with tempfile.TemporaryFile() as archive:
         try:
-            entries = _list(folder)
+            files = CodeFiles(folder)
+            entries = files.entries
             _check_size(folder, entries)
             _pack(entries, archive)
         except OSError as error:
-            message = f"Cannot take a snapshot of {error.filename or folder}: {cause_of(error)}. {_ADVICE}"
+            message = f"Cannot take a snapshot of {error.filename or folder}: {cause_of(error)}. {ADVICE}"
             raise DevPodError(message, "snapshot_failed") from error
         size, checksum = archive.tell(), hashlib.sha256()
         archive.seek(0)
         while piece := archive.read(1024 * 1024):
             checksum.update(piece)
         file_count = sum(not stat.S_ISDIR(entry.status.st_mode) for entry in entries)
-        yield Snapshot(archive, size, checksum.hexdigest(), file_count, _git_state(folder))
+        yield Snapshot(archive, size, checksum.hexdigest(), file_count, _git_state(files), files)
 
 
 def store_in(folder: str, snapshot: Snapshot) -> bool:
@@ -86,37 +79,7 @@ def store_in(folder: str, snapshot: Snapshot) -> bool:
     return True
 
 
-def _list(root: Path) -> list[_Entry]:
-    never = {
-        Path(path).resolve() for path in (config_dir(), ssh_dir(), os.environ.get("DEVPOD_SNAPSHOTS")) if path
-    }
-    entries, folders = [], [(root, Ignores.above(root))]
-    while folders:
-        folder, ignores = folders.pop()
-        ignores = ignores.entering(folder)
-        for path in folder.iterdir():
-            status = path.lstat()
-            is_folder = stat.S_ISDIR(status.st_mode)
-            is_storable = is_folder or stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
-            if (
-                not is_storable
-                or path.name == ".git"
-                or path in never
-                or ignores.leave_out(path, is_folder=is_folder)
-            ):
-                continue
-            entries.append(_Entry(path.relative_to(root).as_posix(), path, status))
-            if is_folder:
-                folders.append((path, ignores))
-            if len(entries) > MAX_FILES:
-                message = (
-                    f"{root} holds over {MAX_FILES:,} files, too many for a snapshot; many are in {folder}."
-                )
-                raise DevPodError(f"{message} {_ADVICE}", "snapshot_too_large")
-    return sorted(entries)
-
-
-def _check_size(folder: Path, entries: list[_Entry]) -> None:
+def _check_size(folder: Path, entries: list[Entry]) -> None:
     sizes = [(entry.status.st_size, entry.name) for entry in entries if stat.S_ISREG(entry.status.st_mode)]
     total = sum(size for size, _name in sizes)
     if total > MAX_BYTES:
@@ -125,17 +88,17 @@ def _check_size(folder: Path, entries: list[_Entry]) -> None:
         )
         raise DevPodError(
             f"{folder} holds {formats.size(total)}, and a snapshot may be {formats.size(MAX_BYTES)}. "
-            f"Nothing was uploaded. The largest files:\n{largest}{_ADVICE}",
+            f"Nothing was uploaded. The largest files:\n{largest}{ADVICE}",
             "snapshot_too_large",
         )
 
 
-def _pack(entries: list[_Entry], archive: IO[bytes]) -> None:
+def _pack(entries: list[Entry], archive: IO[bytes]) -> None:
     with (
         gzip.GzipFile("", "wb", compresslevel=3, fileobj=archive, mtime=0) as compressed,
         tarfile.open(fileobj=compressed, mode="w", format=tarfile.PAX_FORMAT) as tar,
     ):
-        for name, path, status in entries:
+        for name, path, status, _ in entries:
             member = tarfile.TarInfo(name)
             member.mode, member.mtime = status.st_mode & 0o777, _TIMESTAMP
             if stat.S_ISREG(status.st_mode):
@@ -153,15 +116,11 @@ def _pack(entries: list[_Entry], archive: IO[bytes]) -> None:
             tar.addfile(member)
 
 
-def _git_state(folder: Path) -> dict[str, Any]:
-    def git(*arguments: str) -> bytes:
-        command = [shutil.which("git") or "git", "--no-optional-locks", "-C", str(folder), *arguments]
-        return subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, check=True
-        ).stdout.strip()
-
-    try:
-        commit = git("rev-parse", "--verify", "HEAD").decode()
-        return {"git_commit": commit, "git_dirty": bool(git("status", "--porcelain", "--", "."))}
-    except (OSError, subprocess.CalledProcessError):  # no git, no repository, or no commit yet
+def _git_state(files: CodeFiles) -> dict[str, Any]:
+    if not (commit := git.ask(files.root, "rev-parse", "--verify", "HEAD")):
         return {}
+    has_new_files = any(not (each.is_tracked or stat.S_ISDIR(each.status.st_mode)) for each in files.entries)
+    is_dirty = has_new_files or git.ask(
+        files.root, "status", "--porcelain", "--untracked-files=no", "--", "."
+    )
+    return {"git_commit": commit, "git_dirty": bool(is_dirty)}

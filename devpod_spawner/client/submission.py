@@ -7,7 +7,8 @@ import os
 import posixpath
 import re
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
@@ -92,11 +93,8 @@ class Submission:
 
     def submit(self, on_progress: Callable[[str], None]) -> dict[str, Any]:
         if self._folder:
-            from .snapshots import freeze
-
             on_progress(f"Taking a snapshot of {self._folder}")
-            with freeze(self._folder) as snapshot:
-                self._body["snapshot"] = {"digest": snapshot.digest, **snapshot.git}
+            with self._freeze(self._folder) as snapshot:
                 self._store(snapshot, on_progress)
         try:
             return post_once(self._hub, "jobs", self._body)
@@ -105,14 +103,22 @@ class Submission:
 
     def preview(self) -> list[dict[str, Any]]:
         if self._folder:
-            from .snapshots import freeze
-
-            with freeze(self._folder) as snapshot:
-                self._body["snapshot"] = {"digest": snapshot.digest, **snapshot.git}
+            with self._freeze(self._folder) as snapshot:
+                say("\n".join([f"The snapshot of {self._folder}:", *snapshot.files.table()]))
         answer = self._dry_run()
         for warning in answer["warnings"]:
             say(f"Note: {formats.with_local_times(warning)}")
         return list(answer["manifests"])
+
+    @contextmanager
+    def _freeze(self, folder: Path) -> Iterator[Snapshot]:
+        from .snapshots import freeze
+
+        with freeze(folder) as snapshot:
+            self._body["snapshot"] = {"digest": snapshot.digest, **snapshot.git}
+            for note in snapshot.files.notes(self._body["command"]):
+                say(f"Note: {note}")
+            yield snapshot
 
     def _dry_run(self) -> dict[str, Any]:
         try:

@@ -11,6 +11,7 @@ import pytest
 
 from devpod_spawner.client import Client, DevPodError, Unreachable
 from devpod_spawner.client.cli.secrets import set_secret
+from devpod_spawner.client.fetch_record import FetchRecord
 from devpod_spawner.client.job_logs import Merger
 from devpod_spawner.client.outputs import unpack
 from devpod_spawner.core import views
@@ -316,7 +317,7 @@ def archive(*members):
 
 def unpacked(content, folder):
     notes = []
-    unpack(iter([content[:700], content[700:]]), folder, notes.append, lambda count: None)
+    unpack(iter([content[:700], content[700:]]), FetchRecord(folder), notes.append)
     return notes
 
 
@@ -345,7 +346,7 @@ def test_a_download_cannot_write_outside_its_folder(tmp_path):
     for _twice in range(2):
         assert len(unpacked(archive(*refused, *kept, ("here", link, ".")), folder)) == len(refused)
     assert [path.name for path in (*outside.iterdir(), *folder.parent.iterdir())] == ["secret", "side"]
-    assert {path.name for path in folder.iterdir()} == {"planted", "steps", "latest", "best", "here"}
+    assert {path.name for path in folder.glob("[!.]*")} == {"planted", "steps", "latest", "best", "here"}
     assert (folder / "latest").read_bytes() == (folder / "best").read_bytes() == b"w"
     assert (folder / "best").stat().st_mode & 0o7777 == 0o755
 
@@ -355,7 +356,7 @@ def test_a_cut_download_is_an_error_and_leaves_no_partial_file(tmp_path, size):
     content = archive(("a", tarfile.REGTYPE, b"a"), ("b", tarfile.REGTYPE, b"b" * 2000))
     with pytest.raises(Unreachable, match="cut short"):
         unpacked(content[:size], tmp_path / "out")
-    assert {path.name: path.stat().st_size for path in tmp_path.glob("out/*")}.items() <= {
+    assert {path.name: path.stat().st_size for path in tmp_path.glob("out/[!.]*")}.items() <= {
         "a": 1,
         "b": 2000,
     }.items()

@@ -116,6 +116,7 @@ class JobCalls(Calls):
     ) -> Path:
         """Download a job's outputs and logs into `folder`, by default `./ID`. No dev pod needs to run."""
         from .. import outputs
+        from ..fetching import Fetch
         from ..files_pod import FilesPod
 
         job = self.job(job)
@@ -123,9 +124,7 @@ class JobCalls(Calls):
         if self._hub.login.source == "pod" and job.output_dir and os.path.isdir(job.output_dir):
             outputs.copy_folder(Path(job.output_dir), destination)
         else:
-            outputs.unpack(
-                FilesPod(self._hub, on_progress).download_outputs(job.id), destination, say, on_bytes
-            )
+            Fetch(FilesPod(self._hub, on_progress), job.id, destination, say, on_bytes).run()
         return destination
 
     def wait(

@@ -92,6 +92,13 @@ def last_lines(job: Job) -> list[str]:
     ]
 
 
+def where_outputs_are(job: Job) -> list[str]:
+    """For a job in a snapshot, whose files do not appear in the folder that it was run from."""
+    if not (job.snapshot and job.output_dir and job.started_at):
+        return []
+    return [f"Its outputs are in {job.output_dir}. To download them: devpodctl fetch {job.id}"]
+
+
 def exit_code(job: Job) -> int:
     """Never 0 unless it succeeded: `wait ID && next` must not go on after a job that was cut short."""
     return 0 if job.state == "succeeded" else job.exit_code or 1
@@ -100,7 +107,7 @@ def exit_code(job: Job) -> int:
 def await_and_report(hub: Client, job: Job) -> int:
     with output.progress() as show:
         job = hub.wait(job, on_progress=lambda job: _show_stage(show, job))
-    output.result(with_trials(hub, job), outcome(job), *last_lines(job))
+    output.result(with_trials(hub, job), outcome(job), *last_lines(job), *where_outputs_are(job))
     return exit_code(job)
 
 

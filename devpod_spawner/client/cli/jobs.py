@@ -88,13 +88,16 @@ def cancel(job_id: str, no_wait: bool) -> None:
 def fetch(job_id: str, folder: str | None) -> None:
     """Download a job's outputs and logs.
 
-    They go into FOLDER, by default ./ID, replacing files of the same names. No dev pod needs to run.
+    They go into FOLDER, by default ./ID, replacing files of the same names. Only what is missing or has
+    changed is downloaded. No dev pod needs to run.
     """
     from .. import formats
 
     hub = client()
     job = hub.job(job_id)
-    output.if_interrupted("The download is incomplete. The files that arrived are whole.")
+    output.if_interrupted(
+        "The download is incomplete. The files that arrived are whole, and the next fetch goes on."
+    )
     with output.progress() as show:
         path = hub.fetch(
             job, folder, on_progress=show, on_bytes=lambda count: show(f"Downloading\t{formats.size(count)}")

@@ -98,7 +98,7 @@ def run(
     """Run a command as a job, show its output and exit with its code.
 
     In a dev pod it runs in the current folder. From elsewhere, that folder is uploaded as a snapshot,
-    without what .gitignore and .devpodignore list.
+    without what git ignores and .devpodignore lists, and what the job writes in it is kept with its outputs.
 
     \b
       devpodctl run --gpu h100:2 -- python train.py --lr 3e-4
@@ -193,6 +193,8 @@ def _attend(hub: Client, job: Job, *, detach: bool) -> int:
     say(job_reports.outcome(job))
     # With one node they were the last lines on the screen.
     for line in job_reports.last_lines(job) if job.nodes > 1 else ():
+        say(line)
+    for line in job_reports.where_outputs_are(job):
         say(line)
     output.result(job.json)
     return job_reports.exit_code(job)

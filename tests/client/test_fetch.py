@@ -1,0 +1,128 @@
+"""`fetch` against the real files server, through a relay that can go silent as the hub's proxy does."""
+
+import asyncio
+import random
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from devpod_spawner.client import Client, Unreachable, fetching
+from devpod_spawner.client.snapshots import freeze
+from tests.agent.local_pod import LocalPod, sign
+from tests.agent.tars import contents
+from tests.client.relays import Relay
+from tests.client.scripted import job
+
+MODEL = random.Random(0).randbytes(8 * 2**20)
+FILES = {"workdir/out/ckpt.pt": MODEL, "logs/attempt-1/rank-0.log": b"step 1\n", "é\n": b""}
+
+
+class FailingRelay(Relay):
+    """Passes on `allowance` bytes of each answer, and then nothing, with the connection left open."""
+
+    allowance = float("inf")
+
+    async def _join(self, request, answer):
+        reader, left = answer[0], self.allowance
+
+        async def read(size):
+            nonlocal left
+            if left <= 0:
+                await asyncio.Event().wait()
+            data = await reader.read(min(size, left))
+            left -= len(data)
+            return data
+
+        await super()._join(request, (SimpleNamespace(read=read), answer[1]))
+
+
+@pytest.fixture
+def files(signed_in, monkeypatch):
+    monkeypatch.setattr(fetching, "_PAUSE_SECONDS", 0)
+    with tempfile.TemporaryDirectory() as folder:
+        pod = LocalPod(Path(folder))
+        pod.output = pod.home / "j1"
+        for name, data in FILES.items():
+            (pod.output / name).parent.mkdir(parents=True, exist_ok=True)
+            (pod.output / name).write_bytes(data)
+        (pod.output / "empty").mkdir()
+        pod.serve("files", env={"DEVPOD_OUTPUTS": str(pod.home), "DEVPOD_SNAPSHOTS": str(pod.home)})
+        with FailingRelay(pod.agent_port) as pod.relay:
+            place = {"url": f"http://127.0.0.1:{pod.relay.port}/", "ticket": sign(pod.hub_key, use="files")}
+            signed_in.routes |= {"GET jobs/j1": job(), "POST files": place}
+            yield pod
+        pod.stop()
+
+
+def fetch(*folder, on_bytes=lambda count: None):
+    """Returns the files, and how many bytes came."""
+    counts = [0]
+    path = Client().fetch("j1", *folder, on_bytes=lambda count: (counts.append(count), on_bytes(count)))
+    assert not list(path.rglob("draft-*"))
+    return {name: data for name, data in contents(path).items() if not name.startswith(".")}, counts[-1]
+
+
+def interrupt(count):
+    if count > 6 * 2**20:
+        raise KeyboardInterrupt
+
+
+def test_a_download_that_falls_silent_goes_on_from_where_it_was(files, monkeypatch):
+    monkeypatch.setattr(fetching, "_SILENCE_SECONDS", 0.3)
+    files.relay.allowance = 5 * 2**20
+    fetched, count = fetch()
+    assert fetched == FILES
+    assert count < len(MODEL) + 2 * 2**20
+
+
+def test_a_later_fetch_brings_only_what_is_missing_or_changed(files):
+    with pytest.raises(KeyboardInterrupt):
+        fetch(on_bytes=interrupt)
+    assert not Path("j1/workdir/out/ckpt.pt").exists()
+    fetched, count = fetch()
+    assert (fetched, count < 4 * 2**20) == (FILES, True)
+
+    (files.output / "logs/attempt-1/rank-0.log").write_bytes(b"step 2\n")
+    Path("j1/é\n").write_bytes(b"edited here")
+    fetched, count = fetch()
+    assert (fetched, count < 2**20) == (FILES | {"logs/attempt-1/rank-0.log": b"step 2\n"}, True)
+
+
+def test_a_file_that_changed_since_the_cut_starts_again(files):
+    with pytest.raises(KeyboardInterrupt):
+        fetch(on_bytes=interrupt)
+    (files.output / "workdir/out/ckpt.pt").write_bytes(MODEL[::-1])
+    assert fetch()[0]["workdir/out/ckpt.pt"] == MODEL[::-1]
+
+
+def test_it_gives_up_when_tries_bring_nothing(files, monkeypatch):
+    monkeypatch.setattr(fetching, "_SILENCE_SECONDS", 0.02)
+    files.relay.allowance = 1000
+    with pytest.raises(Unreachable, match="next fetch goes on"):
+        fetch()
+
+
+@pytest.mark.parametrize("folder", [None, ".", "results/first"])
+def test_fetched_outputs_do_not_change_the_snapshot(files, tmp_path, monkeypatch, folder):
+    (code := tmp_path / "code").mkdir()
+    (code / "train.py").touch()
+    monkeypatch.chdir(code)
+    with freeze(code) as before:
+        fetch(folder)
+    with freeze(code) as after:
+        assert after.digest == before.digest
+        assert after.files.notes([])[0].startswith("Not sent (fetched outputs): ")
+
+    (code / (folder or "j1") / "logs/plot.py").touch()
+    with freeze(code) as with_own_file:
+        assert with_own_file.file_count == 2
+
+
+def test_only_names_inside_the_folder_are_sent(files):
+    (files.output / "link").symlink_to(files.secret)
+    with files.http("files") as http:
+        for body in ([["../../etc/ssh/host_key", "", 0]], [[str(files.secret), "", 0]], [["a"]], 1):
+            assert http.post("outputs/j1/files", json=body).status_code == 400
+        assert b"the host key" not in http.post("outputs/j1/files", json=[["link/host_key", "", 0]]).content
