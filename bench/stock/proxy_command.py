@@ -9,4 +9,4 @@ if __name__ == "__main__":
     url, token_file = sys.argv[1:]
     with open(token_file) as token:
         headers = {"Authorization": f"token {token.read()}"}
-    relay(WebSocket(url, headers, None, 60))
+    relay(WebSocket(url, headers, None, 60), lambda: None)

@@ -6,6 +6,7 @@ from http import HTTPStatus
 
 from devpod_spawner.agent import marks, paths
 from devpod_spawner.agent.http_port import Exchange
+from devpod_spawner.agent.jupyter_problem import read_problem
 from devpod_spawner.agent.notices import Notice, leave_notice, read_notices, remove_notice
 from devpod_spawner.agent.probe.disk_use import published_figures
 from devpod_spawner.agent.tickets import Refusal, TicketChecker
@@ -50,7 +51,8 @@ def _answer_activity(exchange: Exchange) -> None:
         exchange.answer(HTTPStatus.SERVICE_UNAVAILABLE, "The probe has no sample yet.")
         return
     disks = {"disks": figures} if (figures := published_figures()) else {}
-    body = json.dumps({"v": 1, "age": round(age, 3), **sample, **seen, **disks}).encode()
+    jupyter = {"jupyter": problem} if (problem := read_problem()) else {}
+    body = json.dumps({"v": 1, "age": round(age, 3), **sample, **seen, **disks, **jupyter}).encode()
     with exchange.streaming({"Content-Type": "application/json", "Content-Length": str(len(body))}):
         exchange.write(body)
 

@@ -10,6 +10,7 @@ from devpod_spawner.agent import marks, paths
 from devpod_spawner.agent.files import replace_file
 from devpod_spawner.agent.lease import Warnings, describe_end
 from devpod_spawner.agent.notices import Notice, read_notices, remove_notice
+from devpod_spawner.agent.stop_notice import fate_of_files, is_scratch, scratch_warning
 from devpod_spawner.agent.terminals import broadcast
 
 Shown = dict[str, object]
@@ -25,6 +26,14 @@ class Announcer:
             self._subject, name = "This job's time", job
         else:
             self._subject, name = "This pod's lease", environment.get("DEVPOD_POD", "default")
+        self._loss = f"{scratch_warning(environment)} " if is_scratch(environment) else ""
+        # What JupyterLab says after the time left, and once there is none.
+        self._advice = {
+            "before": f"{self._loss}Or extend the lease."
+            if self._loss
+            else "Save your work, or extend the lease.",
+            "after": fate_of_files(environment),
+        }
         self._extend = shlex.join(
             ["devpodctl", "extend", *([] if name == "default" else [name]), "--by", "1h"]
         )
@@ -40,7 +49,7 @@ class Announcer:
             self._warned_of = end
             broadcast(
                 f"{self._subject} ends {describe_end(end, now)}, and its programs then get SIGTERM. "
-                f"For more time: {self._extend}"
+                f"{self._loss}For more time: {self._extend}"
             )
         elif end and self._warned_of not in (None, end):
             self._warned_of = None
@@ -48,7 +57,9 @@ class Announcer:
         threshold = self._warnings.standing(end, now)
         if end is None or threshold is None:
             return []
-        return [{"id": f"lease-{end.timestamp():.0f}-{threshold:g}", "ends_at": end.timestamp()}]
+        return [
+            {"id": f"lease-{end.timestamp():.0f}-{threshold:g}", "ends_at": end.timestamp(), **self._advice}
+        ]
 
     def _notices(self) -> list[Shown]:
         notices = read_notices()

@@ -8,6 +8,7 @@ from datetime import datetime, timezone
 
 from devpod_spawner.agent.disks import Disk, mounted_disks
 from devpod_spawner.agent.lease import read_end
+from devpod_spawner.agent.stop_notice import is_scratch
 
 
 def print_banner() -> None:
@@ -19,9 +20,11 @@ def banner(environment: Mapping[str, str], expires_at: datetime | None, now: dat
     if "DEVPOD_PEERS" in environment and "DEVPOD_JOB_ID" not in environment:
         rows.insert(0, ("Nodes", _nodes(environment["NNODES"], environment["NODE_RANK"])))
     if workspace := environment.get("DEVPOD_WORKSPACE"):
-        is_scratch = workspace == "(scratch)"
         rows.append(
-            ("Workspace", "scratch: lost when the pod stops" if is_scratch else f"the disk {workspace}")
+            (
+                "Workspace",
+                "scratch: lost when the pod stops" if is_scratch(environment) else f"the disk {workspace}",
+            )
         )
     rows += [(disk.path, _space(disk)) for disk in mounted_disks(environment)]
     shared = json.loads(environment.get("DEVPOD_SHARED_VOLUMES", "[]"))

@@ -14,7 +14,7 @@ from devpod_spawner.agent.sockets import listen_everywhere
 PAGE = f"""Jupyter keeps failing in this pod. The pod and everything else in it are still running.
 
 Connect with `devpodctl ssh` and read {paths.JUPYTER_LOG}.
-A recent `pip install` or a file in ~/.jupyter is the usual cause.
+`devpodctl ls` shows the error. A recent `pip install` is the usual cause.
 Jupyter is tried again every half minute; this page then reloads by itself.
 """.encode()
 # The hub takes a 5xx answer for no answer.
@@ -24,11 +24,15 @@ HEAD = (
 ).encode()
 
 
+def jupyter_address(environment: Mapping[str, str]) -> tuple[str, int]:
+    url = urlsplit(environment.get("JUPYTERHUB_SERVICE_URL", ""))
+    return url.hostname or "127.0.0.1", url.port or 8888
+
+
 @contextlib.contextmanager
 def outage_page(environment: Mapping[str, str]) -> Iterator[None]:
-    port = urlsplit(environment.get("JUPYTERHUB_SERVICE_URL", "")).port or 8888
     try:
-        listener = listen_everywhere(port)
+        listener = listen_everywhere(jupyter_address(environment)[1])
     except OSError as error:
         log(f"cannot answer in Jupyter's place: {error}")
         yield

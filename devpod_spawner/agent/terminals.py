@@ -19,18 +19,19 @@ def last_input(now: float) -> float | None:
     return min(now, (max(times) // GRAIN_SECONDS + 1) * GRAIN_SECONDS) if times else None
 
 
-def broadcast(message: str) -> None:
-    """A terminal that is stopped or full misses it."""
+def broadcast(message: str) -> bool:
+    """Says whether there was a terminal. One that is stopped or full misses it."""
     text = "".join(character if character.isprintable() else " " for character in message)
     # With its own carriage returns, since a shell at its prompt has the terminal in raw mode.
     line = f"\r\n\a[devpod] {text}\r\n".encode()
-    for terminal in _terminals():
+    for terminal in (terminals := _terminals()):
         with contextlib.suppress(OSError):
             descriptor = os.open(terminal, os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY)
             try:
                 os.write(descriptor, line)
             finally:
                 os.close(descriptor)
+    return bool(terminals)
 
 
 def _terminals() -> list[Path]:

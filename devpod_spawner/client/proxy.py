@@ -5,13 +5,14 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
-from .config import Config, find_login
+from .config import Config, Login, find_login
 from .errors import DevPodError, Unreachable, cause_of
 from .hub import Hub
 from .names import pod_of
-from .text import say
+from .text import printable, say
 from .tickets import get_ticket
 from .websocket import MAX_FRAME_BYTES, WebSocket
 
@@ -19,6 +20,9 @@ USAGE = "Usage: devpodctl proxy [--hub URL] [--config-dir FOLDER] [--ca-file FIL
 # A new pod's route, or a restarted sidecar, takes a moment to answer.
 _ROUTE_SECONDS = 15.0
 _GOODBYE_SECONDS = 2.0
+# After a logout, sshd may close a moment before ssh does.
+_LOGOUT_SECONDS = 0.2
+_HUB_SECONDS = 3.0
 _BULK_BYTES = 32 * 1024
 _STDIN, _STDOUT = 0, 1
 
@@ -39,9 +43,10 @@ def run(arguments: list[str]) -> int:
         login = find_login(options.get("--hub"))
         login.ca_file = options.get("--ca-file", login.ca_file)
         # Windows runs the command with no shell, so the quotes around the host arrive too.
-        relay(_open(Hub(login), pod_of(words[-1].strip("'"))))
+        pod = pod_of(words[-1].strip("'"))
+        relay(_open(Hub(login), pod), lambda: _why_closed(login, pod))
     except DevPodError as error:
-        say(f"devpodctl: {error.message}")
+        _say_beside_ssh(f"devpodctl: {error.message}")
         return 1
     except KeyboardInterrupt:
         return 130
@@ -67,14 +72,32 @@ def _open(hub: Hub, pod: str) -> WebSocket:
             time.sleep(0.25)
 
 
-def relay(websocket: WebSocket) -> None:
-    hung_up = threading.Event()
-    threading.Thread(target=_upload, args=(websocket, hung_up), daemon=True).start()
+def relay(websocket: WebSocket, why_closed: Callable[[], str | None]) -> None:
+    """Explains an end that ssh did not ask for. ssh waits meanwhile, since our pipes are still open."""
+    hung_up, downloaded = threading.Event(), threading.Event()
+    threading.Thread(target=_upload, args=(websocket, hung_up, downloaded), daemon=True).start()
+    lost = None
     try:
         _download(websocket)
     except OSError as error:
-        if not hung_up.is_set():
-            raise Unreachable(f"The connection to the pod was lost: {cause_of(error)}.") from error
+        lost = f"The connection to the pod was lost: {cause_of(error)}."
+    downloaded.set()
+    if not hung_up.wait(_LOGOUT_SECONDS) and (cause := why_closed() or lost):
+        raise Unreachable(cause)
+
+
+def _why_closed(login: Login, pod: str) -> str | None:
+    from .disconnects import why_closed
+
+    return why_closed(Hub(login, _HUB_SECONDS), pod)
+
+
+def _say_beside_ssh(message: str) -> None:
+    """ssh may have the terminal in raw mode, where a line feed does not return the cursor."""
+    if sys.stderr.isatty():
+        print("", *map(printable, message.split("\n")), "", sep="\r\n", end="", file=sys.stderr, flush=True)
+    else:
+        say(message)
 
 
 def _download(websocket: WebSocket) -> None:
@@ -91,7 +114,7 @@ def _download(websocket: WebSocket) -> None:
             return
 
 
-def _upload(websocket: WebSocket, hung_up: threading.Event) -> None:
+def _upload(websocket: WebSocket, hung_up: threading.Event, downloaded: threading.Event) -> None:
     # os.read would have the kernel map and clear fresh memory for every frame.
     stdin, space = io.FileIO(_STDIN, closefd=False), memoryview(bytearray(_BULK_BYTES))
     with suppress(OSError):  # the download notices a lost connection, and says so
@@ -102,8 +125,8 @@ def _upload(websocket: WebSocket, hung_up: threading.Event) -> None:
                 _widen(_STDIN)
         hung_up.set()
         websocket.send_close()
-    time.sleep(_GOODBYE_SECONDS)
-    os._exit(0 if hung_up.is_set() else 1)
+    if not downloaded.wait(_GOODBYE_SECONDS) or hung_up.is_set():
+        os._exit(0 if hung_up.is_set() else 1)
 
 
 def _widen(pipe: int) -> None:

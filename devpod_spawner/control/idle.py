@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime, timedelta
 
 from devpod_spawner.cluster.api import PODS
@@ -19,6 +20,7 @@ from devpod_spawner.core.idle import Verdict
 from devpod_spawner.core.idle_view import culled_message, may_be_culled, warning_message
 from devpod_spawner.core.notices import IDLE_WARNING, Draft
 from devpod_spawner.core.objects import has_ended, name_of
+from devpod_spawner.core.probe import JupyterProblem
 from devpod_spawner.core.units import describe_duration
 from devpod_spawner.core.utilisation import Utilisation
 
@@ -45,6 +47,16 @@ class Idle:
         """Of the holding with this key, from memory."""
         each = self._watch.watched.get(key)
         return each.view if each else None
+
+    def jupyter_problem(self, key: str) -> JupyterProblem | None:
+        each = self._watch.watched.get(key)
+        return each.jupyter_problem if each else None
+
+    async def sample_now(self, key: str) -> None:
+        """For news that should not wait for the next round."""
+        if holding := self._cluster.holdings().get(key):
+            with suppress(Refusal):
+                await self._watch.sample(await self._watch.find(holding))
 
     def past_use(self, key: str) -> Utilisation:
         each = self._watch.watched.get(key)

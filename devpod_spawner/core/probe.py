@@ -35,6 +35,15 @@ class DiskReading(BaseModel):
     """The sum over its files."""
 
 
+class JupyterProblem(BaseModel):
+    """Why a pod's Jupyter does not start, or starts only without its user's config."""
+
+    model_config = ConfigDict(frozen=True)
+
+    cause: Words
+    runs_without_config: bool
+
+
 class Reading(BaseModel):
     """It holds ages and no times, so the pod's clock need not agree with the hub's."""
 
@@ -52,6 +61,7 @@ class Reading(BaseModel):
     gpu_memory_bytes: int | None = Field(None, ge=0, lt=2**53)
     cpu_cores: float | None = Field(None, ge=0, le=1e6)
     disks: list[DiskReading] = []
+    jupyter: JupyterProblem | None = None
 
 
 def latest(sightings: Iterable[Sighting | None]) -> Sighting | None:
@@ -74,4 +84,5 @@ def of_all_ranks(readings: Sequence[Reading]) -> Reading:
         gpu_percent=fmean(percents) if percents else None,
         gpu_memory_bytes=sum(memory) if memory else None,
         cpu_cores=sum(cores) if cores else None,
+        jupyter=next((each.jupyter for each in readings if each.jupyter), None),
     )

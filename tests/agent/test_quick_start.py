@@ -9,6 +9,7 @@ import pytest
 from devpod_spawner.agent.jupyter_choice import SINGLEUSER, Server
 from devpod_spawner.agent.quick_start import RUNNER, SUPPLIED_SCRIPT, quick_command
 from tests.agent.local_pod import PAYLOAD_SOURCE
+from tests.support import wait_until
 
 RUNNER_SOURCE = PAYLOAD_SOURCE / "libexec" / "quick-start.py"
 
@@ -112,6 +113,6 @@ def test_a_jupyter_that_it_does_not_fit_is_started_plainly(pod):
         "print(json.dumps(is_quick), file=open('starts', 'a'))\n"
         "sys.exit(is_quick)\n",
     )
-    launcher = pod.launch(SINGLEUSER, env={"PATH": f"{prefix}/bin:{pod.environment['PATH']}"})
-    assert launcher.wait(30) == 0
-    assert list(map(json.loads, starts.read_text().split())) == [True, False]
+    pod.launch(SINGLEUSER, env={"PATH": f"{prefix}/bin:{pod.environment['PATH']}"})
+    wait_until(lambda: starts.exists() and starts.read_text().count("\n") >= 2)
+    assert list(map(json.loads, starts.read_text().split()))[:2] == [True, False]

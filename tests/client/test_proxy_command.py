@@ -177,6 +177,25 @@ def test_it_imports_no_library_and_none_of_the_slow_standard_modules(sidecar):
     }
 
 
+@pytest.mark.parametrize(
+    ("status", "said"),
+    [
+        (
+            pod(stage="stopping", reason="expired", message="Its time was up."),
+            "Pod default was stopped. Its time was up. To start it again: devpodctl up",
+        ),
+        (pod(restarts=1, notices=["The pod restarted. It ran out of memory."]), "It ran out of memory."),
+        (refusal(404, "no_such_pod"), "no longer runs (failed). It reached its time limit."),
+    ],
+)
+def test_an_end_that_ssh_did_not_ask_for_is_explained(sidecar, signed_in, status, said):
+    sidecar(greet)
+    signed_in.routes["GET pods/default"] = status
+    signed_in.routes["GET jobs/default"] = job(state="failed", message="It reached its time limit.")
+    with proxy() as process:
+        assert said in process.stderr.read().decode()
+
+
 def test_a_route_that_is_not_there_yet_is_retried(sidecar, signed_in):
     statuses = [404, 503]
     sidecar(
@@ -258,7 +277,7 @@ def test_a_jobs_id_is_a_host_too(sidecar, signed_in, host, rank):
     }
     with proxy(host=host) as process:
         assert process.stdout.read() == b"hello"
-    assert signed_in.requests[-1].body == {"rank": rank}
+    assert signed_in.seen("POST jobs/j1/ticket")[-1].body == {"rank": rank}
 
     signed_in.routes["POST jobs/j1/ticket"] = refusal(409, "job_not_running", "It has ended.")
     signed_in.routes["GET jobs/j1"] = job(state="failed", finished_at=NOON)

@@ -12,6 +12,7 @@ from ..models.doctor import Finding
 from ..text import stay_quiet
 from .account import HUB, LOGIN, check_hub, check_hubs_cluster, check_login
 from .cluster import check_cluster
+from .jupyter import check_jupyter
 from .keys import KEYS, check_keys
 from .ssh import check_ssh
 from .websockets import WEBSOCKET, check_websocket, running_pod
@@ -64,6 +65,8 @@ def run_checks(
     yield from findings
     gets_through = all(each.status == "ok" for each in findings)
     yield from check_ssh(hub if user else None, pod if gets_through else None, usable_keys)
+    if user and pod:
+        yield from check_jupyter(hub)
     if user:
         yield from check_cluster(hub, user, report, deep=deep)
 

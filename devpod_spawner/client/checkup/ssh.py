@@ -28,6 +28,8 @@ SSH = Check("ssh")
 # The first with Include.
 _OLDEST = (7, 3)
 _SECONDS = 45
+# An exit code of 0 does not show that a command ran.
+_PROOF = "devpod-ran-this"
 _WRITE_AGAIN = "Run: devpodctl ssh-config"
 
 
@@ -124,13 +126,14 @@ def _log_in(hub: Hub, access: Access, pod: str, keys: list[str]) -> Iterator[Fin
         )
         config.write_bytes(os.fsencode(text))
         options = ("-F", str(config), "-o", "BatchMode=yes")
-        done = _ssh(*options, "--", host_of(pod), "true", environment=ssh_setup.environment(hub))
-    if done.returncode:
-        said = " ".join(done.stderr.split())[-300:] or f"exit code {done.returncode}"
+        done = _ssh(*options, "--", host_of(pod), f"echo {_PROOF}", environment=ssh_setup.environment(hub))
+    if done.returncode or _PROOF not in done.stdout:
+        said = " ".join(done.stderr.split())[-300:] or f"it printed nothing, with exit code {done.returncode}"
         yield SSH.fault(
             "login_failed",
             f"ssh cannot run a command in pod {pod}: {said}",
-            "From a JupyterLab terminal, check that the pod's ~/.bashrc does not exit. Otherwise restart the "
+            "From a JupyterLab terminal, check that your shell's startup files, such as ~/.bashrc and ~/.zshenv, "
+            "do not end or replace a shell that has no terminal. Otherwise restart the "
             f"pod: {command_for('down', pod)}, then {command_for('up', pod)}",
         )
 

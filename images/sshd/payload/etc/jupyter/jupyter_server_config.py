@@ -6,6 +6,7 @@ import os
 import shutil
 import sys
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from jupyter_core.paths import SYSTEM_JUPYTER_PATH
 from jupyter_server.serverapp import ServerApp
@@ -24,6 +25,40 @@ def note_signals(marker):
         stop(self, from_signal)
 
     ServerApp.stop = stop_and_note
+
+
+def stay_reachable():
+    """A config from a laptop or another cluster must not take Jupyter away from where the hub expects it.
+
+    JupyterHub sets most of these too, but JupyterLab then copies any `c.NotebookApp` setting over them.
+    """
+    url = urlsplit(os.environ.get("JUPYTERHUB_SERVICE_URL", ""))
+    needed = {
+        "ip": url.hostname or "",
+        "port": url.port or 8888,
+        "port_retries": 0,
+        "sock": "",
+        "base_url": os.environ.get("JUPYTERHUB_SERVICE_PREFIX") or "/",
+        "keyfile": os.environ.get("JUPYTERHUB_SSL_KEYFILE", ""),
+        "certfile": os.environ.get("JUPYTERHUB_SSL_CERTFILE", ""),
+        "client_ca": os.environ.get("JUPYTERHUB_SSL_CLIENT_CA", ""),
+        "ssl_options": {},
+        "allow_remote_access": True,
+        # Root is the operator's choice, not a slip.
+        "allow_root": True,
+        # It would stop the pod under a training run that it cannot see.
+        "shutdown_no_activity_timeout": 0,
+    }
+    init_configurables = ServerApp.init_configurables
+
+    def correct_and_init(self):
+        operators = {name for section in self.cli_config.values() for name in section}
+        for name in needed.keys() - operators:
+            self.config.ServerApp[name] = needed[name]
+            setattr(self, name, needed[name])
+        init_configurables(self)
+
+    ServerApp.init_configurables = correct_and_init
 
 
 def watch_activity(unwatched):
@@ -61,13 +96,15 @@ def tensorboard_command(port):
 # Jupyter reads this file more than once.
 if "DEVPOD_SIGNALLED_MARKER" in os.environ:
     note_signals(Path(os.environ.pop("DEVPOD_SIGNALLED_MARKER")))
+    stay_reachable()
     watch_activity(Path("/opt/devpod/run/jupyter-unwatched"))
     os.environ["IPYTHONDIR"] = os.environ.pop("DEVPOD_IPYTHONDIR")
     # Last, so that the kernel that the launcher may have put there hides none of the image's.
     SYSTEM_JUPYTER_PATH.append("/opt/devpod/run/jupyter-data")
 
-# Root is the operator's choice, not a slip.
 c.ServerApp.allow_root = True
+# JupyterHub turns the trash off, and JupyterLab asks before it deletes.
+c.FileContentsManager.always_delete_dir = True
 c.ServerApp.terminado_settings.update({"shell_command": ["/opt/devpod/libexec/shell"]})
 c.ServerProxy.servers.update(
     {

@@ -1,5 +1,7 @@
-"""Runs inside the image's own Jupyter server: it marks activity for the probe, and shows notices."""
+"""Runs inside the Jupyter server: it marks activity, shows notices, and opens the way to disks and apps."""
 
+from .apps import adapt_proxy
+from .disks import link_disks
 from .kernels import watch_kernels
 from .page import serve_notices
 from .requests import watch_requests
@@ -9,3 +11,5 @@ def install(server):
     watch_kernels(server.kernel_manager)
     watch_requests(server.web_app)
     serve_notices(server.web_app)
+    link_disks(server.root_dir)
+    adapt_proxy(server.base_url)

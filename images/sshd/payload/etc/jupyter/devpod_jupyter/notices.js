@@ -2,6 +2,10 @@
 
 const POLL_MS = 3000;
 const TYPING_MS = 5000;
+const SIGNED_OUT = {
+  id: `signed-out-${Date.now()}`,
+  message: "The pod was restarted, and this page is no longer signed in to it. Copy any unsaved changes, then reload the page.",
+};
 const STYLE = `
   #devpod-notices { position: fixed; top: 40px; right: 16px; z-index: 100000; display: grid; gap: 8px;
     width: min(420px, 90vw); max-height: 80vh; overflow-y: auto; }
@@ -15,7 +19,7 @@ const STYLE = `
     cursor: pointer; text-decoration: none; }
   #devpod-notices .devpod-main { background: #1565c0; border-color: #1565c0; color: white; }`;
 
-const key = document.getElementById("devpod-script").dataset.key;
+let key = document.getElementById("devpod-script").dataset.key;
 const config = JSON.parse(document.getElementById("jupyter-config-data").textContent);
 const dashboard = config.hubPrefix && `${config.hubHost ?? ""}${config.hubPrefix}devpod/`;
 const cards = new Map();
@@ -23,6 +27,7 @@ const dismissedNow = new Set();
 // A laptop's clock may be wrong, so the time left is counted on the pod's.
 let podAheadMs = 0;
 let typedAt = -Infinity;
+let isSignedOut = false;
 
 function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -30,9 +35,26 @@ function element(tag, properties, ...children) {
   return made;
 }
 
+function send(path, method, headers) {
+  // While no pod runs, the hub answers with a redirect.
+  const options = { method, headers, redirect: "error", signal: AbortSignal.timeout(10000) };
+  return fetch(new URL(path, import.meta.url), options);
+}
+
+// Each pod has a key of its own. This asks for it in the way that JupyterLab saves a file.
+async function renewKey() {
+  const xsrf = document.cookie.match(/\b_xsrf=([^;]*)/)?.[1] ?? "";
+  const response = await send("key", "POST", config.token ? { Authorization: `token ${config.token}` } : { "X-XSRFToken": xsrf });
+  isSignedOut = response.status === 403;
+  if (response.ok) ({ key } = await response.json());
+}
+
 async function ask(path, method = "GET") {
-  const options = { method, headers: { "X-Devpod-Key": key }, signal: AbortSignal.timeout(10000) };
-  const response = await fetch(new URL(path, import.meta.url), options);
+  let response = await send(path, method, { "X-Devpod-Key": key });
+  if (response.status === 403) {
+    await renewKey();
+    response = await send(path, method, { "X-Devpod-Key": key });
+  }
   if (!response.ok) throw new Error(`The pod answered ${response.status}.`);
   return response;
 }
@@ -54,11 +76,11 @@ function dismiss(id) {
 function textOf(notice) {
   if (!notice.ends_at) return notice.message;
   const seconds = Math.round(notice.ends_at - (Date.now() + podAheadMs) / 1000);
-  if (seconds <= 0) return "This pod's lease has ended, and the pod is about to stop. Your disks are kept.";
+  if (seconds <= 0) return `This pod's lease has ended, which stops the pod. ${notice.after}`;
   const [count, unit] = seconds < 90 ? [seconds, "second"] : [Math.round(seconds / 60), "minute"];
   const left = new Intl.RelativeTimeFormat("en").format(count, unit);
   const time = new Date(notice.ends_at * 1000).toLocaleTimeString([], { timeStyle: "short" });
-  return `This pod's lease ends ${left}, at ${time}. Save your work, or extend the lease.`;
+  return `This pod's lease ends ${left}, at ${time}. ${notice.before}`;
 }
 
 async function keep(notice, button) {
@@ -97,7 +119,8 @@ async function poll(known) {
     const { now, notices } = await (await ask("current")).json();
     [podAheadMs, known] = [now * 1000 - Date.now(), notices];
   } catch {
-    // Jupyter may be restarting. What is known goes on counting down.
+    // Jupyter may be restarting. What is known goes on counting down, unless it was about an earlier pod.
+    if (isSignedOut) known = [SIGNED_OUT];
   }
   setTimeout(poll, POLL_MS, known);
   show(known);

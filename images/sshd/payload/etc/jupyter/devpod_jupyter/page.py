@@ -1,7 +1,8 @@
 """Putting notices.js in Jupyter's pages, and answering it.
 
 Jupyter's own sign-in asks the hub every few minutes, and warnings must work with the hub down. So the
-script gets a key with its page, which opens nothing but the notices and the two marks below.
+script gets a key with its page, which opens nothing but the notices and the two marks below. A page that has
+outlived its pod signs in once to get the new pod's key.
 """
 
 import hmac
@@ -12,19 +13,28 @@ import secrets
 import time
 from pathlib import Path
 
-from tornado.web import HTTPError, OutputTransform, RequestHandler
+from jupyter_server.base.handlers import APIHandler
+from tornado.web import HTTPError, OutputTransform, RequestHandler, authenticated
 
+from .apps import has_proxy
 from .marks import RUN, mark
 
-SCRIPT = Path(__file__).with_name("notices.js")
 APPS = ("lab", "doc", "tree", "notebooks", "edit", "consoles", "terminals")
 
 
 class ScriptHandler(RequestHandler):
-    def get(self):
+    def get(self, name):
         self.set_header("Content-Type", "text/javascript; charset=utf-8")
         self.set_header("Cache-Control", "no-cache")
-        self.finish(SCRIPT.read_bytes())
+        self.finish(Path(__file__).with_name(name).read_bytes())
+
+
+class KeyHandler(APIHandler):
+    """Gives the key to a page that Jupyter knows as its owner's."""
+
+    @authenticated
+    def post(self):
+        self.finish(json.dumps({"key": _key()}))
 
 
 class KeyedHandler(RequestHandler):
@@ -59,6 +69,8 @@ def serve_notices(web_app):
     base_url, key = web_app.settings["base_url"], _key()
     prefix = f"{base_url}devpod-notices/"
     tag = f'<script type="module" id="devpod-script" src="{html.escape(prefix)}notices.js" data-key="{key}">'
+    if has_proxy():
+        tag += f'</script><script type="module" src="{html.escape(prefix)}apps.js">'
 
     class AddScript(OutputTransform):
         def __init__(self, request):
@@ -73,7 +85,8 @@ def serve_notices(web_app):
 
     web_app.transforms.insert(0, AddScript)  # before any compression
     routes = [
-        (r"notices\.js", ScriptHandler, {}),
+        (r"(notices\.js|apps\.js)", ScriptHandler, {}),
+        ("key", KeyHandler, {}),
         ("current", NoticesHandler, {"key": key}),
         ("(keep|edit)", MarkHandler, {"key": key}),
     ]

@@ -1,0 +1,49 @@
+"""Why a pod closed an SSH connection. ssh itself says only "Broken pipe" or "closed by remote host"."""
+
+from __future__ import annotations
+
+import time
+from contextlib import suppress
+
+from .errors import DevPodError
+from .hub import Hub, route
+from .names import command_for, job_and_rank
+
+# The hub learns of an ending a moment after the connection does.
+PATIENCE_SECONDS = 3.0
+_POLL_SECONDS = 0.25
+
+
+def why_closed(hub: Hub, target: str) -> str | None:
+    """None if the hub knows no cause, as when only the network failed. `target` is a pod, a job or a rank."""
+    name, deadline = job_and_rank(target)[0], time.monotonic() + PATIENCE_SECONDS
+    with suppress(DevPodError):
+        try:
+            restarts = hub.call("GET", route("pods", name))["restarts"]
+        except DevPodError as error:
+            if error.reason != "no_such_pod":
+                raise
+            restarts = None
+        while True:
+            why = _of_job(hub, name) if restarts is None else _of_pod(hub, name, restarts)
+            if why or time.monotonic() > deadline:
+                return why
+            time.sleep(_POLL_SECONDS)
+    return None
+
+
+def _of_pod(hub: Hub, name: str, restarts: int) -> str | None:
+    pod = hub.call("GET", route("pods", name))
+    if pod["stage"] == "stopping" or pod["state"] in ("stopped", "failed"):
+        cause = f" {pod['message']}" if pod["reason"] not in (None, "stopped") else ""
+        return f"Pod {name} was stopped.{cause} To start it again: {command_for('up', name)}"
+    if pod["restarts"] > restarts or (pod["restarts"] and not pod["ssh_ready"]):
+        return " ".join(pod["notices"][-1:])
+    return None
+
+
+def _of_job(hub: Hub, job_id: str) -> str | None:
+    job = hub.call("GET", route("jobs", job_id))
+    if job["state"] == "running":
+        return None
+    return f"Job {job_id} no longer runs ({job['state']}). {job['message'] or ''}".strip()

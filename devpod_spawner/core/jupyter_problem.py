@@ -1,0 +1,19 @@
+"""What the owner of a running pod is told when its Jupyter does not start."""
+
+from devpod_spawner.core.probe import JupyterProblem
+
+
+def jupyter_facts(problem: JupyterProblem | None) -> dict[str, str]:
+    """Fields of `views.Pod`."""
+    if problem is None:
+        return {}
+    cause = problem.cause.rstrip(".")
+    if problem.runs_without_config:
+        message = (
+            f"Jupyter runs without your settings in ~/.jupyter, because it does not start with them: {cause}."
+        )
+        return {"reason": "jupyter_config_skipped", "message": message}
+    return {
+        "reason": "jupyter_failing",
+        "message": f"Jupyter cannot start: {cause}. SSH works, and the log is /opt/devpod/run/jupyter.log.",
+    }

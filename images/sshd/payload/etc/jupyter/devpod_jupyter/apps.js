@@ -1,0 +1,18 @@
+// Leads a cell's frames and links for the pod's own ports, such as Gradio's, through /proxy/PORT/.
+// As they are, they would go to the machine that the browser runs on.
+
+const LOOPBACK = ["127.0.0.1", "localhost", "0.0.0.0"];
+const { baseUrl } = JSON.parse(document.getElementById("jupyter-config-data").textContent);
+
+function leadThroughProxy(element, attribute) {
+  if (!element?.closest(".jp-OutputArea") || !/^http:/.test(element[attribute])) return;
+  const url = new URL(element[attribute]);
+  if (LOOPBACK.includes(url.hostname) && url.port && url.origin !== location.origin) {
+    element[attribute] = `${baseUrl}proxy/${url.port}${url.pathname}${url.search}${url.hash}`;
+  }
+}
+
+const frames = document.getElementsByTagName("iframe");
+const leadFrames = () => [...frames].forEach((frame) => leadThroughProxy(frame, "src"));
+new MutationObserver(leadFrames).observe(document.body, { childList: true, subtree: true });
+addEventListener("pointerdown", (event) => leadThroughProxy(event.target.closest?.("a"), "href"), { capture: true });

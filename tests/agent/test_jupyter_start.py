@@ -1,0 +1,108 @@
+"""A user's config cannot cut Jupyter off, and a Jupyter that cannot start is named."""
+
+import json
+
+import httpx
+import pytest
+
+from devpod_spawner.agent.files import replace_file
+from devpod_spawner.agent.jupyter_problem import cause_in
+from devpod_spawner.core.jupyter_problem import jupyter_facts
+from devpod_spawner.core.probe import Reading
+from tests.agent.test_launcher import answer
+from tests.agent.watched_pod import WatchedPod
+from tests.support import wait_until
+
+JUPYTER = ("python3", "-m", "jupyter_server", "--IdentityProvider.token=t")
+
+
+def configure(pod, text):
+    replace_file(pod.home / ".jupyter" / "jupyter_server_config.py", text)
+
+
+def start(pod, *command, **variables):
+    """Returns a client of Jupyter's, once something answers where the hub looks."""
+    pod.launch(*command, env={"JUPYTERHUB_SERVICE_PREFIX": "/user/ada/", **variables})
+    url = f"http://127.0.0.2:{pod.jupyter_port}/user/ada/"
+    wait_until(lambda: answer(f"{url}api"))
+    return httpx.Client(base_url=url, headers={"Authorization": "token t"}, trust_env=False)
+
+
+def problem(pod):
+    file = pod.root / "run" / "jupyter-problem.json"
+    return json.loads(file.read_text()) if file.exists() else None
+
+
+def singleuser(pod, script):
+    replace_file(pod.folder / "bin" / "jupyterhub-singleuser", f"#!/bin/sh\n{script}", 0o755)
+    pod.environment["PATH"] = f"{pod.folder}/bin:/usr/bin:/bin"
+    return "jupyterhub-singleuser"
+
+
+def test_a_laptops_config_moves_nothing_and_folders_and_disks_can_be_handled(pod):
+    settings = {"ip": "localhost", "port": 1, "base_url": "/mine/", "certfile": "/gone.pem", "sock": "/gone"}
+    configure(pod, "\n".join(f"c.ServerApp.{name} = {value!r}" for name, value in settings.items()))
+    replace_file(pod.home / "old" / "run" / "log.txt", "")
+    replace_file(pod.folder / "outputs" / "result.txt", "42")
+    disks = [
+        {"name": path.name, "path": str(path), "read_only": False}
+        for path in (pod.home, pod.folder / "outputs")
+    ]
+    jupyter = start(
+        pod, *JUPYTER, "--FileContentsManager.delete_to_trash=False", DEVPOD_DISKS=json.dumps(disks)
+    )
+    assert problem(pod) is None
+
+    jupyter.delete("api/contents/old").raise_for_status()
+    assert not (pod.home / "old").exists()
+    [outputs] = jupyter.get("api/contents/disks").json()["content"]
+    assert jupyter.get(f"files/{outputs['path']}/result.txt").text == "42"
+    for path in (outputs["path"], "disks"):
+        jupyter.delete(f"api/contents/{path}")
+        assert (pod.folder / "outputs" / "result.txt").exists()
+
+    key = jupyter.post("devpod-notices/key").json()["key"]
+    assert jupyter.get("devpod-notices/current", headers={"X-Devpod-Key": key}).status_code == 200
+    assert jupyter.post("devpod-notices/key", headers={"Authorization": ""}).status_code == 403
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("echo No such folder; exit 1", "No such folder"),
+        ("exit 0", "ends with code 0"),
+        ("sleep 600", "hangs"),
+    ],
+)
+def test_a_config_that_jupyter_does_not_start_with_is_left_out(pod, fault, cause):
+    pod.hasten("jupyter_runner.py", STALLED_SECONDS=1)
+    configure(pod, fault)
+    script = (
+        'config=${JUPYTER_CONFIG_DIR:-~/.jupyter}/jupyter_server_config.py; [ ! -e "$config" ] || . "$config"\n'
+        f"exec python3 -m http.server {pod.jupyter_port}"
+    )
+    assert start(pod, singleuser(pod, script)).get("api").status_code == 404
+    assert cause in wait_until(lambda: problem(pod))["cause"]
+    assert problem(pod)["runs_without_config"]
+    wait_until(lambda: "without your settings" in (pod.root / "run" / "showing.json").read_text())
+
+
+def test_the_hub_is_told_why_jupyter_cannot_start_until_it_does(empty_pod):
+    pod = empty_pod
+    pod.hasten("jupyter_runner.py", PAUSES=(0.1, 0.1, 0.3))
+    script = f"[ -e repaired ] && exec python3 -m http.server {pod.jupyter_port}; python3 -c 'import gone'"
+    watched = WatchedPod(pod, server=("sh", "-c", script))
+    reading = Reading.model_validate(watched.when(lambda sample: "jupyter" in sample))
+    facts = jupyter_facts(reading.jupyter)
+    assert facts["reason"] == "jupyter_failing"
+    assert "cannot start: ModuleNotFoundError: No module named 'gone'. SSH works" in facts["message"]
+    (pod.home / "repaired").touch()
+    watched.when(lambda sample: "jupyter" not in sample)
+
+
+def test_the_cause_is_the_last_error_and_not_the_last_line():
+    output = (
+        "[C 2027-01-02 12:00:00.000 ServerApp] Bad config: no folder\n[I 2027-01-02 ServerApp] Exiting\n\n"
+    )
+    assert cause_in(output) == "Bad config: no folder"
+    assert cause_in("[I 2027-01-02 ServerApp] Starting\n") is None
