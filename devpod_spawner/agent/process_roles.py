@@ -107,10 +107,14 @@ def ignores_sigterm(process: Process) -> bool:
     return _has_sigterm_in(process, rb"Ign")
 
 
-def is_rank(process: Process) -> bool:
-    """Whether a trainer's child trains too: `torch.multiprocessing.spawn` started it, or it is in a process group."""
-    if "--multiprocessing-fork" in command_line(process.pid):
-        return True
+def is_rank(child: Process, parent: Process) -> bool:
+    """Whether a trainer's child trains too, as under `torch.multiprocessing.spawn` or Lightning."""
+    if "--multiprocessing-fork" in command_line(child.pid):
+        return not _is_in_a_process_group(parent)  # a rank spawns only helpers, such as a checkpoint's writer
+    return _is_in_a_process_group(child)
+
+
+def _is_in_a_process_group(process: Process) -> bool:
     with contextlib.suppress(OSError):
         threads = Path(f"/proc/{process.pid}/task").iterdir()
         return any((thread / "comm").read_bytes().startswith(COLLECTIVE_THREADS) for thread in threads)

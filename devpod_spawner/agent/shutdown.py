@@ -120,7 +120,7 @@ class _Work:
         for child in watched:
             self._exits.hold(child.pid, trainer.pid)
         self._seen.update(child.pid for child in watched)
-        self._ranks[trainer.pid] = {child.pid for child in watched if is_rank(child)}
+        self._ranks[trainer.pid] = {child.pid for child in watched if is_rank(child, trainer)}
 
     def _follow_up(self, process: Process) -> None:
         """Reach the ranks that a signalled trainer has not told, and end a launcher that hangs."""
