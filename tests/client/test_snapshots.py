@@ -5,7 +5,7 @@ import tarfile
 
 import pytest
 
-from devpod_spawner.client import DevPodError, snapshots
+from devpod_spawner.client import DevPodError, code_files
 from devpod_spawner.client.snapshots import freeze
 
 
@@ -82,7 +82,8 @@ def test_it_leaves_out_what_git_does(code):
 
 def test_devpodignore_has_the_last_word(code):
     write(
-        code, {".gitignore": "*.cfg\r\n.*\r\n", ".devpodignore": "data/\r\n!local.cfg\r\n".encode("utf-16")}
+        code,
+        {".gitignore": "*.cfg\r\n.*\r\n", ".devpodignore": "data/\r\n!local.cfg\r\n".encode("utf-8-sig")},
     )
     write(code, {"data/big": "", "local.cfg": "", "other.cfg": "", "train.py": ""})
     assert files(code) == {"local.cfg", "train.py"}
@@ -144,6 +145,6 @@ def test_too_large_a_folder_is_refused_naming_its_largest_files(code, monkeypatc
     write(code, {".gitignore": "ignored.pt"})
     with pytest.raises(DevPodError, match=r"(?s)210 MiB.*200 MiB.*150 MiB  model.pt\n +60 MiB  small.bin"):
         digest(code)
-    monkeypatch.setattr(snapshots, "MAX_FILES", 2)
+    monkeypatch.setattr(code_files, "MAX_FILES", 2)
     with pytest.raises(DevPodError, match="too many"):
         digest(code)
