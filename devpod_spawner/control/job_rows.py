@@ -4,6 +4,7 @@ from datetime import datetime
 
 from devpod_spawner.core import views
 from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.holdings import blocked_by
 from devpod_spawner.core.job_record import JobFacts, JobStatus
 from devpod_spawner.core.leases import seconds
 from devpod_spawner.core.manifests.job import JobTemplate
@@ -32,7 +33,8 @@ def check_rank(job: Job, rank: int) -> None:
 
 
 def ask_of(template: JobTemplate, **terms: object) -> Ask:
-    return Ask.of(template.pod["spec"], gpu_type=template.gpu_type, gpus=template.gpus, **terms)
+    gpus = {"gpu_type": template.gpu_type, "gpus": template.gpus, "blocked_gpus": blocked_by(template.pod)}
+    return Ask.of(template.pod["spec"], **gpus, **terms)
 
 
 def job_view(job: Job, waiting: views.Waiting | None = None, expires_at: datetime | None = None) -> views.Job:

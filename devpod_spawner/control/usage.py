@@ -3,14 +3,16 @@
 import asyncio
 import time
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from datetime import datetime
 
 from devpod_spawner.control.context import Context, log, now
 from devpod_spawner.core import usage_views
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.ledger import Ledger
+from devpod_spawner.core.ledger import Changes, Ledger
 from devpod_spawner.core.objects import Obj, has_ended
 from devpod_spawner.core.standing import Standing, week_start
+from devpod_spawner.core.usage_billing import billing
 from devpod_spawner.core.usage_reports import By, Hours, check_order, period, run_report, usage_report
 from devpod_spawner.store import usage as stored
 
@@ -87,11 +89,9 @@ class Usage:
         seen_at = await self._bring_database_up_to_date()
         runs = await self._db.run(stored.runs, wanted, owners)
         people = await self._context.directory.everyone({run.stints[0].owner for run in runs})
-        settings = self._context.settings.usage
         return await asyncio.to_thread(
             lambda: [
-                run_report(run.stints, run.reason, people[run.stints[0].owner].name, seen_at, settings)
-                for run in runs
+                run_report(run.stints, run.reason, people[run.stints[0].owner].name, seen_at) for run in runs
             ]
         )
 
@@ -120,9 +120,29 @@ class Usage:
     async def _load(self) -> Ledger:
         self._early_endings |= {uid: pod for uid, pod in self._pods().items() if has_ended(pod)}
         async with self._loading:
-            half_life = self._context.settings.queue.half_life
-            self._ledger = self._ledger or await self._db.run(stored.load, half_life, now())
+            if self._ledger is None:
+                await self._bill_the_older_rows()
+                self._ledger = await self._db.run(stored.load, self._context.settings.queue.half_life, now())
             return self._ledger
+
+    async def _bill_the_older_rows(self) -> None:
+        """Once, after an upgrade. They get today's groups and prices, as their reports had until then."""
+        if pairs := await self._db.run(stored.unbilled):
+            people = await self._context.directory.everyone({owner for owner, _ in pairs})
+            settings = self._context.settings.usage
+            await self._db.run(
+                stored.bill, {pair: billing(people[pair[0]], pair[1], settings) for pair in pairs}
+            )
+
+    async def _billed(self, changes: Changes) -> Changes:
+        if not changes.stints:
+            return changes
+        people = await self._context.directory.everyone({each.owner for each in changes.stints.values()})
+        stints = {
+            uid: replace(each, **billing(people[each.owner], each.gpu_type, self._context.settings.usage))
+            for uid, each in changes.stints.items()
+        }
+        return replace(changes, stints=stints)
 
     def _observe(self, ledger: Ledger) -> None:
         pods = self._early_endings | self._pods()
@@ -142,6 +162,6 @@ class Usage:
             if ledger.is_saved and time.monotonic() < self._next_save:
                 return
             changes = ledger.unsaved()
-            await self._db.run(stored.save, changes)
+            await self._db.run(stored.save, await self._billed(changes))
             ledger.mark_saved(changes)
             self._next_save = time.monotonic() + _SECONDS_BETWEEN_SAVES

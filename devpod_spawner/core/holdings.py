@@ -42,6 +42,12 @@ class Holding:
     """Those that have not ended. A dev pod's rank 0 is the first. A job has none in its first moment."""
     passed: str | None = None
     """The waiting request that it went ahead of, if any."""
+    blocked_gpus: int = 0
+    """Other GPUs, whose CPU or memory it has."""
+
+    @property
+    def charged_gpus(self) -> int:
+        return self.gpus + self.blocked_gpus
 
     def gone_by(self, now: datetime) -> datetime | None:
         if self.stopping:
@@ -102,6 +108,7 @@ def _holding(
         stopping=any(map(is_stopping, pods)),
         pods=pods,
         passed=annotations_of(sample).get(names.PASSED),
+        blocked_gpus=blocked_by(sample) * size,
     )
 
 
@@ -109,6 +116,10 @@ def _killed_at(pod: Obj) -> datetime | None:
     if stopped_at := moment(annotations_of(pod).get(names.STOPPED_AT)):
         return stopped_at + grace_of(pod["spec"])
     return moment(pod["metadata"].get("deletionTimestamp"))
+
+
+def blocked_by(pod: Obj) -> int:
+    return int(annotations_of(pod).get(names.BLOCKED_GPUS, 0))
 
 
 def expiry_of(pod: Obj) -> datetime | None:

@@ -48,10 +48,10 @@ class Tally:
         self._accounts: dict[str, _Account] = {}
 
     def add(self, stint: Stint) -> None:
-        self._count(stint, stint.gpus)
+        self._count(stint, stint.charged_gpus)
 
     def remove(self, stint: Stint) -> None:
-        self._count(stint, -stint.gpus)
+        self._count(stint, -stint.charged_gpus)
 
     def _count(self, stint: Stint, gpus: int) -> None:
         if gpus and not stint.preemptible:

@@ -6,6 +6,7 @@ from typing import Literal
 
 from devpod_spawner.core import names
 from devpod_spawner.core.diagnosis import explain_ending, main_status
+from devpod_spawner.core.holdings import blocked_by
 from devpod_spawner.core.objects import (
     Obj,
     annotations_of,
@@ -35,6 +36,16 @@ class Stint:
     ended_at: datetime | None = None
     ending: str | None = None
     """How it ended, as far as Kubernetes can tell."""
+    blocked_gpus: int = 0
+    account: str | None = None
+    """The group that pays, if any."""
+    price: float | None = None
+    currency: str | None = None
+    """None until the account and the price are fixed, as it is first stored."""
+
+    @property
+    def charged_gpus(self) -> int:
+        return self.gpus + self.blocked_gpus
 
 
 def opened(pod: Obj, now: datetime) -> Stint | None:
@@ -55,6 +66,7 @@ def opened(pod: Obj, now: datetime) -> Stint | None:
         gpus=int(labels.get(names.GPUS, 0)),
         preemptible=names.PREEMPTIBLE in labels,
         started_at=min(datetime.fromisoformat(bound_at or pod["metadata"]["creationTimestamp"]), now),
+        blocked_gpus=blocked_by(pod),
     )
 
 

@@ -123,6 +123,11 @@ class IdleSettings(Section):
 
 class UsageSettings(Section):
     prices: dict[Name, Amount] = Field({}, description="The price of one GPU-hour, by GPU type.")
+    accounts: list[str] = Field(
+        [],
+        description="The hub groups that pay. A run is billed to the first that its user is in. "
+        "Empty: the first of their groups by name.",
+    )
     currency: str = Field("USD", max_length=10, description="Shown beside costs.")
     keep: Duration = duration_field("400d", "How long history, usage and the audit log are kept.")
     keep_samples: Duration = duration_field("7d", "How long utilisation samples and notices are kept.")

@@ -15,19 +15,24 @@ from devpod_spawner.core.standing import week_start
 from devpod_spawner.core.usage_views import Run, Usage, UsageRow
 
 By = Literal["user", "group", "type"]
+_RowKey = tuple[str | None, str, str | None]
+"""The owner or the group, the GPU type and the currency."""
 
 _DIGITS = 6
 
 
 @dataclass(frozen=True, slots=True)
 class Hours:
-    """One owner's, on one GPU type, within a period."""
+    """One owner's, on one GPU type and billed in one way, within a period."""
 
     owner: str
     gpu_type: str
     held: float
     preemptible: float
     idle: float
+    account: str | None = None
+    price: float | None = None
+    currency: str | None = None
 
 
 def period(since: datetime | None, until: datetime | None, now: datetime) -> tuple[datetime, datetime]:
@@ -53,16 +58,20 @@ def usage_report(
     span: tuple[datetime, datetime],
     settings: UsageSettings,
 ) -> Usage:
-    """A member of two groups is in the rows of both, and once in the total."""
-    parts: dict[tuple[str | None, str], list[Hours]] = defaultdict(list)
+    """Each hour is in one row. Sums in different currencies are kept apart."""
+    currencies = {each.currency for each in hours if each.price is not None}
+    if not currencies and settings.prices:
+        currencies = {settings.currency}
+    currency = next(iter(currencies)) if len(currencies) == 1 else None
+    parts: dict[_RowKey, list[Hours]] = defaultdict(list)
     on_all_types: dict[str | None, float] = defaultdict(float)
     for each in hours:
-        for key in _keys(people[each.owner], by):
-            parts[key, each.gpu_type].append(each)
-            on_all_types[key] += each.held
+        key = {"user": each.owner, "group": each.account, "type": None}[by]
+        parts[key, each.gpu_type, each.currency if len(currencies) > 1 else currency].append(each)
+        on_all_types[key] += each.held
 
-    def heaviest_first(item: tuple[tuple[str | None, str], list[Hours]]) -> tuple[float, str, float]:
-        (key, _), part = item
+    def heaviest_first(item: tuple[_RowKey, list[Hours]]) -> tuple[float, str, float]:
+        (key, *_), part = item
         return -on_all_types[key], key or "", -sum(each.held for each in part)
 
     rows = [
@@ -73,37 +82,31 @@ def usage_report(
             gpu_hours=_total(each.held for each in part),
             preemptible_gpu_hours=_total(each.preemptible for each in part),
             idle_gpu_hours=_total(each.idle for each in part),
-            cost=_cost(sum(each.held for each in part), gpu_type, settings),
+            cost=_cost((each.held, each.price) for each in part),
+            currency=its_currency,
         )
-        for (key, gpu_type), part in sorted(parts.items(), key=heaviest_first)
+        for (key, gpu_type, its_currency), part in sorted(parts.items(), key=heaviest_first)
     ]
-    costs = (each.held * settings.prices.get(each.gpu_type, 0) for each in hours)
+    costs = (each.held * (each.price or 0) for each in hours)
     return Usage(
         since=span[0],
         until=span[1],
         gpu_hours=_total(each.held for each in hours),
-        cost=_total(costs) if settings.prices else None,
-        currency=settings.currency if settings.prices else None,
+        cost=_total(costs) if len(currencies) == 1 else None,
+        currency=currency,
         rows=rows,
     )
 
 
-def _keys(person: Person, by: By) -> Iterable[str | None]:
-    if by == "user":
-        return [person.owner]
-    return person.groups if by == "group" and person.groups else [None]
-
-
-def run_report(
-    stints: Sequence[Stint], reason: str | None, owner: str, seen_at: datetime, settings: UsageSettings
-) -> Run:
+def run_report(stints: Sequence[Stint], reason: str | None, owner: str, seen_at: datetime) -> Run:
     """`stints` are those of one run, and `reason` is why the hub ended it, if it did."""
     first, ends = stints[0], [stint.ended_at for stint in stints if stint.ended_at]
     is_over = len(ends) == len(stints)
-    held = sum(
-        stint.gpus * max(0, ((stint.ended_at or seen_at) - stint.started_at) / timedelta(hours=1))
+    held = [
+        stint.charged_gpus * max(0, ((stint.ended_at or seen_at) - stint.started_at) / timedelta(hours=1))
         for stint in stints
-    )
+    ]
+    cost = _cost(zip(held, (stint.price for stint in stints), strict=True))
     return Run(
         kind=first.kind,
         name=first.name,
@@ -113,9 +116,12 @@ def run_report(
         preemptible=first.preemptible,
         started_at=min(stint.started_at for stint in stints),
         ended_at=max(ends) if is_over else None,
-        gpu_hours=round(held, _DIGITS),
-        cost=_cost(held, first.gpu_type, settings),
+        gpu_hours=_total(held),
+        cost=cost,
         reason=reason or _first_bad_ending(stints) if is_over else None,
+        charged_gpus=sum(stint.charged_gpus for stint in stints),
+        group=first.account,
+        currency=None if cost is None else first.currency,
     )
 
 
@@ -127,15 +133,15 @@ def _total(amounts: Iterable[float]) -> float:
     return round(sum(amounts), _DIGITS)
 
 
-def _cost(gpu_hours: float, gpu_type: str | None, settings: UsageSettings) -> float | None:
-    price = settings.prices.get(gpu_type or "")
-    return None if price is None else round(gpu_hours * price, _DIGITS)
+def _cost(hours_and_prices: Iterable[tuple[float, float | None]]) -> float | None:
+    costs = [hours * price for hours, price in hours_and_prices if price is not None]
+    return _total(costs) if costs else None
 
 
 def usage_csv(usage: Usage) -> str:
     """Each row is whole by itself, so that the files of several periods can be joined."""
-    rows = ([usage.since, usage.until, *dict(row).values(), usage.currency] for row in usage.rows)
-    return csv_text(["since", "until", *UsageRow.model_fields, "currency"], rows)
+    rows = ([usage.since, usage.until, *dict(row).values()] for row in usage.rows)
+    return csv_text(["since", "until", *UsageRow.model_fields], rows)
 
 
 def history_csv(runs: Iterable[Run]) -> str:

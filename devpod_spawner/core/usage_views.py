@@ -54,14 +54,15 @@ class UsageRow(BaseModel):
     gpu_hours: float
     preemptible_gpu_hours: float = Field(description="The part of `gpu_hours` that no budget counts.")
     idle_gpu_hours: float = Field(description="The part of `gpu_hours` with no person and no compute.")
-    cost: float | None = Field(description="Null where the type has no price.")
+    cost: float | None = Field(description="Null where the type had no price.")
+    currency: str | None = None
 
 
 class Usage(BaseModel):
     since: datetime
     until: datetime
     gpu_hours: float
-    cost: float | None
+    cost: float | None = Field(description="Null with no prices, or with prices in several currencies.")
     currency: str | None
     rows: list[UsageRow]
 
@@ -80,3 +81,6 @@ class Run(BaseModel):
     gpu_hours: float
     cost: float | None
     reason: str | None = Field(description="Why it ended, where that is known.")
+    charged_gpus: int = Field(description="`gpus`, and the others whose CPU or memory it took.")
+    group: str | None = Field(description="The one that it is billed to.")
+    currency: str | None

@@ -233,6 +233,10 @@ class StintRow(Base):
     ending: Mapped[str | None]
     reason: Mapped[str | None]
     """Why the hub ended its run, if it did."""
+    blocked_gpus: Mapped[int] = mapped_column(server_default="0")
+    account: Mapped[str | None]
+    price: Mapped[float | None] = mapped_column(Double)
+    currency: Mapped[str | None]
 
 
 class IdleSpellRow(Base):

@@ -1,7 +1,7 @@
 """The ledger's rows, and the sums over them."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime, timedelta
 from typing import Any
@@ -27,11 +27,13 @@ from sqlalchemy.orm import Session, aliased
 from devpod_spawner.core.ledger import Changes, Ledger
 from devpod_spawner.core.ledger_standings import horizon
 from devpod_spawner.core.ledger_stints import Stint
+from devpod_spawner.core.usage_billing import Billing
 from devpod_spawner.core.usage_reports import Hours
 from devpod_spawner.core.usage_views import ReadHistory
 from devpod_spawner.store.models import Base, IdleSpellRow, LedgerClock, StintRow
 
 _STINT = [getattr(StintRow, each.name) for each in fields(Stint)]
+_BILLING = (StintRow.account, StintRow.price, StintRow.currency)
 # Few enough that others do not wait long for the database's one thread.
 _PRUNED_AT_ONCE = 2000
 
@@ -47,7 +49,20 @@ def load(session: Session, half_life: timedelta, now: datetime) -> Ledger:
     return Ledger(half_life, [Stint(*row) for row in rows], session.scalar(select(LedgerClock.seen_at)))
 
 
+def unbilled(session: Session) -> list[tuple[str, str | None]]:
+    """The owners and GPU types of the rows that an earlier release left with no account and no price."""
+    pairs = select(StintRow.owner, StintRow.gpu_type).where(StintRow.currency.is_(None)).distinct()
+    return [(owner, gpu_type) for owner, gpu_type in session.execute(pairs)]
+
+
+def bill(session: Session, billings: Mapping[tuple[str, str | None], Billing]) -> None:
+    for (owner, gpu_type), billing in billings.items():
+        rows = (StintRow.owner == owner, StintRow.gpu_type == gpu_type, StintRow.currency.is_(None))
+        session.connection().execute(update(StintRow).where(*rows).values(**billing))
+
+
 def save(session: Session, changes: Changes) -> None:
+    """A row keeps the account and the price that it was first saved with."""
     _upsert(session, StintRow, changes.stints.values(), "ended_at", "ending")
     _upsert(session, IdleSpellRow, changes.spells.values(), "ended_at")
     if changes.reasons:
@@ -76,25 +91,27 @@ def hours(
     end = _earlier(func.coalesce(_seconds(StintRow.ended_at), seen_at.timestamp()), until.timestamp())
     wanted = (StintRow.gpus > 0, *_owned_by(owners))
     # Grouping by the bare column, SQLite would read all history in that order instead of only the period.
-    key = (StintRow.owner + literal_column("''"), StintRow.gpu_type)
+    key = (StintRow.owner + literal_column("''"), StintRow.gpu_type, *_BILLING)
+    gpus = StintRow.gpus + StintRow.blocked_gpus
 
     start_idle = _later(_seconds(IdleSpellRow.started_at), start)
     end_idle = _earlier(_seconds(IdleSpellRow.ended_at), end)
     spells = (
-        select(*key, func.sum(StintRow.gpus * (end_idle - start_idle)))
+        select(*key, func.sum(gpus * (end_idle - start_idle)))
         .join(IdleSpellRow, IdleSpellRow.uid == StintRow.uid)
         .where(*wanted, IdleSpellRow.ended_at > since, end_idle > start_idle)
     )
-    idle = {(owner, gpu_type): total for owner, gpu_type, total in session.execute(spells.group_by(*key))}
+    idle = {tuple(its_key): total for *its_key, total in session.execute(spells.group_by(*key))}
 
-    held = StintRow.gpus * (end - start)
+    held = gpus * (end - start)
     stints = select(*key, func.sum(held), func.sum(case((StintRow.preemptible, held), else_=0.0))).where(
         *wanted, _lasted_beyond(since), end > start
     )
-    return [
-        Hours(owner, gpu_type or "", total / 3600, preemptible / 3600, idle.get((owner, gpu_type), 0) / 3600)
-        for owner, gpu_type, total, preemptible in session.execute(stints.group_by(*key))
-    ]
+    found = []
+    for owner, gpu_type, *billed, total, preemptible in session.execute(stints.group_by(*key)):
+        idled = idle.get((owner, gpu_type, *billed), 0)
+        found.append(Hours(owner, gpu_type or "", total / 3600, preemptible / 3600, idled / 3600, *billed))
+    return found
 
 
 def runs(session: Session, wanted: ReadHistory, owners: Collection[str] | None) -> list[StoredRun]:

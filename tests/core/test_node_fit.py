@@ -2,12 +2,18 @@
 
 import pytest
 
-from devpod_spawner.core.admission import Constraints
+from devpod_spawner.control.job_rows import ask_of
+from devpod_spawner.core.admission import Constraints, usual_requests
 from devpod_spawner.core.availability import availability
+from devpod_spawner.core.catalog import GpuChoice
 from devpod_spawner.core.gang import pin
+from devpod_spawner.core.holdings import job_holding
+from devpod_spawner.core.manifests.job_launch import job_manifest
+from devpod_spawner.core.objects import amounts
 from devpod_spawner.core.units import GIB
 from tests.core.queue_world import World, refusal
 from tests.core.values import GPU, POOL, claim, load, node
+from tests.jobs.values import launch
 
 TAINTED = {"taints": [{"key": GPU, "effect": "NoSchedule"}]}
 CPU_POOL = {"cpu_pool": {"max_nodes": 10, "cpu": 60, "memory": "2000Gi"}}
@@ -143,3 +149,35 @@ def test_following_its_disk_onto_a_tainted_node_strands_nothing_either():
     situation, ask = world.situation(), world.running[small].entry.ask
     place = pin(nodes_of(world, small), situation.demand(ask).ties, situation.capacity, ask.constraints)
     assert (place.nodes, world.nodes[0].blocking_taint(place.tolerations)) == (("a",), None)
+
+
+@pytest.mark.parametrize(
+    ("wishes", "counted"), [({}, 1), ({"memory": "120Gi"}, 1), ({"memory": "490Gi"}, 4), ({"cpu": "90"}, 8)]
+)
+def test_a_job_counts_as_the_gpus_whose_part_of_the_node_it_takes(wishes, counted):
+    gpu = World(8).situation().capacity.catalog["h100"]
+    requests = {**usual_requests(GpuChoice(gpu, 1)), **amounts(wishes)}
+    assert 1 + gpu.blocked_by(1, requests) == counted
+
+
+def test_quotas_and_budgets_count_blocked_gpus():
+    world = World(8, 8, quotas={"default": {"gpus": 4, "weekly_gpu_hours": 40}})
+    assert "this alone needs 7, counting those whose" in refusal(world.submit, "ada", 1, 1, blocked_gpus=6)
+    assert "this alone could use 44" in refusal(world.submit, "ada", 1, 11, blocked_gpus=3)
+    world.submit("ada", 1, 1, blocked_gpus=3)
+    second = world.submit("ada", 1, 1)
+    world.step()
+    assert world.view(second).reason == "user_quota"
+
+
+def test_a_job_is_told_what_it_blocks_and_its_launch_carries_that():
+    large, usual = (launch(gpu="h100:1", nodes=2, memory=size) for size in ("500Gi", None))
+    assert "counts as that many" in large.template.notices[-1]
+    assert (ask_of(large.template, nodes=2).charged_gpus, ask_of(usual.template, nodes=2).charged_gpus) == (
+        8,
+        2,
+    )
+    job = job_manifest(large)
+    job["metadata"]["creationTimestamp"] = "2027-01-04T12:00:00Z"
+    holding = job_holding(job, [])
+    assert (holding.gpus, holding.charged_gpus) == (2, 8)

@@ -10,6 +10,7 @@ from devpod_spawner.core.csv_text import csv_text
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.people import Person
 from devpod_spawner.core.sharing_settings import UsageSettings
+from devpod_spawner.core.usage_billing import billing
 from devpod_spawner.core.usage_reports import Hours, history_csv, period, run_report, usage_csv, usage_report
 from devpod_spawner.core.usage_views import Period
 from tests.core.ledger_values import at, stint
@@ -21,11 +22,12 @@ PEOPLE = {
     "gh3": Person("gh3", "=cy"),
 }
 HOURS = [
-    Hours("gh1", "h100", 10, 4, 1),
-    Hours("gh1", "t4", 3, 0, 0),
-    Hours("gh2", "h100", 2, 0, 2),
-    Hours("gh3", "h100", 1, 0, 0),
+    Hours("gh1", "h100", 10, 4, 1, "speech", 2.5, "EUR"),
+    Hours("gh1", "t4", 3, 0, 0, "speech", None, "EUR"),
+    Hours("gh2", "h100", 2, 0, 2, "vision", 2.5, "EUR"),
+    Hours("gh3", "h100", 1, 0, 0, None, 2.5, "EUR"),
 ]
+BILLED = {"account": "speech", "price": 2.5, "currency": "EUR"}
 
 
 def report(by, settings=PRICED):
@@ -47,10 +49,9 @@ def cells(text, **dialect):
         (
             "group",
             [
-                ("vision", "h100", 12, 30),
-                ("vision", "t4", 3, None),
                 ("speech", "h100", 10, 25),
                 ("speech", "t4", 3, None),
+                ("vision", "h100", 2, 5),
                 (None, "h100", 1, 2.5),
             ],
         ),
@@ -63,8 +64,24 @@ def test_the_total_is_the_same_however_the_rows_are_summed(by, expected):
 
 
 def test_without_prices_there_is_no_cost():
-    usage = report("type", UsageSettings())
+    usage = usage_report(HOURS[1:2], PEOPLE, "type", (at(0), at(1)), UsageSettings())
     assert {usage.cost, usage.currency, *(row.cost for row in usage.rows)} == {None}
+
+
+def test_hours_keep_their_prices_and_two_currencies_are_never_added():
+    assert report("type", UsageSettings(prices={"h100": 9, "t4": 1})).cost == 32.5
+    assert report("type", UsageSettings()).cost == 32.5
+    later = Hours("gh3", "h100", 2, 0, 0, None, 4, "USD")
+    usage = usage_report([HOURS[3], later], PEOPLE, "type", (at(0), at(1)), PRICED)
+    assert [(row.cost, row.currency) for row in usage.rows] == [(8, "USD"), (2.5, "EUR")]
+    assert (usage.gpu_hours, usage.cost, usage.currency) == (3, None, None)
+
+
+@pytest.mark.parametrize(
+    ("accounts", "expected"), [([], "speech"), (["audio", "vision", "speech"], "vision"), (["audio"], None)]
+)
+def test_a_member_of_two_groups_is_billed_to_one(accounts, expected):
+    assert billing(PEOPLE["gh1"], "h100", UsageSettings(accounts=accounts))["account"] == expected
 
 
 def test_a_new_user_with_a_deleted_ones_name_has_a_row_of_their_own():
@@ -91,12 +108,12 @@ def test_a_time_that_is_unclear_or_out_of_range_is_refused_with_an_example(text)
 
 
 def test_a_run_is_its_ranks_together_and_has_a_reason_once_all_have_ended():
-    first, second = stint("a", 0, 2, ending="completed"), stint("b", 1, 3, ending="out_of_memory")
-    run = run_report([first, second], None, "ada", at(9), PRICED)
+    first, second = stint("a", 0, 2, **BILLED), stint("b", 1, 3, ending="out_of_memory", **BILLED)
+    run = run_report([first, second], None, "ada", at(9))
     assert (run.gpus, run.started_at, run.ended_at, run.gpu_hours, run.cost) == (4, at(0), at(3), 8, 20)
     assert run.reason == "out_of_memory"
-    assert run_report([first, second], "preempted", "ada", at(9), PRICED).reason == "preempted"
-    run = run_report([first, stint("b", 1)], "preempted", "ada", at(9), PRICED)
+    assert run_report([first, second], "preempted", "ada", at(9)).reason == "preempted"
+    run = run_report([first, stint("b", 1, **BILLED)], "preempted", "ada", at(9))
     assert (run.ended_at, run.gpu_hours, run.reason) == (None, 20, None)
 
 
@@ -107,9 +124,10 @@ def test_the_columns_of_the_csv_files():
         == "since,until,user,group,gpu_type,gpu_hours,preemptible_gpu_hours,idle_gpu_hours,cost,currency"
     )
     assert lines[4] == "2026-03-01T12:00:00Z,2026-03-02T00:00:00Z,'=cy,,h100,1,0,0,2.5,EUR"
-    assert history_csv([run_report([stint("a", 0)], None, "ada", at(0.25), PRICED)]) == (
-        "kind,name,owner,gpu_type,gpus,preemptible,started_at,ended_at,gpu_hours,cost,reason\r\n"
-        "pod,default,ada,h100,2,false,2026-03-01T12:00:00Z,,0.5,1.25,\r\n"
+    assert history_csv([run_report([stint("a", 0, **BILLED)], None, "ada", at(0.25))]) == (
+        "kind,name,owner,gpu_type,gpus,preemptible,started_at,ended_at,gpu_hours,cost,reason,"
+        "charged_gpus,group,currency\r\n"
+        "pod,default,ada,h100,2,false,2026-03-01T12:00:00Z,,0.5,1.25,,2,speech,EUR\r\n"
     )
 
 

@@ -1,22 +1,28 @@
 """The ledger's rows, and the keeper of the ledger on a database that comes and goes."""
 
 import random
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from datetime import timedelta
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from sqlalchemy import event, func, select
+from alembic import command
+from alembic.config import Config
+from sqlalchemy import MetaData, event, func, select
 from sqlalchemy.exc import OperationalError
 
+from devpod_spawner import store
 from devpod_spawner.cluster.cache import Cluster
 from devpod_spawner.control import usage as keeper
 from devpod_spawner.control.context import Context
+from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.ledger import Changes, IdleSpell
-from devpod_spawner.core.usage_views import ReadHistory
+from devpod_spawner.core.usage_views import Period, ReadHistory
 from devpod_spawner.store import usage as stored
-from devpod_spawner.store.models import IdleSpellRow
+from devpod_spawner.store.database import Database
+from devpod_spawner.store.models import IdleSpellRow, Owner
 from tests.core.ledger_values import DAY, at, killing, pod, stint
 from tests.core.values import settings
 
@@ -84,7 +90,7 @@ class Bench:
         monkeypatch.setattr(keeper, "now", lambda: at(self.hours))
         monkeypatch.setattr(keeper, "time", SimpleNamespace(monotonic=lambda: 3600 * self.hours))
 
-    def start_hub(self, hours, *pods, **given):
+    def start_hub(self, hours, *pods, groups=None, **given):
         self.hours = hours
         api = SimpleNamespace(namespace="hub", path=lambda *_, **__: "")
         self.cluster = Cluster(api, settings())
@@ -92,7 +98,10 @@ class Bench:
             watch.trouble = None
         for each in pods:
             self.tell(hours, "ADDED", each)
-        return keeper.Usage(Context(settings(**given), self.cluster, self._db))
+        context = Context(settings(**given), self.cluster, self._db)
+        if groups is not None:
+            context.directory.hub_users = lambda: {"1": ("ada", frozenset(groups))}
+        return keeper.Usage(context)
 
     def tell(self, hours, change, obj):
         self.hours = hours
@@ -177,3 +186,69 @@ async def test_old_rows_are_pruned_but_never_an_open_one_or_this_weeks(bench, db
         await usage.reconcile()
     assert [run.started_at for run in await usage.history(ReadHistory(), None)] == [at(13), at(-900)]
     assert await db.run(lambda session: session.scalar(select(func.count()).select_from(IdleSpellRow))) == 1
+
+
+async def bill(usage):
+    report = await usage.report(Period(since=at(0).isoformat()), "group", None)
+    return [(row.group, row.gpu_hours, row.idle_gpu_hours, row.cost) for row in report.rows]
+
+
+def priced(price):
+    return {"usage": {"prices": {"h100": price}}}
+
+
+async def test_a_runs_group_and_price_outlast_a_new_team_a_new_price_and_its_user(bench, db):
+    await db.run(lambda session: session.add(Owner(id="gh1", name="ada", hub_user="1")))
+    await bench.start_hub(1, pod("a", 0), groups=["speech", "vision"], **priced(2)).reconcile()
+    await bench.start_hub(6, pod("a", 0, 5), pod("b", 5, 6), groups=["vision"], **priced(10)).reconcile()
+    after_her_deletion = bench.start_hub(9, **priced(99))
+    assert await bill(after_her_deletion) == [("speech", 10, 0, 20), ("vision", 2, 0, 20)]
+    runs = await after_her_deletion.history(ReadHistory(), None)
+    assert [(run.group, run.cost) for run in runs] == [("vision", 20), ("speech", 20)]
+
+
+async def test_a_job_pays_for_the_gpus_that_it_blocks(bench):
+    rank = pod("rank", 0, 2, job="j", gpus=1)
+    rank["metadata"]["annotations"] = {names.BLOCKED_GPUS: "6"}
+    await bench.start_hub(3, rank, **priced(2)).reconcile()
+    usage = bench.start_hub(4)
+    assert await bill(usage) == [(None, 14, 0, 28)]
+    assert (await usage.standings(at(4)))["gh1"].week_gpu_hours == 14
+    assert [(run.gpus, run.charged_gpus) for run in await usage.history(ReadHistory(), None)] == [(1, 7)]
+
+
+async def test_the_rows_of_revision_0006_keep_their_hours_and_are_billed_once(url, monkeypatch):
+    def row(uid, start, end, **fields):
+        times = {"started_at": at(start).timestamp(), "ended_at": end and at(end).timestamp()}
+        usual = {"run": uid, "kind": "pod", "owner": "gh1", "name": "default", "preemptible": False}
+        return {"uid": uid, "gpu_type": "h100", "gpus": 2, **usual, **times, **fields}
+
+    rows = {
+        "devpod_owners": [{"id": "gh1", "name": "ada", "hub_user": "1"}],
+        "devpod_stints": [
+            row("ended", 0, 3),
+            row("open", 4, None),
+            row("unknown", 1, 2, owner="gone"),
+            row("cpu", 1, 2, gpu_type=None, gpus=0),
+        ],
+        "devpod_idle_spells": [
+            {"uid": "ended", "started_at": at(1).timestamp(), "ended_at": at(2).timestamp()}
+        ],
+        "devpod_ledger_clock": [{"id": 1, "seen_at": at(5).timestamp()}],
+    }
+    with closing(Database(url)) as db:
+        config, tables = Config(), MetaData()
+        config.set_main_option("script_location", str(Path(store.__file__).parent / "migrations"))
+        with db.engine.begin() as connection:
+            config.attributes["connection"] = connection
+            command.upgrade(config, "0006")
+            tables.reflect(connection)
+            for table, its_rows in rows.items():
+                connection.execute(tables.tables[table].insert(), its_rows)
+        db.migrate()
+        bench = Bench(db, monkeypatch)
+        upgraded = bench.start_hub(6, pod("open", 4), groups=["speech", "vision"], **priced(3))
+        assert await bill(upgraded) == [("speech", 10, 2, 30), (None, 2, 0, 6)]
+        assert await db.run(stored.unbilled) == []
+        later = bench.start_hub(9, pod("open", 4, 7), groups=[], **priced(50))
+        assert await bill(later) == [("speech", 12, 2, 36), (None, 2, 0, 6)]

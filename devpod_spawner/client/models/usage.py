@@ -19,6 +19,7 @@ class UsageRow(Record):
     preemptible_gpu_hours: float
     idle_gpu_hours: float
     cost: float | None
+    currency: str | None = None
 
     def cells(self) -> dict[str, str]:
         return {
@@ -64,6 +65,9 @@ class Run(Record):
     gpu_hours: float
     cost: float | None
     reason: str | None
+    charged_gpus: int = 0
+    group: str | None = None
+    currency: str | None = None
 
     def cells(self) -> dict[str, str]:
         return {
@@ -76,6 +80,7 @@ class Run(Record):
             "Outcome": (self.reason or "ended").replace("_", " ") if self.ended_at else "running",
             "Cost": formats.money(self.cost),
             "Preemptible": "yes" * self.preemptible,
+            "Counted as": f"{self.charged_gpus} GPUs" if self.charged_gpus > self.gpus else "",
         }
 
 

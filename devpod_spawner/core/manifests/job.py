@@ -24,7 +24,7 @@ from devpod_spawner.core.manifests.workload import (
     hide_unrequested_gpus,
     workload_spec,
 )
-from devpod_spawner.core.objects import Obj, annotations_of, claims_of, labels_of
+from devpod_spawner.core.objects import Obj, annotations_of, claims_of, labels_of, pod_requests
 from devpod_spawner.core.requests import SubmitJob
 from devpod_spawner.core.units import as_quantity
 from devpod_spawner.core.variables import check_variable_name
@@ -107,6 +107,12 @@ def job_template(
     notices = [f"On each node, these start empty: {', '.join(replaced)}."] if replaced else []
     follow_profiling(pod, workload)
     join_fabric(pod, workload, request.nodes)
+    if gpu and (blocked := gpu.type.blocked_by(gpu.count, pod_requests(spec))):
+        metadata["annotations"][names.BLOCKED_GPUS] = str(blocked)
+        notices.append(
+            f"It takes the CPU or memory of {gpu.count + blocked} GPUs on a node, so it counts as that many "
+            "in your quotas and your usage."
+        )
     return JobTemplate(
         pod=pod,
         collector=files_pod_manifest(base, workload, ticket_key, gpu_tolerations) if collected else None,

@@ -53,12 +53,14 @@ class Allowances:
         if cap.limit == "weekly_gpu_hours":
             standings = self._situation.standings
             return sum(standings[o].week_gpu_hours for o in self._covered(cap) if o in standings)
-        return sum(cap.share_of(each.kind, each.gpu_type, each.gpus) for each in self._holdings_under(cap))
+        return sum(
+            cap.share_of(each.kind, each.gpu_type, each.charged_gpus) for each in self._holdings_under(cap)
+        )
 
     def shares(self, entry: Entry) -> list[tuple[Cap, int]]:
         ask = entry.ask
         caps = () if ask.preemptible else self.caps(entry.owner)
-        return [(cap, n) for cap in caps if (n := cap.share_of(entry.kind, ask.gpu_type, ask.all_gpus))]
+        return [(cap, n) for cap in caps if (n := cap.share_of(entry.kind, ask.gpu_type, ask.charged_gpus))]
 
     def needs(self, entry: Entry) -> Sequence[Need]:
         if entry.id not in self._needs_by_entry:
@@ -88,7 +90,7 @@ class Allowances:
         limits += [
             Limited(cap, budget.hours_this_week, frees_at)
             for cap, budget in self.budgets_of(entry).items()
-            if (frees_at := budget.earliest(start, ask.seconds, ask.all_gpus)) > start
+            if (frees_at := budget.earliest(start, ask.seconds, ask.charged_gpus)) > start
         ]
         if (sweep := self._sweep(entry)) and (frees_at := sweep.earliest(start, ask.span, 1)) > start:
             limits.append(Limited(None, entry.max_parallel or 0, frees_at))
@@ -116,7 +118,8 @@ class Allowances:
         if not (timeline := self._timelines.get(cap)):
             ends = self._situation.ends
             held = [
-                (ends[h.key], cap.share_of(h.kind, h.gpu_type, h.gpus)) for h in self._holdings_under(cap)
+                (ends[h.key], cap.share_of(h.kind, h.gpu_type, h.charged_gpus))
+                for h in self._holdings_under(cap)
             ]
             timeline = self._timelines[cap] = Timeline(int(cap.allowed), self._now, held)
         return timeline
@@ -139,5 +142,5 @@ class Allowances:
             for each in self._holdings_under(cap):
                 if not each.stopping:
                     left = as_seconds(each.expires_at) - self._now if each.expires_at else NEVER
-                    budget.take(self._now, left, each.gpus)
+                    budget.take(self._now, left, each.charged_gpus)
         return self._budgets[cap]

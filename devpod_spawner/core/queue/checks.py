@@ -28,15 +28,16 @@ def check_could_ever_start(entry: Entry, situation: Situation) -> None:
     for cap, share in allowances.shares(entry):
         if share > cap.allowed:
             other_way = ", run a job with --preemptible" if ask.gpus else ""
+            because = ", counting those whose CPU or memory it takes" if ask.blocked_gpus else ""
             raise Refusal(
                 "over_quota",
-                f"{cap}, with {allowances.in_use(cap):g} in use, and this alone needs {share}. "
+                f"{cap}, with {allowances.in_use(cap):g} in use, and this alone needs {share}{because}. "
                 f"Ask for fewer{other_way}, or ask your administrator to raise it.",
                 "gpu",
             )
     for cap, budget in allowances.budgets_of(entry).items():
-        if not budget.could_ever_pay(ask.seconds, ask.all_gpus):
-            longest = timedelta(seconds=cap.allowed * 3600 // ask.all_gpus)
+        if not budget.could_ever_pay(ask.seconds, ask.charged_gpus):
+            longest = timedelta(seconds=cap.allowed * 3600 // ask.charged_gpus)
             advice = (
                 f"Ask for {describe_duration(longest)} or less, or"
                 if longest
@@ -128,11 +129,16 @@ def check_extension(
 
     before, wanted = planner_with(0), int(extra.total_seconds())
     for cap, budget in before.room.allowances.budgets(holding.owner).items():
-        if holding.gpus and not free and not budget.can_pay(as_seconds(end), wanted, holding.gpus):
+        if (
+            holding.charged_gpus
+            and not free
+            and not budget.can_pay(as_seconds(end), wanted, holding.charged_gpus)
+        ):
             raise Refusal(
                 "weekly_budget",
                 f"{cap}, with {budget.hours_this_week:.1f} used or set aside, and this needs "
-                f"{round(holding.gpus * wanted / 3600, 2):g} more. It renews on Monday at 00:00 UTC. Ask for less.",
+                f"{round(holding.charged_gpus * wanted / 3600, 2):g} more. "
+                "It renews on Monday at 00:00 UTC. Ask for less.",
                 "by",
             )
 

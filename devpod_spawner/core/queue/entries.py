@@ -23,6 +23,8 @@ class Ask(BaseModel):
     gpu_type: str | None = None
     gpus: int = 0
     """On each node, as are `requests`."""
+    blocked_gpus: int = 0
+    """The others on each node whose CPU or memory it takes."""
     nodes: int = 1
     requests: dict[str, int] = {}
     tolerations: list[Obj] = []
@@ -55,12 +57,17 @@ class Ask(BaseModel):
         return self.gpus * self.nodes
 
     @property
+    def charged_gpus(self) -> int:
+        """What quotas, budgets and fair share count."""
+        return (self.gpus + self.blocked_gpus) * self.nodes
+
+    @property
     def seconds(self) -> float:
         return NEVER if self.duration is None else math.ceil(self.duration.total_seconds())
 
     @property
     def gpu_hours(self) -> float:
-        return self.all_gpus * self.seconds / 3600 if self.gpus else 0
+        return self.charged_gpus * self.seconds / 3600 if self.gpus else 0
 
     @property
     def span(self) -> float:

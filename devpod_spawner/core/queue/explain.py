@@ -96,7 +96,7 @@ class Explainer:
                 f"{cap}, with {round(limited.used, 2):g} used or set aside, and this could use {need:g}. {frees} "
                 "A shorter request may start sooner.",
             )
-        need = cap.share_of(entry.kind, ask.gpu_type, ask.all_gpus)
+        need = cap.share_of(entry.kind, ask.gpu_type, ask.charged_gpus)
         kept = " The rest is kept for requests ahead of it." if limited.used + need <= cap.allowed else ""
         return Refusal(
             "user_quota", f"{cap}, with {limited.used:g} in use, and this needs {need}.{kept} {frees}"

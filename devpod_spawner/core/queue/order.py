@@ -25,7 +25,9 @@ def in_order(entries: Iterable[Entry], situation: Situation, pause: Pause = no_p
         standing = situation.standings.get(owner)
         held = (each for each in situation.holdings_by_owner.get(owner, ()) if not each.preemptible)
         return (standing.recent_gpu_hours if standing else 0) + sum(
-            gpu_hours(each.gpus, as_seconds(each.expires_at) - situation.now if each.expires_at else NEVER)
+            gpu_hours(
+                each.charged_gpus, as_seconds(each.expires_at) - situation.now if each.expires_at else NEVER
+            )
             for each in held
             if not each.stopping
         )
@@ -42,5 +44,5 @@ def in_order(entries: Iterable[Entry], situation: Situation, pause: Pause = no_p
         share = share_of(owner)
         for its_rank, _, arrival, entry in sorted(line):
             ranked.append((its_rank, share, arrival, entry))
-            share += gpu_hours(entry.ask.all_gpus or 1, entry.ask.seconds)
+            share += gpu_hours(entry.ask.charged_gpus or 1, entry.ask.seconds)
     return [entry for *_, entry in sorted(ranked)]

@@ -93,7 +93,7 @@ class Room:
         while True:
             start = before = earliest_for_all(needs, start, span)
             for budget in budgets:
-                start = budget.earliest(start, entry.ask.seconds, entry.ask.all_gpus)
+                start = budget.earliest(start, entry.ask.seconds, entry.ask.charged_gpus)
             if start == before:
                 return start
 
@@ -180,7 +180,7 @@ class Room:
         for timeline, amount in self.allowances.needs(entry):
             timeline.take(start, start + span, sign * amount)
         for budget in self.allowances.budgets_of(entry).values():
-            budget.take(start, entry.ask.seconds, sign * entry.ask.all_gpus)
+            budget.take(start, entry.ask.seconds, sign * entry.ask.charged_gpus)
 
     def take(self, entry: Entry, slot: Slot, span: float, sign: int = 1) -> None:
         """A sign of -1 gives back what was taken."""

@@ -27,7 +27,7 @@ async def read_history(call: Call, wanted: views.ReadHistory) -> list[views.Run]
 
 @endpoint("GET admin/usage", {200: views.Usage}, access="admin", query=views.ReadAllUsage)
 async def read_all_usage(call: Call, wanted: views.ReadAllUsage) -> views.Usage | None:
-    """The GPU-hours of all whom your role covers. A member of two groups counts in both, and once in the total."""
+    """The GPU-hours of all whom your role covers. Each run counts for the group that it was billed to."""
     return await _usage(call, wanted, wanted.by, await _covered(call))
 
 

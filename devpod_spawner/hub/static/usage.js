@@ -29,8 +29,8 @@ function showOwn(usage, period) {
 }
 
 function showEveryone(usage, query) {
-  const overlap = query?.by === "group" && usage.rows.length > 0 && aside("Groups are as they are today. A member of two counts in both, and once in the total.");
-  show("everyone", usage && [totals(usage), hoursTable(usage, query.by, rowsShown, "Nobody held GPUs in this period."), overlap]);
+  const billing = query?.by === "group" && usage.rows.length > 0 && aside("Each run is billed to one group, which is fixed when it starts.");
+  show("everyone", usage && [totals(usage), hoursTable(usage, query.by, rowsShown, "Nobody held GPUs in this period."), billing]);
   byId("more-rows").hidden = !usage || usage.rows.length <= rowsShown;
   offerCsv("everyone-csv", "admin/usage", query);
 }
@@ -46,8 +46,8 @@ async function readRuns() {
   }
 }
 
-function showRuns({ isOwn, path, query, runs, problem }, currency) {
-  show("history", problem ? el("p", { class: "text-body-secondary" }, problem) : historyTable(runs, { isOwn, currency }));
+function showRuns({ isOwn, path, query, runs, problem }) {
+  show("history", problem ? el("p", { class: "text-body-secondary" }, problem) : historyTable(runs, { isOwn }));
   byId("more-runs").hidden = runs.length < runsShown || runsShown === MOST_RUNS;
   offerCsv("history-csv", path, query && { ...query, limit: MOST_RUNS });
 }
@@ -72,7 +72,7 @@ const refresh = keepCurrent(async () => {
   if (look !== latestLook) return;
   showOwn(own, period);
   if (by) showEveryone(everyone, summed);
-  showRuns(runs, own?.currency);
+  showRuns(runs);
 }, 30);
 
 function on(element, event, change) {

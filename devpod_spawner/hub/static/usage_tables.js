@@ -58,17 +58,20 @@ function what(run, isOwn) {
   return ["job ", name, run.preemptible && el("span", { class: "small text-body-secondary" }, " preemptible")];
 }
 
-export function historyTable(runs, { isOwn, currency }) {
-  const priced = runs.some((run) => run.cost != null);
-  const figures = ["GPU-hours", ...(priced ? [costHeading(currency)] : [])];
+export function historyTable(runs, { isOwn }) {
+  const currencies = [...new Set(runs.filter((run) => run.cost != null).map((run) => run.currency))];
+  const [priced, mixed] = [currencies.length > 0, currencies.length > 1];
+  const cost = (run) => (mixed && run.cost != null ? rightAligned(`${spelled(run.cost)} ${run.currency}`) : figure(run.cost));
+  const figures = ["GPU-hours", ...(priced ? [costHeading(!mixed && currencies[0])] : [])];
   const headings = [...(isOwn ? [] : ["User"]), "What", "GPUs", "Started", "For", ...figures.map(rightAligned), "End"];
   const cells = (run) => [
     ...(isOwn ? [] : [prose(run.owner)]),
     what(run, isOwn),
-    gpus(run),
+    [gpus(run), run.charged_gpus > run.gpus && el("span", { class: "small text-body-secondary" }, ` counted as ${run.charged_gpus}`)],
     moment(run.started_at),
     between(run.started_at, run.ended_at ?? Date.now()),
-    ...[run.gpus ? run.gpu_hours : null, ...(priced ? [run.cost] : [])].map(figure),
+    figure(run.gpus ? run.gpu_hours : null),
+    ...(priced ? [cost(run)] : []),
     run.ended_at ? (ENDINGS[run.reason] ?? run.reason?.replaceAll("_", " ")) : badge({ state: "running" }),
   ];
   return table(headings, runs.map(cells), isOwn ? "You have not run a pod or a job yet." : "No runs yet.");
