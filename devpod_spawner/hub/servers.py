@@ -23,6 +23,7 @@ from devpod_spawner.core.disk_choice import (
 )
 from devpod_spawner.core.disks import WORKSPACE
 from devpod_spawner.core.errors import Refusal, quoted, suggestion
+from devpod_spawner.core.jupyter_problem import jupyter_facts
 from devpod_spawner.core.objects import Obj, has_ended, is_terminating
 from devpod_spawner.core.people import Person
 from devpod_spawner.core.pod_group import group_facts
@@ -102,6 +103,8 @@ class Servers:
                 if (spawner := self.active(server))
                 else _while_stopped(remembered)
             )
+        if facts.get("stage") == "stopping" and remembered and remembered.reason not in (None, "stopped"):
+            facts |= {"reason": remembered.reason, "message": remembered.message}
         return views.Pod(
             name=names.pod_of_server(server),
             owner=self.person.name,
@@ -157,6 +160,8 @@ class Servers:
             facts |= {"stage": "stopping", "message": "Stopping"}
         elif starting:
             facts |= {"stage": spawner.stages[-1].stage, "message": spawner.stages[-1].message}
+        elif pod:
+            facts |= jupyter_facts(self._services.idle.jupyter_problem(pod["metadata"]["uid"]))
         return facts | {"state": "starting" if starting else "running"}
 
     async def options_for(self, server: str, given: Mapping[str, Any]) -> dict[str, Any]:

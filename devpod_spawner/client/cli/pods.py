@@ -70,7 +70,8 @@ def up(name: str | None, no_persist: bool, no_wait: bool, dry_run: bool, **choic
     for notice in pod.notices:
         say(f"Note: {notice}")
     if pod.state == "running":
-        output.result(pod.json, *filter(None, [_describe(pod), _ending(pod)]), "", *_ways_in(pod))
+        problem = pod.message if pod.reason else None
+        output.result(pod.json, *filter(None, [_describe(pod), problem, _ending(pod)]), "", *_ways_in(pod))
     elif pod.queue:
         why = filter(None, [_why(pod)])
         output.result(pod.json, f"Pod {name} is waiting. {pod.queue.outlook()}", *why, *_while_it_waits(pod))
