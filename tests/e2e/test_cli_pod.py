@@ -1,4 +1,4 @@
-"""devpodctl and the client with one real pod. The tests that stop it come last."""
+"""devpodctl and the client with one real pod."""
 
 import json
 import os
@@ -202,25 +202,26 @@ def ssh_banner(port):
         return connection.recv(4)
 
 
-def test_forward_outlives_a_stop_and_a_connection_starts_the_pod_once_opted_in(ada):
+def test_forward_outlives_a_stop_and_a_connection_starts_the_pod_once_opted_in(user):
+    user.up("h100:2")
     ssh_port, jupyter_port = free_port(), free_port()
     with Background(
-        "devpodctl", "forward", f"{ssh_port}:2222", f"{jupyter_port}:8888", env=ada.env
+        "devpodctl", "forward", f"{ssh_port}:2222", f"{jupyter_port}:8888", env=user.env
     ) as forward:
         forward.wait_for("Forwarding until")
         assert ssh_banner(ssh_port) == b"SSH-"
-        api = f"http://127.0.0.1:{jupyter_port}/user/{ada.name}/api"
+        api = f"http://127.0.0.1:{jupyter_port}/user/{user.name}/api"
         assert "version" in httpx.get(api, trust_env=False).json()
-        assert "Pick another" in ada.ctl("forward", str(ssh_port), check=False).stderr
+        assert "Pick another" in user.ctl("forward", str(ssh_port), check=False).stderr
 
-        assert as_json(ada, "down")["state"] == "stopped"
+        assert as_json(user, "down")["state"] == "stopped"
         forward.wait_for("is stopped")
-        for refused in (ada.ssh("true", check=False), ada.ctl("ssh", "--", "true", check=False)):
+        for refused in (user.ssh("true", check=False), user.ctl("ssh", "--", "true", check=False)):
             assert "Start it with: devpodctl up" in refused.stderr
-        assert ada.pod()["state"] == "stopped"
+        assert user.pod()["state"] == "stopped"
 
-        ada.ctl("config", "--auto-start")
-        assert ada.ssh("printenv DEVPOD_GPUS").stdout == "2\n"
+        user.ctl("config", "--auto-start")
+        assert user.ssh("printenv DEVPOD_GPUS").stdout == "2\n"
         forward.wait_for("Connected again")
         assert ssh_banner(ssh_port) == b"SSH-"
 

@@ -35,11 +35,13 @@ c.DevPod.images = {{
         owner.clean_up()
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def pod(owner):
-    pod = owner.up()
-    give_the_pod_a_key(owner)
-    return pod
+    """Started unless the last test left it running."""
+    if ("default", "running") not in [(pod["name"], pod["state"]) for pod in owner.api.get("pods").json()]:
+        owner.up()
+        give_the_pod_a_key(owner)
+    return owner.pod()
 
 
 def give_the_pod_a_key(user):
@@ -97,7 +99,8 @@ def test_a_restart_on_another_image_with_a_full_home_and_loosened_keys(sandbox, 
         assert owner.ssh("printenv JUPYTER_IMAGE").stdout.strip() == sandbox.images.user_other
         assert "No space left" in owner.ssh("echo more >more", check=False).stderr
         assert owner.ssh(CLONE).stdout == "reached\n"
-        assert [each["name"] for each in json.loads(owner.ssh("devpodctl ls --json").stdout)] == ["default"]
+        listed = json.loads(owner.ssh("devpodctl ls --json").stdout)
+        assert [each["name"] for each in listed if each["state"] == "running"] == ["default"]
 
         jupyter = Jupyter(sandbox, owner, pod)
         assert jupyter.request("GET", "lab").status_code == 200

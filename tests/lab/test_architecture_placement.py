@@ -152,8 +152,15 @@ def test_work_waits_for_its_own_kind_of_node_and_an_image_for_each_takes_the_fre
     user.clean_up()
 
 
-def test_a_home_survives_the_move_from_plain_kubespawner_and_the_way_back(hub):
-    """It leaves the hub without devpod-spawner, so it comes last."""
+@pytest.fixture
+def moving_hub(sandbox):
+    with own_hub(sandbox) as hub:
+        hub.start("")  # to sign in, which our authenticator does only beside the plugin
+        yield hub
+
+
+def test_a_home_survives_the_move_from_plain_kubespawner_and_the_way_back(moving_hub):
+    hub = moving_hub
     guide = (REPO / "docs/moving-from-z2jh.md").read_text()
     moved = yaml.safe_load(re.findall(r"```yaml\n(hub:.*?)```", guide, re.DOTALL)[0])["hub"]["config"]
     user = hub.user(f"{unique('kim')}@example.org")

@@ -87,15 +87,23 @@ class Disks:
         self.user.down()
         wait_until(lambda: not any(disk["used_by"] for disk in self.call("GET", "disks")), 120)
 
+    def stop_and_settle(self):
+        """Returns once the snapshots that the stop takes are whole."""
+        self.stop()
+        for disk in ("data", "cache"):
+            (taken,) = self.snapshots(disk, "stop")
+            self.settled(f"disk-snapshots/{taken['name']}")
 
-@pytest.fixture(scope="module")
+
+@pytest.fixture
 def ada(sandbox, hub):
-    """Her pod is running when the first test begins. The tests go on from one another."""
+    """A new user with a running pod, and files on two disks."""
     disks = Disks(sandbox, hub, hub.user())
     disks.user.up()
     for name in ("workspace", "data"):
         plant(disks.files(name), POD_USER)
-    return disks
+    yield disks
+    disks.user.clean_up()
 
 
 @contextmanager
@@ -108,6 +116,10 @@ def held_up_by(path):
         file.flush()
         fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
         yield lambda: fcntl.fcntl(file, fcntl.F_GETLEASE) != fcntl.F_WRLCK
+
+
+def give_rights(hub, rules):
+    hub.kubectl("patch", "role/devpod-spawner", "--type=merge", f"--patch={json.dumps({'rules': rules})}")
 
 
 def test_use_is_shown_a_full_disk_is_warned_of_and_growing_it_helps(ada):
@@ -126,7 +138,7 @@ def test_use_is_shown_a_full_disk_is_warned_of_and_growing_it_helps(ada):
     wait_until(lambda: 3 * MIB < (ada.disk("workspace")["used_bytes"] or 0) < 4 * MIB, what="the count")
 
 
-def test_a_disk_in_use_can_be_snapshotted_but_not_replaced_or_removed(ada):
+def test_a_disk_is_snapshotted_in_use_and_at_a_stop_and_restored_only_once_free(sandbox, hub, ada):
     copied, cut = ada.snapshot("workspace", "good-workspace"), ada.snapshot("data", "good-data")
     assert (copied["state"], copied["method"], len(copied["checksum"])) == ("ready", "copy", 64)
     assert (cut["state"], cut["method"]) == ("ready", "volume_snapshot")
@@ -137,23 +149,18 @@ def test_a_disk_in_use_can_be_snapshotted_but_not_replaced_or_removed(ada):
         reason, message = ada.refusal(*request)
         assert (reason, "in use by the pod default" in message) == ("disk_in_use", True)
 
-
-def test_a_stop_takes_snapshots_and_the_use_is_remembered(ada):
+    wait_until(lambda: (ada.disk("workspace")["used_bytes"] or 0) > 3 * MIB, what="the count")
     ada.stop()
     for disk, method in (("data", "volume_snapshot"), ("cache", "copy")):
         (taken,) = ada.snapshots(disk, "stop")
         assert (ada.settled(f"disk-snapshots/{taken['name']}")["state"], taken["method"]) == ("ready", method)
     assert ada.disk("workspace")["used_bytes"] > 3 * MIB
 
-
-def test_a_forecast_goes_by_the_chosen_workspace(ada):
-    two_nodes = "queue/forecast?gpu=cpu&nodes=2"
-    assert ada.disk("workspace")["claim"] in ada.refusal("GET", two_nodes)[1]
-    assert "starts_now" in ada.call("GET", f"{two_nodes}&persist=false")
+    for disk in ("workspace", "data"):
+        check_that_a_restore_brings_every_file_back_and_keeps_what_it_replaced(sandbox, hub, ada, disk)
 
 
-@pytest.mark.parametrize("disk", ["workspace", "data"])
-def test_a_restore_brings_every_file_back_and_keeps_what_it_replaced(sandbox, hub, ada, disk):
+def check_that_a_restore_brings_every_file_back_and_keeps_what_it_replaced(sandbox, hub, ada, disk):
     old_claim, files = ada.disk(disk)["claim"], ada.files(disk)
     good = described(files)
     (files / "weights.bin").write_text("spoilt")
@@ -168,7 +175,18 @@ def test_a_restore_brings_every_file_back_and_keeps_what_it_replaced(sandbox, hu
     assert described(sandbox.claim_path(old_claim, hub.namespace)) == spoilt
 
 
+@pytest.mark.slow
+def test_a_forecast_goes_by_the_chosen_workspace(ada):
+    ada.stop()
+    two_nodes = "queue/forecast?gpu=cpu&nodes=2"
+    assert ada.disk("workspace")["claim"] in ada.refusal("GET", two_nodes)[1]
+    assert "starts_now" in ada.call("GET", f"{two_nodes}&persist=false")
+
+
+@pytest.mark.slow
 def test_a_snapshot_that_was_damaged_is_not_restored(sandbox, hub, ada):
+    ada.snapshot("workspace", "good-workspace")
+    ada.stop()
     (claim,) = (
         each for each in hub.objects_of(ada.user, "pvc") if '\\"name\\":\\"good-workspace' in json.dumps(each)
     )
@@ -180,7 +198,9 @@ def test_a_snapshot_that_was_damaged_is_not_restored(sandbox, hub, ada):
     assert "which is as it was, failed" in wait_until(lambda: ada.notices("disk_copy_failed"))[0]
 
 
+@pytest.mark.slow
 def test_a_clone_outlives_a_killed_pod_and_a_crashed_hub_and_is_not_offered_meanwhile(hub, ada):
+    ada.stop_and_settle()
     files = ada.files("workspace")
     with held_up_by(files / "train.log") as is_midway:
         ada.call("POST", "disks/workspace/clone", name="trial")
@@ -195,6 +215,7 @@ def test_a_clone_outlives_a_killed_pod_and_a_crashed_hub_and_is_not_offered_mean
     assert described(ada.files("trial")) == described(files)
 
 
+@pytest.mark.slow
 def test_a_copy_that_fails_can_only_be_removed(ada):
     (secret := ada.files("cache") / "roots").touch(0o600)
     taken = ada.snapshot("cache", "partial")
@@ -204,7 +225,11 @@ def test_a_copy_that_fails_can_only_be_removed(ada):
     ada.call("DELETE", "disk-snapshots/partial?confirm=partial")
 
 
+@pytest.mark.slow
 def test_a_pod_and_its_jobs_get_the_named_disk_and_a_quick_restart_waits_only_so_long(hub, ada):
+    ada.snapshot("data", "good-data")
+    ada.stop_and_settle()
+    ada.call("POST", "disks", name="trial", size="20Mi")
     started = ada.user.ctl("up", "--disk", "trial", "--json")
     pod = json.loads(started.stdout)
     assert (pod["disk"], pod["notices"]) == ("trial", [])
@@ -226,7 +251,8 @@ def test_a_pod_and_its_jobs_get_the_named_disk_and_a_quick_restart_waits_only_so
 
 
 def test_a_scratch_workspace_is_empty_says_so_and_is_not_remembered(hub, ada):
-    pod = wait_until(lambda: (seen := ada.user.pod())["state"] == "running" and seen)
+    ada.stop()
+    pod = ada.user.up(persist=False)
     assert (pod["disk"], pod["persist"], "will be lost" in pod["notices"][0]) == (None, False, True)
     assert "weights.bin" not in hub.run_in(pod, "ls -A ~")
     assert "weights.bin" in hub.run_in(pod, "ls /data")
@@ -239,10 +265,11 @@ def test_a_scratch_workspace_is_empty_says_so_and_is_not_remembered(hub, ada):
     pod = wait_until(lambda: (seen := ada.user.pod())["state"] == "running" and seen)
     assert (pod["disk"], pod["persist"], pod["notices"]) == ("workspace", True, [])
     assert hub.run_in(pod, "cat ~/locked/key") == "secret"
-    ada.stop()
 
 
-def test_a_booking_holds_its_disk_and_a_removal_needs_the_name(ada):
+def test_a_booking_holds_its_disk_and_a_removal_needs_the_name(sandbox, hub):
+    ada = Disks(sandbox, hub, hub.user())
+    ada.call("POST", "disks", name="trial", size="20Mi")
     ada.call(
         "POST", "pods", disk="trial", duration="1h", at=(datetime.now(UTC) + timedelta(days=1)).isoformat()
     )
@@ -256,6 +283,7 @@ def test_a_booking_holds_its_disk_and_a_removal_needs_the_name(ada):
 
 
 def test_a_quota_binds_and_nobody_sees_anothers_disks(sandbox, hub, ada):
+    ada.snapshot("data", "good-data")
     saver = Disks(sandbox, hub, hub.user(SAVER))
     assert saver.call("POST", "disks", name="small", size="50Mi")["kind"] == "named"
     assert saver.call("GET", "storage")["quotas"] == [
@@ -268,6 +296,8 @@ def test_a_quota_binds_and_nobody_sees_anothers_disks(sandbox, hub, ada):
 
 
 def test_a_deleted_users_snapshots_are_left_for_an_admin_to_remove(hub, ada):
+    for disk in ("workspace", "data"):
+        ada.snapshot(disk, f"good-{disk}")
     admin = hub.user("admin")
     hub.hub_api(admin, "DELETE", f"users/{ada.user.name}").raise_for_status()
 
@@ -280,7 +310,8 @@ def test_a_deleted_users_snapshots_are_left_for_an_admin_to_remove(hub, ada):
         assert name not in left()
 
 
-def test_a_stop_that_the_hub_missed_gets_its_snapshot_as_a_copy_under_the_older_rights(sandbox, hub):
+@pytest.mark.slow
+def test_a_stop_that_the_hub_missed_gets_its_snapshot_as_a_copy_under_the_older_rights(sandbox, hub, request):
     bob = Disks(sandbox, hub, hub.user())
     bob.call("POST", "disks/data/resize", size="30Mi")
     pod = bob.user.up()
@@ -288,8 +319,10 @@ def test_a_stop_that_the_hub_missed_gets_its_snapshot_as_a_copy_under_the_older_
     hub.crash()
     hub.kubectl("delete", "pod", pod["kubernetes_name"])
     role = json.loads(hub.kubectl("get", "role/devpod-spawner", "--output=json"))
+    request.addfinalizer(hub.start)
+    request.addfinalizer(lambda: give_rights(hub, role["rules"]))
     rules = [rule for rule in role["rules"] if "volumesnapshots" not in rule["resources"]]
-    hub.kubectl("patch", "role/devpod-spawner", "--type=merge", f"--patch={json.dumps({'rules': rules})}")
+    give_rights(hub, rules)
     hub.start()
     (begun,) = wait_until(lambda: bob.snapshots("data", "stop"))
     taken = bob.settled(f"disk-snapshots/{begun['name']}")

@@ -77,13 +77,13 @@ def hub(sandbox):
         yield hub
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def ada(sandbox, hub):
     sandbox.github.set_teams(login := unique("ada"), ["perf"])
     return hub.user(login)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def bob(hub):
     return hub.user()
 

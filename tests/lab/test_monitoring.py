@@ -1,6 +1,6 @@
 """One small lab under a real Prometheus: every dashboard query, every rule, `top` and the dashboard's chart.
 
-The tests follow one story, so they run in order. ada's pod works on 2 GPUs, and bob has an idle pod and a job.
+It is one story, since counters and alerts build up. ada's pod works on 2 GPUs, and bob has an idle pod and a job.
 """
 
 import json
@@ -75,7 +75,7 @@ def settles(look, expected, what):
     assert look() == expected, what
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def lab(sandbox):
     counts = dict.fromkeys(sandbox.nodes, ON_EACH_NODE)
     with extended_resource(sandbox, counts) as resource, own_hub(sandbox) as hub, ExitStack() as stack:
@@ -105,8 +105,7 @@ def lab(sandbox):
         yield lab
 
 
-@pytest.mark.parametrize("name", FORMATS)
-def test_the_dashboard_has_each_exporters_figures_by_user_and_by_node(lab, name):
+def check_the_dashboard_has_each_exporters_figures_by_user_and_by_node(lab, name):
     ada, bob = lab.ada.name, lab.bob.name
     lab.exporter.serving = {name}
     sources = 'count by (job) (devpod:exporter:reading{reading="use_ratio"})'
@@ -127,7 +126,7 @@ def test_the_dashboard_has_each_exporters_figures_by_user_and_by_node(lab, name)
     lab.shows("Power by node", {adas: 1200 if with_ada else 1020, bobs: 300 if with_ada else 480})
 
 
-def test_the_hub_counts_gpus_and_nothing_fires_in_a_healthy_lab(lab):
+def check_the_hub_counts_gpus_and_nothing_fires_in_a_healthy_lab(lab):
     for title, value in {"GPUs": 6, "Held": 5, "Idle": 2, "Free": 1, "Waiting": 0, "Longest wait": 0}.items():
         lab.shows(title, {"": value})
     lab.shows("GPUs by type", {"h100": 6}, {"h100": 5}, {"h100": 2})
@@ -145,7 +144,7 @@ def test_the_hub_counts_gpus_and_nothing_fires_in_a_healthy_lab(lab):
     assert offered == {"hub": {lab.hub.namespace}, "user": {lab.ada.name, lab.bob.name}}
 
 
-def test_the_hubs_metrics_are_well_formed_and_name_nobody(lab):
+def check_the_hubs_metrics_are_well_formed_and_name_nobody(lab):
     text = lab.scrape().text
     ours = "".join(line for line in text.splitlines(keepends=True) if re.match(r"(# \w+ )?devpod_", line))
     assert run(install_prometheus().promtool, "check", "metrics", input=ours) == ""
@@ -165,7 +164,7 @@ def test_the_hubs_metrics_are_well_formed_and_name_nobody(lab):
         assert lab.scrape("devpod/metrics", token).status_code == 403
 
 
-def test_top_shows_each_user_their_own_pods_and_jobs(lab):
+def check_top_shows_each_user_their_own_pods_and_jobs(lab):
     def figures(rows):
         return [(row["kind"], row["name"], row["gpu_percent"], row["gpu_memory_bytes"]) for row in rows]
 
@@ -181,7 +180,7 @@ def test_top_shows_each_user_their_own_pods_and_jobs(lab):
     assert len(Client(lab.hub.url, lab.bob.token).top(limit=1)) == 1
 
 
-def test_the_hubs_dashboard_charts_only_the_users_own_use(lab, browser):
+def check_the_hubs_dashboard_charts_only_the_users_own_use(lab, browser):
     with closing(lab.hub.open_page(browser, lab.bob.name)) as page:
         expect(page.locator("[data-use]")).to_have_count(2)
         expect(page.locator("[data-use=default]")).to_contain_text(
@@ -194,7 +193,7 @@ def test_the_hubs_dashboard_charts_only_the_users_own_use(lab, browser):
         expect(job.locator(".gpu-use-line")).to_have_attribute("d", re.compile(r" 69\.6H480\.0$"))
 
 
-def test_a_wait_shows_and_warns_while_gpus_are_idle(lab):
+def check_a_wait_shows_and_warns_while_gpus_are_idle(lab):
     waiting = submit(lab.ada, "true", gpu="h100:2", nodes=2)
     lab.shows("Waiting", {"": 1})
     lab.shows("Queue", {"cpu": 0, "h100": 1}, {"cpu": 0, "h100": 4})
@@ -209,7 +208,7 @@ def test_a_wait_shows_and_warns_while_gpus_are_idle(lab):
     lab.fires()
 
 
-def test_a_hot_or_broken_gpu_fires(lab):
+def check_a_hot_or_broken_gpu_fires(lab):
     gpu = f"GPU [0-2] of {lab.adas['node']}"
     set_load(lab.hub, lab.adas, 100)
     lab.fires(DevPodGpuHot=f"{gpu} is at 100 °C.")
@@ -231,7 +230,7 @@ def test_a_hot_or_broken_gpu_fires(lab):
     lab.fires()
 
 
-def test_outcomes_restarts_culls_and_failed_starts_are_each_counted_once(lab):
+def check_outcomes_restarts_culls_and_failed_starts_are_each_counted_once(lab):
     cull = {"idle_for": "1s", "reason": "A test."}
     culled = lab.hub.user("admin").api.post("admin/cull", json=cull).raise_for_status().json()
     assert culled["gpus"] == {"h100": 2}
@@ -264,7 +263,7 @@ def test_outcomes_restarts_culls_and_failed_starts_are_each_counted_once(lab):
     lab.shows("Start time", plausible, plausible)
 
 
-def test_what_cannot_be_reached_fires(lab):
+def check_what_cannot_be_reached_fires(lab):
     lab.exporter.is_down = True
     lab.fires(DevPodGpuExporterDown=r"The GPU exporter at node\d does not answer.")
     lab.exporter.is_down = False
@@ -277,9 +276,24 @@ def test_what_cannot_be_reached_fires(lab):
     lab.fires(DevPodHubNotScraped="Prometheus cannot read devpod-(hub|owners).")
 
 
-def test_every_panel_and_every_rule_has_been_seen_at_work(lab):
+def check_every_panel_and_every_rule_has_been_seen_at_work(lab):
     assert lab.panels_checked == monitoring.QUERIES.keys()
     assert lab.alerts_fired == monitoring.ALERTS.keys()
     rules = [rule for group in lab.prometheus.get("rules")["groups"] for rule in group["rules"]]
     assert {rule["health"] for rule in rules} == {"ok"}
     assert "Evaluating rule failed" not in lab.prometheus.log.read_text()
+
+
+@pytest.mark.timeout(600)
+def test_prometheus_sees_all_that_happens_in_a_lab(lab, browser):
+    for name in FORMATS:
+        check_the_dashboard_has_each_exporters_figures_by_user_and_by_node(lab, name)
+    check_the_hub_counts_gpus_and_nothing_fires_in_a_healthy_lab(lab)
+    check_the_hubs_metrics_are_well_formed_and_name_nobody(lab)
+    check_top_shows_each_user_their_own_pods_and_jobs(lab)
+    check_the_hubs_dashboard_charts_only_the_users_own_use(lab, browser)
+    check_a_wait_shows_and_warns_while_gpus_are_idle(lab)
+    check_a_hot_or_broken_gpu_fires(lab)
+    check_outcomes_restarts_culls_and_failed_starts_are_each_counted_once(lab)
+    check_what_cannot_be_reached_fires(lab)
+    check_every_panel_and_every_rule_has_been_seen_at_work(lab)

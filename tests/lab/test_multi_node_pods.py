@@ -1,4 +1,4 @@
-"""Dev pods of two nodes on a real hub. The tests run in order: the first ones share one pod."""
+"""Dev pods of two nodes on a real hub."""
 
 import json
 from contextlib import contextmanager
@@ -44,16 +44,31 @@ def hub(sandbox):
 
 
 @pytest.fixture(scope="module")
-def ada(hub):
-    user = hub.user("ada")
-    said = user.ctl("up", "--gpu", "toy", "--nodes", "2", "--for", "1h").stdout
-    assert "on each of 2 nodes" in said
+def users(hub):
+    return hub.user("ada"), hub.user("bob")
+
+
+@pytest.fixture
+def ada(users):
+    """With a pod of two nodes, which the tests that do it no harm share."""
+    user = users[0]
+    if not any(pod["state"] == "running" for pod in user.api.get("pods").json()):
+        said = user.ctl("up", "--gpu", "toy", "--nodes", "2", "--for", "1h").stdout
+        assert "on each of 2 nodes" in said
     return user
 
 
-@pytest.fixture(scope="module")
-def bob(hub):
-    return hub.user("bob")
+@pytest.fixture
+def bob(users):
+    return users[1]
+
+
+@pytest.fixture
+def alone(hub, users):
+    """No pod runs before or after the test."""
+    hub.clear(*users)
+    yield
+    hub.clear(*users)
 
 
 def ask(user, name, **body):
@@ -116,7 +131,7 @@ def test_all_its_gpus_count(sandbox, hub, ada):
     assert ada.api.get("gpus").json()[0]["free"] == 2
     [row] = hub.user("admin").api.get("admin/work").json()["items"]
     assert (row["id"], row["gpus"], row["nodes"]) == ("ada/default", 2, sorted(sandbox.nodes))
-    [run] = ada.api.get("history").json()
+    [run] = (run for run in ada.api.get("history").json() if not run["ended_at"])
     assert (run["name"], run["gpus"]) == ("default", 2)
 
 
@@ -169,7 +184,16 @@ def test_it_is_idle_only_when_every_node_is(hub, ada):
     set_load(hub, peer, 0)
 
 
-def test_a_pod_that_does_not_fit_whole_waits_and_takes_nothing(hub, ada, bob):
+def test_a_pod_waits_whole_for_one_that_loses_a_peer_and_then_stops(hub, users, ada, bob, browser):
+    try:
+        check_that_a_pod_that_does_not_fit_whole_waits_and_takes_nothing(hub, bob)
+        check_that_a_lost_peer_is_reported_and_the_rest_goes_on(hub, ada, bob, browser)
+        check_that_down_frees_it_all_for_the_next_whose_lease_holds_with_the_hub_down(hub, ada, bob)
+    finally:
+        hub.clear(*users)
+
+
+def check_that_a_pod_that_does_not_fit_whole_waits_and_takes_nothing(hub, bob):
     answer = hub.hub_api(bob, "POST", "users/bob/server", json={"gpu": "toy:2", "nodes": 2})
     when(bob, "queued")
     pod = wait_until(lambda: (pod := bob.pod())["queue"]["position"] and pod, what="its place")
@@ -177,7 +201,7 @@ def test_a_pod_that_does_not_fit_whole_waits_and_takes_nothing(hub, ada, bob):
     assert hub.objects_of(bob, "pods") == []
 
 
-def test_a_lost_peer_is_reported_and_the_rest_goes_on(hub, ada, bob, browser):
+def check_that_a_lost_peer_is_reported_and_the_rest_goes_on(hub, ada, bob, browser):
     hub.kubectl("delete", "pod", ada.pod()["ranks"][1]["kubernetes_name"])
     [notice] = wait_until(lambda: [n for n in ada.api.get("notices").json() if n["kind"] == "node_lost"])
     assert "lost rank 1. Its pod was deleted" in notice["message"]
@@ -196,7 +220,7 @@ def test_a_lost_peer_is_reported_and_the_rest_goes_on(hub, ada, bob, browser):
         expect(page.get_by_text("needs 3 nodes").filter(visible=True).first).to_be_visible()
 
 
-def test_down_frees_it_all_for_the_next_whose_lease_holds_with_the_hub_down(hub, ada, bob):
+def check_that_down_frees_it_all_for_the_next_whose_lease_holds_with_the_hub_down(hub, ada, bob):
     ada.down()
     ranks = when(bob, "running")["ranks"]
     wait_until(lambda: len(of_groups(hub)) == 5, what="only the next one's objects")
@@ -223,6 +247,7 @@ def test_down_frees_it_all_for_the_next_whose_lease_holds_with_the_hub_down(hub,
     wait_until(lambda: not of_groups(hub), 120, "the clean-up")
 
 
+@pytest.mark.usefixtures("alone")
 def test_a_start_that_fails_leaves_nothing(hub, bob):
     with leaving_nothing(hub):
         ask(bob, "default", image="missing")
@@ -235,6 +260,7 @@ def test_a_start_that_fails_leaves_nothing(hub, bob):
     hub.kubectl("delete", "quota", "no-services")
 
 
+@pytest.mark.usefixtures("alone")
 def test_a_cull_stops_every_node(hub, bob):
     admin = hub.user("admin")
     with leaving_nothing(hub):

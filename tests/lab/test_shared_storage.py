@@ -104,7 +104,10 @@ def test_a_folder_that_cannot_be_made_fails_the_start_with_the_path_and_the_uid(
     assert "Your folder in /shared cannot be set up by uid 1000: Permission denied" in user.pod()["message"]
 
 
-def test_devpodctl_takes_a_disk_through_its_life(sandbox, hub, ada):
+def test_devpodctl_takes_a_disk_through_its_life(sandbox, hub):
+    ada = hub.user()
+    ada.up()
+
     def disk(*arguments, **options):
         return json.loads(ada.ctl("disk", *arguments, "--json", **options).stdout)
 
@@ -127,7 +130,7 @@ def test_devpodctl_takes_a_disk_through_its_life(sandbox, hub, ada):
     disk("rm", "--snapshot", kept, "--confirm", kept)
     listed = ada.ctl("disk", "ls")
     assert [line.split()[0] for line in listed.stdout.splitlines()] == ["NAME", "workspace", "thesis"]
-    assert f"/shared: all can read it; you write to /shared/{ADA}." in listed.stderr
+    assert f"/shared: all can read it; you write to /shared/{ada.name}." in listed.stderr
 
 
 def test_the_page_warns_of_a_full_disk_and_does_all_that_devpodctl_does(sandbox, hub, ada, browser):

@@ -31,17 +31,21 @@ def admin(hub):
     return hub.user("admin")
 
 
-@pytest.fixture(scope="module")
-def users(hub):
-    """All start together, to share one wait."""
-    users = {name: hub.user() for name in ("asleep", "waking", "leaving")}
-    for user in users.values():
-        post(user, "pods", gpu="h100")
-    post(users["leaving"], "jobs", command=["sh", "-c", STUBBORN], grace="10m")
-    for user in users.values():
-        wait_until(lambda user=user: user.pod()["state"] == "running", 240, "a pod to start")
-        set_load(hub, user.pod(), 0)
-    return users
+@pytest.fixture
+def with_idle_pods(hub):
+    """Gives a function that signs in that many users, each with a running pod."""
+
+    def start(count):
+        users = [sign_in_user() for _ in range(count)]
+        for user in users:
+            post(user, "pods", gpu="h100")
+        for user in users:
+            wait_until(lambda user=user: user.pod()["state"] == "running", 240, "a pod to start")
+            set_load(hub, user.pod(), 0)
+        return users
+
+    with hub.users() as sign_in_user:
+        yield start
 
 
 def post(user, path, **body):
@@ -50,9 +54,9 @@ def post(user, path, **body):
     return answer.json()
 
 
-def test_offboarding_ends_every_way_in_and_all_work_and_keeps_the_disks(hub, admin, users):
-    user = users["leaving"]
-    (job,) = user.api.get("jobs").json()
+def test_offboarding_ends_every_way_in_and_all_work_and_keeps_the_disks(hub, admin, with_idle_pods):
+    (user,) = with_idle_pods(1)
+    job = post(user, "jobs", command=["sh", "-c", STUBBORN], grace="10m")
     post(user, "pods", name="later", gpu="h100", at=(datetime.now(UTC) + timedelta(days=30)).isoformat())
     claims = {claim["metadata"]["uid"] for claim in hub.objects_of(user, "pvc")}
     ssh = ("ssh", "-F", user.ssh_config, "-o", "BatchMode=yes", "devpod", STUBBORN)
@@ -90,8 +94,8 @@ def test_offboarding_ends_every_way_in_and_all_work_and_keeps_the_disks(hub, adm
     assert [entry["reason"] for entry in entries] == ["To be sure.", "Left the lab."]
 
 
-def test_a_cull_stops_those_of_its_preview_that_have_not_woken(hub, admin, users):
-    asleep, waking = users["asleep"], users["waking"]
+def test_a_cull_stops_those_of_its_preview_that_have_not_woken(hub, admin, with_idle_pods):
+    asleep, waking = with_idle_pods(2)
     ids = sorted(f"{user.name}/default" for user in (asleep, waking))
 
     def preview_of_both():

@@ -1,4 +1,4 @@
-"""The admin panel and the board, in Chromium. The tests share one full node, and the last empties it."""
+"""The admin panel and the board, in Chromium."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -39,13 +39,19 @@ def hub(sandbox):
         yield hub
 
 
-@pytest.fixture(scope="module")
-def lab(sandbox, hub):
+@pytest.fixture
+def new_user(hub):
+    with hub.users() as sign_in:
+        yield sign_in
+
+
+@pytest.fixture
+def lab(sandbox, new_user):
     """`member` has 3 GPUs and `stranger` 1. Both wait for all 4, and `stranger` has them booked too."""
 
     def user(name, *teams):
         sandbox.github.set_teams(login := unique(name), list(teams))
-        return hub.user(login)
+        return new_user(login)
 
     member, stranger = user("member", "vision"), user(MARKUP)
     member.api.post("pods", json={"gpu": "h100:3", "duration": "2h"}).raise_for_status()
@@ -139,7 +145,7 @@ def test_a_group_lead_is_offered_only_what_they_may_do(lab, visit):
     expect(rows(page, "queue").get_by_role("button")).to_have_text(["To back", "Stop"])
     expect(page.get_by_role("button", name="Cull idle")).to_be_visible()
     expect(page.get_by_role("button", name="Offboard")).to_be_hidden()
-    assert "onerror" not in page.content()
+    assert lab.stranger.name.removeprefix(MARKUP) not in page.content()
 
     dialog = act(rows(page, "work"), "Exempt", Reason="A demo")
     expect(dialog.get_by_role("alert")).to_contain_text("People outside your groups are waiting for h100")

@@ -18,6 +18,7 @@ from tests.support.own_hub import extended_resource, own_hub
 from tests.support.webhook import SECRET, webhook_server
 
 AFTER, WARNING = 9, 5
+ONLY_A_HOME = dict.fromkeys(("data", "cache", "outputs"), False)
 WORKING = ["gpu", "cpu", "cell", "typing", "transfer"]
 FORGOTTEN = ["tab", "keepalive", "memory"]
 PODS = [*WORKING, *FORGOTTEN, "failing", "exempt"]
@@ -30,8 +31,8 @@ c.Spawner.pre_spawn_hook = real_jupyter
 
 
 class Lab:
-    def __init__(self, hub, hook, config):
-        self.hub, self.hook, self.config = hub, hook, config
+    def __init__(self, hub, hook):
+        self.hub, self.hook = hub, hook
         self.user, self.admin = hub.user(), hub.user("admin")
 
     def pods(self):
@@ -119,14 +120,13 @@ def lab(sandbox):
         hook.next_statuses = [503]
         settings = {
             "gpu_types": {"h100": {"resource": resource, "cpu_per_gpu": "50m", "memory_per_gpu": "512Mi"}},
-            "volumes": dict.fromkeys(("data", "cache", "outputs"), False),
+            "volumes": ONLY_A_HOME,
             "idle": {"after": f"{AFTER}s", "warning": f"{WARNING}s", "sample_every": "1s", "cpu_cores": 0.1},
             "leases": {"warnings": ["3595s", "3585s"]},
             "webhook_url": hook.url,
         }
-        config = f"c.DevPod.update({settings})\n{REAL_JUPYTER}"
-        hub.start(config)
-        lab = Lab(hub, hook, config)
+        hub.start(f"c.DevPod.update({settings})\n{REAL_JUPYTER}")
+        lab = Lab(hub, hook)
         for name in PODS:
             duration = "1h" if name == "exempt" else None
             lab.user.api.post(
@@ -252,12 +252,14 @@ def test_memory_held_at_no_use_is_idle_and_keep_starts_the_clock_again(lab, kept
     after = kept.answer.raise_for_status().json()["activity"]
     assert (after["state"], after["stops_at"], after["detail"]) == ("active", None, "Its user kept it.")
     lab.check_culled("memory", kept.at)
+    assert lab.hub.run_in(lab.user.up(None, "memory"), "cat ~/thesis") == "thesis\n"
+    lab.user.down("memory")
 
 
 def test_another_user_neither_keeps_the_pod_nor_reads_its_notices(lab, past_the_limit):
     assert lab.admin.api.post("pods/exempt/keep").json()["reason"] == "no_such_pod"
     assert lab.admin.api.get("notices").json() == []
-    assert lab.user.api.post("pods/memory/keep").json()["reason"] == "pod_stopped"
+    assert lab.user.api.post("pods/tab/keep").json()["reason"] == "pod_stopped"
 
 
 @pytest.mark.parametrize("name", WORKING)
@@ -316,13 +318,22 @@ def test_the_webhook_gets_the_notices_as_text_and_its_url_is_never_logged(lab, o
     assert SECRET not in lab.hub.log.read_text()
 
 
-def test_report_mode_only_reports_once_an_exemption_has_run_out_and_a_culled_pod_has_its_files(lab, outage):
-    lab.await_stopped("failing")
-    lab.hub.start(f"{lab.config}\nc.DevPod.idle['mode'] = 'report'")
-    lab.as_admin("exempt", "exempt", duration="1s")
-    assert lab.hub.run_in(lab.user.up(None, "memory"), "cat ~/thesis") == "thesis\n"
+@pytest.fixture
+def reporting_lab(sandbox):
+    with own_hub(sandbox) as hub:
+        idle = {"mode": "report", "after": "2s", "warning": "1s", "sample_every": "1s", "cpu_cores": 4}
+        hub.start(f"c.DevPod.idle = {idle}\nc.DevPod.volumes = {ONLY_A_HOME}")
+        yield Lab(hub, None)
 
+
+@pytest.mark.slow
+def test_report_mode_only_reports_once_an_exemption_has_run_out(reporting_lab):
+    lab = reporting_lab
+    lab.user.up(name="exempt")
+    lab.as_admin("exempt", "exempt", duration="1s")
+
+    wait_until(lambda: lab.activity("exempt").get("exempt_until", "unknown") is None, what="its end")
     wait_until(lambda: "It would be stopped" in lab.activity("exempt")["detail"])
-    assert (lab.activity("exempt")["exempt_until"], lab.activity("exempt")["stops_at"]) == (None, None)
+    assert lab.activity("exempt")["stops_at"] is None
     wait_until(lambda: "It would be stopped, but idle.mode is report" in lab.hub.log.read_text())
     assert (lab.user.pod("exempt")["state"], lab.notices("idle_warning", "exempt")) == ("running", [])

@@ -7,7 +7,7 @@ import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -37,6 +37,7 @@ class Pod:
         self.hub, self.user = hub, hub.user()
         self.view = self.user.up("h100")
         self.jupyter = Jupyter(hub, self.user, self.view)
+        set_load(hub, self.view, 0, memory_mib=70_000)
 
     def run(self, script):
         return self.hub.run_in(self.view, script)
@@ -70,8 +71,8 @@ class Pod:
 
 
 @pytest.fixture(scope="module")
-def pod(sandbox):
-    with extended_resource(sandbox, {"node1": 1}) as resource, own_hub(sandbox) as hub:
+def hub(sandbox):
+    with extended_resource(sandbox, {"node1": 2}) as resource, own_hub(sandbox) as hub:
         settings = {
             "gpu_types": {"h100": {"resource": resource, "cpu_per_gpu": "500m", "memory_per_gpu": "2Gi"}},
             "volumes": dict.fromkeys(("workspace", "data", "cache", "outputs"), False),
@@ -79,13 +80,31 @@ def pod(sandbox):
             "leases": {"leeway": "1s"},
         }
         hub.start(f"c.DevPod.update({settings})\nc.KubeSpawner.cmd = ['jupyterhub-singleuser']\n")
-        started = Pod(hub)
-        set_load(hub, started.view, 0, memory_mib=70_000)
-        yield started
+        yield hub
+
+
+@pytest.fixture(scope="module")
+def pod(hub):
+    return Pod(hub)
 
 
 @pytest.fixture(scope="module")
 def lab(pod, browser):
+    with open_lab(pod, browser) as page:
+        yield page
+
+
+@pytest.fixture
+def doomed(hub, browser):
+    """A pod that the test may end, and its JupyterLab. The hub is running afterwards."""
+    pod = Pod(hub)
+    with open_lab(pod, browser) as page:
+        yield pod, page
+    hub.start()
+
+
+@contextmanager
+def open_lab(pod, browser):
     request = pod.jupyter.request
     request("PUT", "api/contents/work.ipynb", json={"type": "notebook", "content": NOTEBOOK})
     # Autosaves this frequent would trip over the saves that a notebook makes as it opens.
@@ -178,6 +197,7 @@ def test_a_cell_that_sleeps_is_compute_until_its_kernel_goes(pod, lab):
         pod.marks("kernel", lambda: None)
     pod.run("pkill -9 -f '[i]pykernel_launcher'")
     pod.goes_quiet("kernel", seconds=2)
+    lab.get_by_role("dialog", name="Kernel Restarting").get_by_role("button", name="Ok").click()
 
 
 def test_work_with_no_one_there_is_compute(pod):
@@ -199,7 +219,8 @@ def test_a_notice_is_text_and_one_click_keeps_the_pod(pod, lab):
     expect(notices).to_be_empty()
 
 
-def test_with_the_hub_down_the_pod_warns_everywhere_and_ends_itself(pod, lab):
+def test_with_the_hub_down_the_pod_warns_everywhere_and_ends_itself(doomed):
+    pod, lab = doomed
     notices = lab.locator("#devpod-notices")
     name = pod.jupyter.request("POST", "api/terminals").json()["name"]
     with pod.jupyter._websocket(f"terminals/websocket/{name}") as in_lab, Terminal(pod.user) as over_ssh:

@@ -159,6 +159,27 @@ class OwnHub:
         self._stack.callback(user.api.close)
         return user
 
+    @contextmanager
+    def users(self):
+        """Gives a function like `user`, for a test that has the hub to itself and leaves it empty."""
+        made = []
+
+        def sign_in(login=None):
+            made.append(self.user(login))
+            return made[-1]
+
+        try:
+            yield sign_in
+        finally:
+            self.clear(*made)
+
+    def clear(self, *users):
+        """Stop these users' pods and jobs, and wait until the hub runs none."""
+        for user in reversed(users):
+            user.clean_up()
+        work = ("get", "pods", "--selector=devpod-spawner.io/kind in (pod,job)", "--output=name")
+        wait_until(lambda: not self.kubectl(*work), 120, "the pods to go")
+
     def hub_api(self, user, method, path, **options):
         """JupyterHub's own REST API."""
         return user.api.request(method, f"{self.url}/hub/api/{path}", **options)
