@@ -110,7 +110,7 @@ def _or_text(schema: dict[str, Any]) -> None:
     schema["anyOf"] = [as_list, {"type": "string"}]
 
 
-Values = Annotated[list[Argument], Field(min_length=1, max_length=1000)]
+Values = Annotated[list[Argument], Field(min_length=1, max_length=1000, json_schema_extra=_or_text)]
 
 
 class SubmitJob(Request):
@@ -164,7 +164,6 @@ class SubmitJob(Request):
         default_factory=dict,
         max_length=64,
         description="Values by parameter: a list, or text such as `1e-3,1e-4` or `0-9`. Each combination is a trial.",
-        json_schema_extra=lambda schema: _or_text(schema["additionalProperties"]),
     )
     trials: list[Parameters] = Field(
         default_factory=list, max_length=1000, description="Listed trials. Each is combined with `sweep`."
