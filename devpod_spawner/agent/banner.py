@@ -8,6 +8,7 @@ from datetime import datetime, timezone
 
 from devpod_spawner.agent.disks import Disk, mounted_disks
 from devpod_spawner.agent.lease import read_end
+from devpod_spawner.agent.probe.disk_use import has_own_figures, is_whole_file_system, published_figures
 from devpod_spawner.agent.stop_notice import is_scratch
 
 
@@ -27,6 +28,8 @@ def banner(environment: Mapping[str, str], expires_at: datetime | None, now: dat
             )
         )
     rows += [(disk.path, _space(disk)) for disk in mounted_disks(environment)]
+    if limit := environment.get("DEVPOD_TEMPORARY_BYTES"):
+        rows.append(("/tmp", f"lost at a stop; over {_size(int(limit))} outside the disks ends the pod"))
     shared = json.loads(environment.get("DEVPOD_SHARED_VOLUMES", "[]"))
     rows += [(volume["path"], _sharing(volume["path"], volume["writable"])) for volume in shared]
     width = max(len(label) for label, _ in rows)
@@ -60,9 +63,17 @@ def _space(disk: Disk) -> str:
         usage = shutil.disk_usage(disk.path)
     except OSError as error:
         return f"unavailable: {error.strerror}"
+    if disk.size and not (has_own_figures(disk, usage.total) or is_whole_file_system(disk.path)):
+        return "FULL: delete files to go on" if usage.free == 0 else _counted(disk)
     if usage.free == 0:
         return f"FULL ({_size(usage.total)}): delete files to go on"
     return f"{_size(usage.free)} free of {_size(usage.total)}"
+
+
+def _counted(disk: Disk) -> str:
+    """For a folder on a server. Its size is left out, since it may have grown after the pod started."""
+    count = next((each["counted"] for each in published_figures() if each["path"] == disk.path), None)
+    return "use not counted yet" if count is None else f"{_size(count)} used"
 
 
 def _sharing(path: str, writable: str | None) -> str:

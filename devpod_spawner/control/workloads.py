@@ -14,7 +14,9 @@ from devpod_spawner.core.image_builds import Wish, settle_build
 from devpod_spawner.core.image_groups import check_unlisted_image, uses_strict_groups
 from devpod_spawner.core.image_settings import ImageSettings
 from devpod_spawner.core.images import resolve_image
+from devpod_spawner.core.local_disk import smallest_disk
 from devpod_spawner.core.manifests.workload import Workload
+from devpod_spawner.core.node_fit import nodes_without_gpus
 from devpod_spawner.core.objects import Obj
 from devpod_spawner.core.people import Person
 from devpod_spawner.core.profile_gpus import ProfileGpus
@@ -93,5 +95,8 @@ async def plan_workload(
         image_is_listed=chosen_image.is_listed,
         strict_groups=uses_strict_groups(settings, cluster.capacity().nodes),
         pull_policy=None if chosen_image.is_listed else settings.unlisted_pull_policy,
+        node_disk=smallest_disk(
+            choice.type.nodes if choice else nodes_without_gpus(demand, cluster.capacity())
+        ),
         shared=checked_shared_plan(context, person, origin.base),
     )

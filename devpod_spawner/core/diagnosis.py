@@ -32,6 +32,11 @@ _PATIENCE_FOR_AN_AUTOSCALER = timedelta(seconds=25)
 _PATIENCE_FOR_A_FAILING_DISK = timedelta(seconds=20)
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _CREATE_FAILURES = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
+_OVER_ITS_LOCAL_DISK = re.compile(r"Usage of EmptyDir volume|(ephemeral local|local ephemeral) storage")
+_KEEP_LESS_ON_THE_NODE = (
+    " It kept too much in /tmp or elsewhere outside your disks. Put large files on a disk, "
+    "or give a job a larger --scratch."
+)
 _NOISE = re.compile(
     r'rpc error: code = \w+ desc = |failed to (pull and unpack image|resolve reference) "\S+": '
 )
@@ -190,7 +195,9 @@ def explain_ending(pod: Obj) -> Ending:
     if status.get("reason") == "DeadlineExceeded":
         return Ending("time_limit", "It reached its time limit.", code)
     if status.get("reason") == "Evicted" or (disruption.get("status") == "True" and code != 0):
-        return Ending("evicted", f"Kubernetes evicted it: {_detail(disruption or status)}.", code)
+        detail = _detail(disruption or status)
+        advice = _KEEP_LESS_ON_THE_NODE if _OVER_ITS_LOCAL_DISK.search(detail) else ""
+        return Ending("evicted", f"Kubernetes evicted it: {detail}.{advice}", code)
     if status.get("reason"):
         return Ending("node_rejected", f"Its node gave it up ({status['reason']}): {_detail(status)}.", code)
     if code is not None:

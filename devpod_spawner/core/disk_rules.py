@@ -16,7 +16,7 @@ from devpod_spawner.core.errors import Refusal, quoted
 from devpod_spawner.core.objects import Obj, is_terminating, labels_of
 from devpod_spawner.core.people import Person
 from devpod_spawner.core.settings import Settings
-from devpod_spawner.core.sharing_settings import Limits, QuotaSettings
+from devpod_spawner.core.sharing_settings import Limits
 from devpod_spawner.core.units import MIB, amount, describe_amount
 
 _LONGEST_DISK_NAME = 24
@@ -226,7 +226,7 @@ def storage_view(inventory: Inventory, everyone: Iterable[Person]) -> disk_views
             allowed_bytes=allowed,
             used_bytes=own + sum(used_by(each.owner) for each in others if group in each.groups),
         )
-        for group, allowed in _allowances(settings.quotas, person).items()
+        for group, allowed in _allowances(settings, person).items()
     ]
     return disk_views.Storage(
         used_bytes=own,
@@ -244,8 +244,9 @@ def _by_owner(objects: Iterable[Obj]) -> Mapping[str, list[Obj]]:
     return found
 
 
-def _allowances(quotas: QuotaSettings, person: Person) -> dict[str | None, int]:
+def _allowances(settings: Settings, person: Person) -> dict[str | None, int]:
     """By group, and under None the person's own. The order of precedence is that of the GPU quotas."""
+    quotas, usual = settings.quotas, settings.storage.default_quota
 
     def highest(sections: Iterable[Limits | None]) -> int | None:
         return max(
@@ -258,7 +259,8 @@ def _allowances(quotas: QuotaSettings, person: Person) -> dict[str | None, int]:
         or highest([quotas.default])
     )
     stated = {None: own} | {group: highest([quotas.groups.get(group)]) for group in sorted(person.groups)}
-    return {group: allowed for group, allowed in stated.items() if allowed}
+    found = {group: allowed for group, allowed in stated.items() if allowed}
+    return found or ({None: amount("storage", usual)} if usual else {})
 
 
 def check_quota(storage: disk_views.Storage, more: int) -> None:

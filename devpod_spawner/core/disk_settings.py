@@ -23,7 +23,16 @@ class StopSnapshotSettings(Section):
 class StorageSettings(Section):
     max_disks: NonNegativeInt = Field(20, description="Named disks of one user. 0 turns them off.")
     max_snapshots: NonNegativeInt = Field(50, description="Of one user, besides those taken at stops.")
-    max_size: Quantity | None = Field(None, description="The most that a user may ask for. Default: any.")
+    max_size: Quantity | None = Field("2Ti", description="The most that a user may ask for, for one disk.")
+    default_quota: Quantity | None = Field(
+        "10Ti",
+        description="The storage quota of a user who has none in `quotas`, of their own or of a group.",
+    )
+    max_temporary: Quantity | None = Field(
+        None,
+        description="What a pod or a job's rank may keep on its node's disk: `/tmp`, a scratch workspace and changes "
+        "to the image. Default: [by the node's size](disks.md#temporary-files).",
+    )
     warn_percent: float = Field(90, gt=0, le=100, description="A disk this full gets a warning.")
     snapshot_method: Literal["auto", "copy"] = Field(
         "auto", description="`auto` takes VolumeSnapshots where the class has them. `copy` never does."

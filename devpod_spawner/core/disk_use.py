@@ -10,6 +10,8 @@ NEARLY_FULL = "disk_nearly_full"
 
 # A file system this much larger than its claim is a server's, shared with others.
 _MOST_OWN_SIZE = 1.1
+# A file system keeps some of its size for itself, but not more than this leaves.
+_LEAST_OWN_SIZE = 0.85
 _MOST_BYTES = 2**53
 # So that a disk that hovers at the mark is not warned of again and again.
 _POINTS_TO_RECOVER = 5
@@ -26,13 +28,20 @@ class Use:
     measured_at: datetime
     is_warned: bool = False
 
+    @property
+    def fits_its_size(self) -> bool:
+        """If not, it may be the use of a whole server that is smaller than the claim."""
+        return self.room >= self.size * _LEAST_OWN_SIZE
+
     def percent(self, size: int) -> float:
         """`size` is the claim's now. It may have grown since."""
         return round(100 * self.used / max(1, self.room if size == self.size else size), 1)
 
 
 def measured(reading: DiskReading, size: int, now: datetime) -> Use | None:
-    if 0 < reading.total <= size * _MOST_OWN_SIZE:
+    """None where all that is known is the use of a server that others share."""
+    is_whole = reading.total >= size * _LEAST_OWN_SIZE if reading.is_whole is None else reading.is_whole
+    if reading.total == size or (is_whole and 0 < reading.total <= size * _MOST_OWN_SIZE):
         used, room = (min(each, reading.total) for each in (reading.used, reading.used + reading.free))
         return Use(used, room, size, now)
     return None if reading.counted is None else Use(min(reading.counted, _MOST_BYTES), size, size, now)

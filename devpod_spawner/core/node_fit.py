@@ -7,14 +7,15 @@ from devpod_spawner.core.admission import Constraints, Demand, admit_without_gpu
 from devpod_spawner.core.capacity import Capacity
 from devpod_spawner.core.catalog import SIDECAR_REQUESTS, GpuChoice
 from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.local_disk import LOCAL_DISK
 from devpod_spawner.core.objects import Node, Resources
 from devpod_spawner.core.sharing_settings import CpuPool
-from devpod_spawner.core.units import amount, describe_amount
+from devpod_spawner.core.units import GIB, amount, describe_amount
 
 # Kubernetes puts these on a node for as long as it is cordoned, out of reach or under pressure.
 _PASSING_TAINTS = "node.kubernetes.io/"
-_FIELDS = {"cpu": "cpu", "memory": "memory", "ephemeral-storage": "scratch"}
-_TITLES = {"cpu": "CPU", "ephemeral-storage": "local disk"}
+_FIELDS = {"cpu": "cpu", "memory": "memory", LOCAL_DISK: "scratch"}
+_TITLES = {"cpu": "CPU", LOCAL_DISK: "local disk"}
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,8 @@ def _never_on_gpus(choice: GpuChoice, each: Demand, size: int, capacity: Capacit
             )
             for resource in SIDECAR_REQUESTS
         }
+        if equipped:
+            room[LOCAL_DISK] = max(capacity.most(node, LOCAL_DISK) for node in equipped)
         kinds = [_Nodes(max(size, pool.max_nodes), room)]
     else:
         selected = (node for node in equipped if each.constraints.selects(node))
@@ -125,12 +128,11 @@ def _too_small(
     most = describe_amount(resource, _rounded_down(resource, max(0, nearest.room[resource] - ours)))
     title = _TITLES.get(resource, resource)
     message = f"This needs {need} of {title}, more than a node holds for work {what}: the most is {most}."
+    advice = advice if resource in SIDECAR_REQUESTS else " Ask for less."
     return Refusal("more_than_a_node", message + advice, _FIELDS.get(resource))
 
 
 def _rounded_down(resource: str, value: int) -> int:
     """So that the figure shown can itself be asked for."""
-    tenth = amount("memory", "0.1Gi")
-    return (
-        value - value % tenth if resource.endswith(("memory", "storage")) and value >= 10 * tenth else value
-    )
+    is_in_gib = resource.endswith(("memory", "storage")) and value >= GIB
+    return value * 10 // GIB * GIB // 10 if is_in_gib else value

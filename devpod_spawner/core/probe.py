@@ -33,6 +33,8 @@ class DiskReading(BaseModel):
     free: Bytes
     counted: Bytes | None = None
     """The sum over its files."""
+    is_whole: bool | None = None
+    """Whether it is a local file system of its own, and no folder of one. An older sidecar does not say."""
 
 
 class JupyterProblem(BaseModel):

@@ -10,10 +10,12 @@ from devpod_spawner.store.models import DiskUse, OwedSnapshot
 
 
 def uses(session: Session) -> dict[str, Use]:
-    return {
+    """Doubtful figures are left out, until a pod measures that disk again."""
+    saved = {
         row.claim_uid: Use(row.used, row.room, row.size, row.measured_at, row.is_warned)
         for row in session.scalars(select(DiskUse))
     }
+    return {uid: use for uid, use in saved.items() if use.fits_its_size}
 
 
 def save_uses(session: Session, by_claim_uid: Mapping[str, Use], gone: Collection[str]) -> None:

@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from devpod_spawner.agent.banner import banner
+from devpod_spawner.agent.probe import disk_use
 
 NOON = datetime(2027, 1, 12, 12, tzinfo=UTC)
 
@@ -37,6 +38,16 @@ def test_gpus_and_disks(tmp_path):
     assert " free of " in workspace
     assert data.split() == ["/data", "read-only"]
     assert "unavailable" in cache
+
+
+def test_a_folder_on_a_server_shows_its_own_use_or_none(tmp_path, monkeypatch):
+    disks = [{"name": "data", "path": str(tmp_path), "read_only": False, "size": 300 * 2**40}]
+    variables = {"DEVPOD_DISKS": json.dumps(disks), "DEVPOD_POD": "default"}
+    monkeypatch.setattr(disk_use, "FIGURES", tmp_path / "figures.json")
+    assert banner(variables, None, NOON).endswith("use not counted yet")
+    (tmp_path / "file").write_bytes(b"x" * 3 * 2**20)
+    disk_use.DiskGauge(variables).publish()
+    assert banner(variables, None, NOON).endswith("  3 MiB used")
 
 
 def test_it_names_another_workspace_and_says_where_one_may_write_on_shared_volumes():

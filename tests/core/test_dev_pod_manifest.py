@@ -56,8 +56,8 @@ def test_gpus_bring_their_share_with_cpu_uncapped():
         "h100:2", base({"resources": {"limits": {"cpu": 1}}, "env": [{"name": "CPU_LIMIT", "value": "1"}]})
     )
     assert main(pod)["resources"] == {
-        "requests": {GPU: "2", "cpu": "21", "memory": "224Gi"},
-        "limits": {GPU: "2", "memory": "224Gi"},
+        "requests": {GPU: "2", "cpu": "21", "memory": "224Gi", "ephemeral-storage": "0"},
+        "limits": {GPU: "2", "memory": "224Gi", "ephemeral-storage": "100Gi"},
     }
     assert mounted(pod, "/dev/shm")["emptyDir"] == {"medium": "Memory", "sizeLimit": "112Gi"}
     assert "CPU_LIMIT" not in env(main(pod))
@@ -137,7 +137,7 @@ def test_user_packages_are_kept_apart_by_image():
 
 
 def test_with_no_workspace_home_is_scratch():
-    assert mounted(build(volumes={"workspace": False}), "/workspace")["emptyDir"] == {}
+    assert mounted(build(volumes={"workspace": False}), "/workspace")["emptyDir"] == {"sizeLimit": "50Gi"}
 
 
 def test_a_shared_claim_is_listed_once_and_a_users_folder_is_made_as_text():

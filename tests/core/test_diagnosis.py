@@ -125,6 +125,11 @@ def test_a_disk_that_cannot_be_made():
         (pod(state=exited(137, reason="OOMKilled")), "out_of_memory", "at its limit of 8 GiB"),
         (pod(reason="Evicted", message="The node was low on disk."), "evicted", "low on disk"),
         (
+            pod(reason="Evicted", message='Usage of EmptyDir volume "a" exceeds the limit'),
+            "evicted",
+            "in /tmp",
+        ),
+        (
             pod(reason="UnexpectedAdmissionError", message="no devices"),
             "node_rejected",
             "UnexpectedAdmissionError",

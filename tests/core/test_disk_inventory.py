@@ -145,6 +145,11 @@ def test_growth_that_waits_for_a_pod_says_so():
         ({"total": 2**63, "used": 2**62, "free": 2**62, "counted": 2 * GIB}, 20),
         ({"total": 2**63, "used": 2**62, "free": 2**62}, None),
         ({"total": 0, "used": 0, "free": 0, "counted": 15 * GIB}, 150),
+        # A claim can be larger than the server that it is a folder of, or about as large.
+        ({"total": 8 * GIB, "used": 4 * GIB, "free": 4 * GIB, "counted": 0, "is_whole": False}, 0),
+        ({"total": 10 * GIB - 4096, "used": 4 * GIB, "free": 6 * GIB, "is_whole": False}, None),
+        ({"total": 8 * GIB, "used": 4 * GIB, "free": 4 * GIB}, None),
+        ({"total": 8 * GIB, "used": 4 * GIB, "free": 4 * GIB, "is_whole": True}, 50),
     ],
 )
 def test_a_whole_servers_figures_are_not_taken_for_the_disks(figures, percent):

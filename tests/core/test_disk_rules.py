@@ -57,7 +57,18 @@ def test_sizes(text, size):
 
 @pytest.mark.parametrize("text", ["", "big", "-1Gi", "0", "200", "1e99", "1.2.3G", "NaN", "3Ti"])
 def test_what_is_no_size_or_too_large(text):
-    assert reason(rules.read_size, text, settings(storage={"max_size": "2Ti"})) == "bad_size"
+    assert reason(rules.read_size, text, settings()) == "bad_size"
+
+
+def test_the_operator_can_allow_larger_disks():
+    assert rules.read_size("500Ti", settings(storage={"max_size": "500Ti"})) == 500 * 1024 * GIB
+
+
+def test_many_large_disks_meet_a_quota_by_default():
+    found = inventory(disk("workspace"))
+    storage = rules.storage_view(found, [])
+    rules.check_quota(storage, 9 * 1024 * GIB)
+    assert reason(rules.check_quota, storage, 10 * 1024 * GIB) == "storage_quota"
 
 
 @pytest.mark.parametrize(
@@ -107,7 +118,7 @@ def test_the_quota_counts_disks_to_come_and_the_users_own_snapshots():
         filling(disk("trial", claim_name="new"), replaces="devpod-trial-gh1", failure="It broke."),
     )
     storage = rules.storage_view(found, [])
-    assert (storage.used_bytes, storage.quotas) == (50 * GIB, [])
+    assert (storage.used_bytes, storage.quotas[0].used_bytes) == (50 * GIB, 50 * GIB)
 
 
 @pytest.mark.parametrize(

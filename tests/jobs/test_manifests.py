@@ -123,8 +123,8 @@ def test_a_job_may_size_and_place_itself():
     spec = spec_of(hub, gpu="h100", tolerations=tolerations, image_pull_policy="Always", **wishes)
     main = spec["containers"][0]
     assert main["resources"] == {
-        "requests": {GPU: "1", "cpu": "3", "memory": "8Gi"},
-        "limits": {GPU: "1", "memory": "16Gi"},
+        "requests": {GPU: "1", "cpu": "3", "memory": "8Gi", "ephemeral-storage": "0"},
+        "limits": {GPU: "1", "memory": "16Gi", "ephemeral-storage": "50Gi"},
     }
     assert (spec["nodeSelector"], main["imagePullPolicy"]) == ({"rack": "7"}, "Always")
     assert tolerations[0] in spec["tolerations"]
@@ -138,6 +138,7 @@ def test_several_nodes_on_one_node_disks_need_scratch_and_get_a_collector():
     job = job_manifest(scratched)
     spec, collector = job["spec"]["template"]["spec"], companions(scratched, job)[-1]
     assert claims_of(spec) == {"devpod-data-gh1", "devpod-cache-gh1"}
+    assert spec["containers"][0]["resources"]["limits"]["ephemeral-storage"] == "80Gi"
     assert claims_of(collector["spec"]) == {"devpod-outputs-gh1"}
     address = f"http://{collector['spec']['hostname']}.{collector['spec']['subdomain']}:2223/"
     assert env_of(spec["containers"][0])["DEVPOD_COLLECTOR"] == address

@@ -6,6 +6,8 @@ import os
 import stat
 import time
 from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
 from devpod_spawner.agent import paths
 from devpod_spawner.agent.disks import Disk, mounted_disks
@@ -14,6 +16,9 @@ from devpod_spawner.agent.files import replace_file
 FIGURES = paths.RUN / "disks.json"
 # A file system this much larger than its claim is a server's, shared with others. The hub has the same rule.
 MOST_OWN_SIZE = 1.1
+# What a network file system says of its size may be the whole server's, whichever folder is mounted.
+LOCAL_FILE_SYSTEMS = ("ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "tmpfs")
+MOUNTS = Path("/proc/self/mountinfo")
 # Counting files rests this many times as long as it took, which keeps it to 2% of the time.
 REST_FACTOR = 50
 LEAST_REST_SECONDS = 10
@@ -36,14 +41,15 @@ class DiskGauge:
             with contextlib.suppress(OSError):
                 status = os.statvfs(disk.path)
                 total, unit = status.f_blocks * status.f_frsize, status.f_frsize
-                is_own = 0 < total <= (disk.size or 0) * MOST_OWN_SIZE
+                is_counted = self._may_count and not has_own_figures(disk, total)
                 figures.append(
                     {
                         "path": disk.path,
                         "total": total,
                         "used": total - status.f_bfree * unit,
                         "free": status.f_bavail * unit,
-                        "counted": self._counted(disk) if self._may_count and not is_own else None,
+                        "counted": self._counted(disk) if is_counted else None,
+                        "is_whole": is_whole_file_system(disk.path),
                     }
                 )
         return figures
@@ -55,6 +61,23 @@ class DiskGauge:
             count, took = bytes_under(disk.path), time.monotonic() - began
             self._counts[disk.path] = (began + max(LEAST_REST_SECONDS, took * REST_FACTOR), count)
         return count
+
+
+def has_own_figures(disk: Disk, total: int) -> bool:
+    """Whether a file system of `total` bytes holds this disk alone. One with a quota gives exactly its size."""
+    is_small_enough = 0 < total <= (disk.size or 0) * MOST_OWN_SIZE
+    return total == disk.size or (is_small_enough and is_whole_file_system(disk.path))
+
+
+def is_whole_file_system(path: str) -> bool:
+    """Whether a local file system is mounted there from its top, rather than one of its folders."""
+    is_whole = False
+    for line in os.fsdecode(MOUNTS.read_bytes()).splitlines():
+        mount, _, source = line.partition(" - ")
+        root, point = mount.split(" ")[3:5]
+        if point == path.replace(" ", r"\040"):
+            is_whole = root == "/" and source.partition(" ")[0] in LOCAL_FILE_SYSTEMS
+    return is_whole
 
 
 def bytes_under(root: str) -> int:
@@ -72,7 +95,7 @@ def bytes_under(root: str) -> int:
     return round(total)
 
 
-def published_figures() -> object:
+def published_figures() -> Any:
     with contextlib.suppress(OSError, ValueError):
         return json.loads(FIGURES.read_bytes())
     return []

@@ -12,6 +12,7 @@ from devpod_spawner.core.disk_ties import is_shareable
 from devpod_spawner.core.errors import Refusal, about
 from devpod_spawner.core.job_command import check_command, command_notices
 from devpod_spawner.core.job_wishes import apply_wishes, read_amount
+from devpod_spawner.core.local_disk import LOCAL_DISK
 from devpod_spawner.core.manifests.files_pod import files_pod_manifest
 from devpod_spawner.core.manifests.hardware import check_selector, follow_profiling, join_fabric
 from devpod_spawner.core.manifests.job_data import add_data
@@ -24,7 +25,7 @@ from devpod_spawner.core.manifests.workload import (
     hide_unrequested_gpus,
     workload_spec,
 )
-from devpod_spawner.core.objects import Obj, annotations_of, claims_of, labels_of, pod_requests
+from devpod_spawner.core.objects import Obj, amounts, annotations_of, claims_of, labels_of, pod_requests
 from devpod_spawner.core.requests import SubmitJob
 from devpod_spawner.core.units import as_quantity
 from devpod_spawner.core.variables import check_variable_name
@@ -83,7 +84,7 @@ def job_template(
     sidecar = add_sidecar(spec, workload, ticket_key)
     sidecar["volumeMounts"] += [m for m in main["volumeMounts"] if outputs and m["mountPath"] == outputs.path]
     add_data(spec, workload, request.data, claims)
-    replaced = _use_scratch(spec, request, claims)
+    replaced = _use_scratch(spec, workload, request, claims)
     grant_privileges(spec, workload)
     hide_unrequested_gpus(spec)
 
@@ -153,7 +154,7 @@ def _check(request: SubmitJob, workload: Workload) -> None:
         raise Refusal("no_disk", "This hub gives you no writable disk to hold a snapshot.", "snapshot")
 
 
-def _use_scratch(spec: Obj, request: SubmitJob, claims: Mapping[str, Obj]) -> list[str]:
+def _use_scratch(spec: Obj, workload: Workload, request: SubmitJob, claims: Mapping[str, Obj]) -> list[str]:
     """Returns the folders where scratch stands in for a disk that several nodes cannot share."""
     main = spec["containers"][0]
     tied = {
@@ -173,7 +174,8 @@ def _use_scratch(spec: Obj, request: SubmitJob, claims: Mapping[str, Obj]) -> li
                 "nodes",
             )
         return []
-    scratch = {"sizeLimit": as_quantity("storage", read_amount("storage", request.scratch, "scratch"))}
+    size = read_amount("storage", request.scratch, "scratch")
+    scratch = {"sizeLimit": as_quantity("storage", size)}
     replaced = set()
     for volume in spec["volumes"]:
         if volume.get("persistentVolumeClaim", {}).get("claimName") in tied:
@@ -188,7 +190,16 @@ def _use_scratch(spec: Obj, request: SubmitJob, claims: Mapping[str, Obj]) -> li
     else:
         spec["volumes"].append({"name": "devpod-scratch", "emptyDir": scratch})
         main["volumeMounts"].append({"name": "devpod-scratch", "mountPath": "/scratch"})
+    _add_local_disk(main, "limits", size * sum(each.get("emptyDir") is scratch for each in spec["volumes"]))
+    # An autoscaler may not know the disk of a node that is still to come, and would then add none.
+    if workload.node_disk:
+        _add_local_disk(main, "requests", size)
     return [mount["mountPath"] for mount in main["volumeMounts"] if mount["name"] in replaced]
+
+
+def _add_local_disk(main: Obj, part: str, size: int) -> None:
+    total = amounts(main["resources"][part])[LOCAL_DISK] + size
+    main["resources"][part][LOCAL_DISK] = as_quantity("storage", total)
 
 
 def _operators_own(entries: Mapping[str, str]) -> dict[str, str]:

@@ -13,6 +13,7 @@ from devpod_spawner.core.disks import Disk
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.gpu_labels import is_gpu_resource
 from devpod_spawner.core.image_settings import ImageSettings
+from devpod_spawner.core.local_disk import LOCAL_DISK, temporary_limit
 from devpod_spawner.core.objects import Obj, amounts, container_requests
 from devpod_spawner.core.people import Person
 from devpod_spawner.core.settings import AGENT_FOLDER, Settings
@@ -57,6 +58,8 @@ class Workload:
     pull_policy: str | None = field(default=None, kw_only=True)
     profiling: bool = field(default=False, kw_only=True)
     shared: SharedPlan = field(default_factory=SharedPlan, kw_only=True)
+    node_disk: int | None = field(default=None, kw_only=True)
+    """The size of the smallest own disk among the nodes that it could get."""
 
     @property
     def labels(self) -> dict[str, str]:
@@ -114,7 +117,7 @@ def workload_spec(base_spec: Obj, workload: Workload) -> Obj:
     _confine(spec, main)
     if workload.strict_groups and not workload.image_is_listed:
         spec["securityContext"].setdefault("supplementalGroupsPolicy", "Strict")
-    _size(spec, main, workload.gpu)
+    _size(spec, main, workload)
     _mount_disks(spec, main, workload)
     _mount_scratch(spec, main, workload)
     _describe(main, workload)
@@ -140,7 +143,8 @@ def _confine(spec: Obj, main: Obj) -> None:
         spec.setdefault("automountServiceAccountToken", False)
 
 
-def _size(spec: Obj, main: Obj, gpu: GpuChoice | None) -> None:
+def _size(spec: Obj, main: Obj, workload: Workload) -> None:
+    gpu = workload.gpu
     for container in spec["containers"] + spec["initContainers"]:
         if asked := next(filter(is_gpu_resource, container_requests(container)), None):
             raise Refusal(
@@ -162,6 +166,10 @@ def _size(spec: Obj, main: Obj, gpu: GpuChoice | None) -> None:
         for resource, value in _CPU_ONLY_REQUESTS.items():
             requests.setdefault(resource, value)
         limits.setdefault("memory", max(_CPU_ONLY_MEMORY_LIMIT, requests["memory"]))
+    # With no request, Kubernetes would set the whole limit aside.
+    requests.setdefault(LOCAL_DISK, 0)
+    usual = temporary_limit(workload.settings.storage, gpu, workload.node_disk)
+    limits.setdefault(LOCAL_DISK, max(usual, requests[LOCAL_DISK]))
     main["resources"] = main.get("resources", {}) | {
         "requests": _quantities(requests),
         "limits": _quantities(limits),
@@ -211,11 +219,12 @@ def _mount_disks(spec: Obj, main: Obj, workload: Workload) -> None:
 
 def _mount_scratch(spec: Obj, main: Obj, workload: Workload) -> None:
     taken = {mount["mountPath"].rstrip("/") for mount in main["volumeMounts"]}
+    limit = main["resources"]["limits"][LOCAL_DISK]
     scratch: list[tuple[str, str, Obj]] = [
         ("devpod", AGENT_FOLDER, {}),
-        ("devpod-tmp", "/tmp", {}),
+        ("devpod-tmp", "/tmp", {"sizeLimit": limit}),
         ("devpod-shm", "/dev/shm", {"medium": "Memory"}),
-        ("devpod-home", workload.settings.home, {}),
+        ("devpod-home", workload.settings.home, {"sizeLimit": limit}),
     ]
     for name, path, options in scratch:
         if path not in taken:
@@ -246,6 +255,7 @@ def _describe(main: Obj, workload: Workload) -> None:
         "DEVPOD_GPU_TYPE": gpu.type.name if gpu else "",
         "DEVPOD_GPU_TITLE": gpu.type.title if gpu else "",
         "DEVPOD_DISKS": json.dumps(disks),
+        "DEVPOD_TEMPORARY_BYTES": str(amounts(main["resources"]["limits"])[LOCAL_DISK]),
         "DEVPOD_LEASE_WARNINGS": ",".join(f"{each.total_seconds():.0f}" for each in leases.warnings),
         "DEVPOD_LEASE_LEEWAY": f"{leases.leeway.total_seconds():.0f}",
         "DEVPOD_IDLE_GPU_PERCENT": f"{idle.gpu_percent:g}",
