@@ -68,7 +68,6 @@ class OwnHub:
             LAZY_GC: "1",
             "CONFIGPROXY_AUTH_TOKEN": secrets.token_hex(),
             "JUPYTERHUB_CRYPT_KEY": secrets.token_hex(32),
-            "DEVPOD_CONFIG_FILES": f"{REPO / 'sandbox/hub_config/demo.py'}:{self._folder / 'config.py'}",
             "DEVPOD_GITHUB_ADMIN_TEAM": sandbox.github.admin_team,
             "DEVPOD_GITHUB_ORG": sandbox.github.organization,
             "DEVPOD_HUB_API_URL": f"http://{sandbox.host_address}:{api}",
@@ -121,24 +120,26 @@ class OwnHub:
         Path(self._env["KUBECONFIG"]).write_text(yaml.safe_dump(config))
         return Forwarder(listener, (server.hostname, server.port))
 
-    def _run(self, *command):
+    def _run(self, *command, **variables):
         with self.log.open("a") as log:
             return subprocess.Popen(
                 ("setpriv", "--pdeathsig=KILL", *command),
-                env=self._env,
+                env=self._env | variables,
                 cwd=self._folder,
                 stdout=log,
                 stderr=log,
             )
 
-    def start(self, config_text=None):
-        """With no text, the last config stays."""
+    def start(self, config_text=None, checkout=REPO):
+        """With no text, the last config stays. `checkout` has the hub's code."""
         self.crash()
         if config_text is not None:
             (self._folder / "config.py").write_text(f"{_LIGHT_CONFIG}\n{config_text}")
         with self._sandbox.network():
             self._process = self._run(
-                sys.executable, "-m", "jupyterhub", f"--config={REPO}/jupyterhub_config.py"
+                *(sys.executable, "-m", "jupyterhub", f"--config={checkout}/jupyterhub_config.py"),
+                DEVPOD_CONFIG_FILES=f"{checkout}/sandbox/hub_config/demo.py:{self._folder}/config.py",
+                PYTHONPATH=str(checkout),
             )
         wait_until(self._answers, 240, "the hub")
 
