@@ -43,9 +43,3 @@ def check_utf8(text: str, source: str) -> None:
         raise DevPodError(
             f"{source} is not UTF-8 text. Convert it, or encode it with base64.", "not_utf8"
         ) from None
-
-
-def decode(content: bytes) -> str:
-    """A small text file, as any editor or PowerShell's `>` may have saved it."""
-    is_utf16 = content[:2] in (b"\xff\xfe", b"\xfe\xff")
-    return content.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")

@@ -203,6 +203,7 @@ def _join_arguments(lines: list[_Line], text: str) -> list[_Line]:
     """People put arguments on lines of their own, and leave the backslashes out."""
     has_blocks = any(_STEP.split(_typed(line.pieces))[0] in _BLOCK_ENDS for line in lines)
     used = {match[1] or match[2] for match in REFERENCE.finditer(text)}
+    used |= set(re.findall(r"\w+", " ".join(re.findall(r"\bexport .*|\(\(.*", text))))
     joined = lines[:1]
     for line in lines[1:]:
         last, words = joined[-1], [_typed(word) for word in line.words()]
@@ -236,6 +237,12 @@ def _check_typing(lines: list[_Line]) -> None:
                 f"{quoted(pasted)} has a word processor's dash or quote. Type a plain one, or put the word in "
                 "plain quotes if it is meant."
             )
+        for word in line.words():
+            if any(piece.kind == "escaped" and piece.text[1].isalnum() for piece in word[1:]):
+                raise _refusal(
+                    f"The backslash in {_typed(word)[:60]} would be dropped. Write a path with /, or put "
+                    "the word in single quotes."
+                )
     if [piece.text for piece in lines[-1].pieces if piece.kind != "space"][-1] == "&":
         raise _refusal("The command ends in &, so the job would end as soon as it began. Remove the &.")
 

@@ -81,6 +81,7 @@ def test_any_text_is_read_or_refused_in_words(text):
         ("true\nn=2\necho $n a#b $#", "2 a#b 0\n", 0),
         ("for n in 1 2; do\n  echo $n\ndone", "1\n2\n", 0),
         ("cat <<'END'\n  it's # kept\n-x\nEND\necho $((1 << 2))\necho z", "  it's # kept\n-x\n4\nz\n", 0),
+        ("true\nproxy=a\nexport proxy\nprintenv proxy", "a\n", 0),
         ("echo *.csv", "a.csv\n", 0),
     ],
 )
@@ -103,6 +104,7 @@ def test_a_parameter_stays_text_in_a_script(tmp_path):
         ({"command": "true\necho it's"}, "on line 2 of the command is not closed"),
         ({"command": "echo a\n python t.py"}, "Line 2 of the command is indented"),
         ({"command": "python t.py \u2014lr 3"}, "word processor"),
+        ({"command": "python t.py --out runs\\a"}, "would be dropped"),
         ({"command": "$ python t.py"}, "pasted $"),
         ({"command": "python t.py &"}, "ends in &"),
         ({"command": "pip install x\nt.py", "launcher": "torchrun"}, "has several lines"),

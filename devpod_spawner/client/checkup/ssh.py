@@ -20,7 +20,6 @@ from ..models.doctor import Finding
 from ..names import command_for, host_of
 from ..programs import openssh
 from ..ssh_config import Access, render
-from ..text import decode
 from .findings import Check
 
 SSH = Check("ssh")
@@ -147,4 +146,5 @@ def _ssh(*arguments: str, environment: dict[str, str] | None = None) -> subproce
         timeout=_SECONDS,
         check=False,
     )
-    return subprocess.CompletedProcess(done.args, done.returncode, decode(done.stdout), decode(done.stderr))
+    stdout, stderr = (output.decode(errors="replace") for output in (done.stdout, done.stderr))
+    return subprocess.CompletedProcess(done.args, done.returncode, stdout, stderr)
