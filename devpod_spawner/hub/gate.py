@@ -28,6 +28,7 @@ from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.request_limits import RETRY_SECONDS, RequestSettings, Throttle
 from devpod_spawner.core.units import MIB, amount
 from devpod_spawner.hub.errors import status_of
+from devpod_spawner.hub.own_origin import keep_pages_on_the_hubs_host
 
 THROTTLE_KEY = "devpod_throttle"
 LARGEST_BODY = MIB
@@ -61,6 +62,7 @@ def answer_to(refusal: Refusal) -> tuple[HTTPStatus, dict[str, str], bytes]:
 
 
 def put_gate_before(application: Application, hub_prefix: str, settings: RequestSettings) -> None:
+    keep_pages_on_the_hubs_host(application, hub_prefix)
     application.add_handlers(".*", [Rule(AnyMatches(), _Gate(application, hub_prefix, settings))])
     log_request = application.log_request
 
