@@ -1,7 +1,9 @@
-"""Filling a folder from S3 (rclone), a server with SSH (rsync), or HTTP."""
+"""Listing a source, and filling a folder from it: S3 (rclone), a server with SSH (rsync), or HTTP."""
 
+import calendar
 import hashlib
 import http.client
+import json
 import os
 import re
 import shlex
@@ -11,8 +13,10 @@ import tempfile
 import time
 import urllib.error
 import urllib.request
+from collections.abc import Iterable, Iterator
+from datetime import datetime
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 from urllib.parse import quote, unquote, urlsplit
 
 from devpod_spawner.agent.files import replace_file
@@ -31,6 +35,8 @@ class DownloadError(Exception):
 
 
 class Source(NamedTuple):
+    """Where a job's data comes from."""
+
     url: str
     sha256: str | None
     endpoint: str | None
@@ -44,18 +50,80 @@ class Source(NamedTuple):
         return name if name.strip(".") and "\0" not in name else "data"
 
     @property
-    def identity(self) -> str:
+    def scheme(self) -> str:
+        return urlsplit(self.url).scheme
+
+    @property
+    def identities(self) -> list[str]:
+        """Two sources that share one are the same: a file may move to a mirror, or change where it is."""
         if self.sha256:
-            return f"{self.sha256.lower()} {self.file_name}"
-        return f"{self.url.rstrip('/')} {(self.endpoint or '').rstrip('/')}"
+            return [f"{self.sha256.lower()} {self.file_name}", str(self)]
+        return [f"{self.url.rstrip('/')} {(self.endpoint or '').rstrip('/')}"]
+
+    def was_fetched_as(self, version: str, file: os.stat_result, at: float) -> bool:
+        """Whether a file that was fetched at some time is the listed version."""
+        if self.sha256:
+            return file.st_mtime <= at
+        size, changed_at = map(float, version.split())
+        # S3 lists when an object was written, and rsync keeps a file's time.
+        is_as_old = (
+            max(changed_at, file.st_mtime) <= at if self.scheme == "s3" else changed_at == int(file.st_mtime)
+        )
+        return size == file.st_size and is_as_old
 
 
-def download(source: Source, folder: Path) -> None:
-    scheme = urlsplit(source.url).scheme
-    {"s3": _from_s3, "ssh": _over_ssh, "http": _over_http, "https": _over_http}[scheme](source, folder)
+def list_source(source: Source) -> dict[str, str]:
+    """Each file's version: its size and time, or the checksum that an HTTP source is pinned to."""
+    if source.sha256:
+        return {source.file_name: source.sha256.lower()}
+    with tempfile.TemporaryFile() as listing, tempfile.TemporaryDirectory() as empty:
+        if source.scheme == "s3":
+            options = ["--recursive", "--files-only", "--no-mimetype", "--use-server-modtime"]
+            _rclone(source, ["lsjson", *options], [], listing)
+        else:
+            _rsync(source, Path(empty), ["--dry-run", "--out-format=%i|%l|%M|%n"], listing)
+        listing.seek(0)
+        return dict(_read_rclones(listing) if source.scheme == "s3" else _read_rsyncs(listing))
 
 
-def _from_s3(source: Source, folder: Path) -> None:
+def _read_rclones(listing: Iterable[bytes]) -> Iterator[tuple[str, str]]:
+    for line in listing:  # an array, with one entry on each line
+        if line.startswith(b"{"):
+            entry = json.loads(line.rstrip(b",\n"))
+            fraction = re.search(r"\.\d+", entry["ModTime"])
+            whole = datetime.fromisoformat(re.sub(r"\.\d+", "", entry["ModTime"]).replace("Z", "+00:00"))
+            yield entry["Path"], f"{entry['Size']} {whole.timestamp():.0f}{fraction[0] if fraction else ''}"
+
+
+def _read_rsyncs(listing: Iterable[bytes]) -> Iterator[tuple[str, str]]:
+    for line in listing:
+        if match := re.fullmatch(rb".[fL][^|]*\|(\d+)\|([^|]+)\|(.+)\n", line):
+            name = re.sub(rb"\\#([0-7]{3})", lambda escape: bytes([int(escape[1], 8)]), match[3])
+            changed_at = calendar.timegm(tuple(map(int, re.findall(rb"\d+", match[2]))))
+            yield os.fsdecode(name), f"{int(match[1])} {changed_at}"
+
+
+def download(source: Source, folder: Path, only: list[str] | None = None) -> None:
+    """Make `folder` a copy of the source, or add `only` some of its files."""
+    if source.sha256:
+        _over_http(source, folder)
+        return
+    with tempfile.NamedTemporaryFile() as names:
+        names.writelines(
+            os.fsencode(name) + (b"\n" if source.scheme == "s3" else b"\0") for name in only or ()
+        )
+        names.flush()
+        if source.scheme == "s3":
+            progress = ["--stats=30s", "--stats-one-line", "--stats-log-level=NOTICE"]
+            action = ["copy", "--no-traverse", f"--files-from-raw={names.name}"] if only else ["sync"]
+            _rclone(source, [*action, *progress], [str(folder)])
+        else:
+            _rsync(source, folder, ["--from0", f"--files-from={names.name}"] if only else ["--delete"])
+
+
+def _rclone(
+    source: Source, action: list[str], destination: list[str], output: IO[bytes] | None = None
+) -> None:
     given = dict(os.environ)
     endpoint = source.endpoint or given.get("AWS_ENDPOINT_URL_S3") or given.get("AWS_ENDPOINT_URL")
     has_keys = {"AWS_ACCESS_KEY_ID", "AWS_PROFILE", "AWS_WEB_IDENTITY_TOKEN_FILE"} & given.keys()
@@ -74,9 +142,8 @@ def _from_s3(source: Source, folder: Path) -> None:
     environment = {name: value for name, value in settings.items() if value} | given
     # The node's own role is not the user's.
     environment["AWS_EC2_METADATA_DISABLED"] = "true"
-    progress = ("--stats=30s", "--stats-one-line", "--stats-log-level=NOTICE")
     try:
-        _run(["rclone", "sync", *progress, f":s3:{source.url[len('s3://') :]}", str(folder)], environment)
+        _run(["rclone", *action, f":s3:{source.url[len('s3://') :]}", *destination], environment, output)
     except DownloadError as error:
         if re.search(r"AccessDenied|Forbidden|InvalidAccessKeyId|SignatureDoesNotMatch", str(error)):
             hint = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY with `devpodctl secret set`"
@@ -84,7 +151,7 @@ def _from_s3(source: Source, folder: Path) -> None:
         raise
 
 
-def _over_ssh(source: Source, folder: Path) -> None:
+def _rsync(source: Source, folder: Path, action: list[str], output: IO[bytes] | None = None) -> None:
     url, home = urlsplit(source.url), Path.home()
     host = f"[{url.hostname}]" if ":" in (url.hostname or "") else url.hostname
     user = f"{unquote(url.username)}@" if url.username else ""
@@ -105,21 +172,22 @@ def _over_ssh(source: Source, folder: Path) -> None:
         replace_file(Path(scratch, "passwd"), f"dev:x:{os.getuid()}:{os.getgid()}::{home}:/bin/sh\n")
         replace_file(Path(scratch, "group"), f"dev:x:{os.getgid()}:\n")
         environment = os.environ | {
+            "TZ": "UTC",  # of the times in a listing
             "LD_PRELOAD": "libnss_wrapper.so",
             "NSS_WRAPPER_PASSWD": f"{scratch}/passwd",
             "NSS_WRAPPER_GROUP": f"{scratch}/group",
         }
         ssh = shlex.join(["ssh", *(f"-o{option}" for option in options)])
-        rsync = ["rsync", "-rlpt", "--chmod=Du+w", "--delete", "--partial", f"--rsh={ssh}", "--"]
+        rsync = ["rsync", "-rlpt", "--chmod=Du+w", *action, "--partial", f"--rsh={ssh}", "--"]
         try:
-            _run([*rsync, f"{remote}/", f"{folder}/"], environment)
+            _run([*rsync, f"{remote}/", f"{folder}/"], environment, output)
         except DownloadError as error:
             if "Permission denied (" in str(error):
                 hint = "put a key in ~/.ssh, or run `devpodctl secret set SSH_PRIVATE_KEY`"
                 raise DownloadError(f"the server refused the login; {hint} ({error})") from error
             if error.code != RSYNC_NOT_A_FOLDER or "Not a directory" not in str(error):
                 raise
-            _run([*rsync[:-1], "--copy-links", "--", remote, f"{folder}/"], environment)
+            _run([*rsync[:-1], "--copy-links", "--", remote, f"{folder}/"], environment, output)
 
 
 def _over_http(source: Source, folder: Path) -> None:
@@ -151,19 +219,19 @@ def _fetch(url: str, file: Path) -> str:
     return checksum.hexdigest()
 
 
-def _run(command: list[str], environment: dict[str, str]) -> None:
+def _run(command: list[str], environment: dict[str, str], output: IO[bytes] | None) -> None:
     """The program's messages go to the log, and its first complaint into the error."""
     complaint = last = ""
     with subprocess.Popen(
         command,
         env=environment,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
+        stdout=output or subprocess.PIPE,
+        stderr=subprocess.PIPE if output else subprocess.STDOUT,
         text=True,
         errors="replace",
     ) as process:
         try:
-            for line in filter(None, map(str.strip, process.stdout or ())):
+            for line in filter(None, map(str.strip, process.stdout or process.stderr or ())):
                 log(last := line)
                 if not complaint and re.search(r"error|fail|denied|^ssh: |not found", line, re.IGNORECASE):
                     complaint = line

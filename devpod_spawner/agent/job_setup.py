@@ -19,6 +19,7 @@ from devpod_spawner.agent.key_modes import restore_key_modes
 from devpod_spawner.agent.killed_job import mark_running
 from devpod_spawner.agent.report import CannotStart
 from devpod_spawner.agent.sshd import serve_ssh
+from devpod_spawner.agent.staged_uses import Leases
 from devpod_spawner.agent.workdir import Workdir
 
 # HTTP and tar are imported where they are used: most jobs need neither, and would start later.
@@ -35,6 +36,8 @@ class JobSetup:
         self._patience = float(environment.get("DEVPOD_PEER_WAIT", 600))
         self.collector = self._find_collector()
         self._kept = KeptFiles(environment)
+        self._leases = Leases()
+        self._leases.take_over(say)
         self._began = time.time()
 
     def arguments(self, command: list[str]) -> list[str]:
@@ -59,6 +62,7 @@ class JobSetup:
 
     def keep_files(self) -> None:
         """The command has ended. What the job wrote is safe even if this is cut short."""
+        self._leases.release()
         with contextlib.suppress(OSError):
             self._kept.copy_from_pod(self._began, self._say)
         self._kept.announce(self._say)

@@ -9,6 +9,8 @@ LIB = ROOT / "lib"
 ETC = ROOT / "etc"
 LIBEXEC = ROOT / "libexec"
 PYTHON_PATH = ROOT / "python"
+# From the container that stages a job's data, to its wrapper.
+STAGED = ROOT / "staged.json"
 HOST_KEY = ROOT / "host_key"
 
 # Written by the launcher at each start of the user's container.

@@ -1,4 +1,8 @@
-"""Putting a job's data on the data disk: once, and only when it is whole."""
+"""Giving a job what its data sources hold now, without changing the data of jobs that run.
+
+/data/NAME is brought up to date when no running job reads it. Otherwise the new job gets a second copy, which
+shares the unchanged files and is mounted at the same path in that job alone.
+"""
 
 import contextlib
 import fcntl
@@ -8,80 +12,195 @@ import os
 import shutil
 import signal
 import sys
+import time
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-from devpod_spawner.agent.downloads import DownloadError, Source, download
+from devpod_spawner.agent.downloads import DownloadError, Source, download, list_source
 from devpod_spawner.agent.files import replace_file
 from devpod_spawner.agent.report import CannotStart, log
+from devpod_spawner.agent.staged_copy import StagedCopy, files_in
+from devpod_spawner.agent.staged_uses import Leases, copies_in_use
 
 
 def stage_all() -> int:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    for entry in json.loads(os.environ["DEVPOD_DATA"]):
-        source, target = Source(entry["url"], entry.get("sha256"), entry.get("endpoint")), Path(entry["path"])
-        try:
-            stage(source, target)
-        except (DownloadError, OSError) as error:
-            problem = str(error).rstrip(".")
-            raise CannotStart(
-                f"The data {target.name} could not be staged from {source}: {problem}."
-            ) from error
+    leases = Leases()
+    with contextlib.ExitStack() as unless_staged:
+        unless_staged.callback(leases.release)
+        for entry in json.loads(os.environ["DEVPOD_DATA"]):
+            source, target = (
+                Source(entry["url"], entry.get("sha256"), entry.get("endpoint")),
+                Path(entry["path"]),
+            )
+            try:
+                Staging(source, target, leases).run()
+            except (DownloadError, OSError) as error:
+                problem = str(error).rstrip(".")
+                raise CannotStart(
+                    f"The data {target.name} could not be staged from {source}: {problem}."
+                ) from error
+        leases.hand_over()
+        unless_staged.pop_all()
     return 0
 
 
-def stage(source: Source, target: Path) -> None:
-    # Kept beside the data, not in it, where a loader would trip over it.
-    records = target.parent / ".devpod-staging" / target.name
-    identity = hashlib.sha256(source.identity.encode()).hexdigest()[:16]
-    if _is_staged(target, records, identity):
-        return
-    records.mkdir(parents=True, exist_ok=True)
-    with _locked(records / "lock", target):
-        if _is_staged(target, records, identity):
+class Staging:
+    """One source, for one rank of a job."""
+
+    def __init__(self, source: Source, target: Path, leases: Leases) -> None:
+        self._source, self._target, self._leases = source, target, leases
+        # Kept beside the data, not in it, where a loader would trip over it.
+        self._records = target.parent / ".devpod-staging" / target.name
+        self._main = StagedCopy(target, self._records / "files")
+        self._identities = [_digest(each) for each in source.identities]
+        stamp = time.strftime("%Y-%m-%dT%H%M%SZ", time.gmtime())
+        self._aside = target.with_name(f"{target.name}.kept") / f"{stamp}-{uuid.uuid4().hex[:4]}"
+        self._listing: dict[str, str] = {}
+
+    def run(self) -> None:
+        self._check_the_name_is_ours()
+        self._list()
+        self._records.mkdir(parents=True, exist_ok=True)
+        launch, uses = os.environ.get("DEVPOD_LAUNCH"), self._records / "uses"
+        with _locked(self._records / "lock", self._target) as has_waited:
+            self._check_the_name_is_ours()
+            in_use = copies_in_use(uses)
+            others = [
+                StagedCopy(each, each.with_suffix(".files"))
+                for each in self._records.glob("copy-*")
+                if each.is_dir()
+            ]
+            # A job's ranks all get what the first of them found.
+            if not (folder := in_use.get(launch or "")):
+                is_read = bool(launch) and self._target.is_dir() and self._target.resolve() in in_use.values()
+                folder = self._current_copy(others, is_read, has_waited).folder
+            if launch:
+                self._leases.take(uses, launch, os.environ.get("NODE_RANK", "0"), folder)
+            for copy in others:
+                if copy.folder.resolve() not in (folder.resolve(), *in_use.values()):
+                    copy.discard(self._aside)
+        if self._aside.exists():
+            self._note(f"Files in {self._target} that were not the source's are kept in {self._aside}.")
+
+    def _check_the_name_is_ours(self) -> None:
+        target = self._target
+        if not os.path.lexists(target) or (target.is_dir() and not any(target.iterdir())):
             return
-        work = _take_over(records, identity)
-        log(f"staging {target} from {source}")
-        download(source, work / "files")
+        with contextlib.suppress(FileNotFoundError):
+            if set((self._records / "source").read_text().split()) & set(self._identities):
+                return
+        raise DownloadError(
+            f"{target} already holds something else; choose another name, or delete that folder"
+        )
+
+    def _list(self) -> None:
+        self._listing = list_source(self._source)
+        if not self._listing:
+            raise DownloadError("there are no files at that address")
+
+    def _current_copy(self, others: list[StagedCopy], main_is_read: bool, has_waited: bool) -> StagedCopy:
+        main = self._main
+        if main.folder.is_dir() and (self._records / "source").exists() and not main.record.exists():
+            main.write_record(self._files_staged_without_a_record())
+        if has_waited and main.versions != self._listing:
+            self._list()
+        if main.versions == self._listing:
+            log(f"{self._target} is already staged")
+            return main
+        if not main_is_read:
+            was_staged = bool(main.versions)
+            self._update(main, others)
+            if was_staged:
+                self._note(f"{self._target} no longer matched {self._source}, and was brought up to date.")
+            return main
+        name = self._records / f"copy-{uuid.uuid4().hex}"
+        copy = next((each for each in others if each.versions == self._listing), None)
+        if not copy:
+            self._update(copy := StagedCopy(name, name.with_suffix(".files")), [main, *others])
+        self._note(
+            f"This job's {self._target} is what {self._source} holds now. "
+            "Elsewhere that folder keeps the earlier files, which a running job reads."
+        )
+        return copy
+
+    def _update(self, copy: StagedCopy, lenders: list[StagedCopy]) -> None:
+        listing = self._listing
+        lacking = {
+            name: next((each for each in lenders if each.versions.get(name) == version), None)
+            for name, version in listing.items()
+            if copy.versions.get(name) != version
+        }
+        to_fetch = sorted(name for name, lender in lacking.items() if not lender)
+        only = None if len(to_fetch) == len(listing) else to_fetch
+        task = (
+            self._identities[0] if only is None else _digest(repr([(name, listing[name]) for name in only]))
+        )
+        work = _take_over(self._records, task)
+        log(f"staging {len(to_fetch):,} of {len(listing):,} files for {self._target} from {self._source}")
+        if to_fetch:
+            download(self._source, work / "files", only)
         if not (work / "claimed").exists():
             raise DownloadError("another job took the download over, as this disk's locks do not work")
-        if not any((work / "files").iterdir()):
-            raise DownloadError("there are no files at that address")
-        replace_file(records / "source", identity, 0o644)
-        (work / "files").rename(target)
+        self._date_apart(work / "files")
+        shutil.rmtree(work / "lent", ignore_errors=True)
+        for name, lender in lacking.items():
+            if lender:
+                lender.lend(name, work / "lent")
+        replace_file(self._records / "source", "\n".join(self._identities), 0o644)
+        copy.update(listing, [work / "files", work / "lent"], self._aside)
         shutil.rmtree(work)
-        log(f"staged {target}")
+        log(f"staged {self._target}")
+
+    def _date_apart(self, fetched: Path) -> None:
+        """A cache that goes by path, size and time must not take a new file for the one that it replaces."""
+        for name, new in files_in(fetched):
+            if name in self._main.versions:
+                old = os.lstat(self._target / name)
+                if (old.st_size, int(old.st_mtime)) == (new.st_size, int(new.st_mtime)):
+                    later = max(time.time(), old.st_mtime + 1)
+                    os.utime(fetched / name, (later, later), follow_symlinks=False)
+
+    def _files_staged_without_a_record(self) -> Iterator[tuple[str, os.stat_result, str]]:
+        """The first release noted only the source, and that just after the download."""
+        staged_at = (self._records / "source").stat().st_mtime
+        for name, status in files_in(self._target):
+            if name in self._listing and self._source.was_fetched_as(self._listing[name], status, staged_at):
+                yield name, status, self._listing[name]
+            elif status.st_ctime <= staged_at:
+                yield name, status, ""
+
+    def _note(self, message: str) -> None:
+        log(message)
+        self._leases.notes.append(message)
 
 
-def _is_staged(target: Path, records: Path, identity: str) -> bool:
-    if not os.path.lexists(target) or (target.is_dir() and not any(target.iterdir())):
-        return False
-    with contextlib.suppress(FileNotFoundError):
-        if (records / "source").read_text() == identity:
-            log(f"{target} is already staged")
-            return True
-    raise DownloadError(f"{target} already holds something else; choose another name, or delete that folder")
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 @contextlib.contextmanager
-def _locked(path: Path, target: Path) -> Iterator[None]:
+def _locked(path: Path, target: Path) -> Iterator[bool]:
+    """Gives whether it had to wait."""
     with path.open("a") as lock:
+        has_waited = False
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             log(f"waiting for another job, which is staging {target}")
             fcntl.flock(lock, fcntl.LOCK_EX)
+            has_waited = True
         except OSError as error:
             log(f"this disk has no locks ({error.strerror}), so only one job at a time can stage {target}")
-        yield
+        yield has_waited
 
 
-def _take_over(records: Path, identity: str) -> Path:
-    """Go on from a cut download of the same source, under a name that no other job is writing to."""
-    work = records / f"partial-{identity}-{uuid.uuid4().hex}"
+def _take_over(records: Path, task: str) -> Path:
+    """Go on from a cut download of the same files, under a name that no other job is writing to."""
+    work = records / f"partial-{task}-{uuid.uuid4().hex}"
     for earlier in list(records.glob("partial-*")):
-        if earlier.name.startswith(f"partial-{identity}-") and not work.exists():
+        if earlier.name.startswith(f"partial-{task}-") and not work.exists():
             earlier.rename(work)
         else:
             shutil.rmtree(earlier, ignore_errors=True)

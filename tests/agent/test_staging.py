@@ -116,7 +116,7 @@ def test_other_data_under_the_name_is_never_replaced(empty_pod, start, target):
 
     (target / "labels").unlink()
     assert finish(start()).returncode == 0
-    assert finish(start(sha256="0" * 64)).returncode == 78
+    assert finish(start(path="other.bin", sha256="0" * 64)).returncode == 78
     assert "already holds something else" in empty_pod.termination_log.read_text()
     assert contents(target) == {"my set.bin": DATA}
 

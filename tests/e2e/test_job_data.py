@@ -6,6 +6,7 @@ import json
 import threading
 from contextlib import ExitStack
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
 
@@ -56,7 +57,7 @@ def s3(sandbox, tmp_path_factory):
                 "public/words.txt",
             ):
                 server.put(name, name.encode())
-        yield server.endpoint
+        yield server
 
 
 @pytest.fixture
@@ -77,19 +78,25 @@ def web(sandbox, tmp_path_factory):
 def nas(sandbox, user):
     """A pod with real sshd and rsync, which the user's key opens."""
     with bare_pod(sandbox, user.key) as pod:
+
+        def shell(script):
+            sandbox.kubectl(
+                "exec", "bare", f"--namespace={pod.namespace}", "--", "sh", "-c", f"cd && {script}"
+            )
+
         files = "mkdir -p set/deep && echo 1 >set/deep/one && echo 2 >'a file' && ln -s deep/one set/link"
-        sandbox.kubectl("exec", "bare", f"--namespace={pod.namespace}", "--", "sh", "-c", f"cd && {files}")
-        yield f"ssh://dev@{pod.address}:2222"
+        shell(files)
+        yield SimpleNamespace(url=f"ssh://dev@{pod.address}:2222", shell=shell)
 
 
-def test_data_is_staged_once_from_s3_a_nas_and_the_web(sandbox, user, s3, nas, web):
+def test_data_from_s3_a_nas_and_the_web_is_staged_once_and_follows_its_source(sandbox, user, s3, nas, web):
     def source(name, url):
-        return {"name": name, "url": url} | ({"endpoint": s3} if url.startswith("s3:") else {})
+        return {"name": name, "url": url} | ({"endpoint": s3.endpoint} if url.startswith("s3:") else {})
 
     public, private = source("words", "s3://public/words.txt"), source("images", "s3://lab/images")
     refused = {
         "set AWS_ACCESS_KEY_ID": submit(user, "true", data=[public, private]),
-        "secret set SSH_PRIVATE_KEY": submit(user, "true", data=[source("set", f"{nas}/workspace/set")]),
+        "secret set SSH_PRIVATE_KEY": submit(user, "true", data=[source("set", f"{nas.url}/workspace/set")]),
         "no files at that address": submit(user, "true", data=[source("typo", "s3://public/wrods")]),
     }
     for words, job_id in refused.items():
@@ -98,7 +105,12 @@ def test_data_is_staged_once_from_s3_a_nas_and_the_web(sandbox, user, s3, nas, w
 
     for name, value in (KEYS | {"SSH_PRIVATE_KEY": user.key.read_text()}).items():
         user.api.put(f"secrets/variables/{name}", json={"value": value}).raise_for_status()
-    data = [public, private, source("set", f"{nas}/workspace/set"), source("one", f"{nas}/~/a%20file")]
+    data = [
+        public,
+        private,
+        source("set", f"{nas.url}/workspace/set"),
+        source("one", f"{nas.url}/~/a%20file"),
+    ]
     data.append({"name": "model", "url": web, "sha256": hashlib.sha256(b"weights").hexdigest()})
     at_once = [submit(user, "cd /data && stat -c %i words images set one model", data=data) for _ in range(2)]
     for job_id in at_once:
@@ -114,6 +126,18 @@ def test_data_is_staged_once_from_s3_a_nas_and_the_web(sandbox, user, s3, nas, w
         "one/a file": b"2\n",
         "model/weights.bin": b"weights",
     }
+
+    show = "cd /data; cat images/a/1.txt; echo; find set -type f | sort | xargs -d'\\n' grep -H .; echo shown"
+    earlier = submit(user, f"echo up; until [ -e /data/go ]; do sleep 0.1; done; {show}", data=data)
+    wait_until(lambda: "up" in log(user, earlier), timeout=120)
+    with sandbox.network():
+        s3.put("lab/images/a/1.txt", b"LAB/IMAGES/A/1.TXT")
+    nas.shell("rm -r set/deep && echo 3 >'set/new é'")
+    later = submit(user, f"{show}; touch go", data=data)
+    assert [ended(user, job_id)["state"] for job_id in (later, earlier)] == ["succeeded"] * 2
+    assert log(user, earlier) == "up\nlab/images/a/1.txt\nset/deep/one:1\nshown\n"
+    assert log(user, later).endswith("\nLAB/IMAGES/A/1.TXT\nset/new é:3\nshown\n")
+    assert log(user, later).count("devpod:") == 2, "the other sources are unchanged"
 
 
 @pytest.fixture

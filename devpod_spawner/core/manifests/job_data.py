@@ -2,14 +2,19 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from pathlib import PurePosixPath
 from urllib.parse import urlsplit
 
+from devpod_spawner.core import names
 from devpod_spawner.core.catalog import is_open_to
 from devpod_spawner.core.diagnosis import STAGER
+from devpod_spawner.core.disks import Disk
 from devpod_spawner.core.errors import Refusal, about, quoted
-from devpod_spawner.core.manifests.workload import Workload, agent_container, claim_volume, set_env
-from devpod_spawner.core.objects import Obj
+from devpod_spawner.core.manifests.sidecar import from_field
+from devpod_spawner.core.manifests.workload import Workload, agent_container, claim_volume, literal, set_env
+from devpod_spawner.core.objects import Obj, amounts
 from devpod_spawner.core.requests import DataSource
+from devpod_spawner.core.units import GIB, as_quantity
 
 
 def add_data(spec: Obj, workload: Workload, sources: Sequence[DataSource], claims: Mapping[str, Obj]) -> None:
@@ -33,13 +38,25 @@ def add_data(spec: Obj, workload: Workload, sources: Sequence[DataSource], claim
                     {"path": f"{folder}/{source.name}", **source.model_dump(exclude={"name", "claim"})}
                 )
     if staged:
-        if not workload.writable_disk("data"):
+        if not (disk := workload.writable_disk("data")):
             raise Refusal(
                 "bad_data",
                 "This hub has no writable data disk to stage into. Tell your administrator.",
                 "data",
             )
+        main["env"].append(from_field("DEVPOD_LAUNCH", f"metadata.labels['{names.GROUP}']"))
         spec["initContainers"].append(_stager(main, workload, staged))
+        _mount_own_copies(main, disk, [source.name for source in sources if source.url])
+
+
+def _mount_own_copies(main: Obj, disk: Disk, staged: Sequence[str]) -> None:
+    """The stager links each launch to the copy that it is to read, which later jobs then leave as it is."""
+    volume = next(mount["name"] for mount in main["volumeMounts"] if mount["mountPath"] == disk.path)
+    for name in staged:
+        uses = PurePosixPath(literal(disk.sub_path or ""), ".devpod-staging", name, "uses")
+        main["volumeMounts"].append(
+            {"name": volume, "mountPath": f"{disk.path}/{name}", "subPathExpr": f"{uses}/$(DEVPOD_LAUNCH)"}
+        )
 
 
 def _check_claim(source: DataSource, workload: Workload, claims: Mapping[str, Obj]) -> None:
@@ -89,7 +106,9 @@ def _stager(main: Obj, workload: Workload, staged: list[Obj]) -> Obj:
     paths = (settings.volumes["data"].mount_path, settings.home, "/tmp")
     stager = agent_container(STAGER, main, settings)
     stager["volumeMounts"] += [mount for mount in main["volumeMounts"] if mount["mountPath"] in paths]
-    stager["resources"]["limits"]["memory"] = "1Gi"
+    # It holds the source's listing: about 1 GiB for a million files.
+    most = max(GIB, amounts(main["resources"]["limits"])["memory"])
+    stager["resources"]["limits"]["memory"] = as_quantity("memory", most)
     # The operator's variables too: a lab's proxy or S3 settings are among them.
     stager |= {"command": ["devpod-agent", "stage"], "env": list(main["env"]), "envFrom": main["envFrom"]}
     set_env(stager, {"DEVPOD_DATA": json.dumps(staged)})
