@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from devpod_spawner.client.jobfiles.schema import job_schema
+from tests.agent.tars import contents
 from tests.client.background import Background
 from tests.support import wait_until
 from tests.support.free_ports import free_port
@@ -139,3 +140,19 @@ def test_the_hub_publishes_the_schema(sandbox):
     schema = httpx.get(f"{sandbox.url}/hub/devpod/job.schema.json", trust_env=False).json()
     assert schema == job_schema()
     jsonschema.validate(yaml.safe_load(SWEEP), schema)
+
+
+def test_a_checkpoint_beside_the_code_outlasts_a_kill_and_is_fetched(new_user, tmp_path):
+    user = new_user()
+    (tmp_path / "train.sh").write_text(
+        "trap '' TERM; mkdir out; echo weights >out/ckpt.pt; echo saved; sleep 600"
+    )
+    with chdir(tmp_path):
+        job_id = user.ctl("run", "--detach", "--grace", "1s", "--", "sh", "train.sh").stdout.strip()
+        wait_until(lambda: "saved" in user.api.get(f"jobs/{job_id}/logs").text, timeout=120)
+        user.ctl("cancel", job_id)
+        assert user.ctl("logs", job_id).stdout.endswith(f"kept in /outputs/{job_id}/workdir: out/ckpt.pt.\n")
+        user.ctl("fetch", job_id)
+        assert contents(tmp_path / job_id / "workdir") == {"out/ckpt.pt": b"weights\n"}
+        assert f"Not sent (fetched outputs): {job_id}/" in user.ctl("run", "--dry-run", "--", "true").stderr
+    user.clean_up()
