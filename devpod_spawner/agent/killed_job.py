@@ -12,7 +12,9 @@ from devpod_spawner.agent.job_log import append_last_line, own_log_file
 from devpod_spawner.agent.kept_files import KeptFiles
 
 # Once the grace period is over, Kubernetes gives the sidecar two seconds.
-_SECONDS = 0.6
+_WAIT_SECONDS = 1.3
+_SEARCH_SECONDS = 0.2
+_COLLECTOR_SECONDS = 10
 
 
 def mark_running() -> None:
@@ -27,7 +29,7 @@ def finish_killed_job(environment: Mapping[str, str], print_tail: Callable[[], N
         return
     kept = KeptFiles(environment)
     if "DEVPOD_COLLECTOR" not in environment:  # otherwise it is not safe yet
-        kept.announce(lambda line: append_last_line(own_log_file(environment), line), _SECONDS)
+        kept.announce(lambda line: append_last_line(own_log_file(environment), line), _SEARCH_SECONDS)
     print_tail()
     if kept.workdir:
         kept.workdir.tidy()
@@ -36,14 +38,14 @@ def finish_killed_job(environment: Mapping[str, str], print_tail: Callable[[], N
 
         ticket, rank = environment["DEVPOD_COLLECTOR_TICKET"], int(environment["NODE_RANK"])
         with contextlib.suppress(CollectorError):
-            collector = Collector(url, ticket, environment["DEVPOD_JOB_ID"], rank, _SECONDS)
+            collector = Collector(url, ticket, environment["DEVPOD_JOB_ID"], rank, _COLLECTOR_SECONDS)
             collector.send(Path(environment["DEVPOD_OUTPUT_DIR"]))
 
 
 def _was_killed() -> bool:
     if paths.JOB_ENDED.exists() or not paths.JOB_READY.exists():
         return False
-    deadline = time.monotonic() + _SECONDS
+    deadline = time.monotonic() + _WAIT_SECONDS
     with contextlib.suppress(OSError), paths.JOB_RUNNING.open() as lock:
         while time.monotonic() < deadline:
             with contextlib.suppress(BlockingIOError):

@@ -148,7 +148,7 @@ def test_a_checkpoint_beside_the_code_outlasts_a_kill_and_is_fetched(new_user, t
         "trap '' TERM; mkdir out; echo weights >out/ckpt.pt; echo saved; sleep 600"
     )
     with chdir(tmp_path):
-        job_id = user.ctl("run", "--detach", "--grace", "1s", "--", "sh", "train.sh").stdout.strip()
+        job_id = user.ctl("run", "--detach", "--grace", "2s", "--", "sh", "train.sh").stdout.strip()
         wait_until(lambda: "saved" in user.api.get(f"jobs/{job_id}/logs").text, timeout=120)
         user.ctl("cancel", job_id)
         assert user.ctl("logs", job_id).stdout.endswith(f"kept in /outputs/{job_id}/workdir: out/ckpt.pt.\n")

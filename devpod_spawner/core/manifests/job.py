@@ -23,6 +23,7 @@ from devpod_spawner.core.manifests.workload import (
     Workload,
     follow_resources,
     hide_unrequested_gpus,
+    set_env,
     workload_spec,
 )
 from devpod_spawner.core.objects import Obj, amounts, annotations_of, claims_of, labels_of, pod_requests
@@ -89,6 +90,8 @@ def job_template(
     hide_unrequested_gpus(spec)
 
     transfer = workload.transfer_disk
+    if replaced:
+        set_env(main, {"DEVPOD_ON_SCRATCH": ":".join(replaced)})
     collected = transfer is not None and transfer.path in replaced and bool(outputs or request.snapshot)
     if collected:
         main["env"] = [each for each in main["env"] if each["name"] != "DEVPOD_SNAPSHOTS"]
@@ -194,7 +197,11 @@ def _use_scratch(spec: Obj, workload: Workload, request: SubmitJob, claims: Mapp
     # An autoscaler may not know the disk of a node that is still to come, and would then add none.
     if workload.node_disk:
         _add_local_disk(main, "requests", size)
-    return [mount["mountPath"] for mount in main["volumeMounts"] if mount["name"] in replaced]
+    return [
+        mount["mountPath"]
+        for mount in main["volumeMounts"]
+        if mount["name"] in replaced and "subPathExpr" not in mount
+    ]
 
 
 def _add_local_disk(main: Obj, part: str, size: int) -> None:
