@@ -79,6 +79,12 @@ class Forbidden(Unavailable):
     """The hub's account lacks the right."""
 
 
+def is_outage(refusal: Refusal) -> bool:
+    """Whether it may say nothing about the request, which may even have been carried out."""
+    is_unclear = isinstance(refusal, Unavailable) and not isinstance(refusal, Forbidden)
+    return is_unclear or refusal.reason == "database_unavailable"
+
+
 class KubernetesApi:
     def __init__(self, client: ApiClient, namespace: str) -> None:
         self._client = client

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from devpod_spawner.cluster import api as kinds
-from devpod_spawner.cluster.api import KubernetesApi
+from devpod_spawner.cluster.api import KubernetesApi, log
+from devpod_spawner.cluster.expected import Expected
 from devpod_spawner.cluster.index import Index
 from devpod_spawner.cluster.running_capacity import RunningCapacity
 from devpod_spawner.cluster.sharing import Sharer
@@ -18,6 +19,7 @@ from devpod_spawner.core import names
 from devpod_spawner.core.capacity import Capacity, read_quotas
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.holdings import Holding, group_holding, job_holding, pod_holding
+from devpod_spawner.core.manifests.job_launch import rank_of
 from devpod_spawner.core.objects import (
     Load,
     Node,
@@ -53,6 +55,7 @@ class Cluster(Signal):
         self.api = api
         self._settings = settings
         self._capacity = RunningCapacity(settings)
+        self.expected = Expected(api, self._capacity, self._cached, self.notify)
         self._holdings: dict[str, Holding] = {}
         self._changed_work: dict[str, None] = {}
         """The keys of the holdings that are out of date."""
@@ -107,6 +110,9 @@ class Cluster(Signal):
         entry = self._pods.items.get(name)
         return entry.whole if entry else None
 
+    def _cached(self, kind: kinds.Kind, name: str) -> Obj | None:
+        return self.jobs.items.get(name) if kind == kinds.JOBS else self.pod(name)
+
     def pods(self, kind: str) -> list[Obj]:
         """Ours of one kind: `pod`, `job`, `files` or `copy`."""
         return self._by_kind.get(kind, [])
@@ -155,6 +161,7 @@ class Cluster(Signal):
         return sorted(found, key=_event_order)
 
     def capacity(self) -> Capacity:
+        """What is `expected` has taken its share."""
         self.holdings()  # notes what Jobs reserve
         quotas = (line for lines in self._quotas.items.values() for line in lines)
         return self._capacity.now(self.nodes.items.values(), self.nodes.version, quotas)
@@ -165,9 +172,13 @@ class Cluster(Signal):
         for index in (self._by_kind, self._by_owner, self._groups, self._peers):
             index.replace(old, new)
         self._changed_work |= dict.fromkeys(self._by_holding.replace(old, new))
+        if new:
+            self.expected.note_cached(kinds.PODS, new)
 
-    def _file_job(self, name: str, *_: object) -> None:
+    def _file_job(self, name: str, _: Obj | None, after: Obj | None) -> None:
         self._changed_work[name] = None
+        if after:
+            self.expected.note_cached(kinds.JOBS, after)
 
     def _file_claim(self, _: str, before: Obj | None, after: Obj | None) -> None:
         self._claims_by_owner.replace(before, after)
@@ -181,6 +192,8 @@ class Cluster(Signal):
 
     def _keep_pod(self, pod: Obj) -> _Pod:
         local = pod["metadata"]["namespace"] == self.api.namespace
+        if local and _kind(pod) in ("pod", "job") and not _is_readable(pod):
+            del pod["metadata"]["labels"][names.KIND]
         whole = self._sharers[_kind(pod)](pod) if local else None
         return _Pod(Load.read(whole or pod, in_our_namespace=local), whole)
 
@@ -199,6 +212,22 @@ def job_has_ended(job: Obj) -> bool:
 
 def _kind(pod: Obj) -> str | None:
     return labels_of(pod).get(names.KIND)
+
+
+def _is_readable(pod: Obj) -> bool:
+    """One whose labels or annotations were spoiled by hand would break every pass over all pods."""
+    try:
+        holding = pod_holding(pod) if _kind(pod) == "pod" else job_holding(None, [pod | {"status": {}}])
+        if holding.expires_at and not holding.expires_at.tzinfo:
+            raise ValueError("its end has no time zone")
+        if holding.kind == "job":
+            rank_of(pod)
+    except (KeyError, ValueError) as error:
+        log.warning(
+            "%s is left alone, as a pod that is not ours, until this is mended: %r", name_of(pod), error
+        )
+        return False
+    return True
 
 
 def _holding(job: Obj | None, pods: Sequence[Obj]) -> Holding | None:

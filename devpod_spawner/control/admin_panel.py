@@ -128,6 +128,7 @@ class Panel:
         return [(_person(people, owner), request) for owner, request in await self._queue.views_of(list)]
 
     async def _owners_of_requests(self) -> Mapping[str, Person]:
+        await self._queue.first_plan()
         return await self._context.directory.everyone({each.owner for each in self._queue.requests()})
 
     async def _count(self) -> _Census:
@@ -143,6 +144,7 @@ class Panel:
             await self._fresh_census()
 
     async def _fresh_census(self) -> _Census:
+        await self._queue.first_plan()
         async with self._counting:
             if self._census is None or self._census.age >= 1:
                 cluster, began = self._context.cluster, time.monotonic()

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
@@ -10,6 +11,7 @@ from devpod_spawner.cluster.cache import Cluster
 from devpod_spawner.cluster.signal import Signal
 from devpod_spawner.control.directory import Directory
 from devpod_spawner.control.meters import Meters
+from devpod_spawner.control.reconcile import ReconcileLoop
 from devpod_spawner.core.diagnosis import Progress, diagnose_start
 from devpod_spawner.core.disk_ties import DiskTie, disk_ties
 from devpod_spawner.core.errors import Refusal
@@ -37,7 +39,10 @@ class Context:
     cluster: Cluster
     db: Database
     admitting: asyncio.Lock = field(default_factory=asyncio.Lock)
-    """Held from a verdict until the cache shows its object, so that no GPU is promised twice."""
+    """Held from a plan until its object is in `cluster.expected`, and never across a call to Kubernetes."""
+    owner_locks: defaultdict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
+    """By owner, and taken before `admitting`. Their starts, extensions and changes to disks take turns."""
+    loop: ReconcileLoop = field(default_factory=ReconcileLoop)
     jobs_changed: Signal = field(default_factory=Signal)
     active_jobs: ActiveJobs = field(default_factory=ActiveJobs)
     meters: Meters = field(default_factory=Meters)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from datetime import timedelta
+from functools import partial
 
 from devpod_spawner.cluster.api import CLAIMS, PODS, Conflict, Missing, QuotaFull, Unavailable
 from devpod_spawner.cluster.freshness import catch_up, is_current
@@ -9,6 +10,7 @@ from devpod_spawner.control.context import ECHO_SECONDS, Context, log, now
 from devpod_spawner.control.disk_use import DiskUse
 from devpod_spawner.control.files import Files
 from devpod_spawner.control.notices import Notices
+from devpod_spawner.control.tasks import Tasks
 from devpod_spawner.core import disk_copies, names
 from devpod_spawner.core.disk_copies import COPY_FAILED, failed
 from devpod_spawner.core.disk_inventory import owned_by
@@ -40,6 +42,7 @@ class DiskCopies:
         self._context, self._cluster = context, context.cluster
         self._files, self._use, self._notices = files, use, notices
         self._filling: tuple[int, list[str]] = (-1, [])
+        self._copies, self._removals = Tasks("The copy into"), Tasks("Removing the copy's pod")
 
     async def reconcile(self) -> None:
         claims = self._cluster.claims
@@ -48,20 +51,18 @@ class DiskCopies:
                 filter(is_filling, claims.items.values()), key=lambda c: c["metadata"]["creationTimestamp"]
             )
             self._filling = (claims.version, list(map(name_of, found)))
-        refused = None
         for name in self._filling[1]:
-            if (claim := claims.items.get(name)) and (fill := _fill_of_live(claim)):
-                try:
-                    await self._advance(claim, fill)
-                except (Conflict, Missing, QuotaFull) as refusal:
-                    log.debug("The copy into %s goes on later: %s", name, refusal)
-                except Unavailable:
-                    raise
-                except Refusal as refusal:
-                    refused = refusal  # it must not hold up the other copies
-        await self._clear_pods()
-        if refused:
-            raise refused
+            await self._copies.run(name, partial(self._go_on, name))
+        await self._removals.run_all(
+            {name_of(pod): partial(self._clear, pod) for pod in self._unwanted_pods()}
+        )
+
+    async def _go_on(self, name: str) -> None:
+        if (claim := self._cluster.claims.items.get(name)) and (fill := _fill_of_live(claim)):
+            try:
+                await self._advance(claim, fill)
+            except (Conflict, Missing, QuotaFull) as refusal:
+                log.debug("The copy into %s goes on later: %s", name, refusal)
 
     async def _advance(self, claim: Obj, fill: Fill) -> None:
         if fill.is_verified:
@@ -150,12 +151,11 @@ class DiskCopies:
             lambda: self._cluster.claims.items.get(name_of(claim)) != claim, ECHO_SECONDS
         )
 
-    async def _clear_pods(self) -> None:
-        for pod in self._unwanted_pods():
-            if not has_ended(pod):
-                await catch_up(self._cluster, names.OWNER, labels_of(pod)[names.OWNER], [CLAIMS])
-            if pod in self._unwanted_pods():
-                await self._cluster.api.delete(PODS, pod)
+    async def _clear(self, pod: Obj) -> None:
+        if not has_ended(pod):
+            await catch_up(self._cluster, names.OWNER, labels_of(pod)[names.OWNER], [CLAIMS])
+        if pod in self._unwanted_pods():
+            await self._cluster.api.delete(PODS, pod)
 
     def _unwanted_pods(self) -> list[Obj]:
         if not (pods := self._cluster.pods("copy")):

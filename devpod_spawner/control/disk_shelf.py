@@ -1,5 +1,6 @@
 """Reading a user's disks and snapshots, and what uses them, from the cache."""
 
+import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from contextlib import asynccontextmanager
@@ -33,6 +34,8 @@ class DiskShelf:
     def __init__(self, context: Context, queue: Queue, use: DiskUse, at_stop: StopSnapshots) -> None:
         self._context, self._cluster = context, context.cluster
         self._queue, self._use, self._at_stop = queue, use, at_stop
+        self._changing = asyncio.Lock()
+        """Across owners, since a storage quota can be a group's. No start waits for it."""
 
     async def inventory(self, owner: DiskOwner, *, with_snapshots: bool = True) -> Inventory:
         cluster = self._cluster
@@ -79,11 +82,14 @@ class DiskShelf:
     async def locked(
         self, owner: DiskOwner, unused: Callable[[Inventory], Mapping[str, str]] = lambda _: {}
     ) -> AsyncIterator[Inventory]:
-        """Meanwhile no pod or job is let in. `unused` names the objects that nothing may use, each in words."""
+        """Meanwhile no pod or job of this owner is let in.
+
+        `unused` names the objects that nothing may use, each in words.
+        """
         deadline = time.monotonic() + _PATIENCE_WITH_THE_PASSING
         await self.inventory(owner)  # any wait for the cache comes before the lock
         while True:
-            async with self._context.admitting:
+            async with self._changing, self._context.owner_locks[owner.person.owner]:
                 seen = self._cluster.version
                 inventory, wanted, users = await self._look(owner, unused)
                 if wanted and not users:
@@ -108,7 +114,8 @@ class DiskShelf:
 
     async def _dependants(self, inventory: Inventory) -> Mapping[str, list[Dependant]]:
         cluster, owner = self._cluster, inventory.person.owner
-        waiting = [each for each in await self._queue.records.entries() if each.owner == owner]
+        requests = await self._queue.records.entries(with_starting=True)
+        waiting = [each for each in requests if each.owner == owner]
         owed = [each.claim for each in await self._at_stop.due()]
         found = dict(
             dependants(

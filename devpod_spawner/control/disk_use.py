@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from devpod_spawner.cluster.pacing import Spacing, between_slices, gently
 from devpod_spawner.control.context import Context, now
@@ -12,6 +13,7 @@ from devpod_spawner.control.disks import classes_of
 from devpod_spawner.control.notices import Notices
 from devpod_spawner.control.probes import Silent, read_probe
 from devpod_spawner.control.ssh import Ssh
+from devpod_spawner.control.tasks import Tasks
 from devpod_spawner.core import names
 from devpod_spawner.core.disk_choice import own_mounts, title_in_pod
 from devpod_spawner.core.disk_use import NEARLY_FULL, Use, measured, predates_growth, stays_warned, warning
@@ -37,6 +39,7 @@ class DiskUse:
         self._asked: dict[str, tuple[float, int]] = {}
         """By pod: when it is next due, and how often it has had no figures."""
         self._asking = asyncio.Semaphore(_ASKED_AT_ONCE)
+        self._asks = Tasks("Measuring the disks of")
         self._spacing = Spacing(self._pause)
         self._witnessed: tuple[object, dict[str, Obj]] = (None, {})
         self._claim_uids: tuple[int, set[str]] = (-1, set())
@@ -69,12 +72,10 @@ class DiskUse:
             self._witnessed = (holdings, {pod["metadata"]["uid"]: pod async for pod in _witnesses(holdings)})
             self._asked = {uid: self._asked.get(uid, (0, 0)) for uid in self._witnessed[1]}
         pods, moment = self._witnessed[1], time.monotonic()
-        asks: list[asyncio.Task[None]] = []
         for uid in [uid for uid, (due, _) in self._asked.items() if due <= moment]:
             await self._spacing.wait(len(pods))
-            asks = [each for each in asks if not each.done() or each.exception()]
-            asks.append(asyncio.create_task(self._ask(pods[uid])))
-        await asyncio.gather(*asks)
+            self._asks.start(uid, partial(self._ask, pods[uid]))
+        await self._asks.wait(list(self._asks.running), _LONGEST_PAUSE)
         await self._save()
 
     async def _ask(self, pod: Obj) -> None:
@@ -82,7 +83,7 @@ class DiskUse:
         async with self._asking:
             with suppress(Silent):
                 figures = {each.path: each for each in (await read_probe(self._ssh, pod)).disks}
-        misses = _FIRST_TRIES if figures else self._asked[uid][1] + 1
+        misses = _FIRST_TRIES if figures else self._asked.get(uid, (0, 0))[1] + 1
         pause = self._pause if misses >= _FIRST_TRIES else min(self._pause, _FIRST_PAUSE)
         self._asked[uid] = (time.monotonic() + pause, misses)
         for path, claim in own_mounts(pod, self._cluster.claims.items).items():

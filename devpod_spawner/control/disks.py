@@ -81,7 +81,7 @@ class Disks:
         return notices
 
     def check_unchanged(self, disks: Sequence[Disk]) -> None:
-        """Under the lock for admitting, which a removal or a restore holds too."""
+        """Under the owner's lock, which a removal or a restore holds too."""
         claims = self._cluster.claims.items
         fills = (fill_of(claim) for claim in filter(is_filling, claims.values()))
         replaced = {fill.replaces for fill in fills if fill and not fill.failure}

@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 from contextlib import suppress
+from functools import partial
 
 import aiohttp
 
@@ -11,6 +12,7 @@ from devpod_spawner.cluster.freshness import is_current
 from devpod_spawner.control.context import ECHO_SECONDS, Context
 from devpod_spawner.control.disks import Disks
 from devpod_spawner.control.ssh import Ssh
+from devpod_spawner.control.tasks import Tasks
 from devpod_spawner.control.workloads import Origin, plan_workload
 from devpod_spawner.core import names
 from devpod_spawner.core.admission import Constraints
@@ -19,7 +21,7 @@ from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.manifests.files_pod import files_pod_manifest
 from devpod_spawner.core.manifests.placement import pinned
 from devpod_spawner.core.manifests.sidecar import agent_url
-from devpod_spawner.core.objects import Obj, claims_of, has_ended, is_terminating, labels_of
+from devpod_spawner.core.objects import Obj, claims_of, has_ended, is_terminating, labels_of, name_of
 
 _PATIENCE_SECONDS = 20
 
@@ -28,6 +30,7 @@ class Files:
     def __init__(self, context: Context, disks: Disks, ssh: Ssh) -> None:
         self._context, self._cluster, self._disks, self._ssh = context, context.cluster, disks, ssh
         self._starting: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._removals = Tasks("Removing the files pod")
 
     async def answering_pod(self, origin: Origin) -> Obj:
         name = names.files_pod(origin.person.owner)
@@ -81,7 +84,7 @@ class Files:
     async def reconcile(self) -> None:
         for pod in self._cluster.pods("files"):
             if has_ended(pod) and not is_terminating(pod) and names.GROUP not in labels_of(pod):
-                await self._cluster.api.delete(PODS, pod)
+                await self._removals.run(name_of(pod), partial(self._cluster.api.delete, PODS, pod))
 
 
 async def _answers(pod: Obj) -> bool:

@@ -44,6 +44,7 @@ class HubCollector(Collector):
 
     def __init__(self, context: Context, idle: Idle, queue: Queue) -> None:
         self._cluster, self._meters, self._idle, self._queue = context.cluster, context.meters, idle, queue
+        self._loop = context.loop
 
     def describe(self) -> list[Metric]:
         """Or registering it would scrape it."""
@@ -54,10 +55,16 @@ class HubCollector(Collector):
         yield GaugeMetricFamily(
             "devpod_kubernetes_up", "Whether the hub's view of Kubernetes is current.", is_current
         )
+        yield GaugeMetricFamily(
+            "devpod_reconcile_age_seconds",
+            "How long ago the slowest step of the reconcile loop last ran to its end.",
+            self._loop.oldest_step().seconds,
+        )
         gpu_types = [*self._cluster.capacity().catalog, metrics.type_label(None)]
         # A gap in a graph is better than an old figure that looks new.
         if is_current:
             yield from self._gpus()
+        if is_current and self._queue.has_planned:
             yield from self._waiting(gpu_types)
         yield from self._meters.collect(gpu_types)
 

@@ -5,8 +5,9 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import partial
 
-from devpod_spawner.cluster.api import JOBS, PODS, Missing, Unavailable
+from devpod_spawner.cluster.api import JOBS, PODS, Missing
 from devpod_spawner.cluster.cache import job_has_ended
 from devpod_spawner.cluster.freshness import catch_up
 from devpod_spawner.cluster.pacing import gently
@@ -18,6 +19,7 @@ from devpod_spawner.control.notices import Notices
 from devpod_spawner.control.queue import Queue
 from devpod_spawner.control.restored_jobs import RestoredJobs
 from devpod_spawner.control.steady_jobs import SteadyJobs
+from devpod_spawner.control.tasks import Tasks
 from devpod_spawner.control.usage import Usage
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal
@@ -44,6 +46,7 @@ _NEWS: dict[tuple[str | None, str], tuple[str, str]] = {
     (PREEMPTED, "queued"): ("preempted", "gave way to a regular request, and waits to run again"),
     (TIME_LIMIT, "failed"): ("expired", "was stopped at its time limit"),
 }
+_PATIENCE_FOR_AN_ANSWER_SECONDS = 10
 
 
 class JobRunner:
@@ -55,16 +58,22 @@ class JobRunner:
         self._tails = LogTails(context)
         self._steady = SteadyJobs(self._cluster)
         self._restored = RestoredJobs(context)
+        self._tasks, self._removals = launches.tasks, Tasks("Removing the Job")
         self._one_pass = asyncio.Lock()
         self._begun = self._last_whole = self._checked_victims_in = 0
 
-    async def try_now(self) -> None:
-        """So that an answer shows the first step already. If it fails, the reconcile loop goes on from there."""
-        if not self._cluster.trouble:
-            try:
-                await self.reconcile()
-            except Refusal as refusal:
-                log.warning("Jobs will be looked at again: %s", refusal)
+    async def try_now(self, job_ids: Collection[str] = ()) -> None:
+        """So that an answer shows these jobs' first step. If it fails, the reconcile loop goes on from there."""
+        if self._cluster.trouble:
+            return
+        for job_id in job_ids:
+            self._tasks.backoff.clear(job_id)
+        try:
+            await self.reconcile()
+        except Exception as error:
+            log.warning("Jobs will be looked at again: %s", error, exc_info=not isinstance(error, Refusal))
+        theirs = (key for key in self._tasks.running if (names.sweep_of(key) or key) in job_ids)
+        await self._tasks.wait(theirs, _PATIENCE_FOR_AN_ANSWER_SECONDS)
 
     async def reconcile(self) -> None:
         """Callers that wait together share the next pass."""
@@ -77,31 +86,21 @@ class JobRunner:
 
     async def _pass(self) -> None:
         await self._restored.catch_up_once()
+        # Tasks begin only in a pass, so the rows of all other jobs stay as they are read.
+        busy = set(self._tasks.running)
         active = await self._db.run(self._context.active_jobs.read)
         self._steady.begin_pass()
         async for job in gently(active):
-            if (
-                job.state != "queued"
-                and job.kind == "job"
-                and not self._steady.still_runs(job, self._queue.victims)
-            ):
-                try:
-                    await self._follow(job)
-                except Unavailable:
-                    raise
-                except Exception as error:
-                    log.error(
-                        "Job %s will be looked at again: %s",
-                        job.id,
-                        error,
-                        exc_info=not isinstance(error, Refusal),
-                    )
+            is_under_way = job.kind == "job" and job.state != "queued" and job.id not in busy
+            if is_under_way and not self._steady.still_runs(job, self._queue.victims):
+                await self._tasks.run(job.id, partial(self._follow, job))
+        busy.update(self._tasks.running)
         active = [job async for job in gently(active) if job.state in stored.ACTIVE]
+        await self._launches.advance(active, busy)
         await self._clear_past_launches(active)
-        await self._launches.advance(active)
         for sweep in active:
-            if sweep.kind == "sweep":
-                await self._sum_up(sweep)
+            if sweep.kind == "sweep" and sweep.id not in busy:
+                await self._tasks.run(sweep.id, partial(self._sum_up, sweep))
         await self._tails.tidy()
 
     async def _follow(self, job: Job) -> None:
@@ -240,9 +239,10 @@ class JobRunner:
         if others:
             rows = await self._db.run(stored.among, {labels_of(job).get(names.JOB, "") for job in others})
             known = {row.id for row in rows}
-            for job in others:
-                if labels_of(job).get(names.JOB) in known:
-                    await self._cluster.api.delete(JOBS, job)
+            past = (job for job in others if labels_of(job).get(names.JOB) in known)
+            await self._removals.run_all(
+                {name_of(job): partial(self._cluster.api.delete, JOBS, job) for job in past}
+            )
 
 
 def _is_stopping(job: Job, ranks: Sequence[RankRecord]) -> bool:

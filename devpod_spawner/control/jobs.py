@@ -9,7 +9,7 @@ from datetime import UTC
 from devpod_spawner.cluster.api import JOBS, QuotaFull
 from devpod_spawner.control.context import Context, now
 from devpod_spawner.control.disks import Disks
-from devpod_spawner.control.job_queue import try_pod_of
+from devpod_spawner.control.job_launches import try_pod_of
 from devpod_spawner.control.job_rows import ask_of, check_rank, facts_of, job_view, status_of
 from devpod_spawner.control.job_runner import JobRunner
 from devpod_spawner.control.launchers import launcher_named
@@ -84,14 +84,15 @@ class Jobs:
         self._check_selector(request, plan.workload)
         await self._queue.check(plan.entry)
         manifest = job_manifest(plan.first_launch)
-        await self._cluster.api.create(JOBS, manifest, dry_run=True)
+        with suppress(QuotaFull):
+            await self._cluster.api.create(JOBS, manifest, dry_run=True)
         with suppress(QuotaFull):
             await try_pod_of(self._context, manifest)
         await provide_shared(self._context, plan.workload.shared)
         notices = await self._disks.provide(origin.person, plan.workload.disks)
         await self._ssh.publish(origin.person.owner)
         job, trials = _rows(plan, request, [*origin.notices, *notices], _digest(as_sent))
-        async with self._context.admitting:
+        async with self._context.owner_locks[job.owner_id], self._context.admitting:
             if not await self._db.run(stored.with_key, job.owner_id, job.idempotency_key):
                 self._disks.check_unchanged(plan.workload.disks)
                 await self._queue.accept(plan.entry)
@@ -99,7 +100,7 @@ class Jobs:
             job = await self._db.run(stored.add, job, trials, self._context.settings.jobs.max_active)
             self._context.jobs_changed.notify()
         _same_request(job, _digest(as_sent))
-        await self.runner.try_now()
+        await self.runner.try_now([job.id])
         return await self.get(job.id)
 
     async def _plan(self, origin: Origin, request: SubmitJob, ticket_key: str) -> _Plan:
@@ -179,7 +180,7 @@ class Jobs:
     async def cancel(self, job_ids: list[str], message: str) -> None:
         await self._db.run(stored.request_cancel, job_ids, message)
         self._context.jobs_changed.notify()
-        await self.runner.try_now()
+        await self.runner.try_now(job_ids)
 
     def pod_of_rank(self, job: Job, rank: int) -> Obj:
         check_rank(job, rank)

@@ -27,29 +27,42 @@ class Leases:
         """An admin may go past the owner's maximum and budget, but not past the longest that anyone has."""
         with about("by"):
             extra = parse_duration(by)
-        async with self._context.admitting:
+        if holding is None:
+            raise _no_time_limit()
+        async with self._context.owner_locks[holding.owner]:
             await self._cluster.current()
-            if holding:  # an end that is out of date would take an earlier extension back
-                await catch_up(self._cluster, names.OWNER, holding.owner, [PODS])
-            holding, end = self._as_it_is_now(holding)
-            job = await self._context.db.run(stored.get, holding.name) if holding.kind == "job" else None
-            facts = facts_of(job) if job else None
-            so_far = facts.time_limit if facts and facts.time_limit else end - holding.started_at
-            check_total(holding.kind, so_far, extra, await self._most(holding, as_admin))
+            # An end that is out of date would take an earlier extension back.
+            await catch_up(self._cluster, names.OWNER, holding.owner, [PODS])
+            async with self._context.admitting:
+                holding, end = await self._grant(holding, extra, as_admin)
+                self._cluster.expected.extend(holding.key, end)
+            try:
+                await self._write(holding, end)
+            except BaseException:
+                self._cluster.expected.extend(holding.key, None)
+                raise
 
-            await self._queue.replan()  # a start that is due to be held counts as held
-            entries = await self._queue.records.entries()
-            situation = await self._queue.situation({holding.owner, *(each.owner for each in entries)})
-            await asyncio.to_thread(check_extension, holding, extra, entries, situation, free=as_admin)
-            if facts:
-                facts.time_limit = so_far + extra
-                await self._context.db.run(stored.save_facts, holding.name, facts)
-            await self._write(holding, end + extra)
+    async def _grant(self, seen: Holding, extra: timedelta, as_admin: bool) -> tuple[Holding, datetime]:
+        """Returns the holding as it is now, and its new end."""
+        holding, end = self._as_it_is_now(seen)
+        job = await self._context.db.run(stored.get, holding.name) if holding.kind == "job" else None
+        facts = facts_of(job) if job else None
+        so_far = facts.time_limit if facts and facts.time_limit else end - holding.started_at
+        check_total(holding.kind, so_far, extra, await self._most(holding, as_admin))
 
-    def _as_it_is_now(self, seen: Holding | None) -> tuple[Holding, datetime]:
-        holding = self._cluster.holdings().get(seen.key) if seen else None
-        if seen is None or (holding and holding.expires_at is None):
-            raise Refusal("no_time_limit", "It has no time limit, so there is nothing to extend.")
+        await self._queue.replan()  # a start that is due to be held counts as held
+        entries = await self._queue.records.entries()
+        situation = await self._queue.situation({holding.owner, *(each.owner for each in entries)})
+        await asyncio.to_thread(check_extension, holding, extra, entries, situation, free=as_admin)
+        if facts:
+            facts.time_limit = so_far + extra
+            await self._context.db.run(stored.save_facts, holding.name, facts)
+        return holding, end + extra
+
+    def _as_it_is_now(self, seen: Holding) -> tuple[Holding, datetime]:
+        holding = self._cluster.holdings().get(seen.key)
+        if holding and holding.expires_at is None:
+            raise _no_time_limit()
         if not (holding and holding.expires_at) or holding.stopping or holding.expires_at <= now():
             raise Refusal("pod_stopping", f"It is too late: the {seen.kind} is stopping. Start it again.")
         if not holding.pods:
@@ -72,3 +85,7 @@ class Leases:
             return current is None or current.expires_at == end
 
         await self._cluster.until(shows, ECHO_SECONDS)
+
+
+def _no_time_limit() -> Refusal:
+    return Refusal("no_time_limit", "It has no time limit, so there is nothing to extend.")

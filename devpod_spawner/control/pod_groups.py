@@ -6,6 +6,7 @@ import secrets
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
@@ -25,6 +26,7 @@ from devpod_spawner.control.notices import Notices
 from devpod_spawner.control.pods import Pods
 from devpod_spawner.control.probes import Silent, read_probe
 from devpod_spawner.control.ssh import Ssh
+from devpod_spawner.control.tasks import Tasks, Work
 from devpod_spawner.core import names, pod_group
 from devpod_spawner.core.diagnosis import Progress
 from devpod_spawner.core.disks import Disk, claim_manifest
@@ -47,6 +49,7 @@ class PodGroups:
     def __init__(self, context: Context, pods: Pods, ssh: Ssh, notices: Notices) -> None:
         self._context, self._cluster, self._api = context, context.cluster, context.cluster.api
         self._pods, self._ssh, self._notices = pods, ssh, notices
+        self._tasks = Tasks("Following the multi-node pod")
 
     def check(self, size: int, person: Person, disks: Iterable[Disk], claim_names: Iterable[str]) -> None:
         """`claim_names` are all that a node would mount, the operator's own too."""
@@ -56,18 +59,19 @@ class PodGroups:
         pod_group.check_group(size, self._context.settings.multi_node, mounted)
 
     def sample(self, single: Obj, workload: Workload, size: int) -> Obj:
-        return manifests.head_manifest(self._plan(single, workload, size, AdmitGang(())))
+        return manifests.head_manifest(self.plan(single, workload, size, AdmitGang(())))
 
     def preview(self, single: Obj, workload: Workload, size: int, place: AdmitGang) -> list[Obj]:
-        group = self._plan(single, workload, size, place)
-        head = manifests.head_manifest(group)
-        shared = manifests.shared_manifests(group, head, GroupKeys(MASK, MASK, MASK))
-        return [masked(each) for each in (head, *manifests.peer_manifests(group, head), *shared)]
+        group = self.plan(single, workload, size, place)
+        return [masked(each) for each in (*members(group), *_shared_samples(group))]
 
-    async def create(self, single: Obj, workload: Workload, size: int, place: AdmitGang) -> Obj:
+    async def create(self, group: PodGroup) -> Obj:
         """Returns the head. No pod gets a node unless all were made."""
-        group = self._plan(single, workload, size, place)
-        keys = _new_keys((await self._ssh.access(workload.person.owner)).host_key)
+        # Or each try of a start that waits for a quota would make a pod and delete it.
+        await _all(
+            self._api.create(_KINDS[each["kind"]], each, dry_run=True) for each in _shared_samples(group)
+        )
+        keys = _new_keys((await self._ssh.access(group.workload.person.owner)).host_key)
         made = [head := await self._api.create(PODS, manifests.head_manifest(group))]
 
         async def make_peer(manifest: Obj) -> None:
@@ -84,7 +88,7 @@ class PodGroups:
         await self._cluster.until(lambda: all(map(self._pods.cached, made)), ECHO_SECONDS)
         return head
 
-    def _plan(self, single: Obj, workload: Workload, size: int, place: AdmitGang) -> PodGroup:
+    def plan(self, single: Obj, workload: Workload, size: int, place: AdmitGang) -> PodGroup:
         name = names.pod_group(secrets.token_hex(4))
         return PodGroup(name, size, self._api.namespace, single, workload, place)
 
@@ -140,11 +144,15 @@ class PodGroups:
         return False
 
     async def reconcile(self) -> None:
-        work = [
-            self._settle_peer(peer, uid) for uid, peers in self._cluster.peers().items() for peer in peers
-        ]
-        work += [self._report_losses(pod) for pod in self._cluster.pods("pod") if self._has_news(pod)]
-        await _all(work)
+        work: dict[str, Work] = {
+            name_of(peer): partial(self._settle_peer, peer, uid)
+            for uid, peers in self._cluster.peers().items()
+            for peer in peers
+        }
+        heads = (pod for pod in self._cluster.pods("pod") if names.LOST_RANKS in annotations_of(pod))
+        await self._tasks.run_all(
+            work | {name_of(head): partial(self._report_losses, head) for head in heads}
+        )
 
     async def _settle_peer(self, peer: Obj, head_uid: str) -> None:
         if is_terminating(peer):
@@ -171,6 +179,8 @@ class PodGroups:
         return names.LOST_RANKS in annotations_of(pod) and self._losses(pod) != pod_group.reported_losses(pod)
 
     async def _report_losses(self, seen: Obj) -> None:
+        if not self._has_news(seen):
+            return
         head = await self._api.read(PODS, name_of(seen))
         if head is None or pod_group.is_over(head, seen["metadata"]["uid"]) or not self._has_news(head):
             return
@@ -186,6 +196,16 @@ class PodGroups:
         changes = {"uid": head["metadata"]["uid"], "annotations": {names.LOST_RANKS: json.dumps(lost)}}
         with suppress(Missing):
             await self._api.patch(PODS, name_of(head), {"metadata": changes})
+
+
+def members(group: PodGroup) -> list[Obj]:
+    """Its pods, as far as they are known before the head is made."""
+    head = manifests.head_manifest(group)
+    return [head, *manifests.peer_manifests(group, head)]
+
+
+def _shared_samples(group: PodGroup) -> list[Obj]:
+    return manifests.shared_manifests(group, manifests.head_manifest(group), GroupKeys(MASK, MASK, MASK))
 
 
 async def _all(calls: Iterable[Awaitable[object]]) -> None:

@@ -1,7 +1,7 @@
 """Starting a dev pod: at once if the queue has room for it now, or else when its turn comes."""
 
 import secrets
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -10,14 +10,13 @@ from typing import Any
 from devpod_spawner.cluster.api import PODS, QuotaFull
 from devpod_spawner.control.context import ECHO_SECONDS, Context, now
 from devpod_spawner.control.disks import Disks
-from devpod_spawner.control.pod_groups import PodGroups
+from devpod_spawner.control.pod_groups import PodGroups, members
 from devpod_spawner.control.pods import Pods
 from devpod_spawner.control.queue import Queue
 from devpod_spawner.control.shared_volumes import provide_shared
 from devpod_spawner.control.ssh import Ssh
 from devpod_spawner.control.workloads import Origin, plan_workload
 from devpod_spawner.core import names, views
-from devpod_spawner.core.admission import Wait
 from devpod_spawner.core.disks import claim_manifest
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.image_builds import Wish
@@ -25,6 +24,7 @@ from devpod_spawner.core.leases import backstop
 from devpod_spawner.core.manifests.dev_pod import dev_pod_manifest
 from devpod_spawner.core.manifests.masking import masked
 from devpod_spawner.core.manifests.placement import note_passed, pinned
+from devpod_spawner.core.manifests.pod_group import PodGroup
 from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.objects import Obj, annotations_of, claims_of, name_of
 from devpod_spawner.core.queue.entries import Ask, Entry
@@ -82,17 +82,21 @@ class PodStarts:
         await self._ssh.publish(origin.person.owner)
         ticket_key = await self._ssh.ticket_key()
         choice = {name: value for name, value in user_options.items() if name not in _FOR_THIS_START_ONLY}
-        async with self._context.admitting:
-            self._disks.check_unchanged(workload.disks)
-            placement = await self._place(origin, entry, user_options, turn)
-            await self._db.run(stored.note_start, entry.owner, origin.server, choice, now())
-            if placement and placement.is_ready:
-                try:
-                    manifest = self._manifest(origin, workload, entry.ask, now(), ticket_key, notices)
-                    return await self._create(manifest, workload, placement)
-                except QuotaFull as full:
-                    self._records.stall(entry.id, Refusal(full.reason, Wait(full).fact))
-            raise await self._wait(origin, entry, placement, user_options)
+        async with self._context.owner_locks[entry.owner]:
+            async with self._context.admitting:
+                self._disks.check_unchanged(workload.disks)
+                placement = await self._place(origin, entry, user_options, turn)
+                await self._db.run(stored.note_start, entry.owner, origin.server, choice, now())
+                if not (placement and placement.is_ready):
+                    raise await self._wait(origin, entry, placement, user_options)
+                manifest = self._manifest(origin, workload, entry.ask, now(), ticket_key, notices)
+                group, pods = self._reserve(manifest, workload, placement)
+            try:
+                return await self._create(group, pods, placement.entry)
+            except QuotaFull as full:
+                async with self._context.admitting:
+                    self._records.note_refusal(entry.id, full)
+                    raise await self._wait(origin, entry, placement, user_options) from None
 
     async def _workload(self, origin: Origin, options: PodOptions, waiting: Entry | None = None) -> Workload:
         wish = Wish(options.nodes or 1, waited_as=waiting.ask if waiting else None)
@@ -119,19 +123,25 @@ class PodStarts:
         await self._queue.replan()
         return self._queue.placement(entry.id)
 
-    async def _create(self, manifest: Obj, workload: Workload, placement: Placement) -> Obj:
-        place = self._context.pin(placement)
+    def _reserve(
+        self, manifest: Obj, workload: Workload, placement: Placement
+    ) -> tuple[PodGroup | None, list[Obj]]:
+        """Count its GPUs as taken. Returns its pods, and their group if there are several."""
+        place, nodes = self._context.pin(placement), placement.entry.ask.nodes
         note_passed(manifest, placement.passed)
-        self._records.note_try(placement.entry.id)
-        if (nodes := placement.entry.ask.nodes) > 1:
-            pod = await self._groups.create(manifest, workload, nodes, place)
-        else:
-            pod = await self._cluster.api.create(
-                PODS, pinned(manifest, *place.nodes, tolerations=place.tolerations)
-            )
-        await self._cluster.until(lambda: self._pods.cached(pod), ECHO_SECONDS)
-        self._context.meters.got_its_turn(placement.entry, now())
-        await self._records.remove_started(placement.entry.id)
+        group = self._groups.plan(manifest, workload, nodes, place) if nodes > 1 else None
+        pods = members(group) if group else [pinned(manifest, *place.nodes, tolerations=place.tolerations)]
+        for pod in pods:
+            self._cluster.expected.add(PODS, pod)
+        return group, pods
+
+    async def _create(self, group: PodGroup | None, pods: Sequence[Obj], entry: Entry) -> Obj:
+        with self._records.starting(entry.id):
+            with self._cluster.expected.creating(PODS, list(map(name_of, pods))):
+                pod = await (self._groups.create(group) if group else self._cluster.api.create(PODS, pods[0]))
+            self._context.meters.got_its_turn(entry, now())
+            await self._cluster.until(lambda: self._pods.cached(pod), ECHO_SECONDS)
+            await self._records.remove_started(entry.id)
         return pod
 
     async def _wait(

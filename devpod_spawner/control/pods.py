@@ -4,11 +4,13 @@ import asyncio
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 
 from devpod_spawner.cluster.api import PODS, Unavailable
 from devpod_spawner.cluster.freshness import is_current
 from devpod_spawner.control.context import ECHO_SECONDS, Context, log, now
 from devpod_spawner.control.notices import Notices
+from devpod_spawner.control.tasks import Tasks
 from devpod_spawner.control.usage import Usage
 from devpod_spawner.core import names
 from devpod_spawner.core.diagnosis import STARTING_JUPYTER, Progress, explain_ending, main_status
@@ -36,6 +38,7 @@ class Pods:
     def __init__(self, context: Context, usage: Usage, notices: Notices) -> None:
         self._context, self._usage, self._notices = context, usage, notices
         self._cluster, self._db = context.cluster, context.db
+        self._settling = Tasks("Stopping the pod")
 
     def cached(self, pod: Obj) -> Obj | None:
         current = self._cluster.pod(name_of(pod))
@@ -161,10 +164,8 @@ class Pods:
 
     async def reconcile(self, known: Collection[str]) -> None:
         """`known` names the pods of the servers that the hub knows to be active."""
-        work = [
-            self._settle(pod, known) for pod in self._cluster.pods("pod") if self._is_unsettled(pod, known)
-        ]
-        await asyncio.gather(*work)
+        unsettled = (pod for pod in self._cluster.pods("pod") if self._is_unsettled(pod, known))
+        await self._settling.run_all({name_of(pod): partial(self._settle, pod, known) for pod in unsettled})
 
     def _is_unsettled(self, pod: Obj, known: Collection[str]) -> bool:
         if is_peer(pod):  # it follows its rank 0

@@ -72,7 +72,7 @@ class Queue:
             at,
             self._context.settings,
             cluster.capacity(),
-            cluster.holdings(),
+            cluster.expected.over(cluster.holdings()),
             people,
             standings,
             dict(cluster.claims.items),
@@ -96,7 +96,7 @@ class Queue:
             plan = await self._make_plan(await self.situation({each.owner for each in entries}), entries)
             changed = (p for p in plan.placements.values() if p.promise != p.entry.promise)
             await self.records.promise({p.entry.id: p.promise for p in changed if p.promise})
-        await self.records.tidy(entries)
+        await self.records.tidy()
         self._plan, self._planned_from, self._shown = plan, inputs, None
         took = time.monotonic() - began
         self._rests_until = time.monotonic() + took - _QUICK_PASS
@@ -105,6 +105,18 @@ class Queue:
         )
         if self._next_steps() - before:
             self._cluster.notify()  # wakes the reconcile loop
+
+    @property
+    def has_planned(self) -> bool:
+        """False just after the hub's start, when the queue would read as empty."""
+        return self._planned_from[0] is not None
+
+    async def first_plan(self) -> None:
+        """Whatever shows the queue calls this first."""
+        if not self.has_planned:
+            await self._cluster.current()
+            async with self._context.admitting:
+                await self.replan()
 
     @property
     def is_resting(self) -> bool:
@@ -211,6 +223,7 @@ class Queue:
 
     async def move(self, entry_id: str, to: Literal["front", "back", "normal"]) -> None:
         """It never moves a held start or a booking, and so passes neither."""
+        await self.first_plan()
         async with self._context.admitting:
             await self.replan()
             _, waiting = self.entry(entry_id)
@@ -226,7 +239,7 @@ class Queue:
     async def cancel_pods(self, owner: str, reason: str, message: str, server: str | None = None) -> int:
         """Take an owner's waiting pods out of the queue, or just the one of this server."""
         await self.records.load()
-        async with self._context.admitting:
+        async with self._context.owner_locks[owner], self._context.admitting:
             theirs = [
                 p for p in self.records.pods.values() if p.owner_id == owner and server in (None, p.server)
             ]
@@ -242,4 +255,5 @@ class Queue:
 
     async def limits(self, person: Person) -> views.Limits:
         self._context.directory.note(person)
+        await self.first_plan()
         return limits_view(person, self.requests(), await self.situation([person.owner]))

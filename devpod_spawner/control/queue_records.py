@@ -1,16 +1,18 @@
 """What waits, from the database, as the queue's entries. Changes are made under the lock for admitting."""
 
 import asyncio
-import time
-from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
+from devpod_spawner.cluster.api import JOBS, Unavailable, is_outage
 from devpod_spawner.cluster.pacing import between_slices, gently
-from devpod_spawner.control.context import Context
+from devpod_spawner.control.context import Context, log
 from devpod_spawner.control.job_rows import ask_of, facts_of, status_of
+from devpod_spawner.control.tasks import LONGEST_PAUSE_SECONDS, Backoff
 from devpod_spawner.core import names
+from devpod_spawner.core.admission import Wait
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.manifests.job import JobTemplate
 from devpod_spawner.core.queue.entries import Ask, Entry, Slot, as_moment, as_seconds
@@ -18,7 +20,9 @@ from devpod_spawner.store import jobs as stored_jobs
 from devpod_spawner.store import queue as stored
 from devpod_spawner.store.models import Job, Promise, WaitingPod
 
-_STALL_SECONDS = 5
+_LONGEST_PAUSE_FOR_ROOM = 5
+# So that a moment's outage costs nobody their turn.
+_TRIES_THAT_KEEP_THE_TURN = 2
 
 
 class QueueRecords:
@@ -36,7 +40,12 @@ class QueueRecords:
         self._jobs_seen = -1
         self._reading = asyncio.Lock()
         self._asks: dict[str, Ask] = {}
-        self._stalls: dict[str, tuple[float, Refusal]] = {}
+        self.unreadable: set[str] = set()
+        """The waiting jobs whose rows make no entry."""
+        self._stalls: dict[str, Refusal] = {}
+        self.backoff = Backoff()
+        """Of the requests and sweeps whose start was refused for a cause that may pass."""
+        self._starting: set[str] = set()
         self.gates: list[Callable[[Entry], Refusal | None]] = []
         """Each says, from memory, why a request may not start now. It then waits, and others pass it."""
         self._to_remove: set[str] = set()
@@ -50,17 +59,24 @@ class QueueRecords:
                 for pod in pods:
                     self._note_pod(pod)
 
-    async def entries(self) -> list[Entry]:
+    async def entries(self, *, with_starting: bool = False) -> list[Entry]:
+        """Those whose objects are being made are left out: the plan counts them as running."""
         await self.load()
         await between_slices()
         async with self._reading:
             await self._read_jobs()
         if self.pods:
             await self._drop_the_started()
-        launched = self._context.cluster.jobs.items
-        self._stalls = {key: stall for key, stall in self._stalls.items() if stall[0] > time.monotonic()}
-        jobs = (entry for launch, entry in self._jobs.items() if launch not in launched)
-        return [self._as_it_stands(entry) for entry in (*self._pod_entries.values(), *jobs)]
+        launched, expected = self._context.cluster.jobs.items, self._context.cluster.expected
+        pods = (
+            entry for key, entry in self._pod_entries.items() if with_starting or key not in self._starting
+        )
+        jobs = (
+            entry
+            for launch, entry in self._jobs.items()
+            if launch not in launched and (with_starting or (JOBS, launch) not in expected)
+        )
+        return [self._as_it_stands(entry) for entry in (*pods, *jobs)]
 
     async def _drop_the_started(self) -> None:
         """The hub may have died between creating a pod and taking it out of the queue."""
@@ -71,10 +87,17 @@ class QueueRecords:
             if pod and is_live and is_new and pod.id not in self._tried:
                 await self.remove_started(pod.id)
 
-    def note_try(self, entry_id: str) -> None:
-        """If the answer to creating its pod is lost, that pod is cleared away, so the request must stay."""
+    @contextmanager
+    def starting(self, entry_id: str) -> Iterator[None]:
+        """While its pod is made. If the answer is lost, that pod is cleared away, so the request must stay."""
         if entry_id in self._pod_entries:
             self._tried.add(entry_id)
+        self._starting.add(entry_id)
+        try:
+            yield
+        finally:
+            self._starting.discard(entry_id)
+            self.version += 1
 
     def _as_it_stands(self, entry: Entry) -> Entry:
         if row := self._promises.get(entry.id):
@@ -84,8 +107,11 @@ class QueueRecords:
             )
         if entry.sweep and (sweeps := self._promises.get(entry.sweep)):
             entry = replace(entry, moved=sweeps.moved)
-        stall = self._stalls.get(entry.sweep or entry.id)
-        return self.gated(replace(entry, stalled=stall[1]) if stall else entry)
+        why = self._stalls.get(entry.sweep or entry.id)
+        # A job's stall is lifted by a dry run, and a pod has its next try when its pause is over.
+        if why and (entry.kind == "job" or not self.backoff.is_due(entry.id)):
+            entry = replace(entry, stalled=why)
+        return self.gated(entry) if self.gates else entry
 
     def gated(self, entry: Entry) -> Entry:
         why = next(filter(None, (gate(entry) for gate in self.gates)), None)
@@ -99,8 +125,12 @@ class QueueRecords:
         async for job in gently(await self._db.run(self._context.active_jobs.read)):
             if job.state == "queued" and job.kind == "job" and job.cancel_message is None:
                 root, launch = job.sweep_id or job.id, names.group(job.id, job.status.get("launches", 0) + 1)
-                asks[root] = self._asks[root] = self._asks.get(root) or await self._read_ask(job)
-                entries[launch] = by_row[job] = self._by_row.get(job) or _job_entry(job, asks[root])
+                try:
+                    asks[root] = self._asks[root] = self._asks.get(root) or await self._read_ask(job)
+                    entries[launch] = by_row[job] = self._by_row.get(job) or _job_entry(job, asks[root])
+                except (LookupError, TypeError, ValueError):
+                    log.exception("The record of job %s cannot be read", job.id)
+                    self.unreadable.add(job.id)
         self._asks, self._jobs, self._by_row, self._jobs_seen = asks, entries, by_row, version
 
     async def _read_ask(self, job: Job) -> Ask:
@@ -181,16 +211,42 @@ class QueueRecords:
             self._promises |= {row.id: row for row in rows}
             self.version += 1
 
-    async def tidy(self, entries: Collection[Entry]) -> None:
-        """Drop what was promised to requests that no longer wait."""
+    async def tidy(self) -> None:
+        """Drop what was promised to, or held against, requests that no longer wait."""
         await self._flush()
-        if gone := self._promises.keys() - {key for each in entries for key in (each.id, each.sweep)}:
+        waiting = {
+            *self._pod_entries,
+            *(key for each in self._jobs.values() for key in (each.id, each.sweep)),
+        }
+        self._stalls = {key: why for key, why in self._stalls.items() if key in waiting}
+        if gone := self._promises.keys() - waiting:
             await self.remove(gone)
 
-    def stall(self, key: str, why: Refusal) -> None:
-        """Let others pass a request, or a sweep, for a while: Kubernetes has refused it for now."""
-        self._stalls[key] = (time.monotonic() + _STALL_SECONDS, why)
-        self.version += 1
+    def note_refusal(self, key: str, why: Refusal) -> None:
+        """A request, or a sweep, could not start for a cause that may pass. It backs off, and others go first."""
+        lacks_room = why.reason in ("quota_exceeded", "too_many_requests")
+        failures = self.backoff.failed(key, _LONGEST_PAUSE_FOR_ROOM if lacks_room else LONGEST_PAUSE_SECONDS)
+        if failures == 1:
+            log.warning("The start of %s will be tried again: %s", key, why)
+        if failures > _TRIES_THAT_KEEP_THE_TURN or not is_outage(why):
+            self._stalls[key] = Refusal(why.reason, Wait(why).fact if lacks_room else _tried_again(why))
+            self.version += 1
+
+    def is_stalled(self, key: str) -> bool:
+        return key in self._stalls
+
+    def lift_stall(self, key: str) -> None:
+        if self._stalls.pop(key, None):
+            self._context.cluster.notify()  # wakes the reconcile loop
+
+    def note_success(self, key: str) -> None:
+        self.backoff.clear(key)
+        self.lift_stall(key)
+
+
+def _tried_again(why: Refusal) -> str:
+    cause = why.cause if isinstance(why, Unavailable) else Wait(why).fact.rstrip(".")
+    return f"Its start failed, and is tried again by itself ({cause}). Tell your administrator if this lasts."
 
 
 def _job_entry(job: Job, ask: Ask) -> Entry:

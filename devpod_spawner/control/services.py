@@ -1,14 +1,12 @@
 """The control layer, put together, and its reconcile loop."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 
-from devpod_spawner.cluster.pacing import gently
 from devpod_spawner.control.admin_cull import Culling
 from devpod_spawner.control.admin_offboarding import Offboarding
 from devpod_spawner.control.admin_panel import Panel
 from devpod_spawner.control.audit import Audit
-from devpod_spawner.control.context import Context, log
+from devpod_spawner.control.context import Context
 from devpod_spawner.control.disk_services import DiskServices
 from devpod_spawner.control.disks import Disks
 from devpod_spawner.control.doctor import Doctor
@@ -28,15 +26,9 @@ from devpod_spawner.control.pods import Pods
 from devpod_spawner.control.queue import Queue
 from devpod_spawner.control.secrets import Secrets
 from devpod_spawner.control.ssh import Ssh
+from devpod_spawner.control.tasks import Work
 from devpod_spawner.control.usage import Usage
 from devpod_spawner.core.availability import Availability
-from devpod_spawner.core.errors import Refusal
-
-Step = Callable[[], Awaitable[None]]
-
-# Deadlines pass without any event from Kubernetes.
-_LONGEST_PAUSE = 2.0
-_SHORTEST_PAUSE = 0.05
 
 
 class Services:
@@ -70,11 +62,11 @@ class Services:
         self.doctor = Doctor(context, self.queue.records, self.network)
         self.culling = Culling(context, self.idle, self.audit)
 
-    async def reconcile_for_ever(self, hub_steps: Sequence[Step]) -> None:
-        """Each step reads the whole present state, so a missed event or a failed pass costs only time."""
+    async def reconcile_for_ever(self, hub_steps: Sequence[Work]) -> None:
         # The ledger comes first: it reads ended pods before they are cleared away.
         steps = (
             self.usage.reconcile,
+            self.cluster.expected.reconcile,
             *hub_steps,
             self.groups.reconcile,
             self.jobs.runner.reconcile,
@@ -86,20 +78,4 @@ class Services:
             self.audit.reconcile,
             self.doctor.probes.reconcile,
         )
-        last_failure: dict[Step, str] = {}
-        while True:
-            seen = self.cluster.version
-            async for step in gently(steps):
-                if self.cluster.trouble:
-                    break
-                try:
-                    await step()
-                    last_failure.pop(step, None)
-                except Exception as error:
-                    if last_failure.get(step) != str(error):
-                        log.error(
-                            "%s failed: %s", step.__qualname__, error, exc_info=not isinstance(error, Refusal)
-                        )
-                    last_failure[step] = str(error)
-            await asyncio.sleep(_SHORTEST_PAUSE)
-            await self.cluster.after(seen, _LONGEST_PAUSE)
+        await self.context.loop.run(self.cluster, steps)

@@ -3,12 +3,14 @@
 import time
 from collections.abc import Callable, Mapping
 from datetime import timedelta
+from functools import partial
 
 from devpod_spawner.cluster.api import Forbidden, Unavailable
 from devpod_spawner.cluster.freshness import catch_up_with_disks
 from devpod_spawner.control.context import Context, log, now
 from devpod_spawner.control.disks import Disks, classes_of
 from devpod_spawner.control.notices import Notices
+from devpod_spawner.control.tasks import Tasks
 from devpod_spawner.control.workloads import Origin
 from devpod_spawner.core import names
 from devpod_spawner.core.diagnosis import Progress, main_status
@@ -38,6 +40,7 @@ class StopSnapshots:
         self._owed: dict[tuple[str, str], OwedSnapshot] | None = None
         self._noted: Mapping[str, Holding] | None = None
         self._pruned: tuple[object, float] = (None, 0)
+        self._taking, self._pruning = Tasks("The snapshot at the stop of"), Tasks("Pruning the snapshots of")
 
     async def _load(self) -> dict[tuple[str, str], OwedSnapshot]:
         if self._owed is None:
@@ -82,11 +85,14 @@ class StopSnapshots:
             await self._note_the_running()
         if not self._cluster.snapshots.trouble:
             for each in await self.due():
-                if self._policy.keep:
-                    await self._take(each)
-                await self._db.run(stored.settle, each.pod_uid, each.claim)
-                del (await self._load())[each.pod_uid, each.claim]
+                await self._taking.run(each.claim, partial(self._settle, each))
             await self._tidy()
+
+    async def _settle(self, owed: OwedSnapshot) -> None:
+        if self._policy.keep and (owed.pod_uid, owed.claim) in await self._load():
+            await self._take(owed)
+        await self._db.run(stored.settle, owed.pod_uid, owed.claim)
+        (await self._load()).pop((owed.pod_uid, owed.claim), None)
 
     async def _note_the_running(self) -> None:
         owed, holdings = await self._load(), self._cluster.holdings()
@@ -169,24 +175,29 @@ class StopSnapshots:
             return
         self._pruned = (versions, time.monotonic() + _SECONDS_BETWEEN_PRUNINGS)
 
-        def everyones() -> list[Snapshot]:
-            return snapshots_among(*(watch.items.values() for watch in watches))
+        await self._tell_of_failures(snapshots := self._everyones())
+        for owner in {each.owner for each in self._doomed(snapshots)}:
+            await self._pruning.run(owner, partial(self._prune, owner))
 
-        def doomed(snapshots: list[Snapshot]) -> list[Snapshot]:
-            return to_prune(snapshots, self._cluster.claims.items.values(), self._policy, now())
+    def _everyones(self) -> list[Snapshot]:
+        return snapshots_among(
+            self._cluster.claims.items.values(), self._cluster.snapshots.taken.items.values()
+        )
 
-        await self._tell_of_failures(snapshots := everyones())
-        for owner in {each.owner for each in doomed(snapshots)}:
-            # A restore begins under this lock.
-            async with self._context.admitting:
-                await self._cluster.current()
-                await catch_up_with_disks(self._cluster, owner)
-                fills = map(fill_of, filter(is_filling, self._cluster.claims.items.values()))
-                read = {f.from_claim or f.from_volume_snapshot for f in fills if f and not f.failure}
-                for each in doomed(everyones()):
-                    is_free = each.owner == owner and name_of(each.obj) not in read
-                    if is_free and not self._cluster.snapshots.trouble:
-                        await self._disks.delete_snapshot(each)
+    def _doomed(self, snapshots: list[Snapshot]) -> list[Snapshot]:
+        return to_prune(snapshots, self._cluster.claims.items.values(), self._policy, now())
+
+    async def _prune(self, owner: str) -> None:
+        # A restore begins under this lock.
+        async with self._context.owner_locks[owner]:
+            await self._cluster.current()
+            await catch_up_with_disks(self._cluster, owner)
+            fills = map(fill_of, filter(is_filling, self._cluster.claims.items.values()))
+            read = {f.from_claim or f.from_volume_snapshot for f in fills if f and not f.failure}
+            for each in self._doomed(self._everyones()):
+                is_free = each.owner == owner and name_of(each.obj) not in read
+                if is_free and not self._cluster.snapshots.trouble:
+                    await self._disks.delete_snapshot(each)
 
     async def _tell_of_failures(self, snapshots: list[Snapshot]) -> None:
         """A copy tells of its own."""

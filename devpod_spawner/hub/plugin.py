@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from contextlib import suppress
 from datetime import datetime
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from jupyterhub import orm
@@ -20,6 +20,7 @@ from devpod_spawner.cluster.garbage import keep_collections_short
 from devpod_spawner.cluster.pacing import gently
 from devpod_spawner.control.context import Context, log
 from devpod_spawner.control.services import Services
+from devpod_spawner.control.tasks import Tasks, keep_running
 from devpod_spawner.core.disks import storage_warnings
 from devpod_spawner.core.people import Person
 from devpod_spawner.core.settings import Settings
@@ -66,6 +67,7 @@ class Plugin:
         self._config = config
         self._task: asyncio.Task[None] | None = None
         self._next_user_check = 0.0
+        self._following = Tasks("Following the server of")
         self.restored = RestoredPods(self)
 
     def __deepcopy__(self, _: object) -> "Plugin":
@@ -98,13 +100,21 @@ class Plugin:
     def start_with_the_hub(self) -> None:
         """The hub has no start hook, but it loads its config inside its loop, and cancels all tasks at the end."""
         with suppress(RuntimeError):
-            self._task = self._task or asyncio.get_running_loop().create_task(self._run())
+            self._task = self._task or asyncio.get_running_loop().create_task(self._run_or_end_the_hub())
+
+    async def _run_or_end_the_hub(self) -> None:
+        """A hub that served on would take requests, but have no queue, leases or culling."""
+        try:
+            await self._run()
+        except Exception:
+            log.critical("devpod-spawner cannot go on, so the hub ends. Running work stays.", exc_info=True)
+            raise SystemExit(1) from None
 
     async def _run(self) -> None:
         while not JupyterHub.initialized():
             await asyncio.sleep(0.02)
         pace_activity_updates(self.app)
-        await asyncio.gather(keep_collections_short(), self._serve())
+        await asyncio.gather(keep_running("Garbage collection", keep_collections_short), self._serve())
 
     async def _serve(self) -> None:
         while not hasattr(self.app, "tornado_application"):
@@ -122,9 +132,11 @@ class Plugin:
         try:
             with in_the_hubs_metrics(services):
                 await asyncio.gather(
-                    services.network.run(dev_pod_shape(self._config)),
+                    keep_running(
+                        "The network check", partial(services.network.run, dev_pod_shape(self._config))
+                    ),
                     services.cluster.run(),
-                    self._reconcile(),
+                    keep_running("The reconcile loop", self._reconcile),
                     outlast_proxy_restarts(self.app),
                 )
         finally:
@@ -152,8 +164,9 @@ class Plugin:
 
     async def settle_servers(self) -> None:
         async for spawner in gently(self._spawners()):
-            if spawner.ready:
-                await spawner.follow_pod()
+            if spawner.ready and self._following.backoff.is_due(spawner.pod_name):
+                with self._following.own_failure(spawner.pod_name):
+                    await spawner.follow_pod()
         await self.pod_routes.drop_the_stale()
 
     def _spawners(self) -> list[Any]:

@@ -8,6 +8,7 @@ from jupyterhub.utils import url_path_join
 
 from devpod_spawner.cluster.cache import Cluster
 from devpod_spawner.cluster.pacing import gently
+from devpod_spawner.control.tasks import Tasks
 from devpod_spawner.core.manifests.sidecar import agent_url
 from devpod_spawner.core.objects import Obj, has_ended, name_of
 from devpod_spawner.hub.route_checks import pace_extra_routes
@@ -26,6 +27,7 @@ class PodRoutes:
         self._add_at_once = pace_extra_routes(proxy)
         self._added: dict[str, tuple[str, str | None]] = {}
         self._changing = asyncio.Lock()
+        self._removals = Tasks("Removing the route to")
 
     def adopt_at_the_first_check(self) -> None:
         """A proxy that has outlived the last hub has that hub's routes, which this one would delete."""
@@ -58,6 +60,7 @@ class PodRoutes:
             async for spec, (name, target) in gently(list(self._added.items())):
                 pod = self._cluster.pod(name)
                 if pod is None or has_ended(pod) or agent_url(pod) != target:
-                    self._proxy.extra_routes.pop(spec, None)
-                    await self._proxy.delete_route(spec)
-                    del self._added[spec]
+                    with self._removals.own_failure(name):
+                        self._proxy.extra_routes.pop(spec, None)
+                        await self._proxy.delete_route(spec)
+                        del self._added[spec]

@@ -9,6 +9,7 @@ from jupyterhub.handlers.base import BaseHandler
 from tornado.httputil import HTTPServerRequest, RequestStartLine
 from tornado.web import HTTPError
 
+from devpod_spawner.cluster.api import QuotaFull
 from devpod_spawner.control.context import log
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal
@@ -18,14 +19,9 @@ from devpod_spawner.hub.servers import Servers
 from devpod_spawner.store import database
 from devpod_spawner.store.models import WaitingPod
 
-_PASSING = (
-    "cluster_unavailable",
-    "database_unavailable",
-    "github_unavailable",
-    "pod_exists",
-    "pod_stopping",
-    "conflict",
-)
+# The first are tried again with a backoff, and the second keep their turn.
+_PASSING = ("cluster_unavailable", "database_unavailable", "github_unavailable", "too_many_requests")
+_MOMENTARY = ("pod_exists", "pod_stopping", "conflict", "cancelled")
 _PAUSE_BEFORE_A_RETRY = 1
 
 
@@ -50,7 +46,7 @@ class Turns:
         self._under_way = {key: task for key, task in self._under_way.items() if not task.done()}
         for entry in (placement.entry for placement in queue.ready() if placement.entry.kind == "pod"):
             pod = queue.records.pods.get((entry.owner, names.server_of_pod(entry.name or "")))
-            if pod and pod.id not in self._under_way:
+            if pod and pod.id not in self._under_way and queue.records.backoff.is_due(pod.id):
                 self._under_way[pod.id] = asyncio.create_task(self._take_turn(pod))
 
     async def _take_turn(self, pod: WaitingPod) -> None:
@@ -58,9 +54,9 @@ class Turns:
             await self._start(pod)
         except Exception as error:
             why = _refusal(error)
-            if why.reason == "too_many_requests":
-                self._services.queue.records.stall(pod.id, why)
-            elif why.reason not in (*_PASSING, "cancelled"):
+            if why.reason in _PASSING or isinstance(why, QuotaFull):
+                self._services.queue.records.note_refusal(pod.id, why)
+            elif why.reason not in _MOMENTARY:
                 with suppress(Refusal):
                     await self._drop(pod, why)
             await asyncio.sleep(_PAUSE_BEFORE_A_RETRY)

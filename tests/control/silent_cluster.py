@@ -25,6 +25,8 @@ class SilentCluster:
 
     def __init__(self):
         self.objects, self.writes = {}, []
+        self.admission = None
+        """An async function of a write's request, which may give the answer in the server's place."""
         self.services = self._watching = None
         self._versions = count(1)
 
@@ -70,6 +72,10 @@ class SilentCluster:
             return web.json_response(
                 {"items": items, "metadata": {"resourceVersion": str(next(self._versions))}}
             )
+        if request.method != "GET" and self.admission and (verdict := await self.admission(request)):
+            return web.json_response({"message": verdict[1]}, status=verdict[0])
+        if "dryRun" in request.query:
+            return web.json_response(await request.json())
         if request.method == "POST":
             return web.json_response(self.put(parts[0], await request.json()))
         if not (found := self.objects.get(tuple(parts))):

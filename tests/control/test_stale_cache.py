@@ -8,10 +8,10 @@ from unittest.mock import AsyncMock
 import pytest
 
 from devpod_spawner.cluster import freshness
-from devpod_spawner.control import disks, job_queue, leases, pods, steady_jobs
+from devpod_spawner.control import disks, job_launches, leases, pods, steady_jobs, tasks
 from devpod_spawner.control.context import now
 from devpod_spawner.control.disk_shelf import DiskOwner
-from devpod_spawner.control.job_queue import JobQueue
+from devpod_spawner.control.job_launches import JobLaunches
 from devpod_spawner.control.job_rows import status_of
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal
@@ -36,7 +36,8 @@ UNSCHEDULABLE = {"type": "PodScheduled", "status": "False", "reason": "Unschedul
 @pytest.fixture
 async def cluster(tmp_path, monkeypatch):
     monkeypatch.setattr(freshness, "PATIENCE_SECONDS", 0.01)
-    for module in (disks, job_queue, leases, pods):
+    monkeypatch.setattr(tasks, "PATIENCE_SECONDS", 60)
+    for module in (disks, job_launches, leases, pods):
         monkeypatch.setattr(module, "ECHO_SECONDS", 0)
     given = settings(volumes=disk_values.ONLY_A_WORKSPACE, storage={"snapshots_at_stop": {"keep": 1}})
     async with silent_cluster(tmp_path, given) as silent:
@@ -141,9 +142,11 @@ async def test_a_job_is_not_preempted_by_a_plan_that_may_be_out_of_date(cluster,
 async def test_a_job_that_is_adopted_outlasts_a_moment_without_the_database(cluster, monkeypatch):
     await add_job(cluster, "queued")
     await cluster.refresh()
-    with monkeypatch.context() as patch, pytest.raises(Refusal):  # noqa: PT012
-        patch.setattr(JobQueue, "_plan", AsyncMock(side_effect=Refusal("database_unavailable", "Away.")))
+    with monkeypatch.context() as patch:
+        patch.setattr(JobLaunches, "_plan", AsyncMock(side_effect=Refusal("database_unavailable", "Away.")))
         await cluster.services.jobs.runner.reconcile()
+    assert (await cluster.services.jobs.row(LAUNCH.job_id)).state == "queued"
+    cluster.services.queue.records.backoff.clear(LAUNCH.job_id)
     await cluster.services.jobs.runner.reconcile()
     assert (await cluster.services.jobs.row(LAUNCH.job_id)).state == "starting"
 
@@ -192,7 +195,8 @@ async def test_a_start_fails_only_for_what_is_still_so(cluster):
 async def test_a_request_stays_in_the_queue_when_the_answer_to_its_pod_is_lost(cluster):
     records = cluster.services.queue.records
     await records.save_pod(Entry("pod_1", "pod", ADA.owner, "default", Ask(), NOON), "", {})
-    records.note_try("pod_1")
+    with records.starting("pod_1"):
+        assert not await records.entries()
     cluster.put("pods", dev_pod())
     await cluster.refresh()
     assert [entry.id for entry in await records.entries()] == ["pod_1"]

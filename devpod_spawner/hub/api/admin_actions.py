@@ -103,6 +103,7 @@ async def _extend(target: deeds.Target, request: Extend) -> None:
 async def move_request(call: Call, request: Move, request_id: str) -> None:
     """Move a waiting request, or a trial's whole sweep. To the front takes `admin:servers` over everyone."""
     request_id = names.sweep_of(request_id) or request_id
+    await call.control.queue.first_plan()
     owner, waiting = call.control.queue.entry(request_id)
     name = waiting.name if waiting.kind == "pod" and waiting.name else request_id
     target = await deeds.owners_work(call, owner, waiting.kind, name)

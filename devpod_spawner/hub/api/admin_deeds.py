@@ -71,6 +71,7 @@ async def users_pod(call: Call, user_name: str, name: str) -> tuple[Target, Serv
         raise no_such_user(user_name)
     servers = await Servers.of(call.plugin, user)
     known = {names.DEFAULT_POD, *filter(None, user.orm_spawners)}
+    await call.control.queue.first_plan()
     known |= {each.name or "" for each in waiting_pods(call, servers.person)}
     if name not in known:
         raise Refusal("no_such_pod", f"{user.name} has no pod {quoted(name)}.{suggestion(name, known)}")

@@ -19,6 +19,7 @@ from devpod_spawner.hub.picker import constraints_of
 @endpoint("GET queue", {200: list[views.Waiting]}, query=ListQueue)
 async def list_queue(call: Call, query: ListQueue) -> list[views.Waiting]:
     """Your bookings, and your pods and jobs that wait, in their order."""
+    await call.control.queue.first_plan()
     return [waiting for _, waiting in call.control.queue.entries(call.owner)[: query.limit]]
 
 

@@ -7,6 +7,7 @@ from devpod_spawner.hub.api.base import Call, endpoint
 @endpoint("GET top", {200: list[top.Use]}, query=top.ReadTop)
 async def read_top(call: Call, query: top.ReadTop) -> list[top.Use]:
     """What your running pods and jobs use, now and over the last hours. Those with GPUs come first."""
+    await call.control.queue.first_plan()  # by then the cluster has been read
     cluster, idle = call.control.cluster, call.control.idle
     catalog = cluster.capacity().catalog
     return [

@@ -1,0 +1,112 @@
+"""What the hub has decided to create or extend. It counts against the GPUs until the cache shows it."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from devpod_spawner.cluster.api import JOBS, Kind, KubernetesApi, is_outage
+from devpod_spawner.cluster.running_capacity import RunningCapacity
+from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.holdings import Holding, job_holding, pod_holding
+from devpod_spawner.core.objects import Load, Obj, name_of, reservations
+
+# A watch usually shows an object sooner than this, which saves asking for it.
+SECONDS_BEFORE_ASKING = 1.0
+
+
+@dataclass(eq=False)
+class _Object:
+    holding: Holding | None
+    namesake: str | None
+    """The uid of an earlier object of this name that the cache still had."""
+    answered_at: float | None = None
+
+
+class Expected:
+    """Writes that are under way, or that the cache has yet to show."""
+
+    def __init__(
+        self,
+        api: KubernetesApi,
+        capacity: RunningCapacity,
+        cached: Callable[[Kind, str], Obj | None],
+        on_change: Callable[[], None],
+    ) -> None:
+        self._api, self._capacity, self._cached, self._on_change = api, capacity, cached, on_change
+        self._objects: dict[tuple[Kind, str], _Object] = {}
+        self._ends: dict[str, datetime] = {}
+
+    def __contains__(self, key: tuple[Kind, str]) -> bool:
+        return key in self._objects
+
+    def add(self, kind: Kind, manifest: Obj) -> None:
+        """A pod or a Job, under the lock for admitting. `creating` or `drop` must follow."""
+        name = name_of(manifest)
+        made_up = {"uid": f"expected-{name}", "creationTimestamp": datetime.now(UTC).isoformat()}
+        obj = manifest | {"metadata": manifest["metadata"] | made_up}
+        holding: Holding | None
+        if kind == JOBS:
+            loads, holding = reservations(obj, []), job_holding(obj, [])
+        else:
+            loads = list(filter(None, [Load.read(obj, in_our_namespace=True)]))
+            holding = pod_holding(obj) if any(load.holding for load in loads) else None
+        self._objects[kind, name] = _Object(holding, _uid(self._cached(kind, name)))
+        self._capacity.set_loads((kind, name), loads)
+        self._on_change()
+
+    @contextmanager
+    def creating(self, kind: Kind, names: Sequence[str]) -> Iterator[None]:
+        """Around the calls that make them. A call that gets no clear answer may have made its object."""
+        try:
+            yield
+        except Refusal as refusal:
+            if not is_outage(refusal):
+                for name in names:
+                    self.drop(kind, name)
+            raise
+        finally:
+            for name in names:
+                if each := self._objects.get((kind, name)):
+                    each.answered_at = time.monotonic()
+
+    def drop(self, kind: Kind, name: str) -> None:
+        if self._objects.pop((kind, name), None):
+            self._capacity.set_loads((kind, name), [])
+            self._on_change()
+
+    def note_cached(self, kind: Kind, obj: Obj) -> None:
+        if (each := self._objects.get((kind, name_of(obj)))) and _uid(obj) != each.namesake:
+            self.drop(kind, name_of(obj))
+
+    async def reconcile(self) -> None:
+        """Stop counting what was never made, or has gone again unseen."""
+        for key, each in list(self._objects.items()):
+            if each.answered_at and time.monotonic() - each.answered_at >= SECONDS_BEFORE_ASKING:
+                is_absent = _uid(await self._api.read(*key)) in (None, each.namesake)
+                if is_absent and self._objects.get(key) is each:
+                    self.drop(*key)
+
+    def extend(self, key: str, end: datetime | None) -> None:
+        """The new end of a holding, or None if it could not be written."""
+        if end:
+            self._ends[key] = end
+        else:
+            self._ends.pop(key, None)
+        self._on_change()
+
+    def over(self, holdings: Mapping[str, Holding]) -> Mapping[str, Holding]:
+        """The cache's holdings, as they will be once it has caught up."""
+        self._ends = {
+            key: end
+            for key, end in self._ends.items()
+            if key in holdings and (holdings[key].expires_at or end) < end
+        }
+        later = {key: replace(holdings[key], expires_at=end) for key, end in self._ends.items()}
+        new = {each.holding.key: each.holding for each in self._objects.values() if each.holding}
+        return {**holdings, **later, **new} if later or new else holdings
+
+
+def _uid(obj: Obj | None) -> str | None:
+    return obj["metadata"]["uid"] if obj else None

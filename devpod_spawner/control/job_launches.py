@@ -1,0 +1,178 @@
+"""Making the Kubernetes objects of one job's launch, or recording why that cannot be done."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+from datetime import timedelta
+
+from devpod_spawner.cluster.api import JOBS, NETWORK_POLICIES, PODS, SERVICES, Forbidden, Missing, Unavailable
+from devpod_spawner.control.context import ECHO_SECONDS, Context, log, now
+from devpod_spawner.control.files import Files
+from devpod_spawner.control.job_rows import facts_of, status_of
+from devpod_spawner.control.launchers import launcher_named
+from devpod_spawner.control.queue_records import QueueRecords
+from devpod_spawner.control.ssh import Ssh
+from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.job_record import JobStatus
+from devpod_spawner.core.job_state import Outcome
+from devpod_spawner.core.leases import backstop
+from devpod_spawner.core.manifests.job import JobTemplate
+from devpod_spawner.core.manifests.job_launch import JobLaunch, companions, job_manifest
+from devpod_spawner.core.manifests.placement import note_passed
+from devpod_spawner.core.objects import Obj, name_of
+from devpod_spawner.core.queue.planner import Placement
+from devpod_spawner.core.requests import SubmitJob
+from devpod_spawner.core.sweeps import trial_request
+from devpod_spawner.store import jobs as stored
+from devpod_spawner.store.models import Job
+
+CANNOT_LAUNCH = Refusal("cannot_start", "The hub could not launch it. Its log has the cause.")
+
+_PASSING = ("quota_exceeded", "conflict", "database_unavailable")
+_KINDS = {"NetworkPolicy": NETWORK_POLICIES, "Service": SERVICES, "Pod": PODS}
+_COLLECTOR_TICKET_LIFE = timedelta(days=3650)
+
+
+class JobLaunches:
+    """Each method is about one job, and what goes wrong in it is written on that job alone."""
+
+    def __init__(self, context: Context, records: QueueRecords, ssh: Ssh, files: Files) -> None:
+        self._context, self._cluster, self._db = context, context.cluster, context.db
+        self._records, self._ssh, self._files = records, ssh, files
+        self.only_trying: set[str] = set()
+        """The jobs whose task is at its dry runs, so that cancelling it leaves nothing behind."""
+
+    async def reserve(self, job: Job, placement: Placement) -> JobLaunch | None:
+        """Count its GPUs as taken, with no call to Kubernetes. `create` must follow, unless this gives None."""
+        async with self._own_failure(job):
+            launch = await self._plan(job)
+            self._cluster.expected.add(JOBS, self._manifest(launch, placement))
+            return launch
+        return None
+
+    async def create(self, job: Job, launch: JobLaunch, placement: Placement) -> None:
+        api, expected = self._cluster.api, self._cluster.expected
+        async with self._own_failure(job):
+            try:
+                async with self._trying(job):
+                    launch = await self._with_ticket(launch)
+                    manifest = self._manifest(launch, placement)
+                    await self._dry_run(launch, manifest)
+            except BaseException:
+                expected.drop(JOBS, launch.name)
+                raise
+            with expected.creating(JOBS, [launch.name]):
+                created = await api.ensure(JOBS, manifest)
+            await self._complete(job, launch, created)
+            self._context.meters.got_its_turn(placement.entry, now())
+            await self._cluster.until(lambda: (JOBS, launch.name) not in expected, ECHO_SECONDS)
+
+    async def try_again(self, job: Job) -> None:
+        """A job that was refused takes no GPUs, and preempts nothing, until dry runs of its objects pass."""
+        async with self._own_failure(job), self._trying(job):
+            launch = await self._plan(job)
+            await self._cluster.api.create(JOBS, manifest := job_manifest(launch), dry_run=True)
+            await self._dry_run(launch, manifest)
+            self._records.lift_stall(job.sweep_id or job.id)
+
+    async def adopt(self, job: Job, created: Obj) -> None:
+        """Finish a launch that was cut short after its Job was made."""
+        async with self._own_failure(job):
+            await self._complete(job, await self._with_ticket(await self._plan(job)), created)
+
+    async def note_launched(self, job: Job) -> None:
+        await self._save(job, "starting", status_of(job).launched(facts_of(job).nodes, now()))
+
+    async def fail(self, job: Job, why: Refusal) -> None:
+        outcome = Outcome("failed", why.reason, why.message)
+        await self._save(job, "failed", status_of(job).with_outcome(outcome, now()))
+
+    @asynccontextmanager
+    async def _own_failure(self, job: Job) -> AsyncIterator[None]:
+        try:
+            yield
+        except Refusal as refusal:
+            if isinstance(refusal, Unavailable | Missing) or refusal.reason in _PASSING:
+                self._records.note_refusal(job.sweep_id or job.id, refusal)
+            else:
+                await self.fail(job, refusal)
+        except Exception:
+            # An operator's launcher is the likely cause.
+            log.exception("Launching job %s failed", job.id)
+            await self.fail(job, CANNOT_LAUNCH)
+
+    @asynccontextmanager
+    async def _trying(self, job: Job) -> AsyncIterator[None]:
+        self.only_trying.add(job.id)
+        try:
+            yield
+        finally:
+            self.only_trying.discard(job.id)
+
+    async def _plan(self, job: Job) -> JobLaunch:
+        facts, status = facts_of(job), status_of(job)
+        request, template = await self._db.run(stored.request_and_template, job)
+        left = facts.time_limit - status.already_ran if facts.time_limit else None
+        return JobLaunch(
+            job_id=job.id,
+            request=trial_request(SubmitJob.model_validate(request), facts.parameters),
+            template=JobTemplate.model_validate(template),
+            launcher=launcher_named(facts.launcher),
+            peer_wait=self._context.settings.jobs.peer_wait,
+            number=status.launches + 1,
+            attempt=status.next_attempt,
+            expires_at=now() + left if left is not None else None,
+            backstop=backstop(self._context.settings.leases, "job", job.gpu_type, facts.time_limit),
+            parameters=facts.parameters,
+        )
+
+    async def _with_ticket(self, launch: JobLaunch) -> JobLaunch:
+        if not launch.template.collector:
+            return launch
+        ticket = await self._ssh.sign(launch.name, _COLLECTOR_TICKET_LIFE, use="files", job=launch.job_id)
+        return replace(launch, collector_ticket=ticket)
+
+    def _manifest(self, launch: JobLaunch, placement: Placement) -> Obj:
+        place = self._context.pin(placement)
+        manifest = job_manifest(launch, place.nodes, place.tolerations, place.node_selector)
+        note_passed(manifest["spec"]["template"], placement.passed)
+        return manifest
+
+    async def _dry_run(self, launch: JobLaunch, manifest: Obj) -> None:
+        await try_pod_of(self._context, manifest)
+        for each in companions(launch, manifest):
+            await self._cluster.api.create(_KINDS[each["kind"]], each, dry_run=True)
+
+    async def _complete(self, job: Job, launch: JobLaunch, created: Obj) -> None:
+        """The Service comes last. No rank runs the command without it, so until then a launch can be undone."""
+        collector = launch.template.collector
+        others = companions(launch, created, self._files.node_for(collector) if collector else None)
+        try:
+            for manifest in sorted(others, key=lambda each: each["kind"] == "Service"):
+                await self._cluster.api.ensure(_KINDS[manifest["kind"]], manifest)
+        except Refusal:
+            if not await self._has_service(launch):
+                # The runner deletes the Job of a past launch.
+                await self._save(job, "queued", status_of(job).model_copy(update={"launches": launch.number}))
+                raise
+        await self.note_launched(job)
+        self._records.note_success(job.sweep_id or job.id)
+
+    async def _has_service(self, launch: JobLaunch) -> bool:
+        with suppress(Forbidden):
+            return await self._cluster.api.read(SERVICES, launch.name) is not None
+        return launch.name in self._cluster.services.items
+
+    async def _save(self, job: Job, state: str, status: JobStatus) -> None:
+        await self._db.run(stored.save_all, state, {job.id: status})
+        if state != job.state:
+            self._context.meters.job_changed(job.gpu_type, status_of(job), status, state)
+        self._context.jobs_changed.notify()
+        self._cluster.notify()  # wakes the reconcile loop
+
+
+async def try_pod_of(context: Context, job: Obj) -> None:
+    """The Job controller would meet a refusal of its pod in silence, and retry for ever."""
+    template = job["spec"]["template"]
+    pod = {"metadata": template["metadata"] | {"name": f"{name_of(job)}-0"}, "spec": template["spec"]}
+    await context.cluster.api.create(PODS, pod, dry_run=True)

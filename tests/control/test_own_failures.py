@@ -1,0 +1,240 @@
+"""One request's failure, or its slow call, touches that request alone."""
+
+import asyncio
+from datetime import timedelta
+
+import pytest
+
+from devpod_spawner.cluster import expected
+from devpod_spawner.control import disks, job_launches, leases, pods, tasks
+from devpod_spawner.control.context import now
+from devpod_spawner.control.disk_shelf import DiskOwner
+from devpod_spawner.core import names
+from devpod_spawner.core.job_record import JobFacts
+from devpod_spawner.core.manifests.placement import timestamp
+from devpod_spawner.store import jobs as stored_jobs
+from devpod_spawner.store import owners
+from devpod_spawner.store.models import Job
+from tests.control.silent_cluster import silent_cluster
+from tests.control.test_stale_cache import CLAIMS, dev_pod
+from tests.core import disk_values
+from tests.core.values import ADA, GPU, H100, settings
+from tests.jobs.values import launch
+
+NO_VERB = (403, 'services is forbidden: User "hub" cannot create resource "services" in API group ""')
+NO_BACKEND = (500, 'Internal error occurred: failed calling webhook "policy.example.com": no endpoints')
+QUOTA = (403, "exceeded quota: few, requested: services=1, used: services=2, limited: services=2")
+DENIED = (400, 'admission webhook "policy.example.com" denied the request: no headless Services')
+
+
+@pytest.fixture
+async def cluster(tmp_path, monkeypatch):
+    monkeypatch.setattr(tasks, "PATIENCE_SECONDS", 60)
+    for module in (disks, job_launches, leases, pods):
+        monkeypatch.setattr(module, "ECHO_SECONDS", 0)
+    async with silent_cluster(tmp_path, settings(volumes=disk_values.ONLY_A_WORKSPACE)) as silent:
+        for number, name in ((1, "ada"), (2, "bob")):
+            await silent.services.context.db.run(owners.link_account, number, name, None)
+        silent.services.queue.records.gates.clear()
+        silent.put("storageclasses", disk_values.CLASSES["csi"])
+        for name in "ab":
+            room = {"cpu": "96", "memory": "1Ti", "pods": "110", GPU: "8"}
+            status = {"allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]}
+            silent.put("nodes", {"metadata": {"name": name, "labels": H100}, "spec": {}, "status": status})
+        await silent.refresh()
+        yield silent
+
+
+async def add_job(cluster, job_id, *, owner=ADA.owner, nodes=1, template=None):
+    asked = launch(gpu="h100:8", nodes=nodes)
+    described = {"name": None, "owner": owner, "launcher": "plain", "image": "i", "command": ["x"]}
+    facts = JobFacts(
+        **described, gpus=8, nodes=nodes, retries=0, output_dir=None, time_limit=timedelta(hours=1)
+    )
+    job = Job(
+        id=job_id,
+        kind="job",
+        owner_id=owner,
+        gpu_type="h100",
+        state="queued",
+        facts=facts.model_dump(mode="json"),
+        status={},
+        request=asked.request.model_dump(),
+        template=template or asked.template.model_dump(),
+        search_text="",
+        submitted_at=now(),
+    )
+    await cluster.services.context.db.run(stored_jobs.add, job, [], 10)
+    cluster.services.context.jobs_changed.notify()
+
+
+async def passes(cluster, count=1):
+    """Whole passes of the runner, as if each pause before a retry were over."""
+    runner, queue = cluster.services.jobs.runner, cluster.services.queue
+    for _ in range(count):
+        failures = queue.records.backoff._failures
+        failures.update({key: each._replace(retry_at=each.retry_at - 60) for key, each in failures.items()})
+        queue._rests_until = queue._stands_until = 0
+        await runner.reconcile()
+        await runner._tasks.wait(list(runner._tasks.running), 60)
+
+
+def refuse(cluster, kind, verdict, *, in_dry_runs=True):
+    async def admission(request):
+        return verdict if kind in request.path and (in_dry_runs or "dryRun" not in request.query) else None
+
+    cluster.admission = admission
+
+
+def hang(cluster, text):
+    """Writes with this text in their path or body get no answer. Returns the event of the first."""
+    reached = asyncio.Event()
+
+    async def admission(request):
+        if text in request.path + await request.text():
+            reached.set()
+            await asyncio.Event().wait()
+
+    cluster.admission = admission
+    return reached
+
+
+async def states(cluster, *job_ids):
+    return [(await cluster.services.jobs.row(each)).state for each in job_ids]
+
+
+def made(cluster):
+    return sorted(name for kind, name in cluster.objects if kind == "jobs")
+
+
+@pytest.mark.parametrize(
+    ("verdict", "cause"), [(NO_VERB, "cannot create"), (NO_BACKEND, "failed calling webhook"), (QUOTA, "few")]
+)
+async def test_a_job_whose_service_is_refused_waits_with_the_cause_and_holds_nothing(cluster, verdict, cause):
+    refuse(cluster, "services", verdict)
+    await add_job(cluster, "wide", nodes=2)
+    await passes(cluster, 3)
+    await add_job(cluster, "other", owner="gh2")
+    await passes(cluster)
+    assert await states(cluster, "wide", "other") == ["queued", "starting"]
+    assert cause in (await cluster.services.jobs.get("wide")).message
+    assert made(cluster) == [names.group("other", 1)]
+
+    await cluster.services.jobs.cancel(["wide"], "No more.")
+    cluster.admission = None
+    await passes(cluster, 2)
+    assert await states(cluster, "wide") == ["cancelled"]
+    assert made(cluster) == [names.group("other", 1)]
+
+
+async def test_a_launch_that_fails_halfway_is_undone_and_goes_again(cluster):
+    refuse(cluster, "services", QUOTA, in_dry_runs=False)
+    await add_job(cluster, "wide", nodes=2)
+    await passes(cluster)
+    await cluster.refresh()
+    cluster.admission = None
+    await passes(cluster)
+    assert cluster.written("DELETE") == [names.group("wide", 1)]
+    del cluster.objects["jobs", names.group("wide", 1)]
+    await cluster.refresh()
+    await passes(cluster, 2)
+    job = await cluster.services.jobs.get("wide")
+    assert (job.state, job.attempts, made(cluster)) == ("starting", [], [names.group("wide", 2)])
+
+
+async def test_a_job_that_can_never_be_launched_fails_alone(cluster):
+    refuse(cluster, "services", DENIED)
+    await add_job(cluster, "wide", nodes=2)
+    await add_job(cluster, "garbled", template={"pod": 3})
+    await add_job(cluster, "other", owner="gh2")
+    await passes(cluster, 3)
+    assert await states(cluster, "wide", "garbled", "other") == ["failed", "failed", "starting"]
+    assert "no headless Services" in (await cluster.services.jobs.get("wide")).message
+
+
+async def test_a_call_that_hangs_holds_up_neither_another_job_nor_its_own_cancel(cluster):
+    reached = hang(cluster, names.group("slow", 1))
+    await add_job(cluster, "slow")
+    await cluster.services.jobs.runner.reconcile()
+    await reached.wait()
+    await add_job(cluster, "other", owner="gh2")
+    cluster.services.queue._rests_until = 0
+    await cluster.services.jobs.runner.try_now(["other"])
+    await cluster.services.jobs.cancel(["slow"], "No more.")
+    assert await states(cluster, "slow", "other") == ["cancelled", "starting"]
+    capacity = cluster.services.cluster.capacity()
+    assert sum(capacity.free(node, GPU) for node in capacity.nodes) == 8
+
+
+async def test_gpus_stay_taken_until_the_cache_shows_their_job_or_it_is_known_to_be_gone(
+    cluster, monkeypatch
+):
+    monkeypatch.setattr(expected, "SECONDS_BEFORE_ASKING", 0)
+    for job_id in ("first", "second", "third"):
+        await add_job(cluster, job_id)
+        await passes(cluster)
+        await cluster.services.cluster.expected.reconcile()
+    assert made(cluster) == [names.group("first", 1), names.group("second", 1)]
+    await passes(cluster)
+    assert (await cluster.services.jobs.get("third")).queue.estimated_start
+
+    del cluster.objects["jobs", names.group("first", 1)]
+    await cluster.services.cluster.expected.reconcile()
+    await add_job(cluster, "fourth")
+    capacity = cluster.services.cluster.capacity()
+    assert sum(capacity.free(node, GPU) for node in capacity.nodes) == 8
+    await cluster.refresh()
+    capacity = cluster.services.cluster.capacity()
+    assert sum(load.requests[GPU] for load in capacity.loads) == 8
+
+
+@pytest.mark.parametrize("change", ["a resize", "an extension"])
+async def test_one_users_slow_change_holds_up_no_start_of_anothers(cluster, change):
+    cluster.put(CLAIMS, disk_values.disk("workspace"))
+    cluster.put("pods", dev_pod())
+    await cluster.refresh()
+    services, reached = cluster.services, hang(cluster, CLAIMS + "/" if change == "a resize" else "pods/pod")
+    slow = asyncio.create_task(
+        services.storage.changes.resize(DiskOwner(ADA, ()), "workspace", "60Gi")
+        if change == "a resize"
+        else services.leases.extend(services.cluster.holdings()["first"], "1h")
+    )
+    await asyncio.wait([slow, asyncio.create_task(reached.wait())], return_when=asyncio.FIRST_COMPLETED)
+    await add_job(cluster, "other", owner="gh2")
+    await passes(cluster)
+    assert (await states(cluster, "other"), slow.done() and slow.result()) == (["starting"], False)
+    if change == "an extension":
+        planned_with = (await services.queue.situation([])).holdings["first"]
+        assert planned_with.expires_at > now() + timedelta(minutes=110)
+    slow.cancel()
+
+
+@pytest.mark.parametrize("end", ["tomorrow", "2030-01-01T12:00"])
+async def test_a_pod_that_was_spoiled_by_hand_stops_no_other_lease_or_start(cluster, end):
+    spoiled = dev_pod(uid="spoiled")
+    spoiled["metadata"] |= {"name": "spoiled", "annotations": {names.EXPIRES_AT: end}}
+    cluster.put("pods", spoiled)
+    cluster.put("pods", dev_pod(minutes=-1))
+    await cluster.refresh()
+    await add_job(cluster, "other")
+    await passes(cluster)
+    await cluster.services.pods.reconcile({"pod", "spoiled"})
+    assert (await states(cluster, "other"), cluster.written("DELETE")) == (["starting"], ["pod"])
+
+
+async def test_a_multi_node_pod_that_cannot_be_followed_holds_up_no_other(cluster):
+    for name in ("stuck", "free"):
+        peer = dev_pod(uid=name)
+        peer["metadata"] |= {"name": name}
+        peer["metadata"]["labels"][names.HEAD] = f"gone-{name}"
+        peer["metadata"]["annotations"] = {names.HEAD_NAME: "gone", names.EXPIRES_AT: timestamp(now())}
+        cluster.put("pods", peer)
+    await cluster.refresh()
+    refuse(cluster, "pods/stuck", NO_BACKEND)
+    await cluster.services.groups.reconcile()
+    assert cluster.written("DELETE") == ["free"]
+
+
+async def test_the_queue_is_planned_before_it_is_first_shown(cluster):
+    await add_job(cluster, "first")
+    assert [request.id for _, request in await cluster.services.panel.waiting()] == ["first"]

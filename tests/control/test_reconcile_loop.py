@@ -1,0 +1,64 @@
+"""The reconcile loop outlives whatever its steps do, and tells how far behind it is."""
+
+import asyncio
+
+import pytest
+
+from devpod_spawner.cluster.signal import Signal
+from devpod_spawner.control import tasks
+from devpod_spawner.control.reconcile import ReconcileLoop
+from devpod_spawner.control.tasks import Backoff, keep_running
+from devpod_spawner.core.doctor.reconcile_loop import StepAge, judge_loop
+
+
+async def raises():
+    raise ValueError("no good")
+
+
+async def hangs():
+    await asyncio.Event().wait()
+
+
+async def is_cancelled():
+    raise asyncio.CancelledError
+
+
+@pytest.mark.parametrize("bad_step", [raises, hangs, is_cancelled])
+async def test_the_other_steps_go_on_and_the_bad_one_is_named(bad_step, monkeypatch):
+    monkeypatch.setattr(tasks, "PATIENCE_SECONDS", 0.01)
+    cluster, loop = Signal(), ReconcileLoop()
+    cluster.trouble = None
+
+    async def good_step():
+        cluster.notify()
+
+    running = asyncio.create_task(loop.run(cluster, [bad_step, good_step]))
+    assert await cluster.until(lambda: cluster.version >= 3, 30)
+    running.cancel()
+    assert bad_step.__name__ in loop.oldest_step().name
+    assert loop.oldest_step().error == ("no good" if bad_step is raises else None)
+
+
+async def test_a_task_that_dies_is_started_again(monkeypatch):
+    monkeypatch.setattr(tasks, "_SECONDS_BEFORE_A_RESTART", 0)
+    lives = [raises, is_cancelled, lambda: asyncio.sleep(0)]
+    await keep_running("It", lambda: lives.pop(0)())
+    assert not lives
+
+
+def test_the_pause_doubles_up_to_a_limit(monkeypatch):
+    backoff, tries = Backoff(), []
+    for second in range(100):
+        monkeypatch.setattr(tasks.time, "monotonic", lambda second=second: second)
+        if backoff.is_due("key"):
+            tries.append(second)
+            backoff.failed("key")
+            backoff.failed("key")
+    assert tries == [0, 1, 3, 7, 15, 31, 61, 91]
+
+
+def test_the_doctor_shows_the_loops_age():
+    assert judge_loop(StepAge("1 (Usage.reconcile)", 2)).status == "ok"
+    stalled = judge_loop(StepAge("1 (Usage.reconcile)", 600, "no good"))
+    assert (stalled.status, stalled.reason) == ("fault", "loop_stalled")
+    assert all(part in stalled.message for part in ("Usage.reconcile", "10", "no good"))
