@@ -200,7 +200,7 @@ class JobRunner:
         began = status.launched_at or at
         outcome = conclude(
             status.ranks,
-            {rank: tail.data[-8192:].decode(errors="replace") for rank, tail in tails.items()},
+            {rank: tail.data.decode(errors="replace") for rank, tail in tails.items()},
             [*status.attempts, *status.failed_launches],
             retries=facts.retries,
             cancel_message=job.cancel_message,

@@ -33,8 +33,6 @@ from devpod_spawner.core.queue.terms import Terms, settle_terms
 from devpod_spawner.core.requests import PodOptions
 from devpod_spawner.store import pods as stored
 
-_FOR_THIS_START_ONLY = ("duration", "at", "priority", "profiling")
-
 
 def already_waiting(name: str) -> str:
     return f"The pod {name} is already waiting or booked. Cancel that first, or give this one another name."
@@ -79,14 +77,14 @@ class PodStarts:
         await provide_shared(self._context, workload.shared)
         notices = await self._disks.provide(origin.person, workload.disks)
         notices += await self._disks.workspace_notices(origin)
+        notices += await self._pods.image_notices(origin.person.owner, origin.server, options.image)
         await self._ssh.publish(origin.person.owner)
         ticket_key = await self._ssh.ticket_key()
-        choice = {name: value for name, value in user_options.items() if name not in _FOR_THIS_START_ONLY}
         async with self._context.owner_locks[entry.owner]:
             async with self._context.admitting:
                 self._disks.check_unchanged(workload.disks)
                 placement = await self._place(origin, entry, user_options, turn)
-                await self._db.run(stored.note_start, entry.owner, origin.server, choice, now())
+                await self._db.run(stored.note_start, entry.owner, origin.server, user_options, now())
                 if not (placement and placement.is_ready):
                     raise await self._wait(origin, entry, placement, user_options)
                 manifest = self._manifest(origin, workload, entry.ask, now(), ticket_key, notices)
