@@ -28,8 +28,6 @@ from devpod_spawner.agent.superuser import give_back, step_down
 from devpod_spawner.agent.watchers import start_watchers
 
 SIGNALS = {signal.SIGCHLD, signal.SIGHUP, signal.SIGINT, signal.SIGTERM}
-# When Jupyter is shut down from its menu, no kubelet is counting down a grace period.
-OWN_GRACE_SECONDS = 30
 SCRATCH_NOTICE = -100
 LEASE_ENDED = "lease_ended"
 
@@ -64,7 +62,7 @@ def launch(command: list[str]) -> int:
         start_watchers(rules, environment, overdue, jupyter.cpu_seconds)
         try:
             jupyter.keep_running()
-            grace: float = OWN_GRACE_SECONDS
+            grace = rules.grace  # Jupyter was shut down, and no kubelet is counting
         except Terminated:
             grace = float("inf")
         except LeaseEnded:
