@@ -83,6 +83,13 @@ groups:
         annotations:
           summary: The hub cannot watch Kubernetes.
           description: Running work goes on, but nothing starts or stops. The hub's log has the cause.
+      - alert: DevPodStartsHeld
+        expr: devpod_starts_held == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: NetworkPolicies have not passed the hub's check.
+          description: Running work goes on, but nothing starts. Run devpodctl doctor as an admin for the cause.
       - alert: DevPodIdleGpusWhileOthersWait
         expr: >-
           max by (namespace, gpu_type) (devpod_idle_gpus) > 0

@@ -12,6 +12,7 @@ from prometheus_client.samples import Sample
 from devpod_spawner.cluster.pacing import in_slices
 from devpod_spawner.control.context import Context, now
 from devpod_spawner.control.idle import Idle
+from devpod_spawner.control.network_check import NetworkCheck
 from devpod_spawner.control.queue import Queue
 from devpod_spawner.core import metrics, names
 from devpod_spawner.core.admin_map import NodeMap
@@ -42,9 +43,9 @@ _POD_LABELS = ("pod_namespace", "pod_name", "user", "kind", "gpu_type")
 class HubCollector(Collector):
     """What `/hub/metrics` gains. It names no user and no pod."""
 
-    def __init__(self, context: Context, idle: Idle, queue: Queue) -> None:
+    def __init__(self, context: Context, idle: Idle, queue: Queue, network: NetworkCheck) -> None:
         self._cluster, self._meters, self._idle, self._queue = context.cluster, context.meters, idle, queue
-        self._loop = context.loop
+        self._loop, self._network = context.loop, network
 
     def describe(self) -> list[Metric]:
         """Or registering it would scrape it."""
@@ -59,6 +60,11 @@ class HubCollector(Collector):
             "devpod_reconcile_age_seconds",
             "How long ago the slowest step of the reconcile loop last ran to its end.",
             self._loop.oldest_step().seconds,
+        )
+        yield GaugeMetricFamily(
+            "devpod_starts_held",
+            "Whether no work starts, because NetworkPolicies have not passed the hub's check.",
+            self._network.hold is not None,
         )
         gpu_types = [*self._cluster.capacity().catalog, metrics.type_label(None)]
         # A gap in a graph is better than an old figure that looks new.

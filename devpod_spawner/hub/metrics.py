@@ -17,7 +17,7 @@ _TO_SEE_OWNERS = ("read:metrics", "list:users")
 
 @contextmanager
 def in_the_hubs_metrics(services: Services) -> Iterator[None]:
-    collector = HubCollector(services.context, services.idle, services.queue)
+    collector = HubCollector(services.context, services.idle, services.queue, services.network)
     REGISTRY.register(collector)
     try:
         yield

@@ -86,12 +86,14 @@ def lab(sandbox):
             "volumes": dict.fromkeys(("data", "cache", "outputs"), False),
             "idle": {"sample_every": "1s"},
         }
-        hub.start(f"c.DevPod.update({settings})\n{monitoring.hub_config_for(TOKEN)}")
+        config = f"c.DevPod.update({settings})\n{monitoring.hub_config_for(TOKEN)}"
+        hub.start(config)
         exporter = stack.enter_context(gpu_exporter(sandbox.kubeconfig, hub.namespace, resource, counts))
         scrapes = monitoring.hub_scrapes(hub, TOKEN) + monitoring.exporter_scrapes(exporter, sandbox.nodes)
         lab = Lab(
             hub, exporter, stack.enter_context(temporary_prometheus(scrapes, monitoring.impatient_rules()))
         )
+        lab.config = config
         # Counters must be seen at 0 before anything happens.
         lab.shows("Held", {"": 0})
 
@@ -276,6 +278,13 @@ def check_what_cannot_be_reached_fires(lab):
     lab.fires(DevPodHubNotScraped="Prometheus cannot read devpod-(hub|owners).")
 
 
+def check_a_hub_that_starts_no_work_fires(lab):
+    lab.hub.kubectl("delete", "networkpolicy", "devpod-spawner-users")
+    lab.hub.start(f"{lab.config}\nc.DevPod.accept_unenforced_network_policies = False")
+    wait_until(lambda: "DevPodStartsHeld" in {each["labels"]["alertname"] for each in lab.alerts()})
+    lab.alerts_fired.add("DevPodStartsHeld")
+
+
 def check_every_panel_and_every_rule_has_been_seen_at_work(lab):
     assert lab.panels_checked == monitoring.QUERIES.keys()
     assert lab.alerts_fired == monitoring.ALERTS.keys()
@@ -296,4 +305,5 @@ def test_prometheus_sees_all_that_happens_in_a_lab(lab, browser):
     check_a_hot_or_broken_gpu_fires(lab)
     check_outcomes_restarts_culls_and_failed_starts_are_each_counted_once(lab)
     check_what_cannot_be_reached_fires(lab)
+    check_a_hub_that_starts_no_work_fires(lab)
     check_every_panel_and_every_rule_has_been_seen_at_work(lab)

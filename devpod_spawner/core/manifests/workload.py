@@ -150,7 +150,7 @@ def _size(spec: Obj, main: Obj, workload: Workload) -> None:
             raise Refusal(
                 "bad_hub_settings",
                 f"The hub's own settings give this pod {asked}, past the count of free GPUs. Ask your "
-                "administrator to offer it in DevPod.gpu_types instead.",
+                "administrator to set DevPod.gpus_follow_profiles, which makes that the most you may choose.",
             )
     requests, limits = container_requests(main), amounts(main.get("resources", {}).get("limits"))
     if gpu:
