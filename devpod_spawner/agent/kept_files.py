@@ -80,10 +80,15 @@ class KeptFiles:
         if str(home) in self._environment.get("DEVPOD_ON_SCRATCH", "").split(":"):
             folders["home"] = home
         code = Path(self._environment.get("DEVPOD_WORKDIR", "/"))
-        is_elsewhere = code.name and not any(code.is_relative_to(each) for each in (home, paths.TMP))
-        if not self.workdir and is_elsewhere and code.is_dir() and code.stat().st_dev == os.stat("/").st_dev:
-            folders[workdir.NAME] = code  # a folder of the image
+        is_of_the_image = code.name and not any(map(code.is_relative_to, (home, paths.TMP, *_mounts())))
+        if is_of_the_image and not self.workdir:
+            folders[workdir.NAME] = code
         return folders
+
+
+def _mounts() -> set[Path]:
+    lines = os.fsdecode(Path("/proc/self/mountinfo").read_bytes()).splitlines()
+    return {Path(line.split()[4].replace("\\040", " ")) for line in lines} - {Path("/")}
 
 
 def _new_entries(folder: Path, since: float, has_litter: bool) -> Iterable[tuple[int, str, list[str]]]:
@@ -96,8 +101,9 @@ def _new_entries(folder: Path, since: float, has_litter: bool) -> Iterable[tuple
         is_private = not path.lstat().st_mode & 0o077
         return is_private or any(fnmatch(path.name, pattern) for pattern in _LITTER)
 
+    mounts = _mounts()
     sizes: dict[str, dict[str, int]] = {}
-    for name, status in files_in(folder, lambda path: is_litter(path) or is_cache(path) or path.is_mount()):
+    for name, status in files_in(folder, lambda path: is_litter(path) or is_cache(path) or path in mounts):
         is_new = stat.S_ISREG(status.st_mode) and status.st_size and status.st_mtime >= since
         if is_new and status.st_uid == os.getuid() and not is_litter(folder / name):
             sizes.setdefault(name.partition("/")[0], {})[name] = status.st_size

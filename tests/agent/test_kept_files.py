@@ -110,6 +110,13 @@ def test_ranks_write_apart_and_a_retry_gives_each_what_the_others_wrote(pod, out
     assert kept(output) == before
 
 
+def test_a_home_is_copied_only_when_it_is_on_scratch(pod, output):
+    for on_scratch, expected in (("", {}), (str(pod.home), {"home/model": b"w\n"})):
+        variables = {"DEVPOD_OUTPUT_DIR": str(output), "DEVPOD_ON_SCRATCH": on_scratch}
+        pod.job("sh", "-c", "echo w | tee model >.netrc", env=variables)
+        assert kept(output) == expected
+
+
 def test_what_is_left_in_tmp_is_kept_up_to_a_limit_without_litter_or_private_files(pod, output):
     (tmp := pod.folder / "temporary").mkdir()
     script = f"""

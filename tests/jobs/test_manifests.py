@@ -155,6 +155,8 @@ def test_data_is_staged_before_the_command_or_mounted_read_only():
     spec = spec_of(hub, claims=claims, nodes=2, data=[HTTP, {"name": "net", "claim": "imagenet"}])
     stager = spec["initContainers"][-1]
     assert [each["path"] for each in json.loads(env_of(stager)["DEVPOD_DATA"])] == ["/data/set"]
+    [own_copy] = (each for each in spec["containers"][0]["volumeMounts"] if each["mountPath"] == "/data/set")
+    assert own_copy["subPathExpr"] == ".devpod-staging/set/uses/$(DEVPOD_LAUNCH)"
     assert stager["envFrom"] == [{"secretRef": {"name": "devpod-variables-gh1", "optional": True}}]
     assert {"name": "devpod-data-1", "mountPath": "/data/net", "readOnly": True} in spec["containers"][0][
         "volumeMounts"
