@@ -2,7 +2,7 @@
 
 import asyncio
 
-from devpod_spawner.control.context import Context
+from devpod_spawner.control.context import Context, now
 from devpod_spawner.control.jobs import Jobs
 from devpod_spawner.control.pods import Pods
 from devpod_spawner.control.ssh import Ssh
@@ -51,7 +51,6 @@ class Offboarding:
         return len(job_ids)
 
     async def remove_keys(self, owner: str) -> int:
-        removed = await self._db.run(keys.remove_all, owner)
-        # This also takes them off the plain port, of any pod that is still there.
-        await self._ssh.set_github_keys(owner, [])
+        removed = await self._db.run(keys.remove_all, owner, now())
+        await self._ssh.keys_changed(owner)
         return removed

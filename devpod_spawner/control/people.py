@@ -1,26 +1,65 @@
-"""Owners as hub users come and go."""
+"""Owners as hub users come and go. Only a deletion that the hub saw counts as one: absence proves nothing."""
 
-from collections.abc import Callable, Collection
+import time
+from collections.abc import Callable, Collection, Mapping
 
-from devpod_spawner.control.context import Context, log
+from devpod_spawner.control.access import Access
+from devpod_spawner.control.context import Context, log, now
 from devpod_spawner.control.jobs import Jobs
 from devpod_spawner.control.secrets import Secrets
-from devpod_spawner.store import owners
+from devpod_spawner.core import names
+from devpod_spawner.core.access import AccessRecord, Deletion
+from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.objects import labels_of
+from devpod_spawner.store import keys, owners
+
+HubUsers = Callable[[], Mapping[str, str]]
+"""Gives the name of each hub user, by their key."""
+
+_SECONDS_BETWEEN_ERASURES = 600
 
 
 class People:
-    def __init__(self, context: Context, jobs: Jobs, secrets: Secrets) -> None:
-        self._db, self._jobs, self._secrets = context.db, jobs, secrets
-        self._known: dict[tuple[str, str], str] = {}
+    """Ties hub users to owners, and carries out a deletion."""
 
-    async def owner_of(self, hub_user: str, name: str, *, names_are_pinned: bool) -> str:
+    def __init__(self, context: Context, access: Access, jobs: Jobs, secrets: Secrets) -> None:
+        self._db, self._cluster = context.db, context.cluster
+        self._access, self._jobs, self._secrets = access, jobs, secrets
+        self._known: dict[tuple[str, str], str] = {}
+        self._next_erasure = 0.0
+        self.users_at_start: Collection[str] = ()
+        """The keys of the hub users who had been active before this start of the hub."""
+
+    async def owner_of(self, hub_user: str, name: str, hub_users: HubUsers, *, names_are_pinned: bool) -> str:
         if (hub_user, name) not in self._known:
-            owner = await self._db.run(owners.of_hub_user, hub_user, name, names_are_pinned=names_are_pinned)
+            await self._access.load()
+            owner = await self._db.run(owners.with_hub_user, hub_user, name)
+            if owner is None:
+                if not (names_are_pinned and await self._db.run(owners.github_owner_named, name)):
+                    self.check_may_make_owner(hub_user)
+                owner = await self._db.run(
+                    owners.for_new_hub_user, hub_user, name, hub_users(), names_are_pinned=names_are_pinned
+                )
+                await self.note_return(owner.id)
+                await self._access.copy_soon()
             self._known[hub_user, name] = owner.id
         return self._known[hub_user, name]
 
-    async def present(self, hub_users: Callable[[], dict[str, str]]) -> dict[str, str]:
-        """The hub name of each owner whose user exists. `hub_users` gives the name of each hub user."""
+    def known_owner(self, hub_user: str, name: str) -> str | None:
+        """From memory: None for a user who has not been seen since the hub started."""
+        return self._known.get((hub_user, name))
+
+    def check_may_make_owner(self, hub_user: str | None) -> None:
+        """A user whom only a lost database does not know must not get a second owner, with empty disks."""
+        if hub_user in self.users_at_start and not self._access.is_merged:
+            raise Refusal(
+                "cluster_unavailable",
+                "The hub cannot tell whose disks are yours until it has read its Secrets in Kubernetes. "
+                "Try again shortly, and tell your administrator if it lasts.",
+            )
+
+    async def present(self, hub_users: HubUsers) -> dict[str, str]:
+        """The hub name of each owner whose user exists."""
         everyone, users = await self._db.run(owners.everyone), hub_users()
         taken = set(users.values())
         return {
@@ -29,16 +68,53 @@ class People:
             if owner.hub_user in users or (owner.github_id and owner.name in taken)
         }
 
-    async def offboard_the_deleted(self, hub_users: Callable[[], Collection[str]]) -> None:
-        # Ours first: an owner made after the hub's list was read would look deleted.
-        everyone, users = await self._db.run(owners.everyone), hub_users()
-        if gone := {owner.id: owner for owner in everyone if owner.hub_user and owner.hub_user not in users}:
-            log.info(
-                "Ending the jobs and keys of deleted users: %s", ", ".join(o.name for o in gone.values())
-            )
-            job_ids = [job.id for owner, job in await self._jobs.active() if owner in gone]
+    async def not_deleted(self, hub_users: HubUsers) -> set[str]:
+        """Owners whose disks are still theirs, those whom the databases do not know included."""
+        everyone, present = await self._db.run(owners.everyone), await self.present(hub_users)
+        deleted = {
+            owner.id
+            for owner in everyone
+            # The first releases marked a deletion by dropping the hub user.
+            if (self._access.record(owner.id).is_deleted or not owner.hub_user) and owner.id not in present
+        }
+        disks = (*self._cluster.claims.items.values(), *self._cluster.snapshots.taken.items.values())
+        return {labels_of(disk).get(names.OWNER, "") for disk in disks} - deleted
+
+    async def named(self, name: str) -> list[owners.Listed]:
+        return await self._db.run(owners.named, name)
+
+    async def delete(self, owner: str, revoked: AccessRecord) -> None:
+        """Keys and secrets stay for a while, so that this can be undone."""
+        earlier = self._access.record(owner).deletion
+        deletion = earlier if earlier and earlier.active else Deletion(at=now(), active=True)
+        await self._access.note(owner, revoked.model_copy(update={"deletion": deletion}))
+        await self.cancel_jobs([owner])
+
+    async def cancel_jobs(self, deleted: Collection[str]) -> None:
+        if job_ids := [job.id for owner, job in await self._jobs.active() if owner in deleted]:
             await self._jobs.cancel(job_ids, "Its owner was removed from the hub.")
-            for owner_id in gone:
-                await self._secrets.remove_all(owner_id)
-            await self._db.run(owners.retire, [owner.hub_user for owner in gone.values() if owner.hub_user])
-            self._known = {key: owner for key, owner in self._known.items() if owner not in gone}
+
+    async def note_return(self, owner: str) -> None:
+        if self._access.record(owner).is_deleted:
+            await self._access.note(owner, AccessRecord(deletion=Deletion(at=now(), active=False)))
+
+    async def give_back(self, owner: str, hub_user: str, name: str) -> None:
+        """Make this new hub user the deleted owner again."""
+        await self._db.run(owners.link_hub_user, owner, hub_user, name)
+        self._known[hub_user, name] = owner
+        await self.note_return(owner)
+
+    async def erase_the_long_deleted(self) -> None:
+        if time.monotonic() < self._next_erasure or not self._access.is_merged:
+            return
+        self._next_erasure = time.monotonic() + _SECONDS_BETWEEN_ERASURES
+        for owner in list(self._access.records):
+            if (record := self._access.record(owner)).deletion and record.is_due_for_erasure(now()):
+                log.info(
+                    "Erasing the keys and secrets of %s, deleted on %s", owner, record.deletion.at.date()
+                )
+                await self._secrets.remove_all(owner)
+                await self._db.run(keys.remove_all, owner, now())
+                await self._db.run(owners.forget_pods, owner)
+                erased = record.deletion.model_copy(update={"erased": True})
+                await self._access.note(owner, AccessRecord(deletion=erased))

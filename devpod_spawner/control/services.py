@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from devpod_spawner.control.access import Access
 from devpod_spawner.control.admin_cull import Culling
 from devpod_spawner.control.admin_offboarding import Offboarding
 from devpod_spawner.control.admin_panel import Panel
@@ -24,6 +25,8 @@ from devpod_spawner.control.pod_groups import PodGroups
 from devpod_spawner.control.pod_starts import PodStarts
 from devpod_spawner.control.pods import Pods
 from devpod_spawner.control.queue import Queue
+from devpod_spawner.control.queue_access import QueueAccess
+from devpod_spawner.control.restored_secrets import RestoredSecrets
 from devpod_spawner.control.secrets import Secrets
 from devpod_spawner.control.ssh import Ssh
 from devpod_spawner.control.tasks import Work
@@ -38,6 +41,10 @@ class Services:
         self.availability = Availability()
         self.disks = Disks(context)
         self.ssh = Ssh(context)
+        self.access = Access(context)
+        self.ssh.is_barred = lambda owner: self.access.bar(owner) is not None
+        self.access.on_bar_change.append(self.ssh.publish_later)
+        self.queue_access = QueueAccess(context, self.access)
         self.notices = Notices(context, self.ssh)
         self.usage = Usage(context)
         self.queue = Queue(context, self.usage)
@@ -52,7 +59,7 @@ class Services:
         launches = JobQueue(context, self.queue, self.ssh, self.files)
         runner = JobRunner(context, launches, self.queue, self.usage, self.notices)
         self.jobs = Jobs(context, self.disks, self.ssh, self.queue, runner)
-        self.people = People(context, self.jobs, self.secrets)
+        self.people = People(context, self.access, self.jobs, self.secrets)
         self.logins = Logins()
         self.audit = Audit(context)
         self.panel = Panel(context, self.idle, self.usage, self.queue)
@@ -76,6 +83,9 @@ class Services:
             self.files.reconcile,
             *self.storage.steps,
             self.audit.reconcile,
+            self.access.reconcile,
+            self.people.erase_the_long_deleted,
+            RestoredSecrets(self.context, self.access).reconcile,
             self.doctor.probes.reconcile,
         )
         await self.context.loop.run(self.cluster, steps)

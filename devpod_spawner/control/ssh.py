@@ -47,11 +47,14 @@ class Ssh:
         self._context = context
         self._cluster = context.cluster
         self.fetch_github_keys: KeyFetcher | None = None
+        self.is_barred: Callable[[str], bool] = lambda _: False
+        """Whether an owner has lost access, so that the plain port takes none of their keys."""
         self._signer: Ed25519PrivateKey | None = None
         self._host_keys: dict[str, str] = {}
         self._refreshes: dict[str, tuple[float, asyncio.Task[None]]] = {}
         self._publishing: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._unpublished: set[str] = set()
+        self._published: set[str] = set()
+        self._job_owners: tuple[int, set[str]] = (-1, set())
 
     async def keys(self, owner: str) -> list[views.Key]:
         with suppress(TimeoutError):
@@ -64,20 +67,20 @@ class Ssh:
         row = await self._context.db.run(
             stored.add, owner, key, request.title or key.comment or key.type, now()
         )
-        await self._publish_soon(owner)
+        await self.keys_changed(owner)
         return _view(row)
 
     async def remove_key(self, owner: str, key_id: str) -> None:
-        await self._context.db.run(stored.remove, owner, key_id)
-        await self._publish_soon(owner)
+        await self._context.db.run(stored.remove, owner, key_id, now())
+        await self.keys_changed(owner)
 
     async def set_github_keys(self, owner: str, texts: Sequence[str]) -> None:
         keys = []
         for text in texts:
             with suppress(Refusal):  # GitHub still lists types that we do not accept
                 keys.append(parse_public_key(text))
-        await self._context.db.run(stored.replace_github_keys, owner, keys, now())
-        await self._publish_soon(owner)
+        if await self._context.db.run(stored.replace_github_keys, owner, keys, now()):
+            await self.keys_changed(owner)
 
     def _refresh_if_older(self, owner: str, seconds: float) -> asyncio.Task[None]:
         last = self._refreshes.get(owner)
@@ -90,6 +93,7 @@ class Ssh:
             account = await self._context.db.run(owners.github_id_of, owner)
             if (
                 account
+                and not self.is_barred(owner)
                 and self.fetch_github_keys
                 and (texts := await self.fetch_github_keys(account)) is not None
             ):
@@ -146,26 +150,47 @@ class Ssh:
     async def publish(self, owner: str) -> None:
         """Put the owner's host key, and their keys for the plain port, where their pods mount them."""
         async with self._publishing[owner]:
-            self._unpublished.discard(owner)
-            text = "".join(f"{key.text}\n" for key in await self._context.db.run(stored.of_owner, owner))
-            data, secret = base64.b64encode(text.encode()).decode(), await self._secret(owner)
-            if secret["data"].get("authorized_keys") == data:
-                return
-            await self._cluster.api.patch(SECRETS, name_of(secret), {"data": {"authorized_keys": data}})
-            for pod in self._pods_of(owner):
-                # Any change to a pod makes its kubelet refresh the mount now, not within a minute or so.
-                with suppress(Missing):
-                    nudge = {"metadata": {"annotations": {names.KEYS_VERSION: names.digest(text)}}}
-                    await self._cluster.api.patch(PODS, name_of(pod), nudge)
-
-    async def _publish_soon(self, owner: str) -> None:
-        """A key is changed once it is stored; if Kubernetes is away, the reconcile loop catches up."""
-        if self._pods_of(owner):
+            self._published.add(owner)  # first, so that a change during this is not lost
             try:
-                await self.publish(owner)
-            except Refusal as refusal:
-                log.warning("The keys of %s will reach the plain port later: %s", owner, refusal)
-                self._unpublished.add(owner)
+                await self._write_keys(owner)
+            except BaseException:
+                self.publish_later(owner)
+                raise
+
+    async def _write_keys(self, owner: str) -> None:
+        keys = [] if self.is_barred(owner) else await self._context.db.run(stored.of_owner, owner)
+        text = "".join(f"{key.text}\n" for key in keys)
+        data, secret = base64.b64encode(text.encode()).decode(), await self._secret(owner)
+        if secret["data"].get("authorized_keys") == data:
+            return
+        await self._cluster.api.patch(SECRETS, name_of(secret), {"data": {"authorized_keys": data}})
+        for pod in self._pods_of(owner):
+            # Any change to a pod makes its kubelet refresh the mount now, not within a minute or so.
+            with suppress(Missing):
+                nudge = {"metadata": {"annotations": {names.KEYS_VERSION: names.digest(text)}}}
+                await self._cluster.api.patch(PODS, name_of(pod), nudge)
+
+    def publish_later(self, owner: str) -> None:
+        """Leave it to the reconcile loop, which does it once the owner has a pod or a job."""
+        self._published.discard(owner)
+
+    async def keys_changed(self, owner: str) -> None:
+        """A key is changed once it is stored. A job that waits will mount the keys too."""
+        self.publish_later(owner)
+        if self._pods_of(owner) or owner in await self._owners_of_jobs():
+            await self._try_to_publish(owner)
+
+    async def _try_to_publish(self, owner: str) -> None:
+        try:
+            await self.publish(owner)
+        except Refusal as refusal:
+            log.warning("The keys of %s will reach the plain port later: %s", owner, refusal)
+
+    async def _owners_of_jobs(self) -> set[str]:
+        if (version := self._context.jobs_changed.version) != self._job_owners[0]:
+            jobs = await self._context.db.run(self._context.active_jobs.read)
+            self._job_owners = version, {job.owner_id for job in jobs}
+        return self._job_owners[1]
 
     def _pods_of(self, owner: str) -> list[Obj]:
         return [pod for pod in self._cluster.pods_of(owner, ("pod", "job")) if not has_ended(pod)]
@@ -173,11 +198,13 @@ class Ssh:
     async def reconcile(self) -> None:
         pods = [pod for pod in self._cluster.pods("pod") if not is_terminating(pod)]
         enough = time.monotonic() + _SECONDS_OF_PUBLISHING_IN_A_PASS
-        async for owner in gently({labels_of(pod)[names.OWNER] for pod in pods}):
+        async for owner in gently(
+            {labels_of(pod)[names.OWNER] for pod in pods} | await self._owners_of_jobs()
+        ):
             if self.fetch_github_keys:
                 self._refresh_if_older(owner, _PLAIN_PORT_KEYS_FRESH_SECONDS)
-            if (owner in self._unpublished or owner not in self._host_keys) and time.monotonic() < enough:
-                await self._publish_soon(owner)
+            if owner not in self._published and time.monotonic() < enough:
+                await self._try_to_publish(owner)
         wanted = {names.ssh_service(pod["metadata"]["uid"]): pod for pod in pods if _listens_in_public(pod)}
         if self._context.settings.ssh.node_port:
             for name in wanted.keys() - self._cluster.services.items.keys():

@@ -47,11 +47,15 @@ class Rights:
 
     def check_offboard(self, person: Person) -> None:
         if not self.offboard.covers(person):
-            raise Refusal("forbidden", "Offboarding takes the scope delete:users over this user.")
+            raise Refusal("forbidden", "Blocking and offboarding take the scope delete:users over this user.")
         if person.name in self.protected:
-            raise Refusal("forbidden", f"{person.name} is an administrator: only another can offboard them.")
+            raise Refusal("forbidden", f"{person.name} is an administrator: only another can do that.")
         if person.name == self.actor:
-            raise Refusal("conflict", "You cannot offboard yourself. Ask another administrator.")
+            raise Refusal("conflict", "You cannot do that to yourself. Ask another administrator.")
+
+    def check_lifting(self, blocked_by: str) -> None:
+        if not self.offboard.everyone and blocked_by != self.actor:
+            raise Refusal("forbidden", f"Someone else blocked this user. {_ASK}")
 
     def check_exempt(self, person: Person, gpu_type: str | None, waiting_for_it: Iterable[Person]) -> None:
         if self.overrules:

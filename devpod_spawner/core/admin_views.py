@@ -195,6 +195,17 @@ class Offboarded(BaseModel):
     notes: list[str] = Field(description="What is left to do, or was left alone.")
 
 
+class BlockedUser(BaseModel):
+    """Someone who is kept out of the hub, or soon will be."""
+
+    user: str
+    state: Literal["blocked", "deleted", "left", "sign_in_needed", "unchecked"] = Field(
+        description="`left`: no longer a member on GitHub. `unchecked`: let in for now, until they must sign in."
+    )
+    since: datetime
+    message: str
+
+
 class AuditEntry(BaseModel):
     id: int
     at: datetime

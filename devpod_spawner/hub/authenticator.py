@@ -2,17 +2,20 @@
 
 import base64
 from functools import cached_property, partial
+from http import HTTPStatus
 from typing import Any
 
 from jupyterhub import orm
+from jupyterhub.utils import maybe_future
 from oauthenticator.github import GitHubOAuthenticator
 from oauthenticator.oauth2 import OAuthenticator
 from tornado.httpclient import HTTPClientError
+from tornado.web import HTTPError
 from traitlets import Set, TraitError, Unicode, default, validate
 
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.hub.errors import RefusalError
-from devpod_spawner.hub.github import GitHub, Headers, unavailable
+from devpod_spawner.hub.github import GitHub, Headers, TokenRejected, unavailable
 from devpod_spawner.hub.plugin import hub_user_key, plugin_of
 from devpod_spawner.store import owners
 
@@ -30,7 +33,7 @@ class DevPodGitHubAuthenticator(GitHubOAuthenticator):
     admin_teams: Any = Set(
         Unicode(),
         help="Teams, as `org:team`, whose members are the hub's admins. When it is set, anyone else who is not "
-        "in `admin_users` stops being an admin at their next sign-in.",
+        "in `admin_users` stops being an admin.",
     ).tag(config=True)
 
     @validate("admin_teams")
@@ -104,6 +107,7 @@ class DevPodGitHubAuthenticator(GitHubOAuthenticator):
 
     async def get_authenticated_user(self, handler: Any, data: Any) -> AuthModel | None:
         try:
+            await plugin_of(self.config).services.access.load()  # which account has which name
             auth_model: AuthModel | None = await super().get_authenticated_user(handler, data)
             if auth_model:
                 await self._link(auth_model)
@@ -116,9 +120,16 @@ class DevPodGitHubAuthenticator(GitHubOAuthenticator):
     async def _link(self, auth_model: AuthModel) -> None:
         plugin, account, name = plugin_of(self.config), self._account(auth_model), auth_model["name"]
         existing = orm.User.find(plugin.app.db, name)
+        hub_user = existing and hub_user_key(existing)
+        if not await plugin.database.run(owners.with_account, account["id"]):
+            plugin.services.people.check_may_make_owner(hub_user)
         owner = await plugin.database.run(
-            owners.link_account, account["id"], name, existing and hub_user_key(existing)
+            owners.link_account, account["id"], name, hub_user, plugin.hub_users()
         )
+        if plugin.services.access.record(owner.id).is_blocked:
+            return  # the sign-in is refused next, as under any authenticator
+        await plugin.services.people.note_return(owner.id)
+        await plugin.checks.memberships.note_sign_in(owner.id, auth_model["auth_state"]["token_response"])
         try:
             keys = await self._github.keys(account["login"], self._as_user(auth_model))
         except Refusal as refusal:
@@ -127,18 +138,55 @@ class DevPodGitHubAuthenticator(GitHubOAuthenticator):
             await plugin.services.ssh.set_github_keys(owner.id, keys)
 
     async def refresh_user(self, user: Any, handler: Any = None, **kwargs: Any) -> AuthModel | bool:
-        """With `enable_auth_state`, membership is checked again every `auth_refresh_age` seconds."""
-        try:
-            refreshed = await super().refresh_user(user, handler, **kwargs)
-            if refreshed is False and (state := await user.get_auth_state()):
-                # oauthenticator takes a rate limit for a revoked token; this tells them apart.
-                await self._github.check_answering(self._as_user({"auth_state": state}))
-            if not isinstance(refreshed, dict) or "team_groups" not in refreshed.get("auth_state", {}):
-                return refreshed  # type: ignore[no-any-return]
-            return refreshed if await self.check_allowed(user.name, refreshed) else False
-        except (Refusal, HTTPClientError, OSError) as error:
-            self.log.warning("Keeping %s signed in, as GitHub did not answer: %s", user.name, error)
+        """Only the operator's hook is left to do here: `Memberships` asks GitHub, with auth state or without."""
+        if not (self.enable_auth_state and self.refresh_user_hook):
             return True
+        refreshed = await maybe_future(self.refresh_user_hook(self, user, await user.get_auth_state()))
+        return True if refreshed is None else refreshed  # type: ignore[no-any-return]
+
+    async def ask_again(self, name: str, token: dict[str, Any]) -> tuple[dict[str, Any], AuthModel | None]:
+        """The token to keep, and what a sign-in with it would give now: None if that would be refused.
+
+        Raises `TokenRejected`, or a `Refusal` when GitHub does not answer.
+        """
+        try:
+            try:
+                auth_model = await self._token_to_auth_model(token)
+            except HTTPClientError as error:
+                if error.code != HTTPStatus.UNAUTHORIZED:
+                    raise
+                token = await self._renewed(token)
+                auth_model = await self._token_to_auth_model(token)
+            if not (
+                self.check_blocked_users(name, auth_model) and await self.check_allowed(name, auth_model)
+            ):
+                return token, None
+        except (HTTPClientError, OSError) as error:
+            raise unavailable(error) from None
+        try:  # it may add groups, which would otherwise last only until the first check
+            return token, await self.run_post_auth_hook(None, auth_model)
+        except Exception:
+            self.log.exception("post_auth_hook failed for %s. At a recheck it gets no handler.", name)
+            return token, auth_model
+
+    async def _renewed(self, token: dict[str, Any]) -> dict[str, Any]:
+        """A GitHub App's tokens expire after some hours. An OAuth app's do not, and cannot be renewed."""
+        if not (refresh_token := token.get("refresh_token")):
+            raise TokenRejected
+        try:
+            renewed = await self.get_token_info(None, self.build_refresh_token_request_params(refresh_token))
+        except HTTPError:
+            raise TokenRejected from None
+        return {"refresh_token": refresh_token, **renewed}
+
+    def admits_by_name(self, name: str) -> bool:
+        """Whether the hub's own settings let this user in, whatever GitHub says."""
+        is_listed = self.allow_all or name in self.allowed_users or name in self.admin_users
+        return bool(is_listed and name not in self.blocked_users)
+
+    def without_teams(self, name: str) -> AuthModel:
+        """The groups and admin rights of a user for whom GitHub vouches no more."""
+        return {"groups": [], "admin": name in self.admin_users if self.admin_teams else None}
 
     async def fetch_keys(self, account_id: int) -> list[str] | None:
         """By the account's id, since its login may be someone else's by now."""

@@ -20,6 +20,10 @@ def unavailable(cause: object) -> Refusal:
     return Refusal("github_unavailable", f"GitHub did not answer ({cause}). Try again in a few minutes.")
 
 
+class TokenRejected(Exception):
+    """GitHub plainly refuses a user's token: they revoked it, or it has expired."""
+
+
 @dataclass(frozen=True)
 class _Page:
     body: Any
@@ -35,15 +39,9 @@ class GitHub:
     async def is_member(self, organisation: str, as_user: Headers) -> bool:
         """Asked with the user's own token, which sees a private membership too."""
         response = await self._get(f"{self._api_url}/user/memberships/orgs/{organisation}", as_user)
-        if response.code == 404 or (response.code == 403 and b"rate limit" not in response.body.lower()):
+        if response.code == 404 or (response.code == 403 and _is_githubs_refusal(response)):
             return False
         return bool(_read(response).body.get("state") == "active")
-
-    async def check_answering(self, as_user: Headers) -> None:
-        """Raises unless GitHub either takes the token or plainly rejects it."""
-        response = await self._get(f"{self._api_url}/user", as_user)
-        if response.code not in (200, 401):
-            raise unavailable(f"HTTP {response.code}")
 
     async def teams(self, as_user: Headers) -> set[str]:
         """As `organisation:team`. A member of a team is a member of its parent."""
@@ -100,6 +98,12 @@ class GitHub:
             )
         except (HTTPClientError, OSError) as error:
             raise unavailable(error) from None
+
+
+def _is_githubs_refusal(response: HTTPResponse) -> bool:
+    """A rate limit, or an error page from something on the way, says nothing about the user."""
+    is_json = response.body.lstrip().startswith(b"{")
+    return is_json and b"rate limit" not in response.body.lower() and "Retry-After" not in response.headers
 
 
 def _read(response: HTTPResponse) -> _Page:

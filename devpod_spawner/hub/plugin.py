@@ -1,7 +1,6 @@
 """The object that ties the control layer to one running hub."""
 
 import asyncio
-import time
 from collections import defaultdict
 from contextlib import suppress
 from datetime import datetime
@@ -25,6 +24,7 @@ from devpod_spawner.core.disks import storage_warnings
 from devpod_spawner.core.people import Person
 from devpod_spawner.core.settings import Settings
 from devpod_spawner.core.shared_volumes import mount_paths, shared_warnings
+from devpod_spawner.hub.access_checks import AccessChecks
 from devpod_spawner.hub.failed_writes import roll_back_failed_writes
 from devpod_spawner.hub.gate import put_gate_before
 from devpod_spawner.hub.metrics import in_the_hubs_metrics
@@ -35,12 +35,10 @@ from devpod_spawner.hub.proxy_watch import outlast_proxy_restarts
 from devpod_spawner.hub.restored_pods import RestoredPods
 from devpod_spawner.hub.route_checks import pace_activity_updates
 from devpod_spawner.hub.settings import SettingsError
-from devpod_spawner.hub.user_deletion import stop_pods_of_users_being_deleted
+from devpod_spawner.hub.user_deletion import follow_user_deletions
 from devpod_spawner.store.database import Database
 
 SETTINGS_KEY = "devpod"
-
-_SECONDS_BETWEEN_USER_CHECKS = 10
 
 
 def plugin_of(config: Config) -> "Plugin":
@@ -66,7 +64,6 @@ class Plugin:
         self.database = database
         self._config = config
         self._task: asyncio.Task[None] | None = None
-        self._next_user_check = 0.0
         self._following = Tasks("Following the server of")
         self.restored = RestoredPods(self)
 
@@ -96,6 +93,10 @@ class Plugin:
     @cached_property
     def pod_routes(self) -> PodRoutes:
         return PodRoutes(self.app.proxy, self.services.cluster)
+
+    @cached_property
+    def checks(self) -> AccessChecks:
+        return AccessChecks(self)
 
     def start_with_the_hub(self) -> None:
         """The hub has no start hook, but it loads its config inside its loop, and cancels all tasks at the end."""
@@ -128,7 +129,8 @@ class Plugin:
             raise SystemExit(1) from None
         self.pod_routes.adopt_at_the_first_check()
         services.ssh.fetch_github_keys = getattr(self.app.authenticator, "fetch_keys", None)
-        stop_pods_of_users_being_deleted(self.app.authenticator, services)
+        follow_user_deletions(self)
+        self.checks.install()
         try:
             with in_the_hubs_metrics(services):
                 await asyncio.gather(
@@ -155,30 +157,24 @@ class Plugin:
         # It needs the hub's handlers, which need this module.
         from devpod_spawner.hub.turns import Turns
 
-        steps = [self._settle_pods, self.settle_servers, Turns(self).start_the_ready, self._offboard]
+        steps = [self.checks.reconcile, self._settle_pods, self.settle_servers, Turns(self).start_the_ready]
         await self.services.reconcile_for_ever(steps)
 
     async def _settle_pods(self) -> None:
         await self.restored.take_back_once()
-        await self.services.pods.reconcile({each.pod_name for each in self._spawners() if each.active})
+        await self.services.pods.reconcile({each.pod_name for each in self.spawners() if each.active})
 
     async def settle_servers(self) -> None:
-        async for spawner in gently(self._spawners()):
+        async for spawner in gently(self.spawners()):
             if spawner.ready and self._following.backoff.is_due(spawner.pod_name):
                 with self._following.own_failure(spawner.pod_name):
                     await spawner.follow_pod()
         await self.pod_routes.drop_the_stale()
 
-    def _spawners(self) -> list[Any]:
+    def spawners(self) -> list[Any]:
         return [spawner for user in self.app.users.values() for spawner in user.spawners.values()]
 
-    async def _offboard(self) -> None:
-        if time.monotonic() >= self._next_user_check:
-            self._next_user_check = time.monotonic() + _SECONDS_BETWEEN_USER_CHECKS
-            await self.services.people.offboard_the_deleted(self.hub_users)
-
-    def expect_a_deleted_user(self) -> None:
-        self._next_user_check = min(self._next_user_check, time.monotonic() + 0.5)
+    key_of = staticmethod(hub_user_key)
 
     def hub_users(self) -> dict[str, str]:
         rows = self.app.db.query(orm.User.id, orm.User.created, orm.User.name)
@@ -194,8 +190,7 @@ class Plugin:
     async def person(self, user: Any) -> Person:
         name, groups = user.name, frozenset(group.name for group in user.groups)
         pinned = getattr(self.app.authenticator, "pins_names", False)
-        return Person(
-            await self.services.people.owner_of(hub_user_key(user), name, names_are_pinned=pinned),
-            name,
-            groups,
+        owner = await self.services.people.owner_of(
+            hub_user_key(user), name, self.hub_users, names_are_pinned=pinned
         )
+        return Person(owner, name, groups)

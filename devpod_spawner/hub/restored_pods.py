@@ -1,4 +1,4 @@
-"""Taking back the dev pods that started after the backup that the databases were restored from.
+"""Taking back the dev pods that run although a lost or restored database does not have them.
 
 The hub has no server for such a pod, or has an earlier one of that name, and does not know its token.
 """
@@ -16,9 +16,8 @@ from devpod_spawner.cluster.api import PODS
 from devpod_spawner.control.context import log, now
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.objects import Obj, annotations_of, labels_of, name_of
+from devpod_spawner.core.objects import Obj, annotations_of, has_ended, is_terminating, labels_of, name_of
 from devpod_spawner.core.pod_group import is_half_made, is_peer
-from devpod_spawner.core.pod_view import takes_ssh
 from devpod_spawner.store import database
 from devpod_spawner.store import pods as stored
 
@@ -42,30 +41,38 @@ class RestoredPods:
                 self._has_looked = True
 
     async def _look(self) -> None:
-        """A pod whose start our database has noted is left alone: if the hub forgot it, that was on purpose."""
-        noted, records = (
-            await self._plugin.database.run(stored.start_times),
-            self._plugin.services.queue.records,
-        )
+        """Only a pod whose stop our database has noted was forgotten on purpose."""
+        plugin, records = self._plugin, self._plugin.services.queue.records
+        await plugin.checks.settle_users()
+        noted = await plugin.database.run(stored.last_runs)
         await records.load()
-        for pod in self._plugin.services.cluster.pods("pod"):
-            if is_peer(pod) or is_half_made(pod) or not takes_ssh(pod):
+        known = {each.pod_name: each.pod_uid for each in plugin.spawners() if each.active}
+        for pod in plugin.services.cluster.pods("pod"):
+            if is_peer(pod) or is_half_made(pod) or not _is_under_way(pod):
                 continue
             key = labels_of(pod).get(names.OWNER, ""), _server_of(pod)
-            noted_at = noted.get(key)
-            if key in records.pods or noted_at is None or noted_at + LEEWAY < _created_at(pod):
+            noted_at, was_stopped = noted.get(key, (None, False))
+            is_newer = key in records.pods or noted_at is None or noted_at + LEEWAY < _created_at(pod)
+            is_known = name_of(pod) in known and known[name_of(pod)] in (None, pod["metadata"]["uid"])
+            if is_newer or not (was_stopped or is_known):
                 try:
-                    await _take_back(self._plugin, pod)
+                    await _take_back(plugin, pod, is_newer=is_newer)
                 except Refusal:
                     raise
                 except Exception as error:
                     self._plugin.app.db.rollback()
                     if database.is_outage(error):
                         raise database.unavailable() from None
-                    log.exception("%s is newer than the database, and could not be taken back", name_of(pod))
+                    log.exception("%s is not in the database, and could not be taken back", name_of(pod))
 
 
-async def _take_back(plugin: "Plugin", pod: Obj) -> None:
+def _is_under_way(pod: Obj) -> bool:
+    """Also while its container restarts."""
+    return bool(pod["status"].get("podIP")) and not (is_terminating(pod) or has_ended(pod))
+
+
+async def _take_back(plugin: "Plugin", pod: Obj, *, is_newer: bool) -> None:
+    """`is_newer`: our own database does not know of its start either."""
     services, pod_name = plugin.services, name_of(pod)
     owner, server = labels_of(pod)[names.OWNER], _server_of(pod)
     user = plugin.app.users.get(annotations_of(pod).get(names.HUB_USER, ""))
@@ -79,12 +86,13 @@ async def _take_back(plugin: "Plugin", pod: Obj) -> None:
         return
     if (whole := await services.cluster.api.read(PODS, pod_name)) is None:
         return
-    log.warning("Taking back %s, which is newer than the database", pod_name)
+    log.warning("Taking back %s, which the hub's database does not have", pod_name)
     await _admit_its_token(plugin.app, spawner, whole)
     await _record_the_server(plugin.app, spawner, whole)
     if waiting := services.queue.records.pods.get((owner, server)):
         await services.queue.records.remove_started(waiting.id)
-    await plugin.database.run(stored.note_start, owner, server, _choice_of(whole), now())
+    if is_newer:
+        await plugin.database.run(stored.note_start, owner, server, _choice_of(whole), now())
 
 
 async def _admit_its_token(app: Any, spawner: Any, pod: Obj) -> None:

@@ -394,6 +394,11 @@ class DevPodSpawner(KubeSpawner):
         except Refusal as refusal:
             # The hub forgets the server either way, and the reconcile loop removes pods that it has forgotten.
             self.log.warning("The pod of %s will be removed later: %s", self._log_name, refusal)
+            with suppress(Refusal):  # or a restarted hub would take the pod back
+                owner = (await self.plugin.person(self.user)).owner
+                await pods.note_ending(
+                    owner, self.name, "stopped", "It was stopped.", failed=False, overwrite=False
+                )
 
     def run_post_stop_hook(self) -> Any:
         """A restarted hub has forgotten the pod's token, and so would leave it valid for ever."""
@@ -405,7 +410,6 @@ class DevPodSpawner(KubeSpawner):
 
     async def delete_forever(self) -> None:
         """The server or its user is being deleted. Disks stay, whatever `delete_pvc` says."""
-        self.plugin.expect_a_deleted_user()
         with suppress(Refusal):
             services, owner = self.plugin.services, (await self.plugin.person(self.user)).owner
             await services.queue.cancel_pods(owner, "cancelled", "It was deleted.", self.name)

@@ -1,27 +1,34 @@
 """Deleting a hub user is one step, whatever they have running."""
 
 import asyncio
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jupyterhub.utils import maybe_future
 
 from devpod_spawner.control.services import Services
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.hub.errors import RefusalError
+from devpod_spawner.hub.revocations import credentials_of
+
+if TYPE_CHECKING:
+    from devpod_spawner.hub.plugin import Plugin
 
 _PATIENCE_SECONDS = 50
 
 
-def stop_pods_of_users_being_deleted(authenticator: Any, services: Services) -> None:
-    """The hub stops only a running main server, and fails on any other that is active.
+def follow_user_deletions(plugin: "Plugin") -> None:
+    """The hub tells its authenticator just before it deletes a user, which is the one proof of a deletion.
 
-    It tells the authenticator in between, which is the one hook that there is.
+    The hub itself stops only a running main server, and fails on any other that is active.
     """
+    authenticator, services = plugin.app.authenticator, plugin.services
     theirs = authenticator.delete_user
 
     async def delete_user(user: Any) -> None:
         try:
             await _stop_pods(user, services)
+            await services.people.delete((await plugin.person(user)).owner, credentials_of(user))
+            plugin.checks.revocations.enforce()
         except Refusal as refusal:
             raise RefusalError(refusal) from None
         await maybe_future(theirs(user))

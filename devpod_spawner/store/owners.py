@@ -8,44 +8,79 @@ from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from devpod_spawner.core import names
-from devpod_spawner.store.models import Key, Owner, Pod
+from devpod_spawner.store.access import changed_owners, record_of
+from devpod_spawner.store.models import Owner, Pod
 
 
-def of_hub_user(session: Session, hub_user: str, name: str, *, names_are_pinned: bool) -> Owner:
-    """With GitHub sign-in a name is pinned to one account, so a new hub user of that name is its owner."""
+def with_hub_user(session: Session, hub_user: str, name: str) -> Owner | None:
+    """The owner that this hub user is already tied to. It follows a rename."""
     owner = session.scalar(select(Owner).where(Owner.hub_user == hub_user))
+    return link_hub_user(session, owner.id, hub_user, name) if owner and owner.name != name else owner
+
+
+def for_new_hub_user(
+    session: Session, hub_user: str, name: str, existing: Collection[str], *, names_are_pinned: bool
+) -> Owner:
+    """`existing` are the keys of all hub users.
+
+    With GitHub sign-in a name is pinned to one account, so a new hub user of that name is its owner.
+    """
+    owner = with_hub_user(session, hub_user, name)
     if owner is None and names_are_pinned:
-        owner = _github_owner_named(session, name)
+        owner = github_owner_named(session, name)
+    owner = owner or _lost_owner_named(session, name, existing)
     if owner is None:
-        owner = Owner(id=f"u{secrets.token_hex(6)}")
-        session.add(owner)
+        session.add(owner := Owner(id=f"u{secrets.token_hex(6)}", name=name))
+        session.flush()
+    return link_hub_user(session, owner.id, hub_user, name)
+
+
+def _lost_owner_named(session: Session, name: str, existing: Collection[str]) -> Owner | None:
+    """One whose hub user is gone though nobody deleted it: the hub's database was lost or restored."""
+    for owner in session.scalars(select(Owner).where(Owner.name == name, Owner.hub_user.is_not(None))):
+        if owner.hub_user not in existing and not record_of(owner).is_deleted:
+            return owner
+    return None
+
+
+def link_hub_user(session: Session, owner_id: str, hub_user: str, name: str) -> Owner:
+    owner = session.get_one(Owner, owner_id)
     owner.hub_user, owner.name = hub_user, name
+    changed_owners(session).add(owner_id)
     return owner
 
 
 def hub_name_of_account(session: Session, github_id: int, login: str) -> str:
     """An account keeps its first name here for good, so nothing granted to a name ever changes hands."""
-    if known := session.scalar(select(Owner).where(Owner.github_id == github_id)):
+    if known := with_account(session, github_id):
         return known.name
     name = login
-    while _github_owner_named(session, name):
+    while github_owner_named(session, name):
         name = f"{name}_{github_id}"
     return name
 
 
-def link_account(session: Session, github_id: int, name: str, hub_user: str | None) -> Owner:
+def with_account(session: Session, github_id: int) -> Owner | None:
+    return session.scalar(select(Owner).where(Owner.github_id == github_id))
+
+
+def link_account(
+    session: Session, github_id: int, name: str, hub_user: str | None, existing: Collection[str]
+) -> Owner:
     """`hub_user` is the user of that name, if an admin or an earlier authenticator has made one."""
-    owner = session.scalar(select(Owner).where(Owner.github_id == github_id))
+    owner = with_account(session, github_id)
     if owner is None and hub_user:
         owner = session.scalar(select(Owner).where(Owner.hub_user == hub_user, Owner.github_id.is_(None)))
+    owner = owner or _lost_owner_named(session, name, existing)
     if owner is None:
         owner = Owner(id=names.github_owner(github_id), name=name)
         session.add(owner)
     owner.github_id = github_id
+    changed_owners(session).add(owner.id)
     return owner
 
 
-def _github_owner_named(session: Session, name: str) -> Owner | None:
+def github_owner_named(session: Session, name: str) -> Owner | None:
     return session.scalar(select(Owner).where(Owner.name == name, Owner.github_id.is_not(None)))
 
 
@@ -56,18 +91,21 @@ class Listed(NamedTuple):
     github_id: int | None
 
 
+_LISTED = select(Owner.id, Owner.name, Owner.hub_user, Owner.github_id)
+
+
 def everyone(session: Session) -> list[Listed]:
-    rows = session.connection().execute(select(Owner.id, Owner.name, Owner.hub_user, Owner.github_id))
-    return list(map(Listed._make, rows))
+    return list(map(Listed._make, session.connection().execute(_LISTED)))
+
+
+def named(session: Session, name: str) -> list[Listed]:
+    """Deleted owners keep their last name, so there may be several."""
+    return list(map(Listed._make, session.connection().execute(_LISTED.where(Owner.name == name))))
 
 
 def github_id_of(session: Session, owner_id: str) -> int | None:
     return session.scalar(select(Owner.github_id).where(Owner.id == owner_id))
 
 
-def retire(session: Session, hub_users: Collection[str]) -> None:
-    """These hub users were deleted. Their disks and their history stay."""
-    for owner in session.scalars(select(Owner).where(Owner.hub_user.in_(hub_users))).all():
-        owner.hub_user = None
-        session.execute(delete(Key).where(Key.owner_id == owner.id))
-        session.execute(delete(Pod).where(Pod.owner_id == owner.id))
+def forget_pods(session: Session, owner_id: str) -> None:
+    session.execute(delete(Pod).where(Pod.owner_id == owner_id))

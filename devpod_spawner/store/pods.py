@@ -61,10 +61,10 @@ def note_lease(session: Session, owner_id: str, server: str, duration: str) -> N
         pod.request = pod.request | {"duration": duration}
 
 
-def start_times(session: Session) -> dict[tuple[str, str], datetime | None]:
-    """When the last start of each pod was noted, by owner and server."""
-    rows = session.execute(select(Pod.owner_id, Pod.server, Pod.chosen_at))
-    return {(owner_id, server): at for owner_id, server, at in rows}
+def last_runs(session: Session) -> dict[tuple[str, str], tuple[datetime | None, bool]]:
+    """When the last start of each pod was noted, and whether its end was, by owner and server."""
+    rows = session.execute(select(Pod.owner_id, Pod.server, Pod.chosen_at, Pod.reason))
+    return {(owner_id, server): (at, reason is not None) for owner_id, server, at, reason in rows}
 
 
 def note_ending(

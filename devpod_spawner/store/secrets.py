@@ -1,5 +1,6 @@
 """The names of users' secrets."""
 
+from collections.abc import Collection
 from datetime import datetime
 
 from sqlalchemy import delete, select
@@ -22,3 +23,13 @@ def forget(session: Session, owner_id: str, kind: str, name: str) -> None:
     session.execute(
         delete(Secret).where(Secret.owner_id == owner_id, Secret.kind == kind, Secret.name == name)
     )
+
+
+def match(session: Session, owner_id: str, kind: str, names: Collection[str], as_of: datetime) -> None:
+    """List exactly these, which Kubernetes has. A name that was noted since `as_of` may be about to get its value."""
+    listed = {secret.name: secret for secret in of_owner(session, owner_id) if secret.kind == kind}
+    for name in set(names) - listed.keys():
+        note(session, owner_id, kind, name, as_of)
+    for name, secret in listed.items():
+        if name not in names and secret.updated_at < as_of:
+            session.delete(secret)

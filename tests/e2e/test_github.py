@@ -5,10 +5,9 @@ from contextlib import closing
 
 import httpx
 import pytest
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from tests.support import unique, wait_until
+from tests.support.keys import new_key
 
 
 @pytest.fixture
@@ -19,15 +18,6 @@ def github(sandbox):
 def sign_in(hub, login):
     with closing(httpx.Client(follow_redirects=True, trust_env=False, timeout=60)) as browser:
         return browser.post(browser.get(f"{hub.url}/hub/oauth_login").url, data={"login": login})
-
-
-def new_key():
-    return (
-        Ed25519PrivateKey.generate()
-        .public_key()
-        .public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH)
-        .decode()
-    )
 
 
 def me(user):

@@ -63,6 +63,8 @@ class Hub:
         for client in self._clients:
             await client.aclose()
         await self.kubectl("delete", "pods", "--all", "--grace-period=1", "--wait=false")
+        # Or the namespace's next hub would take this one's users for its own, lost with a database.
+        await self.kubectl("delete", "secrets", "--selector=app.kubernetes.io/managed-by=devpod-spawner")
 
 
 class User:

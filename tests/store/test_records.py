@@ -2,10 +2,12 @@ from datetime import timedelta, timezone
 
 import pytest
 
+from devpod_spawner.core.access import AccessRecord, AddedKey, Block, Deletion, OwnerCopy
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.ssh_keys import MOST_KEYS, PublicKey
-from devpod_spawner.store import keys, owners, pods
+from devpod_spawner.core.ssh_keys import MOST_KEYS, PublicKey, parse_public_key
+from devpod_spawner.store import access, keys, owners, pods
 from tests.core.values import NOON
+from tests.support.keys import new_key
 
 
 def key(number):
@@ -14,8 +16,8 @@ def key(number):
 
 async def sign_in(db, account, login, hub_user):
     name = await db.run(owners.hub_name_of_account, account, login)
-    await db.run(owners.link_account, account, name, None)
-    owner = await db.run(owners.of_hub_user, hub_user, name, names_are_pinned=True)
+    await db.run(owners.link_account, account, name, None, ())
+    owner = await db.run(owners.for_new_hub_user, hub_user, name, [hub_user], names_are_pinned=True)
     return owner.id, owner.name
 
 
@@ -32,20 +34,52 @@ async def test_an_account_keeps_its_name_and_no_other_gets_it(db):
 
 
 async def test_a_user_from_before_github_keeps_their_owner(db):
-    minted = await db.run(owners.of_hub_user, "row 1", "ada", names_are_pinned=False)
-    assert (await db.run(owners.link_account, 1, "ada", "row 1")).id == minted.id
+    minted = await db.run(owners.for_new_hub_user, "row 1", "ada", ["row 1"], names_are_pinned=False)
+    assert (await db.run(owners.link_account, 1, "ada", "row 1", ["row 1"])).id == minted.id
     assert await db.run(owners.github_id_of, minted.id) == 1
 
 
-async def test_a_deleted_user_loses_keys_and_choices_but_not_disks(db, ada):
-    await db.run(keys.add, ada, key(1), "laptop", NOON)
-    await db.run(pods.note_start, ada, "", {"gpu": "h100"}, NOON)
-    await db.run(pods.note_disks, ada, {"claim-ada": "workspace"}, [])
-    await db.run(owners.retire, ["row 1"])
-    assert (await db.run(keys.of_owner, ada), await db.run(pods.of_owner, ada)) == ([], {})
-    assert await db.run(pods.known_disks, ada) == {"claim-ada": "workspace"}
-    assert (await db.run(owners.of_hub_user, "row 2", "ada", names_are_pinned=False)).id != ada
+async def test_a_name_finds_its_owner_after_a_loss_but_not_after_a_deletion(db):
+    async def owner_of(hub_user, *others):
+        existing = [hub_user, *others]
+        return (await db.run(owners.for_new_hub_user, hub_user, "sam", existing, names_are_pinned=False)).id
+
+    first = await owner_of("row 1")
+    assert await owner_of("row 2") == first
+    await db.run(access.note, first, AccessRecord(deletion=Deletion(at=NOON, active=True)))
+    assert (second := await owner_of("row 3")) != first
+    # Its user was renamed, and has made no request since.
+    assert await owner_of("row 4", "row 3") not in (first, second)
+
+
+async def test_a_deleted_github_account_is_the_same_owner_again(db, ada):
+    await db.run(access.note, ada, AccessRecord(deletion=Deletion(at=NOON, active=True)))
     assert await sign_in(db, 1, "ada", "row 3") == (ada, "ada")
+
+
+async def test_the_copies_bring_a_restored_database_up_to_date(db, ada):
+    old, new = (parse_public_key(new_key()) for _ in range(2))
+    await db.run(keys.add, ada, old, "stolen", NOON)
+    later = NOON + timedelta(days=1)
+    block = Block(at=later, active=True, by="admin", reason="Left")
+    copies = {
+        ada: OwnerCopy(
+            name="ada",
+            keys=[AddedKey(text=new.text, title="laptop", added_at=later)],
+            access=AccessRecord(block=block, removed_keys={old.id: later}),
+        ),
+        "u1": OwnerCopy(name="bob", hub_user="row 2"),
+        "u2": OwnerCopy(name="cy", hub_user="row 1"),
+    }
+    assert await db.run(access.merge, copies) == ["bob", "cy"]
+    assert [each.title for each in await db.run(keys.of_owner, ada)] == ["laptop"]
+    assert (await db.run(access.records))[ada].is_blocked
+    hub_users = {each.id: each.hub_user for each in await db.run(owners.everyone)}
+    assert hub_users == {ada: "row 1", "u1": "row 2", "u2": None}
+
+    await db.run(keys.add, ada, old, "found again", later + timedelta(hours=1))
+    await db.run(access.merge, copies)
+    assert [each.title for each in (await db.run(access.take_changed))[ada].keys] == ["laptop", "found again"]
 
 
 async def test_githubs_keys_are_replaced_and_added_ones_stay(db, ada):
@@ -61,10 +95,10 @@ async def test_only_the_owner_removes_a_key_and_only_an_added_one(db, ada):
     await db.run(keys.add, ada, key(1), "laptop", NOON)
     await db.run(keys.replace_github_keys, ada, [key(2)], NOON)
     with pytest.raises(Refusal, match="no such key"):
-        await db.run(keys.remove, bob, key(1).id)
+        await db.run(keys.remove, bob, key(1).id, NOON)
     with pytest.raises(Refusal, match="Remove it there"):
-        await db.run(keys.remove, ada, key(2).id)
-    await db.run(keys.remove, ada, key(1).id)
+        await db.run(keys.remove, ada, key(2).id, NOON)
+    await db.run(keys.remove, ada, key(1).id, NOON)
     assert [each.id for each in await db.run(keys.of_owner, ada)] == [key(2).id]
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from .. import times
 from ..errors import DevPodError
 from ..hub import route
-from ..models.admin import AuditEntry, Culled, LeftDisk, Offboarded
+from ..models.admin import AuditEntry, BlockedUser, Culled, LeftDisk, Offboarded
 from ..models.usage import Usage, UsersRun
 from ..records import Records
 from ..times import When
@@ -61,9 +61,25 @@ class Admin(Board):
         return Culled.from_json(self._hub.call("POST", "admin/cull", body))
 
     def offboard(self, user: str, *, reason: str) -> Offboarded:
-        """End a user's tokens, keys, sessions, pods and jobs. Their disks are kept."""
+        """Block a user, and end their tokens, keys, sessions, pods and jobs. Their disks are kept."""
         path = route("admin", "users", user, "offboard")
         return Offboarded.from_json(self._hub.call("POST", path, {"reason": reason}))
+
+    def block(self, user: str, *, reason: str) -> None:
+        """Refuse a user's sign-ins, tokens and keys, and hold their waiting work. What runs goes on."""
+        self._hub.call("POST", route("admin", "users", user, "block"), {"reason": reason})
+
+    def unblock(self, user: str, *, reason: str) -> None:
+        """Lift a block or an offboarding."""
+        self._hub.call("POST", route("admin", "users", user, "unblock"), {"reason": reason})
+
+    def undelete(self, user: str, *, reason: str) -> None:
+        """Bring back a deleted user: their disks, and for 30 days their keys and secrets."""
+        self._hub.call("POST", route("admin", "users", user, "undelete"), {"reason": reason})
+
+    def blocked(self) -> Records[BlockedUser]:
+        """Those who are blocked, have left, must sign in again, or were deleted in the last 30 days."""
+        return self._list(BlockedUser, "admin/blocked")
 
     def usage(self, by: str = "user", *, since: When = None, until: When = None) -> Usage:
         """GPU-hours by `user`, `group` or `type`."""

@@ -32,6 +32,24 @@ class Offboarded(Record):
 
 
 @dataclass(frozen=True)
+class BlockedUser(Record):
+    """Someone who is kept out of the hub, or soon will be."""
+
+    user: str
+    state: str
+    since: datetime
+    message: str
+
+    def cells(self) -> dict[str, str]:
+        return {
+            "User": self.user,
+            "State": self.state.replace("_", " "),
+            "Since": formats.short_time(self.since),
+            "Why": self.message,
+        }
+
+
+@dataclass(frozen=True)
 class AuditEntry(Record):
     id: int
     at: datetime

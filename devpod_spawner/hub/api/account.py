@@ -43,13 +43,16 @@ async def list_keys(call: Call) -> list[views.Key]:
 @endpoint("POST keys", {201: views.Key}, access="keys", body=AddKey)
 async def add_key(call: Call, request: AddKey) -> views.Key:
     """Add a public key. One that you have already is returned as it is."""
-    return await call.control.ssh.add_key(call.owner, request)
+    key = await call.control.ssh.add_key(call.owner, request)
+    await call.control.access.copy_soon()
+    return key
 
 
 @endpoint("DELETE keys/{key_id}", {204: None}, access="keys")
 async def remove_key(call: Call, key_id: str) -> None:
     """Remove a key that was added here."""
     await call.control.ssh.remove_key(call.owner, key_id)
+    await call.control.access.copy_soon()
 
 
 @endpoint("POST login", {200: views.LoginCode}, access="anyone", body=BeginLogin)
@@ -74,6 +77,8 @@ async def finish_login(call: Call, request: FinishLogin) -> views.LoginResult:
     user = call.find_user(call.plugin.hub_users().get(login.approved_by or "", ""))
     if user is None:
         raise Refusal("login_denied", "The user who approved this login no longer exists.")
+    if bar := call.control.access.bar((await call.plugin.person(user)).owner):
+        raise Refusal("login_denied", bar.message)
     scopes, lifetime, program = CLI_SCOPES, call.plugin.settings.login_lifetime, "devpodctl"
     if login.admin:
         granted = admin_scopes_among(get_scopes_for(user))
@@ -103,3 +108,4 @@ async def revoke_token(call: Call) -> None:
         raise Refusal("bad_request", "This request carries no token. In a browser, use Logout.")
     call.db.delete(token)
     call.db.commit()
+    await call.plugin.checks.revocations.try_to_save()

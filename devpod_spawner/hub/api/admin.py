@@ -13,8 +13,8 @@ from devpod_spawner.hub.servers import Servers
 from devpod_spawner.store.jobs import ACTIVE
 
 
-async def _present_owners(call: Call) -> dict[str, str]:
-    return await call.control.people.present(call.plugin.hub_users)
+async def _not_deleted(call: Call) -> set[str]:
+    return await call.control.people.not_deleted(call.plugin.hub_users)
 
 
 @endpoint("GET admin/overview", {200: views.Overview}, access="admin")
@@ -53,7 +53,7 @@ async def cancel_users_job(call: Call, job_id: str) -> views.Job:
 @endpoint("GET admin/disks", {200: list[views.LeftDisk]}, access="admin")
 async def list_left_disks(call: Call) -> list[views.LeftDisk]:
     """The disks of deleted users. Empty without the right to delete any user."""
-    return call.control.disks.left_behind(await _present_owners(call)) if call.has_scope(OFFBOARD) else []
+    return call.control.disks.left_behind(await _not_deleted(call)) if call.has_scope(OFFBOARD) else []
 
 
 @endpoint("DELETE admin/disks/{claim}", {204: None}, access="admin", query=RemoveDisk)
@@ -62,5 +62,5 @@ async def remove_left_disk(call: Call, request: RemoveDisk, claim: str) -> None:
     if not call.has_scope(OFFBOARD):
         raise Refusal("forbidden", "Removing a disk takes the right to delete any user.")
     actor = rights_of(call).actor
-    await call.control.disks.remove_left(claim, await _present_owners(call), actor)
+    await call.control.disks.remove_left(claim, await _not_deleted(call), actor)
     await call.control.audit.record(actor, "remove_disk", None, claim, request.reason or "")

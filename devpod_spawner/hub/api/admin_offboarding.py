@@ -7,16 +7,18 @@ from jupyterhub.utils import new_token
 from devpod_spawner.control.admin_offboarding import REASON
 from devpod_spawner.core.admin_views import Act, Offboarded
 from devpod_spawner.core.errors import Refusal
+from devpod_spawner.hub.api.admin_access import set_block
 from devpod_spawner.hub.api.admin_deeds import as_the_hub_has_them, no_such_user
 from devpod_spawner.hub.api.admin_rights import rights_of
 from devpod_spawner.hub.api.base import Call, endpoint
 from devpod_spawner.hub.plugin import hub_user_key
+from devpod_spawner.hub.revocations import credentials_of
 from devpod_spawner.hub.servers import Servers
 
 
 @endpoint("POST admin/users/{user_name}/offboard", {200: Offboarded}, access="admin", body=Act)
 async def offboard_user(call: Call, request: Act, user_name: str) -> Offboarded:
-    """End a user's tokens, keys, sessions, pods, waiting requests and jobs. Their disks stay. Safe to repeat."""
+    """Block a user, and end their tokens, keys, sessions, pods and jobs. Their disks stay. Safe to repeat."""
     control, rights, user = call.control, rights_of(call), call.find_user(user_name)
     rights.check_offboard(as_the_hub_has_them(user, user_name))
     if not user:
@@ -24,6 +26,8 @@ async def offboard_user(call: Call, request: Act, user_name: str) -> Offboarded:
     servers = await Servers.of(call.plugin, user)
     person, message = servers.person, f"{rights.actor} offboarded you: {request.reason}"
     # First, so that nothing can be started behind the rest. It needs no Kubernetes.
+    await set_block(call, rights, person, request.reason, active=True)
+    await control.access.note(person.owner, credentials_of(user))
     tokens = await _sign_out(call, user)
     try:
         done = await _end_work_and_keys(call, servers, message)
@@ -33,16 +37,16 @@ async def offboard_user(call: Call, request: Act, user_name: str) -> Offboarded:
         )
         raise Refusal(
             refusal.reason,
-            f"{user.name} is signed out, but their work may still run: offboard them again. {refusal}",
+            f"{user.name} is blocked and signed out, but their work may still run: offboard them again. {refusal}",
         ) from None
     detail = f"tokens: {tokens}, keys: {done.keys}, pods: {done.pods}, jobs: {done.jobs}"
     await control.audit.record(rights.actor, "offboard", person, None, request.reason, detail)
     await control.notices.send(person.owner, "admin", message)
     await control.panel.forget()
     notes = [
-        f"{user.name} can sign in again while the hub admits them. Take them out of the organisation or the "
-        "allowed users, or list them in blocked_users.",
-        "Their disks, secrets and history are kept. Deleting the user on the hub's Admin page removes the secrets.",
+        f"{user.name} is blocked until an admin unblocks them.",
+        "Their disks, secrets and history are kept. The secrets go 30 days after the user is deleted on the hub's "
+        "Admin page.",
     ]
     if done.already_stopping:
         notes.append(
@@ -81,9 +85,10 @@ async def _end_work_and_keys(call: Call, servers: Servers, message: str) -> _End
         active = [server for server in servers.user.spawners if servers.active(server)]
         already_stopping = await offboarding.cut_short(owner, message)
     finally:
-        # These two hold with Kubernetes away. Keys go last: a running pod has them read from GitHub again.
+        # These two hold with Kubernetes away.
         jobs = await offboarding.cancel_jobs(owner, message)
         keys = await offboarding.remove_keys(owner)
+        await call.control.access.copy_soon()
     for server in active:  # some may have had no pod yet
         await servers.stop(server, REASON, message)
     return _Ended(keys, waiting + len(active), jobs, already_stopping)

@@ -18,6 +18,7 @@ from devpod_spawner.control.services import Services
 from devpod_spawner.core import views
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Obj
+from devpod_spawner.hub.access_checks import why_signed_out
 from devpod_spawner.hub.errors import RefusalError, bad_request
 from devpod_spawner.hub.plugin import SETTINGS_KEY, Plugin
 from devpod_spawner.hub.scopes import KEYS, WORK
@@ -150,9 +151,8 @@ class Call(Throttled, APIHandler):
         if self._could_not_identify:
             raise database.unavailable()
         if not user:
-            raise Refusal(
-                "not_signed_in", "You are not signed in, or your login has ended. Run `devpodctl login`."
-            )
+            ended = "You are not signed in, or your login has ended. Run `devpodctl login`."
+            raise Refusal("not_signed_in", why_signed_out(self) or ended)
         if access == "admin":
             if not self.has_scope("admin-ui"):
                 raise Refusal(

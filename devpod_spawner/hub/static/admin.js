@@ -1,3 +1,4 @@
+import { block, blockedUsers } from "./admin_access.js";
 import { diskButtons, offboard, queueButtons, workButtons } from "./admin_actions.js";
 import { cullIdle } from "./admin_cull.js";
 import { afterAction } from "./admin_dialog.js";
@@ -31,8 +32,9 @@ const totals = {
     const scope = !summary.covers_everyone && "The totals count everyone. The lists have only the users that your role covers.";
     patch("remarks", [IDLE_MODES[summary.idle_mode], scope].filter(Boolean).join(" "));
     offerAction("cull", summary.may_manage, () => cullIdle(summary.idle_after_seconds));
+    offerAction("block", summary.may_offboard, block);
     offerAction("offboard", summary.may_offboard, offboard);
   },
 };
 
-afterAction(keepDrawn("admin/", [totals, map, timeline, workTable(workButtons), queue, auditLog, leftDisks(diskButtons)]));
+afterAction(keepDrawn("admin/", [totals, map, timeline, workTable(workButtons), queue, auditLog, blockedUsers, leftDisks(diskButtons)]));

@@ -118,7 +118,7 @@ export function offboard() {
   }
   ask({
     title: "Offboard a user",
-    text: "Ends their tokens, SSH keys, sessions, pods and jobs. Their disks stay. A scratch workspace is lost.",
+    text: "Blocks them, and ends their tokens, SSH keys, sessions, pods and jobs. Their disks stay. A scratch workspace is lost.",
     fields: [field("user", "User", "Their whole name on this hub.", { pattern: ".*\\S.*" }), reasonField()],
     label: "Offboard",
     danger: true,

@@ -1,0 +1,48 @@
+"""Keeping waiting work from starting with access that its owner has lost since they asked."""
+
+from collections.abc import Mapping
+
+from devpod_spawner.cluster.pacing import gently
+from devpod_spawner.control.access import Access
+from devpod_spawner.control.context import Context
+from devpod_spawner.control.job_rows import facts_of
+from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.job_privileges import Privilege, lost_privilege, privileges_of
+from devpod_spawner.core.manifests.job import JobTemplate
+from devpod_spawner.core.people import Person
+from devpod_spawner.core.queue.entries import Entry
+from devpod_spawner.store import jobs as stored
+
+
+class QueueAccess:
+    """A gate of the queue. What it holds keeps waiting, so nothing is lost if the access comes back."""
+
+    def __init__(self, context: Context, access: Access) -> None:
+        self._context, self._access = context, access
+        self._privileges: dict[str, list[Privilege]] = {}
+        self._jobs_seen = -1
+        self._people: Mapping[str, Person] = {}
+
+    def why_held(self, entry: Entry) -> Refusal | None:
+        if bar := self._access.bar(entry.owner):
+            return Refusal("no_access", f"It waits until its owner has access again. {bar.message}")
+        # A waiting pod is described anew at its turn, and a job that is not known yet was checked just now.
+        privileges, person = self._privileges.get(entry.sweep or entry.id), self._people.get(entry.owner)
+        return lost_privilege(privileges, person.groups) if privileges and person else None
+
+    async def reconcile(self) -> None:
+        """Running jobs are read too, since one may go back to the queue at any moment."""
+        context = self._context
+        if (version := context.jobs_changed.version) != self._jobs_seen:
+            privileges = {}
+            async for job in gently(await context.db.run(context.active_jobs.read)):
+                if job.id in self._privileges:
+                    privileges[job.id] = self._privileges[job.id]
+                elif not job.sweep_id:
+                    _, template = await context.db.run(stored.request_and_template, job)
+                    if template:  # or it has ended since it was listed
+                        parsed = JobTemplate.model_validate(template)
+                        privileges[job.id] = privileges_of(parsed, facts_of(job), context.settings)
+            self._privileges, self._jobs_seen = privileges, version
+        if any(self._privileges.values()):
+            self._people = await context.directory.everyone()

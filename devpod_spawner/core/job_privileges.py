@@ -1,0 +1,81 @@
+"""What a job was given through its owner's groups. Its pod is fixed at the submit, and the groups are not."""
+
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
+
+from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.job_record import JobFacts
+from devpod_spawner.core.manifests.job import JobTemplate
+from devpod_spawner.core.objects import Obj, claims_of
+from devpod_spawner.core.settings import Settings
+from devpod_spawner.core.shared_volumes import group_claim
+
+
+class Privilege(NamedTuple):
+    """Something in a job's pod that is only for the members of any of these groups."""
+
+    what: str
+    groups: Collection[str]
+
+
+def privileges_of(template: JobTemplate, facts: JobFacts, settings: Settings) -> list[Privilege]:
+    spec = template.pod["spec"]
+    found = [*_volumes(spec, settings), *_image(facts.image, settings), *_ids(spec, facts.image, settings)]
+    if gpu := settings.gpu_types.get(template.gpu_type or ""):
+        found.append(Privilege(f"the GPU type {template.gpu_type}", gpu.groups))
+    if facts.profiling:
+        found.append(Privilege("profiling", settings.profiling.groups))
+    if priority := settings.queue.classes.get(facts.priority or ""):
+        found.append(Privilege(f"the priority {facts.priority}", priority.groups))
+    return [each for each in found if each.groups]
+
+
+def lost_privilege(privileges: Iterable[Privilege], groups: frozenset[str]) -> Refusal | None:
+    for what, allowed in privileges:
+        if groups.isdisjoint(allowed):
+            return Refusal(
+                "no_access",
+                f"It was submitted with {what}, which is for members of {' or '.join(sorted(allowed))}, and "
+                "waits until you are one again. To go without, cancel it and submit it anew.",
+            )
+    return None
+
+
+def _volumes(spec: Obj, settings: Settings) -> Iterator[Privilege]:
+    claims = claims_of(spec)
+    mounts = {each["mountPath"]: each for each in spec["containers"][0].get("volumeMounts", [])}
+    of_groups = set()
+    for name, volume in settings.group_volumes.items():
+        claim = volume.claim or group_claim(name)
+        if claim in claims and (mount := mounts.get(volume.mount_path)):
+            of_groups.add(claim)
+            readers = volume.readers if mount.get("readOnly") else []
+            yield Privilege(volume.mount_path, {*volume.groups, *readers})
+    as_data = {
+        each["persistentVolumeClaim"]["claimName"]
+        for each in spec.get("volumes", [])
+        if each["name"].startswith("devpod-data-") and "persistentVolumeClaim" in each
+    }
+    for claim in sorted(as_data - of_groups):
+        yield Privilege(f"the data {claim}", settings.jobs.data_claims.get(claim, ()))
+
+
+def _image(image: str, settings: Settings) -> Iterator[Privilege]:
+    listed = [each.groups for each in settings.images.values() if image in each.builds]
+    if listed and all(listed):
+        yield Privilege(f"the image {image}", {group for groups in listed for group in groups})
+    elif settings.images and not listed:
+        yield Privilege(f"the image {image}", settings.image_policy.groups)
+
+
+def _ids(spec: Obj, image: str, settings: Settings) -> Iterator[Privilege]:
+    accounts = settings.accounts
+    is_root = any(each["name"] == "DEVPOD_UID" for each in spec["containers"][0].get("env", []))
+    by_image = any(each.root and image in each.builds for each in settings.images.values())
+    if is_root and not by_image and accounts.root is not True and accounts.sudo is not True:
+        yield Privilege("root or sudo", {*(accounts.root or ()), *(accounts.sudo or ())})
+    if not settings.account_hook:  # which may give any gid to anyone
+        personal = {gid for account in accounts.users.values() for gid in account.extra_gids}
+        for gid in sorted({*spec.get("securityContext", {}).get("supplementalGroups", ())} - personal):
+            groups = [group for group, gids in accounts.group_gids.items() if gid in gids]
+            yield Privilege(f"the gid {gid}", groups)

@@ -1,0 +1,146 @@
+"""Holding every way into the hub to each owner's present access: ours, and JupyterHub's own pages and API."""
+
+import asyncio
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from jupyterhub import orm
+from jupyterhub.utils import maybe_future
+
+from devpod_spawner.control.context import log
+from devpod_spawner.core import names
+from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.queue.entries import Entry
+from devpod_spawner.hub.errors import RefusalError
+from devpod_spawner.hub.membership import Memberships
+from devpod_spawner.hub.restored_users import delete_again, take_back_users_with_work
+from devpod_spawner.hub.revocations import Revocations
+
+if TYPE_CHECKING:
+    from devpod_spawner.hub.plugin import Plugin
+
+# In place of "never", since the hub must ask us at least once for each user.
+_A_YEAR = 365 * 24 * 3600
+
+
+def why_signed_out(handler: Any) -> str | None:
+    """The cause, if the hub takes this request's user for nobody because they are barred."""
+    return getattr(handler, "devpod_bar", None)
+
+
+class AccessChecks:
+    """Wraps the hooks of whichever authenticator the hub has."""
+
+    def __init__(self, plugin: "Plugin") -> None:
+        self._plugin, self._app = plugin, plugin.app
+        self._services, self._access = plugin.services, plugin.services.access
+        self.memberships, self.revocations = Memberships(plugin), Revocations(plugin)
+        self._catching_up = asyncio.Lock()
+        self._has_read_the_jobs = self._has_enforced = False
+        self._has_settled_users = self._has_deleted_again = False
+
+    def install(self) -> None:
+        authenticator = self._app.authenticator
+        sign_in, refresh = authenticator.get_authenticated_user, authenticator.refresh_user
+        before_start, refreshes = authenticator.pre_spawn_start, bool(authenticator.auth_refresh_age)
+
+        async def get_authenticated_user(handler: Any, data: Any) -> Any:
+            if model := await maybe_future(sign_in(handler, data)):
+                await self._check_sign_in(model["name"])
+            return model
+
+        async def refresh_user(user: Any, handler: Any = None) -> Any:
+            if not await self._admits(user, handler):
+                return False
+            return await maybe_future(refresh(user, handler)) if refreshes else True
+
+        async def pre_spawn_start(user: Any, spawner: Any) -> None:
+            with suppress(Refusal):  # the start itself reports an outage
+                if bar := self._access.bar((await self._plugin.person(user)).owner):
+                    raise RefusalError(Refusal("forbidden", f"{user.name} cannot start work. {bar.message}"))
+            await maybe_future(before_start(user, spawner))
+
+        authenticator.get_authenticated_user = get_authenticated_user
+        authenticator.refresh_user, authenticator.pre_spawn_start = refresh_user, pre_spawn_start
+        authenticator.auth_refresh_age = authenticator.auth_refresh_age or _A_YEAR
+        self._access.on_bar_change.append(self._ask_at_the_next_request)
+        self._services.queue.records.gates.append(self._why_held)
+        earlier = self._app.db.query(orm.User).filter(orm.User.last_activity.is_not(None))
+        self._services.people.users_at_start = frozenset(map(self._plugin.key_of, earlier))
+        self.revocations.listen()
+
+    def _why_held(self, entry: Entry) -> Refusal | None:
+        if not self._has_settled_users:
+            return Refusal("hub_starting", "The hub has just started, and is reading who may start work.")
+        return self._services.queue_access.why_held(entry)
+
+    async def _check_sign_in(self, name: str) -> None:
+        """By name, so that deleting a blocked user does not let them back in as someone new."""
+        try:
+            await self._catch_up()
+            for owner in await self._services.people.named(name):
+                if (bar := self._access.bar(owner.id)) and bar.kind == "blocked":
+                    raise Refusal("forbidden", bar.message)
+        except Refusal as refusal:
+            raise RefusalError(refusal) from None
+
+    async def _admits(self, user: Any, handler: Any) -> bool:
+        # The hub has taken the credential already, perhaps from a database that is yet to be put right.
+        token = handler.get_token() if handler else None
+        credential = names.digest(token.hashed if token else user.cookie_id)
+        try:
+            await self._catch_up()
+            owner = (await self._plugin.person(user)).owner
+        except Refusal as refusal:
+            log.warning("The access of %s will be checked at their next request: %s", user.name, refusal)
+            asyncio.get_running_loop().call_soon(_forget_refresh, user)
+            return True
+        await self.memberships.bring_up_to_date(owner, user.name)
+        if (bar := self._access.bar(owner)) and handler:
+            handler.devpod_bar = bar.message
+        return not bar and credential not in self._access.record(owner).revoked_tokens
+
+    def _ask_at_the_next_request(self, owner: str) -> None:
+        for user in self._app.users.values():
+            if self._services.people.known_owner(self._plugin.key_of(user), user.name) in (owner, None):
+                _forget_refresh(user)
+
+    async def _catch_up(self) -> None:
+        """What must be done once after a start, before anyone is served and before anything is launched."""
+        await self._access.load()
+        if self._has_enforced and self._has_read_the_jobs:
+            return
+        async with self._catching_up:
+            if not self._has_enforced:
+                self.revocations.enforce()
+                self._has_enforced = self._access.is_merged
+            if not self._has_read_the_jobs:
+                await self._services.queue_access.reconcile()
+                self._has_read_the_jobs = True
+
+    async def settle_users(self) -> None:
+        """Comes before the first look at pods and at the queue, which take the hub's users as given."""
+        if self._has_settled_users:
+            return
+        await self._access.merge_once()
+        await self._catch_up()
+        async with self._catching_up:
+            if self._has_settled_users:
+                return
+            taken_back = await take_back_users_with_work(self._plugin)
+            await asyncio.gather(*(self.memberships.bring_up_to_date(*each) for each in taken_back.items()))
+            self._has_settled_users = True
+
+    async def reconcile(self) -> None:
+        await self.settle_users()
+        await self._services.queue_access.reconcile()
+        await self.memberships.reconcile()
+        await self.revocations.save()
+        if not self._has_deleted_again:
+            await delete_again(self._plugin)
+            self._has_deleted_again = True
+
+
+def _forget_refresh(user: Any) -> None:
+    """The hub asks its authenticator about a user only every few minutes, and has no public way to say "now"."""
+    user._auth_refreshed = None

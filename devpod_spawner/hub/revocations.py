@@ -1,0 +1,85 @@
+"""Revoked tokens and cookies stay revoked, also when the hub's database is put back to before."""
+
+import asyncio
+from collections import defaultdict
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from jupyterhub import orm
+from jupyterhub.utils import new_token, utcnow
+from sqlalchemy import event
+
+from devpod_spawner.control.context import log, now
+from devpod_spawner.core import names
+from devpod_spawner.core.access import AccessRecord, revocations
+from devpod_spawner.core.errors import Refusal
+
+if TYPE_CHECKING:
+    from devpod_spawner.hub.plugin import Plugin
+
+
+def credentials_of(user: Any) -> AccessRecord:
+    """A record that revokes all the user's tokens and cookies."""
+    tokens = [token.hashed for token in user.api_tokens if _is_worth_noting(token)]
+    return revocations(map(names.digest, [*tokens, user.cookie_id]), now())
+
+
+def _is_worth_noting(token: Any) -> bool:
+    """A pod's own token ends with its pod, whatever the database says."""
+    has_expired = token.expires_at and token.expires_at <= utcnow(with_tz=False)
+    return not (has_expired or (token.note or "").startswith("Server at "))
+
+
+class Revocations:
+    """Notes each token that the hub deletes, whichever page or route asked for that."""
+
+    def __init__(self, plugin: "Plugin") -> None:
+        self._plugin, self._db, self._access = plugin, plugin.app.db, plugin.services.access
+        self._unsaved: dict[int, set[str]] = defaultdict(set)
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._saving = asyncio.Lock()
+        self._is_enforcing = False
+
+    def listen(self) -> None:
+        event.listen(self._db, "persistent_to_deleted", self._on_deletion)
+
+    def _on_deletion(self, _: object, row: object) -> None:
+        if isinstance(row, orm.APIToken) and row.user_id and _is_worth_noting(row) and not self._is_enforcing:
+            self._unsaved[row.user_id].add(names.digest(row.hashed))
+            self._tasks.add(task := asyncio.create_task(self.try_to_save()))
+            task.add_done_callback(self._tasks.discard)
+
+    async def try_to_save(self) -> None:
+        with suppress(Refusal):
+            await self.save()
+
+    async def save(self) -> None:
+        async with self._saving:
+            for user_id in list(self._unsaved):
+                digests = set(self._unsaved[user_id])
+                if row := self._db.get(orm.User, user_id):  # a deletion has noted them all itself
+                    owner = (await self._plugin.person(self._plugin.app.users[row])).owner
+                    await self._access.note(owner, revocations(digests, now()))
+                self._unsaved[user_id] -= digests
+                if not self._unsaved[user_id]:
+                    del self._unsaved[user_id]
+
+    def enforce(self) -> None:
+        """Delete again what a restored database has brought back."""
+        revoked = {digest for record in self._access.records.values() for digest in record.revoked_tokens}
+        if not revoked:
+            return
+        tokens = self._db.query(orm.APIToken.id, orm.APIToken.hashed).all()
+        cookies = self._db.query(orm.User.id, orm.User.cookie_id).all()
+        self._is_enforcing = True
+        try:
+            for token_id in (each for each, hashed in tokens if names.digest(hashed) in revoked):
+                log.warning(
+                    "Deleting the token a%d, which was revoked since this database's backup", token_id
+                )
+                self._db.delete(self._db.get(orm.APIToken, token_id))
+            for user_id in (each for each, cookie in cookies if names.digest(cookie) in revoked):
+                self._db.get(orm.User, user_id).cookie_id = new_token()
+            self._db.commit()
+        finally:
+            self._is_enforcing = False
