@@ -67,7 +67,10 @@ def never_fits(each: Demand, size: int, capacity: Capacity) -> Refusal | None:
     nodes = nodes_without_gpus(each, capacity)
     kinds = [_Nodes(1, {r: capacity.most_without_gpus(node, r) for r in each.requests}) for node in nodes]
     if any(node.name in capacity.kept_for_gpus for node in nodes):
-        advice = " The rest of a GPU node is kept for its GPUs. Ask for less, or for GPUs, which bring their share."
+        advice = (
+            " The rest of a GPU node is kept for its GPUs. Ask for less, or for GPUs, which bring their share. "
+            "Your administrator can leave more with DevPod.queue.gpu_share_percent."
+        )
         return _too_small(each.requests, size, kinds, "without GPUs", advice)
     pool = capacity.settings.queue.cpu_pool
     if pool and all(tie.could_reach_a_new_node({}) for tie in each.ties if tie.terms):

@@ -114,6 +114,16 @@ def test_many_small_ones_take_turns_and_leave_every_gpu_free(each):
     assert world.started.keys() >= set(keys)
 
 
+def test_a_sweep_without_gpus_lets_anothers_pod_have_the_next_turn():
+    world = World(8)
+    for number in range(20):
+        world.submit("ada", 0, 24, runs=0.1 * (number + 1), sweep="s", **memory(40))
+    world.step()
+    pod = world.submit("bob", 0, None, kind="pod", **memory(40))
+    world.run_for(0.15)
+    assert pod in world.running
+
+
 def test_it_goes_to_plain_nodes_first_and_spreads_over_them():
     world = World(node("a"), plain("b"), plain("c"))
     chosen = [nodes_of(world, world.start("ada", 0, None, kind="pod", **memory(480))) for _ in range(4)]

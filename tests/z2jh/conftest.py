@@ -99,7 +99,13 @@ def _sandbox_values(images, hub_image, hub_url, github_url):
             "service": {"type": "ClusterIP"},
             "chp": {"image": split(hub_image)},
         },
-        "singleuser": {"image": split(images.user), "extraEnv": {"FROM_THE_OPERATOR": "kept"}},
+        "singleuser": {
+            "image": split(images.user),
+            "extraEnv": {"FROM_THE_OPERATOR": "kept"},
+            # The sandbox's GPUs leave only a quarter of a core on each node.
+            "cpu": {"guarantee": 0.01},
+            "memory": {"guarantee": "128M"},
+        },
         "prePuller": {"extraImages": {"sshd": split(images.sshd)}, "pause": {"image": split(images.pause)}},
     }
 

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -183,6 +184,12 @@ def _quantities(values: Mapping[str, int]) -> dict[str, str]:
 def cpu_only_size(cpu: float | None, guarantee: int | None, limit: int | None) -> tuple[float, int]:
     """The CPU request and memory limit of a pod with no GPU, given the operator's own figures."""
     return cpu or _CPU_ONLY_REQUESTS["cpu"] / 1000, limit or max(_CPU_ONLY_MEMORY_LIMIT, guarantee or 0)
+
+
+def cpu_only_requests(cpu: float | None, memory: int | None) -> dict[str, int]:
+    """What the user's container requests in a pod with no GPU, given the operator's own figures."""
+    given = {"cpu": math.ceil((cpu or 0) * 1000), "memory": memory}
+    return {resource: given[resource] or usual for resource, usual in _CPU_ONLY_REQUESTS.items()}
 
 
 def claim_volume(spec: Obj, claim: str, name: str) -> str:

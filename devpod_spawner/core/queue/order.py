@@ -21,12 +21,15 @@ def in_order(entries: Iterable[Entry], situation: Situation, pause: Pause = no_p
     def gpu_hours(gpus: int, seconds: float) -> float:
         return gpus * max(_HOUR, min(seconds, queue.half_life.total_seconds())) / _HOUR
 
-    def share_of(owner: str) -> float:
+    def share_of(owner: str, gpu_type: str | None) -> float:
+        """In the line for work without GPUs, each such pod or job counts as one, so that a sweep lets others in."""
+        least = 0 if gpu_type else 1
         standing = situation.standings.get(owner)
         held = (each for each in situation.holdings_by_owner.get(owner, ()) if not each.preemptible)
         return (standing.recent_gpu_hours if standing else 0) + sum(
             gpu_hours(
-                each.charged_gpus, as_seconds(each.expires_at) - situation.now if each.expires_at else NEVER
+                each.charged_gpus or least,
+                as_seconds(each.expires_at) - situation.now if each.expires_at else NEVER,
             )
             for each in held
             if not each.stopping
@@ -40,8 +43,8 @@ def in_order(entries: Iterable[Entry], situation: Situation, pause: Pause = no_p
         trials[entry.sweep or entry.id] += 1
 
     ranked = []
-    for (owner, _), line in paced(lines.items(), pause):
-        share = share_of(owner)
+    for (owner, gpu_type), line in paced(lines.items(), pause):
+        share = share_of(owner, gpu_type)
         for its_rank, _, arrival, entry in sorted(line):
             ranked.append((its_rank, share, arrival, entry))
             share += gpu_hours(entry.ask.charged_gpus or 1, entry.ask.seconds)

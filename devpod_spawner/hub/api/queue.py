@@ -8,6 +8,7 @@ from devpod_spawner.core.errors import about
 from devpod_spawner.core.fabric import fabric_requests
 from devpod_spawner.core.image_builds import Wish, settle_build
 from devpod_spawner.core.images import resolve_image
+from devpod_spawner.core.manifests.workload import cpu_only_requests
 from devpod_spawner.core.profiling import check_profiling
 from devpod_spawner.core.queue.entries import Ask, Entry
 from devpod_spawner.core.queue.terms import settle_terms
@@ -40,9 +41,16 @@ async def forecast_start(call: Call, query: ForecastStart) -> views.Forecast:
     disks = control.disks.plan(person, "", spawner.home_claim_names(), query.disk, query.persist)
     claims = [disk.claim for disk in disks]
     control.groups.check(query.nodes, person, disks, claims)
+    requests = usual_requests(gpu)
+    if gpu is None:
+        requests.update(
+            cpu_only_requests(
+                spawner.cpu_guarantee or spawner.cpu_limit, spawner.mem_guarantee or spawner.mem_limit
+            )
+        )
     demand = Demand(
         gpu,
-        usual_requests(gpu),
+        requests,
         constraints_of(spawner).for_profiling(query.profiling),
         control.context.ties(frozenset(claims)),
     )
@@ -53,7 +61,7 @@ async def forecast_start(call: Call, query: ForecastStart) -> views.Forecast:
         gpu_type=gpu_type,
         gpus=gpu.count if gpu else 0,
         nodes=query.nodes,
-        requests={**usual_requests(gpu), **(fabric_requests(gpu) if gpu and query.nodes > 1 else {})},
+        requests={**requests, **(fabric_requests(gpu) if gpu and query.nodes > 1 else {})},
         claims=claims,
         **vars(demand.constraints.held_to(build.architectures)),
         **vars(terms),
