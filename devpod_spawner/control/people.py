@@ -35,7 +35,8 @@ class People:
             await self._access.load()
             owner = await self._db.run(owners.with_hub_user, hub_user, name)
             if owner is None:
-                if not (names_are_pinned and await self._db.run(owners.github_owner_named, name)):
+                namesakes = await self.named(name)
+                if not (names_are_pinned and any(each.github_id for each in namesakes)):
                     self.check_may_make_owner(hub_user)
                 owner = await self._db.run(
                     owners.for_new_hub_user, hub_user, name, hub_users(), names_are_pinned=names_are_pinned

@@ -21,7 +21,7 @@ class Privilege(NamedTuple):
 def privileges_of(template: JobTemplate, facts: JobFacts, settings: Settings) -> list[Privilege]:
     spec = template.pod["spec"]
     found = [*_volumes(spec, settings), *_image(facts.image, settings), *_ids(spec, facts.image, settings)]
-    if gpu := settings.gpu_types.get(template.gpu_type or ""):
+    if gpu := (settings.gpu_types or {}).get(template.gpu_type or ""):
         found.append(Privilege(f"the GPU type {template.gpu_type}", gpu.groups))
     if facts.profiling:
         found.append(Privilege("profiling", settings.profiling.groups))

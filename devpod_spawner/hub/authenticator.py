@@ -142,7 +142,7 @@ class DevPodGitHubAuthenticator(GitHubOAuthenticator):
         if not (self.enable_auth_state and self.refresh_user_hook):
             return True
         refreshed = await maybe_future(self.refresh_user_hook(self, user, await user.get_auth_state()))
-        return True if refreshed is None else refreshed  # type: ignore[no-any-return]
+        return True if refreshed is None else refreshed
 
     async def ask_again(self, name: str, token: dict[str, Any]) -> tuple[dict[str, Any], AuthModel | None]:
         """The token to keep, and what a sign-in with it would give now: None if that would be refused.

@@ -75,12 +75,12 @@ def claim(name, claim_name, **mount):
     return {"volumes": [volume], "containers": [{"volumeMounts": [{"name": name, **mount}]}]}
 
 
-def privileges(spec=None, gpu_type="t4", image="open:1"):
+def privileges(spec=None, gpu_type="t4", image="open:1", settings=SETTINGS):
     template = JobTemplate(
         pod={"spec": {"containers": [{}], "volumes": [], **(spec or {})}}, gpu_type=gpu_type
     )
     plain = {"name": None, "owner": "ada", "gpus": 1, "nodes": 1, "launcher": "plain", "retries": 0}
-    return privileges_of(template, JobFacts(image=image, command=[], output_dir=None, **plain), SETTINGS)
+    return privileges_of(template, JobFacts(image=image, command=[], output_dir=None, **plain), settings)
 
 
 @pytest.mark.parametrize(
@@ -103,3 +103,8 @@ def test_a_job_needs_no_group_for_what_is_open_and_a_reader_may_read():
     assert privileges(claim("devpod-data-0", "mnist", mountPath="/data/mnist")) == []
     reading = claim("devpod-group-team", "devpod-team-group", mountPath="/groups/team", readOnly=True)
     assert lost_privilege(privileges(reading), frozenset({"guests"})) is None
+
+
+def test_default_settings_give_nothing_by_group():
+    settings = Settings.model_validate({"ssh": {"image": "sshd:1"}})
+    assert privileges(gpu_type="h100", image="any:1", settings=settings) == []
