@@ -18,6 +18,7 @@ from devpod_spawner.core.admin_map import NodeMap
 from devpod_spawner.core.admin_rights import Reach, Rights
 from devpod_spawner.core.admin_table import Row, in_order, is_of_type, work_page
 from devpod_spawner.core.admin_timeline import timeline
+from devpod_spawner.core.admission import Constraints
 from devpod_spawner.core.capacity import Capacity
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.holdings import Holding
@@ -41,6 +42,7 @@ class _Census:
     """By the key of their holding, and in order."""
     people: Mapping[str, Person]
     capacity: Capacity
+    constraints: Constraints
     requests: Sequence[Entry]
     taken_at: float
 
@@ -52,7 +54,7 @@ class _Census:
 
     @cached_property
     def nodes(self) -> NodeMap:
-        return NodeMap(self.capacity)
+        return NodeMap(self.capacity, self.constraints)
 
     @cached_property
     def totals(self) -> Sequence[views.TypeTotals]:
@@ -151,7 +153,9 @@ class Panel:
                 holdings, capacity = cluster.holdings(), cluster.capacity()
                 people = await self._context.directory.everyone({each.owner for each in holdings.values()})
                 rows = await self._rows(holdings, people)
-                self._census = _Census(rows, people, capacity, self._queue.requests(), began)
+                self._census = _Census(
+                    rows, people, capacity, self._context.constraints, self._queue.requests(), began
+                )
             return self._census
 
     async def _rows(self, holdings: Mapping[str, Holding], people: Mapping[str, Person]) -> dict[str, Row]:

@@ -12,6 +12,7 @@ from devpod_spawner.cluster.signal import Signal
 from devpod_spawner.control.directory import Directory
 from devpod_spawner.control.meters import Meters
 from devpod_spawner.control.reconcile import ReconcileLoop
+from devpod_spawner.core.admission import Constraints
 from devpod_spawner.core.diagnosis import Progress, diagnose_start
 from devpod_spawner.core.disk_ties import DiskTie, disk_ties
 from devpod_spawner.core.errors import Refusal
@@ -46,6 +47,8 @@ class Context:
     jobs_changed: Signal = field(default_factory=Signal)
     active_jobs: ActiveJobs = field(default_factory=ActiveJobs)
     meters: Meters = field(default_factory=Meters)
+    constraints: Constraints = field(default_factory=Constraints)
+    """Those that the operator's settings give every pod."""
 
     @cached_property
     def directory(self) -> Directory:

@@ -28,7 +28,8 @@ _GPUS = {
     "idle": "Held GPUs with no person and no compute just now.",
     "unknown": "Held GPUs whose activity is not known.",
     "foreign": "GPUs that pods from outside this hub hold.",
-    "free": "GPUs that nothing holds, on nodes in service.",
+    "free": "GPUs that a new pod or job could have, as users see them.",
+    "unavailable": "GPUs that nothing holds, but that no new pod or job could have.",
 }
 _QUEUE = {
     "length": ("devpod_queue_length", "Requests that wait."),
@@ -46,6 +47,7 @@ class HubCollector(Collector):
     def __init__(self, context: Context, idle: Idle, queue: Queue, network: NetworkCheck) -> None:
         self._cluster, self._meters, self._idle, self._queue = context.cluster, context.meters, idle, queue
         self._loop, self._network = context.loop, network
+        self._constraints = context.constraints
 
     def describe(self) -> list[Metric]:
         """Or registering it would scrape it."""
@@ -77,7 +79,7 @@ class HubCollector(Collector):
     def _gpus(self) -> Iterator[Metric]:
         anyone = Person("", "")
         rows = (Row(each, anyone, self._idle.activity(key)) for key, each in self._cluster.holdings().items())
-        totals = NodeMap(self._cluster.capacity()).totals(rows, {})
+        totals = NodeMap(self._cluster.capacity(), self._constraints).totals(rows, {})
         for state, text in _GPUS.items():
             family = GaugeMetricFamily(f"devpod_{state}_gpus", text, labels=["gpu_type"])
             for each in totals:

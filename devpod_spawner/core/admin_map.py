@@ -6,14 +6,19 @@ from collections.abc import Iterable, Mapping
 from devpod_spawner.core.admin_rights import Reach
 from devpod_spawner.core.admin_table import Row, is_of_type
 from devpod_spawner.core.admin_views import ListNodes, NodePage, NodeRow, Seat, TypeTotals
+from devpod_spawner.core.admission import Constraints, obtainable
+from devpod_spawner.core.availability import free_gpus
 from devpod_spawner.core.capacity import Capacity
 from devpod_spawner.core.catalog import GpuType
 from devpod_spawner.core.objects import Load, Node
 
 
 class NodeMap:
-    def __init__(self, capacity: Capacity) -> None:
-        self._capacity = capacity
+    """The GPU nodes at one moment, one by one and in total."""
+
+    def __init__(self, capacity: Capacity, constraints: Constraints) -> None:
+        """`constraints` are those that the operator's settings give every pod."""
+        self._capacity, self._constraints = capacity, constraints
         self._loads: dict[str | None, list[Load]] = defaultdict(list)
         for load in capacity.loads:
             self._loads[load.node].append(load)
@@ -45,6 +50,7 @@ class NodeMap:
             gpu_type=gpu.name,
             gpus=node.allocatable.get(gpu.resource, 0),
             in_service=node.in_service,
+            free=self._free_on(gpu, node),
             seats=sorted(seats, key=lambda seat: (not seat.owner, seat.owner or seat.kind, seat.name or "")),
         )
 
@@ -52,6 +58,11 @@ class NodeMap:
         held: dict[str | None, Counter[str]] = defaultdict(Counter)
         for row in rows:
             held[row.holding.gpu_type][row.activity_state] += row.holding.gpus
+        capacity = self._capacity
+        free = {
+            gpu.name: free_gpus(gpu, (self._free_on(gpu, node) for node in gpu.nodes), capacity)
+            for gpu in capacity.catalog.values()
+        }
         return [
             TypeTotals(
                 gpu_type=gpu.name,
@@ -61,11 +72,15 @@ class NodeMap:
                 idle=held[gpu.name]["idle"],
                 unknown=held[gpu.name]["unknown"],
                 foreign=self._foreign(gpu),
-                free=sum(self._capacity.free(node, gpu.resource) for node in gpu.nodes if node.in_service),
+                free=free[gpu.name],
+                unavailable=sum(capacity.free(node, gpu.resource) for node in gpu.nodes) - free[gpu.name],
                 waiting=waiting.get(gpu.name, 0),
             )
-            for gpu in self._capacity.catalog.values()
+            for gpu in capacity.catalog.values()
         ]
+
+    def _free_on(self, gpu: GpuType, node: Node) -> int:
+        return 0 if self._constraints.obstacle(node, gpu) else obtainable(gpu, node, self._capacity)
 
     def _foreign(self, gpu: GpuType) -> int:
         loads = (load for node in gpu.nodes for load in self._loads[node.name])

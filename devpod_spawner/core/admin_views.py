@@ -118,7 +118,10 @@ class TypeTotals(BaseModel):
     idle: int = Field(description="The part of `held` with no person and no compute.")
     unknown: int = Field(description="The part of `held` whose probe says nothing.")
     foreign: int = Field(description="Held by pods that are not ours.")
-    free: int
+    free: int = Field(description="What a new pod or job could have. Users see the same count.")
+    unavailable: int = Field(
+        description="Held by nothing, but out of service, tainted, beyond a ResourceQuota or short of CPU or memory."
+    )
     waiting: int = Field(description="Requests, without bookings.")
 
 
@@ -155,6 +158,7 @@ class NodeRow(BaseModel):
     gpu_type: str
     gpus: int
     in_service: bool
+    free: int = Field(description="Those that a new pod or job could have.")
     seats: list[Seat]
 
 

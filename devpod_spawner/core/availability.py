@@ -1,6 +1,6 @@
 """The GPUs that a user is shown: how many are free, and which sizes would start."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from devpod_spawner.core import views
 from devpod_spawner.core.admission import (
@@ -83,18 +83,22 @@ def availability(
     return Availability()(capacity, groups, constraints, ties)
 
 
+def free_gpus(gpu: GpuType, on_nodes: Iterable[int], capacity: Capacity) -> int:
+    """The count that users, admins and the metrics all get, from what is `obtainable` on each usable node."""
+    by_quota = (q.left // gpu.per_gpu[q.resource] for q in capacity.quotas if gpu.per_gpu.get(q.resource))
+    return min([sum(on_nodes), *by_quota])
+
+
 def _offer(pool: _Pool, capacity: Capacity, constraints: Constraints, ties: Sequence[DiskTie]) -> views.Gpu:
     pool.follow(capacity)
     gpu, nodes = pool.gpu, pool.candidates(constraints, ties)
-    free = sum(pool.obtainable[node.name] for node in nodes.usable)
-    by_quota = (q.left // gpu.per_gpu[q.resource] for q in capacity.quotas if gpu.per_gpu.get(q.resource))
     return views.Gpu(
         name=gpu.name,
         title=gpu.title,
         resource=gpu.resource,
         memory_gb=gpu.memory_gb,
         total=sum(node.allocatable[gpu.resource] for node in nodes.usable),
-        free=min([free, *by_quota]),
+        free=free_gpus(gpu, (pool.obtainable[node.name] for node in nodes.usable), capacity),
         shared=gpu.shared,
         can_grow=gpu.can_grow,
         sizes=[_size(GpuChoice(gpu, n), capacity, constraints, ties, nodes) for n in gpu.counts_on_offer],

@@ -20,6 +20,7 @@ from devpod_spawner.cluster.pacing import gently
 from devpod_spawner.control.context import Context, log
 from devpod_spawner.control.services import Services
 from devpod_spawner.control.tasks import Tasks, keep_running
+from devpod_spawner.core.admission import Constraints
 from devpod_spawner.core.disks import storage_warnings
 from devpod_spawner.core.people import Person
 from devpod_spawner.core.settings import Settings
@@ -86,7 +87,8 @@ class Plugin:
         connection = Configuration.get_default_copy()
         connection.connection_pool_maxsize = 0  # unlimited: followed logs must not crowd out other calls
         api = KubernetesApi(ApiClient(connection), namespace(self._config))
-        context = Context(self.settings, Cluster(api, self.settings), self.database)
+        constraints = Constraints.of(dev_pod_shape(self._config).spec)
+        context = Context(self.settings, Cluster(api, self.settings), self.database, constraints=constraints)
         context.directory.hub_users = self._hub_users_with_groups
         return Services(context)
 

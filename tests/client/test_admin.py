@@ -37,7 +37,7 @@ def bar(**changes):
 
 
 def node(*seats, **changes):
-    usual = {"name": "n1", "gpu_type": "h100", "gpus": 8, "in_service": True}
+    usual = {"name": "n1", "gpu_type": "h100", "gpus": 8, "in_service": True, "free": 1}
     return made(admin_views.NodeRow, **usual | changes, seats=seats)
 
 
@@ -120,7 +120,7 @@ def test_the_map_and_the_timeline_are_drawn_to_scale(signed_in):
     ]
     signed_in.routes["GET admin/nodes"] = {"total": 1, "items": [node(*seats)]}
     signed_in.routes["GET admin/timeline"] = {"now": NOON, "total": 3, "bars": bars}
-    assert "2/8   zz###x..  ada/default (2), bob's j1 (3), not ours (1)" in ctl("admin", "nodes").stdout
+    assert "1/8   zz###x.-  ada/default (2), bob's j1 (3), not ours (1)" in ctl("admin", "nodes").stdout
     rows = ctl("admin", "timeline", "--hours", "24").stdout.splitlines()[1:]
     assert [row.split()[4] for row in rows] == ["###" + "." * 21, "." * 22 + "==", "?" * 24]
 
@@ -151,7 +151,7 @@ def test_other_users_text_stays_text(signed_in, command):
         "GET admin/nodes": {"total": 1, "items": [node({"gpus": 1, "kind": "pod", "owner": HOSTILE})]},
         "GET admin/queue": [waiting(kind="job", name=HOSTILE) | {"may_manage": True}],
         "GET admin/audit": [made(admin_views.AuditEntry, **entry)],
-        "GET admin/history": [made(usage_views.Run, **run, owner=HOSTILE)],
+        "GET admin/history": [made(usage_views.Run, **run, charged_gpus=7, owner=HOSTILE)],
         "POST admin/cull": culled(HOSTILE, spared=[HOSTILE]),
     }
     environment = os.environ | {"NO_COLOR": "1"}

@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import get_args
 
+import pytest
 from hypothesis import given
 from hypothesis import settings as trials
 from hypothesis import strategies as st
@@ -14,7 +15,9 @@ from devpod_spawner.core.admin_rights import Reach, Rights
 from devpod_spawner.core.admin_table import Row, in_order, work_page
 from devpod_spawner.core.admin_timeline import timeline
 from devpod_spawner.core.admin_views import ListNodes, ListWork, ReadTimeline
-from devpod_spawner.core.capacity import Capacity
+from devpod_spawner.core.admission import Constraints
+from devpod_spawner.core.availability import availability
+from devpod_spawner.core.capacity import Capacity, Quota
 from devpod_spawner.core.holdings import Holding
 from devpod_spawner.core.people import Person
 from devpod_spawner.core.views import Activity, Waiting
@@ -118,7 +121,7 @@ def test_pages_show_each_row_in_reach_once_whatever_order_the_cache_has(made, so
 def node_map():
     ours = [replace(load(r.holding.nodes[0], r.holding.gpus), holding=r.holding.key) for r in ROWS]
     nodes = [node("a"), node("b"), node("c", unschedulable=True)]
-    return NodeMap(Capacity(settings(), nodes, [*ours, load("b", 2), load("b", 1), load("a")]))
+    return NodeMap(Capacity(settings(), nodes, [*ours, load("b", 2), load("b", 1), load("a")]), Constraints())
 
 
 def seats(see, **wanted):
@@ -141,6 +144,26 @@ def test_totals_count_no_free_gpu_on_a_node_out_of_service():
     (totals,) = node_map().totals(ROWS, {"h100": 4, None: 1})
     expected = {"total": 24, "held": 7, "idle": 5, "unknown": 0, "foreign": 3, "free": 6, "waiting": 4}
     assert totals.model_dump(include=set(expected)) == expected
+
+
+@pytest.mark.parametrize(
+    ("traits", "loads", "quotas", "free"),
+    [
+        ({}, [load("a", memory=850 * 2**30)], [], 9),
+        ({}, [load("a", 1, cpu=95_000)], [], 8),
+        ({"taints": [{"key": "repair", "effect": "NoSchedule"}]}, [], [], 8),
+        ({"taints": [{"key": "ours", "effect": "NoSchedule"}]}, [], [], 16),
+        ({}, [], [Quota("lab", "nvidia.com/gpu", 4, 1)], 3),
+    ],
+)
+def test_admins_and_users_get_one_count_of_free_gpus(traits, loads, quotas, free):
+    capacity = Capacity(settings(), [node("a", **traits), node("b")], loads, quotas)
+    constraints = Constraints([{"key": "ours", "operator": "Exists"}])
+    nodes = NodeMap(capacity, constraints)
+    (totals,), (offer,) = nodes.totals([], {}), availability(capacity, (), constraints, ())
+    assert totals.free == offer.free == free
+    assert totals.free + totals.unavailable + totals.foreign == totals.total
+    assert quotas or sum(row.free for row in nodes.page({}, ListNodes(), ALL).items) == free
 
 
 def test_the_timeline_has_what_holds_gpus_then_what_comes_within_its_hours():

@@ -11,7 +11,7 @@ from ..records import Record
 from .pods import Activity
 from .sharing import Waiting
 
-MAP_LEGEND = "# held   z held, idle   ? held, use unknown   x not ours, or hidden   . free"
+MAP_LEGEND = "# held   z held, idle   ? held, use unknown   x not ours, or hidden   . free   - unavailable"
 _SEAT_MARKS = {"idle": "z", "unknown": "?"}
 _LONGEST_MAP = 16
 
@@ -88,10 +88,12 @@ class TypeTotals(Record):
     foreign: int
     free: int
     waiting: int
+    unavailable: int = 0
 
     def cells(self) -> dict[str, str]:
         counts = {"Total": self.total, "Free": self.free, "Held": self.held, "Idle": self.idle}
         counts |= {"Unknown": self.unknown, "Not ours": self.foreign, "Waiting": self.waiting}
+        counts |= {"Unavailable": self.unavailable} if self.unavailable else {}
         return {
             "Type": self.gpu_type,
             **{key: str(count) for key, count in counts.items()},
@@ -154,17 +156,17 @@ class NodeRow(Record):
     gpus: int
     in_service: bool
     seats: list[Seat]
+    free: int = 0
 
     _parts: ClassVar = {"seats": Seat}
 
     def cells(self) -> dict[str, str]:
-        free = max(0, self.gpus - sum(seat.gpus for seat in self.seats))
-        marks = "".join(seat.marks() for seat in self.seats).ljust(self.gpus, "." if self.in_service else " ")
+        marks = ("".join(seat.marks() for seat in self.seats) + "." * self.free).ljust(self.gpus, "-")
         width = min(len(marks), _LONGEST_MAP)  # a shared card may be offered hundreds of times
         return {
             "Node": self.name,
             "Type": self.gpu_type,
-            "Free": f"{free}/{self.gpus}" if self.in_service else "out of service",
+            "Free": f"{self.free}/{self.gpus}" if self.in_service else "out of service",
             "Map": "".join(marks[index * len(marks) // width] for index in range(width)),
             "Held by": ", ".join(f"{seat.holder()} ({seat.gpus})" for seat in self.seats),
         }

@@ -46,6 +46,8 @@ class Usage(Record):
 
     def summary(self) -> str:
         cost = "" if self.cost is None else f", {formats.money(self.cost)} {self.currency or ''}".rstrip()
+        if len(currencies := sorted({row.currency for row in self.rows if row.currency})) > 1:
+            cost = f", priced in {' and '.join(currencies)} (the CSV tells each row's)"
         period = f"{formats.local_time(self.since)} to {formats.local_time(self.until)}"
         return f"{formats.number(self.gpu_hours)} GPU-hours{cost}, from {period}."
 

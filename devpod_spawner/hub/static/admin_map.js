@@ -39,11 +39,11 @@ function seatTile(seat) {
 }
 
 function nodeCard(node) {
-  const spare = node.gpus - sum(node.seats, (seat) => seat.gpus);
-  const word = node.in_service ? "free" : "unavailable";
+  const unheld = { free: node.free, unavailable: node.gpus - node.free - sum(node.seats, (seat) => seat.gpus) };
+  const unheldTile = ([look, gpus]) => gpus > 0 && tile(look, gpus, look, `${count(gpus, "GPU")} ${look}`);
   const out = el("span", { class: "badge bg-danger-subtle text-danger-emphasis" }, "out of service");
   const name = [el("b", {}, node.name), el("span", {}, `${node.gpus} × ${node.gpu_type}`), !node.in_service && out];
-  const seats = [...node.seats.map(seatTile), spare > 0 && tile("free", spare, word, `${count(spare, "GPU")} ${word}`)];
+  const seats = [...node.seats.map(seatTile), ...Object.entries(unheld).map(unheldTile)];
   return el(
     "div",
     { class: "admin-node", role: "group", "aria-label": node.name, "data-key": `${node.name} ${node.gpu_type}` },

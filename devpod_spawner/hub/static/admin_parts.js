@@ -25,6 +25,7 @@ export const LOOKS = {
   unknown: "unknown",
   held: "held",
   foreign: "not ours",
+  unavailable: "unavailable",
   free: "free",
 };
 

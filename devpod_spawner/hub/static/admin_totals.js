@@ -16,9 +16,9 @@ function headline(types, showsActivity) {
 }
 
 function card(type, showsActivity) {
-  const { held, idle, unknown, foreign, free } = type;
+  const { held, idle, unknown, foreign, unavailable, free } = type;
   const ours = showsActivity ? { active: held - idle - unknown, idle, unknown } : { held };
-  const shares = Object.entries({ ...ours, foreign, free });
+  const shares = Object.entries({ ...ours, foreign, unavailable, free });
   const segment = ([look, gpus]) => gpus > 0 && el("span", { class: `admin-${look}`, style: `flex-grow: ${gpus}` });
   const key = ([look, gpus]) => (gpus > 0 || look === "free") && legend(look, el("b", {}, number(gpus)), LOOKS[look]);
   const waiting = el("span", { class: "badge bg-primary-subtle text-primary-emphasis" }, `${number(type.waiting)} waiting`);
