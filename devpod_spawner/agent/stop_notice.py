@@ -24,7 +24,7 @@ def is_scratch(environment: Mapping[str, str]) -> bool:
 
 def scratch_warning(environment: Mapping[str, str]) -> str:
     return (
-        f"This pod's workspace is scratch: the files in {environment['HOME']} will be lost when it stops. "
+        f"The workspace is scratch: the files in {environment['HOME']} will be lost when the pod stops. "
         "Download what you need, or copy it to another disk."
     )
 

@@ -2,6 +2,8 @@
 
 const POLL_MS = 3000;
 const TYPING_MS = 5000;
+const TIMEOUT_MS = 10000;
+const SIGN_IN_MS = 60000;
 const SIGNED_OUT = {
   id: `signed-out-${Date.now()}`,
   message: "The pod was restarted, and this page is no longer signed in to it. Copy any unsaved changes, then reload the page.",
@@ -27,7 +29,9 @@ const dismissedNow = new Set();
 // A laptop's clock may be wrong, so the time left is counted on the pod's.
 let podAheadMs = 0;
 let typedAt = -Infinity;
+let signedInAt = 0;
 let isSignedOut = false;
+let renewal = null;
 
 function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -37,22 +41,43 @@ function element(tag, properties, ...children) {
 
 function send(path, method, headers) {
   // While no pod runs, the hub answers with a redirect.
-  const options = { method, headers, redirect: "error", signal: AbortSignal.timeout(10000) };
+  const options = { method, headers, redirect: "error", signal: AbortSignal.timeout(TIMEOUT_MS) };
   return fetch(new URL(path, import.meta.url), options);
 }
 
-// Each pod has a key of its own. This asks for it in the way that JupyterLab saves a file.
-async function renewKey() {
+// In the way that JupyterLab saves a file.
+function askForKey() {
   const xsrf = document.cookie.match(/\b_xsrf=([^;]*)/)?.[1] ?? "";
-  const response = await send("key", "POST", config.token ? { Authorization: `token ${config.token}` } : { "X-XSRFToken": xsrf });
+  return send("key", "POST", { "X-XSRFToken": xsrf, ...(config.token && { Authorization: `token ${config.token}` }) });
+}
+
+// The hub ends a pod's sign-ins with it. JupyterLab needs the new one too, in order to save.
+async function signIn() {
+  signedInAt = Date.now();
+  const frame = element("iframe", { hidden: true, src: new URL("sign-in", import.meta.url) });
+  await new Promise((done) => {
+    frame.onload = done;
+    setTimeout(done, TIMEOUT_MS);
+    document.body.append(frame);
+  });
+  frame.remove();
+}
+
+// Each pod has a key of its own.
+async function renewKey() {
+  let response = await askForKey();
+  if (response.status === 403 && Date.now() - signedInAt > SIGN_IN_MS) {
+    await signIn();
+    response = await askForKey();
+  }
   isSignedOut = response.status === 403;
-  if (response.ok) ({ key } = await response.json());
+  if (response.ok) [{ key }, signedInAt] = [await response.json(), 0];
 }
 
 async function ask(path, method = "GET") {
   let response = await send(path, method, { "X-Devpod-Key": key });
   if (response.status === 403) {
-    await renewKey();
+    await (renewal ??= renewKey().finally(() => (renewal = null)));
     response = await send(path, method, { "X-Devpod-Key": key });
   }
   if (!response.ok) throw new Error(`The pod answered ${response.status}.`);

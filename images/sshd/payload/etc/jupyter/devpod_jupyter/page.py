@@ -13,7 +13,7 @@ import secrets
 import time
 from pathlib import Path
 
-from jupyter_server.base.handlers import APIHandler
+from jupyter_server.base.handlers import APIHandler, JupyterHandler
 from tornado.web import HTTPError, OutputTransform, RequestHandler, authenticated
 
 from .apps import has_proxy
@@ -27,6 +27,17 @@ class ScriptHandler(RequestHandler):
         self.set_header("Content-Type", "text/javascript; charset=utf-8")
         self.set_header("Cache-Control", "no-cache")
         self.finish(Path(__file__).with_name(name).read_bytes())
+
+
+class SignInHandler(JupyterHandler):
+    """Opened in a hidden frame, it takes the browser through the hub's sign-in, which renews its cookies."""
+
+    @authenticated
+    def get(self):
+        self.xsrf_token  # noqa: B018  (reading it sets its cookie)
+        self.set_header("Cache-Control", "no-store")
+        self.set_header("Content-Security-Policy", "frame-ancestors 'self'")
+        self.finish()
 
 
 class KeyHandler(APIHandler):
@@ -86,6 +97,7 @@ def serve_notices(web_app):
     web_app.transforms.insert(0, AddScript)  # before any compression
     routes = [
         (r"(notices\.js|apps\.js)", ScriptHandler, {}),
+        ("sign-in", SignInHandler, {}),
         ("key", KeyHandler, {}),
         ("current", NoticesHandler, {"key": key}),
         ("(keep|edit)", MarkHandler, {"key": key}),
