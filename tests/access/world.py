@@ -149,6 +149,18 @@ class World:
         return name
 
     @property
+    def new_blocked_member(self):
+        name, why = self.new_member, {"reason": "For the test."}
+        self.browsers["admin"].post(f"{API}admin/users/{name}/block", json=why).raise_for_status()
+        return name
+
+    @property
+    def new_deleted_member(self):
+        name = self.new_member
+        self.browsers["admin"].delete(f"api/users/{name}").raise_for_status()
+        return name
+
+    @property
     def new_left_disk(self):
         user = self._hub.user()
         claim = _json(user.api.post("disks", json={"name": "left", "size": "1Gi"}))["claim"]

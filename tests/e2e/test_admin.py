@@ -76,8 +76,8 @@ def test_deleting_a_user_ends_all_but_their_disks_which_an_admin_removes(sandbox
     wait_until(lambda: [each["metadata"]["name"] for each in lab.objects_of(user, "pvc")] == [workspace])
     assert lab.kubectl("get", "pvc", "datasets", "results", "--output=jsonpath={..deletionTimestamp}") == ""
 
-    # The same GitHub account, let in again, has its files back but not the keys that it added.
+    # The same GitHub account, let in again, has its files back, and the keys that it added.
     back = lab_user(user.name)
     assert back.api.get("disks").json()[0]["claim"] == workspace
-    assert {key["source"] for key in back.api.get("keys").json()} == {"github"}
+    assert {key["source"] for key in back.api.get("keys").json()} == {"added", "github"}
     expect(rows).to_have_count(0)

@@ -104,7 +104,7 @@ def test_a_renamed_account_keeps_everything_and_the_names_new_holder_gets_nothin
     assert (again.name, workspace(again)) == (first.name, workspace(first))
 
 
-def test_with_auth_state_leaving_ends_access_but_an_outage_does_not(zonal, github):
+def test_with_auth_state_too_leaving_ends_access_but_an_outage_does_not(zonal, github):
     user, revoked = zonal.user(), zonal.user()
 
     def is_checked_again_and_kept():

@@ -165,6 +165,8 @@ async def test_every_operation_answers_as_described(start_hub, c):
 
     claim = (await call("GET disks"))[0]["claim"]
     await user.reaches("stopped")
+    for action in ("block", "unblock"):
+        await call(f"POST admin/users/{{user_name}}/{action}", why, client=admin.http, user_name=user.name)
     await call("POST admin/users/{user_name}/offboard", why, client=admin.http, user_name=user.name)
     (await admin.http.delete(f"api/users/{user.name}")).raise_for_status()
 
@@ -172,4 +174,6 @@ async def test_every_operation_answers_as_described(start_hub, c):
         return await call("DELETE admin/disks/{claim}", client=admin.http, claim=claim) is None
 
     await until(removed)
+    assert [each["state"] for each in await call("GET admin/blocked", client=admin.http)] == ["blocked"]
+    await call("POST admin/users/{user_name}/undelete", why, client=admin.http, user_name=user.name)
     assert call.succeeded == {f"{method} {path}" for path, each in spec["paths"].items() for method in each}

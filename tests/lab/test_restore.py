@@ -118,6 +118,8 @@ def test_a_job_that_went_again_is_followed_and_one_that_ended_does_not_run_again
     assert "restored from a backup" in ended["message"]
 
 
-def test_the_pod_of_a_user_whom_the_backup_lacks_holds_nothing(restored):
-    name = restored.newcomers_pod["kubernetes_name"]
-    wait_until(lambda: name not in restored.hub.kubectl("get", "pods", "--output=name"), what="its stop")
+def test_the_pod_of_a_user_whom_the_backup_lacks_runs_on(restored):
+    before = restored.newcomers_pod
+    newcomer = restored.hub.user(before["owner"])
+    pod = wait_until(lambda: (pod := newcomer.pod())["state"] == "running" and pod, what="the pod")
+    assert pod["started_at"] == before["started_at"]

@@ -87,11 +87,12 @@ def test_offboarding_ends_every_way_in_and_all_work_and_keeps_the_disks(hub, adm
     again = post(admin, f"admin/users/{user.name}/offboard", reason="To be sure.")
     assert (again["tokens"], again["keys"]) == (0, 0)
 
+    admin.api.post(f"admin/users/{user.name}/unblock", json={"reason": "Back."}).raise_for_status()
     back = hub.user(user.name)
     ended = wait_until(lambda: (seen := back.api.get(f"jobs/{job['id']}").json())["finished_at"] and seen)
     assert (ended["state"], ended["message"]) == ("cancelled", "admin offboarded you: Left the lab.")
     entries = admin.api.get("admin/audit", params={"user": user.name}).json()
-    assert [entry["reason"] for entry in entries] == ["To be sure.", "Left the lab."]
+    assert [entry["reason"] for entry in entries] == ["Back.", "To be sure.", "Left the lab."]
 
 
 def test_a_cull_stops_those_of_its_preview_that_have_not_woken(hub, admin, with_idle_pods):

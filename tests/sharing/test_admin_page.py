@@ -259,6 +259,13 @@ def test_an_admin_warns_reorders_exempts_culls_and_offboards(hub, lab, visit):
     assert lab.stranger.api.get("pods").json()["reason"] == "not_signed_in"
     assert "Others are waiting" in lab.member.pod()["message"]
 
+    act(page.locator("main"), "Block…", User=lab.member.name, Reason="A lost laptop")
+    blocked = rows(page, "blocked-users").filter(has_text=lab.member.name)
+    expect(blocked).to_contain_text("A lost laptop")
+    act(blocked, "Unblock", Reason="It was found")
+    expect(blocked).to_have_count(0)
+    assert lab.member.api.get("me").is_success
+
 
 def test_a_sweep_is_moved_and_stopped_from_any_of_its_trials(lab, visit):
     page, in_the_way = visit("admin", "admin"), lab.booked_for + timedelta(hours=2)
