@@ -108,9 +108,9 @@ def hours(
         *wanted, _lasted_beyond(since), end > start
     )
     found = []
-    for owner, gpu_type, *billed, total, preemptible in session.execute(stints.group_by(*key)):
-        idled = idle.get((owner, gpu_type, *billed), 0)
-        found.append(Hours(owner, gpu_type or "", total / 3600, preemptible / 3600, idled / 3600, *billed))
+    for owner, gpu_type, account, price, currency, total, lent in session.execute(stints.group_by(*key)):
+        sums = (total / 3600, lent / 3600, idle.get((owner, gpu_type, account, price, currency), 0) / 3600)
+        found.append(Hours(owner, gpu_type or "", *sums, account, price, currency))
     return found
 
 
