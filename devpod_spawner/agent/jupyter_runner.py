@@ -145,17 +145,18 @@ class Jupyter:
         listened = hung = False
         started = worked_at = time.monotonic()
         used = self.cpu_seconds()
-        while pid not in (ended := self._reap_after(None if listened else KNOCK_SECONDS)):
-            if listened:
+        is_awaited = True
+        while pid not in (ended := self._reap_after(KNOCK_SECONDS if is_awaited else None)):
+            if not is_awaited:
                 continue
             now = time.monotonic()
             if listened := self._listens():
                 on_listen()
             elif used != (used := self.cpu_seconds()):
                 worked_at = now
-            is_overdue = now - worked_at > STALLED_SECONDS or now - started > SLOWEST_START_SECONDS
-            if self._is_hubs and is_overdue and not listened:
-                hung = True
+            is_stalled = self._is_hubs and now - worked_at > STALLED_SECONDS
+            is_awaited = not (listened or is_stalled or now - started > SLOWEST_START_SECONDS)
+            if hung := self._is_hubs and not (listened or is_awaited):
                 send_signal(-pid, signal.SIGKILL)
         self.pid = None
         return Run(ended[pid], listened, hung)

@@ -51,7 +51,7 @@ def test_a_running_pod_is_logged_in_to_and_its_token_is_no_admins(hub, admin, po
     pods_own = {"Authorization": f"token {hub.run_in(pod, 'printenv JUPYTERHUB_API_TOKEN').strip()}"}
     assert admin.api.post("admin/doctor", headers=pods_own).status_code == 403
 
-    hub.run_in(pod, "echo 'exit 3' > ~/.bashrc")
+    hub.run_in(pod, "echo 'builtin exec true' > ~/.bashrc")
     diagnose().one("fault", "login_failed", ".bashrc")
 
 
