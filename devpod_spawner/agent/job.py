@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 from devpod_spawner.agent import paths
+from devpod_spawner.agent.edited_code import edited_since
 from devpod_spawner.agent.environment import prepare_environment
 from devpod_spawner.agent.hindrances import hindrances
 from devpod_spawner.agent.job_log import own_log_file
@@ -116,6 +117,7 @@ class Job:
         if problem := script_problem(command, os.curdir):
             self._report.message = problem
             return NOT_EXECUTABLE
+        self._note_edited_code(command)
         oom_kills = count_oom_kills()
         try:
             pid = spawn(program, command, environment, dict.fromkeys((1, 2), self._output.descriptor))
@@ -131,6 +133,13 @@ class Job:
         if code and not self._report.reason and count_oom_kills() > oom_kills:
             self._report.reason = "out_of_memory"
         return code
+
+    def _note_edited_code(self, command: list[str]) -> None:
+        submitted_at = self._setup.environment.get("DEVPOD_SUBMITTED_AT")
+        if submitted_at and self._setup.rank == 0 and (edited := edited_since(float(submitted_at), command)):
+            self._report.edited = edited
+            self._report.write()  # in case the pod is killed
+            self._output.say(f"{edited} changed after this job was submitted. It runs the new version.")
 
     def _supervise(self, pid: int) -> int:
         while pid not in (ended := reap()):

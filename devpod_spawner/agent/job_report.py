@@ -16,6 +16,7 @@ class JobReport:
         self.reason: str | None = None
         self.message: str | None = None
         self.results: dict[str, object] | None = None
+        self.edited: str | None = None
 
     def write(self, **changes: object) -> None:
         fields = vars(self) | changes

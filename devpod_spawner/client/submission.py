@@ -47,6 +47,7 @@ class JobOptions(TypedDict, total=False):
     profiling: bool | None
     grace: str | None
     retries: int | None
+    requeue: bool | None
     env: Mapping[str, object] | None
     workdir: str | None
     snapshot: bool | None
@@ -145,8 +146,8 @@ class Submission:
             raise DevPodError(problem, "bad_command", "command")
 
     def _set_the_start(self) -> None:
-        for switch in ("preemptible", "profiling"):
-            if self._body.get(switch) is False:
+        for switch, usual in (("preemptible", False), ("profiling", False), ("requeue", True)):
+            if self._body.get(switch) is usual:
                 del self._body[switch]  # an older hub refuses the key itself
         if "at" in self._body:
             try:

@@ -21,6 +21,7 @@ from devpod_spawner.core.doctor.findings import Check, Finding
 from devpod_spawner.core.doctor.hardware import judge_hardware
 from devpod_spawner.core.doctor.hub_settings import HubFacts
 from devpod_spawner.core.doctor.network import NETWORK
+from devpod_spawner.core.doctor.reconcile_loop import judge_loop
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Node, Obj, name_of
 from devpod_spawner.core.shared_volumes import mount_paths
@@ -38,13 +39,14 @@ class Doctor:
         self._cluster, self._api, self._settings = context.cluster, context.cluster.api, context.settings
         self._calls = asyncio.Semaphore(_CALLS_AT_ONCE)
         self.probes = Probes(context, waiting, network)
-        self._network = network
+        self._network, self._loop = network, context.loop
 
     async def examine(self, hub: HubFacts, base: Obj | Refusal) -> list[Finding]:
         """`base` is the pod that KubeSpawner makes from the operator's settings, or why it makes none."""
         spec = {} if isinstance(base, Refusal) else base["spec"]
         server = spec["containers"][0] if spec else None
         own = [*hub_settings.judge_subdomains(hub), *hub_settings.judge_sign_in(hub)]
+        own.append(judge_loop(self._loop.oldest_step()))
         try:
             version = (await self._api.call("GET", "/version"))["gitVersion"]
         except Refusal as why:

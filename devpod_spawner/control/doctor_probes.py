@@ -15,7 +15,7 @@ from devpod_spawner.core.doctor.probes import GPU_PROBE
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.manifests import doctor as manifests
 from devpod_spawner.core.manifests.placement import pinned
-from devpod_spawner.core.objects import Obj
+from devpod_spawner.core.objects import Obj, name_of
 
 
 class Probes:
@@ -86,7 +86,9 @@ class Probes:
             node = probes.place_probe(gpu, manifest["spec"], capacity, waiting, now())
             if isinstance(node, Finding):
                 return node
-            pod = await self._pods.create(pinned(manifest, node))
+            self._cluster.expected.add(PODS, manifest := pinned(manifest, node))
+        with self._cluster.expected.creating(PODS, [name_of(manifest)]):
+            pod = await self._pods.create(manifest)
         try:
             await self._pods.wait_for(pod, lambda status: status.get("phase") == "Succeeded")
             reports = [each for each in await self._pods.output(pod) if "listed" in each]

@@ -124,6 +124,7 @@ class JobLaunches:
             expires_at=now() + left if left is not None else None,
             backstop=backstop(self._context.settings.leases, "job", job.gpu_type, facts.time_limit),
             parameters=facts.parameters,
+            submitted_at=job.submitted_at,
         )
 
     async def _with_ticket(self, launch: JobLaunch) -> JobLaunch:

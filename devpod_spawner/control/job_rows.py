@@ -6,6 +6,7 @@ from devpod_spawner.core import views
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.holdings import blocked_by
 from devpod_spawner.core.job_record import JobFacts, JobStatus
+from devpod_spawner.core.job_warnings import warnings_of
 from devpod_spawner.core.leases import seconds
 from devpod_spawner.core.manifests.job import JobTemplate
 from devpod_spawner.core.queue.entries import Ask
@@ -46,6 +47,9 @@ def job_view(job: Job, waiting: views.Waiting | None = None, expires_at: datetim
     derived = {
         "sweep": job.sweep_id,
         "attempt": status.attempt,
+        "ran_seconds": status.ran_seconds if job.kind == "job" else None,
+        "attempt_started_at": status.attempt_started_at,
+        "warnings": warnings_of(status),
         "node": status.ranks[0].node if status.ranks else None,
         "time_limit_seconds": seconds(facts.time_limit),
         "expires_at": expires_at,

@@ -27,8 +27,6 @@ from devpod_spawner.core.holdings import STOP_DEADLINE, expiry_of, is_stopping
 from devpod_spawner.core.job_record import JobStatus
 from devpod_spawner.core.job_state import (
     NODE_LOST,
-    PREEMPTED,
-    TIME_LIMIT,
     RankRecord,
     Surroundings,
     conclude,
@@ -36,16 +34,13 @@ from devpod_spawner.core.job_state import (
     progress_of,
     sweep_outcome,
 )
+from devpod_spawner.core.job_warnings import notices_of_attempt
 from devpod_spawner.core.manifests.job_launch import rank_of
 from devpod_spawner.core.manifests.placement import timestamp
 from devpod_spawner.core.objects import Obj, has_ended, labels_of, name_of
 from devpod_spawner.store import jobs as stored
 from devpod_spawner.store.models import Job
 
-_NEWS: dict[tuple[str | None, str], tuple[str, str]] = {
-    (PREEMPTED, "queued"): ("preempted", "gave way to a regular request, and waits to run again"),
-    (TIME_LIMIT, "failed"): ("expired", "was stopped at its time limit"),
-}
 _PATIENCE_FOR_AN_ANSWER_SECONDS = 10
 
 
@@ -203,13 +198,14 @@ class JobRunner:
             {rank: tail.data.decode(errors="replace") for rank, tail in tails.items()},
             [*status.attempts, *status.failed_launches],
             retries=facts.retries,
+            requeue=facts.requeue,
             cancel_message=job.cancel_message,
             time_left=facts.time_limit - status.already_ran - (at - began) if facts.time_limit else None,
         )
         await self._usage.note_reason(names.group(job.id, status.launches), outcome.reason or "completed")
         await self._save(job, outcome.state, status.concluded(outcome, tails, at))
-        if (news := _NEWS.get((outcome.reason, outcome.state))) and not job.sweep_id:
-            await self._notices.send(job.owner_id, news[0], f"The job {job.id} {news[1]}.", job=job.id)
+        if drafts := notices_of_attempt(job.owner_id, job.id, job.sweep_id, status, outcome):
+            await self._notices.deliver(drafts)
 
     async def _sum_up(self, sweep: Job) -> None:
         counts = await self._db.run(stored.trial_counts, sweep.id)

@@ -239,6 +239,7 @@ def _rows(plan: _Plan, request: SubmitJob, notices: list[str], digest: str) -> t
             image=plan.workload.image,
             command=command,
             retries=request.retries,
+            requeue=request.requeue,
             output_dir=output_dir(template, job_id),
             snapshot=snapshot.digest if snapshot else None,
             git_commit=snapshot.git_commit if snapshot else None,

@@ -38,11 +38,18 @@ class JobFacts(BaseModel):
     priority: str | None = None
     preemptible: bool = False
     profiling: bool = False
+    requeue: bool = True
     request_digest: str = ""
 
 
 class AttemptRecord(views.Attempt):
     started_ranks: list[int]
+
+    @property
+    def seconds(self) -> float:
+        if self.ran_seconds is None:  # a record of the first release
+            return (self.finished_at - (self.started_at or self.finished_at)).total_seconds()
+        return self.ran_seconds
 
 
 class JobStatus(BaseModel):
@@ -52,6 +59,8 @@ class JobStatus(BaseModel):
     failed_rank: int | None = None
     last_lines: list[str] = []
     results: Results = {}
+    edited: str | None = None
+    """The code that an attempt found changed since the submit."""
     ranks: list[RankRecord] = []
     attempts: list[AttemptRecord] = []
     """Only launches in which some rank ran count as attempts."""
@@ -85,6 +94,17 @@ class JobStatus(BaseModel):
             (each.finished_at - (each.started_at or each.finished_at) for each in self.attempts),
             self.starting_time,
         )
+
+    @property
+    def attempt_started_at(self) -> datetime | None:
+        """Of the one under way."""
+        began = (rank.started_at for rank in self.ranks if rank.started_at and self.launched_at)
+        return min(began, default=None)
+
+    @property
+    def ran_seconds(self) -> float:
+        """For how long the command ran in the attempts that have ended."""
+        return sum(each.seconds for each in self.attempts)
 
     def launched(self, nodes: int, now: datetime) -> "JobStatus":
         ranks = [RankRecord(rank=rank, state="starting", message="Finding a node") for rank in range(nodes)]
@@ -147,6 +167,10 @@ class JobStatus(BaseModel):
             finished_at=now,
             started_ranks=list(started),
         )
+        # `now` is when the hub noticed, which is much later if it was down.
+        ended_at = min(now, max(rank.ended_at or now for rank in self.ranks))
+        attempt.ran_seconds = max(0, (ended_at - (attempt.started_at or now)).total_seconds())
+        status.edited = self.ranks[0].edited or self.edited
         if started:
             status.attempts = [*self.attempts, attempt]
         elif outcome.reason != UNPLACED:

@@ -27,6 +27,7 @@ RECORD_LOST = "unknown"
 _OUT_OF_TIME = (TIME_LIMIT, "It reached its time limit.")
 # A job that takes its node down with it must not do so for ever.
 MOST_FREE_RESTARTS = 20
+_PATIENCE_FOR_AN_EXIT_CODE = timedelta(seconds=30)
 
 
 class RankRecord(views.Rank):
@@ -37,6 +38,8 @@ class RankRecord(views.Rank):
     started_at: datetime | None = None
     ended_at: datetime | None = None
     results: Results = Field(default_factory=dict)
+    edited: str | None = None
+    """The code that had changed between the submit and its start."""
 
     @property
     def is_over(self) -> bool:
@@ -57,6 +60,7 @@ class _Report(BaseModel):
     ) = None
     message: str | None = None
     results: object = None
+    edited: str | None = Field(None, max_length=100, pattern=r"^[ -~]*$")
 
 
 @dataclass(frozen=True)
@@ -87,19 +91,29 @@ def follow_rank(
         rank.started_at = _started_at(pod) or rank.started_at or just_now
         if not rank.reason and (interruption := _interruption(pod, around)):
             rank.reason, rank.message = interruption
-    if pod and has_ended(pod):
+    may_be_running = has_just_begun or known.state == "running"
+    if pod and start and _awaits_its_exit_code(rank, pod, around):
+        rank.state, rank.ended_at = "running", rank.ended_at or around.now
+    elif pod and has_ended(pod):
         _note_end(rank, pod)
     elif _is_lost(rank.node, around):
         rank.state, rank.reason, rank.message = "failed", NODE_LOST, f"Its node {rank.node} was lost."
     elif start is None:
         _note_absence(rank, around)
-    elif pod and (_started_at(pod) or (has_just_begun and (around.stopping or rank.reason))):
+    elif pod and (_started_at(pod) or (may_be_running and (around.stopping or rank.reason))):
         rank.state, rank.message = "running", rank.message if rank.reason else None
     else:
         _note_wait(rank, start, around)
     if rank.is_over and not rank.ended_at:
         rank.ended_at = around.now
     return rank
+
+
+def _awaits_its_exit_code(rank: RankRecord, pod: Obj, around: Surroundings) -> bool:
+    """The kubelet can report the end of a pod that it has stopped one update before that of its container."""
+    if not (has_ended(pod) and "running" in main_status(pod).get("state", {})) or _is_lost(rank.node, around):
+        return False
+    return around.now - (rank.ended_at or around.now) < _PATIENCE_FOR_AN_EXIT_CODE
 
 
 def _started_at(pod: Obj) -> datetime | None:
@@ -160,7 +174,7 @@ def _note_end(rank: RankRecord, pod: Obj) -> None:
     kubelets_time = moment(main_status(pod).get("state", {}).get("terminated", {}).get("finishedAt"))
     own_time = report.at if report.at and report.at.tzinfo else None
     rank.exit_code, rank.ended_at = ending.exit_code, own_time or (kubelets_time if rank.started_at else None)
-    rank.results = _results(report)
+    rank.results, rank.edited = _results(report), report.edited
     ended_by_itself = report.at is not None and not report.signalled
     if ended_by_itself and ending.exit_code is not None:
         # The pod's own reason may be a deadline or an eviction that came just too late to matter.
@@ -253,6 +267,7 @@ def conclude(
     retries: int,
     cancel_message: str | None,
     time_left: timedelta | None = None,
+    requeue: bool = True,
 ) -> Outcome:
     """How an attempt ended, now that all its ranks have, and whether another follows."""
     if all(rank.state == "succeeded" for rank in ranks):
@@ -271,8 +286,10 @@ def conclude(
     first = min((rank for rank in ranks if rank.state != "succeeded"), key=blame)
     free = sum(attempt.reason == NODE_LOST for attempt in earlier)
     used = sum(attempt.reason not in (NODE_LOST, UNPLACED, PREEMPTED, RECORD_LOST) for attempt in earlier)
-    if first.reason in (TIME_LIMIT, "image_not_found") or (
-        time_left is not None and time_left <= timedelta()
+    if (
+        first.reason in (TIME_LIMIT, "image_not_found")
+        or (time_left is not None and time_left <= timedelta())
+        or (first.reason in (NODE_LOST, PREEMPTED) and not requeue and any(rank.started_at for rank in ranks))
     ):
         again = False
     elif first.reason in (UNPLACED, PREEMPTED) or (first.reason == NODE_LOST and free < MOST_FREE_RESTARTS):

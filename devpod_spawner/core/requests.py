@@ -140,6 +140,9 @@ class SubmitJob(Request):
     grace: Short | None = Field(
         None, description="The time from SIGTERM to SIGKILL. Default: the operator's."
     )
+    requeue: bool = Field(
+        True, description="Run again, in the same output folder, after a lost node or a preemption."
+    )
     retries: int = Field(0, ge=0, le=100, description="How often to restart all ranks after a failure.")
     name: Annotated[str, Field(max_length=200, pattern=_ONE_LINE)] | None = None
     env: dict[Short, Argument] = Field(default_factory=dict, max_length=256)

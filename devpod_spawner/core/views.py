@@ -162,6 +162,7 @@ class Attempt(BaseModel):
     failed_rank: int | None
     started_at: datetime | None
     finished_at: datetime
+    ran_seconds: float | None = Field(None, description="From its first rank's start to its last rank's end.")
 
 
 class Job(BaseModel):
@@ -187,7 +188,15 @@ class Job(BaseModel):
     ranks: list[Rank]
     attempt: int = Field(description="The latest that has begun, from 1. 0 before the first.")
     attempts: list[Attempt]
+    ran_seconds: float | None = Field(None, description="The sum over `attempts`. Null for a sweep.")
+    attempt_started_at: datetime | None = Field(
+        None, description="Of the attempt under way, which is not in that sum."
+    )
+    warnings: list[str] = Field(
+        default_factory=list, description="What may bear on its results: it ran again, or ran edited code."
+    )
     retries: int
+    requeue: bool = True
     output_dir: str | None
     snapshot: str | None
     git_commit: str | None

@@ -208,6 +208,41 @@ def test_a_drain_costs_no_retry_and_the_job_resumes_from_its_checkpoint(sandbox,
     assert "training" in log_of(ada, job_id, attempt=1, rank=1)
 
 
+def test_an_evicted_job_says_that_it_ran_again_unless_it_must_not(hub, ada):
+    script = "[ $DEVPOD_ATTEMPT = 2 ] || { echo training; sleep 600; }"
+    again, once = submit(ada, script), submit(ada, script, requeue=False)
+    for job_id in (again, once):
+        has_said(ada, job_id, "training")
+        name = objects_of(hub, job_id, "pods")[0]["metadata"]["name"]
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+        path = f"/api/v1/namespaces/{hub.namespace}/pods/{name}/eviction"
+        hub.kubectl("create", f"--raw={path}", "--filename=-", input=json.dumps(eviction))
+    ends = [finished(ada, job_id) for job_id in (again, once)]
+    assert [(job["state"], job["reason"], job["attempt"], len(job["warnings"])) for job in ends] == [
+        ("succeeded", None, 2, 1),
+        ("failed", "node_lost", 1, 0),
+    ]
+    told = {(again, "requeued"), (once, "node_lost")}
+    wait_until(lambda: told <= {(each["job"], each["kind"]) for each in ada.api.get("notices").json()})
+
+
+def test_a_job_waits_for_a_quota_on_services_and_others_pass_it(hub, ada):
+    hub.kubectl("create", "service", "clusterip", "other", "--clusterip=None")
+    hub.kubectl("create", "quota", "one-service", "--hard=services=1")
+    try:
+        wait_until(lambda: hub.kubectl("get", "quota", "one-service", "-ojsonpath={.status.used}"))
+        waits, dropped = (submit(ada, "true", **TWO_NODES) for _ in range(2))
+        assert finished(ada, submit(ada, "true", gpu="toy:8"))["state"] == "succeeded"
+        job = job_when(ada, waits, lambda job: job["reason"] == "quota_exceeded", "its reason")
+        assert (job["state"], "one-service" in job["message"], objects_of(hub, waits)) == ("queued", True, [])
+        ada.api.post(f"jobs/{dropped}/cancel")
+        assert finished(ada, dropped)["state"] == "cancelled"
+    finally:
+        hub.kubectl("delete", "quota/one-service", "service/other")
+    assert finished(ada, waits)["state"] == "succeeded"
+    assert objects_of(hub, dropped) == []
+
+
 def test_a_job_moves_off_a_lost_node_without_a_retry(sandbox, ada):
     job_id = submit(ada, "[ $DEVPOD_ATTEMPT = 2 ] || { echo training; sleep 600; }", gpu="toy:1")
     has_said(ada, job_id, "training")

@@ -69,10 +69,8 @@ def follow_logs(
 
 
 def outcome(job: Job) -> str:
-    from .. import formats
-
     verb = "was cancelled" if job.state == "cancelled" else job.state
-    ran = f" after {formats.between(job.started_at, job.finished_at)}" if job.started_at else ""
+    ran = f" after {job.cells()['Ran']}" if job.started_at else ""
     if job.kind == "sweep":
         return f"Sweep {job.id} {verb}{ran}: {_trial_counts(job)}."
     attempts = f" and {job.attempt} attempts" if job.attempt > 1 else ""
@@ -80,6 +78,10 @@ def outcome(job: Job) -> str:
     is_told = job.exit_code is None or job.state == "succeeded" or f"code {job.exit_code}" in (cause or "")
     code = "" if is_told else f" (exit code {job.exit_code})"
     return f"Job {job.id} {verb}{ran}{attempts}{code}. {cause or ''}".strip()
+
+
+def warnings(job: Job) -> list[str]:
+    return [f"Note: {warning}" for warning in job.warnings]
 
 
 def last_lines(job: Job) -> list[str]:
@@ -107,7 +109,9 @@ def exit_code(job: Job) -> int:
 def await_and_report(hub: Client, job: Job) -> int:
     with output.progress() as show:
         job = hub.wait(job, on_progress=lambda job: _show_stage(show, job))
-    output.result(with_trials(hub, job), outcome(job), *last_lines(job), *where_outputs_are(job))
+    output.result(
+        with_trials(hub, job), outcome(job), *warnings(job), *last_lines(job), *where_outputs_are(job)
+    )
     return exit_code(job)
 
 
@@ -118,6 +122,9 @@ def with_trials(hub: Client, job: Job) -> dict[str, Any]:
     trials = hub.trials(job)
     if not output.as_json:
         output.table(trials, "It has no trials.")
+        if warned := [trial for trial in trials if trial.warnings]:
+            others = f" and {len(warned) - 1} more" if len(warned) > 1 else ""
+            say(f"Note, of {warned[0].id}{others}: {' '.join(warned[0].warnings)}")
     return {**job.json, "trials": [trial.json for trial in trials]}
 
 
@@ -138,6 +145,7 @@ def show_details(hub: Client, job: Job) -> None:
         "GPUs": cells["GPUs"],
         "Priority": ", ".join(filter(None, [job.priority, "preemptible" * job.preemptible])),
         "Profiling": "yes" * job.profiling,
+        "Requeue": "no" * (not job.requeue),
         "Time limit": job.time_limit_seconds and formats.span(job.time_limit_seconds),
         "Time left": cells["Time left"],
         "Launcher": job.launcher,
@@ -153,5 +161,5 @@ def show_details(hub: Client, job: Job) -> None:
     output.sections(
         job.ranks, job.attempts if job.attempt > 1 else [], hub.trials(job) if job.kind == "sweep" else []
     )
-    if lines := last_lines(job):
+    if lines := [*warnings(job), *last_lines(job)]:
         output.result(None, "", *lines)

@@ -56,6 +56,8 @@ def logs(job_id: str, follow: bool, rank: int | None, attempt: int | None, tail_
     job = hub.job(job)
     if job.state in ("failed", "cancelled"):
         say(job_reports.outcome(job))
+    for line in job_reports.warnings(job):
+        say(line)
     output.result({**job.json, "logs": collected.getvalue().decode(errors="replace")})
 
 

@@ -67,6 +67,13 @@ detach_option = click.option("--detach", is_flag=True, help="Print the job's id 
 @click.option("--workdir", metavar="FOLDER", help="Run in this folder on your disks instead.")
 @click.option("--retries", type=int, metavar="N", help="Restart all ranks after a failure, N times.")
 @click.option(
+    "--no-requeue",
+    "requeue",
+    flag_value=False,
+    default=None,
+    help="Fail after a lost node or a preemption, and do not run again.",
+)
+@click.option(
     "--sweep", multiple=True, metavar="K=A,B", help="A trial for each value of {{ K }}; also K=0-9."
 )
 @click.option("--max-parallel", type=int, metavar="N", help="Trials at once.")
@@ -190,7 +197,8 @@ def _attend(hub: Client, job: Job, *, detach: bool) -> int:
         return job_reports.await_and_report(hub, job)
     job_reports.follow_logs(hub, job, sys.stderr.buffer if output.as_json else sys.stdout.buffer)
     job = hub.wait(job)
-    say(job_reports.outcome(job))
+    for line in (job_reports.outcome(job), *job_reports.warnings(job)):
+        say(line)
     # With one node they were the last lines on the screen.
     for line in job_reports.last_lines(job) if job.nodes > 1 else ():
         say(line)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import ClassVar
 
 from .. import formats
@@ -44,9 +45,12 @@ class Attempt(Record):
     failed_rank: int | None
     started_at: datetime | None
     finished_at: datetime
+    ran_seconds: float | None = None
 
     def cells(self) -> dict[str, str]:
         ran = formats.between(self.started_at, self.finished_at)
+        if self.ran_seconds is not None:
+            ran = formats.span(self.ran_seconds)
         return {
             "Attempt": str(self.attempt),
             "Exit": _cell(self.exit_code),
@@ -98,12 +102,24 @@ class Job(Record):
     expires_at: datetime | None = None
     queue: Place | None = None
     profiling: bool = False
+    requeue: bool = True
+    ran_seconds: float | None = None
+    attempt_started_at: datetime | None = None
+    warnings: Sequence[str] = ()
 
     _parts: ClassVar = {"ranks": Rank, "attempts": Attempt, "queue": Place}
 
     @property
     def finished(self) -> bool:
         return self.state in ("succeeded", "failed", "cancelled")
+
+    def _ran(self) -> str:
+        """Without the waits between its attempts."""
+        if self.ran_seconds is None or not self.started_at:
+            return formats.between(self.started_at, self.finished_at)
+        if self.attempt_started_at:
+            return formats.between(self.attempt_started_at - timedelta(seconds=self.ran_seconds))
+        return formats.span(self.ran_seconds)
 
     def cells(self) -> dict[str, str]:
         ended = sum(self.trial_counts.get(state, 0) for state in ("succeeded", "failed", "cancelled"))
@@ -118,7 +134,7 @@ class Job(Record):
             "Name": self.name or "",
             "Submitted": formats.ago(self.submitted_at),
             "Command": shlex.join(self.command),
-            "Ran": formats.between(self.started_at, self.finished_at),
+            "Ran": self._ran(),
             "Reason": "" if self.reason in ("exit_code", self.state) else _cell(self.reason),
             "Preemptible": "yes" * self.preemptible,
         }

@@ -47,6 +47,7 @@ class JobLaunch:
     backstop: int | None = None
     parameters: Mapping[str, str] = field(default_factory=dict)
     collector_ticket: str = ""
+    submitted_at: datetime | None = None
 
     @property
     def name(self) -> str:
@@ -165,6 +166,9 @@ def _facts(launch: JobLaunch, group: Group, spec: Obj) -> dict[str, str]:
         "DEVPOD_WORKDIR": None
         if request.snapshot
         else request.workdir or spec["containers"][0]["workingDir"],
+        "DEVPOD_SUBMITTED_AT": launch.submitted_at.timestamp()
+        if launch.submitted_at and not request.snapshot
+        else None,
         "DEVPOD_PARAMETERS": json.dumps(dict(launch.parameters)) if launch.parameters else None,
     }
     if launch.template.collector:

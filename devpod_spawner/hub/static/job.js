@@ -28,7 +28,7 @@ function verdict(job) {
   const lastLines = job.last_lines.length > 0 && el("pre", { class: "mt-2 mb-0" }, job.last_lines.join("\n"));
   return [
     job.message && !job.queue && el("div", { class: `alert ${failed ? "alert-danger" : "alert-secondary"}` }, job.message, failed && lastLines),
-    ...job.notices.map((notice) => el("p", { class: "alert alert-warning py-1 px-2" }, notice)),
+    ...[...job.notices, ...job.warnings].map((notice) => el("p", { class: "alert alert-warning py-1 px-2" }, notice)),
   ];
 }
 
@@ -57,6 +57,7 @@ function facts(job) {
     "Time limit": timeLimit(job),
     Priority: job.priority,
     Preemptible: job.preemptible && "Yes: it waits again when a regular request needs its GPUs",
+    Requeue: !job.requeue && "No: a lost node or a preemption ends it",
     Profiling: job.profiling && "Yes",
     Launcher: job.launcher,
     Image: job.image,

@@ -11,8 +11,14 @@ export const joinWords = (words) => words.map(quote).join(" ");
 
 export const jobUrl = (id) => `${hubUrl}devpod/jobs/${id}`;
 export const jobLink = (id) => el("a", { href: jobUrl(id), "aria-label": `Job ${id}` }, code(id));
-export const ranFor = (job) => job.started_at && between(job.started_at, job.finished_at ?? undefined);
 export const shortened = (text, most = 200) => (text.length > most ? `${text.slice(0, most)}…` : text);
+
+// Of a job or one of its attempts, without the waits between attempts.
+export function ranFor({ started_at, finished_at, ran_seconds, attempt_started_at }) {
+  if (!started_at) return null;
+  if (typeof ran_seconds !== "number") return between(started_at, finished_at ?? undefined);
+  return between(0, ran_seconds * 1000 + (attempt_started_at ? Date.now() - new Date(attempt_started_at) : 0));
+}
 
 // A repeat of a request with the same key makes no second job. randomUUID would need HTTPS.
 export const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
@@ -39,7 +45,7 @@ function stateOf(job) {
     job.preemptible && el("span", { class: "small text-body-secondary ms-2" }, "preemptible"),
     job.queue && el("span", { class: "devpod-text small" }, turnOf(job.queue)),
     aside(job.kind === "sweep" ? `Sweep: ${trialCounts(job)}` : job.message),
-    ...job.notices.map(aside),
+    ...[...job.notices, ...job.warnings].map(aside),
   ];
 }
 

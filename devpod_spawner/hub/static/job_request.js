@@ -38,6 +38,7 @@ const READERS = {
   at: withOffset,
   preemptible: () => true,
   profiling: () => true,
+  requeue: () => false, // its box says "Do not requeue"
   env: (text) => pairs(text, unquoted),
   sweep: pairs,
   node_selector: (text) => pairs(text, (value) => value.trim()),

@@ -1,0 +1,61 @@
+"""What a job's owner is told about things that may bear on its results."""
+
+from devpod_spawner.core.job_record import JobStatus
+from devpod_spawner.core.job_state import NODE_LOST, PREEMPTED, TIME_LIMIT, Outcome
+from devpod_spawner.core.notices import Draft
+
+_SAME_FOLDER = "from the start, in the same output folder"
+_NEWS: dict[tuple[str | None, str], tuple[str, str]] = {
+    (PREEMPTED, "queued"): ("preempted", "gave way to a regular request, and waits to run again."),
+    (PREEMPTED, "failed"): ("preempted", "gave way to a regular request, and does not run again."),
+    (NODE_LOST, "queued"): (
+        "requeued",
+        f"lost its node, and will run its command again {_SAME_FOLDER}. "
+        "If that would spoil its results, cancel it. --no-requeue prevents this.",
+    ),
+    (NODE_LOST, "failed"): ("node_lost", "lost its node, and does not run again."),
+    (TIME_LIMIT, "failed"): ("expired", "was stopped at its time limit."),
+}
+
+
+def warnings_of(status: JobStatus) -> list[str]:
+    warnings = []
+    cut = [
+        each
+        for each in status.attempts[: max(0, status.attempt - 1)]
+        if each.reason in (NODE_LOST, PREEMPTED)
+    ]
+    if cut:
+        which = f"Attempt {cut[0].attempt} was" if len(cut) == 1 else f"{len(cut)} attempts were"
+        warnings.append(
+            f"{which} cut short, and the command ran again {_SAME_FOLDER}, so what it appends may be "
+            f"there twice. {cut[-1].message} --no-requeue prevents this."
+        )
+    if status.edited:
+        warnings.append(_ran_edited_code(status.edited))
+    return warnings
+
+
+def notices_of_attempt(
+    owner: str, job_id: str, sweep_id: str | None, before: JobStatus, outcome: Outcome
+) -> list[Draft]:
+    """For the attempt that has just ended. A sweep's owner hears of each kind once, and not of routine ends."""
+    news = []
+    has_run = any(rank.started_at for rank in before.ranks)
+    is_told = has_run if outcome.reason == NODE_LOST else not sweep_id
+    if is_told and (found := _NEWS.get((outcome.reason, outcome.state))):
+        news.append((found[0], f"The job {job_id} {found[1]}"))
+    if (edited := before.ranks[0].edited) and not before.edited:
+        news.append(("code_edited", f"The job {job_id} ran edited code. {_ran_edited_code(edited)}"))
+    others = " Other trials of its sweep may be affected too." if sweep_id else ""
+    return [
+        Draft(owner, kind, message + others, job=job_id, once=sweep_id and f"{sweep_id}/{kind}")
+        for kind, message in news
+    ]
+
+
+def _ran_edited_code(files: str) -> str:
+    return (
+        f"{files} changed after the job was submitted, and the job saw the new version. "
+        "With --snapshot, a job runs the code as it was at the submit."
+    )
