@@ -137,7 +137,8 @@ class Submission:
             self._dry_run()  # a typo should not cost an upload
             is_new = FilesPod(self._hub, on_progress).upload(snapshot)
         files = formats.count_of(snapshot.file_count, "file")
-        on_progress(f"Snapshot {'stored' if is_new else 'unchanged'}: {files}, {formats.size(snapshot.size)}")
+        size = formats.size(snapshot.size) + ", without .git" * bool(snapshot.git)
+        on_progress(f"Snapshot {'stored' if is_new else 'unchanged'}: {files}, {size}")
 
     def _check_scripts(self) -> None:
         folder = self._folder or (os.environ.get("DEVPOD_POD") and self._body.get("workdir"))
