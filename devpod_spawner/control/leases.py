@@ -10,6 +10,7 @@ from devpod_spawner.control.job_rows import facts_of
 from devpod_spawner.control.queue import Queue
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal, about
+from devpod_spawner.core.group_privileges import lost_privilege, privileges_of
 from devpod_spawner.core.holdings import Holding
 from devpod_spawner.core.leases import check_total, lease_rule, room_under_backstop
 from devpod_spawner.core.manifests.placement import timestamp
@@ -29,6 +30,8 @@ class Leases:
             extra = parse_duration(by)
         if holding is None:
             raise _no_time_limit()
+        if not as_admin:
+            await self._check_privileges(holding)
         async with self._context.owner_locks[holding.owner]:
             await self._cluster.current()
             # An end that is out of date would take an earlier extension back.
@@ -41,6 +44,17 @@ class Leases:
             except BaseException:
                 self._cluster.expected.extend(holding.key, None)
                 raise
+
+    async def _check_privileges(self, holding: Holding) -> None:
+        """What runs keeps a former group's volume or GPUs to the end of its lease, and no longer."""
+        pod = await self._cluster.api.read(PODS, name_of(holding.pods[0])) if holding.pods else None
+        person = await self._context.directory.person(holding.owner)
+        if pod and (lost := lost_privilege(privileges_of(pod, self._context.settings), person.groups)):
+            raise Refusal(
+                "not_allowed",
+                f"The {holding.kind} has {lost}. Its owner is no longer one, so it cannot be extended. "
+                "Start it anew to go on without.",
+            )
 
     async def _grant(self, seen: Holding, extra: timedelta, as_admin: bool) -> tuple[Holding, datetime]:
         """Returns the holding as it is now, and its new end."""

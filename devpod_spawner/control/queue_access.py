@@ -5,13 +5,12 @@ from collections.abc import Mapping
 from devpod_spawner.cluster.pacing import gently
 from devpod_spawner.control.access import Access
 from devpod_spawner.control.context import Context
-from devpod_spawner.control.job_rows import facts_of
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.job_privileges import Privilege, lost_privilege, privileges_of
-from devpod_spawner.core.manifests.job import JobTemplate
+from devpod_spawner.core.group_privileges import Privilege, lost_privilege, privileges_of
 from devpod_spawner.core.people import Person
 from devpod_spawner.core.queue.entries import Entry
 from devpod_spawner.store import jobs as stored
+from devpod_spawner.store.models import Job
 
 
 class QueueAccess:
@@ -28,7 +27,13 @@ class QueueAccess:
             return Refusal("no_access", f"It waits until its owner has access again. {bar.message}")
         # A waiting pod is described anew at its turn, and a job that is not known yet was checked just now.
         privileges, person = self._privileges.get(entry.sweep or entry.id), self._people.get(entry.owner)
-        return lost_privilege(privileges, person.groups) if privileges and person else None
+        if privileges and person and (lost := lost_privilege(privileges, person.groups)):
+            return Refusal(
+                "no_access",
+                f"It was submitted with {lost}, and waits until you are one again. "
+                "To go without, cancel it and submit it anew.",
+            )
+        return None
 
     async def reconcile(self) -> None:
         """Running jobs are read too, since one may go back to the queue at any moment."""
@@ -39,10 +44,14 @@ class QueueAccess:
                 if job.id in self._privileges:
                     privileges[job.id] = self._privileges[job.id]
                 elif not job.sweep_id:
-                    _, template = await context.db.run(stored.request_and_template, job)
-                    if template:  # or it has ended since it was listed
-                        parsed = JobTemplate.model_validate(template)
-                        privileges[job.id] = privileges_of(parsed, facts_of(job), context.settings)
+                    privileges[job.id] = await self._read_privileges(job)
             self._privileges, self._jobs_seen = privileges, version
         if any(self._privileges.values()):
             self._people = await context.directory.everyone()
+
+    async def _read_privileges(self, job: Job) -> list[Privilege]:
+        _, template = await self._context.db.run(stored.request_and_template, job)
+        try:
+            return privileges_of(template["pod"], self._context.settings)
+        except LookupError:  # it has ended since it was listed, or has a pod that no launch would accept
+            return []

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from itertools import starmap
 from typing import TYPE_CHECKING, Any
 
 from jupyterhub import orm
@@ -13,7 +14,12 @@ from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.queue.entries import Entry
 from devpod_spawner.hub.errors import RefusalError
 from devpod_spawner.hub.membership import Memberships
-from devpod_spawner.hub.restored_users import delete_again, take_back_users_with_work
+from devpod_spawner.hub.restored_users import (
+    delete_again,
+    missing_owners,
+    take_back_named_pods,
+    take_back_users_with_work,
+)
 from devpod_spawner.hub.revocations import Revocations
 
 if TYPE_CHECKING:
@@ -38,6 +44,8 @@ class AccessChecks:
         self._catching_up = asyncio.Lock()
         self._has_read_the_jobs = self._has_enforced = False
         self._has_settled_users = self._has_deleted_again = False
+        self._missing: set[str] = set()
+        self._blocked_in_config: set[str] = set()
 
     def install(self) -> None:
         authenticator = self._app.authenticator
@@ -72,6 +80,8 @@ class AccessChecks:
     def _why_held(self, entry: Entry) -> Refusal | None:
         if not self._has_settled_users:
             return Refusal("hub_starting", "The hub has just started, and is reading who may start work.")
+        if entry.owner in self._blocked_in_config:
+            return Refusal("no_access", "It waits while its owner is among the hub's blocked_users.")
         return self._services.queue_access.why_held(entry)
 
     async def _check_sign_in(self, name: str) -> None:
@@ -102,8 +112,11 @@ class AccessChecks:
 
     def _ask_at_the_next_request(self, owner: str) -> None:
         for user in self._app.users.values():
-            if self._services.people.known_owner(self._plugin.key_of(user), user.name) in (owner, None):
+            if self._known_owner(user) in (owner, None):
                 _forget_refresh(user)
+
+    def _known_owner(self, user: Any) -> str | None:
+        return self._services.people.known_owner(self._plugin.key_of(user), user.name)
 
     async def _catch_up(self) -> None:
         """What must be done once after a start, before anyone is served and before anything is launched."""
@@ -127,8 +140,13 @@ class AccessChecks:
         async with self._catching_up:
             if self._has_settled_users:
                 return
-            taken_back = await take_back_users_with_work(self._plugin)
-            await asyncio.gather(*(self.memberships.bring_up_to_date(*each) for each in taken_back.items()))
+            if missing := await missing_owners(self._plugin):
+                self._missing = {owner.id for owner in missing}
+                taken_back = await take_back_users_with_work(self._plugin, missing)
+                # For their groups, which their waiting work may need.
+                await asyncio.gather(*starmap(self.memberships.bring_up_to_date, taken_back.items()))
+            for name in self._app.authenticator.blocked_users:
+                self._blocked_in_config |= {each.id for each in await self._services.people.named(name)}
             self._has_settled_users = True
 
     async def reconcile(self) -> None:
@@ -136,6 +154,10 @@ class AccessChecks:
         await self._services.queue_access.reconcile()
         await self.memberships.reconcile()
         await self.revocations.save()
+        for user in list(self._app.users.values()) if self._missing else ():
+            if (owner := self._known_owner(user)) in self._missing:  # they have signed in again
+                await take_back_named_pods(self._plugin, user)
+                self._missing.discard(owner)
         if not self._has_deleted_again:
             await delete_again(self._plugin)
             self._has_deleted_again = True

@@ -1,5 +1,6 @@
 """Bringing the hub's users into line with our owners, since its database may be an old backup, or new."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from jupyterhub import orm, roles
@@ -8,7 +9,7 @@ from jupyterhub.utils import maybe_future
 from devpod_spawner.control.context import log
 from devpod_spawner.core import names
 from devpod_spawner.core.objects import labels_of
-from devpod_spawner.store import owners
+from devpod_spawner.store import owners, pods
 
 if TYPE_CHECKING:
     from devpod_spawner.hub.plugin import Plugin
@@ -21,19 +22,24 @@ def make_hub_user(app: Any, name: str) -> Any:
     return app.users[row]
 
 
-async def take_back_users_with_work(plugin: "Plugin") -> dict[str, str]:
+async def missing_owners(plugin: "Plugin") -> list[owners.Listed]:
+    """Those whose hub user is gone, though nobody deleted it."""
+    everyone, users = await plugin.database.run(owners.everyone), plugin.hub_users()
+    return [
+        owner
+        for owner in everyone
+        if owner.hub_user
+        and owner.hub_user not in users
+        and not plugin.services.access.record(owner.id).is_deleted
+    ]
+
+
+async def take_back_users_with_work(plugin: "Plugin", missing: Sequence[owners.Listed]) -> dict[str, str]:
     """Pods and waiting work need a hub user. Anyone else finds their things when they next sign in.
 
     Returns the names of those taken back, by owner.
     """
-    services, app, users = plugin.services, plugin.app, plugin.hub_users()
-    missing = [
-        owner
-        for owner in await plugin.database.run(owners.everyone)
-        if owner.hub_user and owner.hub_user not in users and not services.access.record(owner.id).is_deleted
-    ]
-    if not missing:
-        return {}
+    services, app = plugin.services, plugin.app
     log.warning(
         "The hub's database lacks %d users who were never deleted. Nothing of theirs is ended or erased.",
         len(missing),
@@ -45,9 +51,23 @@ async def take_back_users_with_work(plugin: "Plugin") -> dict[str, str]:
     taken_back = {}
     for owner in missing:
         if owner.id in at_work and owner.name not in app.authenticator.blocked_users:
-            await plugin.person(app.users.get(owner.name) or make_hub_user(app, owner.name))
+            user = app.users.get(owner.name) or make_hub_user(app, owner.name)
+            await take_back_named_pods(plugin, user)
             taken_back[owner.id] = owner.name
     return taken_back
+
+
+async def take_back_named_pods(plugin: "Plugin", user: Any) -> None:
+    """A named pod, stopped or waiting, is listed only if the hub has a server of that name."""
+    owner, records = (await plugin.person(user)).owner, plugin.services.queue.records
+    await records.load()
+    servers = {*await plugin.database.run(pods.of_owner, owner)}
+    servers |= {server for theirs, server in records.pods if theirs == owner}
+    for server in servers - user.orm_spawners.keys():
+        if hasattr(user, "get_or_create_spawner"):  # JupyterHub 6
+            user.get_or_create_spawner(server, server)
+        else:
+            user.get_spawner(server)
 
 
 async def delete_again(plugin: "Plugin") -> None:

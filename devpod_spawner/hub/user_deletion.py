@@ -27,10 +27,12 @@ def follow_user_deletions(plugin: "Plugin") -> None:
     async def delete_user(user: Any) -> None:
         try:
             await _stop_pods(user, services)
-            await services.people.delete((await plugin.person(user)).owner, credentials_of(user))
+            person = await plugin.person(user)
+            await services.people.delete(person.owner, credentials_of(user))
             plugin.checks.revocations.enforce()
         except Refusal as refusal:
             raise RefusalError(refusal) from None
+        await services.audit.record("the hub", "delete", person, None, "The user was deleted.")
         await maybe_future(theirs(user))
 
     authenticator.delete_user = delete_user

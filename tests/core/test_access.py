@@ -2,6 +2,7 @@ from datetime import timedelta
 
 import pytest
 
+from devpod_spawner.core import names
 from devpod_spawner.core.access import (
     MOST_REVOCATIONS,
     AccessRecord,
@@ -12,9 +13,7 @@ from devpod_spawner.core.access import (
     bar_of,
     revocations,
 )
-from devpod_spawner.core.job_privileges import lost_privilege, privileges_of
-from devpod_spawner.core.job_record import JobFacts
-from devpod_spawner.core.manifests.job import JobTemplate
+from devpod_spawner.core.group_privileges import lost_privilege, privileges_of
 from devpod_spawner.core.settings import Settings
 from tests.core.values import NOON
 
@@ -76,11 +75,9 @@ def claim(name, claim_name, **mount):
 
 
 def privileges(spec=None, gpu_type="t4", image="open:1", settings=SETTINGS):
-    template = JobTemplate(
-        pod={"spec": {"containers": [{}], "volumes": [], **(spec or {})}}, gpu_type=gpu_type
-    )
-    plain = {"name": None, "owner": "ada", "gpus": 1, "nodes": 1, "launcher": "plain", "retries": 0}
-    return privileges_of(template, JobFacts(image=image, command=[], output_dir=None, **plain), settings)
+    spec = {"containers": [{}], "volumes": [], **(spec or {})}
+    spec["containers"][0]["image"] = image
+    return privileges_of({"metadata": {"labels": {names.GPU_TYPE: gpu_type}}, "spec": spec}, settings)
 
 
 @pytest.mark.parametrize(
@@ -96,7 +93,7 @@ def privileges(spec=None, gpu_type="t4", image="open:1", settings=SETTINGS):
 )
 def test_a_waiting_job_needs_the_groups_that_gave_it_something(job, what):
     assert lost_privilege(privileges(**job), frozenset({"team"})) is None
-    assert f"submitted with {what}," in lost_privilege(privileges(**job), frozenset({"guests"})).message
+    assert lost_privilege(privileges(**job), frozenset({"guests"})).what == what
 
 
 def test_a_job_needs_no_group_for_what_is_open_and_a_reader_may_read():
@@ -108,3 +105,7 @@ def test_a_job_needs_no_group_for_what_is_open_and_a_reader_may_read():
 def test_default_settings_give_nothing_by_group():
     settings = Settings.model_validate({"ssh": {"image": "sshd:1"}})
     assert privileges(gpu_type="h100", image="any:1", settings=settings) == []
+
+
+def test_an_image_that_the_operator_has_since_replaced_holds_nothing():
+    assert privileges(image="open:0") == []

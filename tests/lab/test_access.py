@@ -66,10 +66,13 @@ def refusal_at_sign_in(hub, login):
     return html.unescape(page.text)
 
 
+def a_free_day():
+    return (now() + timedelta(days=next(_FREE_DAYS))).isoformat()
+
+
 def book(user):
     """A job that waits, and takes nothing meanwhile."""
-    at = (now() + timedelta(days=next(_FREE_DAYS))).isoformat()
-    return submit(user, "true", gpu="h100:1", at=at, duration="1m")
+    return submit(user, "true", gpu="h100:1", at=a_free_day(), duration="1m")
 
 
 def reason_for_waiting(admin, job):
@@ -141,11 +144,14 @@ def test_a_leaver_loses_every_way_in_and_their_running_pod_goes_on(hub, github, 
 def test_leaving_a_team_ends_its_rights_and_holds_the_jobs_that_have_its_volume(hub, github, admin):
     user = member_of(hub, github, "vision", github.admin_team)
     job = book(user)
+    user.api.post("pods", json={"gpu": "h100:1", "duration": "1h"}).raise_for_status()
     github.set_teams(user.name, [])
     held = job_when(user, job, lambda job: job["reason"] == "no_access", "being held")
     assert "submitted with /groups/vision" in held["message"]
     assert (me(user)["groups"], me(user)["admin"]) == ([], False)
     assert user.api.get("admin/usage").status_code == hub.hub_api(user, "POST", "users/x").status_code == 403
+    assert "The pod has /groups/vision" in user.api.post("pods/default/extend", json={"by": "1h"}).text
+    user.api.delete("pods/default").raise_for_status()
     github.set_teams(user.name, ["vision"])
     job_when(user, job, lambda job: job["reason"] != "no_access", "being let go")
 
@@ -208,6 +214,8 @@ def test_a_lost_database_ends_and_erases_nothing(hub, lost):
         set_secret(user, "WANDB_API_KEY")
     claim = resting.api.post("disks", json={"name": "kept", "size": "1Gi"}).json()["claim"]
     pod, job = busy.up(), book(busy)
+    later = {"name": "later", "gpu": "h100:1", "at": a_free_day()}
+    busy.api.post("pods", json=later).raise_for_status()
     hub.crash()
     (hub.log.parent / lost).unlink()
     hub.start()
@@ -218,6 +226,7 @@ def test_a_lost_database_ends_and_erases_nothing(hub, lost):
     if lost == HUBS:
         wait_until(lambda: reason_for_waiting(admin, job) == "booked", what="the job to wait on")
         busy, resting = hub.user(busy.name), hub.user(resting.name)
+        assert busy.pod("later")["state"] == "queued"
     for user in (busy, resting):
         assert added_keys(user) == keys[user.name]
         wait_until(lambda: secret_names(user) == ["WANDB_API_KEY"], what="their secrets")  # noqa: B023

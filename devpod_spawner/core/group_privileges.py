@@ -1,44 +1,37 @@
-"""What a job was given through its owner's groups. Its pod is fixed at the submit, and the groups are not."""
+"""What a pod was given through its owner's groups. A pod, and a waiting job's, is fixed, and the groups are not."""
 
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.job_record import JobFacts
-from devpod_spawner.core.manifests.job import JobTemplate
-from devpod_spawner.core.objects import Obj, claims_of
+from devpod_spawner.core import names
+from devpod_spawner.core.objects import Obj, claims_of, labels_of
 from devpod_spawner.core.settings import Settings
 from devpod_spawner.core.shared_volumes import group_claim
 
 
 class Privilege(NamedTuple):
-    """Something in a job's pod that is only for the members of any of these groups."""
+    """Something in a pod that is only for the members of any of these groups."""
 
     what: str
     groups: Collection[str]
 
+    def __str__(self) -> str:
+        return f"{self.what}, which is for members of {' or '.join(sorted(self.groups))}"
 
-def privileges_of(template: JobTemplate, facts: JobFacts, settings: Settings) -> list[Privilege]:
-    spec = template.pod["spec"]
-    found = [*_volumes(spec, settings), *_image(facts.image, settings), *_ids(spec, facts.image, settings)]
-    if gpu := (settings.gpu_types or {}).get(template.gpu_type or ""):
-        found.append(Privilege(f"the GPU type {template.gpu_type}", gpu.groups))
-    if facts.profiling:
+
+def privileges_of(pod: Obj, settings: Settings) -> list[Privilege]:
+    spec, labels = pod["spec"], labels_of(pod)
+    image, gpu_type = spec["containers"][0]["image"], labels.get(names.GPU_TYPE, "")
+    found = [*_volumes(spec, settings), *_image(image, settings), *_ids(spec, image, settings)]
+    if gpu := (settings.gpu_types or {}).get(gpu_type):
+        found.append(Privilege(f"the GPU type {gpu_type}", gpu.groups))
+    if names.PROFILING in labels:
         found.append(Privilege("profiling", settings.profiling.groups))
-    if priority := settings.queue.classes.get(facts.priority or ""):
-        found.append(Privilege(f"the priority {facts.priority}", priority.groups))
     return [each for each in found if each.groups]
 
 
-def lost_privilege(privileges: Iterable[Privilege], groups: frozenset[str]) -> Refusal | None:
-    for what, allowed in privileges:
-        if groups.isdisjoint(allowed):
-            return Refusal(
-                "no_access",
-                f"It was submitted with {what}, which is for members of {' or '.join(sorted(allowed))}, and "
-                "waits until you are one again. To go without, cancel it and submit it anew.",
-            )
-    return None
+def lost_privilege(privileges: Iterable[Privilege], groups: frozenset[str]) -> Privilege | None:
+    return next((each for each in privileges if groups.isdisjoint(each.groups)), None)
 
 
 def _volumes(spec: Obj, settings: Settings) -> Iterator[Privilege]:
@@ -64,8 +57,6 @@ def _image(image: str, settings: Settings) -> Iterator[Privilege]:
     listed = [each.groups for each in settings.images.values() if image in each.builds]
     if listed and all(listed):
         yield Privilege(f"the image {image}", {group for groups in listed for group in groups})
-    elif settings.images and not listed:
-        yield Privilege(f"the image {image}", settings.image_policy.groups)
 
 
 def _ids(spec: Obj, image: str, settings: Settings) -> Iterator[Privilege]:
