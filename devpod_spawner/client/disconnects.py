@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from .errors import DevPodError
 from .hub import Hub, route
-from .names import command_for, job_and_rank
+from .names import job_and_rank, restart_command
 
 # The hub learns of an ending a moment after the connection does.
 PATIENCE_SECONDS = 3.0
@@ -36,7 +36,7 @@ def _of_pod(hub: Hub, name: str, restarts: int) -> str | None:
     pod = hub.call("GET", route("pods", name))
     if pod["stage"] == "stopping" or pod["state"] in ("stopped", "failed"):
         cause = f" {pod['message']}" if pod["reason"] not in (None, "stopped") else ""
-        return f"Pod {name} was stopped.{cause} To start it again: {command_for('up', name)}"
+        return f"Pod {name} was stopped.{cause} To start it again: {restart_command(name, pod)}"
     if pod["restarts"] > restarts or (pod["restarts"] and not pod["ssh_ready"]):
         return " ".join(pod["notices"][-1:])
     return None

@@ -1,6 +1,8 @@
 """Pod names and their SSH host names."""
 
 import os
+from collections.abc import Mapping
+from typing import Any
 
 DEFAULT_POD = "default"
 
@@ -20,6 +22,17 @@ def pod_of(host_or_name: str) -> str:
 def command_for(verb: str, pod: str) -> str:
     """The command to suggest, such as `devpodctl up train`."""
     return f"devpodctl {verb}" if pod == DEFAULT_POD else f"devpodctl {verb} {pod}"
+
+
+def needs_again(status: Mapping[str, Any]) -> bool:
+    """Whether a plain start would give this stopped pod another workspace or lease than it had."""
+    request = status.get("request") or {}
+    had_its_own = request.get("disk") or request.get("duration") or request.get("persist") is False
+    return bool(had_its_own) and status.get("state") != "failed" and "at" not in request
+
+
+def restart_command(pod: str, status: Mapping[str, Any]) -> str:
+    return command_for("up", pod) + " --again" * needs_again(status)
 
 
 def rank_of(job_id: str, rank: int | None) -> str:

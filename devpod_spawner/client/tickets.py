@@ -6,7 +6,7 @@ import time
 
 from .errors import DevPodError
 from .hub import pause, route
-from .names import DEFAULT_POD, command_for, job_and_rank
+from .names import DEFAULT_POD, command_for, job_and_rank, needs_again, restart_command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -133,7 +133,7 @@ def _status_if_known(hub: Hub, pod: str) -> dict[str, Any]:
 def stopped(pod: str, status: dict[str, Any] | None = None) -> DevPodError:
     why = status.get("message") if status and status.get("reason") != "stopped" else None
     return DevPodError(
-        f"Pod {pod} is stopped. {f'{why} ' if why else ''}Start it with: {command_for('up', pod)}\n"
+        f"Pod {pod} is stopped. {f'{why} ' if why else ''}Start it with: {restart_command(pod, status or {})}\n"
         "To have connections start it from now on: devpodctl config --auto-start",
         "pod_stopped",
     )
@@ -162,15 +162,16 @@ def _check_not_just_culled(hub: Hub, pod: str) -> None:
     ):
         raise DevPodError(
             f"Pod {pod} is stopped. {status['message']} For {_QUIET_SECONDS // 3600}h after that, connections do "
-            f"not start it. Start it with: {command_for('up', pod)}",
+            f"not start it. Start it with: {restart_command(pod, status)}",
             "pod_stopped",
         )
 
 
 def _start(hub: Hub, pod: str) -> None:
+    again = {"again": True} if needs_again(_status_if_known(hub, pod)) else {}
     while True:
         try:
-            hub.call("POST", "pods", {"name": pod})
+            hub.call("POST", "pods", {"name": pod} | again)
             return
         except DevPodError as error:
             if error.reason == "pod_exists":  # editors open several connections at once

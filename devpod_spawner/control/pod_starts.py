@@ -77,7 +77,7 @@ class PodStarts:
         await provide_shared(self._context, workload.shared)
         notices = await self._disks.provide(origin.person, workload.disks)
         notices += await self._disks.workspace_notices(origin)
-        notices += await self._pods.image_notices(origin.person.owner, origin.server, options.image)
+        notices += await self._pods.fallback_notices(origin.person.owner, origin.server, user_options)
         await self._ssh.publish(origin.person.owner)
         ticket_key = await self._ssh.ticket_key()
         async with self._context.owner_locks[entry.owner]:

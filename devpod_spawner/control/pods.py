@@ -1,10 +1,11 @@
 """Following and stopping dev pods."""
 
 import asyncio
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
+from typing import Any
 
 from devpod_spawner.cluster.api import PODS, Unavailable
 from devpod_spawner.cluster.freshness import is_current
@@ -27,7 +28,7 @@ from devpod_spawner.core.objects import (
     name_of,
 )
 from devpod_spawner.core.pod_group import is_peer
-from devpod_spawner.core.repeats import exact_duration
+from devpod_spawner.core.repeats import lease_of
 from devpod_spawner.store import pods as stored
 
 # Past its grace period by this much, a pod's node is taken to be lost.
@@ -92,19 +93,20 @@ class Pods:
     async def note_lease(self, owner: str, server: str, whole: timedelta) -> None:
         """Its owner has extended it, and a restart should be as long."""
         with suppress(Refusal):
-            # The pod's end was set a moment before Kubernetes dated its start.
-            minutes = max(1, round(whole / timedelta(minutes=1)))
-            await self._db.run(stored.note_lease, owner, server, exact_duration(timedelta(minutes=minutes)))
+            await self._db.run(stored.note_lease, owner, server, lease_of(whole))
 
-    async def image_notices(self, owner: str, server: str, image: str | None) -> list[str]:
-        """For a start that does not get the image that its user chose last."""
+    async def fallback_notices(self, owner: str, server: str, options: Mapping[str, Any]) -> list[str]:
+        """For a start that has an earlier image or profile, since the one that its user chose last never started."""
         last = (await self._db.run(stored.of_owner, owner)).get(server)
-        tried = (last.options or {}).get("image") if last and last.reason else None
-        started = (last.started_with or {}).get("image") if last else None
-        if tried is None or tried == started or image != started:
+        if last is None or last.reason is None:
             return []
-        now = f"the one from before, {image}" if image else "the default one"
-        return [f"The image {tried} did not start last time, so this pod has {now}."]
+        tried, started = last.options or {}, last.started_with or {}
+        return [
+            f"The {option} {tried[option]} did not start last time, so this pod has "
+            f"{options.get(option) or 'the default one'}."
+            for option in ("image", "profile")
+            if option in tried and tried[option] != started.get(option) == options.get(option)
+        ]
 
     async def stop(self, pod: Obj, reason: str, message: str, *, failed: bool = False) -> None:
         """Ask for the pod to end, and remember why. Its disks are never touched."""

@@ -15,9 +15,13 @@ from jupyterhub.utils import maybe_future, url_escape_path, url_path_join
 from devpod_spawner.cluster.api import PODS
 from devpod_spawner.control.context import log, now
 from devpod_spawner.core import names
+from devpod_spawner.core.disk_choice import SCRATCH, workspace_of_pod
+from devpod_spawner.core.disks import WORKSPACE
 from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.holdings import expiry_of
 from devpod_spawner.core.objects import Obj, annotations_of, has_ended, is_terminating, labels_of, name_of
 from devpod_spawner.core.pod_group import is_half_made, is_peer
+from devpod_spawner.core.repeats import lease_of
 from devpod_spawner.store import database
 from devpod_spawner.store import pods as stored
 
@@ -93,6 +97,7 @@ async def _take_back(plugin: "Plugin", pod: Obj, *, is_newer: bool) -> None:
         await services.queue.records.remove_started(waiting.id)
     if is_newer:
         await plugin.database.run(stored.note_start, owner, server, _choice_of(whole), now())
+    await services.pods.note_running(owner, server)
 
 
 async def _admit_its_token(app: Any, spawner: Any, pod: Obj) -> None:
@@ -156,7 +161,11 @@ def _choice_of(pod: Obj) -> dict[str, Any]:
     labels = labels_of(pod)
     gpu = f"{labels[names.GPU_TYPE]}:{labels[names.GPUS]}" if labels.get(names.GPU_TYPE) else "cpu"
     nodes = {"nodes": int(size)} if (size := annotations_of(pod).get(names.GROUP_SIZE)) else {}
-    return {"gpu": gpu, "image": pod["spec"]["containers"][0]["image"], **nodes}
+    lease = {"duration": lease_of(end - _created_at(pod))} if (end := expiry_of(pod)) else {}
+    disk = workspace_of_pod(pod)
+    workspace = {"persist": False} if disk == SCRATCH else {} if disk == WORKSPACE else {"disk": disk}
+    image = pod["spec"]["containers"][0]["image"]
+    return {"gpu": gpu, "image": image, **nodes, **lease, **workspace}
 
 
 def _server_of(pod: Obj) -> str:

@@ -228,6 +228,16 @@ def test_a_stopped_pod_is_started_only_for_those_who_opted_in(sidecar, signed_in
     assert [request.body for request in signed_in.seen("POST pods")] == [{"name": "train"}] * 2
 
 
+def test_a_connection_starts_a_pod_on_the_workspace_that_it_had(signed_in):
+    signed_in.routes[TICKET_ROUTE] = refusal(409, "pod_stopped")
+    signed_in.routes["GET pods/default"] = pod(state="stopped", reason="stopped", request={"disk": "thesis"})
+    signed_in.routes["POST pods"] = 202, pod(state="starting")
+    assert "Start it with: devpodctl up --again" in ctl("proxy", "devpod", code=1).stderr
+    ctl("config", "--auto-start")
+    ctl("proxy", "devpod", code=1)
+    assert [request.body for request in signed_in.seen("POST pods")] == [{"name": "default", "again": True}]
+
+
 @pytest.mark.parametrize("reason", ["idle", "culled_by_admin"])
 def test_an_editor_that_reconnects_does_not_undo_a_cull(signed_in, reason):
     ctl("config", "--auto-start")

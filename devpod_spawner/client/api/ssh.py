@@ -14,7 +14,7 @@ from ..copying import plan_copy
 from ..errors import DevPodError
 from ..hub import route
 from ..models import Key
-from ..names import DEFAULT_POD, host_of
+from ..names import DEFAULT_POD, host_of, needs_again
 from ..programs import openssh, scp_options
 from ..records import Records
 from ..text import say
@@ -111,7 +111,7 @@ class SshCalls(PodCalls):
         if app in editors.EDITORS:
             self.install_ssh_config()
         if not current.active:
-            current = self.up(pod, wait=False)
+            current = self.up(pod, again=needs_again(current.json), wait=False)
         if current.state == "queued":
             raise tickets.waiting(pod, current.json)
         if current.state != "running":

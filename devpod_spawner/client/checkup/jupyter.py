@@ -27,8 +27,6 @@ def check_jupyter(hub: Hub) -> list[Finding]:
             )
             findings.append(JUPYTER.fault(reason, message, fix))
         elif reason == "jupyter_config_skipped":
-            fix = (
-                f"Correct that setting. Then run: {command_for('down', name)}, and {command_for('up', name)}"
-            )
+            fix = f"Correct that setting. Then run: {command_for('down', name)}, and {command_for('up', name)} --again"
             findings.append(JUPYTER.warning(reason, message, fix))
     return findings

@@ -133,7 +133,7 @@ def _log_in(hub: Hub, access: Access, pod: str, keys: list[str]) -> Iterator[Fin
             f"ssh cannot run a command in pod {pod}: {said}",
             "From a JupyterLab terminal, check that your shell's startup files, such as ~/.bashrc and ~/.zshenv, "
             "do not end or replace a shell that has no terminal. Otherwise restart the "
-            f"pod: {command_for('down', pod)}, then {command_for('up', pod)}",
+            f"pod: {command_for('down', pod)}, then {command_for('up', pod)} --again",
         )
 
 

@@ -99,9 +99,9 @@ def _reach_pod(hub: Hub, pod: str, host: str) -> Finding:
         return WEBSOCKET.fault(
             "pod_unreachable",
             f"A WebSocket gets through to the hub, but not to pod {pod}. {cause}",
-            f"Restart the pod: {command_for('down', pod)}, then {command_for('up', pod)}. If that does not help, "
-            "the hub's operator must let /devpod-ssh/ through their ingress, and the proxy reach port 2223 of "
-            "pods (proxy.chp.networkPolicy.egress).",
+            f"Restart the pod: {command_for('down', pod)}, then {command_for('up', pod)} --again. "
+            "If that does not help, the hub's operator must let /devpod-ssh/ through their ingress, and the proxy "
+            "reach port 2223 of pods (proxy.chp.networkPolicy.egress).",
         )
 
 
