@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
 
-from devpod_spawner.cluster.api import JOBS, PODS, Missing
+from devpod_spawner.cluster.api import JOBS, PODS, Missing, is_outage
 from devpod_spawner.cluster.cache import job_has_ended
 from devpod_spawner.cluster.freshness import catch_up
 from devpod_spawner.cluster.pacing import gently
@@ -185,8 +185,15 @@ class JobRunner:
                 "metadata": {"annotations": {names.STOPPED_AT: timestamp(now())}},
                 "spec": {"activeDeadlineSeconds": STOP_DEADLINE},
             }
-            with suppress(Missing):
-                await self._cluster.api.patch(PODS, name_of(pod), changes)
+            try:
+                with suppress(Missing):
+                    await self._cluster.api.patch(PODS, name_of(pod), changes)
+            except Refusal as refusal:
+                if is_outage(refusal) and "failed calling webhook" not in refusal.message:
+                    raise
+                # A deletion gives the same grace, though the end of the log may then be only on its disk.
+                log.warning("%s is deleted, as it cannot be stopped: %s", name_of(pod), refusal)
+                await self._cluster.api.delete(PODS, pod)
 
     async def _conclude(self, job: Job, status: JobStatus) -> None:
         facts, at = facts_of(job), now()

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import partial
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import (
@@ -20,6 +21,7 @@ from cryptography.hazmat.primitives.serialization import (
 from devpod_spawner.cluster.api import PODS, SECRETS, SERVICES, Missing
 from devpod_spawner.cluster.pacing import gently
 from devpod_spawner.control.context import Context, log, now
+from devpod_spawner.control.tasks import Tasks
 from devpod_spawner.core import names, views
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.manifests.dev_pod import node_port_manifest
@@ -47,6 +49,7 @@ class Ssh:
         self._context = context
         self._cluster = context.cluster
         self.fetch_github_keys: KeyFetcher | None = None
+        self._ports = Tasks("The Service")
         self.is_barred: Callable[[str], bool] = lambda _: False
         """Whether an owner has lost access, so that the plain port takes none of their keys."""
         self._signer: Ed25519PrivateKey | None = None
@@ -206,12 +209,13 @@ class Ssh:
             if owner not in self._published and time.monotonic() < enough:
                 await self._try_to_publish(owner)
         wanted = {names.ssh_service(pod["metadata"]["uid"]): pod for pod in pods if _listens_in_public(pod)}
+        api, services = self._cluster.api, dict(self._cluster.services.items)
         if self._context.settings.ssh.node_port:
-            for name in wanted.keys() - self._cluster.services.items.keys():
-                await self._cluster.api.ensure(SERVICES, node_port_manifest(wanted[name]))
+            for name in wanted.keys() - services.keys():
+                await self._ports.run(name, partial(api.ensure, SERVICES, node_port_manifest(wanted[name])))
         else:
-            for name in wanted.keys() & self._cluster.services.items.keys():
-                await self._cluster.api.delete(SERVICES, self._cluster.services.items[name])
+            for name in wanted.keys() & services.keys():
+                await self._ports.run(name, partial(api.delete, SERVICES, services[name]))
 
 
 def _listens_in_public(pod: Obj) -> bool:

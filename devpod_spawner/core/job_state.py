@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, FiniteFloat, TypeAdapter, ValidationError
 from devpod_spawner.core import views
 from devpod_spawner.core.diagnosis import Ending, Progress, explain_ending, main_status, out_of_memory
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.holdings import STOP_DEADLINE
+from devpod_spawner.core.holdings import is_stopping
 from devpod_spawner.core.job_errors import only_lost_a_peer
 from devpod_spawner.core.objects import Node, Obj, condition, has_ended, is_terminating, moment, name_of
 from devpod_spawner.core.settings import JobSettings
@@ -185,9 +185,9 @@ def _note_end(rank: RankRecord, pod: Obj) -> None:
 
     if rank.reason:
         rank.state = "failed"
-    elif ending.is_clean:
+    elif ending.is_clean and not (report.signalled and is_terminating(pod)):
         rank.state, rank.message = "succeeded", None
-    elif not ended_by_itself and pod["spec"].get("activeDeadlineSeconds") == STOP_DEADLINE:
+    elif not ended_by_itself and is_stopping(pod):
         rank.state, rank.message = "stopped", report.message if report.reason == "collection_failed" else None
     else:
         rank.state, rank.message = "failed", ending.message[:1000].replace("\0", "")

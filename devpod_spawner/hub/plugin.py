@@ -109,7 +109,9 @@ class Plugin:
         """A hub that served on would take requests, but have no queue, leases or culling."""
         try:
             await self._run()
-        except Exception:
+        except (Exception, asyncio.CancelledError):
+            if self._task and self._task.cancelling():  # by the hub, which is ending
+                raise
             log.critical("devpod-spawner cannot go on, so the hub ends. Running work stays.", exc_info=True)
             raise SystemExit(1) from None
 

@@ -15,6 +15,7 @@ from devpod_spawner.core.manifests.placement import timestamp
 from devpod_spawner.store import jobs as stored_jobs
 from devpod_spawner.store import owners
 from devpod_spawner.store.models import Job
+from tests.control import test_stale_cache
 from tests.control.silent_cluster import silent_cluster
 from tests.control.test_stale_cache import CLAIMS, dev_pod
 from tests.core import disk_values
@@ -34,7 +35,7 @@ async def cluster(tmp_path, monkeypatch):
         monkeypatch.setattr(module, "ECHO_SECONDS", 0)
     async with silent_cluster(tmp_path, settings(volumes=disk_values.ONLY_A_WORKSPACE)) as silent:
         for number, name in ((1, "ada"), (2, "bob")):
-            await silent.services.context.db.run(owners.link_account, number, name, None)
+            await silent.services.context.db.run(owners.link_account, number, name, None, ())
         silent.services.queue.records.gates.clear()
         silent.put("storageclasses", disk_values.CLASSES["csi"])
         for name in "ab":
@@ -164,6 +165,18 @@ async def test_a_call_that_hangs_holds_up_neither_another_job_nor_its_own_cancel
     assert await states(cluster, "slow", "other") == ["cancelled", "starting"]
     capacity = cluster.services.cluster.capacity()
     assert sum(capacity.free(node, GPU) for node in capacity.nodes) == 8
+
+
+async def test_a_cancel_stops_a_rank_whose_pod_cannot_be_changed(cluster):
+    async def admission(request):
+        return NO_BACKEND if request.method == "PATCH" else None
+
+    await test_stale_cache.add_job(cluster)
+    cluster.put("pods", test_stale_cache.rank())
+    await cluster.refresh()
+    cluster.admission = admission
+    await cluster.services.jobs.cancel([test_stale_cache.LAUNCH.job_id], "No more.")
+    assert cluster.written("DELETE") == ["pod"]
 
 
 async def test_gpus_stay_taken_until_the_cache_shows_their_job_or_it_is_known_to_be_gone(

@@ -1,6 +1,7 @@
 """The reconcile loop outlives whatever its steps do, and tells how far behind it is."""
 
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,6 +10,7 @@ from devpod_spawner.control import tasks
 from devpod_spawner.control.reconcile import ReconcileLoop
 from devpod_spawner.control.tasks import Backoff, keep_running
 from devpod_spawner.core.doctor.reconcile_loop import StepAge, judge_loop
+from devpod_spawner.hub.plugin import Plugin
 
 
 async def raises():
@@ -44,6 +46,12 @@ async def test_a_task_that_dies_is_started_again(monkeypatch):
     lives = [raises, is_cancelled, lambda: asyncio.sleep(0)]
     await keep_running("It", lambda: lives.pop(0)())
     assert not lives
+
+
+@pytest.mark.parametrize("death", [raises, is_cancelled])
+async def test_the_hub_ends_if_the_plugins_own_task_dies(death):
+    with pytest.raises(SystemExit):
+        await Plugin._run_or_end_the_hub(SimpleNamespace(_run=death, _task=asyncio.current_task()))
 
 
 def test_the_pause_doubles_up_to_a_limit(monkeypatch):

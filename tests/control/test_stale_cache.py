@@ -41,7 +41,7 @@ async def cluster(tmp_path, monkeypatch):
         monkeypatch.setattr(module, "ECHO_SECONDS", 0)
     given = settings(volumes=disk_values.ONLY_A_WORKSPACE, storage={"snapshots_at_stop": {"keep": 1}})
     async with silent_cluster(tmp_path, given) as silent:
-        await silent.services.context.db.run(owners.link_account, 1, "ada", None)
+        await silent.services.context.db.run(owners.link_account, 1, "ada", None, ())
         silent.put("storageclasses", disk_values.CLASSES["csi"])
         silent.put("nodes", node(ready=True))
         yield silent
@@ -58,6 +58,7 @@ def ending_in(minutes):
 
 def dev_pod(*, uid="first", minutes=60, **how):
     pod = rank_pod(spec={"volumes": [{"name": "w", "persistentVolumeClaim": {"claimName": DISK}}]}, **how)
+    pod["spec"]["containers"][0]["image"] = "lab/torch:1"
     labels = {names.KIND: "pod", names.OWNER: ADA.owner}
     begun = (now() - timedelta(hours=1)).isoformat()
     pod["metadata"] |= {

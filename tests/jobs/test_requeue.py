@@ -13,7 +13,7 @@ from devpod_spawner.core.job_state import conclude, follow_rank
 from devpod_spawner.core.job_warnings import notices_of_attempt
 from devpod_spawner.store.models import Job
 from tests.jobs.test_attempts import rank
-from tests.jobs.test_ranks import BY_ITSELF, PULLING, RUNNING, STOPPED_BY_THE_HUB, STOPPING
+from tests.jobs.test_ranks import BY_ITSELF, ON_SIGTERM, PULLING, RUNNING, STOPPED_BY_THE_HUB, STOPPING
 from tests.jobs.values import NOON, rank_pod
 
 
@@ -65,6 +65,11 @@ def test_edited_code_is_in_the_result_and_in_a_notice():
     status, state, [notice] = ended(JobStatus(), done)
     assert notice.kind == "code_edited"
     assert as_the_client_sees(status, state).warnings[0].startswith("train.py changed after the job was")
+
+
+def test_a_rank_that_is_deleted_at_a_cancel_and_exits_0_has_not_succeeded():
+    pod = rank_pod(code=0, report=ON_SIGTERM, deleted=True)
+    assert follow_rank(RUNNING, pod, PULLING, STOPPING).state == "stopped"
 
 
 def test_a_pod_that_ends_ahead_of_its_containers_status_keeps_its_exit_code():

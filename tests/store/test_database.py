@@ -30,7 +30,7 @@ def test_the_migrations_make_exactly_the_models(db):
 
 
 async def test_a_second_start_keeps_our_rows_and_the_hubs(db, url):
-    await db.run(owners.link_account, 1, "ada", None)
+    await db.run(owners.link_account, 1, "ada", None, ())
     execute(
         db, "CREATE TABLE alembic_version (version_num TEXT)", "INSERT INTO alembic_version VALUES ('hubs')"
     )
@@ -58,7 +58,7 @@ def test_a_migration_that_fails_leaves_nothing_half_made(url):
 
 async def test_work_that_fails_is_undone(db):
     def half(session):
-        owners.link_account(session, 1, "ada", None)
+        owners.link_account(session, 1, "ada", None, ())
         session.flush()
         raise Refusal("conflict", "No.")
 

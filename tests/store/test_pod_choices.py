@@ -13,7 +13,7 @@ BAD = {"gpu": "h100:2", "image": "trch", "profile": "new"}
 
 @pytest.fixture
 async def ada(db):
-    return (await db.run(owners.link_account, 1, "ada", "row 1")).id
+    return (await db.run(owners.link_account, 1, "ada", "row 1", ())).id
 
 
 @pytest.mark.parametrize(("reason", "failed"), [("image_not_found", True), ("cancelled", False)])
