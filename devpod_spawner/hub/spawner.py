@@ -1,6 +1,7 @@
 """`DevPodSpawner`: KubeSpawner describes the pod, and the control layer runs it."""
 
 import asyncio
+import copy
 import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -56,6 +57,7 @@ class DevPodSpawner(KubeSpawner):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.plugin: Plugin = plugin_of(self.config)
+        self._configured_profiles = copy.copy(self.profile_list)
         self.stages = [_CHECKING]
         self._new_stage = Signal()
         self.pod_uid: str | None = None
@@ -123,7 +125,8 @@ class DevPodSpawner(KubeSpawner):
         base = await with_users_ids(base, self, person, self.plugin.settings)
         persist = chosen.persist is not False
         settings, gpus = self.plugin.settings, None
-        if settings.gpus_follow_profiles:
+        is_filtered_by_a_hook = self.profile_list != self._configured_profiles
+        if settings.gpus_follow_profiles or (settings.gpus_follow_profiles is None and is_filtered_by_a_hook):
             base, gpus = take_gpus(base, settings, slugs_with_gpus(profiles, settings))
         homes = self.home_claim_names()
         return Origin(person, self.name, base, homes, chosen.disk, persist, profile_gpus=gpus), chosen

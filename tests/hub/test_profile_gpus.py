@@ -46,3 +46,14 @@ async def test_nobody_gets_more_gpus_than_their_profile_gave(start_hub, c, no_di
     for gpu, count in (("h100:2", "2"), ("h100", "1"), ("cpu", None)):
         pod = await allowed.dry_run(gpu=gpu, profile="two")
         assert pod["spec"]["containers"][0]["resources"]["limits"].get(gpu_resource) == count
+
+
+async def test_profiles_that_a_hook_hands_out_count_too(start_hub, c, no_disks, gpu_resource):
+    def hand_out(spawner, _):
+        overrides = {"extra_resource_limits": {gpu_resource: len(spawner.user.groups)}}
+        spawner.profile_list = [{"display_name": "Yours", "kubespawner_override": overrides}]
+
+    c.KubeSpawner.auth_state_hook = hand_out
+    hub = await start_hub()
+    assert await hub.user(groups=["gpu"]).dry_run(gpu="h100")
+    assert "gives no H100" in (await hub.user().start(gpu="h100")).json()["message"]
