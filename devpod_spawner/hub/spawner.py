@@ -268,7 +268,8 @@ class DevPodSpawner(KubeSpawner):
             if self.pod_uid and (pod := self.cached_pod):
                 # The hub's own stop follows, and waits until the pod is gone.
                 await pods.delete(pod, refusal.reason, grace_seconds=1 if failed else None)
-            await self._forget_options_that_failed(owner)
+            if failed and self.pod_uid:
+                await self._forget_options_that_failed(owner)
 
     async def _forget_options_that_failed(self, owner: str) -> None:
         """The hub's own API would use them again for every spawn that brings none."""
