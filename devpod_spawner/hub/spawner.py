@@ -5,6 +5,7 @@ import copy
 import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from http import HTTPStatus
 from types import SimpleNamespace
 from typing import Any
 from urllib.parse import quote, urlparse
@@ -189,6 +190,9 @@ class DevPodSpawner(KubeSpawner):
                     async with http.get(
                         url_path_join(url, self.server.base_url, "api"), allow_redirects=False
                     ) as answer:
+                        if answer.status == HTTPStatus.FAILED_DEPENDENCY:
+                            # Jupyter cannot start, and whoever waits for this start should hear why.
+                            await self.plugin.services.idle.sample_now(pod["metadata"]["uid"])
                         if answer.status < 500:
                             seconds = time.monotonic() - created_at
                             self.plugin.services.context.meters.pod_started(self._gpu_type, seconds)
