@@ -121,8 +121,9 @@ class Workdir:
 
     def _read_index(self) -> _Index:
         try:
-            return _Index(**json.loads(self._index_file.read_bytes()))  # type: ignore[typeddict-item]
-        except (OSError, ValueError, TypeError):
+            found = json.loads(self._index_file.read_bytes())
+            return _Index(time=found["time"], files=found["files"])
+        except (OSError, ValueError, TypeError, KeyError):
             return _Index(time=0, files={})
 
     def _remove_unchanged(self, index: _Index) -> None:

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from tests.agent.local_pod import PIPES, finish
+from tests.agent.local_pod import PIPES, finish, sign
 from tests.agent.tars import contents, tar_of
 from tests.support import wait_until
 
@@ -79,6 +79,19 @@ def test_a_killed_job_keeps_its_checkpoint_and_the_next_attempt_finds_it(
 
     pod.job("sh", "-c", "cat train.py >>ckpt", env=variables | {"DEVPOD_ATTEMPT": "2"})
     assert kept(output) == {"workdir/ckpt": b"1\ncode"}
+
+
+def test_the_sidecar_sends_a_killed_jobs_outputs_off_its_scratch_disk(new_pod, pod, variables):
+    files = new_pod()
+    files.serve("files", env={"DEVPOD_OUTPUTS": str(files.home), "DEVPOD_SNAPSHOTS": str(pod.home)})
+    ticket = sign(files.hub_key, use="files", job="j1")
+    variables |= {"NODE_RANK": "1", "DEVPOD_COLLECTOR": files.url, "DEVPOD_COLLECTOR_TICKET": ticket}
+    variables["DEVPOD_SNAPSHOTS"] = ""
+    sidecar = pod.serve("sidecar", env=variables, stdout=PIPES["stdout"])
+    assert pod.job("sh", "-c", "echo 1 >ckpt; kill -9 $PPID", env=variables).returncode == -signal.SIGKILL
+    sidecar.terminate()
+    finish(sidecar)
+    assert kept(files.home / "j1") == {"rank-1/workdir/ckpt": b"1\n"}
 
 
 def test_a_sidecar_that_stops_early_leaves_a_running_jobs_code_alone(pod, output, variables):
