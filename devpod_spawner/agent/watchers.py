@@ -15,6 +15,7 @@ from devpod_spawner.agent.probe.disk_use import DiskGauge
 from devpod_spawner.agent.probe.sampler import Sampler
 from devpod_spawner.agent.report import log
 from devpod_spawner.agent.rules import Rules
+from devpod_spawner.agent.temporary_files import TemporaryFiles, temporary_folders
 
 LEASE_SECONDS = 1
 
@@ -44,6 +45,9 @@ def start_watchers(
     _repeat("the lease's timer", follow_lease, LEASE_SECONDS)
     _repeat("the probe", sampler.sample, rules.probe_seconds)
     _repeat("the disks' gauge", DiskGauge(environment).publish, rules.probe_seconds)
+    if limit := int(environment.get("DEVPOD_TEMPORARY_BYTES", 0)):
+        temporary = TemporaryFiles(temporary_folders(environment), limit)
+        _repeat("the count of temporary files", temporary.check, rules.probe_seconds)
 
 
 def _repeat(name: str, step: Callable[[], None], seconds: float) -> None:

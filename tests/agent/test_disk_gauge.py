@@ -4,8 +4,11 @@ import subprocess
 
 import pytest
 
+from devpod_spawner.agent import paths
+from devpod_spawner.agent.notices import read_notices, remove_notice
 from devpod_spawner.agent.probe import disk_use
 from devpod_spawner.agent.probe.disk_use import DiskGauge, bytes_under
+from devpod_spawner.agent.temporary_files import TemporaryFiles, temporary_folders
 from tests.support.trees import plant
 
 
@@ -52,3 +55,26 @@ def test_counting_rests_between_walks(tmp_path):
     resting.measure()
     (tmp_path / "file").write_bytes(b"x" * 2**20)
     assert resting.measure()[0]["counted"] == 0
+
+
+def test_temporary_files_near_their_limit_are_told_of_once_until_they_shrink(tmp_path, monkeypatch):
+    monkeypatch.setattr(paths, "NOTICES", tmp_path)
+    monkeypatch.setattr(disk_use, "LEAST_REST_SECONDS", 0)
+    monkeypatch.setattr(disk_use, "REST_FACTOR", 0)
+    (folder := tmp_path / "tmp").mkdir()
+    files, told = TemporaryFiles([str(folder)], 100 * 4096), []
+    for blocks in (50, 85, 75, 90, 10, 95):
+        (folder / "file").write_bytes(b"x" * blocks * 4096)
+        files.check()
+        for notice in read_notices():
+            told.append(notice.message.partition(" take ")[2][:3])
+            remove_notice(notice)
+    assert told == ["85%", "95%"]
+
+
+def test_a_home_counts_as_temporary_only_if_it_is_scratch():
+    assert temporary_folders({"HOME": "/workspace"}) == ["/tmp"]
+    assert temporary_folders({"HOME": "/workspace", "DEVPOD_WORKSPACE": "(scratch)"}) == [
+        "/tmp",
+        "/workspace",
+    ]

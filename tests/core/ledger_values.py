@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from devpod_spawner.core import names
 from devpod_spawner.core.ledger_stints import Stint
+from devpod_spawner.core.manifests.job_launch import RANK_ANNOTATION
 from tests.core.values import NOON
 
 DAY = timedelta(days=1)
@@ -20,6 +21,7 @@ def pod(uid, start, end=None, *, owner="gh1", gpus=2, job=None, preemptible=Fals
     labels |= {names.JOB: job, names.GROUP: names.group(job, 1)} if job else {}
     labels |= {names.PREEMPTIBLE: "true"} if preemptible else {}
     metadata = {"uid": uid, "name": uid, "namespace": "hub", "labels": labels}
+    metadata["annotations"] = {RANK_ANNOTATION: "0"} if job else {}
     metadata["creationTimestamp"] = at((start or 0) - 1).isoformat()
     spec, status = {"containers": [{"name": "main"}]}, {"phase": "Pending"}
     if start is not None:

@@ -209,7 +209,7 @@ async def test_a_runs_group_and_price_outlast_a_new_team_a_new_price_and_its_use
 
 async def test_a_job_pays_for_the_gpus_that_it_blocks(bench):
     rank = pod("rank", 0, 2, job="j", gpus=1)
-    rank["metadata"]["annotations"] = {names.BLOCKED_GPUS: "6"}
+    rank["metadata"]["annotations"] |= {names.BLOCKED_GPUS: "6"}
     await bench.start_hub(3, rank, **priced(2)).reconcile()
     usage = bench.start_hub(4)
     assert await bill(usage) == [(None, 14, 0, 28)]

@@ -29,7 +29,7 @@ class DiskGauge:
         self._disks = [disk for disk in mounted_disks(environment) if disk.size]
         # A sweep's hundreds of trials must not all walk one file server.
         self._may_count = "DEVPOD_POD" in environment
-        self._counts: dict[str, tuple[float, int]] = {}
+        self._counter = RestingCounter()
 
     def publish(self) -> None:
         if self._disks:
@@ -48,18 +48,25 @@ class DiskGauge:
                         "total": total,
                         "used": total - status.f_bfree * unit,
                         "free": status.f_bavail * unit,
-                        "counted": self._counted(disk) if is_counted else None,
+                        "counted": self._counter.count(disk.path) if is_counted else None,
                         "is_whole": is_whole_file_system(disk.path),
                     }
                 )
         return figures
 
-    def _counted(self, disk: Disk) -> int:
+
+class RestingCounter:
+    """Adds up the files of folders, and gives the last sum while it rests."""
+
+    def __init__(self) -> None:
+        self._counts: dict[str, tuple[float, int]] = {}
+
+    def count(self, folder: str) -> int:
         began = time.monotonic()
-        due, count = self._counts.get(disk.path, (began, 0))
+        due, count = self._counts.get(folder, (began, 0))
         if began >= due:
-            count, took = bytes_under(disk.path), time.monotonic() - began
-            self._counts[disk.path] = (began + max(LEAST_REST_SECONDS, took * REST_FACTOR), count)
+            count, took = bytes_under(folder), time.monotonic() - began
+            self._counts[folder] = (began + max(LEAST_REST_SECONDS, took * REST_FACTOR), count)
         return count
 
 

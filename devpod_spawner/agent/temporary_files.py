@@ -1,0 +1,37 @@
+"""Warning the user before Kubernetes ends their pod for what it keeps on its node's disk."""
+
+import time
+from collections.abc import Mapping, Sequence
+
+from devpod_spawner.agent.notices import Notice, leave_notice
+from devpod_spawner.agent.probe.disk_use import RestingCounter
+from devpod_spawner.agent.report import log
+from devpod_spawner.agent.stop_notice import is_scratch
+
+WARN_AT, RECOVERED_AT = 0.8, 0.7
+
+
+def temporary_folders(environment: Mapping[str, str]) -> list[str]:
+    return ["/tmp", environment["HOME"]] if is_scratch(environment) else ["/tmp"]
+
+
+class TemporaryFiles:
+    """Tells once that these folders are near the pod's limit, and again only after they have shrunk."""
+
+    def __init__(self, folders: Sequence[str], limit: int) -> None:
+        self._folders, self._limit = folders, limit
+        self._counter, self._is_told = RestingCounter(), False
+
+    def check(self) -> None:
+        share = sum(map(self._counter.count, self._folders)) / self._limit
+        if share >= WARN_AT and not self._is_told:
+            message = (
+                f"The files in {' and '.join(self._folders)} take {share:.0%} of what this pod may keep on its "
+                "node's disk. Kubernetes ends a pod that goes over. Delete some, or move them to one of your disks."
+            )
+            log(message)
+            # The hub's ids count up, and a notice of memory has whole seconds.
+            leave_notice(
+                Notice(-time.time_ns() // 10**6, "temporary_files", message, keep=False, at=time.time())
+            )
+        self._is_told = share >= (RECOVERED_AT if self._is_told else WARN_AT)
