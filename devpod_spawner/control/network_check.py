@@ -3,7 +3,9 @@
 import asyncio
 import secrets
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from datetime import timedelta
 
 from pydantic import ValidationError
 
@@ -23,6 +25,8 @@ _RECORD, _VERDICT = "devpod-network-check", "devpod-spawner.io/verdict"
 _POLICY_SECONDS = 15
 _PAUSE_AFTER_AN_ERROR = 5
 
+TellAdmins = Callable[[str], Awaitable[None]]
+
 
 class NetworkCheck:
     """Tries the policies between two probe pods from time to time, and holds the queue unless they pass."""
@@ -38,7 +42,7 @@ class NetworkCheck:
         self._is_due = asyncio.Event()
         self._under_way: set[str] = set()
 
-    async def run(self, shape: PodShape) -> None:
+    async def run(self, shape: PodShape, tell_admins: TellAdmins) -> None:
         """For as long as the hub runs. After a restart, the last verdict holds while the next is reached."""
         self._shape = shape
         if not self._accepted:
@@ -47,11 +51,16 @@ class NetworkCheck:
             try:
                 if self._standing is None and not self._accepted and (stored := await self._load()):
                     self._adopt(stored)
+                    if news := network.news(None, stored):
+                        log.warning("%s", news)
                 await self._cluster.current()
                 await self._clear_leftovers()
                 if self._accepted:
                     return
-                await self._check_and_rest()
+                self._is_due.clear()
+                rest = await self._check(tell_admins)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._is_due.wait(), rest.total_seconds())
             except Exception as error:
                 log.warning(
                     "The network will be checked later: %s", error, exc_info=not isinstance(error, Refusal)
@@ -68,28 +77,21 @@ class NetworkCheck:
         """One try, with the two pods on one node or `apart`. It leaves nothing behind."""
         return await judged(self._probe(apart), NETWORK, "The network's probe")
 
-    async def _check_and_rest(self) -> None:
-        self._is_due.clear()
+    async def _check(self, tell_admins: TellAdmins) -> timedelta:
+        """Returns the time until the next."""
         # On one node, where users' pods meet most, and where a plugin can mix up their rules.
-        latest = await self.probe(apart=False)
-        if not network.is_verdict(latest):
-            log.warning("The check of NetworkPolicies could not tell. %s", latest.message)
-        self._adopt(standing := network.updated(self._standing, latest))
+        latest, before = await self.probe(apart=False), self._standing
+        self._adopt(standing := network.updated(before, latest))
         if network.is_verdict(latest):
             with suppress(Refusal):  # it only spares the next hub a wait
                 await self._store(latest)
-        with suppress(TimeoutError):
-            await asyncio.wait_for(
-                self._is_due.wait(), network.next_check_in(standing, latest).total_seconds()
-            )
+        else:
+            log.warning("The check of NetworkPolicies could not tell. %s", latest.message)
+        if news := network.news(before, standing):
+            await tell_admins(news)
+        return network.next_check_in(standing, latest)
 
     def _adopt(self, finding: Finding) -> None:
-        if finding.reason != (self._standing and self._standing.reason):
-            told = network.report(finding, accepted=False)
-            if told.fix:
-                log.error("%s %s The upgrade steps are in CHANGELOG.md.", told.message, told.fix)
-            else:
-                log.info(told.message)
         self._standing, self.hold = finding, network.why_held(finding)
         self._cluster.notify()  # wakes the queue
 

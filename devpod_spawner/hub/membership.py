@@ -184,15 +184,8 @@ class Memberships:
         running = sum(each.owner == owner for each in self._services.cluster.holdings().values())
         if bar and (bar.kind == "left" or running):
             cause = "is no longer a member on GitHub" if bar.kind == "left" else "can no longer be checked"
-            await self._tell_admins(
+            await self._plugin.tell_admins(
                 f"{name} {cause}, and has lost access. Their pods and jobs that run ({running}) go on to the "
                 f"end of their leases, and what waits is held. To end it all: devpodctl admin offboard {name}",
                 but=name,
             )
-
-    async def _tell_admins(self, message: str, *, but: str) -> None:
-        log.warning("%s", message)
-        for row in self._app.db.query(orm.User).filter(orm.User.admin, orm.User.name != but).all():
-            admin = await self._plugin.person(self._app.users[row])
-            if not self._access.bar(admin.owner):
-                await self._services.notices.send(admin.owner, "admin", message)

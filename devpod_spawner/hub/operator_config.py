@@ -140,9 +140,8 @@ def _why_gpus_follow_profiles(config: Config, settings: Settings) -> str | None:
     """What shows that KubeSpawner's settings decide who has GPUs, where the operator has not said."""
     if settings.gpus_follow_profiles is not None:
         return None
-    profiles, groups = (
-        spawner_setting(config, *each) for each in (("profile_list", []), ("group_overrides", {}))
-    )
+    profiles = spawner_setting(config, "profile_list", [])
+    groups = spawner_setting(config, "group_overrides", {})
     of_groups = [] if callable(groups) else [each.get("spawner_override", {}) for each in groups.values()]
     # One user's list does not show what a filter keeps for others.
     if callable(profiles) or any("profile_list" in each for each in of_groups):

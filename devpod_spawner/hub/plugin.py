@@ -139,7 +139,8 @@ class Plugin:
             with in_the_hubs_metrics(services):
                 await asyncio.gather(
                     keep_running(
-                        "The network check", partial(services.network.run, dev_pod_shape(self._config))
+                        "The network check",
+                        partial(services.network.run, dev_pod_shape(self._config), self.tell_admins),
                     ),
                     services.cluster.run(),
                     keep_running("The reconcile loop", self._reconcile),
@@ -190,6 +191,14 @@ class Plugin:
             groups[user_id].add(group)
         rows = self.app.db.query(orm.User.id, orm.User.created, orm.User.name)
         return {_key(each, created): (name, frozenset(groups.get(each, ()))) for each, created, name in rows}
+
+    async def tell_admins(self, message: str, *, but: str = "") -> None:
+        """In the hub's log, and by a notice to each admin who still has access."""
+        log.warning("%s", message)
+        for row in self.app.db.query(orm.User).filter(orm.User.admin, orm.User.name != but).all():
+            admin = await self.person(self.app.users[row])
+            if not self.services.access.bar(admin.owner):
+                await self.services.notices.send(admin.owner, "admin", message)
 
     async def person(self, user: Any) -> Person:
         name, groups = user.name, frozenset(group.name for group in user.groups)

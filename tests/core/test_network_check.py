@@ -72,6 +72,12 @@ def test_work_starts_only_after_a_pass_and_until_a_leak(standing, new, is_held):
     assert (report.status == "fault" and report.fix.count(network.ACCEPT) == 1) is is_held
 
 
+def test_admins_are_told_of_changes_alone():
+    assert network.news(None, PASSED) is network.news(PASSED, PASSED) is network.news(LEAKED, LEAKED) is None
+    assert "starts no work" in network.news(None, LEAKED) == network.news(PASSED, LEAKED)
+    assert "starts again" in network.news(LEAKED, PASSED)
+
+
 def made(shape):
     pair = ProbePair("c0ffee", settings(), shape)
     listener = pair.listener() | {"status": {"podIP": "10.0.0.2"}}

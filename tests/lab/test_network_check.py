@@ -48,7 +48,9 @@ def test_a_leak_holds_new_work_alone_until_it_is_mended_or_accepted(sandbox, bro
         )
         assert ada.pod()["started_at"] == running["started_at"]
         examine(admin).one("fault", "not_enforced", "starts no work", "accept_unenforced_network_policies")
-        assert "CHANGELOG.md" in hub.log.read_text()
+        [notice] = wait_until(lambda: admin.api.get("notices").json(), what="the admin's notice")
+        assert "CHANGELOG.md" in notice["message"]
+        assert notice["message"] in hub.log.read_text()
         with hub.open_page(browser, "admin") as page:
             assert "No work starts" in page.inner_text("#devpod-hold")
 

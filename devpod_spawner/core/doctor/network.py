@@ -108,6 +108,18 @@ def next_check_in(standing: Finding, latest: Finding) -> timedelta:
     return timedelta(hours=6) if latest.status == "ok" else timedelta(minutes=15)
 
 
+def news(before: Finding | None, now: Finding) -> str | None:
+    """What admins must be told of a new check. A first pass is no news."""
+    if now.reason == (before.reason if before else "ok"):
+        return None
+    told = report(now, accepted=False)
+    return (
+        f"{told.message} {told.fix} See the upgrade steps in CHANGELOG.md."
+        if told.fix
+        else f"Work starts again. {told.message}"
+    )
+
+
 def report(standing: Finding | None, *, accepted: bool) -> Finding:
     """The hub's own check, for admins."""
     if accepted:
