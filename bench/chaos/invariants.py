@@ -16,6 +16,7 @@ from bench.chaos.records import (
     Survey,
     seconds,
 )
+from devpod_spawner.control.access_copies import ACCESS_SECRETS
 from devpod_spawner.core import names
 from devpod_spawner.core.disk_copies import MOST_ATTEMPTS
 from devpod_spawner.core.disk_records import note_of
@@ -191,6 +192,7 @@ def _has_a_use(kind: str, obj: Obj, accounts: Mapping[str, Account]) -> bool:
     if kind == "secrets":
         return name_of(obj) in (
             names.TICKET_KEY_SECRET,
+            *ACCESS_SECRETS,
             names.ssh_secret(labels_of(obj).get(names.OWNER, "")),
         )
     launched = (

@@ -14,12 +14,12 @@ from devpod_spawner.core import names
 from devpod_spawner.core.access import OwnerCopy
 
 # A Secret holds 1 MiB at most, and the hub may not list them. Never change the number or the names.
-_SECRETS = tuple(f"devpod-access-{number}" for number in range(8))
+ACCESS_SECRETS = tuple(f"devpod-access-{number}" for number in range(8))
 
 
 async def read_copies(api: KubernetesApi) -> dict[str, OwnerCopy]:
     copies = {}
-    for secret in await asyncio.gather(*(api.read(SECRETS, name) for name in _SECRETS)):
+    for secret in await asyncio.gather(*(api.read(SECRETS, name) for name in ACCESS_SECRETS)):
         for owner, data in (secret or {}).get("data", {}).items():
             try:
                 copies[owner] = OwnerCopy.model_validate_json(base64.b64decode(data))
@@ -31,7 +31,7 @@ async def read_copies(api: KubernetesApi) -> dict[str, OwnerCopy]:
 def by_secret(copies: Mapping[str, OwnerCopy]) -> dict[str, dict[str, OwnerCopy]]:
     grouped: dict[str, dict[str, OwnerCopy]] = defaultdict(dict)
     for owner, copy in copies.items():
-        grouped[_SECRETS[zlib.crc32(owner.encode()) % len(_SECRETS)]][owner] = copy
+        grouped[ACCESS_SECRETS[zlib.crc32(owner.encode()) % len(ACCESS_SECRETS)]][owner] = copy
     return grouped
 
 

@@ -96,6 +96,7 @@ def test_a_pod_that_started_after_the_backup_runs_on_with_its_token(restored):
     pod = wait_until(lambda: (pod := ada.pod())["state"] == "running" and pod, what="the pod")
     for key in ("started_at", "expires_at", "gpus"):
         assert pod[key] == restored.pod[key]
+    runs(ada, restored.retried, 2)  # which waited in the backup too
     assert ada.api.get("queue").json() == []
     assert ada.ssh("echo $DEVPOD_GPU_TYPE").stdout == "h100\n"
     with httpx.Client(headers={"Authorization": f"token {restored.token}"}, trust_env=False) as in_the_pod:
