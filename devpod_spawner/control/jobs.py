@@ -152,6 +152,8 @@ class Jobs:
     async def request_of(self, job: Job) -> SubmitJob:
         """What would repeat it. A trial is repeated as a plain job."""
         request, _ = await self._db.run(stored.request_and_template, job)
+        if not request:
+            raise Refusal("conflict", f"The hub's database lost the request of {job.id}. Submit it anew.")
         facts, person = facts_of(job), await self._context.directory.person(job.owner_id)
         rule = lease_rule(self._context.settings.leases, "job", job.gpu_type, person.groups)
         terms = job_terms_again(request.get("duration"), facts, rule, now())

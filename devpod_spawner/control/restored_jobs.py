@@ -1,11 +1,19 @@
-"""Following the jobs that went again after the backup that the database was restored from."""
+"""Following the jobs that were submitted, or went again, since what a lost or restored database knows."""
+
+import sys
+from datetime import datetime
 
 from devpod_spawner.cluster.api import JOBS
 from devpod_spawner.control.context import Context, log, now
 from devpod_spawner.control.job_rows import facts_of, status_of
 from devpod_spawner.core import names
-from devpod_spawner.core.objects import Obj, labels_of
+from devpod_spawner.core.holdings import expiry_of
+from devpod_spawner.core.job_record import JobFacts, JobStatus
+from devpod_spawner.core.manifests.sidecar import under_agent
+from devpod_spawner.core.objects import Obj, annotations_of, labels_of, name_of
 from devpod_spawner.store import jobs as stored
+from devpod_spawner.store import owners
+from devpod_spawner.store.models import Job
 
 
 class RestoredJobs:
@@ -36,7 +44,59 @@ class RestoredJobs:
                 status = status.skipped_to(number, _attempt_of(created), facts_of(job).nodes, now())
                 await db.run(stored.save_all, "queued", {job.id: status})
                 self._context.jobs_changed.notify()
+        known = {job.id for job in await db.run(stored.among, latest)}
+        for job_id in latest.keys() - known:
+            if created := await cluster.api.read(JOBS, names.group(job_id, latest[job_id])):
+                await self._take_on_unknown(job_id, created)
         self._has_caught_up = True
+
+    async def _take_on_unknown(self, job_id: str, launch: Obj) -> None:
+        """So that its owner can see and cancel it. Its request is lost, so it cannot go again."""
+        try:
+            job = _row_from(job_id, launch)
+        except (LookupError, ValueError):
+            log.exception("%s is not in the database, and is left to run unlisted", name_of(launch))
+            return
+        if job.owner_id in {owner.id for owner in await self._context.db.run(owners.everyone)}:
+            log.warning("Taking on %s, which the database does not have", name_of(launch))
+            await self._context.db.run(stored.add, job, [], sys.maxsize)
+            self._context.jobs_changed.notify()
+
+
+def _row_from(job_id: str, launch: Obj) -> Job:
+    pod, labels, nodes = launch["spec"]["template"], labels_of(launch), launch["spec"]["completions"]
+    main, created_at = (
+        pod["spec"]["containers"][0],
+        datetime.fromisoformat(launch["metadata"]["creationTimestamp"]),
+    )
+    end, command = expiry_of(pod), main["args"][len(under_agent("job", [])) :]
+    facts = JobFacts(
+        name=None,
+        owner=annotations_of(pod).get(names.USER, ""),
+        gpus=int(labels.get(names.GPUS, 0)),
+        nodes=nodes,
+        launcher="plain",
+        image=main["image"],
+        command=[word.replace("$$", "$") for word in command],
+        retries=0,
+        requeue=False,
+        output_dir=_variable(launch, "DEVPOD_OUTPUT_DIR"),
+        time_limit=end - created_at if end else None,
+        preemptible=names.PREEMPTIBLE in labels,
+        notices=["The hub's database lost this job's request, so it cannot be retried or rerun."],
+    )
+    status = JobStatus().skipped_to(_number_of(name_of(launch)), _attempt_of(launch), nodes, created_at)
+    return Job(
+        id=job_id,
+        owner_id=labels[names.OWNER],
+        kind="job",
+        facts=facts.model_dump(mode="json", exclude_defaults=True),
+        search_text=job_id,
+        gpu_type=labels.get(names.GPU_TYPE),
+        state="starting",
+        status=status.launched(nodes, created_at).model_dump(mode="json"),
+        submitted_at=created_at,
+    )
 
 
 def _number_of(launch: str) -> int:
@@ -45,5 +105,9 @@ def _number_of(launch: str) -> int:
 
 
 def _attempt_of(launch: Obj) -> int:
+    return int(_variable(launch, "DEVPOD_ATTEMPT") or 1)
+
+
+def _variable(launch: Obj, name: str) -> str | None:
     variables = launch["spec"]["template"]["spec"]["containers"][0].get("env", [])
-    return next((int(each["value"]) for each in variables if each["name"] == "DEVPOD_ATTEMPT"), 1)
+    return next((each.get("value") for each in variables if each["name"] == name), None)

@@ -154,6 +154,7 @@ class Plugin:
         await asyncio.shield(self.app._start_future)
         with suppress(Exception):
             await self.services.cluster.current()
+            await self.checks.settle_users()  # so that the first pass knows whose each pod and job is
         for warning in storage_warnings(self.settings, self.services.cluster.storage_classes.items):
             log.warning(warning)
         mounted = mount_paths(values_of(spawner_setting(self._config, "volume_mounts", None)))

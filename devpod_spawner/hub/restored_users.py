@@ -46,7 +46,9 @@ async def take_back_users_with_work(plugin: "Plugin", missing: Sequence[owners.L
     )
     await services.cluster.current()
     await services.queue.records.load()
-    at_work = {labels_of(pod).get(names.OWNER) for pod in services.cluster.pods("pod")}
+    at_work = {
+        labels_of(pod).get(names.OWNER) for kind in ("pod", "job") for pod in services.cluster.pods(kind)
+    }
     at_work |= {owner for owner, _ in [*services.queue.records.pods, *await services.jobs.active()]}
     taken_back = {}
     for owner in missing:

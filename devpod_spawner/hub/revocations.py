@@ -25,9 +25,12 @@ def credentials_of(user: Any) -> AccessRecord:
 
 
 def _is_worth_noting(token: Any) -> bool:
-    """A pod's own token ends with its pod, whatever the database says."""
+    """A pod's own token, and those that browsers have for it, end with the pod, and would crowd out the rest."""
     has_expired = token.expires_at and token.expires_at <= utcnow(with_tz=False)
-    return not (has_expired or (token.note or "").startswith("Server at "))
+    is_a_pods = (token.note or "").startswith("Server at ") or (token.client_id or "").startswith(
+        "jupyterhub-user-"
+    )
+    return not (has_expired or is_a_pods)
 
 
 class Revocations:

@@ -16,7 +16,7 @@ from devpod_spawner.control.context import now
 from devpod_spawner.core.access import AccessRecord, Deletion, Membership
 from sandbox.accounts import sign_in
 from tests.support import unique, wait_until
-from tests.support.jobs import job_when, read_job, submit
+from tests.support.jobs import finished, has_said, job_when, log_of, read_job, submit
 from tests.support.keys import new_key
 from tests.support.own_hub import extended_resource, own_hub
 
@@ -141,6 +141,7 @@ def test_a_leaver_loses_every_way_in_and_their_running_pod_goes_on(hub, github, 
     user.api.delete("pods/default").raise_for_status()
 
 
+@pytest.mark.slow
 def test_leaving_a_team_ends_its_rights_and_holds_the_jobs_that_have_its_volume(hub, github, admin):
     user = member_of(hub, github, "vision", github.admin_team)
     job = book(user)
@@ -156,6 +157,7 @@ def test_leaving_a_team_ends_its_rights_and_holds_the_jobs_that_have_its_volume(
     job_when(user, job, lambda job: job["reason"] != "no_access", "being let go")
 
 
+@pytest.mark.slow
 def test_an_outage_revokes_nobody_but_a_revoked_github_token_needs_a_sign_in(hub, github):
     user = member_of(hub, github, "vision")
     for trouble in (github.outage, github.rate_limit):
@@ -216,6 +218,8 @@ def test_a_lost_database_ends_and_erases_nothing(hub, lost):
     pod, job = busy.up(), book(busy)
     later = {"name": "later", "gpu": "h100:1", "at": a_free_day()}
     busy.api.post("pods", json=later).raise_for_status()
+    running = submit(busy, "echo began; sleep 600", grace="1s")
+    has_said(busy, running, "began")
     hub.crash()
     (hub.log.parent / lost).unlink()
     hub.start()
@@ -234,6 +238,13 @@ def test_a_lost_database_ends_and_erases_nothing(hub, lost):
     again = wait_until(lambda: (seen := busy.pod())["state"] == "running" and seen, what="the pod")
     assert again["started_at"] == pod["started_at"]
     busy.api.delete("pods/default").raise_for_status()
+    wait_until(lambda: read_job(busy, running).get("state") == "running", what="the job")
+    assert "sleep 600" in read_job(busy, running)["command"][-1]
+    assert "began" in log_of(busy, running)
+    busy.api.post(f"jobs/{running}/cancel").raise_for_status()
+    assert finished(busy, running)["state"] == "cancelled"
+    if lost == OURS:
+        assert "Submit it anew" in busy.api.post(f"jobs/{running}/rerun").text
 
 
 def test_a_restored_database_revives_nothing_that_was_revoked(hub, admin, tmp_path):
