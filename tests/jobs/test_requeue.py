@@ -11,10 +11,11 @@ from devpod_spawner.control.job_rows import job_view
 from devpod_spawner.core.job_record import JobFacts, JobStatus
 from devpod_spawner.core.job_state import conclude, follow_rank
 from devpod_spawner.core.job_warnings import notices_of_attempt
+from devpod_spawner.core.manifests.job_launch import job_manifest
 from devpod_spawner.store.models import Job
 from tests.jobs.test_attempts import rank
 from tests.jobs.test_ranks import BY_ITSELF, ON_SIGTERM, PULLING, RUNNING, STOPPED_BY_THE_HUB, STOPPING
-from tests.jobs.values import NOON, rank_pod
+from tests.jobs.values import NOON, launch, rank_pod
 
 
 def ended(status, one_rank, *, sweep=None, **terms):
@@ -79,3 +80,12 @@ def test_a_pod_that_ends_ahead_of_its_containers_status_keeps_its_exit_code():
     assert follow_rank(waiting, rank_pod(code=137, **STOPPED_BY_THE_HUB), PULLING, STOPPING).exit_code == 137
     much_later = replace(STOPPING, now=STOPPING.now + timedelta(minutes=1))
     assert follow_rank(waiting, early, PULLING, much_later).state == "stopped"
+
+
+def test_only_a_job_with_no_snapshot_is_told_when_it_was_submitted():
+    def told(**asked):
+        pod = job_manifest(launch(run={"submitted_at": NOON}, **asked))["spec"]["template"]
+        variables = {each["name"]: each.get("value") for each in pod["spec"]["containers"][0]["env"]}
+        return variables.get("DEVPOD_SUBMITTED_AT")
+
+    assert (float(told()), told(snapshot={"digest": "0" * 64})) == (NOON.timestamp(), None)
