@@ -15,6 +15,7 @@ DUMP = "python3 -c 'import json, os; print(json.dumps(dict(os.environ)))'"
 def prepare(pod):
     def prepare(**variables):
         assert pod.launch("true", env=variables).wait(30) == 0
+        (pod.root / "run" / "stopping").unlink()  # as if the pod still ran
 
     return prepare
 
