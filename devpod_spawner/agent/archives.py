@@ -27,17 +27,17 @@ class BadArchive(Exception):
 
 
 def pack(folder: Path, sink: Sink, skip: Callable[[str], object] = lambda name: False) -> None:
-    pack_chosen(folder, sink, ((name, "", 0) for name, _ in walk(folder, skip)))
+    pack_chosen(folder.joinpath, sink, ((name, "", 0) for name, _ in walk(folder, skip)))
 
 
-def pack_chosen(folder: Path, sink: Sink, wanted: Iterable[tuple[str, str, int]]) -> None:
+def pack_chosen(locate: Callable[[str], Path], sink: Sink, wanted: Iterable[tuple[str, str, int]]) -> None:
     """`wanted` has names, each with a version and an offset. A file that still has that version starts there."""
     with tarfile.open(fileobj=cast(IO[bytes], sink), mode="w|", bufsize=BUFFER_BYTES) as tar:
         tar.copybufsize = BUFFER_BYTES  # type: ignore[attr-defined]
         for name, version, offset in wanted:
             # A running job renames and removes files.
             with contextlib.suppress(FileNotFoundError):
-                _add(tar, folder, name, version, offset)
+                _add(tar, locate(name), name, version, offset)
             _forget_members(tar)
 
 
@@ -69,9 +69,9 @@ def _names_in(folder: Path) -> Iterator[str]:
         yield from (entry.name for entry in entries)
 
 
-def _add(tar: tarfile.TarFile, folder: Path, name: str, version: str, offset: int) -> None:
+def _add(tar: tarfile.TarFile, path: Path, name: str, version: str, offset: int) -> None:
     """Sockets, pipes and devices are left out."""
-    path, member = folder / name, tarfile.TarInfo(name)
+    member = tarfile.TarInfo(name)
     status = path.lstat()
     member.mode, member.mtime = status.st_mode & 0o777, int(status.st_mtime)
     if stat.S_ISREG(status.st_mode):

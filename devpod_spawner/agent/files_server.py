@@ -22,6 +22,7 @@ from devpod_spawner.agent.archives import (
     version_of,
     walk,
 )
+from devpod_spawner.agent.code_folders import not_yet_kept
 from devpod_spawner.agent.http_port import Exchange, HttpPort
 from devpod_spawner.agent.job_log import LogReader, log_file
 from devpod_spawner.agent.limits import Slots
@@ -183,7 +184,12 @@ def _existing(folder: Path) -> Path:
 
 
 def _send_listing(exchange: Exchange, folder: Path) -> None:
-    lines = (json.dumps([name, version_of(status)]) + "\n" for name, status in walk(folder))
+    parts = {"": folder} | {f"{name}/": each for name, each in not_yet_kept(folder).items()}
+    lines = (
+        json.dumps([prefix + name, version_of(status)]) + "\n"
+        for prefix, part in parts.items()
+        for name, status in walk(part)
+    )
     with exchange.streaming({"Content-Type": "application/jsonl"}):
         while some := "".join(islice(lines, LINES_AT_ONCE)):
             exchange.write(some.encode())
@@ -206,11 +212,21 @@ def _send_chosen(exchange: Exchange, folder: Path) -> None:
         )
         raise Refusal(HTTPStatus.BAD_REQUEST, message) from error
 
+    running = not_yet_kept(folder)
+
+    def locate(name: str) -> Path:
+        for prefix, part in running.items():
+            if name.startswith(f"{prefix}/") and os.path.lexists(
+                path := part / name[len(prefix) :].lstrip("/")
+            ):
+                return path
+        return folder / name
+
     def is_past_no_link(name: str) -> bool:
-        return os.path.realpath(parent := (folder / name).parent) == str(parent)
+        return os.path.realpath(parent := locate(name).parent) == str(parent)
 
     with exchange.streaming({"Content-Type": "application/x-tar"}):
-        pack_chosen(folder, exchange, (each for each in wanted if is_past_no_link(each[0])))
+        pack_chosen(locate, exchange, (each for each in wanted if is_past_no_link(each[0])))
 
 
 def _send_outputs(exchange: Exchange, folder: Path) -> None:

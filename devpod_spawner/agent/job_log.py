@@ -6,6 +6,7 @@ by their offsets, so that it can still be followed when that disk is full or the
 
 import contextlib
 import os
+import time
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from devpod_spawner.agent import paths
 SEGMENT_BYTES = 8 * 1024 * 1024
 SEGMENTS_KEPT = 8
 CHUNK_BYTES = 128 * 1024
+_LOOK_SECONDS = 10
 
 
 def log_file(output_dir: str | Path, attempt: int, rank: int) -> Path:
@@ -78,6 +80,7 @@ class LogWriter:
         self._file = file
         self._descriptor: int | None = None
         self._saved = 0
+        self._next_look, self._is_missing = 0.0, False
         self._segments: list[int] = []
         self._spooled = -1
         self._spool = LogReader(None)
@@ -86,11 +89,25 @@ class LogWriter:
         with contextlib.suppress(OSError):
             self._append_to_spool(data)
         offset, self.size = self.size, self.size + len(data)
+        if not data or time.monotonic() > self._next_look:
+            self._next_look = time.monotonic() + _LOOK_SECONDS
+            self._start_anew_if_deleted(is_last_look=not data)
         try:
             if self._file:
                 self._save(self._file, offset, data)
         except OSError as error:
             self.file_error = error
+
+    def _start_anew_if_deleted(self, *, is_last_look: bool) -> None:
+        """Many programs delete their output folder and make it again. A second look gives them time for that."""
+        was_missing, self._is_missing = (
+            self._is_missing,
+            bool(self._saved and self._file and not os.path.lexists(self._file)),
+        )
+        if self._descriptor is not None and self._is_missing and (was_missing or is_last_look):
+            with contextlib.suppress(OSError):
+                os.close(self._descriptor)
+            self._descriptor, self._saved, self._is_missing = None, 0, False
 
     def close(self) -> None:
         """A network disk may show other nodes the last bytes only after this."""

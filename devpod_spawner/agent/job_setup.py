@@ -62,6 +62,8 @@ class JobSetup:
 
     def keep_files(self) -> None:
         """The command has ended. What the job wrote is safe even if this is cut short."""
+        if self._kept.workdir:
+            self._kept.workdir.keep()
         self._leases.release()
         with contextlib.suppress(OSError):
             self._kept.copy_from_pod(self._began, self._say)

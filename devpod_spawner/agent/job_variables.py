@@ -31,7 +31,7 @@ def set_job_variables(environment: dict[str, str]) -> None:
 
         typed = re.sub(r"^~(?=/|$)", "${HOME}", waiting.pop(name))
         value = _REFERENCE.sub(value_of, typed)
-        if name.endswith("PATH") and ":" in typed:
+        if name.endswith("PATH") and any(name in match.groups() for match in _REFERENCE.finditer(typed)):
             # An empty entry, which an unset variable leaves, would stand for the current folder.
             value = ":".join(filter(None, value.split(":")))
         if name in _OURS and _OURS[name] not in value.split(":"):

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatch
 from pathlib import Path
 
-from devpod_spawner.agent import paths, workdir
-from devpod_spawner.agent.workdir import Workdir, files_in, is_cache, rank_folder
+from devpod_spawner.agent import paths
+from devpod_spawner.agent.code_folders import NAME, kept_place, running_place
+from devpod_spawner.agent.workdir import BESIDE, DRAFT_PREFIX, Workdir, files_in, is_cache
 
 MOST_COPIED_BYTES = 2**30
 _MOST_NAMES = 3
@@ -26,20 +27,21 @@ class KeptFiles:
         self._environment = environment
         self._rank = int(environment.get("NODE_RANK", 0))
         self._on_scratch = "DEVPOD_COLLECTOR" in environment
-        self._final = rank_folder(environment, self._rank) if "DEVPOD_OUTPUT_DIR" in environment else None
+        self._output = output = Path(folder) if (folder := environment.get("DEVPOD_OUTPUT_DIR")) else None
+        self._final = kept_place(output, self._rank) if output else None
         # Off a scratch disk, the collector sorts the files by rank.
-        self._folder = rank_folder(environment, 0) if self._final and self._on_scratch else self._final
-        self.workdir = (
-            Workdir(self._folder or paths.SNAPSHOT.parent) if "DEVPOD_SNAPSHOT" in environment else None
-        )
+        self._folder = output if self._on_scratch else self._final
+        place = running_place(output, self._rank) if output else paths.SNAPSHOT.with_name("job")
+        self.workdir = Workdir(place, self._folder) if "DEVPOD_SNAPSHOT" in environment else None
 
     def workdirs_of_other_ranks(self) -> list[Workdir]:
         """Those in which an earlier attempt may have left a checkpoint."""
-        environment = self._environment
-        if not self._folder or self._on_scratch or int(environment.get("DEVPOD_ATTEMPT", 1)) == 1:
+        environment, output = self._environment, self._output
+        if not output or self._on_scratch or int(environment.get("DEVPOD_ATTEMPT", 1)) == 1:
             return []
         ranks = range(int(environment.get("NNODES", 1)))
-        return [Workdir(rank_folder(environment, rank)) for rank in ranks if rank != self._rank]
+        others = (rank for rank in ranks if rank != self._rank)
+        return [Workdir(running_place(output, rank), kept_place(output, rank)) for rank in others]
 
     def copy_from_pod(self, since: float, say: Callable[[str], None]) -> None:
         """Copy new files out of the folders that end with the pod, the smallest first, up to a limit."""
@@ -48,7 +50,7 @@ class KeptFiles:
         room = MOST_COPIED_BYTES
         for name, source in self._passing_folders().items():
             kept, lost = [], []
-            for size, entry, files in sorted(_new_entries(source, since, name != workdir.NAME)):
+            for size, entry, files in sorted(_new_entries(source, since, name != NAME)):
                 if size <= room and _copy(files, source, self._folder / name):
                     kept.append(entry)
                     room -= size
@@ -64,11 +66,16 @@ class KeptFiles:
 
     def announce(self, say: Callable[[str], None], seconds: float = 5) -> None:
         """Say where the work in the code folder is, if there is any."""
+        if self._folder and self._final and (beside := sorted((self._folder / BESIDE).glob("*"))):
+            names = _listed([each.name for each in beside])
+            say(f"What the job wrote above its code folder is kept in {self._final / BESIDE}: {names}.")
         if not (self.workdir and (work := self.workdir.work(seconds))):
             return
         names = _listed([name for name, status in sorted(work, key=lambda each: -each[1].st_size)])
-        if self._final:
-            say(f"What the job wrote in its code folder is kept in {self._final / workdir.NAME}: {names}.")
+        if self._folder and self._final:
+            folder = self.workdir.folder
+            place = self._final / folder.name if folder.parent == self._folder else folder
+            say(f"What the job wrote in its code folder is kept in {place}: {names}.")
         else:
             say(
                 f"This hub has no outputs disk, so what the job wrote in its code folder is not kept: {names}."
@@ -82,7 +89,7 @@ class KeptFiles:
         code = Path(self._environment.get("DEVPOD_WORKDIR", "/"))
         is_of_the_image = code.name and not any(map(code.is_relative_to, (home, paths.TMP, *_mounts())))
         if is_of_the_image and not self.workdir:
-            folders[workdir.NAME] = code
+            folders[NAME] = code
         return folders
 
 
@@ -111,7 +118,7 @@ def _new_entries(folder: Path, since: float, has_litter: bool) -> Iterable[tuple
 
 
 def _copy(names: list[str], source: Path, target: Path) -> bool:
-    draft = target / f"{workdir.DRAFT_PREFIX}copy"
+    draft = target / f"{DRAFT_PREFIX}copy"
     try:
         for name in names:
             (target / name).parent.mkdir(parents=True, exist_ok=True)

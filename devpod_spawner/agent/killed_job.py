@@ -28,6 +28,8 @@ def finish_killed_job(environment: Mapping[str, str], print_tail: Callable[[], N
         print_tail()
         return
     kept = KeptFiles(environment)
+    if kept.workdir:
+        kept.workdir.keep()
     if "DEVPOD_COLLECTOR" not in environment:  # otherwise it is not safe yet
         kept.announce(lambda line: append_last_line(own_log_file(environment), line), _SEARCH_SECONDS)
     print_tail()

@@ -1,22 +1,27 @@
 """The folder in which a job's snapshot runs.
 
-It is inside the job's output folder, so what the job writes there is safe at once, however the pod ends.
-Afterwards the snapshot's own files are taken out again, which leaves what the job created or changed.
+It is on the outputs disk, so what the job writes there is safe at once, however the pod ends. Afterwards it moves
+into the output folder and the snapshot's own files are taken out, which leaves what the job created or changed.
 """
 
 import contextlib
 import json
 import os
 import shutil
+import stat
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import TypedDict
 
+from devpod_spawner.agent.code_folders import NAME
 from devpod_spawner.agent.files import replace_file
 
-NAME = "workdir"
+# For what the job wrote to `../out` and the like.
+BESIDE = f"beside-{NAME}"
+# For a job that made a folder of the usual name itself.
+_OTHER_NAME = f"{NAME}-2"
 # Of a file that is not whole yet.
 DRAFT_PREFIX = ".devpod-"
 _CACHE_NAMES = {".cache", ".ipynb_checkpoints", ".nox", ".pixi", ".tox", "__pycache__", "node_modules"}
@@ -34,11 +39,6 @@ class _Index(TypedDict):
 
     time: float
     files: dict[str, list[int]]
-
-
-def rank_folder(environment: Mapping[str, str], rank: int) -> Path:
-    """The part of the output folder that is one rank's own."""
-    return Path(environment["DEVPOD_OUTPUT_DIR"], f"rank-{rank}" if rank else "")
 
 
 def is_cache(folder: Path) -> bool:
@@ -62,9 +62,10 @@ def files_in(root: Path, skip: Callable[[Path], bool] = is_cache) -> Iterator[tu
 class Workdir:
     """One rank's copy of the code. Ranks do not share one, so each can build and prepare data in its own."""
 
-    def __init__(self, parent: Path) -> None:
-        self.folder = parent / NAME
-        self._index_file = parent / f".{NAME}.json"
+    def __init__(self, running_place: Path, kept_place: Path | None) -> None:
+        self.folder = running_place / NAME
+        self._running, self._kept_place = self.folder, kept_place
+        self._index_file = running_place.with_suffix(".json")
         # A stop can come while another thread fills the folder.
         self._busy = threading.Lock()
         self._is_finished = False
@@ -74,6 +75,7 @@ class Workdir:
         with self._busy:
             if self._is_finished:
                 return
+            self._move_back()
             earlier = self._read_index()
             # The job's own time and path, so that no cache can take these files for another job's.
             index = _Index(time=earlier["time"] or time.time() - _BACKDATE_SECONDS, files={})
@@ -98,6 +100,20 @@ class Workdir:
             index["files"] = {name: _version(os.lstat(self.folder / name)) for name in added}
             replace_file(self._index_file, json.dumps(index), 0o644)
 
+    def keep(self) -> None:
+        """Move it into the output folder, which takes no time however much it holds."""
+        with self._busy:
+            self._is_finished = True
+            if not (place := self._kept_place):
+                return
+            with contextlib.suppress(OSError):
+                if self._running.is_dir():
+                    place.mkdir(parents=True, exist_ok=True)
+                    self._running.rename(place / (_OTHER_NAME if os.path.lexists(place / NAME) else NAME))
+                self.folder = self._kept_folder(place)
+                if any(self._running.parent.iterdir()):
+                    self._running.parent.rename(place / BESIDE)
+
     def work(self, seconds: float) -> list[tuple[str, os.stat_result]]:
         """The files that the job has created or changed. Once there is one, the search has `seconds`."""
         with self._busy:
@@ -110,14 +126,32 @@ class Workdir:
             return found
 
     def tidy(self) -> None:
-        """Leave only the job's work."""
+        """After `keep`: leave only the job's work."""
         with self._busy:
-            self._is_finished = True
             self._remove_unchanged(self._read_index())
             with contextlib.suppress(OSError):
                 self._index_file.unlink()
-                if self.folder.parent.name.startswith("rank-"):
-                    self.folder.parent.rmdir()
+            if not (place := self._kept_place):
+                return
+            if self.folder.name == _OTHER_NAME:  # so that the next attempt leaves the job's own folder alone
+                with contextlib.suppress(OSError):
+                    self.folder.mkdir()
+            for folder in (*self._running.parents[:2], *[place] * place.name.startswith("rank-")):
+                with contextlib.suppress(OSError):
+                    folder.rmdir()
+
+    @staticmethod
+    def _kept_folder(place: Path) -> Path:
+        return place / (_OTHER_NAME if (place / _OTHER_NAME).is_dir() else NAME)
+
+    def _move_back(self) -> None:
+        """What an earlier attempt wrote. After a lost node it has never left."""
+        running, place = self._running, self._kept_place
+        running.parent.mkdir(parents=True, exist_ok=True)
+        if place and not running.exists():
+            for kept, target in ((place / BESIDE, running.parent), (self._kept_folder(place), running)):
+                if kept.is_dir() and not (target.exists() and any(target.iterdir())):
+                    kept.rename(target)
 
     def _read_index(self) -> _Index:
         try:
@@ -136,19 +170,30 @@ class Workdir:
             if _is_ours(name, status, index["files"]):
                 with contextlib.suppress(OSError):
                     (self.folder / name).unlink()
+            elif stat.S_ISLNK(status.st_mode):
+                with contextlib.suppress(OSError, ValueError):
+                    self._make_relative(self.folder / name)
         for folder, _, _ in os.walk(self.folder, topdown=False):
             with contextlib.suppress(OSError):
                 os.rmdir(folder)
 
+    def _make_relative(self, link: Path) -> None:
+        """So that a link such as `latest` survives the move. Raises ValueError for one that leads elsewhere."""
+        target = self.folder / link.readlink().relative_to(self._running)
+        link.unlink()
+        link.symlink_to(os.path.relpath(target, link.parent))
+
     def _link_to_work_of(self, other: "Workdir") -> Iterator[str]:
         """Every rank must find a checkpoint that one rank wrote, or that they wrote in shards."""
-        found = list(files_in(other.folder))
+        # In this order, since that rank may be moving its folder back.
+        kept = [other._kept_folder(other._kept_place)] if other._kept_place else []
+        found = dict(each for folder in (*kept, other.folder) for each in files_in(folder))
         # Only now: that rank may be unpacking, and it notes the time before it begins.
         unpacked_at = int(other._read_index()["time"])
-        for name, status in found:
+        for name, status in found.items():
             source = other.folder / name
             is_work = int(status.st_mtime) != unpacked_at and not source.name.startswith(DRAFT_PREFIX)
-            if is_work and not source.is_symlink() and self._is_free(name):
+            if is_work and not stat.S_ISLNK(status.st_mode) and self._is_free(name):
                 (link := self.folder / name).parent.mkdir(parents=True, exist_ok=True)
                 link.symlink_to(os.path.relpath(source, link.parent))
                 yield name

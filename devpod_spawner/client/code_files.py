@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import stat
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -64,8 +65,9 @@ class CodeFiles:
         self._add_folder(root, _Context(Ignores.above(root), Tracked(root)))
         self.entries.sort()
 
-    def notes(self, command: Sequence[str]) -> list[str]:
+    def notes(self, command: str | Sequence[str]) -> list[str]:
         """What its owner should know before the job queues."""
+        command = re.findall(r"""[^\s'";&|<>]+""", command) if isinstance(command, str) else command
         words = " ".join(command)
         by_reason: dict[str, list[str]] = {}
         # What the command names comes first, and the dot files of tools last.
@@ -104,6 +106,8 @@ class CodeFiles:
             context = replace(context, ignores=context.ignores.in_repository(folder), tracked=Tracked(folder))
         if fetch_record.NAME in names:
             context = replace(context, records=(*context.records, FetchRecord(folder)))
+        elif "logs" in names and folder != self.root and not context.records and _has_job_logs(folder):
+            context = replace(context, inherited=context.inherited or _FETCHED)
         context = replace(context, ignores=context.ignores.entering(folder))
         for path in paths:
             if path.name != fetch_record.NAME:
@@ -130,7 +134,7 @@ class CodeFiles:
         """Add what is to be sent from a folder. Returns why the whole of it is left out, if it is."""
         sent, left = len(self.entries), len(self.left_out)
         if why in (None, _FETCHED):
-            self._add_folder(folder.path, replace(context, inherited=None))
+            self._add_folder(folder.path, replace(context, inherited=why and context.inherited))
         elif (why == _GITS and folder.is_tracked) or context.ignores.names_a_file_in(folder.path):
             self._add_folder(folder.path, replace(context, inherited=why))
         if len(self.entries) > sent:
@@ -159,7 +163,8 @@ class CodeFiles:
         if "DEVPOD_POD" in os.environ and os.path.isabs(path):  # a job has the pod's disks
             return False
         is_own = any(Path(path).is_relative_to(each) for each in ("..", self.root, Path.home()))
-        return is_own and os.path.exists(path)
+        # A place for results need not exist yet.
+        return is_own and (os.path.isabs(path) or os.path.exists(path))
 
 
 def _why_not(entry: Entry, context: _Context) -> str | None:
@@ -171,12 +176,17 @@ def _why_not(entry: Entry, context: _Context) -> str | None:
         return _OURS
     if entry.is_tracked and (not is_folder or os.path.lexists(entry.path / ".git")):  # a file or a submodule
         return None
-    if context.inherited or context.ignores.by_git(entry.path, is_folder=is_folder):
+    if context.inherited == _GITS or context.ignores.by_git(entry.path, is_folder=is_folder):
         return _GITS
-    is_fetched = any(
+    is_fetched = context.inherited or any(
         each.covers(entry.path.relative_to(each.root).as_posix(), entry.status) for each in context.records
     )
     return _FETCHED if is_fetched else None
+
+
+def _has_job_logs(folder: Path) -> bool:
+    """Tells a job's outputs that have no record, as after `cp`, `rsync` or an earlier devpodctl's `fetch`."""
+    return any(folder.glob("logs/attempt-[0-9]*/rank-[0-9]*.log"))
 
 
 def _listed(names: list[str]) -> str:

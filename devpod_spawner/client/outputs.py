@@ -8,9 +8,11 @@ import shutil
 import sys
 import tarfile
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, cast
 
+from ..agent.code_folders import not_yet_kept
 from . import fetch_record
 from .errors import DevPodError, Unreachable, cause_of
 from .fetch_record import FetchRecord
@@ -30,16 +32,19 @@ def copy_folder(source: Path, destination: Path) -> None:
         raise DevPodError(f"{destination} is inside {source}. Choose another folder.", "bad_usage")
 
     copied = []
+    parts = {"": source} | not_yet_kept(source)
 
-    def clear_the_way(folder: str, names: list[str]) -> list[str]:
+    def clear_the_way(prefix: str, folder: str, names: list[str]) -> list[str]:
         for name in names:
-            copied.append(Path(folder, name).relative_to(source).as_posix())
+            copied.append(Path(prefix, Path(folder, name).relative_to(parts[prefix])).as_posix())
             if (old := destination / copied[-1]).is_symlink():
                 old.unlink()
         return []
 
     try:
-        shutil.copytree(source, destination, symlinks=True, ignore=clear_the_way, dirs_exist_ok=True)
+        for prefix, part in parts.items():
+            ignore = partial(clear_the_way, prefix)
+            shutil.copytree(part, destination / prefix, symlinks=True, ignore=ignore, dirs_exist_ok=True)
         record = FetchRecord(destination)
         for name in copied:
             record.add(name)

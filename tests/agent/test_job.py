@@ -129,7 +129,7 @@ def test_the_report_has_the_time_and_only_results_that_fit_a_table(pod, text, re
     job = pod.job("true", env={"DEVPOD_OUTPUT_DIR": str(pod.home)})
     report = pod.report()
     assert before < report.pop("at") < time.time()
-    assert report == {"signalled": False, "reason": None, "message": None, "results": results}
+    assert report == {"signalled": False, "reason": None, "message": None, "edited": None, "results": results}
     assert ("results.json is left out" in job.stdout) == (results is None)
 
 
@@ -157,4 +157,4 @@ def test_a_snapshot_is_checked_unpacked_and_entered(pod):
     assert pod.job("./run.sh", env=variables).returncode == 78
     assert "is damaged" in pod.report()["message"]
     archive.write_bytes(data)
-    assert pod.job("./run.sh", env=variables).stdout.split() == [f"{pod.folder}/tmp/workdir"] * 2
+    assert pod.job("./run.sh", env=variables).stdout.split() == [f"{pod.folder}/tmp/job/workdir"] * 2

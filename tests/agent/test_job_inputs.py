@@ -10,7 +10,7 @@ from devpod_spawner.agent.results import read_results
 def test_held_back_variables_build_on_the_images_and_on_one_another(pod):
     (pod.home / "bin").mkdir()
     (pod.home / "bin/tool").write_text(
-        '#!/bin/sh\nprintf "%s\\n" "$A" "$LIBRARY_PATH" "$WORD"; env | grep _SET_\n'
+        '#!/bin/sh\nprintf "%s\\n" "$A" "$LIBRARY_PATH" "$DATA_PATH"; env | grep _SET_\n'
     )
     (pod.home / "bin/tool").chmod(0o755)
     typed = {
@@ -18,10 +18,10 @@ def test_held_back_variables_build_on_the_images_and_on_one_another(pod):
         "A": "${B}/a",
         "B": "$HOME/b",
         "LIBRARY_PATH": "/x:$LIBRARY_PATH",
-        "WORD": "p$ss",
+        "DATA_PATH": "zip::p$ss",
     }
     job = pod.job("tool", env={f"DEVPOD_SET_{name}": value for name, value in typed.items()})
-    assert job.stdout.splitlines() == [f"{pod.home}/b/a", "/x", "p$ss"]
+    assert job.stdout.splitlines() == [f"{pod.home}/b/a", "/x", "zip::p$ss"]
 
 
 @pytest.mark.parametrize(

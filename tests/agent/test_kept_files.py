@@ -51,12 +51,41 @@ def test_what_is_created_or_changed_is_kept_but_no_cache_or_environment(pod, out
 def test_a_job_that_writes_nothing_leaves_only_its_log(pod, output, variables):
     assert pod.job("cat", f"{pod.folder}/tmp/code/train.py", env=variables).stdout == "code"
     assert os.listdir(output) == ["logs"]
+    assert os.listdir(output.parent) == ["j1"]
+
+
+def test_a_job_that_empties_its_output_folder_keeps_its_code_and_its_log(pod, output, variables):
+    job = pod.job("sh", "-ec", "echo before; rm -r $DEVPOD_OUTPUT_DIR; cat train.py >copy", env=variables)
+    assert (job.returncode, kept(output)) == (0, {"workdir/copy": b"code"})
+    assert (output / "logs/attempt-1/rank-0.log").read_text() == job.stdout
+
+
+@pytest.mark.parametrize("first", ["echo 1 >ckpt", "true"])
+def test_a_folder_of_the_jobs_own_named_workdir_stays_its_own(pod, output, variables, first):
+    script = f"mkdir {output}/workdir; echo own >{output}/workdir/train.py; {first}"
+    pod.job("sh", "-c", script, env=variables)
+    job = pod.job("sh", "-c", "cp train.py ckpt", env=variables | {"DEVPOD_ATTEMPT": "2"})
+    assert kept(output) == {"workdir/train.py": b"own\n", "workdir-2/ckpt": b"code"}
+    assert job.stdout.endswith(f"{output}/workdir-2: ckpt.\n")
+
+
+def test_what_is_written_above_the_code_is_kept_and_the_next_attempt_finds_it(pod, output, variables):
+    for attempt in "12":
+        script = "mkdir -p ../out; echo $DEVPOD_ATTEMPT >>../out/ckpt"
+        job = pod.job("sh", "-c", script, env=variables | {"DEVPOD_ATTEMPT": attempt})
+    assert kept(output) == {"beside-workdir/out/ckpt": b"1\n2\n"}
+    assert job.stdout.endswith(f"is kept in {output}/beside-workdir: out.\n")
+
+
+def test_an_absolute_link_to_a_checkpoint_still_leads_there(pod, output, variables):
+    pod.job("sh", "-c", "echo 1 >ckpt; ln -s $PWD/ckpt conf/latest", env=variables)
+    assert (output / "workdir/conf/latest").read_text() == "1\n"
 
 
 def test_a_file_has_the_jobs_own_path_and_time_so_no_cache_takes_it_for_an_older_one(pod, output, variables):
     before = time.time()
     path, mtime = pod.job("sh", "-c", "realpath train.py; stat -c %Y train.py", env=variables).stdout.split()
-    assert path == f"{output}/workdir/train.py"
+    assert path == f"{output}.running/rank-0/workdir/train.py"
     assert before - 4 < int(mtime) <= time.time()
 
 
@@ -100,7 +129,7 @@ def test_a_sidecar_that_stops_early_leaves_a_running_jobs_code_alone(pod, output
     job.stdout.readline()
     sidecar.terminate()
     finish(sidecar)
-    assert (output / "workdir/train.py").exists()
+    assert (output.parent / "j1.running/rank-0/workdir/train.py").exists()
     job.terminate()
     finish(job)
 
@@ -119,7 +148,9 @@ def test_ranks_write_apart_and_a_retry_gives_each_what_the_others_wrote(pod, out
     before = kept(output)
     assert (before["workdir/out/log"], before["rank-1/workdir/out/log"]) == (b"0\n", b"1\n")
     for rank in (0, 1):
+        run(1 - rank, 2, "kill -9 $PPID")  # which leaves its folder as it is while it runs
         assert run(rank, 2, "cat out/* conf/a.yaml").startswith(f"{rank}\n0\n1\nnew\n")
+    run(0, 3, "true")
     assert kept(output) == before
 
 

@@ -37,7 +37,10 @@ def test_it_is_reproducible_and_holds_no_hub_code_and_nothing_compiled(archive):
     assert bundle.build() == archive.read_bytes()
     names = zipfile.ZipFile(io.BytesIO(archive.read_bytes())).namelist()
     ours = [name for name in names if name.startswith("devpod_spawner/") and "/client/" not in name]
-    assert ours == [f"devpod_spawner/{name}.py" for name in ("__init__", "agent/__init__", "agent/scripts")]
+    assert ours == [
+        f"devpod_spawner/{name}.py"
+        for name in ("__init__", "agent/__init__", "agent/code_folders", "agent/scripts")
+    ]
     assert all(name.endswith((".py", ".pem", ".json")) or name.startswith("licenses/") for name in names)
     assert {name.split("/")[1] for name in names if name.startswith("licenses/")} == set(bundle.LIBRARIES)
 

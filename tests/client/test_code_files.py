@@ -54,6 +54,20 @@ def test_one_file_can_be_brought_back_from_an_ignored_folder(code):
     assert files(code) == {"data/a/x"}
 
 
+def test_outputs_with_no_record_of_their_fetch_stay_out_unless_asked_for(code):
+    fetched = ["j1/logs/attempt-1/rank-0.log", "j1/out/ckpt.pt", "j2/3/logs/attempt-2/rank-1.log"]
+    write(code, dict.fromkeys([*fetched, "src/logs/parse.py"], ""))
+    assert files(code) == {"src/logs/parse.py"}
+    assert CodeFiles(code).notes([]) == ["Not sent (fetched outputs): j1/, j2/"]
+    write(code, {".devpodignore": "!j1/out/ckpt.pt"})
+    assert files(code) == {"src/logs/parse.py", ".devpodignore", "j1/out/ckpt.pt"}
+
+
+def test_a_command_in_one_text_is_searched_for_paths_of_this_machine(code):
+    [note] = CodeFiles(code).notes(f"make && python train.py --out='{code}/new' >/dev/null")
+    assert note.endswith(f"will not have: {code}/new")
+
+
 def test_rules_in_utf16_are_refused_not_passed_over(code):
     write(code, {".gitignore": "secret".encode("utf-16")})
     with pytest.raises(DevPodError, match="gitignore is not UTF-8"):

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from devpod_spawner.client import Client, Unreachable, fetching
+from devpod_spawner.client.outputs import copy_folder
 from devpod_spawner.client.snapshots import freeze
 from tests.agent.local_pod import LocalPod, sign
 from tests.agent.tars import contents
@@ -118,6 +119,17 @@ def test_fetched_outputs_do_not_change_the_snapshot(files, tmp_path, monkeypatch
     (code / (folder or "j1") / "logs/plot.py").touch()
     with freeze(code) as with_own_file:
         assert with_own_file.file_count == 2
+
+
+def test_the_code_folders_of_ranks_that_run_or_were_lost_are_fetched_too(files):
+    running = files.home / "j1.running"
+    for rank in "01":
+        (running / f"rank-{rank}/workdir").mkdir(parents=True)
+        (running / f"rank-{rank}/workdir/ckpt").write_text(rank)
+    expected = FILES | {"workdir/ckpt": b"0", "rank-1/workdir/ckpt": b"1"}
+    assert fetch()[0] == expected
+    copy_folder(files.output, Path("in-a-pod"))
+    assert contents(Path("in-a-pod")).items() >= expected.items()
 
 
 def test_only_names_inside_the_folder_are_sent(files):
