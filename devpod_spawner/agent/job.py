@@ -69,7 +69,7 @@ class Job:
         if setup.output_dir and setup.rank == 0:
             report.results = read_results(setup.output_dir / "results.json", self._output.say)
         report.write()  # in case the grace period runs out
-        setup.keep_files()
+        setup.keep_files(command)
         if not self._collect():
             code = code or NOT_COLLECTED
         self._output.close()

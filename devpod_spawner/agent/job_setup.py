@@ -60,13 +60,13 @@ class JobSetup:
             environment["PWD"] = os.getcwd()
         self._meet_peers()
 
-    def keep_files(self) -> None:
+    def keep_files(self, command: list[str]) -> None:
         """The command has ended. What the job wrote is safe even if this is cut short."""
         if self._kept.workdir:
             self._kept.workdir.keep()
         self._leases.release()
         with contextlib.suppress(OSError):
-            self._kept.copy_from_pod(self._began, self._say)
+            self._kept.copy_from_pod(self._began, command, self._say)
         self._kept.announce(self._say)
         if self._kept.workdir:
             self._kept.workdir.tidy()

@@ -12,6 +12,8 @@ from devpod_spawner.agent.code_folders import NAME, kept_place, running_place
 from devpod_spawner.agent.workdir import BESIDE, DRAFT_PREFIX, Workdir, files_in, is_cache
 
 MOST_COPIED_BYTES = 2**30
+# Every trial of a sweep may have downloaded the same data, and together they would fill the disk.
+_MOST_UNNAMED_BYTES_OF_A_TRIAL = 16 * 2**20
 _MOST_NAMES = 3
 # What libraries leave at the top of /tmp.
 _LITTER = (
@@ -43,22 +45,25 @@ class KeptFiles:
         others = (rank for rank in ranks if rank != self._rank)
         return [Workdir(running_place(output, rank), kept_place(output, rank)) for rank in others]
 
-    def copy_from_pod(self, since: float, say: Callable[[str], None]) -> None:
+    def copy_from_pod(self, since: float, command: list[str], say: Callable[[str], None]) -> None:
         """Copy new files out of the folders that end with the pod, the smallest first, up to a limit."""
         if not (self._folder and self._final):
             return
-        room = MOST_COPIED_BYTES
+        room, words = MOST_COPIED_BYTES, " ".join(command)
+        is_trial = "DEVPOD_PARAMETERS" in self._environment
         for name, source in self._passing_folders().items():
             kept, lost = [], []
             for size, entry, files in sorted(_new_entries(source, since, name != NAME)):
-                if size <= room and _copy(files, source, self._folder / name):
+                is_unnamed = is_trial and source == paths.TMP and str(source / entry) not in words
+                most = min(room, _MOST_UNNAMED_BYTES_OF_A_TRIAL) if is_unnamed else room
+                if size <= most and _copy(files, source, self._folder / name):
                     kept.append(entry)
                     room -= size
                 else:
                     lost.append(entry)
             if lost:
                 say(
-                    f"Not kept, being over 1 GiB or too much for your outputs disk: {_listed(lost)} in {source}. "
+                    f"Not kept, being too large to copy to your outputs disk: {_listed(lost)} in {source}. "
                     "Write such files to $DEVPOD_OUTPUT_DIR."
                 )
             if kept:

@@ -77,9 +77,9 @@ class Workdir:
                 return
             self._move_back()
             earlier = self._read_index()
-            # The job's own time and path, so that no cache can take these files for another job's.
-            index = _Index(time=earlier["time"] or time.time() - _BACKDATE_SECONDS, files={})
             self._remove_unchanged(earlier)
+            # The job's own time and path, so that no cache can take these files for another job's.
+            index = _Index(time=earlier["time"] or self._unused_time(), files={})
             replace_file(self._index_file, json.dumps(index), 0o644)
             added = [name for other in others for name in self._link_to_work_of(other)]
             is_empty = not self.folder.exists()
@@ -143,6 +143,14 @@ class Workdir:
     @staticmethod
     def _kept_folder(place: Path) -> Path:
         return place / (_OTHER_NAME if (place / _OTHER_NAME).is_dir() else NAME)
+
+    def _unused_time(self) -> float:
+        """Just now, but in a second when no file here was written: other ranks tell code from work by that."""
+        taken = {int(status.st_mtime) for _, status in files_in(self.folder)}
+        moment = time.time() - _BACKDATE_SECONDS
+        while int(moment) in taken:
+            moment -= 1
+        return moment
 
     def _move_back(self) -> None:
         """What an earlier attempt wrote. After a lost node it has never left."""

@@ -6,6 +6,7 @@ import os
 import re
 import stat
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -132,6 +133,8 @@ class CodeFiles:
 
     def _enter(self, folder: Entry, why: str | None, context: _Context) -> str | None:
         """Add what is to be sent from a folder. Returns why the whole of it is left out, if it is."""
+        if why == _GITS and not context.inherited and _is_empty(folder.path):
+            return None  # a program may count on it for its checkpoints
         sent, left = len(self.entries), len(self.left_out)
         if why in (None, _FETCHED):
             self._add_folder(folder.path, replace(context, inherited=why and context.inherited))
@@ -182,6 +185,12 @@ def _why_not(entry: Entry, context: _Context) -> str | None:
         each.covers(entry.path.relative_to(each.root).as_posix(), entry.status) for each in context.records
     )
     return _FETCHED if is_fetched else None
+
+
+def _is_empty(folder: Path) -> bool:
+    with suppress(OSError), os.scandir(folder) as entries:
+        return not any(entries)
+    return False
 
 
 def _has_job_logs(folder: Path) -> bool:

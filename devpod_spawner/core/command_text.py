@@ -107,8 +107,10 @@ def read_command(text: str, launcher: str = "plain", variables: Collection[str] 
 def script_position(command: Sequence[str]) -> int | None:
     """The index of the word that a shell will read, as in `sh -c SCRIPT`."""
     shell = next((index for index, word in enumerate(command) if _SHELL.fullmatch(word)), len(command))
-    after = range(shell + 2, len(command))
-    return next((index for index in after if re.fullmatch(r"-[a-z]*c[a-z]*", command[index - 1])), None)
+    rest = range(shell + 1, len(command))
+    option = next((index for index in rest if re.fullmatch(r"-[a-z]*c[a-z]*", command[index])), len(command))
+    after = range(option + 1, len(command))
+    return next((index for index in after if not re.fullmatch(r"[-+][a-z-]*|pipefail", command[index])), None)
 
 
 def fill_command(command: Sequence[str], value_of: Callable[[str], str | None]) -> list[str]:
@@ -202,7 +204,7 @@ def _lines(text: str) -> list[_Line]:
 def _join_arguments(lines: list[_Line], text: str) -> list[_Line]:
     """People put arguments on lines of their own, and leave the backslashes out."""
     has_blocks = any(_STEP.split(_typed(line.pieces))[0] in _BLOCK_ENDS for line in lines)
-    used = {match[1] or match[2] for match in REFERENCE.finditer(text)}
+    used = set(re.findall(r"\$(?:\{[#!]?)?(\w+)", text))
     used |= set(re.findall(r"\w+", " ".join(re.findall(r"\bexport .*|\(\(.*", text))))
     joined = lines[:1]
     for line in lines[1:]:
@@ -213,7 +215,7 @@ def _join_arguments(lines: list[_Line], text: str) -> list[_Line]:
         are_overrides = len(keys) == len(words) > 0 and not used & set(keys) and not has_blocks
         if ending.kind == "document":
             joined.append(line)
-        elif line.pieces[0].text.startswith("-") or (
+        elif line.pieces[0].text.startswith(("-", "|", "&&")) or (
             are_overrides and (is_indented or not keys[0].isupper())
         ):
             last.pieces += [_Piece("space", " "), *line.pieces]

@@ -20,6 +20,10 @@ PLACEHOLDERS = {"output_dir": "DEVPOD_OUTPUT_DIR", "job_id": "DEVPOD_JOB_ID"}
 _OPERATORS = ("&&", "||", "2>&1")
 _OPERATORS_OR_VALUES = ("|", ">", ">>", "<")
 _AS_TEXT = "Give the whole command as one text, as in: devpodctl run -- 'cd src && python train.py'"
+_AS_A_VALUE = (
+    "If the program is to get that very text, put it in --env TEXT=… and write '$TEXT' in its place."
+)
+_LIKE_AN_OPERATOR = re.compile(r"[;&|]|[12&]?>.*|<[\w./-]*")
 _PATH_OPTION = re.compile(r"[\w.-]*(?:out|dir|path|save|ckpt|checkpoint)[\w.-]*=", re.IGNORECASE)
 
 
@@ -52,8 +56,11 @@ def check_command(request: SubmitJob, *, has_outputs: bool) -> None:
     is_sweep = bool(request.sweep or request.trials)
     for before, word in _arguments(request):
         if word in _OPERATORS or (word in _OPERATORS_OR_VALUES and not re.fullmatch(r"-[^=]+", before)):
-            raise _bad_command(f"{quoted(word)} needs a shell, and a list of words has none. {_AS_TEXT}")
-        for name in _references(word):
+            raise _bad_command(
+                f"{quoted(word)} needs a shell, and a list of words has none. {_AS_TEXT}. {_AS_A_VALUE}"
+            )
+        # A program's text, as after `python -c`, may look the variable up itself.
+        for name in () if re.search(r"[\s(]", word) else _references(word):
             if name.startswith("DEVPOD_") and name not in JOB_VARIABLES:
                 raise _bad_command(
                     f"${name[:60]} would stay as text.{suggestion(name, JOB_VARIABLES)} {_AS_TEXT}"
@@ -62,7 +69,7 @@ def check_command(request: SubmitJob, *, has_outputs: bool) -> None:
         if alone and not is_sweep and alone[1] not in PLACEHOLDERS:
             raise _bad_command(
                 f"{quoted(alone[0])} has no value.{suggestion(alone[1], PLACEHOLDERS)} "
-                f"To make this job a sweep, add: --sweep {alone[1][:60]}=A,B"
+                f"To make this job a sweep, add: --sweep {alone[1][:60]}=A,B. {_AS_A_VALUE}"
             )
     texts = [*request.command, *request.env.values()]
     if not has_outputs and any("output_dir" in PLACEHOLDER.findall(text) for text in texts):
@@ -74,8 +81,10 @@ def command_notices(request: SubmitJob, gpus: int) -> list[str]:
     notices, filled = [], {*JOB_VARIABLES, *_settled(request.env)}
     for before, word in _arguments(request):
         names = [name for name in _references(word) if name.isupper() and name not in filled]
-        if names or word.startswith("~/"):
-            what = f"${names[0][:60]}" if names else "~"
+        is_last_value = word in _OPERATORS_OR_VALUES and word == request.command[-1]
+        is_operator = _LIKE_AN_OPERATOR.fullmatch(word) and not is_last_value
+        if names or is_operator or re.match(r"([\w.-]+=)?~/", word):
+            what = f"${names[0][:60]}" if names else quoted(word) if is_operator else "~"
             notices.append(
                 f"{what} reaches the program as text, since a list of words has no shell. {_AS_TEXT}"
             )

@@ -33,7 +33,7 @@ def read_values(name: str, text: str) -> list[str]:
             raise _refusal(name, "has dots for values. List them all, or write whole numbers as 0-9.")
         if len(item) > 1 and item[0] == item[-1] and item[0] in "'\"":
             values.append(item[1:-1])
-        elif span := _RANGE.fullmatch(item):
+        elif (span := _RANGE.fullmatch(item)) and not (len(items) > 1 and _is_no_range(span)):
             values += _whole_numbers(name, span, is_alone=len(items) == 1)
         else:
             values.append(item)
@@ -70,6 +70,11 @@ def _items(name: str, text: str) -> list[str]:
         raise _refusal(name, f"lacks a {awaited[-1]}. Add it, or put that value in quotes.")
     texts = ["".join(item).strip() for item in items]
     return texts[:-1] if len(texts) > 1 and not texts[-1] else texts
+
+
+def _is_no_range(span: re.Match[str]) -> bool:
+    """Such as a month, 2024-01, or a split, 80-20."""
+    return span[2] == "-" and int(span[1]) > int(span[3])
 
 
 def _whole_numbers(name: str, span: re.Match[str], *, is_alone: bool) -> list[str]:

@@ -143,13 +143,15 @@ def test_ranks_write_apart_and_a_retry_gives_each_what_the_others_wrote(pod, out
         return pod.job("sh", "-c", script, env=variables | place).stdout
 
     first = "mkdir out; echo $NODE_RANK | tee out/log >out/shard$NODE_RANK"
-    run(0, 1, f"{first}; echo new >conf/a.yaml")
+    # The next attempt dates its code at about these times.
+    dates = "for n in 0 1 2 3 4 5 6; do touch -d @$(($(date +%s) + n - 2)) t$n; done"
+    run(0, 1, f"{first}; echo new >conf/a.yaml; {dates}")
     assert f"{output}/rank-1/workdir" in run(1, 1, first)
     before = kept(output)
     assert (before["workdir/out/log"], before["rank-1/workdir/out/log"]) == (b"0\n", b"1\n")
     for rank in (0, 1):
         run(1 - rank, 2, "kill -9 $PPID")  # which leaves its folder as it is while it runs
-        assert run(rank, 2, "cat out/* conf/a.yaml").startswith(f"{rank}\n0\n1\nnew\n")
+        assert run(rank, 2, "cat out/* conf/a.yaml; ls t? | wc -l").startswith(f"{rank}\n0\n1\nnew\n7\n")
     run(0, 3, "true")
     assert kept(output) == before
 
@@ -173,3 +175,11 @@ def test_what_is_left_in_tmp_is_kept_up_to_a_limit_without_litter_or_private_fil
     assert "Not kept" in lost
     assert f"huge in {tmp}" in lost
     assert saved.endswith(f"is kept in {output}/tmp: test-clm.")
+
+
+def test_a_trial_keeps_a_large_entry_of_tmp_only_if_its_command_names_it(pod, output):
+    (tmp := pod.folder / "temporary").mkdir()
+    script = f"cd {tmp}; echo w >plot; truncate -s 17M cifar {tmp}/model"
+    job = pod.job("sh", "-c", script, env={"DEVPOD_OUTPUT_DIR": str(output), "DEVPOD_PARAMETERS": "{}"})
+    assert kept(output).keys() == {"tmp/plot", "tmp/model"}
+    assert f"cifar in {tmp}" in job.stdout

@@ -68,6 +68,12 @@ def test_a_command_in_one_text_is_searched_for_paths_of_this_machine(code):
     assert note.endswith(f"will not have: {code}/new")
 
 
+def test_an_ignored_folder_that_waits_empty_for_results_is_there_in_the_job(code):
+    write(code, {".gitignore": "checkpoints/\nruns/", "runs/old": ""})
+    (code / "checkpoints").mkdir()
+    assert [entry.name for entry in CodeFiles(code).entries] == [".gitignore", "checkpoints"]
+
+
 def test_rules_in_utf16_are_refused_not_passed_over(code):
     write(code, {".gitignore": "secret".encode("utf-16")})
     with pytest.raises(DevPodError, match="gitignore is not UTF-8"):

@@ -82,6 +82,8 @@ def test_any_text_is_read_or_refused_in_words(text):
         ("for n in 1 2; do\n  echo $n\ndone", "1\n2\n", 0),
         ("cat <<'END'\n  it's # kept\n-x\nEND\necho $((1 << 2))\necho z", "  it's # kept\n-x\n4\nz\n", 0),
         ("true\nproxy=a\nexport proxy\nprintenv proxy", "a\n", 0),
+        ("echo a\nf=x.txt\nout=y\necho ${f%.txt} ${out:-z}", "a\nx y\n", 0),
+        ("echo a\n  | tr a b\n  && echo c", "b\nc\n", 0),
         ("echo *.csv", "a.csv\n", 0),
     ],
 )
@@ -134,6 +136,7 @@ def test_what_would_not_run_as_meant_is_refused(asked, said):
         (["t", "$NODE_RANK", "$RUN", "--sep", "|"], ["t", "$(NODE_RANK)", f"{OUT}/run", "--sep", "|"]),
         ("t\nu '--out=$DEVPOD_OUTPUT_DIR'", [*BASH, f"t\nu '--out={OUT}'"]),
         (["sh", "-c", "t $RUN {{ output_dir }}"], ["sh", "-c", f"t $RUN {OUT}"]),
+        (["sh", "-c", "--", "t $RUN $DEVPOD_WORKDIR"], ["sh", "-c", "--", "t $RUN $DEVPOD_WORKDIR"]),
         ("t\nu {{ output_dir }}", [*BASH, f"t\nu {OUT}"]),
     ],
 )
@@ -141,6 +144,11 @@ def test_the_jobs_own_values_are_filled_in(command, words):
     job = launch(command=command, env={"RUN": "{{ output_dir }}/run"})
     arguments, variables = container(job)
     assert (arguments, variables["RUN"], job.template.notices) == (words, f"{OUT}/run", [])
+
+
+@pytest.mark.parametrize("text", ["&&", "{{ question }}"])
+def test_a_word_that_would_be_refused_can_come_through_a_variable(text):
+    assert container(launch(command=["t", "$TEXT"], env={"TEXT": text}))[0] == ["t", text]
 
 
 def test_they_are_filled_in_under_a_launcher_too():
@@ -153,6 +161,10 @@ def test_they_are_filled_in_under_a_launcher_too():
     [
         ({"command": ["t", "$HOME/x"]}, "$HOME reaches the program as text"),
         ({"env": {"PATH": "/x/bin"}}, "replaces the image's own"),
+        ({"command": ["t", "--out=~/x"]}, "~ reaches the program as text"),
+        ({"command": ["t", "--fast", ">", "log"]}, "'>' reaches the program as text"),
+        ({"command": ["t", ";", "u"]}, "';' reaches the program as text"),
+        ({"command": ["python", "-c", "expandvars('$DEVPOD_WORKDIR')"]}, "$DEVPOD_WORKDIR reaches"),
         ({"command": ["t", "--lr 3"]}, "as one word"),
         ({"command": ["t", "--out_dir="]}, "If your own shell replaced"),
         ({"gpu": "h100", "nproc_per_node": 2}, "2 processes on each node will share"),
