@@ -71,9 +71,10 @@ class ProcessTree:
 
     def is_launcher(self, process: Process) -> bool:
         """Whether any children that it has are the work, and not its helpers."""
+        if is_shell(process):
+            return not self._has_the_only_handler(process)
         return (
             process.pid in self._launchers
-            or is_shell(process)
             or not WRAPPERS.isdisjoint(_names(process))
             or not catches_sigterm(process)
         )
@@ -85,6 +86,19 @@ class ProcessTree:
         return is_fed and (
             process.name in FILTERS or not (self.children[process.pid] or catches_sigterm(process))
         )
+
+    def _has_the_only_handler(self, script: Process) -> bool:
+        """Whether it waits, with a trap, for background commands that SIGTERM would simply kill.
+
+        The trap may ask them to save in another way, as `kill -USR1` does, so it must find them alive.
+        """
+        below = list(self.children[script.pid])
+        # A script makes its background commands ignore SIGINT. It runs no trap while it has any other.
+        if _ignores_sigint(script) or not (catches_sigterm(script) and all(map(_ignores_sigint, below))):
+            return False
+        for process in below:
+            below.extend(self.children[process.pid])
+        return not any(catches_sigterm(each) and each.name != DATA_WORKER for each in below)
 
     def _with_ancestors(self, matches: Callable[[Process], bool]) -> set[int]:
         found: set[int] = set()
@@ -100,11 +114,15 @@ def starts_ranks(process: Process) -> bool:
 
 
 def catches_sigterm(process: Process) -> bool:
-    return _has_sigterm_in(process, rb"Blk|Cgt")
+    return _is_in_masks(signal.SIGTERM, process, rb"Blk|Cgt")
 
 
 def ignores_sigterm(process: Process) -> bool:
-    return _has_sigterm_in(process, rb"Ign")
+    return _is_in_masks(signal.SIGTERM, process, rb"Ign")
+
+
+def _ignores_sigint(process: Process) -> bool:
+    return _is_in_masks(signal.SIGINT, process, rb"Ign")
 
 
 def is_rank(child: Process, parent: Process) -> bool:
@@ -139,11 +157,11 @@ def _names(process: Process) -> set[str]:
     return {process.name, program, script if program.startswith("python") else ""}
 
 
-def _has_sigterm_in(process: Process, kinds: bytes) -> bool:
+def _is_in_masks(number: int, process: Process, kinds: bytes) -> bool:
     with contextlib.suppress(OSError):
         status = Path(f"/proc/{process.pid}/status").read_bytes()
         masks = re.findall(rb"^Sig(?:%b):\s*(\w+)" % kinds, status, re.MULTILINE)
-        return any(int(mask, 16) >> (signal.SIGTERM - 1) & 1 for mask in masks)
+        return any(int(mask, 16) >> (number - 1) & 1 for mask in masks)
     return False
 
 

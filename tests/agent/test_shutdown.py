@@ -122,3 +122,22 @@ def test_a_pods_trainers_are_signalled_once_and_keep_their_helpers(pod, typed, a
 def test_where_tracing_is_forbidden_a_script_still_waits_and_takes_no_next_step(pod):
     pod.hasten("held_exits.py", PTRACE_SEIZE=-1)
     stop(pod, pod.start_job("bash", "run.sh", "a", **PIPES), "a")
+
+
+@pytest.mark.parametrize("may_trace", [True, slow(False)])
+@pytest.mark.parametrize(
+    "script",
+    [
+        "trap 'kill -USR1 $!; wait $!; exit' TERM; python3 usr1.py a & wait",
+        "trap 'kill $!; wait $!; exit' TERM; python3 train.py a & wait",
+        slow("trap 'save; exit' TERM; (touch a.started; exec sleep 600) & wait"),
+        slow("trap 'save; exit' TERM; sh -c 'touch a.started; exec sleep 600'"),
+        slow("trap 'rm -f a.started' EXIT; python3 train.py a & wait"),
+    ],
+)
+def test_a_script_with_a_trap_saves_once(pod, script, may_trace):
+    (pod.home / "usr1.py").write_text(TRAINER.replace("SIGTERM, lambda", "SIGUSR1, lambda"))
+    if not may_trace:
+        pod.hasten("held_exits.py", PTRACE_SEIZE=-1)
+    save = "save() { sleep 0.2 && printf 'signals=1 loader=True' >>a.saved; }; "
+    stop(pod, pod.start_job("bash", "-c", save + script + NEXT, **PIPES), "a")
