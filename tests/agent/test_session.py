@@ -71,6 +71,26 @@ def test_a_bashrc_that_leaves_the_shell_does_not_take_the_command_along(pod, pre
         assert (result.stdout, result.returncode) == ("in\na\n", 5), result.stderr
 
 
+@pytest.mark.parametrize("line", ["exec sh", ". ~/.bashrc", "sh </dev/null; exit", "set -eu"])
+def test_a_profile_that_leaves_the_shell_does_not_take_a_logins_command_along(pod, line):
+    write(pod.home / ".bashrc", "exec sh")
+    write(pod.home / ".profile", f". {pod.root}/etc/profile.sh\n{line}\nA=read")
+    script = write(pod.home / "run.sh", "exec >out; echo $A; trap -p; exit 5; echo still here")
+    for arguments in (["-lc", script.read_text()], ["-l", script]):
+        assert pod.start("bash", *arguments, stdin=subprocess.DEVNULL).wait(30) == 5
+        assert (pod.home / "out").read_text() == "read\n"
+
+
+def test_a_bashrc_may_source_the_systems_profile(pod, prepare):
+    write(pod.home / ".bashrc", f". {pod.root}/etc/profile.sh; READ=x$READ; [[ $- = *i* ]] || exec sh")
+    prepare()
+    for result in (
+        pod.shell("-c", "echo $READ"),
+        *(log_in(pod, mode, "echo $READ") for mode in ("-c", "-ic")),
+    ):
+        assert result.stdout == "x\n"
+
+
 def log_in(pod, *arguments, input=""):
     """A bash login, with the pod's file in place of this machine's /etc/profile."""
     profiles = "for f in .bash_profile .bash_login .profile; do [ ! -e ~/$f ] || { . ~/$f; break; }; done"
