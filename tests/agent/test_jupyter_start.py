@@ -44,9 +44,11 @@ def test_a_laptops_config_moves_nothing_and_folders_and_disks_can_be_handled(pod
     configure(pod, "\n".join(f"c.ServerApp.{name} = {value!r}" for name, value in settings.items()))
     replace_file(pod.home / "old" / "run" / "log.txt", "")
     replace_file(pod.folder / "outputs" / "result.txt", "42")
+    replace_file(pod.home / "shared" / "team" / "theirs.txt", "")
+    replace_file(pod.home / "disks" / "mine.img", "")
     disks = [
         {"name": path.name, "path": str(path), "read_only": False}
-        for path in (pod.home, pod.folder / "outputs")
+        for path in (pod.home, pod.folder / "outputs", pod.home / "shared" / "team")
     ]
     jupyter = start(
         pod, *JUPYTER, "--FileContentsManager.delete_to_trash=False", DEVPOD_DISKS=json.dumps(disks)
@@ -55,9 +57,13 @@ def test_a_laptops_config_moves_nothing_and_folders_and_disks_can_be_handled(pod
 
     jupyter.delete("api/contents/old").raise_for_status()
     assert not (pod.home / "old").exists()
-    [outputs] = jupyter.get("api/contents/disks").json()["content"]
+    for path in ("shared", "shared/team"):
+        assert "whole disk or shared volume" in jupyter.delete(f"api/contents/{path}").json()["message"]
+    assert (pod.home / "shared" / "team" / "theirs.txt").exists()
+    assert [file.name for file in (pod.home / "disks").iterdir()] == ["mine.img"]
+    [outputs] = jupyter.get("api/contents/devpod-disks").json()["content"]
     assert jupyter.get(f"files/{outputs['path']}/result.txt").text == "42"
-    for path in (outputs["path"], "disks"):
+    for path in (outputs["path"], "devpod-disks"):
         jupyter.delete(f"api/contents/{path}")
         assert (pod.folder / "outputs" / "result.txt").exists()
 

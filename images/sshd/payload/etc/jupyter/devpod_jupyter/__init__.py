@@ -1,13 +1,14 @@
 """Runs inside the Jupyter server: it marks activity, shows notices, and opens the way to disks and apps."""
 
 from .apps import adapt_proxy
-from .disks import link_disks
+from .disks import link_disks, protect_disks
 from .kernels import watch_kernels
 from .page import serve_notices
 from .requests import watch_requests
 
 
 def install(server):
+    protect_disks(server.contents_manager)
     watch_kernels(server.kernel_manager)
     watch_requests(server.web_app)
     serve_notices(server.web_app)
