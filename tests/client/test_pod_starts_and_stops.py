@@ -2,7 +2,8 @@ import pytest
 
 from devpod_spawner import Client
 from devpod_spawner.client import DevPodError
-from tests.client.scripted import in_turn, pod, refusal
+from tests.client.scripted import DEVPODCTL, in_turn, pod, refusal
+from tests.client.terminal import on_terminal
 
 BOOKED = {"position": None, "estimated_start": None, "held": True, "booked_for": "2099-01-12T09:00:00Z"}
 
@@ -34,3 +35,21 @@ def test_a_loss_is_told_before_the_stop_which_can_still_be_called_off(signed_in,
     assert [each.route for each in signed_in.requests] == ["GET pods/default"]
     assert Client().down().state == "stopped"
     assert loss in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("persist", "options", "typed", "asks", "stops"),
+    [
+        (False, [], "\n", True, False),
+        (False, [], "y\n", True, True),
+        (False, ["--yes"], "", False, True),
+        (True, [], "", False, True),
+    ],
+)
+def test_a_terminal_is_asked_before_a_loss_and_only_then(signed_in, persist, options, typed, asks, stops):
+    signed_in.routes |= {
+        "GET pods/default": pod(persist=persist),
+        "DELETE pods/default": pod(state="stopped"),
+    }
+    code, shown = on_terminal([DEVPODCTL, "down", *options], typed=typed)
+    assert ("Go on?" in shown, code == 0, bool(signed_in.seen("DELETE pods/default"))) == (asks, stops, stops)
