@@ -1,13 +1,16 @@
-"""Why Jupyter does not start. The launcher writes it down, and the sidecar tells the hub."""
+"""Why Jupyter does not start or answer. The launcher writes it down, and the sidecar tells the hub."""
 
 import contextlib
 import json
 import re
+import time
 
 from devpod_spawner.agent import paths
 from devpod_spawner.agent.files import replace_file
 
 FILE = paths.RUN / "jupyter-problem.json"
+HEARTBEAT = paths.RUN / "jupyter-heartbeat"
+FROZEN_SECONDS = 90
 MOST_CHARACTERS = 200
 _LOG_PREFIX = re.compile(r"^\[[CE] [^\]]*\] *")
 _NO_ERROR = re.compile(r"\s|\[[DIW] ")
@@ -29,6 +32,10 @@ def clear_problem() -> None:
 
 
 def read_problem() -> object:
+    with contextlib.suppress(OSError):
+        if time.time() - HEARTBEAT.stat().st_mtime > FROZEN_SECONDS:
+            cause = f"it has answered nothing for over {FROZEN_SECONDS} s"
+            return {"cause": cause, "runs_without_config": False, "frozen": True}
     try:
         return json.loads(FILE.read_bytes())
     except (OSError, ValueError):

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from devpod_spawner.agent import paths
 from devpod_spawner.agent.jupyter_choice import Server
 from devpod_spawner.agent.jupyter_log import JupyterLog
-from devpod_spawner.agent.jupyter_problem import cause_in, clear_problem, note_problem
+from devpod_spawner.agent.jupyter_problem import HEARTBEAT, cause_in, clear_problem, note_problem
 from devpod_spawner.agent.notices import Notice, leave_notice
 from devpod_spawner.agent.outage_page import jupyter_address, outage_page
 from devpod_spawner.agent.processes import children_named, cpu_seconds, reap, send_signal, spawn
@@ -64,6 +64,7 @@ class Jupyter:
     def keep_running(self) -> None:
         """Returns when the user has shut Jupyter down."""
         clear_problem()
+        HEARTBEAT.unlink(missing_ok=True)  # the container may have run before
         failures, command = 0, quick_command(self._server)
         while True:
             started = time.monotonic()
@@ -159,6 +160,7 @@ class Jupyter:
             if hung := self._is_hubs and not (listened or is_awaited):
                 send_signal(-pid, signal.SIGKILL)
         self.pid = None
+        HEARTBEAT.unlink(missing_ok=True)
         return Run(ended[pid], listened, hung)
 
     def _listens(self) -> bool:

@@ -1,4 +1,4 @@
-"""What the owner of a running pod is told when its Jupyter does not start."""
+"""What the owner of a running pod is told when its Jupyter does not start or answer."""
 
 from devpod_spawner.core.probe import JupyterProblem
 
@@ -8,6 +8,12 @@ def jupyter_facts(problem: JupyterProblem | None) -> dict[str, str]:
     if problem is None:
         return {}
     cause = problem.cause.rstrip(".")
+    if problem.frozen:
+        message = (
+            f"Jupyter is frozen: {cause}. SSH works, and kernels go on. To start it again, which ends its "
+            "kernels and terminals, run in the pod: pkill -9 -f jupyterhub-singleuser"
+        )
+        return {"reason": "jupyter_frozen", "message": message}
     if problem.runs_without_config:
         message = (
             f"Jupyter runs without your settings in ~/.jupyter, because it does not start with them: {cause}."

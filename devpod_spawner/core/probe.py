@@ -38,12 +38,13 @@ class DiskReading(BaseModel):
 
 
 class JupyterProblem(BaseModel):
-    """Why a pod's Jupyter does not start, or starts only without its user's config."""
+    """Why a pod's Jupyter does not start or answer, or starts only without its user's config."""
 
     model_config = ConfigDict(frozen=True)
 
     cause: Words
     runs_without_config: bool
+    frozen: bool = False
 
 
 class Reading(BaseModel):

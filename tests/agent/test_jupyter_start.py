@@ -1,6 +1,8 @@
 """A user's config cannot cut Jupyter off, and a Jupyter that cannot start is named."""
 
 import json
+import os
+import signal
 
 import httpx
 import pytest
@@ -103,6 +105,21 @@ def test_the_hub_is_told_why_jupyter_cannot_start_until_it_does(empty_pod):
     assert facts["reason"] == "jupyter_failing"
     assert "cannot start: ModuleNotFoundError: No module named 'gone'. SSH works" in facts["message"]
     (pod.home / "repaired").touch()
+    watched.when(lambda sample: "jupyter" not in sample)
+
+
+def test_a_jupyter_that_freezes_is_named_until_it_goes_on(empty_pod):
+    pod = empty_pod
+    pod.hasten("jupyter_problem.py", FROZEN_SECONDS=1)
+    extension = pod.folder / "payload/etc/jupyter/devpod_jupyter/__init__.py"
+    extension.write_text(extension.read_text().replace("BEAT_SECONDS = 10", "BEAT_SECONDS = 0.1"))
+    watched = WatchedPod(pod, server=("sh", "-c", f"echo $$ >pid; exec {' '.join(JUPYTER)}"))
+    wait_until((pod.root / "run" / "jupyter-heartbeat").exists)
+    pid = int((pod.home / "pid").read_text())
+    os.kill(pid, signal.SIGSTOP)
+    reading = Reading.model_validate(watched.when(lambda sample: "jupyter" in sample))
+    assert jupyter_facts(reading.jupyter)["reason"] == "jupyter_frozen"
+    os.kill(pid, signal.SIGCONT)
     watched.when(lambda sample: "jupyter" not in sample)
 
 

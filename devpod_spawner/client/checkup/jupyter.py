@@ -1,4 +1,4 @@
-"""Whether Jupyter has started in each running pod."""
+"""Whether Jupyter works in each running pod."""
 
 from __future__ import annotations
 
@@ -25,6 +25,9 @@ def check_jupyter(hub: Hub) -> list[Finding]:
                 f"Read the log with: {command_for('ssh', name)} -- tail -50 /opt/devpod/run/jupyter.log. If a "
                 "`pip install` broke Jupyter, uninstall that package. Jupyter is tried again by itself."
             )
+            findings.append(JUPYTER.fault(reason, message, fix))
+        elif reason == "jupyter_frozen":
+            fix = "It may only be waiting for a slow disk, and then recovers by itself."
             findings.append(JUPYTER.fault(reason, message, fix))
         elif reason == "jupyter_config_skipped":
             fix = f"Correct that setting. Then run: {command_for('down', name)}, and {command_for('up', name)} --again"

@@ -10,3 +10,9 @@ RUN = Path("/opt/devpod/run")
 def mark(what):
     with contextlib.suppress(OSError):
         os.utime(RUN / "marks" / what)
+
+
+def beat():
+    """From the server's event loop. devpod_spawner.agent.jupyter_problem tells by it that the loop is stuck."""
+    with contextlib.suppress(OSError):
+        (RUN / "jupyter-heartbeat").touch()
