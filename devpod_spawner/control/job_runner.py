@@ -96,6 +96,7 @@ class JobRunner:
         for sweep in active:
             if sweep.kind == "sweep" and sweep.id not in busy:
                 await self._tasks.run(sweep.id, partial(self._sum_up, sweep))
+        await self._restored.ended.note_the_ended()
         await self._tails.tidy()
 
     async def _follow(self, job: Job) -> None:

@@ -27,6 +27,8 @@ class QueueAccess:
             return Refusal("no_access", f"It waits until its owner has access again. {bar.message}")
         # A waiting pod is described anew at its turn, and a job that is not known yet was checked just now.
         privileges, person = self._privileges.get(entry.sweep or entry.id), self._people.get(entry.owner)
+        if entry.ask.at and (groups := self._context.settings.queue.booking_groups):
+            privileges = [*(privileges or ()), Privilege("a booking", groups)]
         if privileges and person and (lost := lost_privilege(privileges, person.groups)):
             return Refusal(
                 "no_access",
@@ -46,12 +48,12 @@ class QueueAccess:
                 elif not job.sweep_id:
                     privileges[job.id] = await self._read_privileges(job)
             self._privileges, self._jobs_seen = privileges, version
-        if any(self._privileges.values()):
+        if any(self._privileges.values()) or context.settings.queue.booking_groups:
             self._people = await context.directory.everyone()
 
     async def _read_privileges(self, job: Job) -> list[Privilege]:
-        _, template = await self._context.db.run(stored.request_and_template, job)
+        request, template = await self._context.db.run(stored.request_and_template, job)
         try:
-            return privileges_of(template["pod"], self._context.settings)
+            return privileges_of(template["pod"], self._context.settings, request.get("image") or "")
         except LookupError:  # it has ended since it was listed, or has a pod that no launch would accept
             return []

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from devpod_spawner.cluster.api import JOBS
 from devpod_spawner.control.context import Context, log, now
+from devpod_spawner.control.ended_jobs import EndedJobs
 from devpod_spawner.control.job_rows import facts_of, status_of
 from devpod_spawner.core import names
 from devpod_spawner.core.holdings import expiry_of
@@ -17,9 +18,12 @@ from devpod_spawner.store.models import Job
 
 
 class RestoredJobs:
+    """Brings the database's jobs up to date with Kubernetes, once after each start of the hub."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._has_caught_up = False
+        self.ended = EndedJobs(context)
 
     async def catch_up_once(self) -> None:
         """The runner would take a later launch than it knows for a past one, and delete it.
@@ -30,6 +34,7 @@ class RestoredJobs:
             return
         cluster, db = self._context.cluster, self._context.db
         await cluster.current()
+        await self.ended.end_again()
         latest: dict[str, int] = {}
         for name, launch in cluster.jobs.items.items():
             if job_id := labels_of(launch).get(names.JOB):

@@ -19,10 +19,11 @@ class Privilege(NamedTuple):
         return f"{self.what}, which is for members of {' or '.join(sorted(self.groups))}"
 
 
-def privileges_of(pod: Obj, settings: Settings) -> list[Privilege]:
+def privileges_of(pod: Obj, settings: Settings, asked_image: str = "") -> list[Privilege]:
+    """`asked_image` tells a user's own image from a listed one that the operator has since replaced."""
     spec, labels = pod["spec"], labels_of(pod)
     image, gpu_type = spec["containers"][0]["image"], labels.get(names.GPU_TYPE, "")
-    found = [*_volumes(spec, settings), *_image(image, settings), *_ids(spec, image, settings)]
+    found = [*_volumes(spec, settings), *_image(image, asked_image, settings), *_ids(spec, image, settings)]
     if gpu := (settings.gpu_types or {}).get(gpu_type):
         found.append(Privilege(f"the GPU type {gpu_type}", gpu.groups))
     if names.PROFILING in labels:
@@ -53,10 +54,12 @@ def _volumes(spec: Obj, settings: Settings) -> Iterator[Privilege]:
         yield Privilege(f"the data {claim}", settings.jobs.data_claims.get(claim, ()))
 
 
-def _image(image: str, settings: Settings) -> Iterator[Privilege]:
+def _image(image: str, asked: str, settings: Settings) -> Iterator[Privilege]:
     listed = [each.groups for each in settings.images.values() if image in each.builds]
     if listed and all(listed):
         yield Privilege(f"the image {image}", {group for groups in listed for group in groups})
+    elif not listed and any(mark in asked for mark in "/:@"):
+        yield Privilege(f"the unlisted image {image}", settings.image_policy.groups)
 
 
 def _ids(spec: Obj, image: str, settings: Settings) -> Iterator[Privilege]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from jupyterhub import orm
 from jupyterhub.utils import maybe_future
+from oauthenticator.oauth2 import OAuthenticator
 
 from devpod_spawner.control.context import log
 from devpod_spawner.core import names
@@ -21,17 +22,27 @@ from devpod_spawner.hub.restored_users import (
     take_back_users_with_work,
 )
 from devpod_spawner.hub.revocations import Revocations
+from devpod_spawner.hub.withdrawn_rights import WithdrawnRights
 
 if TYPE_CHECKING:
     from devpod_spawner.hub.plugin import Plugin
 
 # In place of "never", since the hub must ask us at least once for each user.
 _A_YEAR = 365 * 24 * 3600
+_PATIENCE_SECONDS = 5
 
 
 def why_signed_out(handler: Any) -> str | None:
     """The cause, if the hub takes this request's user for nobody because they are barred."""
     return getattr(handler, "devpod_bar", None)
+
+
+async def still_allowed(authenticator: Any, name: str, refreshed: Any) -> bool:
+    """An OAuthenticator reads a user's groups again at a refresh, but asks if they may come in only at sign-in."""
+    is_whole = isinstance(authenticator, OAuthenticator) and not authenticator.refresh_user_hook
+    if not (is_whole and isinstance(refreshed, dict)) or authenticator.allow_all:
+        return True
+    return bool(await maybe_future(authenticator.check_allowed(name, {"admin": None} | refreshed)))
 
 
 class AccessChecks:
@@ -41,6 +52,7 @@ class AccessChecks:
         self._plugin, self._app = plugin, plugin.app
         self._services, self._access = plugin.services, plugin.services.access
         self.memberships, self.revocations = Memberships(plugin), Revocations(plugin)
+        self._withdrawn = WithdrawnRights(plugin)
         self._catching_up = asyncio.Lock()
         self._has_read_the_jobs = self._has_enforced = False
         self._has_settled_users = self._has_deleted_again = False
@@ -60,7 +72,8 @@ class AccessChecks:
         async def refresh_user(user: Any, handler: Any = None) -> Any:
             if not await self._admits(user, handler):
                 return False
-            return await maybe_future(refresh(user, handler)) if refreshes else True
+            answer = await maybe_future(refresh(user, handler)) if refreshes else True
+            return await still_allowed(authenticator, user.name, answer) and answer
 
         async def pre_spawn_start(user: Any, spawner: Any) -> None:
             with suppress(Refusal):  # the start itself reports an outage
@@ -76,6 +89,7 @@ class AccessChecks:
         earlier = self._app.db.query(orm.User).filter(orm.User.last_activity.is_not(None))
         self._services.people.users_at_start = frozenset(map(self._plugin.key_of, earlier))
         self.revocations.listen()
+        self._withdrawn.listen()
 
     def _why_held(self, entry: Entry) -> Refusal | None:
         if not self._has_settled_users:
@@ -126,7 +140,10 @@ class AccessChecks:
         async with self._catching_up:
             if not self._has_enforced:
                 self.revocations.enforce()
-                self._has_enforced = self._access.is_merged
+                if self._access.is_merged:
+                    with suppress(Refusal, TimeoutError):  # blocks hold meanwhile, and the loop tries again
+                        await asyncio.wait_for(self._withdrawn.enforce_once(), _PATIENCE_SECONDS)
+                    self._has_enforced = True
             if not self._has_read_the_jobs:
                 await self._services.queue_access.reconcile()
                 self._has_read_the_jobs = True
@@ -140,6 +157,7 @@ class AccessChecks:
         async with self._catching_up:
             if self._has_settled_users:
                 return
+            await self._withdrawn.enforce_once()
             if missing := await missing_owners(self._plugin):
                 self._missing = {owner.id for owner in missing}
                 taken_back = await take_back_users_with_work(self._plugin, missing)
@@ -151,6 +169,7 @@ class AccessChecks:
 
     async def reconcile(self) -> None:
         await self.settle_users()
+        self._withdrawn.note_changes()
         await self._services.queue_access.reconcile()
         await self.memberships.reconcile()
         await self.revocations.save()

@@ -153,6 +153,8 @@ class DevPodGitHubAuthenticator(GitHubOAuthenticator):
             try:
                 auth_model = await self._token_to_auth_model(token)
             except HTTPClientError as error:
+                if _says_suspended(error):
+                    return token, None
                 if error.code != HTTPStatus.UNAUTHORIZED:
                     raise
                 token = await self._renewed(token)
@@ -201,3 +203,9 @@ class DevPodGitHubAuthenticator(GitHubOAuthenticator):
         except Refusal as refusal:
             self.log.warning("Keeping the known keys of GitHub account %s: %s", account_id, refusal)
             return None
+
+
+def _says_suspended(error: HTTPClientError) -> bool:
+    """This is how an enterprise removes a managed account. Any other 403 may be a rate limit."""
+    body = error.response.body if error.response else b""
+    return error.code == HTTPStatus.FORBIDDEN and b"account was suspended" in body.lower()

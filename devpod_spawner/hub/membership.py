@@ -147,7 +147,9 @@ class Memberships:
 
     async def _go_unchecked(self, owner: str, name: str, known: Membership | None) -> None:
         if known is None or known.state == "member":
-            await self._note(owner, name, Membership(at=now(), state="unchecked"))
+            # The token is kept: it can be read again if the old cookie secret is put back.
+            token = known.token if known else None
+            await self._note(owner, name, Membership(at=now(), state="unchecked", token=token))
         elif known.state == "unchecked" and now() >= known.at + UNCHECKED_LOGINS_LAST:
             if not self._app.authenticator.admits_by_name(name):
                 await self._note(owner, name, Membership(at=now(), state="sign_in_needed"))

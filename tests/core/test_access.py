@@ -109,3 +109,12 @@ def test_default_settings_give_nothing_by_group():
 
 def test_an_image_that_the_operator_has_since_replaced_holds_nothing():
     assert privileges(image="open:0") == []
+
+
+def test_an_own_image_needs_the_groups_that_may_bring_one():
+    policy = {"allow": "any", "groups": ["team"]}
+    settings = Settings.model_validate({"ssh": {"image": "sshd:1"}, "image_policy": policy})
+    pod = {"metadata": {}, "spec": {"containers": [{"image": "ghcr.io/ada/own:1"}], "volumes": []}}
+    (privilege,) = privileges_of(pod, settings, "ghcr.io/ada/own:1")
+    assert str(privilege) == "the unlisted image ghcr.io/ada/own:1, which is for members of team"
+    assert privileges_of(pod, settings, "listed-back-then") == []

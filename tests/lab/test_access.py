@@ -249,7 +249,8 @@ def test_a_lost_database_ends_and_erases_nothing(hub, lost):
 
 def test_a_restored_database_revives_nothing_that_was_revoked(hub, admin, tmp_path):
     logged_out, revoked, offboarded, deleted, other = (hub.user() for _ in range(5))
-    key = add_key(other)
+    key, service_token = add_key(other), unique("a-token-of-a-service")
+    hub.hub_api(admin, "POST", "services/reports", json={"api_token": service_token}).raise_for_status()
     with closing(sign_in(hub.url, offboarded.name)) as browser:
         for name in (OURS, HUBS):
             with closing(sqlite3.connect(hub.log.parent / name)) as db:
@@ -257,6 +258,8 @@ def test_a_restored_database_revives_nothing_that_was_revoked(hub, admin, tmp_pa
 
         (token,) = hub.hub_api(revoked, "GET", f"users/{revoked.name}/tokens").json()["api_tokens"]
         hub.hub_api(admin, "DELETE", f"users/{revoked.name}/tokens/{token['id']}").raise_for_status()
+        hub.hub_api(admin, "DELETE", "services/reports").raise_for_status()
+        wait_until(lambda: hub.kubectl("get", "secret", "devpod-withdrawn-rights", "--ignore-not-found"))
         logged_out.api.delete("token").raise_for_status()
         other.api.delete(f"keys/{key['id']}").raise_for_status()
         admin.api.post(f"admin/users/{offboarded.name}/offboard", json={"reason": "Left"}).raise_for_status()
@@ -270,6 +273,8 @@ def test_a_restored_database_revives_nothing_that_was_revoked(hub, admin, tmp_pa
 
         assert [is_out(each) for each in (revoked, logged_out, offboarded, deleted)] == [True] * 4
         assert added_keys(other) == set()
+        as_the_service = {"Authorization": f"token {service_token}"}
+        assert browser.get("api/user", headers=as_the_service).status_code == 403
         assert "Left" in refusal_at_sign_in(hub, offboarded.name)
         admin.api.post(f"admin/users/{offboarded.name}/unblock", json={"reason": "Back"}).raise_for_status()
         assert is_out(offboarded)

@@ -2,10 +2,8 @@
 
 import re
 import shutil
-import sqlite3
 import subprocess
 import sys
-from contextlib import closing
 from datetime import timedelta
 from types import SimpleNamespace
 
@@ -34,21 +32,13 @@ def back_up(data, folder):
         (folder / name).write_bytes(subprocess.check_output(command))
 
 
-def restore(sandbox, hub, data, folder):
+def restore(hub, data, folder):
     hub.crash()
-    script = from_the_guide(r"(present=.*?\nSQL\n)").replace("kubectl", f"kubectl -n {hub.namespace}")
-    subprocess.run(("sh", "-ec", script), cwd=folder, env=sandbox_env(sandbox), check=True)
     for name in FILES:
         for stale in data.glob(f"{name}*"):
             stale.unlink()
         shutil.copy(folder / name, data)
-    with closing(sqlite3.connect(data / FILES[0])) as ours:
-        ours.executescript((folder / "settle.sql").read_text())
     hub.start()
-
-
-def sandbox_env(sandbox):
-    return {"PATH": f"{sandbox.kubectl.clients}:/usr/bin:/bin", "KUBECONFIG": str(sandbox.kubeconfig)}
 
 
 def runs(user, job_id, attempt):
@@ -65,6 +55,7 @@ def restored(sandbox, tmp_path_factory):
         hub.start(f"c.DevPod.update({settings})")
         ada, data, folder = hub.user(), hub.log.parent, tmp_path_factory.mktemp("backup")
         holder = submit(ada, "sleep 600", gpu="h100:2", grace="1s")
+        quick = submit(ada, "exit 3", gpu="h100:1")
         retried = submit(ada, "[ $DEVPOD_ATTEMPT = 2 ] && sleep 600", gpu="h100:1", retries=1)
         ada.api.post("pods", json={"gpu": "h100:1", "duration": "1h"}).raise_for_status()
         back_up(data, folder)
@@ -77,13 +68,16 @@ def restored(sandbox, tmp_path_factory):
         )
         ada.api.post(f"jobs/{holder}/cancel").raise_for_status()
         runs(ada, retried, 2)
+        finished(ada, quick)
+        wait_until(lambda: quick in hub.kubectl("get", "secret", "devpod-ended-jobs", "--output=json"))
         pod = wait_until(lambda: (pod := ada.pod())["state"] == "running" and pod, what="the pod's turn")
         token = hub.run_in(pod, "echo $JUPYTERHUB_API_TOKEN").strip()
-        restore(sandbox, hub, data, folder)
+        restore(hub, data, folder)
         yield SimpleNamespace(
             hub=hub,
             ada=ada,
             holder=holder,
+            quick=quick,
             retried=retried,
             pod=pod,
             token=token,
@@ -116,7 +110,9 @@ def test_a_job_that_went_again_is_followed_and_one_that_ended_does_not_run_again
     ]
     ended = finished(ada, restored.holder)
     assert ended["state"] == "cancelled"
-    assert "restored from a backup" in ended["message"]
+    assert "ended after the backup" in ended["message"]
+    waited = read_job(ada, restored.quick)
+    assert (waited["state"], waited["exit_code"], waited["attempt"]) == ("failed", 3, 1)
 
 
 def test_the_pod_of_a_user_whom_the_backup_lacks_runs_on(restored):

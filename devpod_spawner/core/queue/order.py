@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
+from devpod_spawner.core.catalog import is_open_to
 from devpod_spawner.core.queue.entries import NEVER, Entry, as_seconds
 from devpod_spawner.core.queue.pacing import Pause, no_pause, paced
 from devpod_spawner.core.queue.situation import Situation
@@ -15,7 +16,9 @@ def in_order(entries: Iterable[Entry], situation: Situation, pause: Pause = no_p
     queue = situation.settings.queue
 
     def rank(entry: Entry) -> tuple[bool, int, int]:
-        chosen = queue.classes.get(entry.ask.priority or "")
+        chosen, person = queue.classes.get(entry.ask.priority or ""), situation.people.get(entry.owner)
+        if chosen and person and not is_open_to(chosen.groups, person.groups):  # they have left it since
+            chosen = None
         return entry.ask.preemptible, -entry.moved, -chosen.priority if chosen else 0
 
     def gpu_hours(gpus: int, seconds: float) -> float:
