@@ -43,6 +43,15 @@ def test_the_order_is_priority_then_share_then_age():
     assert order(world)[0] == low
 
 
+def test_a_priority_class_counts_only_while_its_owner_is_in_its_group():
+    classes = {"staff": {"priority": 5, "groups": ["staff"]}}
+    world = World(8, groups={"stayed": ["staff"]}, queue={"classes": classes})
+    world.start("zed", 8)
+    older = world.submit("older", 8)
+    left, stayed = (world.submit(name, 8, priority="staff") for name in ("left", "stayed"))
+    assert order(world) == [stayed, older, left]
+
+
 def test_a_sweep_locks_out_neither_others_nor_its_owner():
     world = World(8)
     world.standings = {"bob": Standing(100)}
