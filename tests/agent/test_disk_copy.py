@@ -16,13 +16,13 @@ from devpod_spawner.agent.tree_survey import file_digest
 from sandbox.layout import REPO
 from tests.support.trees import described, plant
 
+pytestmark = pytest.mark.root
+
 USER = (1000, 100)
 # Imports come first, since the user may have no right to the checkout.
 AS_USER = f"""
 import json, os, sys
 from devpod_spawner.agent.disk_copy import CopyFailed, copy_tree
-
-pytestmark = pytest.mark.root
 os.setgroups([]), os.setgid({USER[1]}), os.setuid({USER[0]})
 try:
     print(json.dumps(copy_tree(*map(os.fsencode, sys.argv[1:]))))

@@ -94,7 +94,7 @@ def test_every_container_that_asks_for_no_gpu_is_shown_none(gpu):
 
 
 def test_a_hook_cannot_take_gpus_past_the_count():
-    with pytest.raises(Refusal, match=r"DevPod\.gpu_types"):
+    with pytest.raises(Refusal, match=r"past the count.*DevPod\.gpus_follow_profiles"):
         build("cpu", base({"resources": {"limits": {GPU: 1}}}))
 
 
