@@ -83,6 +83,13 @@ groups:
         annotations:
           summary: The hub cannot watch Kubernetes.
           description: Running work goes on, but nothing starts or stops. The hub's log has the cause.
+      - alert: DevPodLoopStalled
+        expr: devpod_reconcile_age_seconds > 120 and devpod_kubernetes_up == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A step of the hub's loop has not run to its end for {{ $value | humanizeDuration }}.
+          description: The queue, leases or culling may stand still. Run devpodctl doctor as an admin for the step.
       - alert: DevPodStartsHeld
         expr: devpod_starts_held == 1
         for: 5m

@@ -207,7 +207,8 @@ def _translate(status: int, body: str) -> Refusal:
         return Conflict("conflict", f"Kubernetes says: {said}. Try again.")
     if status in (429, 503):
         return _Busy(f"it is busy: HTTP {status}")
-    if status >= 500 or status in (401, 410):
+    # A new ResourceQuota refuses everything until Kubernetes has counted what is in use.
+    if status >= 500 or status in (401, 410) or "status unknown for quota" in said:
         return Unavailable(said[:300])
     if quota := re.search(r"exceeded quota: (\S+), requested: (\S+), used: (\S+), limited: (\S+)", said):
         return _over_quota(quota[1], *(dict(re.findall(r"([^,=]+)=([^,]+)", p)) for p in quota.groups()[1:]))

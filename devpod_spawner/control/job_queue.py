@@ -21,6 +21,7 @@ from devpod_spawner.store import jobs as stored
 from devpod_spawner.store.models import Job
 
 # The scheduler places jobs without GPUs, so a few at a time: a sweep must not flood it with pending pods.
+# This is for each user, or one whose jobs find no node would hold up everyone's.
 _MOST_UNPLACED_CPU_JOBS = 4
 # Others wait for the lock meanwhile.
 _MOST_LAUNCHES_IN_A_PASS = 8
@@ -63,13 +64,13 @@ class JobQueue:
     async def _launch_the_ready(
         self, active: Sequence[Job], waiting: Mapping[str, Job], busy: Collection[str]
     ) -> None:
-        unplaced, running, launching = 0, Counter[str | None](), Counter[str]()
+        unplaced, running, launching = Counter[str](), Counter[str | None](), Counter[str]()
         async for each in gently(active):
             is_launching = each.state == "queued" and each.id in busy
             is_launching = is_launching and not self._records.is_stalled(each.sweep_id or each.id)
             if each.kind == "job" and (each.state != "queued" or is_launching):
                 has_nodes = all(rank.get("node") for rank in each.status.get("ranks", ()))
-                unplaced += not each.gpu_type and (is_launching or not has_nodes)
+                unplaced[each.owner_id] += not each.gpu_type and (is_launching or not has_nodes)
                 running[each.sweep_id] += 1
                 launching[each.owner_id] += is_launching
         async with self._context.admitting:
@@ -84,13 +85,16 @@ class JobQueue:
                     continue
                 if launching[job.owner_id] >= _MOST_LAUNCHES_OF_ONE_USER:
                     continue
-                if job.gpu_type or unplaced < _MOST_UNPLACED_CPU_JOBS:
-                    tried, unplaced = tried + 1, unplaced + (not job.gpu_type)
+                if job.gpu_type or unplaced[job.owner_id] < _MOST_UNPLACED_CPU_JOBS:
+                    tried += 1
+                    unplaced[job.owner_id] += not job.gpu_type
                     running[job.sweep_id] += 1
                     launching[job.owner_id] += 1
                     if launch := await self._launches.reserve(job, placement):
                         self.tasks.start(job.id, partial(self._launches.create, job, launch, placement))
-            self._queue.note_crowding(unplaced >= _MOST_UNPLACED_CPU_JOBS)
+            self._queue.note_crowding(
+                {owner for owner, n in unplaced.items() if n >= _MOST_UNPLACED_CPU_JOBS}
+            )
             if tried:
                 await self._queue.replan()
 

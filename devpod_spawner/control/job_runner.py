@@ -127,8 +127,7 @@ class JobRunner:
         if is_first_victim and pods:
             # Any pod may have freed the GPUs. A watch is in order, so one that shows this mark has shown that.
             mark = {"metadata": {"annotations": {names.CHECKED_AT: now().isoformat()}}}
-            with suppress(Missing):
-                await self._cluster.api.patch(PODS, name_of(pods[min(pods)]), mark)
+            await self._patch(pods[min(pods)], mark)
         nodes = {rank.node for rank in ranks if rank.node and rank.reason == NODE_LOST}
         await catch_up(self._cluster, names.GROUP, name, (PODS, JOBS), nodes)
         if is_first_victim:
@@ -175,9 +174,7 @@ class JobRunner:
         end = max(filter(None, map(expiry_of, pods)), default=None)
         for pod in pods:
             if end and expiry_of(pod) != end and not has_ended(pod):
-                with suppress(Missing):
-                    changes = {"annotations": {names.EXPIRES_AT: timestamp(end)}}
-                    await self._cluster.api.patch(PODS, name_of(pod), {"metadata": changes})
+                await self._patch(pod, {"metadata": {"annotations": {names.EXPIRES_AT: timestamp(end)}}})
         return end
 
     async def _stop(self, pod: Obj) -> None:
@@ -186,15 +183,21 @@ class JobRunner:
                 "metadata": {"annotations": {names.STOPPED_AT: timestamp(now())}},
                 "spec": {"activeDeadlineSeconds": STOP_DEADLINE},
             }
-            try:
-                with suppress(Missing):
-                    await self._cluster.api.patch(PODS, name_of(pod), changes)
-            except Refusal as refusal:
-                if is_outage(refusal) and "failed calling webhook" not in refusal.message:
-                    raise
+            if refusal := await self._patch(pod, changes):
                 # A deletion gives the same grace, though the end of the log may then be only on its disk.
                 log.warning("%s is deleted, as it cannot be stopped: %s", name_of(pod), refusal)
                 await self._cluster.api.delete(PODS, pod)
+
+    async def _patch(self, pod: Obj, changes: Obj) -> Refusal | None:
+        """Returns a refusal that may last, such as a webhook's, since that must not keep a job from ending."""
+        try:
+            with suppress(Missing):
+                await self._cluster.api.patch(PODS, name_of(pod), changes)
+        except Refusal as refusal:
+            if is_outage(refusal) and "failed calling webhook" not in refusal.message:
+                raise
+            return refusal
+        return None
 
     async def _conclude(self, job: Job, status: JobStatus) -> None:
         facts, at = facts_of(job), now()

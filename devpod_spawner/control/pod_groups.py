@@ -99,6 +99,12 @@ class PodGroups:
             await _all(self._api.delete(PODS, pod, grace_seconds=0) for pod in made)
             await self._cluster.until(lambda: not any(map(self._pods.cached, made)), ECHO_SECONDS)
 
+    def is_let_go(self, head: Obj) -> bool:
+        """Whether all its pods were made and may go to their nodes, so that its start needs the hub no more."""
+        pods = [head, *self._cluster.peers_of(head)]
+        is_held = any(manifests.GATE in pod["spec"].get("schedulingGates", ()) for pod in pods)
+        return len(pods) == pod_group.size_of(head) and not is_held
+
     async def watch_start(self, head: Obj, report: Callable[[Progress], None]) -> None:
         """Returns once every node takes SSH, and raises as soon as it is clear that one will not."""
         if pod_group.size_of(head) == 1:

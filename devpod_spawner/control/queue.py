@@ -33,7 +33,7 @@ _DIRECTIONS = {"front": 1, "normal": 0, "back": -1}
 class _Shown:
     """One plan's views, each made when it is first asked for."""
 
-    def __init__(self, plan: Plan, crowded: bool) -> None:
+    def __init__(self, plan: Plan, crowded: Collection[str]) -> None:
         self._plan, self._crowded = plan, crowded
         self._explainer = Explainer(plan.situation)
         self._views: dict[str, views.Waiting] = {}
@@ -45,7 +45,8 @@ class _Shown:
     def view(self, placement: Placement) -> views.Waiting:
         entry = placement.entry
         if entry.id not in self._views:
-            waits = self._crowded and placement.is_ready and entry.kind == "job" and not entry.ask.gpus
+            is_cpu_job = entry.kind == "job" and not entry.ask.gpus
+            waits = is_cpu_job and placement.is_ready and entry.owner in self._crowded
             self._views[entry.id] = self._explainer.view(placement, BEHIND if waits else entry.stalled)
         return self._views[entry.id]
 
@@ -54,8 +55,8 @@ class Queue:
     def __init__(self, context: Context, usage: Usage) -> None:
         self._context, self._cluster, self._usage = context, context.cluster, usage
         self.records = QueueRecords(context)
-        self.is_crowded = False
-        """Whether jobs with no GPU wait for the scheduler to place earlier ones."""
+        self._crowded: set[str] = set()
+        """The owners whose jobs with no GPU wait for the scheduler to place earlier ones."""
         self._plan: Plan | None = None
         self._planned_from: tuple[object, int] = (None, 0)
         self._shown: _Shown | None = None
@@ -186,12 +187,12 @@ class Queue:
 
     def _showing(self) -> _Shown:
         assert self._plan is not None
-        self._shown = self._shown or _Shown(self._plan, self.is_crowded)
+        self._shown = self._shown or _Shown(self._plan, self._crowded)
         return self._shown
 
-    def note_crowding(self, is_crowded: bool) -> None:
-        if is_crowded != self.is_crowded:
-            self.is_crowded, self._shown = is_crowded, None
+    def note_crowding(self, owners: set[str]) -> None:
+        if owners != self._crowded:
+            self._crowded, self._shown = owners, None
 
     def waiting(self, entry_id: str) -> views.Waiting | None:
         """A sweep stands where its next trial does."""

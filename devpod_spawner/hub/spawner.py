@@ -228,16 +228,17 @@ class DevPodSpawner(KubeSpawner):
 
     def _resume_start(self, pod: Obj) -> None:
         """Of a pod that was on its way when the hub restarted. To the hub, its server runs already."""
-        if (
-            not (self.pod_uid or self.is_starting or is_half_made(pod))
-            and pod["status"]["phase"] == "Pending"
-        ):
+        if self.pod_uid or self.is_starting:
+            return
+        groups = self.plugin.services.groups
+        if groups.is_let_go(pod) if is_half_made(pod) else pod["status"]["phase"] == "Pending":
             self.pod_uid, self._gpu_type = pod["metadata"]["uid"], labels_of(pod).get(names.GPU_TYPE)
             self._resuming = asyncio.create_task(self._see_start_through(pod))
 
     async def _see_start_through(self, pod: Obj) -> None:
         try:
             async with asyncio.timeout(self.start_timeout):
+                await self.plugin.services.groups.watch_start(pod, self._report)
                 await self.plugin.services.pods.watch_start(pod, self._report)
             await self._note_running()
         except TimeoutError:
@@ -334,8 +335,9 @@ class DevPodSpawner(KubeSpawner):
             if has_ended(pod):
                 await pods.clear_ended(pod)
                 return explain_ending(pod).exit_code or 0
-            # A half-made group never starts by itself, so a later poll makes up for one that could not tell.
-            if is_half_made(pod) and not (self.pod_uid or self.is_starting):
+            # A group behind its gate never starts by itself, so a later poll makes up for one that could not tell.
+            is_left_over = is_half_made(pod) and not (self.pod_uid or self.is_starting)
+            if is_left_over and not self.plugin.services.groups.is_let_go(pod):
                 await pods.stop(
                     pod,
                     "interrupted",

@@ -11,7 +11,9 @@ from devpod_spawner.control.context import now
 from devpod_spawner.control.disk_shelf import DiskOwner
 from devpod_spawner.core import names
 from devpod_spawner.core.job_record import JobFacts
+from devpod_spawner.core.manifests.job_launch import RANK_ANNOTATION
 from devpod_spawner.core.manifests.placement import timestamp
+from devpod_spawner.core.manifests.pod_group import GATE
 from devpod_spawner.store import jobs as stored_jobs
 from devpod_spawner.store import owners
 from devpod_spawner.store.models import Job
@@ -25,6 +27,7 @@ from tests.jobs.values import launch
 NO_VERB = (403, 'services is forbidden: User "hub" cannot create resource "services" in API group ""')
 NO_BACKEND = (500, 'Internal error occurred: failed calling webhook "policy.example.com": no endpoints')
 QUOTA = (403, "exceeded quota: few, requested: services=1, used: services=2, limited: services=2")
+NEW_QUOTA = (403, 'services "x" is forbidden: status unknown for quota: few, resources: services')
 DENIED = (400, 'admission webhook "policy.example.com" denied the request: no headless Services')
 
 
@@ -46,17 +49,17 @@ async def cluster(tmp_path, monkeypatch):
         yield silent
 
 
-async def add_job(cluster, job_id, *, owner=ADA.owner, nodes=1, template=None):
-    asked = launch(gpu="h100:8", nodes=nodes)
+async def add_job(cluster, job_id, *, owner=ADA.owner, nodes=1, template=None, gpus=8):
+    asked = launch(gpu=f"h100:{gpus}" if gpus else "cpu", nodes=nodes)
     described = {"name": None, "owner": owner, "launcher": "plain", "image": "i", "command": ["x"]}
     facts = JobFacts(
-        **described, gpus=8, nodes=nodes, retries=0, output_dir=None, time_limit=timedelta(hours=1)
+        **described, gpus=gpus, nodes=nodes, retries=0, output_dir=None, time_limit=timedelta(hours=1)
     )
     job = Job(
         id=job_id,
         kind="job",
         owner_id=owner,
-        gpu_type="h100",
+        gpu_type="h100" if gpus else None,
         state="queued",
         facts=facts.model_dump(mode="json"),
         status={},
@@ -109,7 +112,8 @@ def made(cluster):
 
 
 @pytest.mark.parametrize(
-    ("verdict", "cause"), [(NO_VERB, "cannot create"), (NO_BACKEND, "failed calling webhook"), (QUOTA, "few")]
+    ("verdict", "cause"),
+    [(NO_VERB, "cannot create"), (NO_BACKEND, "failed calling webhook"), (QUOTA, "few"), (NEW_QUOTA, "few")],
 )
 async def test_a_job_whose_service_is_refused_waits_with_the_cause_and_holds_nothing(cluster, verdict, cause):
     refuse(cluster, "services", verdict)
@@ -167,16 +171,37 @@ async def test_a_call_that_hangs_holds_up_neither_another_job_nor_its_own_cancel
     assert sum(capacity.free(node, GPU) for node in capacity.nodes) == 8
 
 
-async def test_a_cancel_stops_a_rank_whose_pod_cannot_be_changed(cluster):
+async def test_one_users_jobs_that_get_no_node_hold_up_only_their_own(cluster):
+    theirs = [f"stuck{number}" for number in range(5)]
+    for job_id in theirs:
+        await add_job(cluster, job_id, gpus=0)
+    await passes(cluster)
+    await add_job(cluster, "other", owner="gh2", gpus=0)
+    await passes(cluster)
+    assert await states(cluster, *theirs, "other") == ["starting"] * 4 + ["queued", "starting"]
+    assert (await cluster.services.jobs.get(theirs[-1])).reason == "waiting_in_line"
+
+
+@pytest.mark.parametrize("cause", ["a cancel", "a cancel after half an extension", "a preemption"])
+async def test_a_rank_is_stopped_though_its_pod_cannot_be_changed(cluster, monkeypatch, cause):
     async def admission(request):
         return NO_BACKEND if request.method == "PATCH" else None
 
     await test_stale_cache.add_job(cluster)
     cluster.put("pods", test_stale_cache.rank())
+    if "extension" in cause:
+        extended = test_stale_cache.rank(120)
+        extended["metadata"] |= {"name": "extended", "uid": "extended"}
+        extended["metadata"]["annotations"][RANK_ANNOTATION] = "1"
+        cluster.put("pods", extended)
     await cluster.refresh()
     cluster.admission = admission
-    await cluster.services.jobs.cancel([test_stale_cache.LAUNCH.job_id], "No more.")
-    assert cluster.written("DELETE") == ["pod"]
+    if cause == "a preemption":
+        monkeypatch.setattr(type(cluster.services.queue), "victims", [test_stale_cache.LAUNCH.name])
+        await passes(cluster)
+    else:
+        await cluster.services.jobs.cancel([test_stale_cache.LAUNCH.job_id], "No more.")
+    assert "pod" in cluster.written("DELETE")
 
 
 async def test_gpus_stay_taken_until_the_cache_shows_their_job_or_it_is_known_to_be_gone(
@@ -246,6 +271,18 @@ async def test_a_multi_node_pod_that_cannot_be_followed_holds_up_no_other(cluste
     refuse(cluster, "pods/stuck", NO_BACKEND)
     await cluster.services.groups.reconcile()
     assert cluster.written("DELETE") == ["free"]
+
+
+@pytest.mark.parametrize(("gates", "goes_on"), [([], True), ([GATE], False), (None, False)])
+async def test_a_multi_node_start_needs_the_hub_until_all_its_pods_are_let_go(cluster, gates, goes_on):
+    head, peer = dev_pod(), dev_pod(uid="peer")
+    head["metadata"]["annotations"][names.GROUP_SIZE] = "2"
+    if gates is not None:
+        peer["metadata"]["name"], peer["metadata"]["labels"][names.HEAD] = "peer", "first"
+        peer["spec"]["schedulingGates"] = gates
+        cluster.put("pods", peer)
+    await cluster.refresh()
+    assert cluster.services.groups.is_let_go(head) == goes_on
 
 
 async def test_the_queue_is_planned_before_it_is_first_shown(cluster):

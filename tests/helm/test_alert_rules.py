@@ -47,6 +47,7 @@ FIRING = [
     ("DevPodHubNotScraped", 10, {HUB: 1, 'up{job="devpod-owners"}': 0}),
     ("DevPodHubNotScraped", 10, {HUB: "_"}),
     ("DevPodKubernetesOutOfReach", 5, {"devpod_kubernetes_up": 0}),
+    ("DevPodLoopStalled", 5, {"devpod_reconcile_age_seconds": 121, "devpod_kubernetes_up": 1}),
     ("DevPodStartsHeld", 5, {"devpod_starts_held": 1}),
     ("DevPodIdleGpusWhileOthersWait", 60, {IDLE: 2, WAIT: 30}),
     ("DevPodLongWait", 5, {WAIT: 12 * 3600 + 1}),
@@ -68,6 +69,7 @@ FIRING = [
 ]
 QUIET = [
     {HUB: f"1 0x8 1x{MINUTES}", "devpod_kubernetes_up": f"0x3 1x{MINUTES}"},
+    {"devpod_reconcile_age_seconds": f"200x3 2x{MINUTES}", "devpod_kubernetes_up": 1},
     {"devpod_starts_held": f"1x2 0x{MINUTES}"},
     {IDLE: 2, WAIT: 0},
     {IDLE: 2, WAIT.replace("h100", "a100"): 30},

@@ -203,6 +203,7 @@ def check_a_wait_shows_and_warns_while_gpus_are_idle(lab):
     assert 0 < wait_until(lambda: lab.values(longest).get("")) < 120
     lab.fires(
         DevPodIdleGpusWhileOthersWait="2 h100 GPUs are idle while requests wait for that type.",
+        DevPodLoopStalledEased=r"A step of the hub's loop has not run to its end for [\d.mu ]+s\.",
         DevPodLongWaitEased=r"A request for h100 has waited [\d.ms ]+s\.",
     )
     lab.ada.api.post(f"jobs/{waiting}/cancel").raise_for_status()

@@ -243,7 +243,9 @@ def check_that_down_frees_it_all_for_the_next_whose_lease_holds_with_the_hub_dow
         hub.start()
         wait_until(lambda: "Taking ada:halfway to be alive" in hub.log.read_text(), what="the first poll")
     assert when(bob, "stopped")["reason"] == "expired"
-    assert when(ada, "failed", "halfway")["reason"] == "interrupted"
+    assert [rank["state"] for rank in when(ada, "running", "halfway")["ranks"]] == ["running"] * 2
+    wait_until(lambda: names.LOST_RANKS in json.dumps(of_groups(hub, "pods")), what="the end of its start")
+    hub.clear(ada)
     wait_until(lambda: not of_groups(hub), 120, "the clean-up")
 
 

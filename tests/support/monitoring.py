@@ -19,6 +19,7 @@ QUERIES = {
 }
 # Thresholds that a test cannot reach in a minute.
 EASED = {
+    "DevPodLoopStalled": "> 120",
     "DevPodLongWait": "> 12 * 3600",
     "DevPodStartsFailing": ">= 3",
     "DevPodSlowStarts": "> 10 * 60",
