@@ -1,8 +1,13 @@
 """Pod names and their SSH host names."""
 
+from __future__ import annotations
+
 import os
-from collections.abc import Mapping
-from typing import Any
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import Any
 
 DEFAULT_POD = "default"
 
