@@ -11,22 +11,28 @@ from pathlib import Path
 from devpod_spawner.agent.processes import Process, command_line, is_shell, is_sshd
 
 MULTIPLEXERS = ("tmux", "screen", "SCREEN")
+MPI_DAEMONS = {"orted", "prted"}
 # On SIGTERM, these signal their ranks' helpers too, and kill all after 1 to 30 s. `pt_elastic` is the name that
 # torchrun's code gives to any process that runs it.
 RANK_LAUNCHERS = {
+    *MPI_DAEMONS,
     *("torchrun", "pt_elastic", "torch.distributed.run", "torch.distributed.launch"),
     *("deepspeed", "deepspeed.launcher.launch", "deepspeed.launcher.runner"),
     *("accelerate", "accelerate-launch", "accelerate.commands.launch", "accelerate.commands.accelerate_cli"),
-    *("mpirun", "mpiexec", "orterun", "orted", "prterun", "prted", "hydra_pmi_proxy", "horovodrun"),
+    *("mpirun", "mpiexec", "orterun", "prterun", "hydra_pmi_proxy", "horovodrun"),
 }
 # These catch SIGTERM, but have nothing of their own to save.
 WRAPPERS = {
     "conda",
+    "just",
     "make",
     "mamba",
     "micromamba",
+    "ncu",
     "node",
     "nsys",
+    "parallel",
+    "pdm",
     "pixi",
     "script",
     "timeout",
@@ -62,7 +68,7 @@ class ProcessTree:
         for process in processes:
             self.children[process.parent].append(process)
         self._carriers = self._with_ancestors(lambda each: each.pid in hosts or _hosts_sessions(each))
-        self._launchers = self._with_ancestors(starts_ranks)
+        self._launchers = self._with_ancestors(self._launches)
         self._outputs = {_opened(process.pid, number) for process in processes for number in (1, 2)}
 
     def is_carrier(self, process: Process) -> bool:
@@ -87,18 +93,28 @@ class ProcessTree:
             process.name in FILTERS or not (self.children[process.pid] or catches_sigterm(process))
         )
 
+    def _launches(self, process: Process) -> bool:
+        """A trainer that imports mpi4py without mpirun gets one of Open MPI's daemons as a childless helper."""
+        return starts_ranks(process) and bool(
+            self.children[process.pid] or MPI_DAEMONS.isdisjoint(_names(process))
+        )
+
     def _has_the_only_handler(self, script: Process) -> bool:
         """Whether it waits, with a trap, for background commands that SIGTERM would simply kill.
 
         The trap may ask them to save in another way, as `kill -USR1` does, so it must find them alive.
         """
-        below = list(self.children[script.pid])
+        below = [child for child in self.children[script.pid] if not self._is_its_log(child, script)]
         # A script makes its background commands ignore SIGINT. It runs no trap while it has any other.
         if _ignores_sigint(script) or not (catches_sigterm(script) and all(map(_ignores_sigint, below))):
             return False
         for process in below:
             below.extend(self.children[process.pid])
         return not any(catches_sigterm(each) and each.name != DATA_WORKER for each in below)
+
+    def _is_its_log(self, child: Process, script: Process) -> bool:
+        """As after `exec > >(tee log)`."""
+        return self.reads_a_pipeline(child) and _opened(child.pid, 0) == _opened(script.pid, 1)
 
     def _with_ancestors(self, matches: Callable[[Process], bool]) -> set[int]:
         found: set[int] = set()
@@ -151,10 +167,10 @@ def _hosts_sessions(process: Process) -> bool:
 
 
 def _names(process: Process) -> set[str]:
-    """Its own, its program's, and that of the script or module that it runs if it is a Python."""
+    """Its own, its program's, and that of the script or module that it runs if it is a Python or Perl."""
     program, *arguments = map(os.path.basename, command_line(process.pid))
     script = next((word for word in arguments if not word.startswith("-")), "")
-    return {process.name, program, script if program.startswith("python") else ""}
+    return {process.name, program, script if program.startswith(("python", "perl")) else ""}
 
 
 def _is_in_masks(number: int, process: Process, kinds: bytes) -> bool:

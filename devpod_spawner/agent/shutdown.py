@@ -23,6 +23,8 @@ from devpod_spawner.agent.processes import Process, descendants, is_shell, is_ss
 CARRIER_SECONDS = 5
 # For a trainer to pass the signal on to ranks that it started, and for `tee` to finish once its input has ended.
 FOLLOW_SECONDS = 2
+# For a script's trap to begin before it sees an exit. Otherwise its `kill` can fail, and its `wait` hang.
+TRAP_SECONDS = 0.1
 POLL_SECONDS = 0.05
 
 
@@ -69,9 +71,11 @@ class _Work:
             self._visit(process)
         for pid in self._due:  # only now, when every exit is held
             _terminate(pid)
-        alive = self._tree.by_pid.keys()
+        alive, now = self._tree.by_pid.keys(), time.monotonic()
         for pid, ranks in self._ranks.items():
-            if alive.isdisjoint(ranks):
+            if alive.isdisjoint(ranks) and (
+                pid not in alive or now - self._signalled_at.get(pid, 0) > TRAP_SECONDS
+            ):
                 self._exits.release_to(pid)
         return self._seen & alive
 

@@ -64,6 +64,12 @@ pid or os.execvp("bash", ["bash", "--norc", *sys.argv[2:]])
 os.write(keyboard, sys.argv[1].encode() + b"\\n")
 time.sleep(600)
 """
+# Importing mpi4py outside mpirun leaves the trainer with Open MPI's daemon for a child.
+SINGLETON = """
+import subprocess, train
+subprocess.Popen(["orted", "600"], executable="sleep")
+train.train("a")
+"""
 NEXT = "; touch next-step"
 
 
@@ -73,6 +79,7 @@ def pod(pod):
     files["run.sh"] = (
         f'python3 train.py "$1" | python3 -c "import os; os.write(1, open(0, \'rb\').read())"{NEXT}'
     )
+    files["singleton.py"] = SINGLETON
     for name, text in files.items():
         (pod.home / name).write_text(text)
     pod.hasten("shutdown.py", FOLLOW_SECONDS=0.5)
@@ -98,6 +105,7 @@ def slow(*values):
     [
         ("python3 torchrun bash run.sh", "ab"),
         ("python3 spawn.py keeps-it", "ab"),
+        ("python3 singleton.py", "a"),
         slow("python3 spawn.py dies", "ab"),
         slow("python3 spawn.py forwards", "ab"),
         slow("timeout 1h python3 train.py a", "a"),
@@ -130,6 +138,8 @@ def test_where_tracing_is_forbidden_a_script_still_waits_and_takes_no_next_step(
     [
         "trap 'kill -USR1 $!; wait $!; exit' TERM; python3 usr1.py a & wait",
         "trap 'kill $!; wait $!; exit' TERM; python3 train.py a & wait",
+        slow("exec > >(tee log); trap 'kill -USR1 $!; wait $!; exit' TERM; python3 usr1.py a & wait"),
+        slow("exec > >(tee log); trap 'kill $!; wait $!; exit' TERM; python3 train.py a & wait"),
         slow("trap 'save; exit' TERM; (touch a.started; exec sleep 600) & wait"),
         slow("trap 'save; exit' TERM; sh -c 'touch a.started; exec sleep 600'"),
         slow("trap 'rm -f a.started' EXIT; python3 train.py a & wait"),
