@@ -1,6 +1,7 @@
 """Extending the leases of dev pods and the time limits of jobs."""
 
 import asyncio
+from contextlib import suppress
 from datetime import datetime, timedelta
 
 from devpod_spawner.cluster.api import PODS
@@ -11,7 +12,7 @@ from devpod_spawner.control.queue import Queue
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal, about
 from devpod_spawner.core.group_privileges import lost_privilege, privileges_of
-from devpod_spawner.core.holdings import Holding
+from devpod_spawner.core.holdings import Holding, expiry_of
 from devpod_spawner.core.leases import check_total, lease_rule, room_under_backstop
 from devpod_spawner.core.manifests.placement import timestamp
 from devpod_spawner.core.objects import name_of
@@ -41,8 +42,10 @@ class Leases:
                 self._cluster.expected.extend(holding.key, end)
             try:
                 await self._write(holding, end)
-            except BaseException:
+            except BaseException as error:
                 self._cluster.expected.extend(holding.key, None)
+                if isinstance(error, Refusal) and holding.kind == "job":
+                    await self._take_back(holding, extra, end)
                 raise
 
     async def _check_privileges(self, holding: Holding) -> None:
@@ -72,6 +75,15 @@ class Leases:
             facts.time_limit = so_far + extra
             await self._context.db.run(stored.save_facts, holding.name, facts)
         return holding, end + extra
+
+    async def _take_back(self, holding: Holding, extra: timedelta, end: datetime) -> None:
+        """An extension that reached no rank must not count towards the job's time limit."""
+        with suppress(Refusal):
+            first = await self._cluster.api.read(PODS, name_of(holding.pods[0]))
+            facts = facts_of(await self._context.db.run(stored.get, holding.name))
+            if first and expiry_of(first) != end and facts.time_limit:
+                facts.time_limit -= extra
+                await self._context.db.run(stored.save_facts, holding.name, facts)
 
     def _as_it_is_now(self, seen: Holding) -> tuple[Holding, datetime]:
         holding = self._cluster.holdings().get(seen.key)

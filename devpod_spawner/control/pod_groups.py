@@ -17,6 +17,7 @@ from devpod_spawner.cluster.api import (
     SECRETS,
     SERVICES,
     Conflict,
+    Kind,
     Missing,
     Unavailable,
 )
@@ -61,6 +62,11 @@ class PodGroups:
     def sample(self, single: Obj, workload: Workload, size: int) -> Obj:
         return manifests.head_manifest(self.plan(single, workload, size, AdmitGang(())))
 
+    def samples(self, single: Obj, workload: Workload, size: int) -> list[tuple[Kind, Obj]]:
+        """For dry runs: its head, and then what its nodes share."""
+        group = self.plan(single, workload, size, AdmitGang(()))
+        return [(PODS, manifests.head_manifest(group)), *_with_kinds(_shared_samples(group))]
+
     def preview(self, single: Obj, workload: Workload, size: int, place: AdmitGang) -> list[Obj]:
         group = self.plan(single, workload, size, place)
         return [masked(each) for each in (*members(group), *_shared_samples(group))]
@@ -68,9 +74,7 @@ class PodGroups:
     async def create(self, group: PodGroup) -> Obj:
         """Returns the head. No pod gets a node unless all were made."""
         # Or each try of a start that waits for a quota would make a pod and delete it.
-        await _all(
-            self._api.create(_KINDS[each["kind"]], each, dry_run=True) for each in _shared_samples(group)
-        )
+        await _all(self._api.create(*each, dry_run=True) for each in _with_kinds(_shared_samples(group)))
         keys = _new_keys((await self._ssh.access(group.workload.person.owner)).host_key)
         made = [head := await self._api.create(PODS, manifests.head_manifest(group))]
 
@@ -79,7 +83,7 @@ class PodGroups:
 
         try:
             shared = manifests.shared_manifests(group, head, keys)
-            await _all(self._api.create(_KINDS[each["kind"]], each) for each in shared)
+            await _all(self._api.create(*each) for each in _with_kinds(shared))
             await _all(map(make_peer, manifests.peer_manifests(group, head)))
             await _all(self._api.patch(PODS, name_of(pod), manifests.without_gate(pod)) for pod in made)
         except Refusal:
@@ -212,6 +216,10 @@ def members(group: PodGroup) -> list[Obj]:
 
 def _shared_samples(group: PodGroup) -> list[Obj]:
     return manifests.shared_manifests(group, manifests.head_manifest(group), GroupKeys(MASK, MASK, MASK))
+
+
+def _with_kinds(shared: Iterable[Obj]) -> list[tuple[Kind, Obj]]:
+    return [(_KINDS[each["kind"]], each) for each in shared]
 
 
 async def _all(calls: Iterable[Awaitable[object]]) -> None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
-from devpod_spawner.cluster.api import PODS, QuotaFull
+from devpod_spawner.cluster.api import PODS, Kind, QuotaFull
 from devpod_spawner.control.context import ECHO_SECONDS, Context, now
 from devpod_spawner.control.disks import Disks
 from devpod_spawner.control.pod_groups import PodGroups, members
@@ -15,6 +15,7 @@ from devpod_spawner.control.pods import Pods
 from devpod_spawner.control.queue import Queue
 from devpod_spawner.control.shared_volumes import provide_shared
 from devpod_spawner.control.ssh import Ssh
+from devpod_spawner.control.stalled_pods import StalledPods
 from devpod_spawner.control.workloads import Origin, plan_workload
 from devpod_spawner.core import names, views
 from devpod_spawner.core.disks import claim_manifest
@@ -45,6 +46,7 @@ class PodStarts:
         self._context, self._cluster, self._db = context, context.cluster, context.db
         self._queue, self._records = queue, queue.records
         self._pods, self._disks, self._ssh, self._groups = pods, disks, ssh, groups
+        self.stalled = StalledPods(context.cluster.api, queue.records)
 
     async def preview(self, origin: Origin, options: PodOptions) -> views.DryRun:
         workload = await self._workload(origin, options)
@@ -70,9 +72,11 @@ class PodStarts:
         if not turn:
             await self._queue.check(entry)
         await self._clear_name(origin)
+        samples = self._samples(origin, workload, entry.ask)
+        if turn:
+            self.stalled.note_samples(turn, samples)
         with suppress(QuotaFull):
-            sample = self._sample(origin, workload, entry.ask, entry.ask.nodes)
-            await self._cluster.api.create(PODS, sample, dry_run=True)
+            await self._cluster.api.create(*samples[0], dry_run=True)
 
         await provide_shared(self._context, workload.shared)
         notices = await self._disks.provide(origin.person, workload.disks)
@@ -94,7 +98,9 @@ class PodStarts:
             except QuotaFull as full:
                 async with self._context.admitting:
                     self._records.note_refusal(entry.id, full)
-                    raise await self._wait(origin, entry, placement, user_options) from None
+                    queued = await self._wait(origin, entry, placement, user_options)
+                self.stalled.note_samples(entry.id, samples)
+                raise queued from None
 
     async def _workload(self, origin: Origin, options: PodOptions, waiting: Entry | None = None) -> Workload:
         wish = Wish(options.nodes or 1, waited_as=waiting.ask if waiting else None)
@@ -163,7 +169,7 @@ class PodStarts:
         else:
             terms = settle_terms(options, gpu_type, person.groups, self._context.settings, now())
         nodes = options.nodes or 1
-        spec = self._sample(origin, workload, Ask(), nodes)["spec"]
+        spec = self._sample(origin, workload, nodes)["spec"]
         self._groups.check(nodes, person, workload.disks, claims_of(spec))
         ask = Ask.of(
             spec,
@@ -180,10 +186,15 @@ class PodStarts:
             f"pod_{secrets.token_hex(4)}", "pod", person.owner, names.pod_of_server(origin.server), ask, now()
         )
 
-    def _sample(self, origin: Origin, workload: Workload, ask: Ask, nodes: int) -> Obj:
+    def _sample(self, origin: Origin, workload: Workload, nodes: int) -> Obj:
         """What would run on each node, wherever that is."""
-        single = self._manifest(origin, workload, ask, now())
+        single = self._manifest(origin, workload, Ask(), now())
         return self._groups.sample(single, workload, nodes) if nodes > 1 else single
+
+    def _samples(self, origin: Origin, workload: Workload, ask: Ask) -> list[tuple[Kind, Obj]]:
+        """One pod, and then what its nodes would share."""
+        single = self._manifest(origin, workload, ask, now())
+        return self._groups.samples(single, workload, ask.nodes) if ask.nodes > 1 else [(PODS, single)]
 
     def _manifest(
         self,

@@ -107,9 +107,7 @@ class QueueRecords:
             )
         if entry.sweep and (sweeps := self._promises.get(entry.sweep)):
             entry = replace(entry, moved=sweeps.moved)
-        why = self._stalls.get(entry.sweep or entry.id)
-        # A job's stall is lifted by a dry run, and a pod has its next try when its pause is over.
-        if why and (entry.kind == "job" or not self.backoff.is_due(entry.id)):
+        if why := self._stalls.get(entry.sweep or entry.id):
             entry = replace(entry, stalled=why)
         return self.gated(entry) if self.gates else entry
 

@@ -75,6 +75,7 @@ class Services:
             self.usage.reconcile,
             self.cluster.expected.reconcile,
             *hub_steps,
+            self.starts.stalled.reconcile,
             self.groups.reconcile,
             self.jobs.runner.reconcile,
             self.idle.reconcile,

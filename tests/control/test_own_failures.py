@@ -2,6 +2,7 @@
 
 import asyncio
 from datetime import timedelta
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -9,11 +10,15 @@ from devpod_spawner.cluster import expected
 from devpod_spawner.control import disks, job_launches, leases, pods, tasks
 from devpod_spawner.control.context import now
 from devpod_spawner.control.disk_shelf import DiskOwner
+from devpod_spawner.control.job_rows import facts_of
+from devpod_spawner.control.workloads import Origin
 from devpod_spawner.core import names
+from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.job_record import JobFacts
 from devpod_spawner.core.manifests.job_launch import RANK_ANNOTATION
 from devpod_spawner.core.manifests.placement import timestamp
 from devpod_spawner.core.manifests.pod_group import GATE
+from devpod_spawner.core.requests import PodOptions
 from devpod_spawner.store import jobs as stored_jobs
 from devpod_spawner.store import owners
 from devpod_spawner.store.models import Job
@@ -22,7 +27,7 @@ from tests.control.silent_cluster import silent_cluster
 from tests.control.test_stale_cache import CLAIMS, dev_pod
 from tests.core import disk_values
 from tests.core.values import ADA, GPU, H100, settings
-from tests.jobs.values import launch
+from tests.jobs.values import SERVER, launch
 
 NO_VERB = (403, 'services is forbidden: User "hub" cannot create resource "services" in API group ""')
 NO_BACKEND = (500, 'Internal error occurred: failed calling webhook "policy.example.com": no endpoints')
@@ -171,6 +176,28 @@ async def test_a_call_that_hangs_holds_up_neither_another_job_nor_its_own_cancel
     assert sum(capacity.free(node, GPU) for node in capacity.nodes) == 8
 
 
+async def test_a_waiting_pod_whose_service_is_refused_gets_no_turn_until_dry_runs_pass(cluster, monkeypatch):
+    services, origin = cluster.services, Origin(ADA, "", SERVER, ())
+    records, options = services.queue.records, PodOptions(gpu="h100:8", nodes=2)
+    monkeypatch.setattr(services.ssh, "publish", AsyncMock())
+    monkeypatch.setattr(services.ssh, "ticket_key", AsyncMock(return_value="key"))
+
+    async def is_ready_after_its_pause():
+        records.backoff.clear(waiting.id)
+        await services.starts.stalled.reconcile()
+        await services.queue.replan()
+        return services.queue.placement(waiting.id).is_ready
+
+    refuse(cluster, "services", QUOTA)
+    with pytest.raises(Refusal, match="is in the queue"):
+        await services.starts.create(origin, options, {}, None)
+    [waiting] = records.pods.values()
+    assert not await is_ready_after_its_pause()
+    assert "few" in services.queue.waiting(waiting.id).message
+    cluster.admission = None
+    assert await is_ready_after_its_pause()
+
+
 async def test_one_users_jobs_that_get_no_node_hold_up_only_their_own(cluster):
     theirs = [f"stuck{number}" for number in range(5)]
     for job_id in theirs:
@@ -202,6 +229,21 @@ async def test_a_rank_is_stopped_though_its_pod_cannot_be_changed(cluster, monke
     else:
         await cluster.services.jobs.cancel([test_stale_cache.LAUNCH.job_id], "No more.")
     assert "pod" in cluster.written("DELETE")
+
+
+async def test_an_extension_that_is_refused_leaves_the_time_limit_as_it_was(cluster):
+    await test_stale_cache.add_job(cluster)
+    pod = test_stale_cache.rank()
+    pod["spec"]["containers"][0]["image"] = "lab/torch:1"
+    cluster.put("pods", pod)
+    await cluster.refresh()
+    services, job_id = cluster.services, test_stale_cache.LAUNCH.job_id
+    facts = facts_of(await services.jobs.row(job_id)).model_copy(update={"time_limit": timedelta(hours=2)})
+    await services.context.db.run(stored_jobs.save_facts, job_id, facts)
+    refuse(cluster, "pods", NO_BACKEND)
+    with pytest.raises(Refusal, match="failed calling webhook"):
+        await services.leases.extend(services.cluster.holdings()[test_stale_cache.LAUNCH.name], "1h")
+    assert facts_of(await services.jobs.row(job_id)).time_limit == timedelta(hours=2)
 
 
 async def test_gpus_stay_taken_until_the_cache_shows_their_job_or_it_is_known_to_be_gone(

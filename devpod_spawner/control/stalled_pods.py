@@ -1,0 +1,41 @@
+"""Finding out when a waiting pod whose start was refused may have its turn again."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from devpod_spawner.cluster.api import Kind, KubernetesApi, QuotaFull, Unavailable
+from devpod_spawner.control.queue_records import QueueRecords
+from devpod_spawner.control.tasks import Tasks
+from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.objects import Obj
+
+
+class StalledPods:
+    """Dry runs come first, or each vain try of such a pod would preempt someone's job."""
+
+    def __init__(self, api: KubernetesApi, records: QueueRecords) -> None:
+        self._api, self._records = api, records
+        self._samples: dict[str, Sequence[tuple[Kind, Obj]]] = {}
+        self._tasks = Tasks("Trying the waiting pod")
+
+    def note_samples(self, entry_id: str, samples: Sequence[tuple[Kind, Obj]]) -> None:
+        """The objects that its start makes."""
+        self._samples[entry_id] = samples
+
+    async def reconcile(self) -> None:
+        records = self._records
+        waiting = {pod.id for pod in records.pods.values()}
+        self._samples = {key: samples for key, samples in self._samples.items() if key in waiting}
+        due = (key for key in waiting if records.is_stalled(key) and records.backoff.is_due(key))
+        await self._tasks.run_all({key: partial(self._try, key) for key in due})
+
+    async def _try(self, entry_id: str) -> None:
+        try:
+            for kind, manifest in self._samples.get(entry_id, ()):
+                await self._api.create(kind, manifest, dry_run=True)
+        except Refusal as refusal:
+            # Any other refusal is for the start itself to meet, which tells the owner.
+            if isinstance(refusal, Unavailable | QuotaFull):
+                self._records.note_refusal(entry_id, refusal)
+                return
+        self._records.lift_stall(entry_id)
