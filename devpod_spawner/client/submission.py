@@ -98,17 +98,21 @@ class Submission:
             with self._freeze(self._folder) as snapshot:
                 self._store(snapshot, on_progress)
         try:
-            return post_once(self._hub, "jobs", self._body)
+            answer, told = post_once(self._hub, "jobs?notices=first", self._body), []
+            if "manifests" in answer:  # the hub has notices, and has made no job yet
+                say_notices(told := answer["warnings"])
+                answer = post_once(self._hub, "jobs", self._body)
         except DevPodError as error:
             raise self._located(error) from None
+        say_notices(notice for notice in answer["notices"] if notice not in told)
+        return answer
 
     def preview(self) -> list[dict[str, Any]]:
         if self._folder:
             with self._freeze(self._folder) as snapshot:
                 say("\n".join([f"The snapshot of {self._folder}:", *snapshot.files.table()]))
         answer = self._dry_run()
-        for warning in answer["warnings"]:
-            say(f"Note: {formats.with_local_times(warning)}")
+        say_notices(answer["warnings"])
         return list(answer["manifests"])
 
     @contextmanager
@@ -213,6 +217,11 @@ class Submission:
             return error
         key = "" if error.message.startswith(str(error.field)) else f"{error.field}: "
         return DevPodError(f"{self._file.name}, line {line}: {key}{error.message}", error.reason, error.field)
+
+
+def say_notices(notices: Iterable[str]) -> None:
+    for notice in notices:
+        say(f"Note: {formats.with_local_times(notice)}")
 
 
 def merge(file: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:

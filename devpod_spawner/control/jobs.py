@@ -78,11 +78,18 @@ class Jobs:
         earlier = await self._db.run(stored.with_key, owner, request.idempotency_key)
         return self._view(_same_request(earlier, _digest(request))) if earlier else None
 
-    async def submit(self, origin: Origin, request: SubmitJob, as_sent: SubmitJob) -> views.Job:
-        """`request` is `as_sent` with its image and its disk settled."""
+    async def submit(
+        self, origin: Origin, request: SubmitJob, as_sent: SubmitJob, *, notices_first: bool = False
+    ) -> views.Job | views.DryRun:
+        """`request` is `as_sent` with its image and its disk settled.
+
+        With `notices_first`, a job that would have notices is not made, and the answer holds only those.
+        """
         plan = await self._plan(origin, request, await self._ssh.ticket_key())
         self._check_selector(request, plan.workload)
         await self._queue.check(plan.entry)
+        if notices_first and (to_tell := [*origin.notices, *plan.first_launch.template.notices]):
+            return views.DryRun(manifests=[], warnings=to_tell)
         manifest = job_manifest(plan.first_launch)
         with suppress(QuotaFull):
             await self._cluster.api.create(JOBS, manifest, dry_run=True)

@@ -24,6 +24,7 @@ _AS_A_VALUE = (
     "If the program is to get that very text, put it in --env TEXT=… and write '$TEXT' in its place."
 )
 _LIKE_AN_OPERATOR = re.compile(r"[;&|]|[12&]?>.*|<[\w./-]*")
+_PATH_IN_A_VARIABLE = re.compile(r"(?:[\w.-]+=)?\$\{?([A-Z_][A-Z0-9_]*)\}?/")
 _PATH_OPTION = re.compile(r"[\w.-]*(?:out|dir|path|save|ckpt|checkpoint)[\w.-]*=", re.IGNORECASE)
 
 
@@ -54,6 +55,7 @@ def check_command(request: SubmitJob, *, has_outputs: bool) -> None:
             "The command ends in a carriage return. Save the script that submits it with LF line endings."
         )
     is_sweep = bool(request.sweep or request.trials)
+    filled = _filled(request)
     for before, word in _arguments(request):
         if word in _OPERATORS or (word in _OPERATORS_OR_VALUES and not re.fullmatch(r"-[^=]+", before)):
             raise _bad_command(
@@ -65,6 +67,11 @@ def check_command(request: SubmitJob, *, has_outputs: bool) -> None:
                 raise _bad_command(
                     f"${name[:60]} would stay as text.{suggestion(name, JOB_VARIABLES)} {_AS_TEXT}"
                 )
+        if (path := _PATH_IN_A_VARIABLE.match(word)) and path[1] not in filled:
+            raise _bad_command(
+                f"${path[1][:60]} would stay as text, so {quoted(word)} would name the wrong folder. "
+                f"{_AS_TEXT}, with no single quotes around the variable."
+            )
         alone = PLACEHOLDER.fullmatch(word.rpartition("=")[2])
         if alone and not is_sweep and alone[1] not in PLACEHOLDERS:
             raise _bad_command(
@@ -78,7 +85,7 @@ def check_command(request: SubmitJob, *, has_outputs: bool) -> None:
 
 def command_notices(request: SubmitJob, gpus: int) -> list[str]:
     """What may well be meant, but often is not."""
-    notices, filled = [], {*JOB_VARIABLES, *_settled(request.env)}
+    notices, filled = [], _filled(request)
     for before, word in _arguments(request):
         names = [name for name in _references(word) if name.isupper() and name not in filled]
         is_last_value = word in _OPERATORS_OR_VALUES and word == request.command[-1]
@@ -152,6 +159,11 @@ def _arguments(request: SubmitJob) -> list[tuple[str, str]]:
 
 def _references(text: str) -> list[str]:
     return [match[1] or match[2] for match in REFERENCE.finditer(text)]
+
+
+def _filled(request: SubmitJob) -> set[str]:
+    """The variables that the hub fills in, where they stand in a list of words."""
+    return {*JOB_VARIABLES, *_settled(request.env)}
 
 
 def _settled(env: Mapping[str, str]) -> list[str]:

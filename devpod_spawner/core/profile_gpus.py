@@ -1,10 +1,11 @@
 """Keeping to a hub's profiles as the rule for who may have GPUs, as they are under plain KubeSpawner."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from devpod_spawner.core.catalog import GpuChoice
+from devpod_spawner.core import views
+from devpod_spawner.core.catalog import GpuChoice, GpuType
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.gpu_labels import is_gpu_resource
 from devpod_spawner.core.objects import Obj, container_requests
@@ -26,11 +27,14 @@ class ProfileGpus:
     profiles_with_gpus: tuple[str, ...] = ()
     """The slugs of those that this user is offered."""
 
-    def check(self, choice: GpuChoice, nodes: int) -> None:
-        selector = choice.type.settings.node_selector
+    def most_of(self, gpu: GpuType) -> int:
+        selector = gpu.settings.node_selector
         # The type's own selector would take the place of the profile's.
         is_elsewhere = any(selector.get(key, value) != value for key, value in self.node_selector.items())
-        allowed = 0 if is_elsewhere else self.counts.get(choice.type.resource, 0)
+        return 0 if is_elsewhere else self.counts.get(gpu.resource, 0)
+
+    def check(self, choice: GpuChoice, nodes: int) -> None:
+        allowed = self.most_of(choice.type)
         if (wanted := choice.count * nodes) <= allowed:
             return
         advice = "Ask your administrator for a profile with more (see DevPod.gpus_follow_profiles)."
@@ -43,6 +47,15 @@ class ProfileGpus:
         raise Refusal(
             "gpu_type_not_allowed", f"Your profile gives {gives}, and this needs {wanted}. {advice}"
         )
+
+
+def within_profiles(offer: views.Gpu, gpu: GpuType, profiles: Sequence[ProfileGpus]) -> views.Gpu:
+    """Marks the sizes that none of a user's profiles gives as not to be had."""
+    most = max(profile.most_of(gpu) for profile in profiles)
+    gives = f"{most} × {gpu.title} at most" if most else f"no {gpu.title}"
+    denied = {"fits": False, "can_wait": False, "why_not": f"Your profiles give {gives}."}
+    sizes = [size if size.count <= most else size.model_copy(update=denied) for size in offer.sizes]
+    return offer.model_copy(update={"sizes": sizes})
 
 
 def take_gpus(base: Obj, settings: Settings, profiles_with_gpus: tuple[str, ...]) -> tuple[Obj, ProfileGpus]:

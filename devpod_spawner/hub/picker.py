@@ -14,11 +14,13 @@ from devpod_spawner.core.errors import Refusal, about
 from devpod_spawner.core.images import policy_for, resolve_image
 from devpod_spawner.core.manifests.workload import cpu_only_size
 from devpod_spawner.core.people import Person
+from devpod_spawner.core.profile_gpus import within_profiles
 from devpod_spawner.core.profiling import may_profile
 from devpod_spawner.core.units import describe_amount
 from devpod_spawner.hub import options
 from devpod_spawner.hub.operator_config import values_of
 from devpod_spawner.hub.picker_disks import workspaces_for
+from devpod_spawner.hub.profiles import most_gpus_by_profile
 from devpod_spawner.store import pods as stored
 
 _templates = Environment(loader=PackageLoader("devpod_spawner.hub"), autoescape=True)
@@ -39,7 +41,12 @@ async def gpus_for(
     constraints = constraints_of(spawner).held_to(
         chosen.architectures if chosen else settings.ssh.architectures
     )
-    return services.availability(services.cluster.capacity(), person.groups, constraints, ties)
+    profiles = await most_gpus_by_profile(spawner, settings) if settings.gpus_follow_profiles else []
+    capacity = services.cluster.capacity()
+    offers = services.availability(capacity, person.groups, constraints, ties)
+    return [
+        within_profiles(each, capacity.catalog[each.name], profiles) if profiles else each for each in offers
+    ]
 
 
 def constraints_of(spawner: Any) -> Constraints:

@@ -3,10 +3,18 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from devpod_spawner.core.profile_gpus import is_gpu
+from devpod_spawner.core.profile_gpus import ProfileGpus, is_gpu
 from devpod_spawner.core.settings import Settings
+from devpod_spawner.hub.options import profiles_of
 
 RESOURCE_SETTINGS = ("extra_resource_limits", "extra_resource_guarantees")
+_MAY_ADD_GPUS = (
+    "auth_state_hook",
+    "pre_spawn_hook",
+    "modify_pod_hook",
+    "apply_user_options",
+    "extra_container_config",
+)
 
 Overrides = Mapping[str, Any]
 
@@ -28,6 +36,37 @@ def gpus_in(overrides: Iterable[Overrides], settings: Settings) -> list[tuple[st
         for resource, count in each[name].items()
         if is_gpu(resource, settings) and count not in (None, 0, "0")
     ]
+
+
+async def most_gpus_by_profile(spawner: Any, settings: Settings) -> list[ProfileGpus]:
+    """The most that each profile can give this user. Empty if only running the operator's code could tell."""
+    if callable(spawner.group_overrides) or any(getattr(spawner, name) for name in _MAY_ADD_GPUS):
+        return []
+    own = {name: getattr(spawner, name) for name in RESOURCE_SETTINGS}
+    groups = {group.name for group in spawner.user.groups}
+    of_groups = [
+        each.get("spawner_override", {})
+        for each in spawner.group_overrides.values()
+        if groups & set(each["groups"])
+    ]
+    most = []
+    for first, *choices in [overrides_of(profile) for profile in await profiles_of(spawner)] or [[{}]]:
+        overrides = [own, *of_groups, first, *choices]
+        if any(each.get(name) for each in overrides for name in (*_MAY_ADD_GPUS, "profile_list")):
+            return []
+        counts: dict[str, int] = {}
+        for asked in (each.get(name) or {} for each in overrides for name in RESOURCE_SETTINGS):
+            if callable(asked):
+                return []
+            for resource, count in asked.items():
+                if count and is_gpu(resource, settings):
+                    if not str(count).isdecimal():  # a template, which the user's own text fills
+                        return []
+                    counts[resource] = max(counts.get(resource, 0), int(count))
+        selector = first.get("node_selector")
+        is_fixed = isinstance(selector, Mapping) and not any("node_selector" in each for each in choices)
+        most.append(ProfileGpus(counts, first["node_selector"] if is_fixed else {}))
+    return most
 
 
 def slugs_with_gpus(profiles: Iterable[Mapping[str, Any]], settings: Settings) -> tuple[str, ...]:

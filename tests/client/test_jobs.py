@@ -169,6 +169,21 @@ def test_a_home_folder_is_not_uploaded_by_accident(signed_in):
     assert "snapshot" not in signed_in.requests[0].body
 
 
+def test_notices_are_told_once_and_before_the_job_queues(signed_in, capsys):
+    said_before = []
+
+    def answer(request):
+        said_before.append(capsys.readouterr().err)
+        if request.query == "notices=first":
+            return {"manifests": [], "warnings": ["~ stays text."]}
+        return job(notices=["~ stays text.", "Your disk is new."])
+
+    signed_in.routes["POST jobs"] = answer
+    Client().run(["ls", "~/x"], snapshot=False)
+    assert said_before == ["", "Note: ~ stays text.\n"]
+    assert capsys.readouterr().err == "Note: Your disk is new.\n"
+
+
 def test_a_snapshot_is_uploaded_once_and_again_if_cut_but_never_for_a_dry_run(signed_in, project):
     signed_in.routes["POST jobs"] = lambda request: job() | {"manifests": [], "warnings": []}
     Client().run_manifests(["true"])

@@ -159,7 +159,7 @@ def test_they_are_filled_in_under_a_launcher_too():
 @pytest.mark.parametrize(
     ("asked", "said"),
     [
-        ({"command": ["t", "$HOME/x"]}, "$HOME reaches the program as text"),
+        ({"command": ["t", "--prompt", "$HOME"]}, "$HOME reaches the program as text"),
         ({"env": {"PATH": "/x/bin"}}, "replaces the image's own"),
         ({"command": ["t", "--out=~/x"]}, "~ reaches the program as text"),
         ({"command": ["t", "--fast", ">", "log"]}, "'>' reaches the program as text"),
@@ -173,6 +173,12 @@ def test_they_are_filled_in_under_a_launcher_too():
 def test_what_may_not_be_meant_is_pointed_out(asked, said):
     [notice] = launch(**asked).template.notices
     assert said in notice
+
+
+@pytest.mark.parametrize("word", ["$HOME/x", "--out=${SCRATCH}/run", "data.root=$DATA/a"])
+def test_a_path_in_a_variable_that_would_stay_as_text_is_refused(word):
+    with pytest.raises(Refusal, match="would name the wrong folder"):
+        launch(command=["t", word], env={"DATA": "~/sets"})
 
 
 def test_leading_assignments_are_variables():

@@ -180,8 +180,6 @@ def _toleration(taint: str) -> dict[str, str]:
 
 
 def _attend(hub: Client, job: Job, *, detach: bool) -> int:
-    for notice in job.notices:
-        say(f"Note: {notice}")
     is_sweep = job.kind == "sweep"
     if detach:
         output.result(job.json, job.id)
@@ -215,7 +213,10 @@ def rerun(job_id: str, detach: bool) -> int:
     """Submit a job again, with the same snapshot."""
     hub = client()
     output.if_interrupted(_MAYBE_SUBMITTED)
-    return _attend(hub, hub.rerun(job_id), detach=detach)
+    job = hub.rerun(job_id)
+    for notice in job.notices:
+        say(f"Note: {notice}")
+    return _attend(hub, job, detach=detach)
 
 
 @click.command(cls=Command)

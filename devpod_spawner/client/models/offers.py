@@ -39,6 +39,9 @@ class Gpu(Record):
         if self.sizes and (least := self.sizes[0]).count:
             memory = formats.size(least.memory_bytes // least.count)
             brings = f"{round(least.cpu / least.count, 1):g} CPU, {memory}"
+        notes = ["shared"] * self.shared + ["pool can grow"] * self.can_grow
+        if self.sizes and not any(size.fits or size.can_wait for size in self.sizes):
+            notes.append(self.sizes[0].why_not or "unavailable")
         return {
             "Type": self.name,
             "Free": f"{self.free}/{self.total}",
@@ -46,7 +49,7 @@ class Gpu(Record):
             "Memory": f"{self.memory_gb} GB" if self.memory_gb else "",
             "Each GPU brings": brings,
             "Model": self.title,
-            "Note": ", ".join(["shared"] * self.shared + ["pool can grow"] * self.can_grow),
+            "Note": ", ".join(notes),
         }
 
 

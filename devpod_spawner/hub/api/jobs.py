@@ -26,7 +26,11 @@ async def list_jobs(call: Call, query: ListJobs) -> list[views.Job]:
 
 @endpoint("POST jobs", {201: views.Job, 200: views.DryRun}, body=SubmitJob)
 async def submit_job(call: Call, request: SubmitJob) -> views.Job | views.DryRun:
-    """Submit a job or a sweep. One that does not fit yet waits its turn."""
+    """Submit a job or a sweep. One that does not fit yet waits its turn.
+
+    With `?notices=first`, a request that would get notices makes no job, and the answer is 200 with those as
+    `warnings`. Show them, and send it again without that.
+    """
     servers, jobs = call.servers, call.control.jobs
     servers.check_may_start()
     if not request.dry_run and (earlier := await jobs.repeated(call.owner, request)):
@@ -39,7 +43,11 @@ async def submit_job(call: Call, request: SubmitJob) -> views.Job | views.DryRun
     )
     origin = replace(origin, disk=disk, notices=notices)
     settled = with_leading_variables(request).model_copy(update={"image": image, "disk": disk})
-    return await (jobs.preview(origin, settled) if request.dry_run else jobs.submit(origin, settled, request))
+    if request.dry_run:
+        return await jobs.preview(origin, settled)
+    # In the query, since an older hub refuses a body with a key that it does not know.
+    notices_first = call.get_query_argument("notices", None) == "first"
+    return await jobs.submit(origin, settled, request, notices_first=notices_first)
 
 
 @endpoint("GET jobs/{job_id}", {200: views.Job})
