@@ -5,11 +5,13 @@ Jupyter's own `execution_state` will not do: a tab that reconnects sets it to id
 
 import json
 
+import zmq
 from tornado.ioloop import PeriodicCallback
 
 from .marks import RUN, mark
 
 TICK_MILLISECONDS = 1000
+RECONNECT_MILLISECONDS = 10
 # Cells and widgets' callbacks. A tab sends the other requests by itself.
 WORK = {"execute_request", "comm_msg"}
 
@@ -18,7 +20,7 @@ class KernelWatch:
     def __init__(self, kernel):
         self._kernel = kernel
         self._running = {}
-        self._stream = kernel.connect_iopub()
+        self._stream = _subscribe(kernel)
         self._stream.on_recv(self._note)
         self._timer = PeriodicCallback(self._tick, TICK_MILLISECONDS)
         self._timer.start()
@@ -47,6 +49,17 @@ class KernelWatch:
         # A kernel that died in a cell never said that it was done.
         if any(process == self._process() for _, process in self._running.values()):
             mark("kernel")
+
+
+def _subscribe(kernel):
+    """The kernel is not listening yet. At ZeroMQ's usual 100 to 200 ms between tries, a first cell can go unseen."""
+    context = kernel.context
+    usual = dict(context.sockopts)
+    context.setsockopt(zmq.RECONNECT_IVL, RECONNECT_MILLISECONDS)
+    try:
+        return kernel.connect_iopub()
+    finally:
+        context.sockopts = usual
 
 
 def watch_kernels(manager):
