@@ -42,7 +42,7 @@ _WITH_ALL_NODES = (
     "tests/lab/test_hardware.py",
 )
 _LAB = "tests/lab"
-# They stop the API server and lose nodes, so they wait until the others have left their cluster.
+# Slow tests that stop the API server and lose nodes, so they wait until the others have left their cluster.
 _DISRUPTIVE = ("tests/sandbox", "tests/chaos")
 _ON_BOTH_HUBS = "tests/hub"
 _NO_TESTS_SELECTED = 5
@@ -96,7 +96,8 @@ def _check_tier(left_out: Sequence[str]) -> list[str]:
             failed += on_cluster(second, *_without(*elsewhere))()
             failed += on_cluster(second, _ON_BOTH_HUBS, hub=LATEST)()
             failed += _wait_for(*beside)
-            failed += on_cluster(second, *_DISRUPTIVE)()
+            if "slow" not in left_out:
+                failed += on_cluster(second, *_DISRUPTIVE)()
         return failed + end_to_end()
 
 

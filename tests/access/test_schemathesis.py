@@ -16,6 +16,8 @@ from devpod_spawner.hub.api import ENDPOINTS
 from tests.access.world import FUZZER, public_key
 from tests.support import unique
 
+pytestmark = pytest.mark.slow
+
 THOROUGHNESS = int(os.environ.get("DEVPOD_FUZZ_TIMES", 1))
 # The probes start pods that no hook describes, and their body is two booleans.
 FUZZED = [

@@ -58,6 +58,7 @@ def test_ssh_uploads_and_logs_go_through_https_proxy_unless_exempt(researcher, m
         assert proxy.requests == []
 
 
+@pytest.mark.slow
 def test_a_silent_session_outlives_a_load_balancer_that_drops_idle_ones(researcher, front, monkeypatch):
     """The generated config's keepalives, with a minute scaled to three seconds."""
     monkeypatch.setattr(front, "idle_seconds", 3)

@@ -171,8 +171,8 @@ def test_the_form_names_the_field_at_fault_and_keeps_what_was_typed(visit, user)
     page = visit("jobs/new")
     page.get_by_text("More options").click()
     for name, value, said in [
-        ("command", "echo 'open", "unfinished '"),
-        ("command", "a.py | tee log", "No shell runs"),
+        ("command", "echo 'open", "is not closed"),
+        ("command", "python a.py &", "ends in &"),
         ("env", "no equals sign", "NAME=VALUE"),
         ("env", "A=1\nA=2", "A is given twice"),
         ("env", "NVIDIA_VISIBLE_DEVICES=all", "NVIDIA_VISIBLE_DEVICES"),

@@ -133,6 +133,7 @@ def test_cancel_and_the_time_limit_leave_time_to_checkpoint(ada):
     assert log_of(ada, reader) == "saved in 1\n" * 3
 
 
+@pytest.mark.slow
 def test_a_rank_waits_for_a_late_peer_but_not_for_ever(sandbox, hub, ada):
     bob = hub.user()
     hold, _ = hold_rank_0(sandbox, hub, ada), hold_rank_0(sandbox, hub, bob)
@@ -161,6 +162,7 @@ def test_of_two_jobs_that_need_all_nodes_one_runs_whole_and_the_other_holds_noth
     assert finished(ada, second)["state"] == "succeeded"
 
 
+@pytest.mark.slow
 def test_a_job_that_cannot_be_placed_whole_gives_its_nodes_back(sandbox, hub, ada):
     # Admission does not know of other pods' rules, so only the scheduler finds the second node barred.
     owner = hub.kubectl("create", "--filename=-", "--output=name", input=json.dumps(_barrier(sandbox, ada)))
@@ -243,6 +245,7 @@ def test_a_job_waits_for_a_quota_on_services_and_others_pass_it(hub, ada):
     assert objects_of(hub, dropped) == []
 
 
+@pytest.mark.slow
 def test_a_job_moves_off_a_lost_node_without_a_retry(sandbox, ada):
     job_id = submit(ada, "[ $DEVPOD_ATTEMPT = 2 ] || { echo training; sleep 600; }", gpu="toy:1")
     has_said(ada, job_id, "training")

@@ -72,6 +72,7 @@ def test_a_stream_that_is_dropped_again_and_again_has_no_gap_and_no_repeat(sandb
         assert log.endswith(noise(rank))
 
 
+@pytest.mark.slow
 def test_a_reader_that_is_far_behind_when_the_pod_goes_still_gets_everything(sandbox, ada):
     size = 96 << 20  # more than all the buffers on the way
     job_id = submit(

@@ -57,6 +57,7 @@ def leftovers(hub):
     ).split()
 
 
+@pytest.mark.slow
 def test_a_hub_killed_at_any_step_leaves_one_job_or_none(hub, ada):
     steps = ["checks", "add", "jobs", "networkpolicies"]
     for done, step in enumerate(steps):

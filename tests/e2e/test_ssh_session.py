@@ -423,12 +423,14 @@ def test_keys_start_and_stop_working_on_both_ports(owner, stranger, plain_port, 
     wait_until(lambda: not opens(key, *plain_port), what="the key's removal from the plain port")
 
 
+@pytest.mark.slow
 def test_a_ticket_expires(sandbox, expiring_ticket):
     expiry = datetime.fromisoformat(expiring_ticket["expires_at"]) + timedelta(seconds=1)
     wait_until(lambda: datetime.now(UTC) > expiry, timeout=70, what="the end of the ticket's minute")
     assert handshake(sandbox, expiring_ticket["url"], expiring_ticket["ticket"]) == 401
 
 
+@pytest.mark.slow
 def test_the_pods_keepalives_hold_a_silent_session_open_behind_an_impatient_proxy(silent_session):
     session, since = silent_session
     wait_until(lambda: time.monotonic() - since > impatient_proxy.IDLE_SECONDS + 15, timeout=70)

@@ -4,6 +4,8 @@ import contextlib
 import os
 import signal
 
+import pytest
+
 from sandbox.process import read_from
 from tests.agent.remote import Jupyter, Terminal, echoes, open_ssh
 from tests.support import wait_until
@@ -108,6 +110,7 @@ def test_a_stop_lets_a_run_in_a_terminal_save_its_checkpoint(user):
     assert user.ctl("run", "--no-snapshot", "--", "ls", "checkpoint-default").stdout == "checkpoint-default\n"
 
 
+@pytest.mark.slow
 def test_shutting_jupyter_down_from_its_menu_stops_the_pod(sandbox, user):
     pod = start_pod(user, "second")
     start_training(user, pod)

@@ -99,6 +99,7 @@ def test_python_with_torch_and_no_jupyter_under_a_mapped_uid(hub):
     assert output_of(user, command, image="torch").split() == expected
 
 
+@pytest.mark.slow
 def test_a_newer_conda_python_keeps_its_environment_and_its_packages(hub):
     user = hub.user(HOOKED)
     facts = (
@@ -126,6 +127,7 @@ def test_a_newer_conda_python_keeps_its_environment_and_its_packages(hub):
     assert output_of(user, ["python", "-c", facts], image=hub.images["conda"]).split() == expected
 
 
+@pytest.mark.slow
 def test_an_image_that_expects_root_gets_it_under_baseline(hub, sandbox):
     user = hub.user()
     command = "whoami; train; python3 -c 'import labtools; print(labtools.__version__)'; touch /etc/mine"

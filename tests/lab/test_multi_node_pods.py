@@ -184,6 +184,7 @@ def test_it_is_idle_only_when_every_node_is(hub, ada):
     set_load(hub, peer, 0)
 
 
+@pytest.mark.slow
 def test_a_pod_waits_whole_for_one_that_loses_a_peer_and_then_stops(hub, users, ada, bob, browser):
     try:
         check_that_a_pod_that_does_not_fit_whole_waits_and_takes_nothing(hub, bob)

@@ -82,7 +82,9 @@ def test_a_renamed_user_with_a_uid_of_their_own_keeps_the_folder_and_the_old_nam
     hub.hub_api(hub.user("admin"), "PATCH", f"users/{CY}", json={"name": renamed}).raise_for_status()
     # The map is by name, so the rename changes their uid too.
     script = f"id -u; touch /shared/{renamed}/new; cat /shared/{renamed}/note; ls /shared | grep {CY}"
-    assert run_job(cy, script) == ["1000", "mine", renamed]
+    warning, *said = run_job(cy, script)
+    assert "belongs to uid 2001, and you are uid 1000" in warning
+    assert said == ["1000", "mine", renamed]
     heir = hub.user(CY)
     assert heir.name == CY
     left, refusal = run_job(heir, f"ls -A /shared/{CY}/ | wc -l; touch /shared/{renamed}/note")

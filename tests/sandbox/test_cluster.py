@@ -10,6 +10,8 @@ from sandbox.kubectl import Kubectl
 from tests.sandbox.pods import Pod
 from tests.support import unique, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def namespace(sandbox):

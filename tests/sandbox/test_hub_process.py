@@ -4,6 +4,8 @@ import pytest
 
 from sandbox.errors import SandboxError
 
+pytestmark = pytest.mark.slow
+
 
 def hub_user(sandbox, user):
     return user.api.get(f"{sandbox.url}/hub/api/user").json()

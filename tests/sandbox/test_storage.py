@@ -9,6 +9,8 @@ from sandbox.errors import SandboxError
 from tests.support import wait_until
 from tests.support.storage import fill, own_class
 
+pytestmark = pytest.mark.slow
+
 
 class Storage:
     def __init__(self, sandbox, namespace):

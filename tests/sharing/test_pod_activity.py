@@ -219,6 +219,7 @@ def test_a_notice_is_text_and_one_click_keeps_the_pod(pod, lab):
     expect(notices).to_be_empty()
 
 
+@pytest.mark.slow
 def test_with_the_hub_down_the_pod_warns_everywhere_and_ends_itself(doomed):
     pod, lab = doomed
     notices = lab.locator("#devpod-notices")

@@ -82,6 +82,7 @@ def foreign_pod(sandbox, hub, gpus):
         sandbox.kubectl("delete", "pod", metadata["name"], "--namespace=default", "--wait=false")
 
 
+@pytest.mark.slow
 def test_foreign_pods_count_fifty_at_once_admit_one_and_waiting_never_stops_the_hub(sandbox, hub, users):
     ada, bob, cy, _ = users
     with foreign_pod(sandbox, hub, 3):
@@ -234,6 +235,7 @@ def test_two_of_a_shared_gpu_are_refused_by_every_way_in(hub, users):
     assert pod["spec"]["containers"][0]["resources"]["limits"][hub.resource] == "1"
 
 
+@pytest.mark.slow
 def test_with_the_hub_down_pods_and_jobs_still_end_and_say_why(hub, users):
     ada = users[0]
     job = submit(ada, TRAINS, gpu="toy:1", duration="15s")

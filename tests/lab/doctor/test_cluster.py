@@ -27,6 +27,8 @@ from tests.support.breakage import (
 )
 from tests.support.probe_filter import filter_between_probes
 
+pytestmark = pytest.mark.slow
+
 ENFORCE = "pod-security.kubernetes.io/enforce"
 
 

@@ -17,6 +17,8 @@ from tests.support.breakage import (
 )
 from tests.support.storage import own_class
 
+pytestmark = pytest.mark.slow
+
 # No other test asks for these.
 INTEL = "gpu.intel.com/xe"
 
