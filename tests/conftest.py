@@ -31,6 +31,10 @@ def pytest_addoption(parser):
 def pytest_configure():
     # A run that was started in the background would pass on "ignore SIGINT" to the programs that it interrupts.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    # Likewise under nohup. A handler, unlike "ignore", is not inherited.
+    for number in (signal.SIGHUP, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 def pytest_ignore_collect(collection_path, config):
