@@ -131,7 +131,9 @@ def _waiting_for_a_node(
     rejected = scheduled.get("reason") == "Unschedulable"
     if unbound and (not rejected or "unbound" in scheduled["message"]):
         return Progress("disks", "Creating your disks")
-    if not rejected or pod["status"].get("nominatedNodeName"):
+    # The scheduler's word stands until its next try, up to ten seconds after the last disk is bound.
+    is_outdated = rejected and "unbound immediate" in scheduled["message"]
+    if not rejected or is_outdated or pod["status"].get("nominatedNodeName"):
         return Progress("node", "Finding a node")
     chosen = chosen_nodes(pod)
     if not chosen and (answer := _autoscalers_answer(events)):

@@ -45,6 +45,11 @@ def said(given, *events, unbound=(), after=1):
     return f"{found.stage if isinstance(found, Progress) else 'FAILED ' + found.reason}: {found.message}"
 
 
+def test_the_schedulers_word_on_disks_that_have_since_been_bound_ends_no_start():
+    outdated = "0/2 nodes are available: pod has unbound immediate PersistentVolumeClaims. not found"
+    assert said(unplaced(outdated), after=99) == "node: Finding a node"
+
+
 def test_the_stages_of_a_slow_start():
     assert said(unplaced("pod has unbound immediate claims"), unbound=["home"], after=99).startswith(
         "disks: Creating"
