@@ -34,6 +34,7 @@ _FAST, _USUAL, _FULL = ("cluster", "root", "slow"), ("slow",), ()
 _END_TO_END = "tests/e2e"
 # They harm no cluster, so they can share one with other tests.
 _WITH_OWN_HUBS = ("tests/sharing", "tests/e2e/test_job_data.py", "tests/e2e/test_jobs_submit.py")
+_WITH_SHARED_HUBS = tuple(f"tests/e2e/test_{name}.py" for name in ("admin", "disks", "pages", "restarts"))
 # The first counts the cluster's nodes and the others add some, so they take turns.
 _WITH_ALL_NODES = (
     "tests/external",
@@ -45,6 +46,7 @@ _LAB = "tests/lab"
 # Slow tests that stop the API server and lose nodes, so they wait until the others have left their cluster.
 _DISRUPTIVE = ("tests/sandbox", "tests/chaos")
 _ON_BOTH_HUBS = "tests/hub"
+_WAYS_IN = "tests/hub/test_ways_in.py"
 _NO_TESTS_SELECTED = 5
 
 _Finish = Callable[[], list[str]]
@@ -84,17 +86,19 @@ def _check_tier(left_out: Sequence[str]) -> list[str]:
 
         # These tests drain nodes and restart the hub, so they get a cluster of their own.
         first = stack.enter_context(temporary_sandbox("e2e"))
-        end_to_end = on_cluster(first, _END_TO_END, *_without(*_WITH_OWN_HUBS))
+        end_to_end = on_cluster(first, _END_TO_END, *_without(*_WITH_OWN_HUBS, *_WITH_SHARED_HUBS))
         with temporary_sandbox("test") as second:
             failed = _wait_for(*checks)
             beside = [
                 on_cluster(second, *_WITH_OWN_HUBS),
+                on_cluster(second, *_WITH_SHARED_HUBS),
                 on_cluster(second, _LAB, *_without(*_WITH_ALL_NODES)),
             ]
             elsewhere = (*_WITH_OWN_HUBS, *_WITH_ALL_NODES, *_DISRUPTIVE, _LAB, _END_TO_END)
             failed += on_cluster(second, *_WITH_ALL_NODES)()
             failed += on_cluster(second, *_without(*elsewhere))()
-            failed += on_cluster(second, _ON_BOTH_HUBS, hub=LATEST)()
+            on_the_latest = _WAYS_IN if "slow" in left_out else _ON_BOTH_HUBS
+            failed += on_cluster(second, on_the_latest, hub=LATEST)()
             failed += _wait_for(*beside)
             if "slow" not in left_out:
                 failed += on_cluster(second, *_DISRUPTIVE)()

@@ -150,6 +150,7 @@ def test_a_rank_waits_for_a_late_peer_but_not_for_ever(sandbox, hub, ada):
     assert "rank 0" in job["message"].lower()
 
 
+@pytest.mark.slow
 def test_of_two_jobs_that_need_all_nodes_one_runs_whole_and_the_other_holds_nothing(hub, ada):
     whole = {"gpu": "toy:8", "nodes": 2}
     first, second = submit(ada, "echo training; sleep 600", **whole), submit(ada, "true", **whole)

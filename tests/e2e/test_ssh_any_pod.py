@@ -10,6 +10,8 @@ from devpod_spawner.agent.plain_port import MOST_LOGGING_IN
 from tests.agent.remote import Jupyter, Terminal, echoes, open_ssh, python, without_proxy
 from tests.support import unique, wait_until
 
+pytestmark = pytest.mark.slow
+
 UID = 54321
 WHO = "whoami && " + python("import os, pwd; print(pwd.getpwuid(os.getuid()).pw_dir)")
 # To the pod's own plain port, with nothing but what ssh finds in ~/.ssh.

@@ -11,6 +11,8 @@ from tests.support import unique, wait_until
 from tests.support.jobs import finished, log_of, submit
 from tests.support.own_hub import own_hub
 
+pytestmark = pytest.mark.slow
+
 MAPPED, HOOKED, LOST = (unique(name) for name in ("mapped", "hooked", "lost"))
 CONFIG = f"""
 async def ids_of(spawner):
@@ -99,7 +101,6 @@ def test_python_with_torch_and_no_jupyter_under_a_mapped_uid(hub):
     assert output_of(user, command, image="torch").split() == expected
 
 
-@pytest.mark.slow
 def test_a_newer_conda_python_keeps_its_environment_and_its_packages(hub):
     user = hub.user(HOOKED)
     facts = (
@@ -127,7 +128,6 @@ def test_a_newer_conda_python_keeps_its_environment_and_its_packages(hub):
     assert output_of(user, ["python", "-c", facts], image=hub.images["conda"]).split() == expected
 
 
-@pytest.mark.slow
 def test_an_image_that_expects_root_gets_it_under_baseline(hub, sandbox):
     user = hub.user()
     command = "whoami; train; python3 -c 'import labtools; print(labtools.__version__)'; touch /etc/mine"
