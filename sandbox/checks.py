@@ -110,7 +110,7 @@ def _wait_for(*checks: _Finish) -> list[str]:
 
 
 def _selecting(left_out: Sequence[str], *conditions: str) -> tuple[str, str]:
-    return "-m", " and ".join((*conditions, *(f"not {marker}" for marker in left_out)))
+    return "-m", " and ".join(dict.fromkeys((*conditions, *(f"not {marker}" for marker in left_out))))
 
 
 def _without(*paths: str) -> list[str]:

@@ -13,6 +13,8 @@ from devpod_spawner.agent.hindrances import hindrances
 from devpod_spawner.agent.superuser import give_back
 from tests.agent.local_pod import PAYLOAD_SOURCE
 
+pytestmark = pytest.mark.root
+
 UID, OLD_UID = 6001, 1000
 
 
