@@ -112,9 +112,8 @@ def open_lab(pod, browser):
     request("PUT", "lab/api/settings/@jupyterlab/docmanager-extension:plugin", json=AUTOSAVE_EACH_SECOND)
     with closing(pod.hub.open_page(browser, pod.user.name, timezone_id="Asia/Tokyo")) as page:
         page.goto(f"{pod.jupyter.url}lab/tree/work.ipynb")
-        expect(page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]")).to_be_visible(
-            timeout=90_000
-        )
+        # The notebook's own indicator says idle before there is a kernel, when a cell that is run is dropped.
+        expect(page.locator("#jp-main-statusbar")).to_contain_text("| Idle", timeout=90_000)
         yield page
 
 
