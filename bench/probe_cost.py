@@ -19,8 +19,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from devpod_spawner.agent.files import replace_file
-from devpod_spawner.agent.processes import GPU_READER, all_processes
+from devpod_spawner.agent.common.files import replace_file
+from devpod_spawner.agent.init.processes.table import GPU_READER, all_processes
 from tests.agent.local_pod import LocalPod
 from tests.agent.watched_pod import WatchedPod
 

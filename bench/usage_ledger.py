@@ -19,13 +19,13 @@ from typing import Any
 from sqlalchemy import make_url
 
 from devpod_spawner.control.context import Context, now
-from devpod_spawner.control.usage import Usage
+from devpod_spawner.control.usage.ledger import Usage
 from devpod_spawner.core import names
-from devpod_spawner.core.ledger import Changes, IdleSpell
-from devpod_spawner.core.ledger_stints import Stint
+from devpod_spawner.core.api.usage import Period, ReadHistory
 from devpod_spawner.core.objects import Obj
-from devpod_spawner.core.settings import Settings
-from devpod_spawner.core.usage_views import Period, ReadHistory
+from devpod_spawner.core.settings.devpod import Settings
+from devpod_spawner.core.usage.ledger import Changes, IdleSpell
+from devpod_spawner.core.usage.pod_times import Stint
 from devpod_spawner.store import usage as stored
 from devpod_spawner.store.database import Database
 

@@ -34,21 +34,36 @@ _LINTERS = (("ruff", "check"), ("ruff", "format", "--check"), ("mypy",), ("lint-
 _FAST, _USUAL, _FULL = ("cluster", "root", "slow"), ("slow",), ()
 _END_TO_END = "tests/e2e"
 # They harm no cluster, so they can share one with other tests.
-_WITH_OWN_HUBS = ("tests/sharing", "tests/e2e/test_job_data.py", "tests/e2e/test_jobs_submit.py")
-_WITH_SHARED_HUBS = tuple(f"tests/e2e/test_{name}.py" for name in ("admin", "disks", "pages", "restarts"))
-_WITH_REAL_PARTS = tuple(f"tests/lab/test_{name}.py" for name in ("fronts", "fs_group", "registry"))
+_WITH_OWN_HUBS = (
+    "tests/lab/admin",
+    "tests/lab/idle",
+    "tests/lab/queue",
+    "tests/e2e/jobs/test_data.py",
+    "tests/e2e/jobs/test_submit.py",
+)
+_WITH_SHARED_HUBS = (
+    "tests/e2e/admin",
+    "tests/e2e/storage",
+    "tests/e2e/pods/test_pages.py",
+    "tests/e2e/pods/test_restarts.py",
+)
+_WITH_REAL_PARTS = (
+    "tests/lab/images/test_registry.py",
+    "tests/lab/storage/test_fs_group.py",
+    "tests/lab/users/test_fronts.py",
+)
 # The first counts the cluster's nodes and the others add some, so they take turns.
 _WITH_ALL_NODES = (
     "tests/external",
-    "tests/lab/test_architecture_placement.py",
+    "tests/lab/images/test_architecture_placement.py",
     "tests/lab/doctor",
-    "tests/lab/test_hardware.py",
+    "tests/lab/hardware",
 )
 _LAB = "tests/lab"
 # Slow tests that stop the API server and lose nodes, so they wait until the others have left their cluster.
 _DISRUPTIVE = ("tests/sandbox", "tests/chaos")
 _ON_BOTH_HUBS = "tests/hub"
-_WAYS_IN = "tests/hub/test_ways_in.py"
+_WAYS_IN = "tests/hub/pods/test_ways_in.py"
 _IN_THE_GUEST = "tests/vm"
 _NO_TESTS_SELECTED = 5
 
@@ -95,7 +110,7 @@ def _check_tier(left_out: Sequence[str]) -> list[str]:
             beside = [
                 on_cluster(second, *_WITH_OWN_HUBS),
                 on_cluster(second, *_WITH_SHARED_HUBS, *_WITH_REAL_PARTS),
-                on_cluster(second, _LAB, *_without(*_WITH_ALL_NODES, *_WITH_REAL_PARTS)),
+                on_cluster(second, _LAB, *_without(*_WITH_OWN_HUBS, *_WITH_ALL_NODES, *_WITH_REAL_PARTS)),
             ]
             elsewhere = (*_WITH_OWN_HUBS, *_WITH_ALL_NODES, *_DISRUPTIVE, _LAB, _END_TO_END)
             failed += on_cluster(second, *_WITH_ALL_NODES)()

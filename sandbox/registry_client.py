@@ -11,7 +11,7 @@ from typing import IO
 
 import httpx
 
-from devpod_spawner.core.image_references import Reference
+from devpod_spawner.core.images.references import Reference
 from sandbox.cluster.registry import LOGIN, PRIVATE, PRIVATE_HOST, PUBLIC, Registry
 from sandbox.errors import SandboxError
 

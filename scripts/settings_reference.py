@@ -10,7 +10,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from devpod_spawner import DevPod, DevPodGitHubAuthenticator, DevPodSpawner
-from devpod_spawner.core.settings import Settings, Toleration
+from devpod_spawner.core.settings.devpod import Settings, Toleration
 from devpod_spawner.hub.operator_config import UNSUPPORTED
 from devpod_spawner.hub.settings import section_in
 

@@ -16,13 +16,13 @@ from bench.chaos.records import (
     Survey,
     seconds,
 )
-from devpod_spawner.control import ended_jobs
-from devpod_spawner.control.access_copies import ACCESS_SECRETS
+from devpod_spawner.control.jobs import ended
+from devpod_spawner.control.users.access_copies import ACCESS_SECRETS
 from devpod_spawner.core import names
-from devpod_spawner.core.disk_copies import MOST_ATTEMPTS
-from devpod_spawner.core.disk_records import note_of
 from devpod_spawner.core.objects import Obj, annotations_of, labels_of, name_of
-from devpod_spawner.hub import withdrawn_rights
+from devpod_spawner.core.storage.copies import MOST_ATTEMPTS
+from devpod_spawner.core.storage.records import note_of
+from devpod_spawner.hub.auth import withdrawn_rights
 
 # Kubernetes' times are whole seconds.
 _ROUNDING = 2
@@ -195,7 +195,7 @@ def _has_a_use(kind: str, obj: Obj, accounts: Mapping[str, Account]) -> bool:
         return name_of(obj) in (
             names.TICKET_KEY_SECRET,
             *ACCESS_SECRETS,
-            ended_jobs.SECRET,
+            ended.SECRET,
             withdrawn_rights.SECRET,
             names.ssh_secret(labels_of(obj).get(names.OWNER, "")),
         )

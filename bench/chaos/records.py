@@ -6,7 +6,6 @@ from datetime import datetime
 from typing import Literal
 
 from devpod_spawner.core import names
-from devpod_spawner.core.diagnosis import main_status
 from devpod_spawner.core.manifests.sidecar import SIDECAR
 from devpod_spawner.core.objects import (
     Obj,
@@ -16,6 +15,7 @@ from devpod_spawner.core.objects import (
     container_status,
     labels_of,
 )
+from devpod_spawner.core.pods.diagnosis import main_status
 
 Answer = Literal["accepted", "refused", "unknown"]
 """After a 5xx, or no answer, the request may have been carried out or not."""

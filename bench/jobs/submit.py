@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from bench.beat import off_the_beat
 from bench.changes import PATIENCE_SECONDS, Change, Changes
 from bench.figures import Figure, Spread, interleaved, ratio
-from devpod_spawner.core.diagnosis import main_status
 from devpod_spawner.core.objects import Obj, name_of
+from devpod_spawner.core.pods.diagnosis import main_status
 from sandbox.errors import SandboxError
 from tests.support import unique
 from tests.support.own_hub import OwnHub

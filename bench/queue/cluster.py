@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 
-from devpod_spawner.core.admission import usual_requests
-from devpod_spawner.core.capacity import Capacity
-from devpod_spawner.core.catalog import GpuChoice, build_catalog
-from devpod_spawner.core.holdings import Holding
+from devpod_spawner.core.hardware.capacity import Capacity
+from devpod_spawner.core.hardware.catalog import GpuChoice, build_catalog
 from devpod_spawner.core.objects import Load, Node
-from devpod_spawner.core.queue.entries import Ask, Entry
-from devpod_spawner.core.queue.situation import Situation
-from devpod_spawner.core.settings import Settings
-from devpod_spawner.core.standing import Standing
+from devpod_spawner.core.queue.admission import usual_requests
+from devpod_spawner.core.queue.allocations import Holding
+from devpod_spawner.core.queue.cluster_state import Situation
+from devpod_spawner.core.queue.items import Ask, Entry
+from devpod_spawner.core.settings.devpod import Settings
+from devpod_spawner.core.usage.recent import Standing
 
 GPUS_PER_NODE = 8
 MONDAY = datetime(2026, 3, 2, tzinfo=UTC)

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from bench.figures import Figure, Spread, interleaved, ratio
 from bench.queue.cluster import MONDAY, Cluster
-from devpod_spawner.core.queue.entries import Entry
+from devpod_spawner.core.queue.items import Entry
 from devpod_spawner.core.queue.planner import Plan, make_plan
 
 _LARGE, _SMALL = 1000, 100

@@ -5,17 +5,17 @@ from datetime import datetime, timedelta
 
 from bench.queue.cluster import GPUS_PER_NODE, MONDAY, Cluster
 from bench.queue.replay import NEVER, Request
-from devpod_spawner.core import idle
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.leases import check_total, lease_rule
-from devpod_spawner.core.ledger_standings import Tally
-from devpod_spawner.core.ledger_stints import Stint
-from devpod_spawner.core.probe import Reading, Sighting
+from devpod_spawner.core.idle import policy as idle
+from devpod_spawner.core.idle.probe import Reading, Sighting
 from devpod_spawner.core.queue.checks import check_extension
-from devpod_spawner.core.queue.entries import Entry
+from devpod_spawner.core.queue.cluster_state import Situation
 from devpod_spawner.core.queue.explain import Explainer
+from devpod_spawner.core.queue.items import Entry
+from devpod_spawner.core.queue.leases import check_total, lease_rule
 from devpod_spawner.core.queue.planner import Plan, make_plan
-from devpod_spawner.core.queue.situation import Situation
+from devpod_spawner.core.usage.pod_times import Stint
+from devpod_spawner.core.usage.running_totals import Tally
 
 
 def _moment(seconds: float) -> datetime:

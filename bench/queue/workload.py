@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from devpod_spawner.core.leases import Kind
+from devpod_spawner.core.queue.leases import Kind
 
 T = TypeVar("T")
 

@@ -2,8 +2,8 @@
 
 import sys
 
-from devpod_spawner.client.proxy import relay
-from devpod_spawner.client.websocket import WebSocket
+from devpod_spawner.client.ssh.proxy import relay
+from devpod_spawner.client.transport.websocket import WebSocket
 
 if __name__ == "__main__":
     url, token_file = sys.argv[1:]

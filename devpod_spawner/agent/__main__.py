@@ -8,49 +8,49 @@ import os
 import signal
 import sys
 
-from devpod_spawner.agent.report import CANNOT_START, STOP_SIGNALS, CannotStart, explain_exit, log
+from devpod_spawner.agent.common.report import CANNOT_START, STOP_SIGNALS, CannotStart, explain_exit, log
 
 
 def run(arguments: list[str]) -> int:
     match arguments:
         case ["sidecar"]:
             _hold_stop_signals()
-            from devpod_spawner.agent.install import install, install_host_key
+            from devpod_spawner.agent.sidecar.install import install, install_host_key
 
             # The user's container is waiting for this, so it comes before the slow imports.
             install_host_key()
             install()
-            from devpod_spawner.agent.sidecar import run_sidecar
+            from devpod_spawner.agent.sidecar.main import run_sidecar
 
             return run_sidecar()
         case ["files"]:
             _hold_stop_signals()
-            from devpod_spawner.agent.files_server import run_files_server
+            from devpod_spawner.agent.storage.files_server import run_files_server
 
             return run_files_server()
         case ["stage"]:
-            from devpod_spawner.agent.staging import stage_all
+            from devpod_spawner.agent.storage.staging import stage_all
 
             return stage_all()
         case ["shared"]:
-            from devpod_spawner.agent.shared_folders import prepare_all
+            from devpod_spawner.agent.storage.shared_folders import prepare_all
 
             prepare_all(os.environ)
             return 0
         case ["copy"]:
-            from devpod_spawner.agent.disk_copy import run_copy
+            from devpod_spawner.agent.storage.disk_copy import run_copy
 
             return run_copy(os.environ)
         case ["launch", *command] if command:
-            from devpod_spawner.agent.launcher import launch
+            from devpod_spawner.agent.init.main import launch
 
             return launch(command)
         case ["job", *command] if command:
-            from devpod_spawner.agent.job import run_job
+            from devpod_spawner.agent.job.main import run_job
 
             return run_job(command)
         case ["grant", "escalation" | "no-escalation" as afterwards, *names]:
-            from devpod_spawner.agent.capabilities import grant
+            from devpod_spawner.agent.init.capabilities import grant
 
             return grant(names, escalation=afterwards == "escalation")
         case ["gpus"]:
@@ -58,11 +58,11 @@ def run(arguments: list[str]) -> int:
 
             return serve_readings()
         case ["doctor", *part]:
-            from devpod_spawner.agent.doctor import run_probe
+            from devpod_spawner.agent.probe.doctor import run_probe
 
             return run_probe(part)
         case ["banner"]:
-            from devpod_spawner.agent.banner import print_banner
+            from devpod_spawner.agent.init.banner import print_banner
 
             print_banner()
             return 0

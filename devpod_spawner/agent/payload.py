@@ -12,9 +12,9 @@ import sys
 import sysconfig
 from pathlib import Path
 
-from devpod_spawner.agent import paths
-from devpod_spawner.agent.files import replace_file
-from devpod_spawner.agent.sshd import PRELOAD_VARIABLE
+from devpod_spawner.agent.common import paths
+from devpod_spawner.agent.common.files import replace_file
+from devpod_spawner.agent.init.sshd import PRELOAD_VARIABLE
 
 SSHD = Path("/usr/sbin/sshd")
 # What sshd starts for a connection, from OpenSSH 9.8 and 10.0 on, and the settings that say where they are.

@@ -11,9 +11,9 @@ from contextlib import suppress
 from .config import Config, Login, base_url
 from .errors import DevPodError, NotSignedIn, Unreachable
 from .files import config_dir, read_if_present, write_atomically
-from .hub import Hub
 from .models import User
-from .ssh_setup import device_name
+from .ssh.setup import device_name
+from .transport.hub import Hub
 
 
 def sign_in(

@@ -29,7 +29,12 @@ def _members() -> Iterator[tuple[str, bytes]]:
     yield "__main__.py", (client / "bundle_main.py").read_bytes()
     yield "devpod_spawner/__init__.py", (client.parent / "__init__.py").read_bytes()
     yield from _sources(client, "devpod_spawner/client")
-    for name in ("agent/__init__.py", "agent/code_folders.py", "agent/scripts.py"):
+    for name in (
+        "agent/__init__.py",
+        "agent/common/__init__.py",
+        "agent/common/code_folders.py",
+        "agent/common/scripts.py",
+    ):
         yield f"devpod_spawner/{name}", (client.parent / name).read_bytes()
     for distribution, package in LIBRARIES.items():
         spec = util.find_spec(package)

@@ -10,7 +10,7 @@ def main() -> None:
         import gc
 
         gc.disable()  # imports make much to scan and nothing to collect
-        from .proxy import run
+        from .ssh.proxy import run
 
         gc.freeze()
         gc.enable()

@@ -13,10 +13,10 @@ from typing import Any
 import aiohttp
 from kubernetes_asyncio.client import ApiClient
 
-from devpod_spawner.core.admission import quota_exceeded
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Obj
-from devpod_spawner.core.pod_security import forbidden_extra
+from devpod_spawner.core.pods.security import forbidden_extra
+from devpod_spawner.core.queue.admission import quota_exceeded
 from devpod_spawner.core.units import parse_quantity
 
 log = logging.getLogger("JupyterHub.devpod")

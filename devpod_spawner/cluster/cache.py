@@ -11,17 +11,14 @@ from devpod_spawner.cluster import api as kinds
 from devpod_spawner.cluster.api import KubernetesApi, log
 from devpod_spawner.cluster.expected import Expected
 from devpod_spawner.cluster.index import Index
+from devpod_spawner.cluster.interning import Sharer
 from devpod_spawner.cluster.running_capacity import RunningCapacity
-from devpod_spawner.cluster.sharing import Sharer
 from devpod_spawner.cluster.signal import Signal
 from devpod_spawner.cluster.snapshots import SnapshotCache
 from devpod_spawner.cluster.watch import OptionalWatch, Watch
 from devpod_spawner.core import names
-from devpod_spawner.core.capacity import Capacity, read_quotas
-from devpod_spawner.core.containers import ignore_outliving
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.holdings import Holding, group_holding, job_holding, pod_holding
-from devpod_spawner.core.limit_ranges import Bounds, fit_pod, limited_by_quota
+from devpod_spawner.core.hardware.capacity import Capacity, read_quotas
 from devpod_spawner.core.manifests.job_launch import rank_of
 from devpod_spawner.core.objects import (
     Load,
@@ -34,7 +31,10 @@ from devpod_spawner.core.objects import (
     name_of,
     reservations,
 )
-from devpod_spawner.core.settings import Settings
+from devpod_spawner.core.pods.containers import ignore_outliving
+from devpod_spawner.core.pods.limit_ranges import Bounds, fit_pod, limited_by_quota
+from devpod_spawner.core.queue.allocations import Holding, group_holding, job_holding, pod_holding
+from devpod_spawner.core.settings.devpod import Settings
 
 _OURS = {"labelSelector": ",".join(f"{key}={value}" for key, value in names.MANAGED_BY.items())}
 # The doctor's Job only owns its probe pods, and is nobody's work.

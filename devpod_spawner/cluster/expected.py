@@ -9,8 +9,8 @@ from datetime import UTC, datetime
 from devpod_spawner.cluster.api import JOBS, Kind, KubernetesApi, is_outage
 from devpod_spawner.cluster.running_capacity import RunningCapacity
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.holdings import Holding, job_holding, pod_holding
 from devpod_spawner.core.objects import Load, Obj, name_of, reservations
+from devpod_spawner.core.queue.allocations import Holding, job_holding, pod_holding
 
 # A watch usually shows an object sooner than this, which saves asking for it.
 SECONDS_BEFORE_ASKING = 1.0

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterable, Sequence
 from itertools import chain
 
-from devpod_spawner.core.capacity import Capacity, Quota
+from devpod_spawner.core.hardware.capacity import Capacity, Quota
 from devpod_spawner.core.objects import Load, Node
-from devpod_spawner.core.settings import Settings
+from devpod_spawner.core.settings.devpod import Settings
 
 
 class RunningCapacity:

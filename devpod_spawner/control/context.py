@@ -9,18 +9,18 @@ from functools import cached_property
 
 from devpod_spawner.cluster.cache import Cluster
 from devpod_spawner.cluster.signal import Signal
-from devpod_spawner.control.directory import Directory
-from devpod_spawner.control.meters import Meters
 from devpod_spawner.control.reconcile import ReconcileLoop
-from devpod_spawner.core.admission import Constraints
-from devpod_spawner.core.diagnosis import Progress, diagnose_start
-from devpod_spawner.core.disk_ties import DiskTie, disk_ties
+from devpod_spawner.control.usage.meters import Meters
+from devpod_spawner.control.users.directory import Directory
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.gang import AdmitGang, pin
+from devpod_spawner.core.hardware.profiling import tolerations_for
 from devpod_spawner.core.objects import Obj, claims_of, name_of
-from devpod_spawner.core.profiling import tolerations_for
+from devpod_spawner.core.pods.diagnosis import Progress, diagnose_start
+from devpod_spawner.core.queue.admission import Constraints
+from devpod_spawner.core.queue.gang import AdmitGang, pin
 from devpod_spawner.core.queue.planner import Placement
-from devpod_spawner.core.settings import Settings
+from devpod_spawner.core.settings.devpod import Settings
+from devpod_spawner.core.storage.affinity import DiskTie, disk_ties
 from devpod_spawner.store.active_jobs import ActiveJobs
 from devpod_spawner.store.database import Database
 

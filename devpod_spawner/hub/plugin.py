@@ -20,24 +20,24 @@ from devpod_spawner.cluster.pacing import gently
 from devpod_spawner.control.context import Context, log
 from devpod_spawner.control.services import Services
 from devpod_spawner.control.tasks import Tasks, keep_running
-from devpod_spawner.core.admission import Constraints
-from devpod_spawner.core.disks import storage_warnings
-from devpod_spawner.core.people import Person
-from devpod_spawner.core.settings import Settings
-from devpod_spawner.core.shared_volumes import mount_paths, shared_warnings
-from devpod_spawner.hub.access_checks import AccessChecks
-from devpod_spawner.hub.failed_writes import roll_back_failed_writes
-from devpod_spawner.hub.gate import put_gate_before
-from devpod_spawner.hub.homes import Home, with_template_fields
-from devpod_spawner.hub.metrics import in_the_hubs_metrics
+from devpod_spawner.core.queue.admission import Constraints
+from devpod_spawner.core.settings.devpod import Settings
+from devpod_spawner.core.storage.disks import storage_warnings
+from devpod_spawner.core.storage.shared_volumes import mount_paths, shared_warnings
+from devpod_spawner.core.users.people import Person
+from devpod_spawner.hub.api.metrics import in_the_hubs_metrics
+from devpod_spawner.hub.auth.access_checks import AccessChecks
 from devpod_spawner.hub.operator_config import namespace, setting, spawner_setting, values_of
-from devpod_spawner.hub.pod_routes import PodRoutes
-from devpod_spawner.hub.pod_shape import dev_pod_shape
-from devpod_spawner.hub.proxy_watch import outlast_proxy_restarts
-from devpod_spawner.hub.restored_pods import RestoredPods
-from devpod_spawner.hub.route_checks import pace_activity_updates
+from devpod_spawner.hub.pods.homes import Home, with_template_fields
+from devpod_spawner.hub.pods.pod_shape import dev_pod_shape
+from devpod_spawner.hub.pods.restored import RestoredPods
 from devpod_spawner.hub.settings import SettingsError
-from devpod_spawner.hub.user_deletion import follow_user_deletions
+from devpod_spawner.hub.upstream.failed_writes import roll_back_failed_writes
+from devpod_spawner.hub.upstream.gate import put_gate_before
+from devpod_spawner.hub.upstream.pod_routes import PodRoutes
+from devpod_spawner.hub.upstream.proxy_watch import outlast_proxy_restarts
+from devpod_spawner.hub.upstream.route_checks import pace_activity_updates
+from devpod_spawner.hub.upstream.user_deletion import follow_user_deletions
 from devpod_spawner.store.database import Database
 
 SETTINGS_KEY = "devpod"
@@ -165,7 +165,7 @@ class Plugin:
         for warning in shared_warnings(self.settings, mounted):
             log.warning(warning)
         # It needs the hub's handlers, which need this module.
-        from devpod_spawner.hub.turns import Turns
+        from devpod_spawner.hub.pods.queued_starter import Turns
 
         steps = [self.checks.reconcile, self._settle_pods, self.settle_servers, Turns(self).start_the_ready]
         await self.services.reconcile_for_ever(steps)

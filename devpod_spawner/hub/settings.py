@@ -7,17 +7,17 @@ from pydantic import BaseModel, ValidationError
 from traitlets import Bool, Callable, Dict, TraitError, Unicode
 from traitlets.config import Config, Configurable
 
-from devpod_spawner.core import image_settings
-from devpod_spawner.core import settings as sections
-from devpod_spawner.core import sharing_settings as sharing
-from devpod_spawner.core.account_settings import AccountSettings
-from devpod_spawner.core.disk_settings import StorageSettings
+from devpod_spawner.core.api.request_limits import RequestSettings
 from devpod_spawner.core.errors import suggestion
-from devpod_spawner.core.hardware_settings import ProfilingSettings
-from devpod_spawner.core.pod_group_settings import MultiNodeSettings
-from devpod_spawner.core.request_limits import RequestSettings
-from devpod_spawner.core.settings import Settings
-from devpod_spawner.core.shared_volume_settings import GroupVolumeSettings, SharedSettings
+from devpod_spawner.core.settings import devpod as sections
+from devpod_spawner.core.settings import images as image_settings
+from devpod_spawner.core.settings import policy
+from devpod_spawner.core.settings.accounts import AccountSettings
+from devpod_spawner.core.settings.devpod import Settings
+from devpod_spawner.core.settings.disks import StorageSettings
+from devpod_spawner.core.settings.hardware import ProfilingSettings
+from devpod_spawner.core.settings.multi_node import MultiNodeSettings
+from devpod_spawner.core.settings.shared_volumes import GroupVolumeSettings, SharedSettings
 
 
 class SettingsError(ValueError):
@@ -77,16 +77,14 @@ class DevPod(Configurable):
     profiling: Any = Dict(help="Who may [profile](profiling.md), and with which rights.").tag(
         config=True, section=ProfilingSettings
     )
-    leases: Any = Dict(help="How long pods and jobs run.").tag(config=True, section=sharing.LeaseSettings)
+    leases: Any = Dict(help="How long pods and jobs run.").tag(config=True, section=policy.LeaseSettings)
     queue: Any = Dict(help="The order of the queue, and bookings.").tag(
-        config=True, section=sharing.QueueSettings
+        config=True, section=policy.QueueSettings
     )
-    quotas: Any = Dict(help="Limits for users and groups.").tag(config=True, section=sharing.QuotaSettings)
-    idle: Any = Dict(help="Stopping dev pods that nobody uses.").tag(
-        config=True, section=sharing.IdleSettings
-    )
+    quotas: Any = Dict(help="Limits for users and groups.").tag(config=True, section=policy.QuotaSettings)
+    idle: Any = Dict(help="Stopping dev pods that nobody uses.").tag(config=True, section=policy.IdleSettings)
     usage: Any = Dict(help="Prices, and how long records are kept.").tag(
-        config=True, section=sharing.UsageSettings
+        config=True, section=policy.UsageSettings
     )
     requests: Any = Dict(help="[Limits](security.md#limits) on what each caller asks of the hub.").tag(
         config=True, section=RequestSettings

@@ -6,17 +6,18 @@ from jupyterhub.utils import url_path_join
 from traitlets.config import Config
 from traitlets.utils.importstring import import_item
 
-from devpod_spawner.control.launchers import BrokenLauncher, installed_launchers
-from devpod_spawner.core.request_limits import Throttle
-from devpod_spawner.hub import api, pages
-from devpod_spawner.hub.gate import THROTTLE_KEY
-from devpod_spawner.hub.homes import common_claim, home_in, make_home_the_workspace
-from devpod_spawner.hub.metrics import OwnerMetrics
+from devpod_spawner.control.jobs.launchers import BrokenLauncher, installed_launchers
+from devpod_spawner.core.api.request_limits import Throttle
+from devpod_spawner.hub import api
+from devpod_spawner.hub.api.metrics import OwnerMetrics
+from devpod_spawner.hub.auth.scopes import grant_scopes
 from devpod_spawner.hub.operator_config import check_operator_config, setting, with_implied_settings
+from devpod_spawner.hub.pages import handlers as pages
 from devpod_spawner.hub.plugin import SETTINGS_KEY, Plugin
-from devpod_spawner.hub.scopes import grant_scopes
+from devpod_spawner.hub.pods.homes import common_claim, home_in, make_home_the_workspace
 from devpod_spawner.hub.settings import SettingsError, load_settings
 from devpod_spawner.hub.spawner import DevPodSpawner
+from devpod_spawner.hub.upstream.gate import THROTTLE_KEY
 from devpod_spawner.store.database import Database, DatabaseError
 from devpod_spawner.store.location import database_url
 

@@ -20,25 +20,25 @@ from sqlalchemy.exc import SQLAlchemyError
 from traitlets import default
 
 from devpod_spawner.cluster.signal import Signal
-from devpod_spawner.control.workloads import Origin
+from devpod_spawner.control.pods.workloads import Origin
 from devpod_spawner.core import names
-from devpod_spawner.core.containers import put_main_first
-from devpod_spawner.core.diagnosis import Progress, explain_ending
+from devpod_spawner.core.api.requests import PodOptions
 from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.hardware.profile_gpus import take_gpus
 from devpod_spawner.core.objects import Obj, annotations_of, has_ended, labels_of
-from devpod_spawner.core.pod_group import is_half_made
-from devpod_spawner.core.pod_view import notices_of
-from devpod_spawner.core.profile_gpus import take_gpus
-from devpod_spawner.core.requests import PodOptions
-from devpod_spawner.hub import options
-from devpod_spawner.hub.accounts import with_users_ids
-from devpod_spawner.hub.errors import RefusalError
-from devpod_spawner.hub.homes import hand_home_over
-from devpod_spawner.hub.picker import render_picker
-from devpod_spawner.hub.placement import PLACEMENT_SETTINGS
+from devpod_spawner.core.pods.containers import put_main_first
+from devpod_spawner.core.pods.diagnosis import Progress, explain_ending
+from devpod_spawner.core.pods.multi_node import is_half_made
+from devpod_spawner.core.pods.view import notices_of
+from devpod_spawner.hub.api.errors import RefusalError
+from devpod_spawner.hub.auth.accounts import with_users_ids
+from devpod_spawner.hub.pages.picker import render_picker
 from devpod_spawner.hub.plugin import Plugin, plugin_of
-from devpod_spawner.hub.profiles import slugs_with_gpus
-from devpod_spawner.hub.start_clock import StartClock
+from devpod_spawner.hub.pods import options
+from devpod_spawner.hub.pods.homes import hand_home_over
+from devpod_spawner.hub.pods.placement import PLACEMENT_SETTINGS
+from devpod_spawner.hub.pods.profiles import slugs_with_gpus
+from devpod_spawner.hub.pods.start_clock import StartClock
 from devpod_spawner.store import pods as stored
 from devpod_spawner.store.database import is_outage
 

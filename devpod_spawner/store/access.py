@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from devpod_spawner.core.access import AccessRecord, AddedKey, OwnerCopy
-from devpod_spawner.core.ssh_keys import parse_public_key
+from devpod_spawner.core.users.access import AccessRecord, AddedKey, OwnerCopy
+from devpod_spawner.core.users.ssh_keys import parse_public_key
 from devpod_spawner.store.database import MEMORY
 from devpod_spawner.store.models import Key, Owner
 

@@ -7,8 +7,8 @@ from datetime import timedelta
 from sqlalchemy import delete, insert, select
 from sqlalchemy.orm import Session
 
-from devpod_spawner.core.idle import IdleClock
-from devpod_spawner.core.utilisation import Utilisation
+from devpod_spawner.core.idle.policy import IdleClock
+from devpod_spawner.core.usage.utilisation import Utilisation
 from devpod_spawner.store.models import Activity
 
 Saved = tuple[IdleClock, Utilisation]

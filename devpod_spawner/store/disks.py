@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from sqlalchemy import delete, insert, select
 from sqlalchemy.orm import Session
 
-from devpod_spawner.core.disk_use import Use
+from devpod_spawner.core.storage.use import Use
 from devpod_spawner.store.models import DiskUse, OwedSnapshot
 
 

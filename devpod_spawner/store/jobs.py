@@ -9,10 +9,10 @@ from typing import Any
 from sqlalchemy import delete, func, or_, select, update
 from sqlalchemy.orm import Session
 
+from devpod_spawner.core.api.requests import ListJobs
 from devpod_spawner.core.errors import Refusal, quoted
-from devpod_spawner.core.job_logs import Tail
-from devpod_spawner.core.job_record import JobFacts, JobStatus
-from devpod_spawner.core.requests import ListJobs
+from devpod_spawner.core.jobs.logs import Tail
+from devpod_spawner.core.jobs.record import JobFacts, JobStatus
 from devpod_spawner.store.database import MEMORY
 from devpod_spawner.store.models import Job, LogTail
 

@@ -6,9 +6,9 @@ from datetime import datetime
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from devpod_spawner.core.access import AccessRecord
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.ssh_keys import MOST_KEYS, PublicKey
+from devpod_spawner.core.users.access import AccessRecord
+from devpod_spawner.core.users.ssh_keys import MOST_KEYS, PublicKey
 from devpod_spawner.store import access
 from devpod_spawner.store.models import Key
 

@@ -7,7 +7,7 @@ from datetime import datetime
 from sqlalchemy import delete, or_, select
 from sqlalchemy.orm import Session
 
-from devpod_spawner.core.notices import Draft
+from devpod_spawner.core.users.notices import Draft
 from devpod_spawner.store.models import Notice
 
 

@@ -24,12 +24,12 @@ from sqlalchemy import (
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.orm import Session, aliased
 
-from devpod_spawner.core.ledger import Changes, Ledger
-from devpod_spawner.core.ledger_standings import horizon
-from devpod_spawner.core.ledger_stints import Stint
-from devpod_spawner.core.usage_billing import Billing
-from devpod_spawner.core.usage_reports import Hours
-from devpod_spawner.core.usage_views import ReadHistory
+from devpod_spawner.core.api.usage import ReadHistory
+from devpod_spawner.core.usage.billing import Billing
+from devpod_spawner.core.usage.ledger import Changes, Ledger
+from devpod_spawner.core.usage.pod_times import Stint
+from devpod_spawner.core.usage.reports import Hours
+from devpod_spawner.core.usage.running_totals import horizon
 from devpod_spawner.store.models import Base, IdleSpellRow, LedgerClock, StintRow
 
 _STINT = [getattr(StintRow, each.name) for each in fields(Stint)]

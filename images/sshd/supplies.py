@@ -8,7 +8,7 @@
 | kernel-3.MINOR | ipykernel, for the image's own Python from that version on               |
 | zmq-ABI        | The kernel's compiled parts. `abi3` serves Pythons that do not exist yet |
 
-devpod_spawner.agent.supplies unpacks them. This file imports nothing of ours, so that its layer stays cached.
+devpod_spawner.agent.jupyter.bundled unpacks them. This file imports nothing of ours, so that its layer stays cached.
 """
 
 import compileall

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from devpod_spawner.core.gpu_labels import is_gpu_resource
+from devpod_spawner.core.hardware.gpu_labels import is_gpu_resource
 from sandbox.cluster.gpus import LABELS, PER_NODE, RESOURCE
 from sandbox.kubectl import Kubectl
 

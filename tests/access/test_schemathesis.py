@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from schemathesis import GenerationMode
 from schemathesis.checks import not_a_server_error
 
-from devpod_spawner.core.requests import SubmitJob
+from devpod_spawner.core.api.requests import SubmitJob
 from devpod_spawner.hub.api import ENDPOINTS
 from tests.access.world import FUZZER, public_key
 from tests.support import unique

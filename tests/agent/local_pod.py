@@ -16,9 +16,9 @@ from pathlib import Path
 import httpx
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from devpod_spawner.agent.files import replace_file
+from devpod_spawner.agent.common.files import replace_file
+from devpod_spawner.agent.init.processes.table import all_processes, send_signal
 from devpod_spawner.agent.payload import add_agent
-from devpod_spawner.agent.processes import all_processes, send_signal
 from tests.support import wait_until
 from tests.support.free_ports import free_ports
 

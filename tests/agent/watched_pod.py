@@ -6,7 +6,7 @@ import select
 import subprocess
 from pathlib import Path
 
-from devpod_spawner.agent.files import replace_file
+from devpod_spawner.agent.common.files import replace_file
 from tests.agent.local_pod import NVML_NAME
 from tests.support import wait_until
 from tests.support.gpu_load import DRIVER

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
 
-from devpod_spawner.core import views
+from devpod_spawner.core.api import results
 
 DEVPODCTL = str(Path(sys.executable).with_name("devpodctl"))
 TOKEN = "0123456789abcdef-secret"
@@ -51,7 +51,7 @@ def pod(**changes):
         "home": "/workspace",
         "ssh_host": "devpod",
     }
-    return views.Pod(**usual | changes).model_dump(mode="json")
+    return results.Pod(**usual | changes).model_dump(mode="json")
 
 
 def job(**changes):
@@ -59,9 +59,9 @@ def job(**changes):
     usual |= {"gpus": 0, "nodes": 1, "launcher": "plain", "attempt": 1, "retries": 0, "git_dirty": False}
     usual |= {name: [] for name in ("notices", "last_lines", "ranks", "attempts")}
     usual |= {name: {} for name in ("parameters", "results", "trial_counts")}
-    required = [name for name, field in views.Job.model_fields.items() if field.is_required()]
+    required = [name for name, field in results.Job.model_fields.items() if field.is_required()]
     fields = dict.fromkeys(required) | usual | {"submitted_at": NOON}
-    return views.Job(**fields | changes).model_dump(mode="json")
+    return results.Job(**fields | changes).model_dump(mode="json")
 
 
 def place(**changes):
@@ -91,20 +91,20 @@ def waiting(**changes):
         "queued_at": NOON,
     }
     usual |= {"reason": "no_free_gpus", "message": "No h100 is free.", "planned_nodes": []}
-    return views.Waiting(**place() | usual | changes).model_dump(mode="json")
+    return results.Waiting(**place() | usual | changes).model_dump(mode="json")
 
 
 def gpu(**changes):
     size = {"count": 1, "cpu": 12, "memory_bytes": 200 << 30, "fits": True}
     usual = {"name": "h100", "title": "NVIDIA H100", "memory_gb": 80, "total": 16, "free": 9, "sizes": [size]}
-    return views.Gpu(
+    return results.Gpu(
         **usual | {"resource": "nvidia.com/gpu", "shared": False, "can_grow": False} | changes
     ).model_dump(mode="json")
 
 
 def key(text):
     fields = {"id": "k1", "source": "added", "title": "", "type": text.split()[0], "fingerprint": "SHA256:x"}
-    return views.Key(**fields, key=text, added_at=NOON).model_dump(mode="json")
+    return results.Key(**fields, key=text, added_at=NOON).model_dump(mode="json")
 
 
 def refusal(status, reason, message="Refused."):

@@ -10,9 +10,13 @@ import devpod_spawner
 from devpod_spawner.client import Client, DevPodError, formats, models
 from devpod_spawner.client.api.admin import Admin
 from devpod_spawner.client.records import Record
-from devpod_spawner.core import admin_views, disk_views, top, usage_views, views
+from devpod_spawner.core.api import admin as admin_results
+from devpod_spawner.core.api import disks as disk_results
+from devpod_spawner.core.api import results
+from devpod_spawner.core.api import usage as usage_results
 from devpod_spawner.core.doctor.findings import Finding
-from devpod_spawner.core.shared_volumes import SharedVolumeView
+from devpod_spawner.core.storage.shared_volumes import SharedVolumeView
+from devpod_spawner.core.usage import top
 from tests.client.scripted import TOKEN, ctl, in_turn, job, pod, refusal
 
 
@@ -24,8 +28,8 @@ def declared_results():
 
 
 def test_results_have_the_fields_that_the_hub_sends():
-    hubs = vars(views) | vars(admin_views) | vars(disk_views) | vars(usage_views)
-    hubs |= {"User": views.Me, "Finding": Finding, "SharedVolume": SharedVolumeView, "Use": top.Use}
+    hubs = vars(results) | vars(admin_results) | vars(disk_results) | vars(usage_results)
+    hubs |= {"User": results.Me, "Finding": Finding, "SharedVolume": SharedVolumeView, "Use": top.Use}
     ours = {each.__name__: {field.name for field in dataclasses.fields(each)} for each in declared_results()}
     assert len(ours) > 30
     assert ours == {name: {"json", *hubs[name].model_fields} for name in ours}

@@ -7,14 +7,22 @@ from types import SimpleNamespace
 import pytest
 
 from devpod_spawner.cluster.cache import Cluster
-from devpod_spawner.cluster.sharing import Sharer
+from devpod_spawner.cluster.interning import Sharer
 from devpod_spawner.core import names
-from devpod_spawner.core.admission import Admit, Constraints, Demand, Wait, admit, obtainable, usual_requests
-from devpod_spawner.core.availability import Availability
-from devpod_spawner.core.capacity import Capacity
-from devpod_spawner.core.catalog import GpuChoice
-from devpod_spawner.core.disk_ties import DiskTie
-from devpod_spawner.core.disks import plan_disks
+from devpod_spawner.core.hardware.capacity import Capacity
+from devpod_spawner.core.hardware.catalog import GpuChoice
+from devpod_spawner.core.queue.admission import (
+    Admit,
+    Constraints,
+    Demand,
+    Wait,
+    admit,
+    obtainable,
+    usual_requests,
+)
+from devpod_spawner.core.queue.availability import Availability
+from devpod_spawner.core.storage.affinity import DiskTie
+from devpod_spawner.core.storage.disks import plan_disks
 from tests.core.values import ADA, GPU, H100, NOON, ZONE, claim, in_zone, settings, z2jh_home
 
 NODES = ("a", "b", "c")

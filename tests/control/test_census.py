@@ -3,18 +3,18 @@
 import asyncio
 from types import SimpleNamespace
 
-from devpod_spawner.control import admin_panel
+from devpod_spawner.control.admin import panel
 from devpod_spawner.core import names
-from devpod_spawner.core.admin_views import ListWork
+from devpod_spawner.core.api.admin import ListWork
 from tests.control.silent_cluster import silent_cluster
+from tests.core.jobs.values import rank_pod
 from tests.core.values import ADA, settings
-from tests.jobs.values import rank_pod
 
 
 async def test_a_census_that_has_just_gone_stale_is_served_while_the_next_is_taken(tmp_path, monkeypatch):
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
-    monkeypatch.setattr(admin_panel, "time", clock)
-    monkeypatch.setattr(admin_panel, "_FRESH_SECONDS_FOR_A_ROW", 60)
+    monkeypatch.setattr(panel, "time", clock)
+    monkeypatch.setattr(panel, "_FRESH_SECONDS_FOR_A_ROW", 60)
     async with silent_cluster(tmp_path, settings()) as cluster:
 
         async def add_a_pod(name):
@@ -29,7 +29,7 @@ async def test_a_census_that_has_just_gone_stale_is_served_while_the_next_is_tak
 
         async def total_at(seconds):
             clock.now = seconds
-            return (await cluster.services.panel.work(ListWork(), admin_panel.PUBLIC)).total
+            return (await cluster.services.panel.work(ListWork(), panel.PUBLIC)).total
 
         await add_a_pod("a")
         assert await total_at(0) == 1

@@ -4,10 +4,10 @@ from datetime import UTC, datetime
 import pytest
 
 from devpod_spawner.cluster.signal import Signal
-from devpod_spawner.control import first_session
-from devpod_spawner.control.first_session import once_it_takes_ssh
+from devpod_spawner.control.pods import first_session
+from devpod_spawner.control.pods.first_session import once_it_takes_ssh
 from devpod_spawner.core import names
-from devpod_spawner.core.diagnosis import diagnose_start
+from devpod_spawner.core.pods.diagnosis import diagnose_start
 
 
 class Cache(Signal):

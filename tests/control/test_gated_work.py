@@ -1,4 +1,4 @@
-"""Pods behind a scheduling gate and suspended Jobs, as Kueue makes them. tests/lab/test_slow_cloud.py has real ones."""
+"""Pods behind a scheduling gate and suspended Jobs, as Kueue makes them. tests/lab/queue has real ones."""
 
 import asyncio
 from datetime import timedelta
@@ -6,16 +6,16 @@ from datetime import timedelta
 import pytest
 
 from devpod_spawner.control.context import now
-from devpod_spawner.control.eviction_marks import EvictionMarks
-from devpod_spawner.control.gated_leases import GatedLeases
-from devpod_spawner.control.job_rows import status_of
+from devpod_spawner.control.jobs.rows import status_of
+from devpod_spawner.control.pods.eviction_marks import EvictionMarks
+from devpod_spawner.control.queue.gated_leases import GatedLeases
 from devpod_spawner.core import names
-from devpod_spawner.core.holdings import expiry_of
-from devpod_spawner.core.ledger_stints import opened
 from devpod_spawner.core.manifests.job_launch import job_manifest
 from devpod_spawner.core.manifests.placement import timestamp
-from devpod_spawner.core.progress import Progress
-from devpod_spawner.hub.start_clock import StartClock
+from devpod_spawner.core.pods.progress import Progress
+from devpod_spawner.core.queue.allocations import expiry_of
+from devpod_spawner.core.usage.pod_times import opened
+from devpod_spawner.hub.pods.start_clock import StartClock
 from devpod_spawner.store import jobs as stored
 from tests.control.test_stale_cache import LAUNCH, add_job, cluster, dev_pod, job_is_given_up, rank  # noqa: F401
 

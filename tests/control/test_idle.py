@@ -1,4 +1,4 @@
-"""Races and bad answers, which a real pod cannot be made to give on cue. tests/sharing has the real ones."""
+"""Races and bad answers, which a real pod cannot be made to give on cue. tests/lab/idle has the real ones."""
 
 import asyncio
 from collections import defaultdict
@@ -10,14 +10,14 @@ from unittest.mock import AsyncMock
 import pytest
 from aiohttp import web
 
-from devpod_spawner.control import probes
 from devpod_spawner.control.context import Context, now
-from devpod_spawner.control.idle import Idle
-from devpod_spawner.control.idle_watch import ASKED_AT_ONCE
-from devpod_spawner.control.notices import Notices
+from devpod_spawner.control.idle import probes
+from devpod_spawner.control.idle.culler import Idle
+from devpod_spawner.control.idle.watch import ASKED_AT_ONCE
+from devpod_spawner.control.users.notices import Notices
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.holdings import pod_holding
+from devpod_spawner.core.queue.allocations import pod_holding
 from devpod_spawner.store.database import Database
 from devpod_spawner.store.location import database_url
 from tests.core.values import NOON, settings
@@ -132,7 +132,7 @@ async def test_what_changes_in_the_last_moment_spares_the_pod(start, hub, change
                 start.answers["a"] = typing if change == "wakes" else failing
             case "kept":
                 # At this pace it would count as activity for less time than storing it can take.
-                monkeypatch.setattr("devpod_spawner.core.idle.recent", lambda _: timedelta(hours=1))
+                monkeypatch.setattr("devpod_spawner.core.idle.policy.recent", lambda _: timedelta(hours=1))
                 await hub.idle.keep(hub.holdings["a"])
             case "exempted":
                 await hub.idle.exempt(hub.holdings["a"], now() + timedelta(hours=1))

@@ -7,27 +7,31 @@ from unittest.mock import AsyncMock
 import pytest
 
 from devpod_spawner.cluster import expected
-from devpod_spawner.control import disks, job_launches, leases, pods, tasks
+from devpod_spawner.control import tasks
 from devpod_spawner.control.context import now
-from devpod_spawner.control.disk_shelf import DiskOwner
-from devpod_spawner.control.job_rows import facts_of
-from devpod_spawner.control.workloads import Origin
+from devpod_spawner.control.jobs import launches
+from devpod_spawner.control.jobs.rows import facts_of
+from devpod_spawner.control.pods import lifecycle as pods
+from devpod_spawner.control.pods.workloads import Origin
+from devpod_spawner.control.queue import leases
+from devpod_spawner.control.storage import disks
+from devpod_spawner.control.storage.repository import DiskOwner
 from devpod_spawner.core import names
+from devpod_spawner.core.api.requests import PodOptions
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.job_record import JobFacts
+from devpod_spawner.core.jobs.record import JobFacts
 from devpod_spawner.core.manifests.job_launch import RANK_ANNOTATION
+from devpod_spawner.core.manifests.multi_node import GATE
 from devpod_spawner.core.manifests.placement import timestamp
-from devpod_spawner.core.manifests.pod_group import GATE
-from devpod_spawner.core.requests import PodOptions
 from devpod_spawner.store import jobs as stored_jobs
 from devpod_spawner.store import owners
 from devpod_spawner.store.models import Job
 from tests.control import test_stale_cache
 from tests.control.silent_cluster import silent_cluster
 from tests.control.test_stale_cache import CLAIMS, dev_pod
-from tests.core import disk_values
+from tests.core.jobs.values import SERVER, launch
+from tests.core.storage import values as disk_values
 from tests.core.values import ADA, GPU, H100, settings
-from tests.jobs.values import SERVER, launch
 
 NO_VERB = (403, 'services is forbidden: User "hub" cannot create resource "services" in API group ""')
 NO_BACKEND = (500, 'Internal error occurred: failed calling webhook "policy.example.com": no endpoints')
@@ -39,7 +43,7 @@ DENIED = (400, 'admission webhook "policy.example.com" denied the request: no he
 @pytest.fixture
 async def cluster(tmp_path, monkeypatch):
     monkeypatch.setattr(tasks, "PATIENCE_SECONDS", 60)
-    for module in (disks, job_launches, leases, pods):
+    for module in (disks, launches, leases, pods):
         monkeypatch.setattr(module, "ECHO_SECONDS", 0)
     async with silent_cluster(tmp_path, settings(volumes=disk_values.ONLY_A_WORKSPACE)) as silent:
         for number, name in ((1, "ada"), (2, "bob")):

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from devpod_spawner.control.probe_pods import ProbePods
+from devpod_spawner.control.doctor.probe_pods import ProbePods
 from tests.control.silent_cluster import silent_cluster
 from tests.control.test_stale_cache import dev_pod
 from tests.core.values import settings

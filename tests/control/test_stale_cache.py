@@ -8,24 +8,28 @@ from unittest.mock import AsyncMock
 import pytest
 
 from devpod_spawner.cluster import freshness
-from devpod_spawner.control import disks, job_launches, leases, pods, steady_jobs, tasks
+from devpod_spawner.control import tasks
 from devpod_spawner.control.context import now
-from devpod_spawner.control.disk_shelf import DiskOwner
-from devpod_spawner.control.job_launches import JobLaunches
-from devpod_spawner.control.job_rows import status_of
+from devpod_spawner.control.jobs import launches, steady
+from devpod_spawner.control.jobs.launches import JobLaunches
+from devpod_spawner.control.jobs.rows import status_of
+from devpod_spawner.control.pods import lifecycle as pods
+from devpod_spawner.control.queue import leases
+from devpod_spawner.control.storage import disks
+from devpod_spawner.control.storage.repository import DiskOwner
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.job_record import JobFacts, JobStatus
+from devpod_spawner.core.jobs.record import JobFacts, JobStatus
 from devpod_spawner.core.manifests.job_launch import job_manifest
 from devpod_spawner.core.manifests.placement import timestamp
-from devpod_spawner.core.queue.entries import Ask, Entry
+from devpod_spawner.core.queue.items import Ask, Entry
 from devpod_spawner.store import jobs as stored_jobs
 from devpod_spawner.store import owners
 from devpod_spawner.store.models import Job
 from tests.control.silent_cluster import silent_cluster
-from tests.core import disk_values
+from tests.core.jobs.values import launch, rank_pod
+from tests.core.storage import values as disk_values
 from tests.core.values import ADA, NOON, settings
-from tests.jobs.values import launch, rank_pod
 
 CLAIMS = "persistentvolumeclaims"
 DISK = names.claim(ADA.owner, "workspace")
@@ -42,7 +46,7 @@ UNSCHEDULABLE = {
 async def cluster(tmp_path, monkeypatch):
     monkeypatch.setattr(freshness, "PATIENCE_SECONDS", 0.01)
     monkeypatch.setattr(tasks, "PATIENCE_SECONDS", 60)
-    for module in (disks, job_launches, leases, pods):
+    for module in (disks, launches, leases, pods):
         monkeypatch.setattr(module, "ECHO_SECONDS", 0)
     given = settings(volumes=disk_values.ONLY_A_WORKSPACE, storage={"snapshots_at_stop": {"keep": 1}})
     async with silent_cluster(tmp_path, given) as silent:
@@ -269,7 +273,7 @@ async def test_a_job_that_just_runs_is_left_alone_until_something_happens(cluste
     follow.assert_not_awaited()
     match then:
         case "time is up":
-            monkeypatch.setattr(steady_jobs, "now", lambda: now() + timedelta(hours=1))
+            monkeypatch.setattr(steady, "now", lambda: now() + timedelta(hours=1))
         case "node is lost":
             cluster.put("nodes", node(ready=False))
         case "pod ends":

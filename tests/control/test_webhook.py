@@ -2,7 +2,7 @@ import logging
 
 import pytest
 
-from devpod_spawner.control.webhook import MOST_WAITING, Webhook
+from devpod_spawner.control.users.webhook import MOST_WAITING, Webhook
 from tests.support.webhook import SECRET, webhook_server
 
 

@@ -7,12 +7,12 @@ from datetime import timedelta
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from devpod_spawner.core.catalog import build_catalog, choose_gpu
-from devpod_spawner.core.disk_rules import read_size
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.job_wishes import read_amount
-from devpod_spawner.core.ssh_keys import parse_public_key
+from devpod_spawner.core.hardware.catalog import build_catalog, choose_gpu
+from devpod_spawner.core.jobs.overrides import read_amount
+from devpod_spawner.core.storage.rules import read_size
 from devpod_spawner.core.units import LONGEST_DURATION, describe_duration, parse_duration
+from devpod_spawner.core.users.ssh_keys import parse_public_key
 from tests.core import values
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=200)

@@ -4,11 +4,11 @@ from collections import Counter
 from datetime import UTC, datetime
 
 from devpod_spawner.core import names
-from devpod_spawner.core.admission import Demand
-from devpod_spawner.core.catalog import SIDECAR_REQUESTS, choose_gpu
+from devpod_spawner.core.hardware.catalog import SIDECAR_REQUESTS, choose_gpu
 from devpod_spawner.core.objects import Load, Node
-from devpod_spawner.core.people import Person
-from devpod_spawner.core.settings import Settings
+from devpod_spawner.core.queue.admission import Demand
+from devpod_spawner.core.settings.devpod import Settings
+from devpod_spawner.core.users.people import Person
 
 GPU = "nvidia.com/gpu"
 H100 = {"nvidia.com/gpu.product": "NVIDIA-H100-80GB-HBM3"}

@@ -2,7 +2,7 @@
 
 from itertools import count, permutations, product
 
-from devpod_spawner.core.manifests import pod_group
+from devpod_spawner.core.manifests import multi_node
 from tests.helm import workloads
 from tests.helm.charts import CHART, NAMESPACE, one, render
 from tests.helm.policies import Host, Network, Pod
@@ -11,10 +11,10 @@ PORTS = (22, 2222, 2223, 2224, 8888, 29500, 43210)
 
 
 def group_of(user, name):
-    group = pod_group.PodGroup(name, 3, NAMESPACE, workloads.dev_pod(user), workloads._workload(user))
-    head = pod_group.head_manifest(group)
-    shared = pod_group.shared_manifests(group, head, pod_group.GroupKeys("", "", ""))
-    return [head, *pod_group.peer_manifests(group, head)], one(shared, "NetworkPolicy")
+    group = multi_node.PodGroup(name, 3, NAMESPACE, workloads.dev_pod(user), workloads._workload(user))
+    head = multi_node.head_manifest(group)
+    shared = multi_node.shared_manifests(group, head, multi_node.GroupKeys("", "", ""))
+    return [head, *multi_node.peer_manifests(group, head)], one(shared, "NetworkPolicy")
 
 
 def test_a_pods_nodes_reach_one_another_on_any_port_and_nobody_else_gains_a_way_in():

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from devpod_spawner.core.objects import pod_requests
-from tests.core.hardware_values import EFA, main_of, rank
+from tests.core.hardware.values import EFA, main_of, rank
 from tests.core.values import H100, node
 from tests.helm.charts import ROOT, values_files
 from tests.helm.test_values import settings_of

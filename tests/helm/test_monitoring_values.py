@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from devpod_spawner.core.profiling import DEDICATED_LABEL
+from devpod_spawner.core.hardware.profiling import DEDICATED_LABEL
 from tests.helm.charts import (
     CHART,
     NAMESPACE,

@@ -3,8 +3,8 @@
 import pytest
 import yaml
 
-from devpod_spawner.core.disk_inventory import Classes
 from devpod_spawner.core.doctor.storage import StorageFacts, judge_storage
+from devpod_spawner.core.storage.inventory import Classes
 from tests.helm.charts import VALUES, values_files
 from tests.helm.test_values import settings_of
 

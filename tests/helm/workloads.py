@@ -2,16 +2,16 @@
 
 from datetime import timedelta
 
-from devpod_spawner.core.disks import plan_disks
+from devpod_spawner.core.api.requests import SubmitJob
 from devpod_spawner.core.launchers import BUILT_IN
 from devpod_spawner.core.manifests.dev_pod import dev_pod_manifest
 from devpod_spawner.core.manifests.files_pod import files_pod_manifest
 from devpod_spawner.core.manifests.job import job_template
 from devpod_spawner.core.manifests.job_launch import JobLaunch, companions, job_manifest
 from devpod_spawner.core.manifests.workload import Workload
-from devpod_spawner.core.people import Person
-from devpod_spawner.core.requests import SubmitJob
-from devpod_spawner.core.settings import Settings
+from devpod_spawner.core.settings.devpod import Settings
+from devpod_spawner.core.storage.disks import plan_disks
+from devpod_spawner.core.users.people import Person
 from tests.helm.charts import one
 
 # What KubeSpawner starts from under the JupyterHub chart. tests/z2jh checks the live pods too.

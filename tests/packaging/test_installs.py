@@ -88,11 +88,11 @@ def test_what_is_installed_runs_a_hub(venv, sources, repository, sandbox, namesp
     package = install(sources["wheel"], venv)
     with _hub(venv, repository, sandbox, namespace, tmp_path) as address:
         with closing(sign_in(address, "ada")) as browser:
-            assert "devpod/static/dashboard.js" in browser.get("devpod/").text
+            assert "devpod/static/dashboard/dashboard.js" in browser.get("devpod/").text
             assert "2 × H100" in browser.get("spawn").text
             assert (
-                browser.get("devpod/static/devpod.css").text
-                == (package / "hub/static/devpod.css").read_text()
+                browser.get("devpod/static/lib/devpod.css").text
+                == (package / "hub/static/lib/devpod.css").read_text()
             )
             assert browser.get("api/devpod/v1/jobs").json() == []  # from a table that a migration made
             token = browser.post("api/users/ada/tokens").json()["token"]

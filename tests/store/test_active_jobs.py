@@ -7,7 +7,7 @@ import pytest
 from sqlalchemy import update
 
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.job_record import JobFacts, JobStatus
+from devpod_spawner.core.jobs.record import JobFacts, JobStatus
 from devpod_spawner.store import active_jobs, jobs
 from devpod_spawner.store.active_jobs import ActiveJobs
 from devpod_spawner.store.models import Job, Owner

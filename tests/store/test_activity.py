@@ -1,8 +1,8 @@
 from datetime import timedelta
 
-from devpod_spawner.core.idle import IdleClock
-from devpod_spawner.core.notices import Draft
-from devpod_spawner.core.utilisation import Utilisation
+from devpod_spawner.core.idle.policy import IdleClock
+from devpod_spawner.core.usage.utilisation import Utilisation
+from devpod_spawner.core.users.notices import Draft
 from devpod_spawner.store import activity, notices
 from tests.core.values import NOON
 

@@ -2,12 +2,12 @@
 
 from datetime import timedelta
 
-from devpod_spawner.control.audit import Audit
+from devpod_spawner.control.admin.audit import Audit
 from devpod_spawner.control.context import Context, now
-from devpod_spawner.core.admin_rights import Reach
-from devpod_spawner.core.admin_views import ReadAudit
+from devpod_spawner.core.admin.rights import Reach
+from devpod_spawner.core.api.admin import ReadAudit
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.people import Person
+from devpod_spawner.core.users.people import Person
 from devpod_spawner.store import audit as stored
 from devpod_spawner.store.models import Owner
 from tests.core.values import ADA, settings

@@ -2,9 +2,9 @@ from datetime import timedelta, timezone
 
 import pytest
 
-from devpod_spawner.core.access import AccessRecord, AddedKey, Block, Deletion, OwnerCopy
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.ssh_keys import MOST_KEYS, PublicKey, parse_public_key
+from devpod_spawner.core.users.access import AccessRecord, AddedKey, Block, Deletion, OwnerCopy
+from devpod_spawner.core.users.ssh_keys import MOST_KEYS, PublicKey, parse_public_key
 from devpod_spawner.store import access, keys, owners, pods
 from tests.core.values import NOON
 from tests.support.keys import new_key

@@ -10,9 +10,9 @@ from alembic.config import Config
 from sqlalchemy import MetaData
 
 from devpod_spawner import store
-from devpod_spawner.control.job_rows import job_view, status_of
-from devpod_spawner.core.access import AccessRecord
-from devpod_spawner.core.disk_use import Use
+from devpod_spawner.control.jobs.rows import job_view, status_of
+from devpod_spawner.core.storage.use import Use
+from devpod_spawner.core.users.access import AccessRecord
 from devpod_spawner.store import disks, jobs, pods
 from devpod_spawner.store.access import record_of
 from devpod_spawner.store.database import Database

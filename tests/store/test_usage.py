@@ -14,16 +14,16 @@ from sqlalchemy.exc import OperationalError
 
 from devpod_spawner import store
 from devpod_spawner.cluster.cache import Cluster
-from devpod_spawner.control import usage as keeper
 from devpod_spawner.control.context import Context
+from devpod_spawner.control.usage import ledger as keeper
 from devpod_spawner.core import names
+from devpod_spawner.core.api.usage import Period, ReadHistory
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.ledger import Changes, IdleSpell
-from devpod_spawner.core.usage_views import Period, ReadHistory
+from devpod_spawner.core.usage.ledger import Changes, IdleSpell
 from devpod_spawner.store import usage as stored
 from devpod_spawner.store.database import Database
 from devpod_spawner.store.models import IdleSpellRow, Owner
-from tests.core.ledger_values import DAY, at, killing, pod, stint
+from tests.core.usage.values import DAY, at, killing, pod, stint
 from tests.core.values import settings
 
 

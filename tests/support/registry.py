@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 
 import httpx
 
-from devpod_spawner.core.image_references import Reference
+from devpod_spawner.core.images.references import Reference
 from sandbox.cluster.image_store import ImageStore
 from sandbox.cluster.registry import PRIVATE_HOST
 from sandbox.images import REGISTRY

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from devpod_spawner.agent.report import CannotStart
+from devpod_spawner.agent.common.report import CannotStart
 
 
 class Disk(NamedTuple):

@@ -6,7 +6,7 @@ import socket
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from devpod_spawner.agent import paths
+from devpod_spawner.agent.common import paths
 
 FINGERPRINT = re.compile(r"SHA256:[A-Za-z0-9+/]{43}")
 MESSAGE_BYTES = 64 * 1024

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from devpod_spawner.agent import paths
-from devpod_spawner.agent.files import replace_file
+from devpod_spawner.agent.common import paths
+from devpod_spawner.agent.common.files import replace_file
 
 
 def hosts_of(environment: Mapping[str, str]) -> dict[int, str]:

@@ -9,9 +9,9 @@ from urllib.parse import parse_qsl
 
 import h11
 
-from devpod_spawner.agent.limits import WaitingRoom
-from devpod_spawner.agent.report import log
-from devpod_spawner.agent.tickets import Refusal
+from devpod_spawner.agent.common.limits import WaitingRoom
+from devpod_spawner.agent.common.report import log
+from devpod_spawner.agent.common.tickets import Refusal
 
 MOST_HANDSHAKES = 256
 MOST_HEAD_BYTES = 32 * 1024

@@ -3,7 +3,7 @@
 import math
 from datetime import datetime, timezone
 
-from devpod_spawner.agent import paths
+from devpod_spawner.agent.common import paths
 
 
 def read_end() -> datetime | None:

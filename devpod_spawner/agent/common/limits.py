@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Iterator
 from http import HTTPStatus
 
-from devpod_spawner.agent.sockets import hang_up
-from devpod_spawner.agent.tickets import Refusal
+from devpod_spawner.agent.common.sockets import hang_up
+from devpod_spawner.agent.common.tickets import Refusal
 
 
 class WaitingRoom:

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from devpod_spawner.agent.report import log
+from devpod_spawner.agent.common.report import log
 
 # A peer that has taken nothing for this long is gone, and would hold its place for ever.
 DEAD_PEER_MILLISECONDS = 15 * 60 * 1000

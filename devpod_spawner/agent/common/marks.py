@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from devpod_spawner.agent import paths
+from devpod_spawner.agent.common import paths
 
 # Jupyter and editors set some of these: see images/sshd/payload/etc.
 PERSON = ("terminal", "ssh", "cell", "edit", "editor", "save", "transfer", "keep")

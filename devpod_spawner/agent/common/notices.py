@@ -6,8 +6,8 @@ import threading
 from pathlib import Path
 from typing import NamedTuple
 
-from devpod_spawner.agent import paths
-from devpod_spawner.agent.files import replace_file
+from devpod_spawner.agent.common import paths
+from devpod_spawner.agent.common.files import replace_file
 
 MOST_KEPT = 20
 

@@ -4,7 +4,7 @@ import contextlib
 import os
 import signal
 
-from devpod_spawner.agent import paths
+from devpod_spawner.agent.common import paths
 
 CANNOT_START = 78  # EX_CONFIG
 STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}

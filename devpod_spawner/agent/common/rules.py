@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from devpod_spawner.agent.report import log
+from devpod_spawner.agent.common.report import log
 
 SHORTEST_PROBE_SECONDS = 0.1
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from devpod_spawner.agent.handover import FINGERPRINT
-from devpod_spawner.agent.report import CannotStart
+from devpod_spawner.agent.common.handover import FINGERPRINT
+from devpod_spawner.agent.common.report import CannotStart
 
 MOST_KEYS = 100
 

@@ -6,12 +6,12 @@ import shlex
 from collections.abc import Mapping
 from datetime import datetime
 
-from devpod_spawner.agent import marks, paths
-from devpod_spawner.agent.files import replace_file
-from devpod_spawner.agent.lease import Warnings, describe_end
-from devpod_spawner.agent.notices import Notice, read_notices, remove_notice
-from devpod_spawner.agent.stop_notice import fate_of_files, is_scratch, scratch_warning
-from devpod_spawner.agent.terminals import broadcast
+from devpod_spawner.agent.common import marks, paths
+from devpod_spawner.agent.common.files import replace_file
+from devpod_spawner.agent.common.lease import Warnings, describe_end
+from devpod_spawner.agent.common.notices import Notice, read_notices, remove_notice
+from devpod_spawner.agent.init.processes.terminals import broadcast
+from devpod_spawner.agent.init.stop_notice import fate_of_files, is_scratch, scratch_warning
 
 Shown = dict[str, object]
 

@@ -6,10 +6,10 @@ import shutil
 from collections.abc import Mapping
 from datetime import datetime, timezone
 
-from devpod_spawner.agent.disks import Disk, mounted_disks
-from devpod_spawner.agent.lease import read_end
+from devpod_spawner.agent.common.disks import Disk, mounted_disks
+from devpod_spawner.agent.common.lease import read_end
+from devpod_spawner.agent.init.stop_notice import is_scratch
 from devpod_spawner.agent.probe.disk_use import has_own_figures, is_whole_file_system, published_figures
-from devpod_spawner.agent.stop_notice import is_scratch
 
 
 def print_banner() -> None:

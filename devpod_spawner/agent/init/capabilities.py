@@ -4,9 +4,9 @@ import os
 import shutil
 import struct
 
-from devpod_spawner.agent import paths
-from devpod_spawner.agent.files import replace_file
-from devpod_spawner.agent.report import CannotStart
+from devpod_spawner.agent.common import paths
+from devpod_spawner.agent.common.files import replace_file
+from devpod_spawner.agent.common.report import CannotStart
 
 FOLDER = paths.ROOT / "capabilities"
 # From linux/capability.h.

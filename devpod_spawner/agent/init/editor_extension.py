@@ -7,10 +7,10 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from devpod_spawner.agent import paths
-from devpod_spawner.agent.editor_folders import SERVER_FOLDERS
-from devpod_spawner.agent.files import replace_file
-from devpod_spawner.agent.processes import all_processes, command_line
+from devpod_spawner.agent.common import paths
+from devpod_spawner.agent.common.files import replace_file
+from devpod_spawner.agent.init.editor_folders import SERVER_FOLDERS
+from devpod_spawner.agent.init.processes.table import all_processes, command_line
 
 FOLDER = paths.ETC / "editor-extension"
 HEARTBEAT = paths.RUN / "editor-heartbeat"

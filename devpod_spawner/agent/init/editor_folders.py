@@ -13,7 +13,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from devpod_spawner.agent import paths
+from devpod_spawner.agent.common import paths
 
 SERVER_FOLDERS = (
     ".vscode-server",

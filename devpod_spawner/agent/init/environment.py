@@ -10,15 +10,15 @@ import shutil
 import sys
 from pathlib import Path
 
-from devpod_spawner.agent import paths
-from devpod_spawner.agent.editor_folders import separate_editor_folders
-from devpod_spawner.agent.files import replace_file
-from devpod_spawner.agent.gpu_driver import add_driver_paths
-from devpod_spawner.agent.identity import image_account, set_up_identity
-from devpod_spawner.agent.image_python import site_folder
-from devpod_spawner.agent.memory_kills import OUT_OF_MEMORY
-from devpod_spawner.agent.pod_group import join_group
-from devpod_spawner.agent.superuser import GROUP_WRITABLE, is_lent_root, share_roots_files
+from devpod_spawner.agent.common import paths
+from devpod_spawner.agent.common.files import replace_file
+from devpod_spawner.agent.common.gpu_driver import add_driver_paths
+from devpod_spawner.agent.init.editor_folders import separate_editor_folders
+from devpod_spawner.agent.init.identity import image_account, set_up_identity
+from devpod_spawner.agent.init.memory.kills import OUT_OF_MEMORY
+from devpod_spawner.agent.init.multi_node import join_group
+from devpod_spawner.agent.init.superuser import GROUP_WRITABLE, is_lent_root, share_roots_files
+from devpod_spawner.agent.jupyter.image_python import site_folder
 
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # These describe one shell or one connection, not the pod.

@@ -10,8 +10,8 @@ import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from devpod_spawner.agent.disks import mounted_disks
-from devpod_spawner.agent.image_python import prefix_of
+from devpod_spawner.agent.common.disks import mounted_disks
+from devpod_spawner.agent.jupyter.image_python import prefix_of
 
 PATH_VARIABLES = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "CONDA_PREFIX", "VIRTUAL_ENV")
 _SITES = ("lib*/python3*/*-packages", "local/lib/python3*/*-packages")

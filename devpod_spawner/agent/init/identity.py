@@ -9,9 +9,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from devpod_spawner.agent import paths
-from devpod_spawner.agent.files import replace_file
-from devpod_spawner.agent.report import log
+from devpod_spawner.agent.common import paths
+from devpod_spawner.agent.common.files import replace_file
+from devpod_spawner.agent.common.report import log
 
 LOGIN_NAME = "dev"
 NSS_WRAPPER = paths.LIB / "libnss_wrapper.so"

@@ -8,24 +8,24 @@ import time
 from functools import partial
 from pathlib import Path
 
-from devpod_spawner.agent import paths
-from devpod_spawner.agent.disks import mounted_disks, require_writable
-from devpod_spawner.agent.environment import prepare_environment, save_for_sessions
-from devpod_spawner.agent.files import replace_file
-from devpod_spawner.agent.hindrances import hindrances
-from devpod_spawner.agent.jupyter_choice import SINGLEUSER, choose_server
-from devpod_spawner.agent.jupyter_log import JupyterLog
-from devpod_spawner.agent.jupyter_runner import Jupyter
-from devpod_spawner.agent.key_modes import restore_key_modes
-from devpod_spawner.agent.notices import Notice, leave_notice
-from devpod_spawner.agent.processes import become_init
-from devpod_spawner.agent.report import explain_exit, log
-from devpod_spawner.agent.rules import Rules
-from devpod_spawner.agent.shutdown import stop_everything
-from devpod_spawner.agent.sshd import serve_ssh
-from devpod_spawner.agent.stop_notice import announce_stop, forget_stop, is_scratch, scratch_warning
-from devpod_spawner.agent.superuser import give_back, step_down
-from devpod_spawner.agent.watchers import start_watchers
+from devpod_spawner.agent.common import paths
+from devpod_spawner.agent.common.disks import mounted_disks, require_writable
+from devpod_spawner.agent.common.files import replace_file
+from devpod_spawner.agent.common.notices import Notice, leave_notice
+from devpod_spawner.agent.common.report import explain_exit, log
+from devpod_spawner.agent.common.rules import Rules
+from devpod_spawner.agent.init.environment import prepare_environment, save_for_sessions
+from devpod_spawner.agent.init.key_modes import restore_key_modes
+from devpod_spawner.agent.init.processes.shutdown import stop_everything
+from devpod_spawner.agent.init.processes.table import become_init
+from devpod_spawner.agent.init.sshd import serve_ssh
+from devpod_spawner.agent.init.stop_notice import announce_stop, forget_stop, is_scratch, scratch_warning
+from devpod_spawner.agent.init.superuser import give_back, step_down
+from devpod_spawner.agent.init.warnings import hindrances
+from devpod_spawner.agent.init.watchers import start_watchers
+from devpod_spawner.agent.jupyter.choice import SINGLEUSER, choose_server
+from devpod_spawner.agent.jupyter.log import JupyterLog
+from devpod_spawner.agent.jupyter.runner import Jupyter
 
 SIGNALS = {signal.SIGCHLD, signal.SIGHUP, signal.SIGINT, signal.SIGTERM}
 SCRATCH_NOTICE = -100

@@ -6,9 +6,9 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from devpod_spawner.agent import paths
-from devpod_spawner.agent.files import replace_file
-from devpod_spawner.agent.hostfile import hosts_of, write_hostfile
+from devpod_spawner.agent.common import paths
+from devpod_spawner.agent.common.files import replace_file
+from devpod_spawner.agent.common.hostfile import hosts_of, write_hostfile
 
 GROUP_PORT = 2224
 GROUP_SECRET = Path("/etc/devpod/group")

@@ -5,10 +5,10 @@ import time
 from collections.abc import Mapping
 from datetime import datetime, timedelta, timezone
 
-from devpod_spawner.agent import paths
-from devpod_spawner.agent.files import replace_file
-from devpod_spawner.agent.lease import read_end
-from devpod_spawner.agent.terminals import broadcast
+from devpod_spawner.agent.common import paths
+from devpod_spawner.agent.common.files import replace_file
+from devpod_spawner.agent.common.lease import read_end
+from devpod_spawner.agent.init.processes.terminals import broadcast
 
 # libexec/command shows it to a command that has no terminal.
 FILE = paths.RUN / "stopping"

@@ -10,10 +10,10 @@ from collections import deque
 from collections.abc import Mapping
 from pathlib import Path
 
-from devpod_spawner.agent import paths
-from devpod_spawner.agent.files import replace_file
-from devpod_spawner.agent.identity import LOGIN_NAME
-from devpod_spawner.agent.report import CannotStart
+from devpod_spawner.agent.common import paths
+from devpod_spawner.agent.common.files import replace_file
+from devpod_spawner.agent.common.report import CannotStart
+from devpod_spawner.agent.init.identity import LOGIN_NAME
 
 SUDO = "DEVPOD_SUDO"
 USERS_UID = "DEVPOD_UID"

@@ -3,10 +3,10 @@
 import time
 from collections.abc import Mapping, Sequence
 
-from devpod_spawner.agent.notices import Notice, leave_notice
+from devpod_spawner.agent.common.notices import Notice, leave_notice
+from devpod_spawner.agent.common.report import log
+from devpod_spawner.agent.init.stop_notice import is_scratch
 from devpod_spawner.agent.probe.disk_use import RestingCounter
-from devpod_spawner.agent.report import log
-from devpod_spawner.agent.stop_notice import is_scratch
 
 WARN_AT, RECOVERED_AT = 0.8, 0.7
 

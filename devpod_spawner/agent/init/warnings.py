@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from itertools import islice
 from pathlib import Path
 
-from devpod_spawner.agent.gpu_driver import closed_devices
-from devpod_spawner.agent.hidden_files import PATH_VARIABLES, hidden_by_disks
+from devpod_spawner.agent.common.gpu_driver import closed_devices
+from devpod_spawner.agent.init.hidden_files import PATH_VARIABLES, hidden_by_disks
 
 MOST_ENTRIES = 200
 

@@ -8,17 +8,17 @@ from collections.abc import Callable, Mapping
 from datetime import datetime, timezone
 from pathlib import Path
 
-from devpod_spawner.agent.announcer import Announcer
-from devpod_spawner.agent.editor_extension import EditorExtension
-from devpod_spawner.agent.lease import read_end
-from devpod_spawner.agent.marks import create_marks
-from devpod_spawner.agent.memory_guard import memory_guard
-from devpod_spawner.agent.memory_kills import MemoryKills
+from devpod_spawner.agent.common.lease import read_end
+from devpod_spawner.agent.common.marks import create_marks
+from devpod_spawner.agent.common.report import log
+from devpod_spawner.agent.common.rules import Rules
+from devpod_spawner.agent.init.announcer import Announcer
+from devpod_spawner.agent.init.editor_extension import EditorExtension
+from devpod_spawner.agent.init.memory.guard import memory_guard
+from devpod_spawner.agent.init.memory.kills import MemoryKills
+from devpod_spawner.agent.init.temporary_files import TemporaryFiles, temporary_folders
 from devpod_spawner.agent.probe.disk_use import DiskGauge
 from devpod_spawner.agent.probe.sampler import Sampler
-from devpod_spawner.agent.report import log
-from devpod_spawner.agent.rules import Rules
-from devpod_spawner.agent.temporary_files import TemporaryFiles, temporary_folders
 
 LEASE_SECONDS = 1
 

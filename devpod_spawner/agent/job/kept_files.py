@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatch
 from pathlib import Path
 
-from devpod_spawner.agent import paths
-from devpod_spawner.agent.code_folders import NAME, kept_place, running_place
-from devpod_spawner.agent.workdir import BESIDE, DRAFT_PREFIX, Workdir, files_in, is_cache
+from devpod_spawner.agent.common import paths
+from devpod_spawner.agent.common.code_folders import NAME, kept_place, running_place
+from devpod_spawner.agent.job.workdir import BESIDE, DRAFT_PREFIX, Workdir, files_in, is_cache
 
 MOST_COPIED_BYTES = 2**30
 # Every trial of a sweep may have downloaded the same data, and together they would fill the disk.

@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from devpod_spawner.agent import paths
-from devpod_spawner.agent.job_log import append_last_line, own_log_file
-from devpod_spawner.agent.kept_files import KeptFiles
+from devpod_spawner.agent.common import paths
+from devpod_spawner.agent.job.kept_files import KeptFiles
+from devpod_spawner.agent.job.log import append_last_line, own_log_file
 
 # Once the grace period is over, Kubernetes gives the sidecar two seconds.
 _WAIT_SECONDS = 1.3
@@ -36,7 +36,7 @@ def finish_killed_job(environment: Mapping[str, str], print_tail: Callable[[], N
     if kept.workdir:
         kept.workdir.tidy()
     if url := environment.get("DEVPOD_COLLECTOR"):
-        from devpod_spawner.agent.collector import Collector, CollectorError
+        from devpod_spawner.agent.job.collector import Collector, CollectorError
 
         ticket, rank = environment["DEVPOD_COLLECTOR_TICKET"], int(environment["NODE_RANK"])
         with contextlib.suppress(CollectorError):

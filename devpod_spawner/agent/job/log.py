@@ -10,7 +10,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from devpod_spawner.agent import paths
+from devpod_spawner.agent.common import paths
 
 SEGMENT_BYTES = 8 * 1024 * 1024
 SEGMENTS_KEPT = 8

@@ -8,24 +8,24 @@ import threading
 import time
 from pathlib import Path
 
-from devpod_spawner.agent import paths
-from devpod_spawner.agent.edited_code import edited_since
-from devpod_spawner.agent.environment import prepare_environment
-from devpod_spawner.agent.hidden_files import advice_on_missing
-from devpod_spawner.agent.hindrances import hindrances
-from devpod_spawner.agent.job_log import own_log_file
-from devpod_spawner.agent.job_output import JobOutput
-from devpod_spawner.agent.job_report import JobReport
-from devpod_spawner.agent.job_setup import JobSetup
-from devpod_spawner.agent.job_variables import set_job_variables
-from devpod_spawner.agent.processes import become_init, reap, send_signal, spawn
-from devpod_spawner.agent.report import CANNOT_START, CannotStart
-from devpod_spawner.agent.results import read_results
-from devpod_spawner.agent.rules import Rules
-from devpod_spawner.agent.scripts import script_problem
-from devpod_spawner.agent.shutdown import stop_everything
-from devpod_spawner.agent.superuser import give_back, step_down
-from devpod_spawner.agent.watchers import start_watchers
+from devpod_spawner.agent.common import paths
+from devpod_spawner.agent.common.report import CANNOT_START, CannotStart
+from devpod_spawner.agent.common.rules import Rules
+from devpod_spawner.agent.common.scripts import script_problem
+from devpod_spawner.agent.init.environment import prepare_environment
+from devpod_spawner.agent.init.hidden_files import advice_on_missing
+from devpod_spawner.agent.init.processes.shutdown import stop_everything
+from devpod_spawner.agent.init.processes.table import become_init, reap, send_signal, spawn
+from devpod_spawner.agent.init.superuser import give_back, step_down
+from devpod_spawner.agent.init.warnings import hindrances
+from devpod_spawner.agent.init.watchers import start_watchers
+from devpod_spawner.agent.job.edited_code import edited_since
+from devpod_spawner.agent.job.log import own_log_file
+from devpod_spawner.agent.job.output import JobOutput
+from devpod_spawner.agent.job.report import JobReport
+from devpod_spawner.agent.job.results import read_results
+from devpod_spawner.agent.job.setup import JobSetup
+from devpod_spawner.agent.job.variables import set_job_variables
 
 FORWARDED = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2}
 SIGNALS = FORWARDED | {signal.SIGCHLD, signal.SIGTERM}
@@ -173,7 +173,7 @@ class Job:
         collector, folder, report = self._setup.collector, self._setup.output_dir, self._report
         if not (collector and folder):
             return True
-        from devpod_spawner.agent.collector import CollectorError
+        from devpod_spawner.agent.job.collector import CollectorError
 
         lost = f"The outputs of rank {self._setup.rank} were not all saved from its scratch disk"
         # In case the pod is killed meanwhile.

@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
-from devpod_spawner.agent import paths
-from devpod_spawner.agent.report import CannotStart
-from devpod_spawner.agent.sockets import AGENT_PORT
+from devpod_spawner.agent.common import paths
+from devpod_spawner.agent.common.report import CannotStart
+from devpod_spawner.agent.common.sockets import AGENT_PORT
 
 POLL_SECONDS = 0.25
 REMINDER_SECONDS = 30

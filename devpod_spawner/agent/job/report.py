@@ -4,7 +4,7 @@ import contextlib
 import json
 import re
 
-from devpod_spawner.agent import paths
+from devpod_spawner.agent.common import paths
 
 MOST_MESSAGE_BYTES = 900  # escaping may double it, and Kubernetes keeps 4096 in all
 

@@ -10,22 +10,22 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from devpod_spawner.agent import paths
-from devpod_spawner.agent.disks import mounted_disks, require_writable
-from devpod_spawner.agent.environment import save_for_sessions
-from devpod_spawner.agent.hidden_files import advice_on_missing
-from devpod_spawner.agent.hostfile import hosts_of, write_hostfile
-from devpod_spawner.agent.kept_files import KeptFiles
-from devpod_spawner.agent.key_modes import restore_key_modes
-from devpod_spawner.agent.killed_job import mark_running
-from devpod_spawner.agent.report import CannotStart
-from devpod_spawner.agent.sshd import serve_ssh
-from devpod_spawner.agent.staged_uses import Leases
-from devpod_spawner.agent.workdir import Workdir
+from devpod_spawner.agent.common import paths
+from devpod_spawner.agent.common.disks import mounted_disks, require_writable
+from devpod_spawner.agent.common.hostfile import hosts_of, write_hostfile
+from devpod_spawner.agent.common.report import CannotStart
+from devpod_spawner.agent.init.environment import save_for_sessions
+from devpod_spawner.agent.init.hidden_files import advice_on_missing
+from devpod_spawner.agent.init.key_modes import restore_key_modes
+from devpod_spawner.agent.init.sshd import serve_ssh
+from devpod_spawner.agent.job.kept_files import KeptFiles
+from devpod_spawner.agent.job.killed_job import mark_running
+from devpod_spawner.agent.job.workdir import Workdir
+from devpod_spawner.agent.storage.staged_uses import Leases
 
 # HTTP and tar are imported where they are used: most jobs need neither, and would start later.
 if TYPE_CHECKING:
-    from devpod_spawner.agent.collector import Collector
+    from devpod_spawner.agent.job.collector import Collector
 
 
 class JobSetup:
@@ -76,7 +76,7 @@ class JobSetup:
         ticket = self.environment.pop("DEVPOD_COLLECTOR_TICKET", "")
         if not (url := self.environment.get("DEVPOD_COLLECTOR")):
             return None
-        from devpod_spawner.agent.collector import Collector
+        from devpod_spawner.agent.job.collector import Collector
 
         return Collector(url, ticket, self.environment["DEVPOD_JOB_ID"], self.rank, self._patience)
 
@@ -94,7 +94,7 @@ class JobSetup:
         digest = self.environment.get("DEVPOD_SNAPSHOT")
         archive = Path(self.environment.get("DEVPOD_SNAPSHOTS") or paths.RUN, f"{digest}.tar.gz")
         if self.collector:
-            from devpod_spawner.agent.collector import CollectorError
+            from devpod_spawner.agent.job.collector import CollectorError
 
             try:
                 if digest:
@@ -109,7 +109,7 @@ class JobSetup:
             self._unpack_code(self._kept.workdir, archive, digest)
 
     def _unpack_code(self, workdir: Workdir, archive: Path, digest: str) -> None:
-        from devpod_spawner.agent.snapshot import unpack_snapshot
+        from devpod_spawner.agent.job.code_snapshot import unpack_snapshot
 
         try:
             workdir.fill(partial(unpack_snapshot, archive, digest), self._kept.workdirs_of_other_ranks())
@@ -130,7 +130,7 @@ class JobSetup:
         mark_running()
         paths.JOB_READY.touch()
         if len(hosts) > 1:
-            from devpod_spawner.agent.peers import wait_for_peers
+            from devpod_spawner.agent.job.peers import wait_for_peers
 
             wait_for_peers(hosts, self.rank, self._patience, self._say)
 

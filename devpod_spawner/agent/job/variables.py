@@ -6,9 +6,9 @@ image's values. It also holds back those that would change how the wrapper itsel
 
 import re
 
-from devpod_spawner.agent import paths
-from devpod_spawner.agent.files import replace_file
-from devpod_spawner.agent.gpu_driver import add_driver_paths
+from devpod_spawner.agent.common import paths
+from devpod_spawner.agent.common.files import replace_file
+from devpod_spawner.agent.common.gpu_driver import add_driver_paths
 
 HELD_BACK = "DEVPOD_SET_"
 _REFERENCE = re.compile(r"(?<![$\\])\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)(?::-([^}]*))?\})", re.ASCII)

@@ -15,8 +15,8 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import TypedDict
 
-from devpod_spawner.agent.code_folders import NAME
-from devpod_spawner.agent.files import replace_file
+from devpod_spawner.agent.common.code_folders import NAME
+from devpod_spawner.agent.common.files import replace_file
 
 # For what the job wrote to `../out` and the like.
 BESIDE = f"beside-{NAME}"

@@ -13,8 +13,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from devpod_spawner.agent import paths
-from devpod_spawner.agent.report import CannotStart, log
+from devpod_spawner.agent.common import paths
+from devpod_spawner.agent.common.report import CannotStart, log
 
 MOST_ARCHIVES = 64
 PATIENCE_SECONDS = 60

@@ -8,11 +8,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from devpod_spawner.agent import image_python, paths
-from devpod_spawner.agent.files import replace_file
-from devpod_spawner.agent.image_python import Packages
-from devpod_spawner.agent.report import CannotStart, log
-from devpod_spawner.agent.supplies import Supplies, sidecars_supplies
+from devpod_spawner.agent.common import paths
+from devpod_spawner.agent.common.files import replace_file
+from devpod_spawner.agent.common.report import CannotStart, log
+from devpod_spawner.agent.jupyter import image_python
+from devpod_spawner.agent.jupyter.bundled import Supplies, sidecars_supplies
+from devpod_spawner.agent.jupyter.image_python import Packages
 
 SINGLEUSER = "jupyterhub-singleuser"
 KERNEL_LAUNCHER = paths.SUPPLIED / "ipykernel_launcher.py"

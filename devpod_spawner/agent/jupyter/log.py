@@ -5,7 +5,7 @@ import os
 import select
 import threading
 
-from devpod_spawner.agent import paths
+from devpod_spawner.agent.common import paths
 
 ROTATE_BYTES = 4 * 1024 * 1024
 CHUNK_BYTES = 64 * 1024

@@ -6,9 +6,9 @@ import threading
 from collections.abc import Iterator, Mapping
 from urllib.parse import urlsplit
 
-from devpod_spawner.agent import paths
-from devpod_spawner.agent.report import log
-from devpod_spawner.agent.sockets import listen_everywhere
+from devpod_spawner.agent.common import paths
+from devpod_spawner.agent.common.report import log
+from devpod_spawner.agent.common.sockets import listen_everywhere
 
 # Anyone who can reach the proxy can read this, so it says nothing of the user.
 PAGE = f"""Jupyter keeps failing in this pod. The pod and everything else in it are still running.

@@ -5,8 +5,8 @@ import json
 import re
 import time
 
-from devpod_spawner.agent import paths
-from devpod_spawner.agent.files import replace_file
+from devpod_spawner.agent.common import paths
+from devpod_spawner.agent.common.files import replace_file
 
 FILE = paths.RUN / "jupyter-problem.json"
 HEARTBEAT = paths.RUN / "jupyter-heartbeat"

@@ -2,9 +2,9 @@
 
 import shutil
 
-from devpod_spawner.agent import paths
-from devpod_spawner.agent.image_python import interpreter_of
-from devpod_spawner.agent.jupyter_choice import SINGLEUSER, Server
+from devpod_spawner.agent.common import paths
+from devpod_spawner.agent.jupyter.choice import SINGLEUSER, Server
+from devpod_spawner.agent.jupyter.image_python import interpreter_of
 
 RUNNER = str(paths.LIBEXEC / "quick-start.py")
 SUPPLIED_SCRIPT = str(paths.SUPPLIED / f"{SINGLEUSER}.py")

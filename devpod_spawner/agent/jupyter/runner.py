@@ -10,15 +10,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from devpod_spawner.agent import paths
-from devpod_spawner.agent.jupyter_choice import Server
-from devpod_spawner.agent.jupyter_log import JupyterLog
-from devpod_spawner.agent.jupyter_problem import HEARTBEAT, cause_in, clear_problem, note_problem
-from devpod_spawner.agent.notices import Notice, leave_notice
-from devpod_spawner.agent.outage_page import jupyter_address, outage_page
-from devpod_spawner.agent.processes import children_named, cpu_seconds, reap, send_signal, spawn
-from devpod_spawner.agent.quick_start import quick_command
-from devpod_spawner.agent.report import log
+from devpod_spawner.agent.common import paths
+from devpod_spawner.agent.common.notices import Notice, leave_notice
+from devpod_spawner.agent.common.report import log
+from devpod_spawner.agent.init.processes.table import children_named, cpu_seconds, reap, send_signal, spawn
+from devpod_spawner.agent.jupyter.choice import Server
+from devpod_spawner.agent.jupyter.log import JupyterLog
+from devpod_spawner.agent.jupyter.outage_page import jupyter_address, outage_page
+from devpod_spawner.agent.jupyter.problem import HEARTBEAT, cause_in, clear_problem, note_problem
+from devpod_spawner.agent.jupyter.quick_start import quick_command
 
 # Seconds before the next try, by failures in a row. The longer pauses show the outage page,
 # for long enough that the hub, which looks every 5 s at worst, finds it.

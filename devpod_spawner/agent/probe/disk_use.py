@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from devpod_spawner.agent import paths
-from devpod_spawner.agent.disks import Disk, mounted_disks
-from devpod_spawner.agent.files import replace_file
+from devpod_spawner.agent.common import paths
+from devpod_spawner.agent.common.disks import Disk, mounted_disks
+from devpod_spawner.agent.common.files import replace_file
 
 FIGURES = paths.RUN / "disks.json"
 # A file system this much larger than its claim is a server's, shared with others. The hub has the same rule.

@@ -9,9 +9,9 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from devpod_spawner.agent.gpu_driver import add_driver_paths, closed_devices, device_files
+from devpod_spawner.agent.common.gpu_driver import add_driver_paths, closed_devices, device_files
+from devpod_spawner.agent.common.report import log
 from devpod_spawner.agent.probe.gpu_reader import Reader
-from devpod_spawner.agent.report import log
 
 _CONNECT_SECONDS = 1.0
 _PAUSE_SECONDS = 0.3

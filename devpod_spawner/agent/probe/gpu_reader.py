@@ -9,8 +9,8 @@ import resource
 import select
 import time
 
+from devpod_spawner.agent.init.processes.table import GPU_READER, rename
 from devpod_spawner.agent.probe.gpu_sources import Gpu, Missing, Nvml, Source, Unreadable, amd_smi, nvidia_smi
-from devpod_spawner.agent.processes import GPU_READER, rename
 
 # NVML's figure covers the last second at most, so it is also read between questions.
 NVML_SECONDS = 1

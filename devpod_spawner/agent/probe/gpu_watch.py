@@ -11,8 +11,8 @@ import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from devpod_spawner.agent import paths
-from devpod_spawner.agent.processes import send_signal, spawn
+from devpod_spawner.agent.common import paths
+from devpod_spawner.agent.init.processes.table import send_signal, spawn
 
 # A reader that is still silent after this many times the patience is killed.
 PATIENCES_BEFORE_KILL = 3

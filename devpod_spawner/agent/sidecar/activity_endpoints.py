@@ -4,13 +4,13 @@ import json
 import time
 from http import HTTPStatus
 
-from devpod_spawner.agent import marks, paths
-from devpod_spawner.agent.http_port import Exchange
-from devpod_spawner.agent.jupyter_problem import read_problem
-from devpod_spawner.agent.memory_kills import last_kill
-from devpod_spawner.agent.notices import Notice, leave_notice, read_notices, remove_notice
+from devpod_spawner.agent.common import marks, paths
+from devpod_spawner.agent.common.http_port import Exchange
+from devpod_spawner.agent.common.notices import Notice, leave_notice, read_notices, remove_notice
+from devpod_spawner.agent.common.tickets import Refusal, TicketChecker
+from devpod_spawner.agent.init.memory.kills import last_kill
+from devpod_spawner.agent.jupyter.problem import read_problem
 from devpod_spawner.agent.probe.disk_use import published_figures
-from devpod_spawner.agent.tickets import Refusal, TicketChecker
 
 MOST_NOTICE_BYTES = 64 * 1024
 MOST_MESSAGE_CHARACTERS = 2000

@@ -2,9 +2,9 @@
 
 import shutil
 
-from devpod_spawner.agent import paths
-from devpod_spawner.agent.files import replace_file
-from devpod_spawner.agent.report import CannotStart
+from devpod_spawner.agent.common import paths
+from devpod_spawner.agent.common.files import replace_file
+from devpod_spawner.agent.common.report import CannotStart
 
 
 def install() -> None:

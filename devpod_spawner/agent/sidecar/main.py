@@ -5,17 +5,17 @@ import resource
 import signal
 import socket
 
-from devpod_spawner.agent.activity_endpoints import ActivityEndpoints
-from devpod_spawner.agent.http_port import Exchange, HttpPort
-from devpod_spawner.agent.job_endpoints import JobEndpoints
-from devpod_spawner.agent.killed_job import finish_killed_job
-from devpod_spawner.agent.listening import serve_in_background
-from devpod_spawner.agent.plain_port import PlainPort, serve_group
-from devpod_spawner.agent.report import STOP_SIGNALS, log
-from devpod_spawner.agent.sockets import AGENT_PORT, PLAIN_PORT, listen_everywhere
-from devpod_spawner.agent.supplies import offer_supplies
-from devpod_spawner.agent.tickets import TicketChecker
-from devpod_spawner.agent.websocket_ssh import WebSocketSsh
+from devpod_spawner.agent.common.http_port import Exchange, HttpPort
+from devpod_spawner.agent.common.listening import serve_in_background
+from devpod_spawner.agent.common.report import STOP_SIGNALS, log
+from devpod_spawner.agent.common.sockets import AGENT_PORT, PLAIN_PORT, listen_everywhere
+from devpod_spawner.agent.common.tickets import TicketChecker
+from devpod_spawner.agent.job.killed_job import finish_killed_job
+from devpod_spawner.agent.jupyter.bundled import offer_supplies
+from devpod_spawner.agent.sidecar.activity_endpoints import ActivityEndpoints
+from devpod_spawner.agent.sidecar.job_endpoints import JobEndpoints
+from devpod_spawner.agent.sidecar.plain_port import PlainPort, serve_group
+from devpod_spawner.agent.sidecar.websocket_ssh import WebSocketSsh
 
 
 def run_sidecar() -> int:

@@ -11,7 +11,7 @@ import threading
 
 from websockets.frames import CloseCode, Opcode, apply_mask  # type: ignore[attr-defined]
 
-from devpod_spawner.agent.sockets import hang_up
+from devpod_spawner.agent.common.sockets import hang_up
 
 CHUNK_BYTES = 128 * 1024
 MOST_FRAME_BYTES = 1024 * 1024

@@ -5,9 +5,9 @@ import socket
 import time
 from collections.abc import Sequence
 
-from devpod_spawner.agent.handover import hand_over
-from devpod_spawner.agent.report import log
-from devpod_spawner.agent.ssh_activity import TICK_SECONDS, SshActivity
+from devpod_spawner.agent.common.handover import hand_over
+from devpod_spawner.agent.common.report import log
+from devpod_spawner.agent.sidecar.ssh_activity import TICK_SECONDS, SshActivity
 
 LAUNCHER_WAIT_SECONDS = 10
 

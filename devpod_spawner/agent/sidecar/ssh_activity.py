@@ -9,8 +9,8 @@ import struct
 import time
 from collections.abc import Collection
 
-from devpod_spawner.agent.editor_extension import is_reporting
-from devpod_spawner.agent.marks import mark
+from devpod_spawner.agent.common.marks import mark
+from devpod_spawner.agent.init.editor_extension import is_reporting
 
 TICK_SECONDS = 2
 # All for one tick. Keepalives and an editor's heartbeat take some 60 bytes each; a key in an editor, 200.

@@ -10,11 +10,11 @@ from websockets.datastructures import Headers
 from websockets.http11 import Request, Response
 from websockets.server import ServerProtocol
 
-from devpod_spawner.agent.http_port import Exchange
-from devpod_spawner.agent.limits import Slots
-from devpod_spawner.agent.relay import Relay
-from devpod_spawner.agent.remote_sshd import RemoteSshd
-from devpod_spawner.agent.tickets import Refusal, TicketChecker
+from devpod_spawner.agent.common.http_port import Exchange
+from devpod_spawner.agent.common.limits import Slots
+from devpod_spawner.agent.common.tickets import Refusal, TicketChecker
+from devpod_spawner.agent.sidecar.relay import Relay
+from devpod_spawner.agent.sidecar.remote_sshd import RemoteSshd
 
 MOST_CONNECTIONS = 128
 SSHD_BUFFER_BYTES = 1024 * 1024

@@ -16,8 +16,8 @@ import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from devpod_spawner.agent.report import CannotStart, explain_exit
-from devpod_spawner.agent.tree_survey import LEFT_OUT, Survey, file_digest, survey, walk
+from devpod_spawner.agent.common.report import CannotStart, explain_exit
+from devpod_spawner.agent.storage.tree_survey import LEFT_OUT, Survey, file_digest, survey, walk
 
 # A busy source gets both this many passes and this long to fall quiet.
 LEAST_PASSES = 5

@@ -19,9 +19,9 @@ from pathlib import Path
 from typing import IO, NamedTuple
 from urllib.parse import quote, unquote, urlsplit
 
-from devpod_spawner.agent.files import replace_file
-from devpod_spawner.agent.key_modes import restore_key_modes
-from devpod_spawner.agent.report import log
+from devpod_spawner.agent.common.files import replace_file
+from devpod_spawner.agent.common.report import log
+from devpod_spawner.agent.init.key_modes import restore_key_modes
 
 HTTP_TRIES = 3
 SILENCE_SECONDS = 120

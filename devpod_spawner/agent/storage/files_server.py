@@ -10,7 +10,16 @@ from http import HTTPStatus
 from itertools import islice
 from pathlib import Path
 
-from devpod_spawner.agent.archives import (
+from devpod_spawner.agent.common.code_folders import not_yet_kept
+from devpod_spawner.agent.common.http_port import Exchange, HttpPort
+from devpod_spawner.agent.common.limits import Slots
+from devpod_spawner.agent.common.listening import serve_in_background
+from devpod_spawner.agent.common.report import STOP_SIGNALS, log
+from devpod_spawner.agent.common.sockets import AGENT_PORT, listen_everywhere
+from devpod_spawner.agent.common.tickets import Refusal, TicketChecker
+from devpod_spawner.agent.job.log import LogReader, log_file
+from devpod_spawner.agent.sidecar.log_stream import send_log
+from devpod_spawner.agent.storage.archives import (
     BUFFER_BYTES,
     BadArchive,
     pack,
@@ -19,16 +28,7 @@ from devpod_spawner.agent.archives import (
     version_of,
     walk,
 )
-from devpod_spawner.agent.code_folders import not_yet_kept
-from devpod_spawner.agent.http_port import Exchange, HttpPort
-from devpod_spawner.agent.job_log import LogReader, log_file
-from devpod_spawner.agent.limits import Slots
-from devpod_spawner.agent.listening import serve_in_background
-from devpod_spawner.agent.log_stream import send_log
-from devpod_spawner.agent.report import STOP_SIGNALS, log
-from devpod_spawner.agent.sockets import AGENT_PORT, listen_everywhere
-from devpod_spawner.agent.tickets import Refusal, TicketChecker
-from devpod_spawner.agent.uploads import Uploads
+from devpod_spawner.agent.storage.uploads import Uploads
 
 MOST_TRANSFERS = 32
 MOST_SNAPSHOT_BYTES = 210 * 2**20

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from devpod_spawner.agent.report import CannotStart, log
+from devpod_spawner.agent.common.report import CannotStart, log
 
 # Users may have any uid, and a new one tomorrow. It is the read-only mount that keeps others out.
 _OPEN = 0o777

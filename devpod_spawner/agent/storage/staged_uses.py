@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from devpod_spawner.agent import paths
+from devpod_spawner.agent.common import paths
 
 RENEW_SECONDS = 60
 # Nobody renews a lease while the job's image is being pulled.

@@ -17,11 +17,11 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-from devpod_spawner.agent.downloads import DownloadError, Source, download, list_source
-from devpod_spawner.agent.files import replace_file
-from devpod_spawner.agent.report import CannotStart, log
-from devpod_spawner.agent.staged_copy import StagedCopy, files_in
-from devpod_spawner.agent.staged_uses import Leases, copies_in_use
+from devpod_spawner.agent.common.files import replace_file
+from devpod_spawner.agent.common.report import CannotStart, log
+from devpod_spawner.agent.storage.downloads import DownloadError, Source, download, list_source
+from devpod_spawner.agent.storage.staged_copy import StagedCopy, files_in
+from devpod_spawner.agent.storage.staged_uses import Leases, copies_in_use
 
 
 def stage_all() -> int:

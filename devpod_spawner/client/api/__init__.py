@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 from .. import accounts
 from ..config import Config, Login, base_url, find_login
-from ..hub import Hub, route
 from ..models import Secret, User
 from ..records import Records
 from ..text import check_utf8, say
+from ..transport.hub import Hub, route
 from .disks import DiskCalls
 from .jobs import JobCalls
-from .sharing import SharingCalls
+from .queue import SharingCalls
 from .ssh import SshCalls
 
 if TYPE_CHECKING:
@@ -97,7 +97,7 @@ class Client(SshCalls, JobCalls, SharingCalls, DiskCalls):
 
     def doctor(self, *, deep: bool = False) -> Records[Finding]:
         """What is broken, each with its fix. An admin gets the cluster's checks too, and with `deep` its probes."""
-        from ..checkup import run_checks
+        from ..doctor import run_checks
 
         return Records(run_checks(lambda: self._hub.login, deep=deep, timeout=self._hub.timeout))
 
@@ -106,7 +106,7 @@ class Client(SshCalls, JobCalls, SharingCalls, DiskCalls):
         url: str | None = None, *, ca_file: str | None = None, deep: bool = False
     ) -> Records[Finding]:
         """As `doctor`, for when there is no login to make a `Client` with."""
-        from ..checkup import run_checks, usual_login
+        from ..doctor import run_checks, usual_login
 
         return Records(run_checks(lambda: usual_login(url, ca_file), deep=deep))
 

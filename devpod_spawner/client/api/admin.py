@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from .. import times
 from ..errors import DevPodError
-from ..hub import route
 from ..models.admin import AuditEntry, BlockedUser, Culled, LeftDisk, Offboarded
 from ..models.usage import Usage, UsersRun
 from ..records import Records
 from ..times import When
+from ..transport.hub import route
 from .base import given, with_query
 from .board import Board
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 from urllib.parse import urlencode
 
-from ..hub import Hub
 from ..models import Job, Key
 from ..records import R, Records
+from ..transport.hub import Hub
 
 
 class Calls:

@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable
 
 from ..errors import DevPodError
-from ..hub import pause, route
 from ..models.disks import Disk, DiskSnapshot, SharedVolume, Storage
 from ..records import R, Records
 from ..text import stay_quiet
+from ..transport.hub import pause, route
 from .base import Calls, given, with_query
 
 # Some classes finish growing only when a pod next mounts the disk.

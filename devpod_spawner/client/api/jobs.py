@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .. import job_logs
 from ..errors import DevPodError
-from ..hub import pause, route
+from ..jobs import logs as job_logs
+from ..jobs.submission import JobOptions, Submission, post_once
 from ..models import Job, Launcher, Trial
 from ..records import Records
-from ..submission import JobOptions, Submission, post_once
 from ..text import say, stay_quiet
+from ..transport.hub import pause, route
 from .base import Calls, given, id_of
 
 if TYPE_CHECKING:
@@ -118,9 +118,9 @@ class JobCalls(Calls):
         on_bytes: Callable[[int], None] = stay_quiet,
     ) -> Path:
         """Download a job's outputs and logs into `folder`, by default `./ID`. No dev pod needs to run."""
-        from .. import outputs
-        from ..fetching import Fetch
-        from ..files_pod import FilesPod
+        from ..jobs import outputs
+        from ..jobs.fetching import Fetch
+        from ..jobs.files_pod import FilesPod
 
         job = self.job(job)
         destination = Path(folder or route(job.id))

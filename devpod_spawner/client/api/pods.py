@@ -7,14 +7,15 @@ from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any
 
-from .. import formats, tickets, times
+from .. import formats, times
 from ..errors import DevPodError
-from ..hub import pause, route
 from ..models import Gpu, Image, ImagePolicy, Pod
 from ..names import DEFAULT_POD, command_for, this_pod
 from ..records import Records
+from ..ssh import tickets
 from ..text import say, stay_quiet
 from ..times import When
+from ..transport.hub import pause, route
 from .base import Calls, given
 
 _MOST_TRIES = 3

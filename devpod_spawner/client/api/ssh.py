@@ -8,16 +8,17 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
-from .. import editors, forwarding, keyfiles, ssh_setup, tickets
 from ..config import Config
-from ..copying import advice_after, plan_copy
 from ..errors import DevPodError
-from ..hub import route
 from ..models import Key
 from ..names import DEFAULT_POD, host_of, needs_again
 from ..programs import openssh, scp_options
 from ..records import Records
+from ..ssh import editors, forwarding, keyfiles, tickets
+from ..ssh import setup as ssh_setup
+from ..ssh.copying import advice_after, plan_copy
 from ..text import say
+from ..transport.hub import route
 from .base import given, id_of
 from .pods import PodCalls
 

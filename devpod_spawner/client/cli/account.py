@@ -39,8 +39,9 @@ def login(url: str | None, token: str | None, ca_file: str | None, no_browser: b
     """
     import os
 
-    from .. import accounts, editors, formats
+    from .. import accounts, formats
     from ..config import Config
+    from ..ssh import editors
 
     if admin and token is not None:
         raise click.UsageError(
@@ -85,8 +86,8 @@ def _read_token() -> str:
 
 def prepare_ssh(login: Login, *, make_key: bool = False) -> None:
     """SSH trouble must not fail a command that has already done its own work."""
-    from .. import ssh_setup
-    from ..hub import Hub
+    from ..ssh import setup as ssh_setup
+    from ..transport.hub import Hub
 
     try:
         if make_key:

@@ -10,7 +10,7 @@ import click
 from ... import __version__
 from ..errors import DevPodError, cause_of
 from ..text import printable
-from . import account, connect, disks, doctor, jobs, keys, output, pods, secrets, sharing, submit, top
+from . import account, connect, disks, doctor, jobs, keys, output, pods, queue, secrets, submit, top
 from .parts import Group
 
 SECTIONS: dict[str, list[click.Command]] = {
@@ -28,12 +28,12 @@ SECTIONS: dict[str, list[click.Command]] = {
     ],
     "Sharing": [
         top.top,
-        sharing.queue,
-        sharing.usage,
-        sharing.history,
-        sharing.notices,
-        sharing.board,
-        sharing.admin,
+        queue.queue,
+        queue.usage,
+        queue.history,
+        queue.notices,
+        queue.board,
+        queue.admin,
     ],
     "Account": [account.login, account.logout, account.whoami, account.config, secrets.secret, doctor.doctor],
 }

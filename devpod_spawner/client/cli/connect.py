@@ -63,8 +63,8 @@ def ssh_config(only_print: bool, remove: bool) -> None:
 
     Adds one Include to ~/.ssh/config. It covers devpod and devpod-NAME, so new pods need nothing more.
     """
-    from .. import ssh_setup
-    from ..ssh_include import user_config_path
+    from ..ssh import setup as ssh_setup
+    from ..ssh.include import user_config_path
 
     if only_print and remove:
         raise click.UsageError("Give --print or --remove, not both.")
@@ -142,7 +142,7 @@ def forward(words: tuple[str, ...], rank: int | None) -> None:
       devpodctl forward 6006 8888
       devpodctl forward train 16006:6006
     """
-    from ..forwarding import PORT, parse_ports
+    from ..ssh.forwarding import PORT, parse_ports
 
     name, ports = (DEFAULT_POD, words) if PORT.fullmatch(words[0]) else (pod_of(words[0]), words[1:])
     name = rank_of(name, rank)

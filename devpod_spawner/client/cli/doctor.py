@@ -51,12 +51,12 @@ def doctor(url: str | None, deep: bool, ca_file: str | None, values: tuple[str, 
     Checks the hub, your login, your keys, WebSockets and ssh, and for an admin the cluster too.
     Exits 1 for a fault, and 0 for warnings alone. URL names a hub that you have not logged in to.
     """
-    from ..checkup import run_checks, usual_login
+    from ..doctor import run_checks, usual_login
 
     if values and (url or deep or ca_file):
         raise click.UsageError("--values reads only files. Leave out the URL, --deep and --ca-file.")
     if values:
-        from ..moving import check_values
+        from ..doctor.moving import check_values
 
         checks = check_values(values)
     else:

@@ -46,7 +46,7 @@ def add(key: str, title: str | None) -> None:
 
 
 def _read_key(source: str) -> str:
-    from ..keyfiles import MAX_KEY_BYTES, is_private
+    from ..ssh.keyfiles import MAX_KEY_BYTES, is_private
 
     if not os.path.exists(source) and (" AAAA" in source or is_private(source)):
         return source

@@ -129,7 +129,7 @@ def _ending(work: Pod | Job) -> str:
 
 
 def _ways_in(pod: Pod) -> list[str]:
-    from ..ssh_setup import is_installed
+    from ..ssh.setup import is_installed
 
     other = f"  Other nodes {command_for('ssh', pod.name)} --rank 1, or from inside: ssh rank-1"
     return [

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 
 from ..config import Login, base_url, find_login
 from ..errors import DevPodError
-from ..hub import Hub
 from ..models.doctor import Finding
 from ..text import stay_quiet
+from ..transport.hub import Hub
 from .account import HUB, LOGIN, check_hub, check_hubs_cluster, check_login
 from .cluster import check_cluster
 from .front import FrontCheck

@@ -10,9 +10,9 @@ from ... import __version__
 from .. import formats
 from ..config import Login
 from ..errors import DevPodError, NotSignedIn
-from ..hub import Hub
 from ..models import User
 from ..models.doctor import Finding
+from ..transport.hub import Hub
 from .findings import Check, cause_and_advice
 
 HUB, LOGIN = Check("hub"), Check("login")

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 
 from ..config import Config
 from ..errors import DevPodError, NotSignedIn, Unreachable
-from ..hub import Hub
 from ..models import User
 from ..models.doctor import Finding
+from ..transport.hub import Hub
 from .findings import Check, cause_and_advice
 
 CLUSTER = Check("cluster")

@@ -11,10 +11,10 @@ from urllib.parse import urlsplit
 
 from .. import formats
 from ..errors import DevPodError
-from ..hub import Hub
 from ..models.doctor import Finding
-from ..network import connect
-from ..wire import Response
+from ..transport.hub import Hub
+from ..transport.network import connect
+from ..transport.wire import Response
 from .findings import Check
 
 FRONT = Check("front")

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from ..errors import DevPodError
-from ..hub import Hub
 from ..models.doctor import Finding
 from ..names import command_for
+from ..transport.hub import Hub
 from .findings import Check
 
 JUPYTER = Check("jupyter")

@@ -5,11 +5,11 @@ from __future__ import annotations
 import shlex
 import subprocess
 
-from .. import keyfiles
 from ..errors import DevPodError
-from ..hub import Hub
 from ..models.doctor import Finding
 from ..programs import openssh
+from ..ssh import keyfiles
+from ..transport.hub import Hub
 from .findings import Check
 
 KEYS = Check("keys")

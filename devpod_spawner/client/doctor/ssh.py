@@ -13,13 +13,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from .. import ssh_include, ssh_setup
 from ..errors import DevPodError, cause_of
-from ..hub import Hub
 from ..models.doctor import Finding
 from ..names import command_for, host_of
 from ..programs import openssh
-from ..ssh_config import Access, render
+from ..ssh import include as ssh_include
+from ..ssh import setup as ssh_setup
+from ..ssh.config import Access, render
+from ..transport.hub import Hub
 from .findings import Check
 
 SSH = Check("ssh")

@@ -8,11 +8,11 @@ from contextlib import closing, suppress
 from urllib.parse import urlsplit
 
 from ..errors import DevPodError, Unreachable, cause_of
-from ..hub import Hub, route
 from ..models.doctor import Finding
 from ..names import DEFAULT_POD, command_for
-from ..tickets import try_for_ticket
-from ..websocket import WebSocket
+from ..ssh.tickets import try_for_ticket
+from ..transport.hub import Hub, route
+from ..transport.websocket import WebSocket
 from .account import connection_fix
 from .findings import Check, cause_and_advice
 

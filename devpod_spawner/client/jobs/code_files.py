@@ -12,13 +12,14 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from . import fetch_record, formats
-from .errors import DevPodError
+from .. import formats
+from ..errors import DevPodError
+from ..files import config_dir, ssh_dir
+from ..text import printable
+from . import fetch_record
 from .fetch_record import FetchRecord
-from .files import config_dir, ssh_dir
 from .git import Tracked
 from .ignores import Ignores
-from .text import printable
 
 MAX_FILES = 100_000
 ADVICE = "List what the job does not need in .devpodignore, keep data under /data, or pass --no-snapshot."

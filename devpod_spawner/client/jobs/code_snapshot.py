@@ -15,9 +15,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from . import formats, git
+from .. import formats
+from ..errors import DevPodError, cause_of
+from . import git
 from .code_files import ADVICE, CodeFiles, Entry
-from .errors import DevPodError, cause_of
 
 MAX_BYTES = 200 * 1024 * 1024
 _TIMESTAMP = 946684800  # any fixed time: a job dates the files anew

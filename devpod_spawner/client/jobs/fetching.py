@@ -9,8 +9,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import TypeVar
 
+from ..errors import Unreachable
 from . import outputs
-from .errors import Unreachable
 from .fetch_record import FetchRecord
 from .files_pod import FilesPod
 

@@ -11,16 +11,16 @@ from contextlib import closing, contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
-from . import formats
-from .errors import DevPodError, Unreachable, cause_of
-from .hub import Hub, route
-from .network import connect
-from .tickets import place_of
+from .. import formats
+from ..errors import DevPodError, Unreachable, cause_of
+from ..ssh.tickets import place_of
+from ..transport.hub import Hub, route
+from ..transport.network import connect
+from ..transport.wire import Connection, Response
 from .uploading import Answer, PartSender, PartTooLarge, Send
-from .wire import Connection, Response
 
 if TYPE_CHECKING:
-    from .snapshots import Snapshot
+    from .code_snapshot import Snapshot
 
 # A first disk on a cloud's file service can take half an hour.
 _START_SECONDS = 3600.0

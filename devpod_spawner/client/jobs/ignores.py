@@ -10,9 +10,9 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
+from ..files import read_if_present
+from ..text import read_utf8
 from . import git
-from .files import read_if_present
-from .text import read_utf8
 
 # pathspec also matches all that is below a matching folder, where git judges each entry by itself.
 # Ending both the pattern and the path with a name that no file can have pins the match to that entry.

@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import urlencode
 
-from .errors import DevPodError, Unreachable
-from .hub import OUTAGE_SECONDS, Hub, route
-from .models import Job
+from ..errors import DevPodError, Unreachable
+from ..models import Job
+from ..transport.hub import OUTAGE_SECONDS, Hub, route
 
 _RESUME_SECONDS = 0.25
 _LONGEST_HELD_LINE = 64 * 1024

@@ -12,9 +12,9 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, cast
 
-from ..agent.code_folders import not_yet_kept
+from ...agent.common.code_folders import not_yet_kept
+from ..errors import DevPodError, Unreachable, cause_of
 from . import fetch_record
-from .errors import DevPodError, Unreachable, cause_of
 from .fetch_record import FetchRecord
 
 _PIECE_BYTES = 1024 * 1024

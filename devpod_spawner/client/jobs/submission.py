@@ -13,16 +13,16 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
 
-from ..agent.scripts import script_problem
-from . import formats, times
-from .errors import DevPodError, Unreachable
-from .hub import OUTAGE_SECONDS, Hub
-from .jobfiles.job_file import GpuWish, JobFile
-from .models import Gpu
-from .text import check_utf8, say
+from ...agent.common.scripts import script_problem
+from .. import formats, times
+from ..errors import DevPodError, Unreachable
+from ..models import Gpu
+from ..text import check_utf8, say
+from ..transport.hub import OUTAGE_SECONDS, Hub
+from .files.job_file import GpuWish, JobFile
 
 if TYPE_CHECKING:
-    from .snapshots import Snapshot
+    from .code_snapshot import Snapshot
 
 _MERGED_BY_KEY = ("env", "node_selector", "profile_options", "sweep")
 _QUANTITIES = ("cpu", "cpu_limit", "memory", "memory_limit", "scratch")
@@ -78,7 +78,7 @@ class Submission:
         self._flags = _as_text({**options, "command": command or None})
         self._file = JobFile("")
         if file:
-            from .jobfiles.loading import load
+            from .files.loading import load
 
             self._file = load(file)
         for note in self._file.notes:
@@ -119,7 +119,7 @@ class Submission:
 
     @contextmanager
     def _freeze(self, folder: Path) -> Iterator[Snapshot]:
-        from .snapshots import freeze
+        from .code_snapshot import freeze
 
         with freeze(folder) as snapshot:
             self._body["snapshot"] = {"digest": snapshot.digest, **snapshot.git}
@@ -134,8 +134,8 @@ class Submission:
             raise self._located(error) from None
 
     def _store(self, snapshot: Snapshot, on_progress: Callable[[str], None]) -> None:
+        from .code_snapshot import store_in
         from .files_pod import FilesPod
-        from .snapshots import store_in
 
         if self._hub.login.source == "pod" and (folder := os.environ.get("DEVPOD_SNAPSHOTS")):
             is_new = store_in(folder, snapshot)

@@ -11,8 +11,8 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import IO, NamedTuple
 
-from . import formats
-from .errors import DevPodError, Unreachable
+from .. import formats
+from ..errors import DevPodError, Unreachable
 
 USUAL_PART_BYTES = 1024 * 1024
 _FIRST_PART_BYTES = 256 * 1024

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from .errors import DevPodError
-from .names import host_of, pod_of
+from ..errors import DevPodError
+from ..names import host_of, pod_of
 
 _IN_A_POD = re.compile(r"([a-z0-9-]*(?:_[0-9]+)?):(.*)", re.DOTALL)
 _HOW = "Write a path in a pod as :PATH, or NAME:PATH for a named pod."

@@ -5,9 +5,9 @@ from __future__ import annotations
 import time
 from contextlib import suppress
 
-from .errors import DevPodError
-from .hub import Hub, route
-from .names import job_and_rank, restart_command
+from ..errors import DevPodError
+from ..names import job_and_rank, restart_command
+from ..transport.hub import Hub, route
 
 # The hub learns of an ending a moment after the connection does.
 PATIENCE_SECONDS = 3.0

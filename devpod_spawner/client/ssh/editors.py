@@ -9,9 +9,9 @@ import sys
 import webbrowser
 from urllib.parse import quote, urljoin
 
-from .errors import DevPodError
-from .models import Pod
-from .names import host_of
+from ..errors import DevPodError
+from ..models import Pod
+from ..names import host_of
 
 # The command-line launcher of each editor.
 EDITORS = {"vscode": "code", "cursor": "cursor", "zed": "zed"}

@@ -10,11 +10,11 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, NoReturn
 
-from . import ssh_setup
-from .errors import DevPodError, Unreachable, cause_of
-from .hub import Hub
-from .names import command_for, host_of
-from .programs import openssh
+from ..errors import DevPodError, Unreachable, cause_of
+from ..names import command_for, host_of
+from ..programs import openssh
+from ..transport.hub import Hub
+from . import setup as ssh_setup
 from .tickets import try_for_ticket
 
 PORT = re.compile(r"(?:([0-9]+):)?([0-9]+)")

@@ -9,8 +9,8 @@ import re
 import stat
 import sys
 
-from .errors import DevPodError
-from .files import read_if_present, ssh_dir, write_atomically
+from ..errors import DevPodError
+from ..files import read_if_present, ssh_dir, write_atomically
 
 _ADDED = b"# Added by devpodctl. To undo: devpodctl ssh-config --remove"
 _CREATED = b"# Created by devpodctl. To undo: devpodctl ssh-config --remove"

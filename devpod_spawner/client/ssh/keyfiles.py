@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from .errors import DevPodError
-from .files import config_dir, make_private_dir, ssh_dir, write_if_changed
-from .programs import openssh
+from ..errors import DevPodError
+from ..files import config_dir, make_private_dir, ssh_dir, write_if_changed
+from ..programs import openssh
 
 MAX_KEY_BYTES = 16 * 1024
 _PUBLIC_KEY = re.compile(r"^\s*((?:ssh|ecdsa|sk)-\S+)\s+(AAAA[A-Za-z0-9+/=]+)", re.MULTILINE)

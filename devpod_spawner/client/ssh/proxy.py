@@ -8,13 +8,13 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from .config import Config, Login, find_login
-from .errors import DevPodError, Unreachable, cause_of
-from .hub import Hub
-from .names import pod_of
-from .text import printable, say
+from ..config import Config, Login, find_login
+from ..errors import DevPodError, Unreachable, cause_of
+from ..names import pod_of
+from ..text import printable, say
+from ..transport.hub import Hub
+from ..transport.websocket import MAX_FRAME_BYTES, WebSocket
 from .tickets import get_ticket
-from .websocket import MAX_FRAME_BYTES, WebSocket
 
 USAGE = "Usage: devpodctl proxy [--hub URL] [--config-dir FOLDER] [--ca-file FILE] HOST"
 # A new pod's route, or a restarted sidecar, takes a moment to answer.

@@ -9,12 +9,13 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 
-from . import keyfiles, ssh_include
-from .errors import DevPodError
-from .files import config_dir, write_if_changed
-from .hub import Hub
-from .programs import own_command
-from .ssh_config import Access, render
+from ..errors import DevPodError
+from ..files import config_dir, write_if_changed
+from ..programs import own_command
+from ..transport.hub import Hub
+from . import include as ssh_include
+from . import keyfiles
+from .config import Access, render
 
 Report = Callable[[str], None]
 

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import time
 
-from .errors import DevPodError
-from .hub import pause, route
-from .names import DEFAULT_POD, command_for, job_and_rank, needs_again, restart_command
+from ..errors import DevPodError
+from ..names import DEFAULT_POD, command_for, job_and_rank, needs_again, restart_command
+from ..transport.hub import pause, route
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from .hub import Hub
+    from ..transport.hub import Hub
 
 _POLL_SECONDS = 0.2
 _CULLED = ("idle", "culled_by_admin")
@@ -112,7 +112,7 @@ def place_of(hub: Hub, ticket: dict[str, str]) -> tuple[str, str]:
 
 
 def waiting(pod: str, status: dict[str, Any]) -> DevPodError:
-    from .models import Place
+    from ..models import Place
 
     outlook = Place.from_json(status["queue"]).outlook() if status.get("queue") else ""
     return DevPodError(

@@ -7,7 +7,7 @@ import os
 import time
 from urllib.parse import quote, urljoin, urlsplit
 
-from .errors import DevPodError, NotSignedIn, Unreachable, cause_of
+from ..errors import DevPodError, NotSignedIn, Unreachable, cause_of
 from .network import connect
 
 TYPE_CHECKING = False
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
     from typing import Any
 
-    from .config import Login
+    from ..config import Login
     from .wire import Connection, Response
 
 API_PATH = "hub/api/devpod/v1/"

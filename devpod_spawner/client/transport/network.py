@@ -7,7 +7,7 @@ import os
 import socket
 from urllib.parse import SplitResult, unquote, urlsplit
 
-from .errors import DevPodError, Unreachable, cause_of
+from ..errors import DevPodError, Unreachable, cause_of
 from .wire import Connection
 
 

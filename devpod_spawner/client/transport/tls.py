@@ -8,7 +8,7 @@ import sys
 import threading
 from functools import cache
 
-from .errors import DevPodError, cause_of
+from ..errors import DevPodError, cause_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

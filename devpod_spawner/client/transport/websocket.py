@@ -9,7 +9,7 @@ import queue
 import threading
 from contextlib import suppress
 
-from .errors import DevPodError, Unreachable, cause_of
+from ..errors import DevPodError, Unreachable, cause_of
 from .masking import mask
 from .network import connect
 

@@ -10,7 +10,7 @@ import socket
 from contextlib import suppress
 from urllib.parse import quote, urlsplit
 
-from .. import __version__
+from ... import __version__
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -3,12 +3,12 @@
 import asyncio
 from collections import Counter
 
-from devpod_spawner.control.audit import Audit
+from devpod_spawner.control.admin.audit import Audit
 from devpod_spawner.control.context import Context, log
-from devpod_spawner.control.idle import Idle
-from devpod_spawner.core.admin_rights import Rights
-from devpod_spawner.core.admin_table import Row, in_order, work_view
-from devpod_spawner.core.admin_views import Cull, Culled
+from devpod_spawner.control.idle.culler import Idle
+from devpod_spawner.core.admin.rights import Rights
+from devpod_spawner.core.admin.table import Row, in_order, work_view
+from devpod_spawner.core.api.admin import Cull, Culled
 from devpod_spawner.core.errors import Refusal, about
 from devpod_spawner.core.units import describe_duration, parse_duration
 

@@ -10,22 +10,22 @@ from functools import cached_property
 
 from devpod_spawner.cluster.pacing import gently
 from devpod_spawner.control.context import Context, now
-from devpod_spawner.control.idle import Idle
-from devpod_spawner.control.queue import Queue
-from devpod_spawner.control.usage import Usage
-from devpod_spawner.core import admin_views as views
-from devpod_spawner.core.admin_map import NodeMap
-from devpod_spawner.core.admin_rights import Reach, Rights
-from devpod_spawner.core.admin_table import Row, in_order, is_of_type, work_page
-from devpod_spawner.core.admin_timeline import timeline
-from devpod_spawner.core.admission import Constraints
-from devpod_spawner.core.capacity import Capacity
+from devpod_spawner.control.idle.culler import Idle
+from devpod_spawner.control.queue.planning import Queue
+from devpod_spawner.control.usage.ledger import Usage
+from devpod_spawner.core.admin.node_map import NodeMap
+from devpod_spawner.core.admin.rights import Reach, Rights
+from devpod_spawner.core.admin.table import Row, in_order, is_of_type, work_page
+from devpod_spawner.core.admin.timeline import timeline
+from devpod_spawner.core.api import admin as admin_results
+from devpod_spawner.core.api.results import Waiting
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.holdings import Holding
-from devpod_spawner.core.people import Person
-from devpod_spawner.core.queue.entries import Entry
-from devpod_spawner.core.standing import WEEK
-from devpod_spawner.core.views import Waiting
+from devpod_spawner.core.hardware.capacity import Capacity
+from devpod_spawner.core.queue.admission import Constraints
+from devpod_spawner.core.queue.allocations import Holding
+from devpod_spawner.core.queue.items import Entry
+from devpod_spawner.core.usage.recent import WEEK
+from devpod_spawner.core.users.people import Person
 
 PUBLIC = Rights(actor="", see=Reach(everyone=True))
 """The board's reader, who is told who has what, and nothing of how they use it."""
@@ -57,7 +57,7 @@ class _Census:
         return NodeMap(self.capacity, self.constraints)
 
     @cached_property
-    def totals(self) -> Sequence[views.TypeTotals]:
+    def totals(self) -> Sequence[admin_results.TypeTotals]:
         waiting = Counter(each.ask.gpu_type for each in self.requests if not each.ask.at)
         return self.nodes.totals(self.rows.values(), waiting)
 
@@ -83,10 +83,10 @@ class Panel:
         async with self._counting:
             self._census = None
 
-    async def summary(self, rights: Rights) -> views.Summary:
+    async def summary(self, rights: Rights) -> admin_results.Summary:
         idle = self._context.settings.idle
         hidden = {"idle": 0, "unknown": 0} if rights is PUBLIC else {}
-        return views.Summary(
+        return admin_results.Summary(
             types=[each.model_copy(update=hidden) for each in (await self._count()).totals],
             idle_users=[] if rights is PUBLIC else await self._most_idle(rights.see),
             idle_mode=idle.mode,
@@ -97,19 +97,19 @@ class Panel:
             may_offboard=rights.offboard.goes_beyond(rights.actor),
         )
 
-    async def work(self, wanted: views.ListWork, rights: Rights) -> views.WorkPage:
+    async def work(self, wanted: admin_results.ListWork, rights: Rights) -> admin_results.WorkPage:
         return work_page((await self._count()).rows_for(rights).values(), wanted, rights)
 
-    async def nodes(self, wanted: views.ListNodes, rights: Rights) -> views.NodePage:
+    async def nodes(self, wanted: admin_results.ListNodes, rights: Rights) -> admin_results.NodePage:
         census = await self._count()
         return census.nodes.page(census.rows_for(rights), wanted, rights.see)
 
-    async def timeline(self, wanted: views.ReadTimeline, rights: Rights) -> views.Timeline:
+    async def timeline(self, wanted: admin_results.ReadTimeline, rights: Rights) -> admin_results.Timeline:
         rows = (row for row in (await self._count()).rows.values() if rights.see.covers(row.person))
         queue = (request for person, request in await self.waiting() if rights.see.covers(person))
         return timeline(rows, queue, wanted, now())
 
-    async def queue(self, wanted: views.ListAllQueue, rights: Rights) -> list[views.QueueRow]:
+    async def queue(self, wanted: admin_results.ListAllQueue, rights: Rights) -> list[admin_results.QueueRow]:
         people = await self._owners_of_requests()
 
         def page(requests: list[Entry]) -> list[Entry]:
@@ -118,7 +118,7 @@ class Panel:
             return seen[wanted.offset : wanted.offset + wanted.limit]
 
         return [
-            views.QueueRow(
+            admin_results.QueueRow(
                 **dict(_discreet(request) if rights is PUBLIC else request),
                 may_manage=rights.may_manage(_person(people, owner)),
             )
@@ -171,7 +171,7 @@ class Panel:
                 rows[key] = Row(holding, people[holding.owner], activity)
         return rows if len(rows) == kept else {row.holding.key: row for row in in_order(rows.values())}
 
-    async def _most_idle(self, see: Reach) -> list[views.IdleUser]:
+    async def _most_idle(self, see: Reach) -> list[admin_results.IdleUser]:
         if time.monotonic() >= self._hours_good_until:
             self._hours_good_until = time.monotonic() + _RANKING_FRESH_SECONDS
             with suppress(Refusal):  # the rest of the summary needs no database
@@ -180,7 +180,9 @@ class Panel:
         people = await self._context.directory.everyone(hours.keys())
         seen = (owner for owner in hours if see.covers(people[owner]))
         return [
-            views.IdleUser(user=people[owner].name, gpu_hours=hours[owner][0], idle_gpu_hours=hours[owner][1])
+            admin_results.IdleUser(
+                user=people[owner].name, gpu_hours=hours[owner][0], idle_gpu_hours=hours[owner][1]
+            )
             for owner in sorted(seen, key=lambda owner: hours[owner][::-1], reverse=True)[:_RANKED_USERS]
         ]
 

@@ -10,13 +10,11 @@ from devpod_spawner.cluster import api as kinds
 from devpod_spawner.cluster.api import Kind, Missing, Unavailable
 from devpod_spawner.cluster.snapshots import SNAPSHOT_CLASSES
 from devpod_spawner.control.context import Context
-from devpod_spawner.control.doctor_probes import Probes
-from devpod_spawner.control.doctor_unsupported import find_dra_only, find_gates
-from devpod_spawner.control.network_check import NetworkCheck
-from devpod_spawner.control.queue_records import QueueRecords
+from devpod_spawner.control.doctor.network_check import NetworkCheck
+from devpod_spawner.control.doctor.probes import Probes
+from devpod_spawner.control.doctor.unsupported import find_dra_only, find_gates
+from devpod_spawner.control.queue.records import QueueRecords
 from devpod_spawner.core import names
-from devpod_spawner.core.admission import Constraints
-from devpod_spawner.core.catalog import GpuType, build_catalog
 from devpod_spawner.core.doctor import hub_settings, kubernetes, nodes, pod_security, rights, storage
 from devpod_spawner.core.doctor.accounts import judge_accounts
 from devpod_spawner.core.doctor.findings import Check, Finding
@@ -26,8 +24,10 @@ from devpod_spawner.core.doctor.network import NETWORK
 from devpod_spawner.core.doctor.reconcile_loop import judge_loop
 from devpod_spawner.core.doctor.unsupported import UNSUPPORTED
 from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.hardware.catalog import GpuType, build_catalog
 from devpod_spawner.core.objects import Node, Obj, name_of
-from devpod_spawner.core.shared_volumes import mount_paths
+from devpod_spawner.core.queue.admission import Constraints
+from devpod_spawner.core.storage.shared_volumes import mount_paths
 
 T = TypeVar("T")
 

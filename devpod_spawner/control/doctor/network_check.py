@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from devpod_spawner.cluster.api import NETWORK_POLICIES, PODS, SECRETS, Missing
 from devpod_spawner.control.context import Context, log
-from devpod_spawner.control.probe_pods import CLEARING_SECONDS, PAUSE_SECONDS, ProbePods, judged
+from devpod_spawner.control.doctor.probe_pods import CLEARING_SECONDS, PAUSE_SECONDS, ProbePods, judged
 from devpod_spawner.core.doctor import network
 from devpod_spawner.core.doctor.findings import Finding
 from devpod_spawner.core.doctor.network import NETWORK, Ports

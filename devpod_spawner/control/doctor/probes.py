@@ -6,9 +6,9 @@ from contextlib import asynccontextmanager, suppress
 
 from devpod_spawner.cluster.api import JOBS, PODS, Conflict
 from devpod_spawner.control.context import Context, now
-from devpod_spawner.control.network_check import NetworkCheck
-from devpod_spawner.control.probe_pods import CLEARING_SECONDS, ProbePods, judged
-from devpod_spawner.control.queue_records import QueueRecords
+from devpod_spawner.control.doctor.network_check import NetworkCheck
+from devpod_spawner.control.doctor.probe_pods import CLEARING_SECONDS, ProbePods, judged
+from devpod_spawner.control.queue.records import QueueRecords
 from devpod_spawner.core.doctor import probes
 from devpod_spawner.core.doctor.findings import Finding
 from devpod_spawner.core.doctor.probes import GPU_PROBE

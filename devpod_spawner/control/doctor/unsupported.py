@@ -9,7 +9,7 @@ from devpod_spawner.core.doctor.findings import Finding
 from devpod_spawner.core.doctor.unsupported import gate_trials, judge_dra, judge_gates
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Node, Obj
-from devpod_spawner.core.settings import Settings
+from devpod_spawner.core.settings.devpod import Settings
 
 _DRA = "apis/resource.k8s.io"
 

@@ -7,22 +7,23 @@ from datetime import datetime, timedelta
 
 from devpod_spawner.cluster.api import PODS
 from devpod_spawner.control.context import Context, log, now
-from devpod_spawner.control.idle_watch import ASKED_AT_ONCE, IdleWatch, Watched
-from devpod_spawner.control.notices import Notices
-from devpod_spawner.control.pods import Pods
-from devpod_spawner.control.ssh import Ssh
-from devpod_spawner.control.usage import Usage
-from devpod_spawner.core import idle, views
-from devpod_spawner.core.disk_choice import scratch_warning, what_a_stop_left
+from devpod_spawner.control.idle.watch import ASKED_AT_ONCE, IdleWatch, Watched
+from devpod_spawner.control.pods.lifecycle import Pods
+from devpod_spawner.control.pods.ssh import Ssh
+from devpod_spawner.control.usage.ledger import Usage
+from devpod_spawner.control.users.notices import Notices
+from devpod_spawner.core.api import results
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.holdings import Holding, is_stopping
-from devpod_spawner.core.idle import Verdict
-from devpod_spawner.core.idle_view import culled_message, may_be_culled, warning_message
-from devpod_spawner.core.notices import IDLE_WARNING, Draft
+from devpod_spawner.core.idle import policy as idle
+from devpod_spawner.core.idle.policy import Verdict
+from devpod_spawner.core.idle.probe import JupyterProblem
+from devpod_spawner.core.idle.view import culled_message, may_be_culled, warning_message
 from devpod_spawner.core.objects import has_ended, name_of
-from devpod_spawner.core.probe import JupyterProblem
+from devpod_spawner.core.queue.allocations import Holding, is_stopping
+from devpod_spawner.core.storage.choice import scratch_warning, what_a_stop_left
 from devpod_spawner.core.units import describe_duration
-from devpod_spawner.core.utilisation import Utilisation
+from devpod_spawner.core.usage.utilisation import Utilisation
+from devpod_spawner.core.users.notices import IDLE_WARNING, Draft
 
 
 class Idle:
@@ -43,7 +44,7 @@ class Idle:
             failed, self._watching = self._watching, None
             failed.result()
 
-    def activity(self, key: str) -> views.Activity | None:
+    def activity(self, key: str) -> results.Activity | None:
         """Of the holding with this key, from memory."""
         each = self._watch.watched.get(key)
         return each.view if each else None

@@ -8,18 +8,20 @@ from datetime import datetime
 
 from devpod_spawner.cluster.pacing import Spacing, between_slices, gently
 from devpod_spawner.control.context import Context, log, now
-from devpod_spawner.control.probes import Silent, read_probe
-from devpod_spawner.control.ssh import Ssh
-from devpod_spawner.control.usage import Usage
-from devpod_spawner.core import idle, names, views
-from devpod_spawner.core.diagnosis import main_status
+from devpod_spawner.control.idle.probes import Silent, read_probe
+from devpod_spawner.control.pods.ssh import Ssh
+from devpod_spawner.control.usage.ledger import Usage
+from devpod_spawner.core import names
+from devpod_spawner.core.api import results
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.holdings import Holding
-from devpod_spawner.core.idle import IdleClock
-from devpod_spawner.core.idle_view import activity_view
+from devpod_spawner.core.idle import policy as idle
+from devpod_spawner.core.idle.policy import IdleClock
+from devpod_spawner.core.idle.probe import JupyterProblem, Reading, memory_notices, of_all_ranks
+from devpod_spawner.core.idle.view import activity_view
 from devpod_spawner.core.objects import Obj, labels_of
-from devpod_spawner.core.probe import JupyterProblem, Reading, memory_notices, of_all_ranks
-from devpod_spawner.core.utilisation import POINTS, SAMPLES_IN_A_POINT, Utilisation
+from devpod_spawner.core.pods.diagnosis import main_status
+from devpod_spawner.core.queue.allocations import Holding
+from devpod_spawner.core.usage.utilisation import POINTS, SAMPLES_IN_A_POINT, Utilisation
 from devpod_spawner.store import activity as stored
 
 ASKED_AT_ONCE = 32
@@ -32,7 +34,7 @@ class Watched:
     holding: Holding
     clock: IdleClock
     utilisation: Utilisation
-    view: views.Activity = field(init=False)
+    view: results.Activity = field(init=False)
     reading: Reading | None = None
     jupyter_problem: JupyterProblem | None = None
     notices: list[str] = field(default_factory=list)

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from devpod_spawner.control.context import Context, log, now
-from devpod_spawner.control.job_rows import facts_of, status_of
+from devpod_spawner.control.jobs.rows import facts_of, status_of
 from devpod_spawner.control.lasting_notes import LastingNotes
-from devpod_spawner.core.job_record import JobStatus
-from devpod_spawner.core.job_state import RECORD_LOST, Outcome
+from devpod_spawner.core.jobs.record import JobStatus
+from devpod_spawner.core.jobs.state import RECORD_LOST, Outcome
 from devpod_spawner.store import jobs as stored
 from devpod_spawner.store.models import Job
 

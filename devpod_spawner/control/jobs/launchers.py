@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import cache
 from importlib.metadata import entry_points
 
-from devpod_spawner.core import views
+from devpod_spawner.core.api import results
 from devpod_spawner.core.errors import Refusal, quoted, suggestion
 from devpod_spawner.core.launchers import BUILT_IN, Launcher
 
@@ -37,11 +37,11 @@ def launcher_named(name: str) -> Launcher:
     return launchers[name.lower()]
 
 
-def launcher_views() -> list[views.Launcher]:
+def launcher_views() -> list[results.Launcher]:
     """One to a launcher: a second name is only another spelling."""
     first_names = {launcher: name for name, launcher in reversed(list(installed_launchers().items()))}
     return [
-        views.Launcher(name=name, summary=(launcher.__doc__ or "").strip().partition("\n")[0])
+        results.Launcher(name=name, summary=(launcher.__doc__ or "").strip().partition("\n")[0])
         for name, launcher in installed_launchers().items()
         if first_names[launcher] == name
     ]

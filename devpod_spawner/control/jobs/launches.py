@@ -7,22 +7,22 @@ from datetime import timedelta
 
 from devpod_spawner.cluster.api import JOBS, NETWORK_POLICIES, PODS, SERVICES, Forbidden, Missing, Unavailable
 from devpod_spawner.control.context import ECHO_SECONDS, Context, log, now
-from devpod_spawner.control.files import Files
-from devpod_spawner.control.job_rows import facts_of, status_of
-from devpod_spawner.control.launchers import launcher_named
-from devpod_spawner.control.queue_records import QueueRecords
-from devpod_spawner.control.ssh import Ssh
+from devpod_spawner.control.jobs.launchers import launcher_named
+from devpod_spawner.control.jobs.rows import facts_of, status_of
+from devpod_spawner.control.pods.ssh import Ssh
+from devpod_spawner.control.queue.records import QueueRecords
+from devpod_spawner.control.storage.files import Files
+from devpod_spawner.core.api.requests import SubmitJob
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.job_record import JobStatus
-from devpod_spawner.core.job_state import Outcome
-from devpod_spawner.core.leases import backstop
+from devpod_spawner.core.jobs.record import JobStatus
+from devpod_spawner.core.jobs.state import Outcome
+from devpod_spawner.core.jobs.sweeps import trial_request
 from devpod_spawner.core.manifests.job import JobTemplate
 from devpod_spawner.core.manifests.job_launch import JobLaunch, companions, job_manifest
 from devpod_spawner.core.manifests.placement import note_passed
 from devpod_spawner.core.objects import Obj, name_of
+from devpod_spawner.core.queue.leases import backstop
 from devpod_spawner.core.queue.planner import Placement
-from devpod_spawner.core.requests import SubmitJob
-from devpod_spawner.core.sweeps import trial_request
 from devpod_spawner.store import jobs as stored
 from devpod_spawner.store.models import Job
 

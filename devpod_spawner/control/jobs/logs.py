@@ -9,14 +9,14 @@ from datetime import timedelta
 import aiohttp
 
 from devpod_spawner.control.context import Context
-from devpod_spawner.control.job_rows import check_rank, facts_of, status_of
-from devpod_spawner.control.ssh import Ssh
+from devpod_spawner.control.jobs.rows import check_rank, facts_of, status_of
+from devpod_spawner.control.pods.ssh import Ssh
+from devpod_spawner.core.api.requests import LogQuery
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.job_logs import Piece, Tail
-from devpod_spawner.core.job_record import JobStatus
+from devpod_spawner.core.jobs.logs import Piece, Tail
+from devpod_spawner.core.jobs.record import JobStatus
 from devpod_spawner.core.manifests.sidecar import agent_url
 from devpod_spawner.core.objects import Obj, has_ended
-from devpod_spawner.core.requests import LogQuery
 from devpod_spawner.store import jobs as stored
 from devpod_spawner.store.models import Job
 

@@ -5,14 +5,14 @@ from datetime import datetime
 
 from devpod_spawner.cluster.api import JOBS
 from devpod_spawner.control.context import Context, log, now
-from devpod_spawner.control.ended_jobs import EndedJobs
-from devpod_spawner.control.job_rows import facts_of, status_of
+from devpod_spawner.control.jobs.ended import EndedJobs
+from devpod_spawner.control.jobs.rows import facts_of, status_of
 from devpod_spawner.core import names
-from devpod_spawner.core.containers import main_container
-from devpod_spawner.core.holdings import expiry_of
-from devpod_spawner.core.job_record import JobFacts, JobStatus
+from devpod_spawner.core.jobs.record import JobFacts, JobStatus
 from devpod_spawner.core.manifests.sidecar import under_agent
 from devpod_spawner.core.objects import Obj, annotations_of, labels_of, name_of
+from devpod_spawner.core.pods.containers import main_container
+from devpod_spawner.core.queue.allocations import expiry_of
 from devpod_spawner.store import jobs as stored
 from devpod_spawner.store import owners
 from devpod_spawner.store.models import Job

@@ -2,15 +2,15 @@
 
 from datetime import datetime
 
-from devpod_spawner.core import views
+from devpod_spawner.core.api import results
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.holdings import blocked_by
-from devpod_spawner.core.job_record import JobFacts, JobStatus
-from devpod_spawner.core.job_warnings import warnings_of
-from devpod_spawner.core.leases import seconds
+from devpod_spawner.core.jobs.record import JobFacts, JobStatus
+from devpod_spawner.core.jobs.warnings import warnings_of
 from devpod_spawner.core.manifests.job import JobTemplate
-from devpod_spawner.core.queue.entries import Ask
+from devpod_spawner.core.queue.allocations import blocked_by
 from devpod_spawner.core.queue.explain import place_of
+from devpod_spawner.core.queue.items import Ask
+from devpod_spawner.core.queue.leases import seconds
 from devpod_spawner.store.models import Job
 
 
@@ -38,7 +38,9 @@ def ask_of(template: JobTemplate, **terms: object) -> Ask:
     return Ask.of(template.pod["spec"], **gpus, **terms)
 
 
-def job_view(job: Job, waiting: views.Waiting | None = None, expires_at: datetime | None = None) -> views.Job:
+def job_view(
+    job: Job, waiting: results.Waiting | None = None, expires_at: datetime | None = None
+) -> results.Job:
     facts, status = facts_of(job), status_of(job)
     fields = facts.model_dump() | status.model_dump()
     if waiting and job.state == "queued":
@@ -54,4 +56,4 @@ def job_view(job: Job, waiting: views.Waiting | None = None, expires_at: datetim
         "time_limit_seconds": seconds(facts.time_limit),
         "expires_at": expires_at,
     }
-    return views.Job.model_validate(fields | columns | derived)
+    return results.Job.model_validate(fields | columns | derived)

@@ -12,20 +12,19 @@ from devpod_spawner.cluster.cache import job_has_ended
 from devpod_spawner.cluster.freshness import catch_up
 from devpod_spawner.cluster.pacing import gently
 from devpod_spawner.control.context import Context, log, now
-from devpod_spawner.control.job_queue import JobQueue
-from devpod_spawner.control.job_rows import facts_of, status_of
-from devpod_spawner.control.log_tails import LogTails
-from devpod_spawner.control.notices import Notices
-from devpod_spawner.control.queue import Queue
-from devpod_spawner.control.restored_jobs import RestoredJobs
-from devpod_spawner.control.steady_jobs import SteadyJobs
+from devpod_spawner.control.jobs.log_tails import LogTails
+from devpod_spawner.control.jobs.restored import RestoredJobs
+from devpod_spawner.control.jobs.rows import facts_of, status_of
+from devpod_spawner.control.jobs.steady import SteadyJobs
+from devpod_spawner.control.jobs.turns import JobQueue
+from devpod_spawner.control.queue.planning import Queue
 from devpod_spawner.control.tasks import Tasks
-from devpod_spawner.control.usage import Usage
+from devpod_spawner.control.usage.ledger import Usage
+from devpod_spawner.control.users.notices import Notices
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.holdings import STOP_DEADLINE, Holding, expiry_of, is_stopping
-from devpod_spawner.core.job_record import JobStatus
-from devpod_spawner.core.job_state import (
+from devpod_spawner.core.jobs.record import JobStatus
+from devpod_spawner.core.jobs.state import (
     NODE_LOST,
     RankRecord,
     Surroundings,
@@ -34,11 +33,12 @@ from devpod_spawner.core.job_state import (
     progress_of,
     sweep_outcome,
 )
-from devpod_spawner.core.job_warnings import notices_of_attempt
+from devpod_spawner.core.jobs.warnings import notices_of_attempt
 from devpod_spawner.core.manifests.job_launch import rank_of
 from devpod_spawner.core.manifests.placement import timestamp
 from devpod_spawner.core.objects import Obj, has_ended, labels_of, name_of
-from devpod_spawner.core.scheduling_gates import (
+from devpod_spawner.core.queue.allocations import STOP_DEADLINE, Holding, expiry_of, is_stopping
+from devpod_spawner.core.queue.scheduling_gates import (
     end_after_suspension,
     gate_message,
     has_deferred_lease,

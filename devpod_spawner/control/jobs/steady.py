@@ -4,8 +4,8 @@ from collections.abc import Collection, Sequence
 
 from devpod_spawner.cluster.cache import Cluster
 from devpod_spawner.control.context import now
-from devpod_spawner.core.holdings import Holding
-from devpod_spawner.core.job_state import RankRecord
+from devpod_spawner.core.jobs.state import RankRecord
+from devpod_spawner.core.queue.allocations import Holding
 from devpod_spawner.store.models import Job
 
 

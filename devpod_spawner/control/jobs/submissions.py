@@ -8,34 +8,36 @@ from datetime import UTC
 
 from devpod_spawner.cluster.api import JOBS, QuotaFull
 from devpod_spawner.control.context import Context, now
-from devpod_spawner.control.disks import Disks
-from devpod_spawner.control.job_launches import try_pod_of
-from devpod_spawner.control.job_rows import ask_of, check_rank, facts_of, job_view, status_of
-from devpod_spawner.control.job_runner import JobRunner
-from devpod_spawner.control.launchers import launcher_named
-from devpod_spawner.control.queue import Queue
-from devpod_spawner.control.shared_volumes import provide_shared
-from devpod_spawner.control.ssh import Ssh
-from devpod_spawner.control.workloads import Origin, plan_workload
-from devpod_spawner.core import names, sweeps, views
-from devpod_spawner.core.disks import claim_manifest
+from devpod_spawner.control.jobs.launchers import launcher_named
+from devpod_spawner.control.jobs.launches import try_pod_of
+from devpod_spawner.control.jobs.rows import ask_of, check_rank, facts_of, job_view, status_of
+from devpod_spawner.control.jobs.runner import JobRunner
+from devpod_spawner.control.pods.ssh import Ssh
+from devpod_spawner.control.pods.workloads import Origin, plan_workload
+from devpod_spawner.control.queue.planning import Queue
+from devpod_spawner.control.storage.disks import Disks
+from devpod_spawner.control.storage.shared_volumes import provide_shared
+from devpod_spawner.core import names
+from devpod_spawner.core.api import results
+from devpod_spawner.core.api.requests import ListJobs, SubmitJob
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.gang import AdmitGang
-from devpod_spawner.core.holdings import Holding
-from devpod_spawner.core.image_builds import Wish
-from devpod_spawner.core.job_command import shown_command
-from devpod_spawner.core.job_record import JobFacts
-from devpod_spawner.core.leases import backstop, lease_rule
+from devpod_spawner.core.images.builds import Wish
+from devpod_spawner.core.jobs import sweeps
+from devpod_spawner.core.jobs.command import shown_command
+from devpod_spawner.core.jobs.record import JobFacts
 from devpod_spawner.core.manifests.job import job_template
 from devpod_spawner.core.manifests.job_launch import JobLaunch, companions, job_manifest, output_dir
 from devpod_spawner.core.manifests.masking import masked
 from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.objects import Obj, has_ended, name_of
-from devpod_spawner.core.queue.entries import Entry
+from devpod_spawner.core.pods.repeats import job_terms_again
+from devpod_spawner.core.queue.allocations import Holding
+from devpod_spawner.core.queue.gang import AdmitGang
+from devpod_spawner.core.queue.items import Entry
+from devpod_spawner.core.queue.leases import backstop, lease_rule
+from devpod_spawner.core.queue.scheduling_gates import gated_facts
 from devpod_spawner.core.queue.terms import Terms, settle_terms
-from devpod_spawner.core.repeats import job_terms_again
-from devpod_spawner.core.requests import ListJobs, SubmitJob
-from devpod_spawner.core.scheduling_gates import gated_facts
+from devpod_spawner.core.storage.disks import claim_manifest
 from devpod_spawner.store import jobs as stored
 from devpod_spawner.store.models import Job
 
@@ -60,7 +62,7 @@ class Jobs:
         self._context, self._cluster, self._db = context, context.cluster, context.db
         self._disks, self._ssh, self._queue, self.runner = disks, ssh, queue, runner
 
-    async def preview(self, origin: Origin, request: SubmitJob) -> views.DryRun:
+    async def preview(self, origin: Origin, request: SubmitJob) -> results.DryRun:
         plan = await self._plan(origin, request, ticket_key="")
         try:
             self._check_selector(request, plan.workload)
@@ -69,19 +71,19 @@ class Jobs:
             place, warnings = AdmitGang(()), [refusal.message]
         job = job_manifest(plan.first_launch, place.nodes, place.tolerations, place.node_selector)
         manifests = [*plan.new_claims, job, *companions(plan.first_launch, job)]
-        return views.DryRun(
+        return results.DryRun(
             manifests=masked(manifests),
             warnings=[*warnings, *origin.notices, *plan.first_launch.template.notices],
         )
 
-    async def repeated(self, owner: str, request: SubmitJob) -> views.Job | None:
+    async def repeated(self, owner: str, request: SubmitJob) -> results.Job | None:
         """The job that an earlier submit with this idempotency key made."""
         earlier = await self._db.run(stored.with_key, owner, request.idempotency_key)
         return self._view(_same_request(earlier, _digest(request))) if earlier else None
 
     async def submit(
         self, origin: Origin, request: SubmitJob, as_sent: SubmitJob, *, notices_first: bool = False
-    ) -> views.Job | views.DryRun:
+    ) -> results.Job | results.DryRun:
         """`request` is `as_sent` with its image and its disk settled.
 
         With `notices_first`, a job that would have notices is not made, and the answer holds only those.
@@ -90,7 +92,7 @@ class Jobs:
         self._check_selector(request, plan.workload)
         await self._queue.check(plan.entry)
         if notices_first and (to_tell := [*origin.notices, *plan.first_launch.template.notices]):
-            return views.DryRun(manifests=[], warnings=to_tell)
+            return results.DryRun(manifests=[], warnings=to_tell)
         manifest = job_manifest(plan.first_launch)
         with suppress(QuotaFull):
             await self._cluster.api.create(JOBS, manifest, dry_run=True)
@@ -170,17 +172,17 @@ class Jobs:
     async def row(self, job_id: str, owner: str | None = None) -> Job:
         return await self._db.run(stored.get, job_id, owner)
 
-    async def get(self, job_id: str, owner: str | None = None) -> views.Job:
+    async def get(self, job_id: str, owner: str | None = None) -> results.Job:
         return self._view(await self.row(job_id, owner))
 
-    async def of_owner(self, owner: str, wanted: ListJobs) -> list[views.Job]:
+    async def of_owner(self, owner: str, wanted: ListJobs) -> list[results.Job]:
         return [self._view(job) for job in await self._db.run(stored.of_owner, owner, wanted)]
 
-    async def trials(self, sweep_id: str, owner: str) -> list[views.Job]:
+    async def trials(self, sweep_id: str, owner: str) -> list[results.Job]:
         await self.row(sweep_id, owner)
         return [self._view(job) for job in await self._db.run(stored.trials, sweep_id)]
 
-    async def active(self) -> list[tuple[str, views.Job]]:
+    async def active(self) -> list[tuple[str, results.Job]]:
         """Everyone's, each with its owner's id. A sweep stands for those of its trials that wait."""
         shown = (
             job for job in await self._db.run(stored.active) if not (job.sweep_id and job.state == "queued")
@@ -207,7 +209,7 @@ class Jobs:
             )
         return pod
 
-    def _view(self, job: Job) -> views.Job:
+    def _view(self, job: Job) -> results.Job:
         holding = self.holding_of(job)
         waiting = self._queue.waiting(job.id) if job.state == "queued" else None
         view = job_view(job, waiting, holding.expires_at if holding else None)

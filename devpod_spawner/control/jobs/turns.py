@@ -8,14 +8,14 @@ from functools import partial
 from devpod_spawner.cluster.api import JOBS
 from devpod_spawner.cluster.pacing import gently
 from devpod_spawner.control.context import Context, now
-from devpod_spawner.control.files import Files
-from devpod_spawner.control.job_launches import CANNOT_LAUNCH, JobLaunches
-from devpod_spawner.control.job_rows import status_of
-from devpod_spawner.control.queue import Queue
-from devpod_spawner.control.ssh import Ssh
+from devpod_spawner.control.jobs.launches import CANNOT_LAUNCH, JobLaunches
+from devpod_spawner.control.jobs.rows import status_of
+from devpod_spawner.control.pods.ssh import Ssh
+from devpod_spawner.control.queue.planning import Queue
+from devpod_spawner.control.storage.files import Files
 from devpod_spawner.control.tasks import Tasks
 from devpod_spawner.core import names
-from devpod_spawner.core.job_state import Outcome
+from devpod_spawner.core.jobs.state import Outcome
 from devpod_spawner.core.objects import Obj
 from devpod_spawner.store import jobs as stored
 from devpod_spawner.store.models import Job

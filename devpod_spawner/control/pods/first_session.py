@@ -1,9 +1,9 @@
 """Letting SSH into a pod at the first moment that it can be."""
 
 from devpod_spawner.cluster.cache import Cluster
-from devpod_spawner.core.diagnosis import has_just_begun
 from devpod_spawner.core.objects import Obj, name_of
-from devpod_spawner.core.pod_view import takes_ssh
+from devpod_spawner.core.pods.diagnosis import has_just_begun
+from devpod_spawner.core.pods.view import takes_ssh
 
 # A client that is refused pauses before it asks again.
 _PATIENCE_SECONDS = 1.5

@@ -10,14 +10,11 @@ from typing import Any
 from devpod_spawner.cluster.api import PODS, Unavailable
 from devpod_spawner.cluster.freshness import is_current
 from devpod_spawner.control.context import ECHO_SECONDS, Context, log, now
-from devpod_spawner.control.notices import Notices
 from devpod_spawner.control.tasks import Tasks
-from devpod_spawner.control.usage import Usage
+from devpod_spawner.control.usage.ledger import Usage
+from devpod_spawner.control.users.notices import Notices
 from devpod_spawner.core import names
-from devpod_spawner.core.diagnosis import STARTING_JUPYTER, Progress, explain_ending, main_status
-from devpod_spawner.core.disk_choice import what_a_stop_left
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.holdings import expiry_of
 from devpod_spawner.core.objects import (
     Obj,
     annotations_of,
@@ -27,8 +24,11 @@ from devpod_spawner.core.objects import (
     moment,
     name_of,
 )
-from devpod_spawner.core.pod_group import is_peer
-from devpod_spawner.core.repeats import lease_of
+from devpod_spawner.core.pods.diagnosis import STARTING_JUPYTER, Progress, explain_ending, main_status
+from devpod_spawner.core.pods.multi_node import is_peer
+from devpod_spawner.core.pods.repeats import lease_of
+from devpod_spawner.core.queue.allocations import expiry_of
+from devpod_spawner.core.storage.choice import what_a_stop_left
 from devpod_spawner.store import pods as stored
 
 # Past its grace period by this much, a pod's node is taken to be lost.

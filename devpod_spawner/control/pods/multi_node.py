@@ -24,22 +24,23 @@ from devpod_spawner.cluster.api import (
 )
 from devpod_spawner.cluster.freshness import is_current
 from devpod_spawner.control.context import ECHO_SECONDS, Context, log, now
-from devpod_spawner.control.notices import Notices
-from devpod_spawner.control.pods import Pods
-from devpod_spawner.control.probes import Silent, read_probe
-from devpod_spawner.control.ssh import Ssh
+from devpod_spawner.control.idle.probes import Silent, read_probe
+from devpod_spawner.control.pods.lifecycle import Pods
+from devpod_spawner.control.pods.ssh import Ssh
 from devpod_spawner.control.tasks import Tasks, Work
-from devpod_spawner.core import names, pod_group
-from devpod_spawner.core.diagnosis import Progress
-from devpod_spawner.core.disks import Disk, claim_manifest
+from devpod_spawner.control.users.notices import Notices
+from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.gang import AdmitGang
-from devpod_spawner.core.manifests import pod_group as manifests
+from devpod_spawner.core.manifests import multi_node as manifests
 from devpod_spawner.core.manifests.masking import MASK, masked
-from devpod_spawner.core.manifests.pod_group import GroupKeys, PodGroup
+from devpod_spawner.core.manifests.multi_node import GroupKeys, PodGroup
 from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.objects import Obj, annotations_of, has_ended, is_terminating, labels_of, name_of
-from devpod_spawner.core.people import Person
+from devpod_spawner.core.pods import multi_node
+from devpod_spawner.core.pods.diagnosis import Progress
+from devpod_spawner.core.queue.gang import AdmitGang
+from devpod_spawner.core.storage.disks import Disk, claim_manifest
+from devpod_spawner.core.users.people import Person
 
 _KINDS = {"Secret": SECRETS, "NetworkPolicy": NETWORK_POLICIES, "Service": SERVICES}
 # A probe that the hub cannot reach must not fail a start, as it does not on one node.
@@ -58,7 +59,7 @@ class PodGroups:
         claims = {disk.claim: claim_manifest(disk, person) for disk in disks if not disk.existing}
         claims |= self._cluster.claims.items
         mounted = [claims[name] for name in claim_names if name in claims]
-        pod_group.check_group(size, self._context.settings.multi_node, mounted)
+        multi_node.check_group(size, self._context.settings.multi_node, mounted)
 
     def sample(self, single: Obj, workload: Workload, size: int) -> Obj:
         return manifests.head_manifest(self.plan(single, workload, size, AdmitGang(())))
@@ -108,11 +109,11 @@ class PodGroups:
         """Whether all its pods were made and may go to their nodes, so that its start needs the hub no more."""
         pods = [head, *self._cluster.peers_of(head)]
         is_held = any(manifests.GATE in pod["spec"].get("schedulingGates", ()) for pod in pods)
-        return len(pods) == pod_group.size_of(head) and not is_held
+        return len(pods) == multi_node.size_of(head) and not is_held
 
     async def watch_start(self, head: Obj, report: Callable[[Progress], None]) -> None:
         """Returns once every node takes SSH, and raises as soon as it is clear that one will not."""
-        if pod_group.size_of(head) == 1:
+        if multi_node.size_of(head) == 1:
             return
         patience_ends = None
         while True:
@@ -127,8 +128,8 @@ class PodGroups:
 
     async def _running_peers(self, head: Obj, report: Callable[[Progress], None]) -> list[Obj]:
         """None of them, until all the nodes run."""
-        ranks = range(1, pod_group.size_of(head))
-        peers = [await self._pods.find(pod_group.peer_name(head, rank)) for rank in ranks]
+        ranks = range(1, multi_node.size_of(head))
+        peers = [await self._pods.find(multi_node.peer_name(head, rank)) for rank in ranks]
         # After the peers: a stop deletes the head first, and must not pass for a loss.
         current = await self._pods.find(name_of(head), head["metadata"]["uid"])
         if current is None or is_terminating(current):
@@ -169,15 +170,15 @@ class PodGroups:
     async def _settle_peer(self, peer: Obj, head_uid: str) -> None:
         if is_terminating(peer):
             return
-        head_name = pod_group.head_name(peer)
+        head_name = multi_node.head_name(peer)
         head = self._cluster.pod(head_name)
-        if head is None or pod_group.is_over(head, head_uid):
+        if head is None or multi_node.is_over(head, head_uid):
             # The cache may be behind, so only the API server can say that.
-            if pod_group.is_over(await self._api.read(PODS, head_name), head_uid):
+            if multi_node.is_over(await self._api.read(PODS, head_name), head_uid):
                 await self._api.delete(PODS, peer)
-        elif has_ended(peer) and pod_group.rank_of(peer) in pod_group.reported_losses(head):
+        elif has_ended(peer) and multi_node.rank_of(peer) in multi_node.reported_losses(head):
             await self._api.delete(PODS, peer)
-        elif pod_group.is_behind(peer, head):
+        elif multi_node.is_behind(peer, head):
             end = {names.EXPIRES_AT: annotations_of(head)[names.EXPIRES_AT]}
             changes = {"resourceVersion": peer["metadata"]["resourceVersion"], "annotations": end}
             with suppress(Missing, Conflict):
@@ -185,23 +186,25 @@ class PodGroups:
 
     def _losses(self, head: Obj) -> dict[int, str]:
         peers, patience = self._cluster.peers_of(head), self._context.settings.jobs.lost_node_after
-        return pod_group.losses(head, peers, self._cluster.nodes.items, patience, now())
+        return multi_node.losses(head, peers, self._cluster.nodes.items, patience, now())
 
     def _has_news(self, pod: Obj) -> bool:
-        return names.LOST_RANKS in annotations_of(pod) and self._losses(pod) != pod_group.reported_losses(pod)
+        return names.LOST_RANKS in annotations_of(pod) and self._losses(pod) != multi_node.reported_losses(
+            pod
+        )
 
     async def _report_losses(self, seen: Obj) -> None:
         if not self._has_news(seen):
             return
         head = await self._api.read(PODS, name_of(seen))
-        if head is None or pod_group.is_over(head, seen["metadata"]["uid"]) or not self._has_news(head):
+        if head is None or multi_node.is_over(head, seen["metadata"]["uid"]) or not self._has_news(head):
             return
-        lost, before = self._losses(head), pod_group.reported_losses(head)
+        lost, before = self._losses(head), multi_node.reported_losses(head)
         await self._note_losses(head, lost)
         name = names.pod_of_server(annotations_of(head).get(names.HUB_SERVER, ""))
         for rank in sorted(lost.keys() - before.keys()):
             log.info("%s has lost rank %s: %s", name_of(head), rank, lost[rank])
-            message = pod_group.loss_message(name, rank, lost[rank])
+            message = multi_node.loss_message(name, rank, lost[rank])
             await self._notices.send(labels_of(head)[names.OWNER], "node_lost", message, pod=name)
 
     async def _note_losses(self, head: Obj, lost: dict[int, str]) -> None:

@@ -22,13 +22,14 @@ from devpod_spawner.cluster.api import PODS, SECRETS, SERVICES, Missing
 from devpod_spawner.cluster.pacing import gently
 from devpod_spawner.control.context import Context, log, now
 from devpod_spawner.control.tasks import Tasks
-from devpod_spawner.core import names, views
+from devpod_spawner.core import names
+from devpod_spawner.core.api import results
+from devpod_spawner.core.api.requests import AddKey
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.manifests.dev_pod import node_port_manifest
 from devpod_spawner.core.manifests.sidecar import SSH_USER
 from devpod_spawner.core.objects import Obj, annotations_of, has_ended, is_terminating, labels_of, name_of
-from devpod_spawner.core.requests import AddKey
-from devpod_spawner.core.ssh_keys import parse_public_key, sign_ticket
+from devpod_spawner.core.users.ssh_keys import parse_public_key, sign_ticket
 from devpod_spawner.store import keys as stored
 from devpod_spawner.store import owners
 from devpod_spawner.store.models import Key
@@ -59,13 +60,13 @@ class Ssh:
         self._published: set[str] = set()
         self._job_owners: tuple[int, set[str]] = (-1, set())
 
-    async def keys(self, owner: str) -> list[views.Key]:
+    async def keys(self, owner: str) -> list[results.Key]:
         with suppress(TimeoutError):
             refresh = self._refresh_if_older(owner, _KEYS_FRESH_SECONDS)
             await asyncio.wait_for(asyncio.shield(refresh), _PATIENCE_FOR_GITHUB_SECONDS)
         return [_view(key) for key in await self._context.db.run(stored.of_owner, owner)]
 
-    async def add_key(self, owner: str, request: AddKey) -> views.Key:
+    async def add_key(self, owner: str, request: AddKey) -> results.Key:
         key = parse_public_key(request.key)
         row = await self._context.db.run(
             stored.add, owner, key, request.title or key.comment or key.type, now()
@@ -104,11 +105,11 @@ class Ssh:
         except Refusal as refusal:
             log.warning("Keeping the known keys of %s: %s", owner, refusal)
 
-    async def access(self, owner: str) -> views.SshAccess:
+    async def access(self, owner: str) -> results.SshAccess:
         if owner not in self._host_keys:
             await self._secret(owner)
         host_key = self._host_keys[owner]
-        return views.SshAccess(
+        return results.SshAccess(
             user=SSH_USER, host_key=host_key, host_key_alias=f"devpod-{names.digest(host_key)}"
         )
 
@@ -233,8 +234,8 @@ def _private_key(secret: Obj, field: str) -> Ed25519PrivateKey:
     )
 
 
-def _view(key: Key) -> views.Key:
-    return views.Key(
+def _view(key: Key) -> results.Key:
+    return results.Key(
         id=key.id,
         source="github" if key.source == "github" else "added",
         title=key.title,

@@ -9,29 +9,30 @@ from typing import Any
 
 from devpod_spawner.cluster.api import PODS, Kind, QuotaFull
 from devpod_spawner.control.context import ECHO_SECONDS, Context, now
-from devpod_spawner.control.disks import Disks
-from devpod_spawner.control.pod_groups import PodGroups, members
-from devpod_spawner.control.pods import Pods
-from devpod_spawner.control.queue import Queue
-from devpod_spawner.control.shared_volumes import provide_shared
-from devpod_spawner.control.ssh import Ssh
-from devpod_spawner.control.stalled_pods import StalledPods
-from devpod_spawner.control.workloads import Origin, plan_workload
-from devpod_spawner.core import names, views
-from devpod_spawner.core.disks import claim_manifest
+from devpod_spawner.control.pods.lifecycle import Pods
+from devpod_spawner.control.pods.multi_node import PodGroups, members
+from devpod_spawner.control.pods.ssh import Ssh
+from devpod_spawner.control.pods.workloads import Origin, plan_workload
+from devpod_spawner.control.queue.planning import Queue
+from devpod_spawner.control.queue.stalled_pods import StalledPods
+from devpod_spawner.control.storage.disks import Disks
+from devpod_spawner.control.storage.shared_volumes import provide_shared
+from devpod_spawner.core import names
+from devpod_spawner.core.api import results
+from devpod_spawner.core.api.requests import PodOptions
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.image_builds import Wish
-from devpod_spawner.core.leases import backstop
+from devpod_spawner.core.images.builds import Wish
 from devpod_spawner.core.manifests.dev_pod import dev_pod_manifest
 from devpod_spawner.core.manifests.masking import masked
+from devpod_spawner.core.manifests.multi_node import PodGroup
 from devpod_spawner.core.manifests.placement import note_passed, pinned
-from devpod_spawner.core.manifests.pod_group import PodGroup
 from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.objects import Obj, annotations_of, claims_of, name_of
-from devpod_spawner.core.queue.entries import Ask, Entry
+from devpod_spawner.core.queue.items import Ask, Entry
+from devpod_spawner.core.queue.leases import backstop
 from devpod_spawner.core.queue.planner import Placement
 from devpod_spawner.core.queue.terms import Terms, settle_terms
-from devpod_spawner.core.requests import PodOptions
+from devpod_spawner.core.storage.disks import claim_manifest
 from devpod_spawner.store import pods as stored
 
 
@@ -48,7 +49,7 @@ class PodStarts:
         self._pods, self._disks, self._ssh, self._groups = pods, disks, ssh, groups
         self.stalled = StalledPods(context.cluster.api, queue.records)
 
-    async def preview(self, origin: Origin, options: PodOptions) -> views.DryRun:
+    async def preview(self, origin: Origin, options: PodOptions) -> results.DryRun:
         workload = await self._workload(origin, options)
         entry = self._entry(origin, workload, options)
         place, warnings = await self._queue.preview(entry)
@@ -57,9 +58,9 @@ class PodStarts:
         new_claims += workload.shared.new_claims
         if entry.ask.nodes > 1:
             group = self._groups.preview(manifest, workload, entry.ask.nodes, place)
-            return views.DryRun(manifests=[*new_claims, *group], warnings=warnings)
+            return results.DryRun(manifests=[*new_claims, *group], warnings=warnings)
         pod = masked(pinned(manifest, *place.nodes, tolerations=place.tolerations))
-        return views.DryRun(manifests=[*new_claims, pod], warnings=warnings)
+        return results.DryRun(manifests=[*new_claims, pod], warnings=warnings)
 
     async def create(
         self, origin: Origin, options: PodOptions, user_options: dict[str, Any], turn: str | None

@@ -4,24 +4,24 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from devpod_spawner.control.context import Context
-from devpod_spawner.control.secrets import check_variables_of
-from devpod_spawner.control.shared_volumes import checked_shared_plan
-from devpod_spawner.core.admission import Constraints, Demand, usual_requests
-from devpod_spawner.core.catalog import choose_gpu
-from devpod_spawner.core.disks import Disk, check_disks, plan_disks
+from devpod_spawner.control.storage.shared_volumes import checked_shared_plan
+from devpod_spawner.control.users.secrets import check_variables_of
 from devpod_spawner.core.errors import about
-from devpod_spawner.core.image_builds import Wish, settle_build
-from devpod_spawner.core.image_groups import check_unlisted_image, uses_strict_groups
-from devpod_spawner.core.image_settings import ImageSettings
-from devpod_spawner.core.images import resolve_image
-from devpod_spawner.core.local_disk import smallest_disk
+from devpod_spawner.core.hardware.catalog import choose_gpu
+from devpod_spawner.core.hardware.node_fit import nodes_without_gpus
+from devpod_spawner.core.hardware.profile_gpus import ProfileGpus, check_selector_reaches
+from devpod_spawner.core.hardware.profiling import check_profiling
+from devpod_spawner.core.images.builds import Wish, settle_build
+from devpod_spawner.core.images.choice import resolve_image
+from devpod_spawner.core.images.user_groups import check_unlisted_image, uses_strict_groups
 from devpod_spawner.core.manifests.fs_group import claims_allowing_fs_group
 from devpod_spawner.core.manifests.workload import Workload
-from devpod_spawner.core.node_fit import nodes_without_gpus
 from devpod_spawner.core.objects import Obj, claims_of
-from devpod_spawner.core.people import Person
-from devpod_spawner.core.profile_gpus import ProfileGpus, check_selector_reaches
-from devpod_spawner.core.profiling import check_profiling
+from devpod_spawner.core.pods.local_disk import smallest_disk
+from devpod_spawner.core.queue.admission import Constraints, Demand, usual_requests
+from devpod_spawner.core.settings.images import ImageSettings
+from devpod_spawner.core.storage.disks import Disk, check_disks, plan_disks
+from devpod_spawner.core.users.people import Person
 from devpod_spawner.store import secrets
 
 

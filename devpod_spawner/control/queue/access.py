@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 
 from devpod_spawner.cluster.pacing import gently
-from devpod_spawner.control.access import Access
 from devpod_spawner.control.context import Context
+from devpod_spawner.control.users.access import Access
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.group_privileges import Privilege, lost_privilege, privileges_of
-from devpod_spawner.core.people import Person
-from devpod_spawner.core.queue.entries import Entry
+from devpod_spawner.core.queue.items import Entry
+from devpod_spawner.core.users.group_privileges import Privilege, lost_privilege, privileges_of
+from devpod_spawner.core.users.people import Person
 from devpod_spawner.store import jobs as stored
 from devpod_spawner.store.models import Job
 

@@ -8,10 +8,10 @@ from devpod_spawner.cluster.cache import Cluster
 from devpod_spawner.control.context import now
 from devpod_spawner.control.tasks import Tasks
 from devpod_spawner.core import names
-from devpod_spawner.core.holdings import Holding
 from devpod_spawner.core.manifests.placement import timestamp
 from devpod_spawner.core.objects import Obj, name_of
-from devpod_spawner.core.scheduling_gates import deferred_length, has_deferred_lease, let_go_at
+from devpod_spawner.core.queue.allocations import Holding
+from devpod_spawner.core.queue.scheduling_gates import deferred_length, has_deferred_lease, let_go_at
 
 
 class GatedLeases:

@@ -7,17 +7,17 @@ from datetime import datetime, timedelta
 from devpod_spawner.cluster.api import PODS
 from devpod_spawner.cluster.freshness import catch_up
 from devpod_spawner.control.context import ECHO_SECONDS, Context, now
-from devpod_spawner.control.job_rows import facts_of
-from devpod_spawner.control.queue import Queue
+from devpod_spawner.control.jobs.rows import facts_of
+from devpod_spawner.control.queue.planning import Queue
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal, about
-from devpod_spawner.core.group_privileges import lost_privilege, privileges_of
-from devpod_spawner.core.holdings import Holding, expiry_of
-from devpod_spawner.core.leases import check_total, lease_rule, room_under_backstop
 from devpod_spawner.core.manifests.placement import timestamp
 from devpod_spawner.core.objects import name_of
+from devpod_spawner.core.queue.allocations import Holding, expiry_of
 from devpod_spawner.core.queue.checks import check_extension
+from devpod_spawner.core.queue.leases import check_total, lease_rule, room_under_backstop
 from devpod_spawner.core.units import parse_duration
+from devpod_spawner.core.users.group_privileges import lost_privilege, privileges_of
 from devpod_spawner.store import jobs as stored
 
 

@@ -10,18 +10,18 @@ from typing import Literal
 from devpod_spawner.cluster.garbage import holding_much
 from devpod_spawner.cluster.pacing import between_slices, gently, in_slices
 from devpod_spawner.control.context import Context, now
-from devpod_spawner.control.queue_records import QueueRecords
-from devpod_spawner.control.usage import Usage
-from devpod_spawner.core import views
+from devpod_spawner.control.queue.records import QueueRecords
+from devpod_spawner.control.usage.ledger import Usage
+from devpod_spawner.core.api import results
 from devpod_spawner.core.errors import Refusal, quoted
-from devpod_spawner.core.gang import AdmitGang
-from devpod_spawner.core.people import Person
 from devpod_spawner.core.queue import checks
-from devpod_spawner.core.queue.entries import Entry
+from devpod_spawner.core.queue.cluster_state import Situation
 from devpod_spawner.core.queue.explain import BEHIND, Explainer
+from devpod_spawner.core.queue.gang import AdmitGang
+from devpod_spawner.core.queue.items import Entry
 from devpod_spawner.core.queue.limits import limits_view
 from devpod_spawner.core.queue.planner import Placement, Plan, make_plan
-from devpod_spawner.core.queue.situation import Situation
+from devpod_spawner.core.users.people import Person
 from devpod_spawner.store import pods as stored_pods
 
 _QUICK_PASS = 0.25
@@ -36,13 +36,13 @@ class _Shown:
     def __init__(self, plan: Plan, crowded: Collection[str]) -> None:
         self._plan, self._crowded = plan, crowded
         self._explainer = Explainer(plan.situation)
-        self._views: dict[str, views.Waiting] = {}
+        self._views: dict[str, results.Waiting] = {}
 
     @cached_property
     def next_trials(self) -> Mapping[str, Placement]:
         return {p.entry.sweep: p for p in reversed(list(self._plan.placements.values())) if p.entry.sweep}
 
-    def view(self, placement: Placement) -> views.Waiting:
+    def view(self, placement: Placement) -> results.Waiting:
         entry = placement.entry
         if entry.id not in self._views:
             is_cpu_job = entry.kind == "job" and not entry.ask.gpus
@@ -145,7 +145,7 @@ class Queue:
     def victims(self) -> Sequence[str]:
         return self._plan.victims if self._plan else ()
 
-    async def try_out(self, entry: Entry) -> tuple[Placement, views.Waiting]:
+    async def try_out(self, entry: Entry) -> tuple[Placement, results.Waiting]:
         """Where a new request would stand. It changes nothing, and raises if the request would be refused."""
         others, situation = await self._check(entry)
         if entry.ask.at:
@@ -194,19 +194,19 @@ class Queue:
         if owners != self._crowded:
             self._crowded, self._shown = owners, None
 
-    def waiting(self, entry_id: str) -> views.Waiting | None:
+    def waiting(self, entry_id: str) -> results.Waiting | None:
         """A sweep stands where its next trial does."""
         found = self._plan and (self.placement(entry_id) or self._showing().next_trials.get(entry_id))
         return self._showing().view(found) if found else None
 
-    def entries(self, owner: str | None = None) -> list[tuple[str, views.Waiting]]:
+    def entries(self, owner: str | None = None) -> list[tuple[str, results.Waiting]]:
         """In order, each with its owner's id."""
         theirs = (p for p in self._placements().values() if owner in (None, p.entry.owner))
         return [(placement.entry.owner, self._showing().view(placement)) for placement in theirs]
 
     async def views_of(
         self, wanted: Callable[[list[Entry]], Iterable[Entry]]
-    ) -> list[tuple[str, views.Waiting]]:
+    ) -> list[tuple[str, results.Waiting]]:
         """As `entries`, for those that `wanted` picks, which may be thousands."""
         if not (placements := self._placements()):
             return []
@@ -215,7 +215,7 @@ class Queue:
             (each.owner, shown.view(placements[each.id])) async for each in gently(wanted(self.requests()))
         ]
 
-    def entry(self, entry_id: str) -> tuple[str, views.Waiting]:
+    def entry(self, entry_id: str) -> tuple[str, results.Waiting]:
         if not (waiting := self.waiting(entry_id)):
             raise Refusal(
                 "no_such_request", f"No request {quoted(entry_id)} is waiting. It may have started."
@@ -254,7 +254,7 @@ class Queue:
                     await self.replan()
         return len(theirs)
 
-    async def limits(self, person: Person) -> views.Limits:
+    async def limits(self, person: Person) -> results.Limits:
         self._context.directory.note(person)
         await self.first_plan()
         return limits_view(person, self.requests(), await self.situation([person.owner]))

@@ -9,13 +9,13 @@ from typing import Any
 from devpod_spawner.cluster.api import JOBS, Unavailable, is_outage
 from devpod_spawner.cluster.pacing import between_slices, gently
 from devpod_spawner.control.context import Context, log
-from devpod_spawner.control.job_rows import ask_of, facts_of, status_of
+from devpod_spawner.control.jobs.rows import ask_of, facts_of, status_of
 from devpod_spawner.control.tasks import LONGEST_PAUSE_SECONDS, Backoff
 from devpod_spawner.core import names
-from devpod_spawner.core.admission import Wait
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.manifests.job import JobTemplate
-from devpod_spawner.core.queue.entries import Ask, Entry, Slot, as_moment, as_seconds
+from devpod_spawner.core.queue.admission import Wait
+from devpod_spawner.core.queue.items import Ask, Entry, Slot, as_moment, as_seconds
 from devpod_spawner.store import jobs as stored_jobs
 from devpod_spawner.store import queue as stored
 from devpod_spawner.store.models import Job, Promise, WaitingPod

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from devpod_spawner.cluster.api import Kind, KubernetesApi, QuotaFull, Unavailable
-from devpod_spawner.control.queue_records import QueueRecords
+from devpod_spawner.control.queue.records import QueueRecords
 from devpod_spawner.control.tasks import Tasks
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Obj

@@ -4,17 +4,17 @@ from dataclasses import replace
 
 from devpod_spawner.cluster.api import CLAIMS
 from devpod_spawner.control.context import ECHO_SECONDS, Context, log, now
-from devpod_spawner.control.disk_shelf import DiskOwner, DiskShelf
-from devpod_spawner.control.disks import Disks
-from devpod_spawner.core import disk_rules as rules
+from devpod_spawner.control.storage.disks import Disks
+from devpod_spawner.control.storage.repository import DiskOwner, DiskShelf
 from devpod_spawner.core import names
-from devpod_spawner.core.disk_claims import is_bound, requested_size, unused_claim_name
-from devpod_spawner.core.disk_inventory import Inventory, Snapshot
-from devpod_spawner.core.disk_records import Fill, Shape, SnapshotNote
-from devpod_spawner.core.disks import Disk, check_disks, claim_manifest, named_disk, planned_shape
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.manifests.disk_copy import runner_from_settings, snapshot_manifest, to_be_filled
 from devpod_spawner.core.objects import Obj, name_of
+from devpod_spawner.core.storage import rules
+from devpod_spawner.core.storage.claims import is_bound, requested_size, unused_claim_name
+from devpod_spawner.core.storage.disks import Disk, check_disks, claim_manifest, named_disk, planned_shape
+from devpod_spawner.core.storage.inventory import Inventory, Snapshot
+from devpod_spawner.core.storage.records import Fill, Shape, SnapshotNote
 from devpod_spawner.core.units import as_quantity
 from devpod_spawner.store import pods as stored
 

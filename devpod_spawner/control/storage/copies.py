@@ -7,16 +7,11 @@ from functools import partial
 from devpod_spawner.cluster.api import CLAIMS, PODS, Conflict, Missing, QuotaFull, Unavailable
 from devpod_spawner.cluster.freshness import catch_up, is_current
 from devpod_spawner.control.context import ECHO_SECONDS, Context, log, now
-from devpod_spawner.control.disk_use import DiskUse
-from devpod_spawner.control.files import Files
-from devpod_spawner.control.notices import Notices
+from devpod_spawner.control.storage.files import Files
+from devpod_spawner.control.storage.use import DiskUse
 from devpod_spawner.control.tasks import Tasks
-from devpod_spawner.core import disk_copies, names
-from devpod_spawner.core.disk_copies import COPY_FAILED, failed
-from devpod_spawner.core.disk_inventory import owned_by
-from devpod_spawner.core.disk_records import Fill, fill_of, is_filling, note_of
-from devpod_spawner.core.disk_use import Use
-from devpod_spawner.core.disks import size_of
+from devpod_spawner.control.users.notices import Notices
+from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.manifests.disk_copy import copy_pod_manifest, snapshot_marks
 from devpod_spawner.core.manifests.placement import pinned
@@ -29,7 +24,13 @@ from devpod_spawner.core.objects import (
     moment,
     name_of,
 )
-from devpod_spawner.core.people import Person
+from devpod_spawner.core.storage import copies as disk_copies
+from devpod_spawner.core.storage.copies import COPY_FAILED, failed
+from devpod_spawner.core.storage.disks import size_of
+from devpod_spawner.core.storage.inventory import owned_by
+from devpod_spawner.core.storage.records import Fill, fill_of, is_filling, note_of
+from devpod_spawner.core.storage.use import Use
+from devpod_spawner.core.users.people import Person
 from devpod_spawner.store import pods as stored
 
 # So that one user's copies leave room for others'.

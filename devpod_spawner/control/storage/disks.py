@@ -6,20 +6,9 @@ from devpod_spawner.cluster.api import CLAIMS, JOBS, PODS, Kind
 from devpod_spawner.cluster.freshness import catch_up
 from devpod_spawner.cluster.snapshots import VOLUME_SNAPSHOTS
 from devpod_spawner.control.context import ECHO_SECONDS, Context, log
-from devpod_spawner.control.workloads import Origin
-from devpod_spawner.core import names, views
-from devpod_spawner.core.disk_choice import workspace_notices, workspace_of_options
-from devpod_spawner.core.disk_inventory import Classes, Snapshot
-from devpod_spawner.core.disk_records import fill_of, is_filling, is_snapshot, note_of
-from devpod_spawner.core.disks import (
-    Disk,
-    check_claim,
-    claim_manifest,
-    other_workspaces,
-    ownership,
-    plan_disks,
-    size_of,
-)
+from devpod_spawner.control.pods.workloads import Origin
+from devpod_spawner.core import names
+from devpod_spawner.core.api import results
 from devpod_spawner.core.errors import Refusal, quoted
 from devpod_spawner.core.objects import (
     Obj,
@@ -30,7 +19,19 @@ from devpod_spawner.core.objects import (
     labels_of,
     name_of,
 )
-from devpod_spawner.core.people import Person
+from devpod_spawner.core.storage.choice import workspace_notices, workspace_of_options
+from devpod_spawner.core.storage.disks import (
+    Disk,
+    check_claim,
+    claim_manifest,
+    other_workspaces,
+    ownership,
+    plan_disks,
+    size_of,
+)
+from devpod_spawner.core.storage.inventory import Classes, Snapshot
+from devpod_spawner.core.storage.records import fill_of, is_filling, is_snapshot, note_of
+from devpod_spawner.core.users.people import Person
 from devpod_spawner.store import pods as stored
 
 
@@ -105,7 +106,7 @@ class Disks:
         is_there = any(disk.title == before for disk in others)
         return workspace_notices(now, before if is_there else now, settings.home)
 
-    def left_behind(self, present_owners: Collection[str]) -> list[views.LeftDisk]:
+    def left_behind(self, present_owners: Collection[str]) -> list[results.LeftDisk]:
         return [_left_view(obj) for obj, _ in self._left(present_owners).values()]
 
     def _left(self, present_owners: Collection[str]) -> dict[str, tuple[Obj, Kind]]:
@@ -162,9 +163,9 @@ def classes_of(context: Context) -> Classes:
     return Classes(context.settings, cluster.storage_classes.items, cluster.snapshots.classes)
 
 
-def _left_view(obj: Obj) -> views.LeftDisk:
+def _left_view(obj: Obj) -> results.LeftDisk:
     note = note_of(obj)
-    return views.LeftDisk(
+    return results.LeftDisk(
         claim=name_of(obj),
         disk=note.disk if note else labels_of(obj).get(names.DISK, ""),
         owner=annotations_of(obj).get(names.USER, ""),

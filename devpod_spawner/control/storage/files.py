@@ -10,13 +10,11 @@ import aiohttp
 from devpod_spawner.cluster.api import PODS
 from devpod_spawner.cluster.freshness import is_current
 from devpod_spawner.control.context import ECHO_SECONDS, Context, now
-from devpod_spawner.control.disks import Disks
-from devpod_spawner.control.ssh import Ssh
+from devpod_spawner.control.pods.ssh import Ssh
+from devpod_spawner.control.pods.workloads import Origin, plan_workload
+from devpod_spawner.control.storage.disks import Disks
 from devpod_spawner.control.tasks import Tasks
-from devpod_spawner.control.workloads import Origin, plan_workload
 from devpod_spawner.core import names
-from devpod_spawner.core.admission import Constraints
-from devpod_spawner.core.disk_ties import is_shareable
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.manifests.files_pod import files_pod_manifest
 from devpod_spawner.core.manifests.placement import pinned
@@ -30,7 +28,9 @@ from devpod_spawner.core.objects import (
     labels_of,
     name_of,
 )
-from devpod_spawner.core.progress import Progress
+from devpod_spawner.core.pods.progress import Progress
+from devpod_spawner.core.queue.admission import Constraints
+from devpod_spawner.core.storage.affinity import is_shareable
 
 _PATIENCE_SECONDS = 20
 

@@ -8,19 +8,20 @@ from dataclasses import dataclass
 
 from devpod_spawner.cluster.freshness import catch_up_with_disks
 from devpod_spawner.control.context import Context, now
-from devpod_spawner.control.disk_use import DiskUse
-from devpod_spawner.control.disks import classes_of
-from devpod_spawner.control.queue import Queue
-from devpod_spawner.control.stop_snapshots import StopSnapshots
-from devpod_spawner.core import disk_views, names
-from devpod_spawner.core.disk_copies import with_wait
-from devpod_spawner.core.disk_inventory import Inventory, Snapshot, owned_by
-from devpod_spawner.core.disk_records import is_filling
-from devpod_spawner.core.disk_rules import storage_view
-from devpod_spawner.core.disk_users import Dependant, check_unused, dependants
+from devpod_spawner.control.queue.planning import Queue
+from devpod_spawner.control.storage.disks import classes_of
+from devpod_spawner.control.storage.stop_snapshots import StopSnapshots
+from devpod_spawner.control.storage.use import DiskUse
+from devpod_spawner.core import names
+from devpod_spawner.core.api import disks as disk_results
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Obj, annotations_of, has_ended
-from devpod_spawner.core.people import Person
+from devpod_spawner.core.storage.copies import with_wait
+from devpod_spawner.core.storage.dependents import Dependant, check_unused, dependants
+from devpod_spawner.core.storage.inventory import Inventory, Snapshot, owned_by
+from devpod_spawner.core.storage.records import is_filling
+from devpod_spawner.core.storage.rules import storage_view
+from devpod_spawner.core.users.people import Person
 
 # `down` and then `restore` must work, though the stop's own snapshot takes a moment.
 _PATIENCE_WITH_THE_PASSING = 15
@@ -56,7 +57,7 @@ class DiskShelf:
             now(),
         )
 
-    async def disks(self, owner: DiskOwner, name: str | None = None) -> list[disk_views.Disk]:
+    async def disks(self, owner: DiskOwner, name: str | None = None) -> list[disk_results.Disk]:
         inventory = await self.inventory(owner, with_snapshots=False)
         uses, users = await self._use.known(), await self._dependants(inventory)
         views = []
@@ -74,22 +75,22 @@ class DiskShelf:
                 return with_wait(message, self._context.diagnose(pod))
         return message
 
-    def _snapshot_view(self, snapshot: Snapshot) -> disk_views.DiskSnapshot:
+    def _snapshot_view(self, snapshot: Snapshot) -> disk_results.DiskSnapshot:
         view = snapshot.view(now())
         if view.state == "creating":
             view.message = self._with_wait(view.message, snapshot.obj)
         return view
 
-    async def disk(self, owner: DiskOwner, name: str) -> disk_views.Disk:
+    async def disk(self, owner: DiskOwner, name: str) -> disk_results.Disk:
         return (await self.disks(owner, name))[0]
 
-    async def snapshots(self, owner: DiskOwner) -> list[disk_views.DiskSnapshot]:
+    async def snapshots(self, owner: DiskOwner) -> list[disk_results.DiskSnapshot]:
         return [self._snapshot_view(each) for each in (await self.inventory(owner)).snapshots]
 
-    async def snapshot(self, owner: DiskOwner, name: str) -> disk_views.DiskSnapshot:
+    async def snapshot(self, owner: DiskOwner, name: str) -> disk_results.DiskSnapshot:
         return self._snapshot_view((await self.inventory(owner)).snapshot(name))
 
-    async def storage(self, inventory: Inventory) -> disk_views.Storage:
+    async def storage(self, inventory: Inventory) -> disk_results.Storage:
         return storage_view(inventory, (await self._context.directory.everyone()).values())
 
     @asynccontextmanager

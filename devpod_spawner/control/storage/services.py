@@ -3,17 +3,17 @@
 from collections.abc import Awaitable, Callable
 
 from devpod_spawner.control.context import Context
-from devpod_spawner.control.disk_changes import DiskChanges
-from devpod_spawner.control.disk_copies import DiskCopies
-from devpod_spawner.control.disk_shelf import DiskShelf
-from devpod_spawner.control.disk_use import DiskUse
-from devpod_spawner.control.disks import Disks
-from devpod_spawner.control.files import Files
-from devpod_spawner.control.fs_group import FsGroupHelpers
-from devpod_spawner.control.notices import Notices
-from devpod_spawner.control.queue import Queue
-from devpod_spawner.control.ssh import Ssh
-from devpod_spawner.control.stop_snapshots import StopSnapshots
+from devpod_spawner.control.pods.ssh import Ssh
+from devpod_spawner.control.queue.planning import Queue
+from devpod_spawner.control.storage.changes import DiskChanges
+from devpod_spawner.control.storage.copies import DiskCopies
+from devpod_spawner.control.storage.disks import Disks
+from devpod_spawner.control.storage.files import Files
+from devpod_spawner.control.storage.fs_group import FsGroupHelpers
+from devpod_spawner.control.storage.repository import DiskShelf
+from devpod_spawner.control.storage.stop_snapshots import StopSnapshots
+from devpod_spawner.control.storage.use import DiskUse
+from devpod_spawner.control.users.notices import Notices
 
 
 class DiskServices:

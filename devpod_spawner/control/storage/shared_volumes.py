@@ -4,8 +4,14 @@ from devpod_spawner.cluster.api import CLAIMS
 from devpod_spawner.control.context import ECHO_SECONDS, Context, log, now
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Obj, name_of
-from devpod_spawner.core.people import Person
-from devpod_spawner.core.shared_volumes import SharedPlan, check_shared, growth, mount_paths, plan_shared
+from devpod_spawner.core.storage.shared_volumes import (
+    SharedPlan,
+    check_shared,
+    growth,
+    mount_paths,
+    plan_shared,
+)
+from devpod_spawner.core.users.people import Person
 
 
 def checked_shared_plan(context: Context, person: Person, base: Obj) -> SharedPlan:

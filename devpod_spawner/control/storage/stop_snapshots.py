@@ -8,23 +8,23 @@ from functools import partial
 from devpod_spawner.cluster.api import Forbidden, Unavailable
 from devpod_spawner.cluster.freshness import catch_up_with_disks
 from devpod_spawner.control.context import Context, log, now
-from devpod_spawner.control.disks import Disks, classes_of
-from devpod_spawner.control.notices import Notices
+from devpod_spawner.control.pods.workloads import Origin
+from devpod_spawner.control.storage.disks import Disks, classes_of
 from devpod_spawner.control.tasks import Tasks
-from devpod_spawner.control.workloads import Origin
+from devpod_spawner.control.users.notices import Notices
 from devpod_spawner.core import names
-from devpod_spawner.core.diagnosis import Progress, main_status
-from devpod_spawner.core.disk_choice import own_mounts, title_in_pod
-from devpod_spawner.core.disk_copies import COPY_FAILED
-from devpod_spawner.core.disk_inventory import Snapshot, owned_by, snapshots_among
-from devpod_spawner.core.disk_records import SnapshotNote, fill_of, is_filling, is_snapshot
-from devpod_spawner.core.disk_rules import snapshot_name, to_prune
-from devpod_spawner.core.disks import WORKSPACE
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.holdings import Holding
 from devpod_spawner.core.manifests.disk_copy import runner_from_pod, snapshot_manifest
-from devpod_spawner.core.notices import Draft
 from devpod_spawner.core.objects import Obj, is_terminating, labels_of, name_of
+from devpod_spawner.core.pods.diagnosis import Progress, main_status
+from devpod_spawner.core.queue.allocations import Holding
+from devpod_spawner.core.storage.choice import own_mounts, title_in_pod
+from devpod_spawner.core.storage.copies import COPY_FAILED
+from devpod_spawner.core.storage.disks import WORKSPACE
+from devpod_spawner.core.storage.inventory import Snapshot, owned_by, snapshots_among
+from devpod_spawner.core.storage.records import SnapshotNote, fill_of, is_filling, is_snapshot
+from devpod_spawner.core.storage.rules import snapshot_name, to_prune
+from devpod_spawner.core.users.notices import Draft
 from devpod_spawner.store import disks as stored
 from devpod_spawner.store.models import OwedSnapshot
 

@@ -9,18 +9,18 @@ from functools import partial
 
 from devpod_spawner.cluster.pacing import Spacing, between_slices, gently
 from devpod_spawner.control.context import Context, now
-from devpod_spawner.control.disks import classes_of
-from devpod_spawner.control.notices import Notices
-from devpod_spawner.control.probes import Silent, read_probe
-from devpod_spawner.control.ssh import Ssh
+from devpod_spawner.control.idle.probes import Silent, read_probe
+from devpod_spawner.control.pods.ssh import Ssh
+from devpod_spawner.control.storage.disks import classes_of
 from devpod_spawner.control.tasks import Tasks
+from devpod_spawner.control.users.notices import Notices
 from devpod_spawner.core import names
-from devpod_spawner.core.disk_choice import own_mounts, title_in_pod
-from devpod_spawner.core.disk_use import NEARLY_FULL, Use, measured, predates_growth, stays_warned, warning
-from devpod_spawner.core.disks import size_of
-from devpod_spawner.core.holdings import Holding
 from devpod_spawner.core.objects import Obj, claims_of, labels_of
-from devpod_spawner.core.pod_view import takes_ssh
+from devpod_spawner.core.pods.view import takes_ssh
+from devpod_spawner.core.queue.allocations import Holding
+from devpod_spawner.core.storage.choice import own_mounts, title_in_pod
+from devpod_spawner.core.storage.disks import size_of
+from devpod_spawner.core.storage.use import NEARLY_FULL, Use, measured, predates_growth, stays_warned, warning
 from devpod_spawner.store import disks as stored
 
 _ASKED_AT_ONCE = 16

@@ -11,16 +11,17 @@ from prometheus_client.samples import Sample
 
 from devpod_spawner.cluster.pacing import in_slices
 from devpod_spawner.control.context import Context, now
-from devpod_spawner.control.idle import Idle
-from devpod_spawner.control.network_check import NetworkCheck
-from devpod_spawner.control.queue import Queue
-from devpod_spawner.core import metrics, names
-from devpod_spawner.core.admin_map import NodeMap
-from devpod_spawner.core.admin_table import Row
-from devpod_spawner.core.holdings import Holding
+from devpod_spawner.control.doctor.network_check import NetworkCheck
+from devpod_spawner.control.idle.culler import Idle
+from devpod_spawner.control.queue.planning import Queue
+from devpod_spawner.core import names
+from devpod_spawner.core.admin.node_map import NodeMap
+from devpod_spawner.core.admin.table import Row
+from devpod_spawner.core.api.results import Activity
 from devpod_spawner.core.objects import annotations_of, labels_of, name_of
-from devpod_spawner.core.people import Person
-from devpod_spawner.core.views import Activity
+from devpod_spawner.core.queue.allocations import Holding
+from devpod_spawner.core.usage import metrics
+from devpod_spawner.core.users.people import Person
 
 _GPUS = {
     "total": "GPUs on all nodes of this type, in service or not.",

@@ -7,13 +7,13 @@ from dataclasses import replace
 from datetime import datetime
 
 from devpod_spawner.control.context import Context, log, now
-from devpod_spawner.core import usage_views
+from devpod_spawner.core.api import usage as usage_results
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.ledger import Changes, Ledger
 from devpod_spawner.core.objects import Obj, has_ended
-from devpod_spawner.core.standing import Standing, week_start
-from devpod_spawner.core.usage_billing import billing
-from devpod_spawner.core.usage_reports import By, Hours, check_order, period, run_report, usage_report
+from devpod_spawner.core.usage.billing import billing
+from devpod_spawner.core.usage.ledger import Changes, Ledger
+from devpod_spawner.core.usage.recent import Standing, week_start
+from devpod_spawner.core.usage.reports import By, Hours, check_order, period, run_report, usage_report
 from devpod_spawner.store import usage as stored
 
 # A pod that vanishes without a trace while the hub is down is counted up to the last of these saves.
@@ -74,8 +74,8 @@ class Usage:
         return sums
 
     async def report(
-        self, wanted: usage_views.Period, by: By, owners: Collection[str] | None
-    ) -> usage_views.Usage:
+        self, wanted: usage_results.Period, by: By, owners: Collection[str] | None
+    ) -> usage_results.Usage:
         """With no `owners`, everyone's."""
         span = period(wanted.since, wanted.until, now())
         hours = await self._hours(*span, owners)
@@ -83,8 +83,8 @@ class Usage:
         return await asyncio.to_thread(usage_report, hours, people, by, span, self._context.settings.usage)
 
     async def history(
-        self, wanted: usage_views.ReadHistory, owners: Collection[str] | None
-    ) -> list[usage_views.Run]:
+        self, wanted: usage_results.ReadHistory, owners: Collection[str] | None
+    ) -> list[usage_results.Run]:
         check_order(wanted.since, wanted.until)
         seen_at = await self._bring_database_up_to_date()
         runs = await self._db.run(stored.runs, wanted, owners)

@@ -6,10 +6,10 @@ from itertools import product
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric
 
-from devpod_spawner.core import metrics
-from devpod_spawner.core.job_record import JobStatus
-from devpod_spawner.core.metrics import one_of, type_label
-from devpod_spawner.core.queue.entries import Entry
+from devpod_spawner.core.jobs.record import JobStatus
+from devpod_spawner.core.queue.items import Entry
+from devpod_spawner.core.usage import metrics
+from devpod_spawner.core.usage.metrics import one_of, type_label
 
 _WAIT_BUCKETS = (5, 30, 120, 600, 1800, 3600, 2 * 3600, 4 * 3600, 8 * 3600, 24 * 3600, 72 * 3600)
 _START_BUCKETS = (2, 5, 10, 20, 30, 60, 120, 300, 600, 1200, 1800)

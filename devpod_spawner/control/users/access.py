@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from devpod_spawner.control.access_copies import by_secret, read_copies, write_copies
 from devpod_spawner.control.context import Context, log
-from devpod_spawner.core.access import AccessRecord, Bar, OwnerCopy, bar_of
+from devpod_spawner.control.users.access_copies import by_secret, read_copies, write_copies
 from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.users.access import AccessRecord, Bar, OwnerCopy, bar_of
 from devpod_spawner.store import access as stored
 
 _PATIENCE_SECONDS = 5

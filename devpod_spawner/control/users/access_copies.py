@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from devpod_spawner.cluster.api import KubernetesApi
 from devpod_spawner.cluster.secret_values import read_values, write_values
 from devpod_spawner.control.context import log
-from devpod_spawner.core.access import OwnerCopy
+from devpod_spawner.core.users.access import OwnerCopy
 
 # A Secret holds 1 MiB at most, and the hub may not list them. Never change the number or the names.
 ACCESS_SECRETS = tuple(f"devpod-access-{number}" for number in range(8))

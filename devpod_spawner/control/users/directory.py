@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Collection, Mapping
 
 from devpod_spawner.cluster.pacing import give_way
-from devpod_spawner.core.people import Person
+from devpod_spawner.core.users.people import Person
 from devpod_spawner.store import owners
 from devpod_spawner.store.database import Database
 

@@ -8,13 +8,15 @@ from typing import Any
 
 from devpod_spawner.cluster.pacing import gently
 from devpod_spawner.control.context import Context, log, now
-from devpod_spawner.control.probes import Silent, show_notice
-from devpod_spawner.control.ssh import Ssh
-from devpod_spawner.control.webhook import Webhook
-from devpod_spawner.core import views
+from devpod_spawner.control.idle.probes import Silent, show_notice
+from devpod_spawner.control.pods.ssh import Ssh
+from devpod_spawner.control.users.webhook import Webhook
+from devpod_spawner.core.api import results
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.holdings import Holding
-from devpod_spawner.core.notices import (
+from devpod_spawner.core.objects import Obj, name_of
+from devpod_spawner.core.pods.view import takes_ssh
+from devpod_spawner.core.queue.allocations import Holding
+from devpod_spawner.core.users.notices import (
     IDLE_WARNING,
     LEASE_ENDING,
     Draft,
@@ -23,8 +25,6 @@ from devpod_spawner.core.notices import (
     plain,
     slack_line,
 )
-from devpod_spawner.core.objects import Obj, name_of
-from devpod_spawner.core.pod_view import takes_ssh
 from devpod_spawner.store import notices as stored
 
 _SECONDS_BETWEEN_LEASE_CHECKS = 1
@@ -64,9 +64,9 @@ class Notices:
         """Tried once: a later try could take down a later warning."""
         self._in_background(self._tell(holding.key, None, [0]))
 
-    async def newest(self, owner: str, limit: int) -> list[views.Notice]:
+    async def newest(self, owner: str, limit: int) -> list[results.Notice]:
         rows = await self._context.db.run(stored.newest, owner, limit)
-        return [views.Notice.model_validate(row, from_attributes=True) for row in rows]
+        return [results.Notice.model_validate(row, from_attributes=True) for row in rows]
 
     async def reconcile(self) -> None:
         if time.monotonic() >= self._next_lease_check:

@@ -3,14 +3,14 @@
 import time
 from collections.abc import Callable, Collection, Mapping
 
-from devpod_spawner.control.access import Access
 from devpod_spawner.control.context import Context, log, now
-from devpod_spawner.control.jobs import Jobs
-from devpod_spawner.control.secrets import Secrets
+from devpod_spawner.control.jobs.submissions import Jobs
+from devpod_spawner.control.users.access import Access
+from devpod_spawner.control.users.secrets import Secrets
 from devpod_spawner.core import names
-from devpod_spawner.core.access import AccessRecord, Deletion
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import labels_of
+from devpod_spawner.core.users.access import AccessRecord, Deletion
 from devpod_spawner.store import keys, owners
 
 HubUsers = Callable[[], Mapping[str, str]]

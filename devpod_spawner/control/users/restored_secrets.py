@@ -4,8 +4,8 @@ import base64
 import json
 
 from devpod_spawner.cluster.api import SECRETS
-from devpod_spawner.control.access import Access
 from devpod_spawner.control.context import Context, log, now
+from devpod_spawner.control.users.access import Access
 from devpod_spawner.core import names
 from devpod_spawner.store import owners
 from devpod_spawner.store import secrets as stored

@@ -9,11 +9,12 @@ from contextlib import suppress
 
 from devpod_spawner.cluster.api import SECRETS, Missing
 from devpod_spawner.control.context import Context, now
-from devpod_spawner.core import names, views
+from devpod_spawner.core import names
+from devpod_spawner.core.api import results
+from devpod_spawner.core.api.requests import SetRegistry
 from devpod_spawner.core.errors import Refusal, quoted, suggestion
 from devpod_spawner.core.objects import Obj
-from devpod_spawner.core.requests import SetRegistry
-from devpod_spawner.core.variables import check_secret, check_stored_secrets
+from devpod_spawner.core.pods.variables import check_secret, check_stored_secrets
 from devpod_spawner.store import secrets as stored
 from devpod_spawner.store.models import Secret
 
@@ -29,10 +30,10 @@ class Secrets:
         self._api, self._db = context.cluster.api, context.db
         self._changing: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def of_owner(self, owner: str) -> list[views.Secret]:
+    async def of_owner(self, owner: str) -> list[results.Secret]:
         return [_view(secret) for secret in await self._db.run(stored.of_owner, owner)]
 
-    async def set_variable(self, owner: str, name: str, value: str) -> views.Secret:
+    async def set_variable(self, owner: str, name: str, value: str) -> results.Secret:
         check_secret(name, value)
         async with self._changing[owner]:
             await self._check_room(owner, "variable", name)
@@ -47,7 +48,7 @@ class Secrets:
             await self._api.patch(SECRETS, names.variables_secret(owner), {"data": {name: data[name]}})
         return _view(noted)
 
-    async def set_registry(self, owner: str, host: str, login: SetRegistry) -> views.Secret:
+    async def set_registry(self, owner: str, host: str, login: SetRegistry) -> results.Secret:
         host = host.lower()
         if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?(:\d{1,5})?", host):
             raise Refusal(
@@ -121,5 +122,5 @@ def _encoded(text: str) -> str:
     return base64.b64encode(text.encode()).decode()
 
 
-def _view(secret: Secret) -> views.Secret:
-    return views.Secret.model_validate(secret, from_attributes=True)
+def _view(secret: Secret) -> results.Secret:
+    return results.Secret.model_validate(secret, from_attributes=True)

@@ -3,14 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
-from devpod_spawner.core.admin_rights import Reach
-from devpod_spawner.core.admin_table import Row, is_of_type
-from devpod_spawner.core.admin_views import ListNodes, NodePage, NodeRow, Seat, TypeTotals
-from devpod_spawner.core.admission import Constraints, obtainable
-from devpod_spawner.core.availability import free_gpus
-from devpod_spawner.core.capacity import Capacity
-from devpod_spawner.core.catalog import GpuType
+from devpod_spawner.core.admin.rights import Reach
+from devpod_spawner.core.admin.table import Row, is_of_type
+from devpod_spawner.core.api.admin import ListNodes, NodePage, NodeRow, Seat, TypeTotals
+from devpod_spawner.core.hardware.capacity import Capacity
+from devpod_spawner.core.hardware.catalog import GpuType
 from devpod_spawner.core.objects import Load, Node
+from devpod_spawner.core.queue.admission import Constraints, obtainable
+from devpod_spawner.core.queue.availability import free_gpus
 
 
 class NodeMap:

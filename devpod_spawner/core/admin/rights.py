@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from devpod_spawner.core.api.results import Waiting
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.people import Person
-from devpod_spawner.core.views import Waiting
+from devpod_spawner.core.users.people import Person
 
 _ASK = "Ask an administrator of the whole hub."
 

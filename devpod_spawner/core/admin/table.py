@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, Literal
 
-from devpod_spawner.core.admin_rights import Rights
-from devpod_spawner.core.admin_views import ListWork, Work, WorkPage
-from devpod_spawner.core.holdings import Holding
-from devpod_spawner.core.people import Person
-from devpod_spawner.core.views import Activity
+from devpod_spawner.core.admin.rights import Rights
+from devpod_spawner.core.api.admin import ListWork, Work, WorkPage
+from devpod_spawner.core.api.results import Activity
+from devpod_spawner.core.queue.allocations import Holding
+from devpod_spawner.core.users.people import Person
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 
-from devpod_spawner.core.admin_table import Row, is_of_type
-from devpod_spawner.core.admin_views import Bar, ReadTimeline, Timeline
-from devpod_spawner.core.views import Waiting
+from devpod_spawner.core.admin.table import Row, is_of_type
+from devpod_spawner.core.api.admin import Bar, ReadTimeline, Timeline
+from devpod_spawner.core.api.results import Waiting
 
 
 def timeline(rows: Iterable[Row], queue: Iterable[Waiting], wanted: ReadTimeline, now: datetime) -> Timeline:

@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, StringConstraints
 
-from devpod_spawner.core.requests import Query, Request, Short
-from devpod_spawner.core.views import Activity, Waiting
+from devpod_spawner.core.api.requests import Query, Request, Short
+from devpod_spawner.core.api.results import Activity, Waiting
 
 Reason = Annotated[
     str,

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from devpod_spawner.core.requests import Query, Request, Short
+from devpod_spawner.core.api.requests import Query, Request, Short
 
 _NEW_NAME = "Up to 24 lower-case letters, digits and hyphens, starting with a letter."
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.setting_types import Quantity, Section
+from devpod_spawner.core.settings.types import Quantity, Section
 
 MOST_REMEMBERED = 20_000
 RETRY_SECONDS = 1

@@ -4,9 +4,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from devpod_spawner.core.command_text import read_command
-from devpod_spawner.core.sweep_text import read_values
-from devpod_spawner.core.views import JobState
+from devpod_spawner.core.api.results import JobState
+from devpod_spawner.core.jobs.command_text import read_command
+from devpod_spawner.core.jobs.sweep_text import read_values
 
 _ONE_LINE = r"^[^\x00-\x1f\x7f]*$"
 

@@ -5,12 +5,12 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from devpod_spawner.core import disk_views
+from devpod_spawner.core.api import disks as disk_results
 
 PodState = Literal["queued", "starting", "running", "stopped", "failed"]
 JobState = Literal["queued", "starting", "running", "succeeded", "failed", "cancelled"]
 Stage = Literal["checking", "node", "disks", "image", "jupyter", "stopping"]
-Disk = disk_views.Disk
+Disk = disk_results.Disk
 
 
 class Error(BaseModel):

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, BeforeValidator, Field
 from pydantic_core import PydanticCustomError
 
-from devpod_spawner.core.requests import Query, Short
+from devpod_spawner.core.api.requests import Query, Short
 
 
 def _bound(given: object) -> datetime:

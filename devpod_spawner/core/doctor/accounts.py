@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from devpod_spawner.core.doctor.findings import Finding, some
 from devpod_spawner.core.doctor.pod_security import POD_SECURITY
-from devpod_spawner.core.image_groups import accepts_images_groups, lax_nodes, needs_strict_groups
+from devpod_spawner.core.images.user_groups import accepts_images_groups, lax_nodes, needs_strict_groups
 from devpod_spawner.core.objects import Node
-from devpod_spawner.core.settings import Settings
+from devpod_spawner.core.settings.devpod import Settings
 
 
 def judge_accounts(settings: Settings, nodes: Iterable[Node]) -> list[Finding]:

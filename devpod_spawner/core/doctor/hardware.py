@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 
-from devpod_spawner.core.architectures import in_words, of_pool, suits_pool
-from devpod_spawner.core.catalog import GpuType
 from devpod_spawner.core.doctor.findings import Finding, some
 from devpod_spawner.core.doctor.nodes import NODES
-from devpod_spawner.core.profiling import DEDICATED, DEDICATED_LABEL, is_dedicated, new_node_would_do
-from devpod_spawner.core.settings import Settings
+from devpod_spawner.core.hardware.architectures import in_words, of_pool, suits_pool
+from devpod_spawner.core.hardware.catalog import GpuType
+from devpod_spawner.core.hardware.profiling import DEDICATED, DEDICATED_LABEL, is_dedicated, new_node_would_do
+from devpod_spawner.core.settings.devpod import Settings
 
 
 def judge_hardware(settings: Settings, catalog: Mapping[str, GpuType]) -> list[Finding]:

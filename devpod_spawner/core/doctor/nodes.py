@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from devpod_spawner.core.admission import Constraints
-from devpod_spawner.core.catalog import GpuType
 from devpod_spawner.core.doctor.findings import Check, Finding, some
-from devpod_spawner.core.gpu_labels import accelerators_of, is_gpu_resource, is_labelled_with_a_model
+from devpod_spawner.core.hardware.catalog import GpuType
+from devpod_spawner.core.hardware.gpu_labels import accelerators_of, is_gpu_resource, is_labelled_with_a_model
 from devpod_spawner.core.objects import Node, Obj, amounts, name_of
+from devpod_spawner.core.queue.admission import Constraints
 from devpod_spawner.core.units import describe_amount
 
 DEVICE_PLUGIN, NODES = Check("device_plugin"), Check("nodes")

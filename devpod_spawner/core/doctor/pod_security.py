@@ -5,18 +5,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from devpod_spawner.core import names
-from devpod_spawner.core.accounts import needs_baseline
-from devpod_spawner.core.catalog import GpuChoice, GpuType
 from devpod_spawner.core.doctor.findings import Check, Finding, some
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.limit_ranges import Bounds
+from devpod_spawner.core.hardware.catalog import GpuChoice, GpuType
 from devpod_spawner.core.manifests.capabilities import grant
 from devpod_spawner.core.manifests.dev_pod import dev_pod_manifest
 from devpod_spawner.core.manifests.doctor import confined_spec
 from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.objects import Obj, annotations_of, labels_of
-from devpod_spawner.core.people import Person
-from devpod_spawner.core.settings import Settings
+from devpod_spawner.core.pods.limit_ranges import Bounds
+from devpod_spawner.core.settings.devpod import Settings
+from devpod_spawner.core.users.accounts import needs_baseline
+from devpod_spawner.core.users.people import Person
 
 POD_SECURITY = Check("pod_security")
 

@@ -4,15 +4,15 @@ import json
 from collections.abc import Sequence
 from datetime import datetime
 
-from devpod_spawner.core.admission import Constraints, Demand, check_quotas, fitting_nodes
-from devpod_spawner.core.capacity import Capacity
-from devpod_spawner.core.catalog import GpuChoice, GpuType
-from devpod_spawner.core.diagnosis import main_status
 from devpod_spawner.core.doctor.findings import Check, Finding
 from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.hardware.capacity import Capacity
+from devpod_spawner.core.hardware.catalog import GpuChoice, GpuType
 from devpod_spawner.core.manifests.doctor import LIFE_SECONDS
 from devpod_spawner.core.objects import Obj, pod_requests
-from devpod_spawner.core.queue.entries import SLACK, Entry
+from devpod_spawner.core.pods.diagnosis import main_status
+from devpod_spawner.core.queue.admission import Constraints, Demand, check_quotas, fitting_nodes
+from devpod_spawner.core.queue.items import SLACK, Entry
 
 GPU_PROBE = Check("gpu_probe")
 

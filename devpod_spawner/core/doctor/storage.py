@@ -4,16 +4,16 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from devpod_spawner.core.disk_inventory import Classes
-from devpod_spawner.core.disk_ties import is_shareable
-from devpod_spawner.core.disks import storage_class_of
 from devpod_spawner.core.doctor.findings import Check, Finding, some
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.final_causes import is_storage_busy
 from devpod_spawner.core.objects import Obj, is_terminating, name_of
-from devpod_spawner.core.people import Person
-from devpod_spawner.core.settings import Settings, VolumeSettings
-from devpod_spawner.core.shared_volumes import check_shared, plan_shared, shared_warnings
+from devpod_spawner.core.pods.final_causes import is_storage_busy
+from devpod_spawner.core.settings.devpod import Settings, VolumeSettings
+from devpod_spawner.core.storage.affinity import is_shareable
+from devpod_spawner.core.storage.disks import storage_class_of
+from devpod_spawner.core.storage.inventory import Classes
+from devpod_spawner.core.storage.shared_volumes import check_shared, plan_shared, shared_warnings
+from devpod_spawner.core.users.people import Person
 
 STORAGE = Check("storage")
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-from devpod_spawner.core.catalog import GpuType
+from devpod_spawner.core.hardware.catalog import GpuType
 from devpod_spawner.core.objects import Node, Obj
 
 ARCH = "kubernetes.io/arch"

@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from devpod_spawner.core.catalog import SIDECAR_REQUESTS, GpuType, build_catalog, daemon_requests
-from devpod_spawner.core.gpu_labels import is_gpu_resource
+from devpod_spawner.core.hardware.catalog import SIDECAR_REQUESTS, GpuType, build_catalog, daemon_requests
+from devpod_spawner.core.hardware.gpu_labels import is_gpu_resource
 from devpod_spawner.core.objects import Load, Node, Obj, Resources, amounts, name_of
-from devpod_spawner.core.settings import Settings
+from devpod_spawner.core.settings.devpod import Settings
 
 _NOTHING: Resources = {}
 

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from devpod_spawner.core import views
+from devpod_spawner.core.api import results
 from devpod_spawner.core.errors import Refusal, quoted, suggestion
-from devpod_spawner.core.gpu_labels import Accelerator, accelerators_of, is_gpu_resource, uses_mps
-from devpod_spawner.core.image_settings import ImageSettings
+from devpod_spawner.core.hardware.gpu_labels import Accelerator, accelerators_of, is_gpu_resource, uses_mps
 from devpod_spawner.core.names import slug
 from devpod_spawner.core.objects import Load, Node, Obj, Resources
-from devpod_spawner.core.settings import GpuTypeSettings, Settings
+from devpod_spawner.core.settings.devpod import GpuTypeSettings, Settings
+from devpod_spawner.core.settings.images import ImageSettings
 from devpod_spawner.core.units import GIB, MIB, amount
 
 SIDECAR_REQUESTS = {"cpu": 10, "memory": 48 * MIB}
@@ -265,14 +265,14 @@ def _check_open(title: str, allowed_groups: Sequence[str], groups: Collection[st
 
 def images_on_offer(
     images: Mapping[str, ImageSettings], fallback: str, groups: Collection[str]
-) -> list[views.Image]:
+) -> list[results.Image]:
     """With no images set, the spawner's own is the only one."""
     if not images:
-        return [views.Image(name="default", title=fallback, image=fallback, default=True)]
+        return [results.Image(name="default", title=fallback, image=fallback, default=True)]
     usable = {name: each for name, each in images.items() if is_open_to(each.groups, groups)}
     default = next((name for name, each in usable.items() if each.default), next(iter(usable), None))
     return [
-        views.Image(
+        results.Image(
             name=name,
             title=each.title or name,
             image=each.image,
@@ -285,7 +285,7 @@ def images_on_offer(
 
 def choose_image(
     text: str | None, images: Mapping[str, ImageSettings], fallback: str, groups: Collection[str]
-) -> views.Image:
+) -> results.Image:
     offered = images_on_offer(images, fallback, groups)
     for each in offered:
         if (text.lower() == each.name or text == each.image) if text else each.default:

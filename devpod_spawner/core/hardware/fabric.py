@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
-from devpod_spawner.core.catalog import GpuChoice, GpuType
 from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.hardware.catalog import GpuChoice, GpuType
 from devpod_spawner.core.objects import Node
 from devpod_spawner.core.units import amount, describe_amount
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
-from devpod_spawner.core import gpu_variants
+from devpod_spawner.core.hardware import gpu_variants
 from devpod_spawner.core.names import slug
 from devpod_spawner.core.objects import Node
 

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from devpod_spawner.core.admission import Constraints, Demand, admit_without_gpus
-from devpod_spawner.core.capacity import Capacity
-from devpod_spawner.core.catalog import SIDECAR_REQUESTS, GpuChoice
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.local_disk import LOCAL_DISK
+from devpod_spawner.core.hardware.capacity import Capacity
+from devpod_spawner.core.hardware.catalog import SIDECAR_REQUESTS, GpuChoice
 from devpod_spawner.core.objects import Node, Resources
-from devpod_spawner.core.sharing_settings import CpuPool
+from devpod_spawner.core.pods.local_disk import LOCAL_DISK
+from devpod_spawner.core.queue.admission import Constraints, Demand, admit_without_gpus
+from devpod_spawner.core.settings.policy import CpuPool
 from devpod_spawner.core.units import GIB, amount, describe_amount
 
 # Kubernetes puts these on a node for as long as it is cordoned, out of reach or under pressure.

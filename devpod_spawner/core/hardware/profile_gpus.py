@@ -4,12 +4,12 @@ import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from devpod_spawner.core import views
-from devpod_spawner.core.catalog import GpuChoice, GpuType
+from devpod_spawner.core.api import results
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.gpu_labels import is_gpu_resource
+from devpod_spawner.core.hardware.catalog import GpuChoice, GpuType
+from devpod_spawner.core.hardware.gpu_labels import is_gpu_resource
 from devpod_spawner.core.objects import Obj, container_requests
-from devpod_spawner.core.settings import Settings
+from devpod_spawner.core.settings.devpod import Settings
 
 
 def is_gpu(resource: str, settings: Settings) -> bool:
@@ -67,14 +67,14 @@ def check_selector_reaches(selector: Mapping[str, str], gpu: GpuType) -> None:
         )
 
 
-def out_of_reach(offer: views.Gpu, why: str, *, but: int = 0) -> views.Gpu:
+def out_of_reach(offer: results.Gpu, why: str, *, but: int = 0) -> results.Gpu:
     """Marks the sizes above `but` as not to be had."""
     denied = {"fits": False, "can_wait": False, "why_not": why}
     sizes = [size if size.count <= but else size.model_copy(update=denied) for size in offer.sizes]
     return offer.model_copy(update={"sizes": sizes})
 
 
-def within_profiles(offer: views.Gpu, gpu: GpuType, profiles: Sequence[ProfileGpus]) -> views.Gpu:
+def within_profiles(offer: results.Gpu, gpu: GpuType, profiles: Sequence[ProfileGpus]) -> results.Gpu:
     """Marks the sizes that none of a user's profiles gives as not to be had."""
     most = max(profile.most_of(gpu) for profile in profiles)
     gives = f"{most} × {gpu.title} at most" if most else f"no {gpu.title}"

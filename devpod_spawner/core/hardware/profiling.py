@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from devpod_spawner.core.catalog import GpuChoice, GpuType
-from devpod_spawner.core.disk_ties import DiskTie
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.hardware_settings import ProfilingSettings
+from devpod_spawner.core.hardware.catalog import GpuChoice, GpuType
 from devpod_spawner.core.objects import Node, Obj
+from devpod_spawner.core.settings.hardware import ProfilingSettings
+from devpod_spawner.core.storage.affinity import DiskTie
 
 DEDICATED_LABEL = "gpu.monitoring/profiling-dedicated"
 DEDICATED = {DEDICATED_LABEL: "true"}

@@ -5,8 +5,8 @@ from datetime import datetime, timedelta
 from enum import Enum
 from typing import Literal
 
-from devpod_spawner.core.probe import Reading, latest
-from devpod_spawner.core.sharing_settings import IdleSettings
+from devpod_spawner.core.idle.probe import Reading, latest
+from devpod_spawner.core.settings.policy import IdleSettings
 
 _ZERO = timedelta()
 # How far the network can move one and the same event between two answers.

@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from devpod_spawner.core.notices import plain
 from devpod_spawner.core.units import LONGEST_DURATION
+from devpod_spawner.core.users.notices import plain
 
 Seconds = Annotated[float, Field(ge=0, le=LONGEST_DURATION.total_seconds())]
 # EFS says that it holds 8 EiB.

@@ -2,13 +2,14 @@
 
 from datetime import datetime, timedelta
 
-from devpod_spawner.core import idle, views
-from devpod_spawner.core.holdings import Holding
-from devpod_spawner.core.idle import IdleClock
-from devpod_spawner.core.probe import Reading
-from devpod_spawner.core.sharing_settings import IdleSettings
+from devpod_spawner.core.api import results
+from devpod_spawner.core.idle import policy as idle
+from devpod_spawner.core.idle.policy import IdleClock
+from devpod_spawner.core.idle.probe import Reading
+from devpod_spawner.core.queue.allocations import Holding
+from devpod_spawner.core.settings.policy import IdleSettings
 from devpod_spawner.core.units import describe_duration
-from devpod_spawner.core.utilisation import Utilisation
+from devpod_spawner.core.usage.utilisation import Utilisation
 
 _SIGNS = {
     "terminal": "typing in a terminal",
@@ -36,7 +37,7 @@ def activity_view(
     utilisation: Utilisation,
     policy: IdleSettings,
     now: datetime,
-) -> views.Activity:
+) -> results.Activity:
     since = clock.sampled_at - clock.idle_time if clock.state == "idle" and clock.sampled_at else None
     if clock.state == "unknown":
         detail = clock.why_unknown
@@ -46,7 +47,7 @@ def activity_view(
         detail = f"No person and no compute for {describe_duration(clock.idle_time)}."
         if may_be_culled(holding, policy) and idle.judge(clock, policy, now) is idle.Verdict.REPORT:
             detail += " It would be stopped, but this hub only reports idle pods."
-    return views.Activity(
+    return results.Activity(
         state=clock.state,
         detail=detail,
         idle_since=since,

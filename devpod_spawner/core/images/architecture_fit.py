@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Sequence
 
-from devpod_spawner.core.architectures import architecture_of, in_words, of_pool, suits_pool
-from devpod_spawner.core.catalog import GpuChoice
-from devpod_spawner.core.disk_ties import DiskTie
 from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.hardware.architectures import architecture_of, in_words, of_pool, suits_pool
+from devpod_spawner.core.hardware.catalog import GpuChoice
 from devpod_spawner.core.objects import Node
+from devpod_spawner.core.storage.affinity import DiskTie
 
 
 def misfit_on_gpus(

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from devpod_spawner.core import architectures
-from devpod_spawner.core.admission import Demand, Refuse, Wait, wrong_architecture
-from devpod_spawner.core.capacity import Capacity
-from devpod_spawner.core.gang import admit_gang
-from devpod_spawner.core.images import ImageChoice
-from devpod_spawner.core.queue.entries import Ask
+from devpod_spawner.core.hardware import architectures
+from devpod_spawner.core.hardware.capacity import Capacity
+from devpod_spawner.core.images.choice import ImageChoice
+from devpod_spawner.core.queue.admission import Demand, Refuse, Wait, wrong_architecture
+from devpod_spawner.core.queue.gang import admit_gang
+from devpod_spawner.core.queue.items import Ask
 
 # What an image is most likely built for, where nothing says.
 _USUAL = "amd64"

@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from devpod_spawner.core import views
-from devpod_spawner.core.catalog import choose_image, is_open_to
+from devpod_spawner.core.api import results
 from devpod_spawner.core.errors import Refusal, quoted
-from devpod_spawner.core.image_references import Pattern, Reference
-from devpod_spawner.core.image_settings import ImageSettings
-from devpod_spawner.core.settings import Settings
+from devpod_spawner.core.hardware.catalog import choose_image, is_open_to
+from devpod_spawner.core.images.references import Pattern, Reference
+from devpod_spawner.core.settings.devpod import Settings
+from devpod_spawner.core.settings.images import ImageSettings
 
 
 @dataclass(frozen=True)
@@ -31,11 +31,11 @@ class ImageChoice:
         return tuple(name for each in self.builds.values() for name in each)
 
 
-def policy_for(settings: Settings, groups: Collection[str]) -> views.ImagePolicy:
+def policy_for(settings: Settings, groups: Collection[str]) -> results.ImagePolicy:
     policy = settings.image_policy
     if is_open_to(policy.groups, groups):
-        return views.ImagePolicy(allow=policy.allow, patterns=policy.patterns)
-    return views.ImagePolicy(allow="list", patterns=[])
+        return results.ImagePolicy(allow=policy.allow, patterns=policy.patterns)
+    return results.ImagePolicy(allow="list", patterns=[])
 
 
 def resolve_image(
@@ -85,7 +85,7 @@ def _listed_as(
 
 
 def _allowed(
-    text: str, policy: views.ImagePolicy, listed: Mapping[str, ImageSettings], groups: Collection[str]
+    text: str, policy: results.ImagePolicy, listed: Mapping[str, ImageSettings], groups: Collection[str]
 ) -> Reference:
     try:
         asked = Reference.parse(text)

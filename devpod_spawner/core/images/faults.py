@@ -4,7 +4,7 @@ import re
 from datetime import timedelta
 
 from devpod_spawner.core.objects import Obj, moment
-from devpod_spawner.core.settings import AGENT_FOLDER
+from devpod_spawner.core.settings.devpod import AGENT_FOLDER
 
 _OTHER_PROCESSOR = re.compile(
     r"exec format error|no match for platform|no image found in .* for architecture"

@@ -6,11 +6,11 @@ word. Only `supplementalGroupsPolicy: Strict` stops that, and a node that lacks 
 
 from collections.abc import Iterable
 
-from devpod_spawner.core.accounts import can_be_root
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Node
-from devpod_spawner.core.people import Person
-from devpod_spawner.core.settings import Settings
+from devpod_spawner.core.settings.devpod import Settings
+from devpod_spawner.core.users.accounts import can_be_root
+from devpod_spawner.core.users.people import Person
 
 
 def has_own_ids(settings: Settings) -> bool:

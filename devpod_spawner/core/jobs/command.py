@@ -4,7 +4,9 @@ import json
 import re
 from collections.abc import Mapping
 
-from devpod_spawner.core.command_text import (
+from devpod_spawner.core.api.requests import SubmitJob
+from devpod_spawner.core.errors import Refusal, quoted, suggestion
+from devpod_spawner.core.jobs.command_text import (
     ASSIGNMENT,
     PLACEHOLDER,
     SHELL_ONLY,
@@ -12,9 +14,7 @@ from devpod_spawner.core.command_text import (
     fill_command,
     script_position,
 )
-from devpod_spawner.core.errors import Refusal, quoted, suggestion
-from devpod_spawner.core.requests import SubmitJob
-from devpod_spawner.core.variables import JOB_VARIABLES, MOST_ENTRY_BYTES, REFERENCE, entry_bytes
+from devpod_spawner.core.pods.variables import JOB_VARIABLES, MOST_ENTRY_BYTES, REFERENCE, entry_bytes
 
 PLACEHOLDERS = {"output_dir": "DEVPOD_OUTPUT_DIR", "job_id": "DEVPOD_JOB_ID"}
 _OPERATORS = ("&&", "||", "2>&1")

@@ -11,7 +11,7 @@ from functools import lru_cache
 from itertools import groupby
 
 from devpod_spawner.core.errors import Refusal, quoted
-from devpod_spawner.core.variables import JOB_VARIABLES, MOST_ENTRY_BYTES, REFERENCE
+from devpod_spawner.core.pods.variables import JOB_VARIABLES, MOST_ENTRY_BYTES, REFERENCE
 
 # A failed step ends the script and fails the job, also from inside a pipe.
 BASH = ("bash", "-eo", "pipefail", "-c")

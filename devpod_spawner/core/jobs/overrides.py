@@ -2,10 +2,10 @@
 
 from datetime import timedelta
 
+from devpod_spawner.core.api.requests import SubmitJob
 from devpod_spawner.core.errors import Refusal, about, quoted
 from devpod_spawner.core.objects import Obj, amounts
-from devpod_spawner.core.requests import SubmitJob
-from devpod_spawner.core.settings import JobSettings
+from devpod_spawner.core.settings.devpod import JobSettings
 from devpod_spawner.core.units import MIB, amount, as_quantity, describe_amount, parse_duration
 
 _LEAST = {"cpu": 1, "memory": 32 * MIB, "storage": MIB}

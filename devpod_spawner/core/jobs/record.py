@@ -6,10 +6,10 @@ from datetime import datetime, timedelta
 
 from pydantic import BaseModel
 
-from devpod_spawner.core import views
-from devpod_spawner.core.job_errors import find_cause
-from devpod_spawner.core.job_logs import TAIL_BYTES, Tail, last_lines
-from devpod_spawner.core.job_state import RECORD_LOST, UNPLACED, Outcome, RankRecord, Results
+from devpod_spawner.core.api import results as api
+from devpod_spawner.core.jobs.errors import find_cause
+from devpod_spawner.core.jobs.logs import TAIL_BYTES, Tail, last_lines
+from devpod_spawner.core.jobs.state import RECORD_LOST, UNPLACED, Outcome, RankRecord, Results
 
 _PAUSE_AFTER_NO_PLACE = timedelta(seconds=20)
 _MOST_DOUBLINGS = 8
@@ -42,7 +42,7 @@ class JobFacts(BaseModel):
     request_digest: str = ""
 
 
-class AttemptRecord(views.Attempt):
+class AttemptRecord(api.Attempt):
     started_ranks: list[int]
 
     @property
@@ -69,7 +69,7 @@ class JobStatus(BaseModel):
     launched_at: datetime | None = None
     """Of the launch that is under way, if one is."""
     not_before: datetime | None = None
-    failed_launches: list[views.Attempt] = []
+    failed_launches: list[api.Attempt] = []
     """Those that failed before any rank ran. They use up retries all the same."""
     starting_time: timedelta = timedelta()
     """What past launches spent on their nodes before any rank ran."""

@@ -8,14 +8,14 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, FiniteFloat, TypeAdapter, ValidationError
 
-from devpod_spawner.core import views
-from devpod_spawner.core.containers import main_container
-from devpod_spawner.core.diagnosis import Ending, Progress, explain_ending, main_status, out_of_memory
+from devpod_spawner.core.api import results as api
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.holdings import is_stopping
-from devpod_spawner.core.job_errors import only_lost_a_peer
+from devpod_spawner.core.jobs.errors import only_lost_a_peer
 from devpod_spawner.core.objects import Node, Obj, condition, has_ended, is_terminating, moment, name_of
-from devpod_spawner.core.settings import JobSettings
+from devpod_spawner.core.pods.containers import main_container
+from devpod_spawner.core.pods.diagnosis import Ending, Progress, explain_ending, main_status, out_of_memory
+from devpod_spawner.core.queue.allocations import is_stopping
+from devpod_spawner.core.settings.devpod import JobSettings
 from devpod_spawner.core.units import describe_duration
 
 Results = dict[str, str | bool | int | FiniteFloat | None]
@@ -32,7 +32,7 @@ MOST_FREE_RESTARTS = 20
 _PATIENCE_FOR_AN_EXIT_CODE = timedelta(seconds=30)
 
 
-class RankRecord(views.Rank):
+class RankRecord(api.Rank):
     """Stored as it changes, because a pod can be gone before its attempt is over."""
 
     reason: str | None = None
@@ -273,7 +273,7 @@ def _overdue(
 
 @dataclass(frozen=True)
 class Outcome:
-    state: views.JobState
+    state: api.JobState
     """`queued` means that the job goes again."""
     reason: str | None = None
     message: str | None = None
@@ -292,7 +292,7 @@ def progress_of(ranks: Sequence[RankRecord], *, stopping: bool) -> Outcome:
 def conclude(
     ranks: Sequence[RankRecord],
     last_output: Mapping[int, str],
-    earlier: Sequence[views.Attempt],
+    earlier: Sequence[api.Attempt],
     *,
     retries: int,
     cancel_message: str | None,

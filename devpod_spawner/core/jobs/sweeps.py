@@ -6,12 +6,12 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 
-from devpod_spawner.core.command_text import PARAMETER_NAME, PLACEHOLDER, fill, fill_command
+from devpod_spawner.core.api.requests import SubmitJob
 from devpod_spawner.core.errors import Refusal, quoted, suggestion
-from devpod_spawner.core.job_command import PLACEHOLDERS, check_sizes
-from devpod_spawner.core.requests import SubmitJob
-from devpod_spawner.core.sweep_text import MOST_TRIALS, check_sole_value
-from devpod_spawner.core.variables import MOST_ENTRY_BYTES
+from devpod_spawner.core.jobs.command import PLACEHOLDERS, check_sizes
+from devpod_spawner.core.jobs.command_text import PARAMETER_NAME, PLACEHOLDER, fill, fill_command
+from devpod_spawner.core.jobs.sweep_text import MOST_TRIALS, check_sole_value
+from devpod_spawner.core.pods.variables import MOST_ENTRY_BYTES
 
 _LARGEST_SWEEP = 16 * 2**20
 _LARGEST_TRIAL = 2**20 // 2

@@ -1,8 +1,8 @@
 """What a job's owner is told about things that may bear on its results."""
 
-from devpod_spawner.core.job_record import JobStatus
-from devpod_spawner.core.job_state import NODE_LOST, PREEMPTED, TIME_LIMIT, Outcome
-from devpod_spawner.core.notices import Draft
+from devpod_spawner.core.jobs.record import JobStatus
+from devpod_spawner.core.jobs.state import NODE_LOST, PREEMPTED, TIME_LIMIT, Outcome
+from devpod_spawner.core.users.notices import Draft
 
 _SAME_FOLDER = "from the start, in the same output folder"
 _NEWS: dict[tuple[str | None, str], tuple[str, str]] = {

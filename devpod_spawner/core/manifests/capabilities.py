@@ -1,16 +1,16 @@
 """Capabilities for the user's container that take effect whatever its uid.
 
 Kubernetes gives added capabilities to root alone. For other users, an init container leaves a program that
-carries them, and the launcher starts through it. See agent/capabilities.py.
+carries them, and the launcher starts through it. See agent/init/capabilities.py.
 """
 
 from collections.abc import Iterable, Sequence
 
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.image_groups import has_own_ids
+from devpod_spawner.core.images.user_groups import has_own_ids
 from devpod_spawner.core.manifests.workload import agent_container, hide_unrequested_gpus
 from devpod_spawner.core.objects import Obj
-from devpod_spawner.core.settings import Settings
+from devpod_spawner.core.settings.devpod import Settings
 
 GRANTER = "devpod-capabilities"
 

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from devpod_spawner.core import names
-from devpod_spawner.core.disk_choice import workspace_annotation
 from devpod_spawner.core.manifests.fs_group import limit_fs_group
 from devpod_spawner.core.manifests.hardware import follow_profiling
 from devpod_spawner.core.manifests.library_variables import add_defaults, process_defaults
@@ -22,6 +21,7 @@ from devpod_spawner.core.manifests.workload import (
     workload_spec,
 )
 from devpod_spawner.core.objects import Obj, labels_of, name_of
+from devpod_spawner.core.storage.choice import workspace_annotation
 
 NOTEBOOK = "notebook"
 

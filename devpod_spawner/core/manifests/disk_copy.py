@@ -4,10 +4,7 @@ import copy
 from collections.abc import Iterable
 
 from devpod_spawner.core import names
-from devpod_spawner.core.architectures import hold_to
-from devpod_spawner.core.containers import NO_MESH_ANNOTATIONS, NO_MESH_LABELS, main_container
-from devpod_spawner.core.disk_claims import shaped_claim
-from devpod_spawner.core.disk_records import Fill, SnapshotNote
+from devpod_spawner.core.hardware.architectures import hold_to
 from devpod_spawner.core.manifests.files_pod import INHERITED_FIELDS
 from devpod_spawner.core.manifests.fs_group import restore_fs_group
 from devpod_spawner.core.manifests.hardware import hardware_selectors
@@ -21,8 +18,11 @@ from devpod_spawner.core.manifests.workload import (
     workload_spec,
 )
 from devpod_spawner.core.objects import Obj, annotations_of, labels_of, name_of
-from devpod_spawner.core.people import Person
-from devpod_spawner.core.settings import Settings
+from devpod_spawner.core.pods.containers import NO_MESH_ANNOTATIONS, NO_MESH_LABELS, main_container
+from devpod_spawner.core.settings.devpod import Settings
+from devpod_spawner.core.storage.claims import shaped_claim
+from devpod_spawner.core.storage.records import Fill, SnapshotNote
+from devpod_spawner.core.users.people import Person
 
 SNAPSHOT_API = "snapshot.storage.k8s.io"
 

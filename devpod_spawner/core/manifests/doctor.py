@@ -4,12 +4,12 @@ import copy
 from collections.abc import Iterable
 
 from devpod_spawner.core import names
-from devpod_spawner.core.architectures import hold_to
-from devpod_spawner.core.catalog import GpuType
-from devpod_spawner.core.containers import NO_MESH_ANNOTATIONS, NO_MESH_LABELS
+from devpod_spawner.core.hardware.architectures import hold_to
+from devpod_spawner.core.hardware.catalog import GpuType
 from devpod_spawner.core.manifests.workload import hide_unrequested_gpus, tolerate
 from devpod_spawner.core.objects import Obj
-from devpod_spawner.core.settings import Settings
+from devpod_spawner.core.pods.containers import NO_MESH_ANNOTATIONS, NO_MESH_LABELS
+from devpod_spawner.core.settings.devpod import Settings
 
 KIND = "probe"
 ANCHOR = "devpod-doctor"

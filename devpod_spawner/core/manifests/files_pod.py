@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from devpod_spawner.core import names
-from devpod_spawner.core.containers import NO_MESH_ANNOTATIONS, NO_MESH_LABELS
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.manifests.fs_group import limit_fs_group
 from devpod_spawner.core.manifests.sidecar import AGENT_PORT, from_field
@@ -18,6 +17,7 @@ from devpod_spawner.core.manifests.workload import (
     workload_spec,
 )
 from devpod_spawner.core.objects import Obj
+from devpod_spawner.core.pods.containers import NO_MESH_ANNOTATIONS, NO_MESH_LABELS
 
 IDLE_SECONDS = 120
 

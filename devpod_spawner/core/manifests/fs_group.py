@@ -7,9 +7,9 @@ else's volume goes without one, and a small pod beside it has the kubelet apply 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from devpod_spawner.core import names
-from devpod_spawner.core.containers import NO_MESH_ANNOTATIONS, NO_MESH_LABELS
 from devpod_spawner.core.manifests.workload import Workload, agent_container, set_env
 from devpod_spawner.core.objects import Obj, annotations_of, labels_of, name_of
+from devpod_spawner.core.pods.containers import NO_MESH_ANNOTATIONS, NO_MESH_LABELS
 
 # A label by which an operator allows fsGroup on a claim of theirs.
 ALLOWED = "devpod-spawner.io/allow-fs-group"

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.fabric import fabric_requests
+from devpod_spawner.core.hardware.fabric import fabric_requests
+from devpod_spawner.core.hardware.profiling import DEDICATED, DEDICATED_LABEL, TOLERATION, selects_dedicated
 from devpod_spawner.core.manifests.capabilities import grant
 from devpod_spawner.core.manifests.workload import Workload, set_env, tolerate
 from devpod_spawner.core.objects import Obj, annotations_of
-from devpod_spawner.core.profiling import DEDICATED, DEDICATED_LABEL, TOLERATION, selects_dedicated
 from devpod_spawner.core.units import as_quantity
 
 _AWAY_FROM_DEDICATED = {"key": DEDICATED_LABEL, "operator": "NotIn", "values": ["true"]}

@@ -7,11 +7,10 @@ from collections.abc import Iterable, Mapping
 from pydantic import BaseModel
 
 from devpod_spawner.core import names
-from devpod_spawner.core.disk_ties import is_shareable
+from devpod_spawner.core.api.requests import SubmitJob
 from devpod_spawner.core.errors import Refusal, about
-from devpod_spawner.core.job_command import check_command, command_notices
-from devpod_spawner.core.job_wishes import apply_wishes, read_amount
-from devpod_spawner.core.local_disk import LOCAL_DISK
+from devpod_spawner.core.jobs.command import check_command, command_notices
+from devpod_spawner.core.jobs.overrides import apply_wishes, read_amount
 from devpod_spawner.core.manifests.files_pod import files_pod_manifest
 from devpod_spawner.core.manifests.fs_group import limit_fs_group
 from devpod_spawner.core.manifests.hardware import check_selector, follow_profiling, join_fabric
@@ -29,9 +28,10 @@ from devpod_spawner.core.manifests.workload import (
     workload_spec,
 )
 from devpod_spawner.core.objects import Obj, amounts, annotations_of, claims_of, labels_of, pod_requests
-from devpod_spawner.core.requests import SubmitJob
+from devpod_spawner.core.pods.local_disk import LOCAL_DISK
+from devpod_spawner.core.pods.variables import check_variable_name
+from devpod_spawner.core.storage.affinity import is_shareable
 from devpod_spawner.core.units import as_quantity
-from devpod_spawner.core.variables import check_variable_name
 
 JOB_CONTAINER = "job"
 # A rank on scratch sends its outputs after its processes have had their grace period.

@@ -6,14 +6,14 @@ from pathlib import PurePosixPath
 from urllib.parse import urlsplit
 
 from devpod_spawner.core import names
-from devpod_spawner.core.catalog import is_open_to
-from devpod_spawner.core.diagnosis import STAGER
-from devpod_spawner.core.disks import Disk
+from devpod_spawner.core.api.requests import DataSource
 from devpod_spawner.core.errors import Refusal, about, quoted
+from devpod_spawner.core.hardware.catalog import is_open_to
 from devpod_spawner.core.manifests.sidecar import from_field
 from devpod_spawner.core.manifests.workload import Workload, agent_container, claim_volume, set_env
 from devpod_spawner.core.objects import Obj, amounts
-from devpod_spawner.core.requests import DataSource
+from devpod_spawner.core.pods.diagnosis import STAGER
+from devpod_spawner.core.storage.disks import Disk
 from devpod_spawner.core.units import GIB, as_quantity
 
 

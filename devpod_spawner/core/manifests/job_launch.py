@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from devpod_spawner.core import names
-from devpod_spawner.core.diagnosis import STAGER
+from devpod_spawner.core.api.requests import SubmitJob
 from devpod_spawner.core.errors import about
-from devpod_spawner.core.job_command import with_job_values
+from devpod_spawner.core.jobs.command import with_job_values
 from devpod_spawner.core.launchers import Group, Launcher
 from devpod_spawner.core.manifests.hardware import keep_together
 from devpod_spawner.core.manifests.job import GRACE_WITH_SENDING, JobTemplate
@@ -19,8 +19,8 @@ from devpod_spawner.core.manifests.placement import pinned, set_lease
 from devpod_spawner.core.manifests.sidecar import AGENT_PORT, SIDECAR, from_field, under_agent
 from devpod_spawner.core.manifests.workload import literal, set_env
 from devpod_spawner.core.objects import Obj, labels_of, name_of
-from devpod_spawner.core.requests import SubmitJob
-from devpod_spawner.core.variables import held_back, is_read_at_start
+from devpod_spawner.core.pods.diagnosis import STAGER
+from devpod_spawner.core.pods.variables import held_back, is_read_at_start
 
 RANK_ANNOTATION = "batch.kubernetes.io/job-completion-index"
 

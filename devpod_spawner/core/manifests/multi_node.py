@@ -4,7 +4,6 @@ import copy
 from dataclasses import dataclass, field
 
 from devpod_spawner.core import names
-from devpod_spawner.core.gang import AdmitGang
 from devpod_spawner.core.launchers import Group
 from devpod_spawner.core.launchers.training import plain
 from devpod_spawner.core.manifests.hardware import join_fabric
@@ -15,6 +14,7 @@ from devpod_spawner.core.manifests.placement import pinned
 from devpod_spawner.core.manifests.sidecar import SIDECAR, from_field, under_agent
 from devpod_spawner.core.manifests.workload import Workload, set_env
 from devpod_spawner.core.objects import Obj, labels_of, name_of
+from devpod_spawner.core.queue.gang import AdmitGang
 
 MASTER_PORT = 29500
 GATE = {"name": "devpod-spawner.io/whole-group"}

@@ -8,11 +8,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from devpod_spawner.core import names
-from devpod_spawner.core.containers import NO_MESH_ANNOTATIONS, NO_MESH_LABELS
 from devpod_spawner.core.manifests.doctor import KIND, LIFE_SECONDS, probe_spec
 from devpod_spawner.core.manifests.workload import hide_unrequested_gpus, tolerate
 from devpod_spawner.core.objects import Obj, name_of
-from devpod_spawner.core.settings import Settings
+from devpod_spawner.core.pods.containers import NO_MESH_ANNOTATIONS, NO_MESH_LABELS
+from devpod_spawner.core.settings.devpod import Settings
 
 # The policies open the first, close the second at the listener, and close the third at the caller.
 PORTS = OPEN_PORT, INGRESS_PORT, EGRESS_PORT = (2231, 2232, 2233)

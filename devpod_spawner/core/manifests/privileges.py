@@ -1,11 +1,11 @@
-"""Root and sudo in the user's container, within Pod Security `baseline`. agent/superuser.py does the rest."""
+"""Root and sudo in the user's container, within Pod Security `baseline`. agent/init/superuser.py does the rest."""
 
 from collections.abc import Iterable
 
-from devpod_spawner.core.accounts import can_be_root, privilege_of
 from devpod_spawner.core.manifests.sidecar import SIDECAR
 from devpod_spawner.core.manifests.workload import Workload, set_env
 from devpod_spawner.core.objects import Obj
+from devpod_spawner.core.users.accounts import can_be_root, privilege_of
 
 # What package managers need. A container runtime would add NET_RAW and MKNOD.
 ROOTS_CAPABILITIES = (

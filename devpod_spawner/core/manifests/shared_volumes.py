@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 
 from devpod_spawner.core.manifests.workload import Workload, agent_container, claim_volume, set_env
 from devpod_spawner.core.objects import Obj
-from devpod_spawner.core.shared_volumes import OWNERS_FOLDER, link_name, writable_path
+from devpod_spawner.core.storage.shared_volumes import OWNERS_FOLDER, link_name, writable_path
 
 PREPARER = "devpod-shared"
 

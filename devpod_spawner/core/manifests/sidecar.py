@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from devpod_spawner.core import names
 from devpod_spawner.core.manifests.workload import Workload, agent_container
 from devpod_spawner.core.objects import Obj
-from devpod_spawner.core.settings import AGENT_FOLDER
+from devpod_spawner.core.settings.devpod import AGENT_FOLDER
 
 SIDECAR = "sshd"
 SSH_USER = "dev"

@@ -8,14 +8,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from devpod_spawner.core import names
-from devpod_spawner.core.architectures import hold_to
-from devpod_spawner.core.catalog import SIDECAR_REQUESTS, GpuChoice
-from devpod_spawner.core.disks import Disk
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.gpu_labels import is_gpu_resource
-from devpod_spawner.core.image_settings import ImageSettings
-from devpod_spawner.core.limit_ranges import HELPER_LIMITS, Bounds, cut_notices, fit_pod
-from devpod_spawner.core.local_disk import LOCAL_DISK, temporary_limit
+from devpod_spawner.core.hardware.architectures import hold_to
+from devpod_spawner.core.hardware.catalog import SIDECAR_REQUESTS, GpuChoice
+from devpod_spawner.core.hardware.gpu_labels import is_gpu_resource
 from devpod_spawner.core.manifests.home_volume import resolve_home_volume, settle_home_mount
 from devpod_spawner.core.manifests.library_variables import (
     DEFAULTS,
@@ -24,10 +20,14 @@ from devpod_spawner.core.manifests.library_variables import (
     compiler_caches,
 )
 from devpod_spawner.core.objects import Obj, amounts, container_requests
-from devpod_spawner.core.people import Person
-from devpod_spawner.core.settings import AGENT_FOLDER, Settings
-from devpod_spawner.core.shared_volumes import SharedPlan
+from devpod_spawner.core.pods.limit_ranges import HELPER_LIMITS, Bounds, cut_notices, fit_pod
+from devpod_spawner.core.pods.local_disk import LOCAL_DISK, temporary_limit
+from devpod_spawner.core.settings.devpod import AGENT_FOLDER, Settings
+from devpod_spawner.core.settings.images import ImageSettings
+from devpod_spawner.core.storage.disks import Disk
+from devpod_spawner.core.storage.shared_volumes import SharedPlan
 from devpod_spawner.core.units import GIB, as_quantity
+from devpod_spawner.core.users.people import Person
 
 FOLDER_MAKER = "devpod-folders"
 

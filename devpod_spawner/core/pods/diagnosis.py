@@ -8,11 +8,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from devpod_spawner.core import final_causes
-from devpod_spawner.core.containers import main_container
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.events import detail, first_seen, is_recent, last_seen, latest
-from devpod_spawner.core.image_faults import exit_fault, runtime_fault
+from devpod_spawner.core.images.faults import exit_fault, runtime_fault
 from devpod_spawner.core.objects import (
     Node,
     Obj,
@@ -24,8 +21,11 @@ from devpod_spawner.core.objects import (
     is_terminating,
     moment,
 )
-from devpod_spawner.core.pending_pods import diagnose_pending
-from devpod_spawner.core.progress import Progress as Progress
+from devpod_spawner.core.pods import final_causes
+from devpod_spawner.core.pods.containers import main_container
+from devpod_spawner.core.pods.events import detail, first_seen, is_recent, last_seen, latest
+from devpod_spawner.core.pods.pending_pods import diagnose_pending
+from devpod_spawner.core.pods.progress import Progress as Progress
 from devpod_spawner.core.units import amount, describe_amount
 
 # The launcher's and the job wrapper's way to say "this cannot work"; the message tells why.

@@ -1,6 +1,6 @@
 """What the owner of a running pod is told when its Jupyter does not start or answer."""
 
-from devpod_spawner.core.probe import JupyterProblem
+from devpod_spawner.core.idle.probe import JupyterProblem
 
 
 def jupyter_facts(problem: JupyterProblem | None) -> dict[str, str]:

@@ -5,11 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
-from devpod_spawner.core import names, views
-from devpod_spawner.core.diagnosis import explain_ending, main_status, restart_notice
-from devpod_spawner.core.disk_ties import is_shareable
+from devpod_spawner.core import names
+from devpod_spawner.core.api import results
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.holdings import expiry_of
 from devpod_spawner.core.objects import (
     Node,
     Obj,
@@ -20,7 +18,10 @@ from devpod_spawner.core.objects import (
     labels_of,
     name_of,
 )
-from devpod_spawner.core.pod_group_settings import MultiNodeSettings
+from devpod_spawner.core.pods.diagnosis import explain_ending, main_status, restart_notice
+from devpod_spawner.core.queue.allocations import expiry_of
+from devpod_spawner.core.settings.multi_node import MultiNodeSettings
+from devpod_spawner.core.storage.affinity import is_shareable
 
 _DELETED = "Its pod was deleted from the cluster."
 
@@ -138,10 +139,10 @@ def group_facts(head: Obj, peers: Sequence[Obj], notices: Sequence[str]) -> dict
     }
 
 
-def _view(name: str, rank: int, pod: Obj | None, head: Obj, why_lost: str | None) -> views.PodRank:
+def _view(name: str, rank: int, pod: Obj | None, head: Obj, why_lost: str | None) -> results.PodRank:
     runs = pod is not None and "running" in main_status(pod).get("state", {})
     stops = is_terminating(head) or (is_terminating(pod) if pod else not is_half_made(head))
-    return views.PodRank(
+    return results.PodRank(
         rank=rank,
         state="lost" if why_lost else "stopping" if stops else "running" if runs else "starting",
         message=why_lost,

@@ -4,10 +4,9 @@ import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 
-from devpod_spawner.core import final_causes, names
+from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.events import detail, first_seen, is_recent, last_seen, latest, reporter
-from devpod_spawner.core.gpu_labels import is_gpu_resource
+from devpod_spawner.core.hardware.gpu_labels import is_gpu_resource
 from devpod_spawner.core.objects import (
     Node,
     Obj,
@@ -18,8 +17,10 @@ from devpod_spawner.core.objects import (
     moment,
     pod_requests,
 )
-from devpod_spawner.core.progress import Progress
-from devpod_spawner.core.scheduling_gates import gate_message
+from devpod_spawner.core.pods import final_causes
+from devpod_spawner.core.pods.events import detail, first_seen, is_recent, last_seen, latest, reporter
+from devpod_spawner.core.pods.progress import Progress
+from devpod_spawner.core.queue.scheduling_gates import gate_message
 
 _FINDING_A_NODE = Progress("node", "Finding a node")
 _PATIENCE_ON_A_CHOSEN_NODE = timedelta(seconds=8)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from devpod_spawner.core.views import Stage
+from devpod_spawner.core.api.results import Stage
 
 
 @dataclass(frozen=True)

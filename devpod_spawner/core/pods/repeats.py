@@ -5,8 +5,8 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.job_record import JobFacts
-from devpod_spawner.core.leases import LeaseRule
+from devpod_spawner.core.jobs.record import JobFacts
+from devpod_spawner.core.queue.leases import LeaseRule
 from devpod_spawner.core.units import parse_duration
 
 # Giving the first of each replaces last time's others too.

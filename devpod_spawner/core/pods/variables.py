@@ -24,7 +24,7 @@ _KERNEL_ENTRY_BYTES = 128 * 1024 - 1
 MOST_ENTRY_BYTES = 127 * 1024
 _MOST_SECRET_BYTES = 64 * 1024
 
-# The job's wrapper sets a variable with this prefix under its own name: see agent/job_variables.py.
+# The job's wrapper sets a variable with this prefix under its own name: see agent/job/variables.py.
 _HELD_BACK = "DEVPOD_SET_"
 # The loader, the shell and the image's ENTRYPOINT read these before the wrapper runs.
 _READ_AT_START = re.compile(r"PATH|LD_\w+|PYTHONHOME|BASH_ENV|BASHOPTS|SHELLOPTS|ENV")

@@ -4,19 +4,12 @@ import json
 from typing import Any
 
 from devpod_spawner.core import names
-from devpod_spawner.core.containers import main_container
-from devpod_spawner.core.diagnosis import main_status, restart_notice
-from devpod_spawner.core.disk_choice import workspace_facts, workspace_of_pod
-from devpod_spawner.core.holdings import expiry_of
-from devpod_spawner.core.objects import (
-    Obj,
-    amounts,
-    annotations_of,
-    is_terminating,
-    labels_of,
-    name_of,
-)
-from devpod_spawner.core.scheduling_gates import began_at
+from devpod_spawner.core.objects import Obj, amounts, annotations_of, is_terminating, labels_of, name_of
+from devpod_spawner.core.pods.containers import main_container
+from devpod_spawner.core.pods.diagnosis import main_status, restart_notice
+from devpod_spawner.core.queue.allocations import expiry_of
+from devpod_spawner.core.queue.scheduling_gates import began_at
+from devpod_spawner.core.storage.choice import workspace_facts, workspace_of_pod
 
 
 def notices_of(pod: Obj) -> list[str]:

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from devpod_spawner.core import architectures, profiling
-from devpod_spawner.core.architecture_fit import misfit_on_gpus, misfit_without_gpus
-from devpod_spawner.core.capacity import Capacity
-from devpod_spawner.core.catalog import SIDECAR_REQUESTS, GpuChoice, GpuType
-from devpod_spawner.core.disk_ties import DiskTie
 from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.hardware import architectures, profiling
+from devpod_spawner.core.hardware.capacity import Capacity
+from devpod_spawner.core.hardware.catalog import SIDECAR_REQUESTS, GpuChoice, GpuType
+from devpod_spawner.core.images.architecture_fit import misfit_on_gpus, misfit_without_gpus
 from devpod_spawner.core.objects import Node, Obj, Resources
+from devpod_spawner.core.storage.affinity import DiskTie
 from devpod_spawner.core.units import describe_amount
 
 

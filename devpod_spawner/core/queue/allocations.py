@@ -16,7 +16,7 @@ from devpod_spawner.core.objects import (
     labels_of,
     moment,
 )
-from devpod_spawner.core.scheduling_gates import (
+from devpod_spawner.core.queue.scheduling_gates import (
     began_at,
     gate_message,
     has_deferred_lease,

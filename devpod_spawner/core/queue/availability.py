@@ -2,8 +2,11 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
-from devpod_spawner.core import views
-from devpod_spawner.core.admission import (
+from devpod_spawner.core.api import results
+from devpod_spawner.core.hardware.capacity import Capacity
+from devpod_spawner.core.hardware.catalog import GpuChoice, GpuType, is_open_to
+from devpod_spawner.core.objects import Node, Resources
+from devpod_spawner.core.queue.admission import (
     Admit,
     Candidates,
     Constraints,
@@ -15,10 +18,7 @@ from devpod_spawner.core.admission import (
     usable_nodes,
     usual_requests,
 )
-from devpod_spawner.core.capacity import Capacity
-from devpod_spawner.core.catalog import GpuChoice, GpuType, is_open_to
-from devpod_spawner.core.disk_ties import DiskTie
-from devpod_spawner.core.objects import Node, Resources
+from devpod_spawner.core.storage.affinity import DiskTie
 
 _MOST_REMEMBERED = 256
 
@@ -69,7 +69,7 @@ class Availability:
 
     def __call__(
         self, capacity: Capacity, groups: Collection[str], constraints: Constraints, ties: Sequence[DiskTie]
-    ) -> list[views.Gpu]:
+    ) -> list[results.Gpu]:
         """What one user sees: `free` is the same for all, while `fits` also heeds their disks."""
         if capacity.catalog is not self._catalog:
             self._catalog, self._pools = capacity.catalog, list(map(_Pool, capacity.catalog.values()))
@@ -79,7 +79,7 @@ class Availability:
 
 def availability(
     capacity: Capacity, groups: Collection[str], constraints: Constraints, ties: Sequence[DiskTie]
-) -> list[views.Gpu]:
+) -> list[results.Gpu]:
     return Availability()(capacity, groups, constraints, ties)
 
 
@@ -89,10 +89,10 @@ def free_gpus(gpu: GpuType, on_nodes: Iterable[int], capacity: Capacity) -> int:
     return min([sum(on_nodes), *by_quota])
 
 
-def _offer(pool: _Pool, capacity: Capacity, constraints: Constraints, ties: Sequence[DiskTie]) -> views.Gpu:
+def _offer(pool: _Pool, capacity: Capacity, constraints: Constraints, ties: Sequence[DiskTie]) -> results.Gpu:
     pool.follow(capacity)
     gpu, nodes = pool.gpu, pool.candidates(constraints, ties)
-    return views.Gpu(
+    return results.Gpu(
         name=gpu.name,
         title=gpu.title,
         resource=gpu.resource,
@@ -111,11 +111,11 @@ def _size(
     constraints: Constraints,
     ties: Sequence[DiskTie],
     nodes: Candidates,
-) -> views.Size:
+) -> results.Size:
     requests = choice.type.requests(choice.count)
     verdict = admit(Demand(choice, usual_requests(choice), constraints, ties), capacity, nodes)
     why_not = verdict.fact if isinstance(verdict, Wait) else None
-    return views.Size(
+    return results.Size(
         count=choice.count,
         cpu=requests["cpu"] / 1000,
         memory_bytes=requests["memory"],

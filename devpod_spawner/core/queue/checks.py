@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
 
-from devpod_spawner.core.admission import Refuse, wrong_architecture
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.gang import admit_gang
-from devpod_spawner.core.holdings import Holding
-from devpod_spawner.core.queue.allowances import Allowances
-from devpod_spawner.core.queue.entries import Entry, Slot, as_moment, as_seconds
+from devpod_spawner.core.queue.admission import Refuse, wrong_architecture
+from devpod_spawner.core.queue.allocations import Holding
+from devpod_spawner.core.queue.cluster_state import Situation
+from devpod_spawner.core.queue.gang import admit_gang
+from devpod_spawner.core.queue.items import Entry, Slot, as_moment, as_seconds
 from devpod_spawner.core.queue.order import in_order
 from devpod_spawner.core.queue.planner import Placement, Planner
-from devpod_spawner.core.queue.situation import Situation
-from devpod_spawner.core.quotas import Cap
+from devpod_spawner.core.queue.quotas import Cap
+from devpod_spawner.core.queue.timelines.allowances import Allowances
 from devpod_spawner.core.units import describe_duration
 
 

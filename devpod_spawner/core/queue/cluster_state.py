@@ -6,16 +6,16 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 
-from devpod_spawner.core.admission import Demand
-from devpod_spawner.core.capacity import Capacity
-from devpod_spawner.core.catalog import GpuChoice
-from devpod_spawner.core.disk_ties import disk_ties
-from devpod_spawner.core.holdings import Holding
+from devpod_spawner.core.hardware.capacity import Capacity
+from devpod_spawner.core.hardware.catalog import GpuChoice
 from devpod_spawner.core.objects import Load, Obj
-from devpod_spawner.core.people import Person
-from devpod_spawner.core.queue.entries import NEVER, Ask, as_seconds
-from devpod_spawner.core.settings import Settings
-from devpod_spawner.core.standing import Standing
+from devpod_spawner.core.queue.admission import Demand
+from devpod_spawner.core.queue.allocations import Holding
+from devpod_spawner.core.queue.items import NEVER, Ask, as_seconds
+from devpod_spawner.core.settings.devpod import Settings
+from devpod_spawner.core.storage.affinity import disk_ties
+from devpod_spawner.core.usage.recent import Standing
+from devpod_spawner.core.users.people import Person
 
 
 @dataclass(frozen=True)

@@ -2,18 +2,18 @@
 
 from datetime import timedelta
 
-from devpod_spawner.core import views
-from devpod_spawner.core.admission import Demand, Refuse, Wait
+from devpod_spawner.core.api import results
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.gang import admit_gang
-from devpod_spawner.core.leases import seconds
-from devpod_spawner.core.node_fit import could_reach_gpus
-from devpod_spawner.core.queue.allowances import Limited
-from devpod_spawner.core.queue.budget import WEEKS_IN_SIGHT
-from devpod_spawner.core.queue.entries import NEVER, Ask, Entry, as_moment, as_seconds
-from devpod_spawner.core.queue.hosts import is_to_come
+from devpod_spawner.core.hardware.node_fit import could_reach_gpus
+from devpod_spawner.core.queue.admission import Demand, Refuse, Wait
+from devpod_spawner.core.queue.cluster_state import Situation
+from devpod_spawner.core.queue.gang import admit_gang
+from devpod_spawner.core.queue.items import NEVER, Ask, Entry, as_moment, as_seconds
+from devpod_spawner.core.queue.leases import seconds
 from devpod_spawner.core.queue.planner import Placement
-from devpod_spawner.core.queue.situation import Situation
+from devpod_spawner.core.queue.timelines.allowances import Limited
+from devpod_spawner.core.queue.timelines.budget import WEEKS_IN_SIGHT
+from devpod_spawner.core.queue.timelines.hosts import is_to_come
 from devpod_spawner.core.units import describe_duration
 
 BEHIND = Refusal("waiting_in_line", "What is free is kept for a booking or a request ahead of it.")
@@ -23,8 +23,8 @@ _NO_ROOM = Refusal(
 _UNKNOWN = "Its start is unknown: a node is away, or pods that are not ours or have no end are in the way."
 
 
-def place_of(waiting: views.Waiting) -> views.Place:
-    return views.Place(**waiting.model_dump(include=set(views.Place.model_fields)))
+def place_of(waiting: results.Waiting) -> results.Place:
+    return results.Place(**waiting.model_dump(include=set(results.Place.model_fields)))
 
 
 class Explainer:
@@ -32,10 +32,10 @@ class Explainer:
         self._situation = situation
         self._shortages: dict[str, Refusal | None] = {}
 
-    def view(self, placement: Placement, stalled: Refusal | None = None) -> views.Waiting:
+    def view(self, placement: Placement, stalled: Refusal | None = None) -> results.Waiting:
         entry, ask, slot = placement.entry, placement.entry.ask, None if stalled else placement.slot
         why = stalled or self.why(placement)
-        return views.Waiting(
+        return results.Waiting(
             id=entry.id,
             kind=entry.kind,
             name=entry.name,

@@ -3,7 +3,19 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from devpod_spawner.core.admission import (
+from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.hardware.capacity import Capacity
+from devpod_spawner.core.hardware.fabric import largest_domain, never_together, topology_key
+from devpod_spawner.core.hardware.node_fit import never_fits
+from devpod_spawner.core.hardware.profiling import (
+    disk_out_of_reach,
+    is_dedicated,
+    new_node_would_do,
+    selects_dedicated,
+    too_few_dedicated,
+)
+from devpod_spawner.core.objects import Obj
+from devpod_spawner.core.queue.admission import (
     Admit,
     Constraints,
     Demand,
@@ -16,20 +28,8 @@ from devpod_spawner.core.admission import (
     fitting_nodes,
     wrong_architecture,
 )
-from devpod_spawner.core.capacity import Capacity
-from devpod_spawner.core.disk_ties import DiskTie
-from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.fabric import largest_domain, never_together, topology_key
-from devpod_spawner.core.node_fit import never_fits
-from devpod_spawner.core.objects import Obj
-from devpod_spawner.core.profiling import (
-    disk_out_of_reach,
-    is_dedicated,
-    new_node_would_do,
-    selects_dedicated,
-    too_few_dedicated,
-)
-from devpod_spawner.core.queue.hosts import is_to_come
+from devpod_spawner.core.queue.timelines.hosts import is_to_come
+from devpod_spawner.core.storage.affinity import DiskTie
 
 
 @dataclass(frozen=True)

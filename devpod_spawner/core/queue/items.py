@@ -6,11 +6,11 @@ from datetime import UTC, datetime, timedelta
 
 from pydantic import BaseModel
 
-from devpod_spawner.core.admission import Constraints
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.holdings import grace_of
-from devpod_spawner.core.leases import Kind
 from devpod_spawner.core.objects import Obj, claims_of, pod_requests
+from devpod_spawner.core.queue.admission import Constraints
+from devpod_spawner.core.queue.allocations import grace_of
+from devpod_spawner.core.queue.leases import Kind
 
 NEVER = math.inf
 # Seconds left between one request's end and the next one's start, for stopping and starting to run late in.

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Literal
 
-from devpod_spawner.core import views
+from devpod_spawner.core.api import results
 from devpod_spawner.core.errors import Refusal, about
 from devpod_spawner.core.objects import Obj
-from devpod_spawner.core.sharing_settings import LeaseSettings
+from devpod_spawner.core.settings.policy import LeaseSettings
 from devpod_spawner.core.units import LONGEST_DURATION, describe_duration, parse_duration
 
 Kind = Literal["pod", "job"]
@@ -90,9 +90,9 @@ def check_total(kind: Kind, so_far: timedelta, extra: timedelta, most: timedelta
         )
 
 
-def lease_view(leases: LeaseSettings, gpu_type: str | None, groups: Collection[str]) -> views.Lease:
+def lease_view(leases: LeaseSettings, gpu_type: str | None, groups: Collection[str]) -> results.Lease:
     pod, job = lease_rule(leases, "pod", gpu_type, groups), lease_rule(leases, "job", gpu_type, groups)
-    return views.Lease(
+    return results.Lease(
         gpu_type=gpu_type or _CPU,
         default_seconds=seconds(pod.default),
         max_seconds=seconds(pod.most),

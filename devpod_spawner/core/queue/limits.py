@@ -2,27 +2,27 @@
 
 from collections.abc import Sequence
 
-from devpod_spawner.core import views
-from devpod_spawner.core.catalog import is_open_to
-from devpod_spawner.core.leases import lease_view
-from devpod_spawner.core.people import Person
-from devpod_spawner.core.profiling import may_profile
-from devpod_spawner.core.queue.allowances import Allowances
+from devpod_spawner.core.api import results
+from devpod_spawner.core.hardware.catalog import is_open_to
+from devpod_spawner.core.hardware.profiling import may_profile
 from devpod_spawner.core.queue.checks import waiting_under
-from devpod_spawner.core.queue.entries import Entry
-from devpod_spawner.core.queue.situation import Situation
+from devpod_spawner.core.queue.cluster_state import Situation
+from devpod_spawner.core.queue.items import Entry
+from devpod_spawner.core.queue.leases import lease_view
 from devpod_spawner.core.queue.terms import classes_open_to
+from devpod_spawner.core.queue.timelines.allowances import Allowances
+from devpod_spawner.core.users.people import Person
 
 
-def limits_view(person: Person, waiting: Sequence[Entry], situation: Situation) -> views.Limits:
+def limits_view(person: Person, waiting: Sequence[Entry], situation: Situation) -> results.Limits:
     settings, groups, allowances = situation.settings, person.groups, Allowances(situation)
     types = (
         name for name, gpu in situation.capacity.catalog.items() if is_open_to(gpu.settings.groups, groups)
     )
-    return views.Limits(
+    return results.Limits(
         leases=[lease_view(settings.leases, name, groups) for name in (*types, None)],
         quotas=[
-            views.Quota(
+            results.Quota(
                 group=cap.group,
                 limit=cap.limit,
                 gpu_type=cap.gpu_type,

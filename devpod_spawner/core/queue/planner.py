@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from devpod_spawner.core.queue.allowances import Limited
-from devpod_spawner.core.queue.entries import NEVER, SLACK, Entry, Slot, as_seconds
+from devpod_spawner.core.queue.cluster_state import Situation
+from devpod_spawner.core.queue.items import NEVER, SLACK, Entry, Slot, as_seconds
 from devpod_spawner.core.queue.order import in_order
 from devpod_spawner.core.queue.pacing import Pause, no_pause, paced
 from devpod_spawner.core.queue.preemption import lend_what_is_left, place_preemptible
-from devpod_spawner.core.queue.room import Room
-from devpod_spawner.core.queue.situation import Situation
+from devpod_spawner.core.queue.timelines.allowances import Limited
+from devpod_spawner.core.queue.timelines.free_capacity import Room
 
 # Seconds for which a promised slot is kept for a request that the hub or Kubernetes refuses for now.
 _PATIENCE_WITH_A_STALL = 600

@@ -2,11 +2,11 @@
 
 from collections import Counter, defaultdict
 
-from devpod_spawner.core.queue.entries import NEVER, Entry, Slot
+from devpod_spawner.core.queue.cluster_state import Situation
+from devpod_spawner.core.queue.items import NEVER, Entry, Slot
 from devpod_spawner.core.queue.pacing import Pause, paced
-from devpod_spawner.core.queue.room import Room
-from devpod_spawner.core.queue.situation import Situation
-from devpod_spawner.core.queue.timeline import Need, Timeline
+from devpod_spawner.core.queue.timelines.free_capacity import Room
+from devpod_spawner.core.queue.timelines.timeline import Need, Timeline
 
 # Seconds that it must be able to run for, to be worth starting.
 _SHORTEST_RUN = 60

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
-from devpod_spawner.core.gpu_variants import model_name
-from devpod_spawner.core.people import Person
-from devpod_spawner.core.sharing_settings import Limits, QuotaSettings
+from devpod_spawner.core.hardware.gpu_variants import model_name
+from devpod_spawner.core.settings.policy import Limits, QuotaSettings
+from devpod_spawner.core.users.people import Person
 
 LimitName = Literal["gpus", "gpus_by_type", "pod_gpus", "pods", "waiting", "weekly_gpu_hours"]
 _LIMIT_NAMES: tuple[LimitName, ...] = get_args(LimitName)

@@ -7,7 +7,8 @@ written on it. So the hub takes the end off a gated pod, and writes a new one wh
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from devpod_spawner.core import names, views
+from devpod_spawner.core import names
+from devpod_spawner.core.api import results
 from devpod_spawner.core.objects import Obj, annotations_of, condition, created_at, moment
 
 GATED = "gated"
@@ -31,7 +32,7 @@ def suspension_message(job: Obj) -> str | None:
 
 def gated_facts(message: str) -> dict[str, object]:
     """Fields of `views.Pod` and `views.Job`. It has had its turn in our queue, and so has no place there."""
-    place = views.Place(position=None, estimated_start=None, held=False, booked_for=None)
+    place = results.Place(position=None, estimated_start=None, held=False, booked_for=None)
     return {"state": "queued", "reason": GATED, "message": message, "queue": place, "expires_at": None}
 
 

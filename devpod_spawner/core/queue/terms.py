@@ -4,12 +4,12 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from devpod_spawner.core.catalog import is_open_to
+from devpod_spawner.core.api.requests import PodOptions, SubmitJob
 from devpod_spawner.core.errors import Refusal, quoted
-from devpod_spawner.core.leases import Kind, lease_rule
-from devpod_spawner.core.requests import PodOptions, SubmitJob
-from devpod_spawner.core.settings import Settings
-from devpod_spawner.core.sharing_settings import QueueSettings
+from devpod_spawner.core.hardware.catalog import is_open_to
+from devpod_spawner.core.queue.leases import Kind, lease_rule
+from devpod_spawner.core.settings.devpod import Settings
+from devpod_spawner.core.settings.policy import QueueSettings
 from devpod_spawner.core.units import describe_duration
 
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from devpod_spawner.core.setting_types import Section
+from devpod_spawner.core.settings.types import Section
 
 # Kubernetes takes no larger id. Root has settings of its own.
 Id = Annotated[int, Field(ge=1, le=2**31 - 1, strict=True)]

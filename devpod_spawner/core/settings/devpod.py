@@ -14,15 +14,22 @@ from pydantic import (
     model_validator,
 )
 
-from devpod_spawner.core.account_settings import AccountSettings
-from devpod_spawner.core.disk_settings import StorageSettings
-from devpod_spawner.core.folder_names import check_template, is_for_each_user
-from devpod_spawner.core.gpu_variants import with_variants
-from devpod_spawner.core.hardware_settings import FabricSettings, ProfilingSettings
-from devpod_spawner.core.image_settings import Architecture, ImagePolicy, ImageSettings
-from devpod_spawner.core.pod_group_settings import MultiNodeSettings
-from devpod_spawner.core.request_limits import RequestSettings
-from devpod_spawner.core.setting_types import (
+from devpod_spawner.core.api.request_limits import RequestSettings
+from devpod_spawner.core.hardware.gpu_variants import with_variants
+from devpod_spawner.core.settings.accounts import AccountSettings
+from devpod_spawner.core.settings.disks import StorageSettings
+from devpod_spawner.core.settings.hardware import FabricSettings, ProfilingSettings
+from devpod_spawner.core.settings.images import Architecture, ImagePolicy, ImageSettings
+from devpod_spawner.core.settings.multi_node import MultiNodeSettings
+from devpod_spawner.core.settings.policy import (
+    IdleSettings,
+    LeaseSettings,
+    QueueSettings,
+    QuotaSettings,
+    UsageSettings,
+)
+from devpod_spawner.core.settings.shared_volumes import GroupVolumes, SharedSettings, check_shared_is_apart
+from devpod_spawner.core.settings.types import (
     Counts,
     Duration,
     Groups,
@@ -31,14 +38,7 @@ from devpod_spawner.core.setting_types import (
     Section,
     duration_field,
 )
-from devpod_spawner.core.shared_volume_settings import GroupVolumes, SharedSettings, check_shared_is_apart
-from devpod_spawner.core.sharing_settings import (
-    IdleSettings,
-    LeaseSettings,
-    QueueSettings,
-    QuotaSettings,
-    UsageSettings,
-)
+from devpod_spawner.core.storage.folder_names import check_template, is_for_each_user
 
 STANDARD_DISKS = {"workspace": "50Gi", "data": "100Gi", "cache": "50Gi", "outputs": "100Gi"}
 AGENT_FOLDER = "/opt/devpod"

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from devpod_spawner.core.setting_types import Duration, Quantity, Section, duration_field
+from devpod_spawner.core.settings.types import Duration, Quantity, Section, duration_field
 
 
 class StopSnapshotSettings(Section):

@@ -6,10 +6,10 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, field_validator
 
 from devpod_spawner.core.errors import Refusal, quoted
-from devpod_spawner.core.gpu_labels import is_gpu_resource
-from devpod_spawner.core.setting_types import Quantity, Section
+from devpod_spawner.core.hardware.gpu_labels import is_gpu_resource
+from devpod_spawner.core.pods.variables import check_variable_name
+from devpod_spawner.core.settings.types import Quantity, Section
 from devpod_spawner.core.units import parse_quantity
-from devpod_spawner.core.variables import check_variable_name
 
 _KEY = re.compile(r"([a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?", re.ASCII)
 

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from devpod_spawner.core.image_references import Pattern
-from devpod_spawner.core.setting_types import Groups, Section
+from devpod_spawner.core.images.references import Pattern
+from devpod_spawner.core.settings.types import Groups, Section
 
 Architecture = Literal["amd64", "arm64"]
 ImageText = Annotated[str, Field(pattern=r"^\S+$")]

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from devpod_spawner.core.setting_types import Section
+from devpod_spawner.core.settings.types import Section
 
 MOST_NODES = 64
 

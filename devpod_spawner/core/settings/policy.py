@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from devpod_spawner.core.setting_types import Duration, Groups, Name, Quantity, Section, duration_field
+from devpod_spawner.core.settings.types import Duration, Groups, Name, Quantity, Section, duration_field
 
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 

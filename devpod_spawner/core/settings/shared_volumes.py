@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from devpod_spawner.core.setting_types import Quantity, Section
+from devpod_spawner.core.settings.types import Quantity, Section
 
 SHARED_CLAIM = "devpod-shared"
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from devpod_spawner.core.disk_claims import WORKSPACE as WORKSPACE
 from devpod_spawner.core.objects import Node, Obj
+from devpod_spawner.core.storage.claims import WORKSPACE as WORKSPACE
 
 
 @dataclass(frozen=True)

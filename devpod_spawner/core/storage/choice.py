@@ -5,12 +5,12 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from devpod_spawner.core import names
-from devpod_spawner.core.containers import main_container
-from devpod_spawner.core.disks import WORKSPACE, Disk
+from devpod_spawner.core.api.requests import SubmitJob
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Obj, annotations_of, labels_of
-from devpod_spawner.core.requests import SubmitJob
-from devpod_spawner.core.settings import Settings
+from devpod_spawner.core.pods.containers import main_container
+from devpod_spawner.core.settings.devpod import Settings
+from devpod_spawner.core.storage.disks import WORKSPACE, Disk
 
 # Stands for no disk in a pod's annotation and in the picker. No disk can have this name.
 SCRATCH = "(scratch)"

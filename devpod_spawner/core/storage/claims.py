@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterable, Mapping
 from itertools import count
 
 from devpod_spawner.core import names
-from devpod_spawner.core.disk_records import Shape, fill_of, is_filling, is_snapshot
 from devpod_spawner.core.objects import Obj, annotations_of, labels_of, name_of
-from devpod_spawner.core.people import Person
+from devpod_spawner.core.storage.records import Shape, fill_of, is_filling, is_snapshot
 from devpod_spawner.core.units import amount, as_quantity
+from devpod_spawner.core.users.people import Person
 
 WORKSPACE = "workspace"
 

@@ -6,12 +6,12 @@ from datetime import datetime, timedelta
 from pydantic import BaseModel, Field, ValidationError
 
 from devpod_spawner.core import names
-from devpod_spawner.core.diagnosis import Progress, explain_ending, main_status
-from devpod_spawner.core.disk_records import Fill, note_of
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.notices import plain
 from devpod_spawner.core.objects import Obj, claims_of, created_at, has_ended, is_terminating, labels_of
+from devpod_spawner.core.pods.diagnosis import Progress, explain_ending, main_status
+from devpod_spawner.core.storage.records import Fill, note_of
 from devpod_spawner.core.units import describe_duration
+from devpod_spawner.core.users.notices import plain
 
 COPY_FAILED = "disk_copy_failed"
 MOST_ATTEMPTS = 3

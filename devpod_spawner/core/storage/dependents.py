@@ -6,11 +6,11 @@ from datetime import datetime
 from typing import NamedTuple
 
 from devpod_spawner.core import names
-from devpod_spawner.core.disk_inventory import Snapshot
-from devpod_spawner.core.disk_records import fill_of, is_snapshot
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Obj, annotations_of, claims_of, has_ended, is_terminating, labels_of
-from devpod_spawner.core.queue.entries import Entry
+from devpod_spawner.core.queue.items import Entry
+from devpod_spawner.core.storage.inventory import Snapshot
+from devpod_spawner.core.storage.records import fill_of, is_snapshot
 
 _MOST_NAMED = 5
 

@@ -4,9 +4,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from devpod_spawner.core import names, views
-from devpod_spawner.core.disk_claims import WORKSPACE as WORKSPACE
-from devpod_spawner.core.disk_claims import (
+from devpod_spawner.core import names
+from devpod_spawner.core.api import results
+from devpod_spawner.core.errors import Refusal, quoted, suggestion
+from devpod_spawner.core.objects import Obj, annotations_of, is_terminating, labels_of, moment, name_of
+from devpod_spawner.core.settings.devpod import Settings, VolumeSettings
+from devpod_spawner.core.storage.claims import WORKSPACE as WORKSPACE
+from devpod_spawner.core.storage.claims import (
     find_home,
     is_a_disk,
     labelled,
@@ -15,13 +19,10 @@ from devpod_spawner.core.disk_claims import (
     shaped_claim,
     unused_claim_name,
 )
-from devpod_spawner.core.disk_records import Fill, Shape, fill_of, is_filling
-from devpod_spawner.core.errors import Refusal, quoted, suggestion
-from devpod_spawner.core.folder_names import folder_of, is_for_each_user, users_part
-from devpod_spawner.core.objects import Obj, annotations_of, is_terminating, labels_of, moment, name_of
-from devpod_spawner.core.people import Person
-from devpod_spawner.core.settings import Settings, VolumeSettings
+from devpod_spawner.core.storage.folder_names import folder_of, is_for_each_user, users_part
+from devpod_spawner.core.storage.records import Fill, Shape, fill_of, is_filling
 from devpod_spawner.core.units import amount
+from devpod_spawner.core.users.people import Person
 
 _DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 
@@ -294,12 +295,12 @@ def size_of(claim: Obj) -> int:
     return amount("storage", given["storage"])
 
 
-def disk_view(disk: Disk) -> views.Disk:
+def disk_view(disk: Disk) -> results.Disk:
     """What its claim alone tells."""
     claim, wanted = disk.existing, disk.settings
     if claim is None:
         planned = disk.is_personal
-        return views.Disk(
+        return results.Disk(
             name=disk.title,
             kind=_kind(disk),
             mount_path=disk.path,
@@ -312,7 +313,7 @@ def disk_view(disk: Disk) -> views.Disk:
             read_only=wanted.read_only,
         )
     phase = claim.get("status", {}).get("phase")
-    return views.Disk(
+    return results.Disk(
         name=disk.title,
         kind=_kind(disk),
         created_at=moment(claim["metadata"].get("creationTimestamp")),

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import PurePosixPath
 
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.people import Person
+from devpod_spawner.core.users.people import Person
 
 USER_FIELDS = ("username", "safe_username", "escaped_username", "unescaped_username", "userid")
 USER_AND_SERVER_FIELDS = ("user_server", "safe_user_server", "escaped_user_server")

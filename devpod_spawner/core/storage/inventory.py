@@ -6,12 +6,15 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Literal
 
-from devpod_spawner.core import disk_views, names
-from devpod_spawner.core.disk_claims import is_bound, requested_size
-from devpod_spawner.core.disk_records import Shape, SnapshotNote, fill_of, note_of
-from devpod_spawner.core.disk_use import Use, warning
-from devpod_spawner.core.disk_views import SnapshotMethod
-from devpod_spawner.core.disks import (
+from devpod_spawner.core import names
+from devpod_spawner.core.api import disks as disk_results
+from devpod_spawner.core.api.disks import SnapshotMethod
+from devpod_spawner.core.errors import Refusal, quoted, suggestion
+from devpod_spawner.core.objects import Obj, annotations_of, is_terminating, labels_of, name_of
+from devpod_spawner.core.pods.final_causes import is_storage_busy
+from devpod_spawner.core.settings.devpod import Settings
+from devpod_spawner.core.storage.claims import is_bound, requested_size
+from devpod_spawner.core.storage.disks import (
     Disk,
     disk_view,
     other_workspaces,
@@ -20,13 +23,11 @@ from devpod_spawner.core.disks import (
     size_of,
     storage_class_of,
 )
-from devpod_spawner.core.errors import Refusal, quoted, suggestion
-from devpod_spawner.core.final_causes import is_storage_busy
-from devpod_spawner.core.notices import plain
-from devpod_spawner.core.objects import Obj, annotations_of, is_terminating, labels_of, name_of
-from devpod_spawner.core.people import Person
-from devpod_spawner.core.settings import Settings
+from devpod_spawner.core.storage.records import Shape, SnapshotNote, fill_of, note_of
+from devpod_spawner.core.storage.use import Use, warning
 from devpod_spawner.core.units import describe_amount
+from devpod_spawner.core.users.notices import plain
+from devpod_spawner.core.users.people import Person
 
 SnapshotState = Literal["creating", "ready", "failed"]
 
@@ -77,9 +78,9 @@ class Snapshot:
         is_cut = (self.obj.get("status") or {}).get("creationTime")
         return None if is_cut else str(self.obj["spec"]["source"]["persistentVolumeClaimName"])
 
-    def view(self, now: datetime) -> disk_views.DiskSnapshot:
+    def view(self, now: datetime) -> disk_results.DiskSnapshot:
         state, message = self.status(now)
-        return disk_views.DiskSnapshot(
+        return disk_results.DiskSnapshot(
             **self.note.model_dump(include={"name", "disk", "origin", "checksum"}),
             state=state,
             message=message,
@@ -195,7 +196,7 @@ class Inventory:
             )
         return known[name]
 
-    def view(self, disk: Disk, use: Use | None, used_by: Sequence[str]) -> disk_views.Disk:
+    def view(self, disk: Disk, use: Use | None, used_by: Sequence[str]) -> disk_results.Disk:
         view, claim = disk_view(disk), disk.existing
         if not disk.is_personal:
             return view

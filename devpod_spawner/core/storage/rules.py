@@ -6,18 +6,19 @@ from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 from itertools import count
 
-from devpod_spawner.core import disk_views, names
-from devpod_spawner.core.disk_claims import is_bound, requested_size
-from devpod_spawner.core.disk_inventory import Inventory, Snapshot, snapshots_among
-from devpod_spawner.core.disk_records import fill_of, is_snapshot
-from devpod_spawner.core.disk_settings import StopSnapshotSettings
-from devpod_spawner.core.disks import WORKSPACE, Disk, check_claim, check_whole, size_of
+from devpod_spawner.core import names
+from devpod_spawner.core.api import disks as disk_results
 from devpod_spawner.core.errors import Refusal, quoted
 from devpod_spawner.core.objects import Obj, is_terminating, labels_of
-from devpod_spawner.core.people import Person
-from devpod_spawner.core.settings import Settings
-from devpod_spawner.core.sharing_settings import Limits
+from devpod_spawner.core.settings.devpod import Settings
+from devpod_spawner.core.settings.disks import StopSnapshotSettings
+from devpod_spawner.core.settings.policy import Limits
+from devpod_spawner.core.storage.claims import is_bound, requested_size
+from devpod_spawner.core.storage.disks import WORKSPACE, Disk, check_claim, check_whole, size_of
+from devpod_spawner.core.storage.inventory import Inventory, Snapshot, snapshots_among
+from devpod_spawner.core.storage.records import fill_of, is_snapshot
 from devpod_spawner.core.units import MIB, amount, describe_amount
+from devpod_spawner.core.users.people import Person
 
 _LONGEST_DISK_NAME = 24
 _LONGEST_SNAPSHOT_NAME = 63
@@ -211,7 +212,7 @@ def _lost_claim(snapshot: Snapshot, present: Collection[str | None]) -> str | No
     return None if snapshot.note.stopped_claim in present else snapshot.note.stopped_claim
 
 
-def storage_view(inventory: Inventory, everyone: Iterable[Person]) -> disk_views.Storage:
+def storage_view(inventory: Inventory, everyone: Iterable[Person]) -> disk_results.Storage:
     settings, person = inventory.settings, inventory.person
     claims, volume_snapshots = _by_owner(inventory.claims.values()), _by_owner(inventory.volume_snapshots)
 
@@ -221,14 +222,14 @@ def storage_view(inventory: Inventory, everyone: Iterable[Person]) -> disk_views
     others = [each for each in everyone if each.owner != person.owner and claims[each.owner]]
     own = used_by(person.owner)
     quotas = [
-        disk_views.StorageQuota(
+        disk_results.StorageQuota(
             group=group,
             allowed_bytes=allowed,
             used_bytes=own + sum(used_by(each.owner) for each in others if group in each.groups),
         )
         for group, allowed in _allowances(settings, person).items()
     ]
-    return disk_views.Storage(
+    return disk_results.Storage(
         used_bytes=own,
         quotas=quotas,
         default_size_bytes=amount("storage", settings.volumes[WORKSPACE].size),
@@ -263,7 +264,7 @@ def _allowances(settings: Settings, person: Person) -> dict[str | None, int]:
     return found or ({None: amount("storage", usual)} if usual else {})
 
 
-def check_quota(storage: disk_views.Storage, more: int) -> None:
+def check_quota(storage: disk_results.Storage, more: int) -> None:
     for quota in storage.quotas:
         if more > 0 and quota.used_bytes + more > quota.allowed_bytes:
             whose = f"The storage quota of the group {quota.group}" if quota.group else "Your storage quota"

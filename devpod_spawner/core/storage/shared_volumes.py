@@ -10,10 +10,10 @@ from pydantic import BaseModel, Field
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Obj, annotations_of, is_terminating, labels_of
-from devpod_spawner.core.people import Person
-from devpod_spawner.core.settings import Settings
-from devpod_spawner.core.shared_volume_settings import SHARED_CLAIM, CommonVolume, overlap
+from devpod_spawner.core.settings.devpod import Settings
+from devpod_spawner.core.settings.shared_volumes import SHARED_CLAIM, CommonVolume, overlap
 from devpod_spawner.core.units import amount
+from devpod_spawner.core.users.people import Person
 
 # These are on operators' volumes and claims: never change one.
 OWNERS_FOLDER = ".owners"

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from devpod_spawner.core.probe import DiskReading
+from devpod_spawner.core.idle.probe import DiskReading
 from devpod_spawner.core.units import describe_amount
 
 NEARLY_FULL = "disk_nearly_full"

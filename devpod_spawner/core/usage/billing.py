@@ -2,8 +2,8 @@
 
 from typing import TypedDict
 
-from devpod_spawner.core.people import Person
-from devpod_spawner.core.sharing_settings import UsageSettings
+from devpod_spawner.core.settings.policy import UsageSettings
+from devpod_spawner.core.users.people import Person
 
 
 class Billing(TypedDict):

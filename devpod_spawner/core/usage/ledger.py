@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 
-from devpod_spawner.core.ledger_standings import Tally
-from devpod_spawner.core.ledger_stints import Stint, closed, end_of, ending_of, opened
 from devpod_spawner.core.objects import Obj, has_ended, moment
-from devpod_spawner.core.standing import Standing
+from devpod_spawner.core.usage.pod_times import Stint, closed, end_of, ending_of, opened
+from devpod_spawner.core.usage.recent import Standing
+from devpod_spawner.core.usage.running_totals import Tally
 
 K = TypeVar("K")
 V = TypeVar("V")

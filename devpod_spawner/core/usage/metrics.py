@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from devpod_spawner.core.job_record import JobStatus
-from devpod_spawner.core.job_state import NODE_LOST, PREEMPTED, TIME_LIMIT, UNPLACED
-from devpod_spawner.core.queue.entries import Entry
+from devpod_spawner.core.jobs.record import JobStatus
+from devpod_spawner.core.jobs.state import NODE_LOST, PREEMPTED, TIME_LIMIT, UNPLACED
+from devpod_spawner.core.queue.items import Entry
 
 KINDS = ("pod", "job")
 OTHER = "other"

@@ -5,8 +5,6 @@ from datetime import datetime
 from typing import Literal
 
 from devpod_spawner.core import names
-from devpod_spawner.core.diagnosis import explain_ending, main_status
-from devpod_spawner.core.holdings import blocked_by
 from devpod_spawner.core.objects import (
     Obj,
     annotations_of,
@@ -17,6 +15,8 @@ from devpod_spawner.core.objects import (
     labels_of,
     moment,
 )
+from devpod_spawner.core.pods.diagnosis import explain_ending, main_status
+from devpod_spawner.core.queue.allocations import blocked_by
 
 
 @dataclass(frozen=True, slots=True)

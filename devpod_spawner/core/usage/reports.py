@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
-from devpod_spawner.core.csv_text import csv_text
+from devpod_spawner.core.api.usage import Run, Usage, UsageRow
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.ledger_stints import Stint
-from devpod_spawner.core.people import Person
-from devpod_spawner.core.sharing_settings import UsageSettings
-from devpod_spawner.core.standing import week_start
-from devpod_spawner.core.usage_views import Run, Usage, UsageRow
+from devpod_spawner.core.settings.policy import UsageSettings
+from devpod_spawner.core.usage.csv_text import csv_text
+from devpod_spawner.core.usage.pod_times import Stint
+from devpod_spawner.core.usage.recent import week_start
+from devpod_spawner.core.users.people import Person
 
 By = Literal["user", "group", "type"]
 _RowKey = tuple[str | None, str, str | None]

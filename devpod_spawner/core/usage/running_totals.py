@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from devpod_spawner.core.ledger_stints import Stint
-from devpod_spawner.core.standing import Standing, week_start
+from devpod_spawner.core.usage.pod_times import Stint
+from devpod_spawner.core.usage.recent import Standing, week_start
 
 _HOUR = timedelta(hours=1)
 # What is older weighs less than 0.03%.

@@ -6,11 +6,11 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from devpod_spawner.core.catalog import GpuType
-from devpod_spawner.core.holdings import Holding
-from devpod_spawner.core.requests import Query
-from devpod_spawner.core.utilisation import Utilisation
-from devpod_spawner.core.views import Activity
+from devpod_spawner.core.api.requests import Query
+from devpod_spawner.core.api.results import Activity
+from devpod_spawner.core.hardware.catalog import GpuType
+from devpod_spawner.core.queue.allocations import Holding
+from devpod_spawner.core.usage.utilisation import Utilisation
 
 
 class ReadTop(Query):

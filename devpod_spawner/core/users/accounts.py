@@ -5,13 +5,13 @@ from typing import Literal
 
 from pydantic import ValidationError
 
-from devpod_spawner.core.account_settings import Account, AccountSettings
-from devpod_spawner.core.catalog import is_open_to
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.image_settings import ImageSettings
+from devpod_spawner.core.hardware.catalog import is_open_to
 from devpod_spawner.core.objects import Obj
-from devpod_spawner.core.people import Person
-from devpod_spawner.core.settings import Settings
+from devpod_spawner.core.settings.accounts import Account, AccountSettings
+from devpod_spawner.core.settings.devpod import Settings
+from devpod_spawner.core.settings.images import ImageSettings
+from devpod_spawner.core.users.people import Person
 
 Privilege = Literal["root", "sudo"]
 

@@ -4,8 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from devpod_spawner.core.disk_choice import scratch_warning
-from devpod_spawner.core.holdings import Holding
+from devpod_spawner.core.queue.allocations import Holding
+from devpod_spawner.core.storage.choice import scratch_warning
 from devpod_spawner.core.units import describe_duration
 
 LEASE_ENDING = "lease_ending"

@@ -7,19 +7,19 @@ from jupyterhub.utils import url_path_join
 
 import devpod_spawner
 from devpod_spawner.control.context import now
-from devpod_spawner.control.logins import ADMIN_TOKEN_LIFE, LOGIN_LIFE
-from devpod_spawner.core import views
+from devpod_spawner.control.users.logins import ADMIN_TOKEN_LIFE, LOGIN_LIFE
+from devpod_spawner.core.api import results
+from devpod_spawner.core.api.requests import AddKey, BeginLogin, FinishLogin
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.requests import AddKey, BeginLogin, FinishLogin
 from devpod_spawner.hub.api.base import Call, endpoint
-from devpod_spawner.hub.scopes import CLI_SCOPES, admin_scopes_among
+from devpod_spawner.hub.auth.scopes import CLI_SCOPES, admin_scopes_among
 
 
-@endpoint("GET me", {200: views.Me})
-async def read_me(call: Call) -> views.Me:
+@endpoint("GET me", {200: results.Me})
+async def read_me(call: Call) -> results.Me:
     """Who you are."""
     person, token = call.servers.person, call.get_token()
-    return views.Me(
+    return results.Me(
         name=person.name,
         admin=call.current_user.admin,
         groups=sorted(person.groups),
@@ -28,20 +28,20 @@ async def read_me(call: Call) -> views.Me:
     )
 
 
-@endpoint("GET ssh", {200: views.SshAccess})
-async def read_ssh_access(call: Call) -> views.SshAccess:
+@endpoint("GET ssh", {200: results.SshAccess})
+async def read_ssh_access(call: Call) -> results.SshAccess:
     """The login name and the host key of your pods."""
     return await call.control.ssh.access(call.owner)
 
 
-@endpoint("GET keys", {200: list[views.Key]})
-async def list_keys(call: Call) -> list[views.Key]:
+@endpoint("GET keys", {200: list[results.Key]})
+async def list_keys(call: Call) -> list[results.Key]:
     """Your public SSH keys: those added here, and those of your GitHub account."""
     return await call.control.ssh.keys(call.owner)
 
 
-@endpoint("POST keys", {201: views.Key}, access="keys", body=AddKey)
-async def add_key(call: Call, request: AddKey) -> views.Key:
+@endpoint("POST keys", {201: results.Key}, access="keys", body=AddKey)
+async def add_key(call: Call, request: AddKey) -> results.Key:
     """Add a public key. One that you have already is returned as it is."""
     key = await call.control.ssh.add_key(call.owner, request)
     await call.control.access.copy_soon()
@@ -55,11 +55,11 @@ async def remove_key(call: Call, key_id: str) -> None:
     await call.control.access.copy_soon()
 
 
-@endpoint("POST login", {200: views.LoginCode}, access="anyone", body=BeginLogin)
-async def begin_login(call: Call, request: BeginLogin) -> views.LoginCode:
+@endpoint("POST login", {200: results.LoginCode}, access="anyone", body=BeginLogin)
+async def begin_login(call: Call, request: BeginLogin) -> results.LoginCode:
     """Get a code for the user to approve in a browser."""
     login = call.control.logins.begin(request.device, call.request.remote_ip, now(), admin=request.admin)
-    return views.LoginCode(
+    return results.LoginCode(
         device_code=login.device_code,
         user_code=login.user_code,
         verification_url=url_path_join(call.hub.base_url, "devpod/login"),
@@ -68,12 +68,12 @@ async def begin_login(call: Call, request: BeginLogin) -> views.LoginCode:
     )
 
 
-@endpoint("POST login/token", {200: views.LoginResult}, access="anyone", body=FinishLogin)
-async def finish_login(call: Call, request: FinishLogin) -> views.LoginResult:
+@endpoint("POST login/token", {200: results.LoginResult}, access="anyone", body=FinishLogin)
+async def finish_login(call: Call, request: FinishLogin) -> results.LoginResult:
     """Ask whether the code is approved. The token is given once."""
     login = call.control.logins.collect(request.device_code, now())
     if login is None:
-        return views.LoginResult(state="pending")
+        return results.LoginResult(state="pending")
     user = call.find_user(call.plugin.hub_users().get(login.approved_by or "", ""))
     if user is None:
         raise Refusal("login_denied", "The user who approved this login no longer exists.")
@@ -92,7 +92,7 @@ async def finish_login(call: Call, request: FinishLogin) -> views.LoginResult:
     token = user.new_api_token(
         note=f"{program} on {login.device or 'a machine'}", scopes=scopes, expires_in=life
     )
-    return views.LoginResult(
+    return results.LoginResult(
         state="approved",
         token=token,
         user=user.name,

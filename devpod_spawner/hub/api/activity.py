@@ -1,14 +1,15 @@
 """Notices, and keeping an idle pod."""
 
-from devpod_spawner.core import names, views
-from devpod_spawner.core.holdings import pod_holding
+from devpod_spawner.core import names
+from devpod_spawner.core.api import results
+from devpod_spawner.core.api.requests import ListNotices
 from devpod_spawner.core.objects import labels_of
-from devpod_spawner.core.requests import ListNotices
+from devpod_spawner.core.queue.allocations import pod_holding
 from devpod_spawner.hub.api.base import Call, endpoint
 
 
-@endpoint("POST pods/{name}/keep", {200: views.Pod})
-async def keep_pod(call: Call, name: str) -> views.Pod:
+@endpoint("POST pods/{name}/keep", {200: results.Pod})
+async def keep_pod(call: Call, name: str) -> results.Pod:
     """Start a pod's idle time again from zero, and call off a warning. Its lease stays as it is."""
     server = call.servers.server_named(name)
     pod = call.servers.running_pod(server)
@@ -17,7 +18,7 @@ async def keep_pod(call: Call, name: str) -> views.Pod:
     return await call.servers.view(server)
 
 
-@endpoint("GET notices", {200: list[views.Notice]}, query=ListNotices)
-async def list_notices(call: Call, query: ListNotices) -> list[views.Notice]:
+@endpoint("GET notices", {200: list[results.Notice]}, query=ListNotices)
+async def list_notices(call: Call, query: ListNotices) -> list[results.Notice]:
     """What the hub and its administrators have told you, newest first."""
     return await call.control.notices.newest(call.owner, query.limit)

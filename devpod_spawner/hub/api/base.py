@@ -15,15 +15,15 @@ from sqlalchemy.exc import SQLAlchemyError
 from tornado.web import HTTPError
 
 from devpod_spawner.control.services import Services
-from devpod_spawner.core import views
+from devpod_spawner.core.api import results
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Obj
-from devpod_spawner.hub.access_checks import why_signed_out
-from devpod_spawner.hub.errors import RefusalError, bad_request
+from devpod_spawner.hub.api.errors import RefusalError, bad_request
+from devpod_spawner.hub.auth.access_checks import why_signed_out
+from devpod_spawner.hub.auth.scopes import KEYS, WORK
 from devpod_spawner.hub.plugin import SETTINGS_KEY, Plugin
-from devpod_spawner.hub.scopes import KEYS, WORK
-from devpod_spawner.hub.servers import Servers
-from devpod_spawner.hub.throttled import Throttled
+from devpod_spawner.hub.pods.servers import Servers
+from devpod_spawner.hub.upstream.throttled import Throttled
 from devpod_spawner.store import database
 
 PREFIX = "api/devpod/v1/"
@@ -100,13 +100,13 @@ class Call(Throttled, APIHandler):
     def owner(self) -> str:
         return self.servers.person.owner
 
-    async def ticket_for(self, pod: Obj, use: str) -> views.Ticket:
+    async def ticket_for(self, pod: Obj, use: str) -> results.Ticket:
         user = self.current_user
         path = await self.plugin.pod_routes.ensure(user, pod)
         ticket, expires_at = await self.control.ssh.ticket(self.owner, pod, use)
         # A client in a pod knows only the hub's inner address, which has no such route.
         needs_host = self.settings.get("subdomain_host") or not self.has_scope(f"{KEYS}!user={user.name}")
-        return views.Ticket(
+        return results.Ticket(
             url=(user.host if needs_host else "") + path, ticket=ticket, expires_at=expires_at
         )
 
@@ -130,7 +130,7 @@ class Call(Throttled, APIHandler):
             self.log.error("The hub's database failed: %s", getattr(error, "orig", type(error).__name__))
             self.db.rollback()
             raise RefusalError(database.unavailable()) from None
-        self.set_status(200 if isinstance(answer, views.DryRun) else next(iter(found.answers)))
+        self.set_status(200 if isinstance(answer, results.DryRun) else next(iter(found.answers)))
         if answer is not None:
             self.write(to_json(answer))
 
@@ -199,4 +199,4 @@ class Call(Throttled, APIHandler):
             reason, field = HTTPStatus(status_code).name.lower(), None
             message = said if isinstance(error, HTTPError) else "The hub failed. Its log has the cause."
         self.set_header("Content-Type", "application/json")
-        self.write(to_json(views.Error(message=message, reason=reason, field=field)))
+        self.write(to_json(results.Error(message=message, reason=reason, field=field)))

@@ -2,31 +2,32 @@
 
 from dataclasses import replace
 
-from devpod_spawner.control.job_rows import check_rank
-from devpod_spawner.control.launchers import launcher_views
-from devpod_spawner.core import names, views
-from devpod_spawner.core.disk_choice import workspace_for_a_job
+from devpod_spawner.control.jobs.launchers import launcher_views
+from devpod_spawner.control.jobs.rows import check_rank
+from devpod_spawner.core import names
+from devpod_spawner.core.api import results
+from devpod_spawner.core.api.requests import EnterJob, ExtendPod, ListJobs, RerunJob, SubmitJob
 from devpod_spawner.core.errors import Refusal, about
-from devpod_spawner.core.job_command import with_leading_variables
-from devpod_spawner.core.requests import EnterJob, ExtendPod, ListJobs, RerunJob, SubmitJob
+from devpod_spawner.core.jobs.command import with_leading_variables
+from devpod_spawner.core.storage.choice import workspace_for_a_job
 from devpod_spawner.hub.api.base import Call, endpoint
-from devpod_spawner.hub.options import UNLISTED
+from devpod_spawner.hub.pods.options import UNLISTED
 
 
-@endpoint("GET launchers", {200: list[views.Launcher]})
-async def list_launchers(call: Call) -> list[views.Launcher]:
+@endpoint("GET launchers", {200: list[results.Launcher]})
+async def list_launchers(call: Call) -> list[results.Launcher]:
     """The ways to start a command on a job's nodes."""
     return launcher_views()
 
 
-@endpoint("GET jobs", {200: list[views.Job]}, query=ListJobs)
-async def list_jobs(call: Call, query: ListJobs) -> list[views.Job]:
+@endpoint("GET jobs", {200: list[results.Job]}, query=ListJobs)
+async def list_jobs(call: Call, query: ListJobs) -> list[results.Job]:
     """Your jobs and sweeps, newest first."""
     return await call.control.jobs.of_owner(call.owner, query)
 
 
-@endpoint("POST jobs", {201: views.Job, 200: views.DryRun}, body=SubmitJob)
-async def submit_job(call: Call, request: SubmitJob) -> views.Job | views.DryRun:
+@endpoint("POST jobs", {201: results.Job, 200: results.DryRun}, body=SubmitJob)
+async def submit_job(call: Call, request: SubmitJob) -> results.Job | results.DryRun:
     """Submit a job or a sweep. One that does not fit yet waits its turn.
 
     With `?notices=first`, a request that would get notices makes no job, and the answer is 200 with those as
@@ -51,28 +52,28 @@ async def submit_job(call: Call, request: SubmitJob) -> views.Job | views.DryRun
     return await jobs.submit(origin, settled, request, notices_first=notices_first)
 
 
-@endpoint("GET jobs/{job_id}", {200: views.Job})
-async def read_job(call: Call, job_id: str) -> views.Job:
+@endpoint("GET jobs/{job_id}", {200: results.Job})
+async def read_job(call: Call, job_id: str) -> results.Job:
     """One job, sweep or trial."""
     return await call.control.jobs.get(job_id, call.owner)
 
 
-@endpoint("GET jobs/{job_id}/trials", {200: list[views.Job]})
-async def list_trials(call: Call, job_id: str) -> list[views.Job]:
+@endpoint("GET jobs/{job_id}/trials", {200: list[results.Job]})
+async def list_trials(call: Call, job_id: str) -> list[results.Job]:
     """A sweep's trials, in order. A plain job has none."""
     return await call.control.jobs.trials(job_id, call.owner)
 
 
-@endpoint("POST jobs/{job_id}/cancel", {200: views.Job})
-async def cancel_job(call: Call, job_id: str) -> views.Job:
+@endpoint("POST jobs/{job_id}/cancel", {200: results.Job})
+async def cancel_job(call: Call, job_id: str) -> results.Job:
     """Cancel a job, or all of a sweep. A running one gets SIGTERM, and stays `running` until it has ended."""
     job = await call.control.jobs.row(job_id, call.owner)
     await call.control.jobs.cancel([job.id], "You cancelled it.")
     return await call.control.jobs.get(job.id)
 
 
-@endpoint("POST jobs/{job_id}/extend", {200: views.Job}, body=ExtendPod)
-async def extend_job(call: Call, request: ExtendPod, job_id: str) -> views.Job:
+@endpoint("POST jobs/{job_id}/extend", {200: results.Job}, body=ExtendPod)
+async def extend_job(call: Call, request: ExtendPod, job_id: str) -> results.Job:
     """Add to a running job's time limit, unless that would break a booking or a held start."""
     job = await call.control.jobs.row(job_id, call.owner)
     check_rank(job, 0)
@@ -83,8 +84,8 @@ async def extend_job(call: Call, request: ExtendPod, job_id: str) -> views.Job:
     return await call.control.jobs.get(job.id)
 
 
-@endpoint("POST jobs/{job_id}/rerun", {201: views.Job}, body=RerunJob)
-async def rerun_job(call: Call, request: RerunJob, job_id: str) -> views.Job | views.DryRun:
+@endpoint("POST jobs/{job_id}/rerun", {201: results.Job}, body=RerunJob)
+async def rerun_job(call: Call, request: RerunJob, job_id: str) -> results.Job | results.DryRun:
     """Submit the same request again, as a new job."""
     again = await call.control.jobs.request_of(await call.control.jobs.row(job_id, call.owner))
     pod = again.pod if names.server_of_pod(again.pod or "") in call.current_user.orm_spawners else None
@@ -100,15 +101,15 @@ async def rerun_job(call: Call, request: RerunJob, job_id: str) -> views.Job | v
     return await submit_job(call, again.model_copy(update=changes))
 
 
-@endpoint("POST jobs/{job_id}/ticket", {200: views.Ticket}, body=EnterJob)
-async def issue_job_ticket(call: Call, request: EnterJob, job_id: str) -> views.Ticket:
+@endpoint("POST jobs/{job_id}/ticket", {200: results.Ticket}, body=EnterJob)
+async def issue_job_ticket(call: Call, request: EnterJob, job_id: str) -> results.Ticket:
     """A ticket that opens SSH connections to one rank of a running job, for a minute."""
     pod = call.control.jobs.pod_of_rank(await call.control.jobs.row(job_id, call.owner), request.rank)
     return await call.ticket_for(pod, "ssh")
 
 
-@endpoint("POST files", {200: views.Ticket})
-async def issue_files_ticket(call: Call) -> views.Ticket:
+@endpoint("POST files", {200: results.Ticket})
+async def issue_files_ticket(call: Call) -> results.Ticket:
     """A ticket to upload snapshots and download outputs, for a minute. It starts your files pod if need be."""
     call.servers.check_may_start()
     return await call.ticket_for(await call.servers.files_pod(call), "files")

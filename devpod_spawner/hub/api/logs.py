@@ -9,12 +9,12 @@ from contextlib import aclosing, suppress
 
 from tornado.iostream import StreamClosedError
 
-from devpod_spawner.control.job_logs import LogReader
-from devpod_spawner.control.job_rows import status_of
-from devpod_spawner.core import views
+from devpod_spawner.control.jobs.logs import LogReader
+from devpod_spawner.control.jobs.rows import status_of
+from devpod_spawner.core.api import results
+from devpod_spawner.core.api.requests import LogQuery, ReadLog, StreamLog
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.job_logs import MergedText, parse_cursor
-from devpod_spawner.core.requests import LogQuery, ReadLog, StreamLog
+from devpod_spawner.core.jobs.logs import MergedText, parse_cursor
 from devpod_spawner.hub.api.base import Call, Lines, endpoint
 from devpod_spawner.store.models import Job
 
@@ -26,7 +26,7 @@ EMPTY_GZIP_BLOCK = b"\x00\x00\x00\xff\xff"
 _open_logs: Counter[str] = Counter()
 
 
-@endpoint("GET jobs/{job_id}/log-stream", {200: Lines(views.LogRecord)}, query=StreamLog)
+@endpoint("GET jobs/{job_id}/log-stream", {200: Lines(results.LogRecord)}, query=StreamLog)
 async def stream_log(call: Call, query: StreamLog, job_id: str) -> None:
     """The logs as lines of JSON, attempt by attempt. If no `end` comes, ask again with a `cursor`."""
     reader = _reader(call, await call.control.jobs.row(job_id, call.owner), query, parse_cursor(query.cursor))
@@ -64,7 +64,7 @@ async def _as_records(reader: LogReader) -> Chunks:
         async for piece in pieces:
             if piece.data or piece.note:
                 data = base64.b64encode(piece.data).decode() or None
-                record = views.LogRecord(
+                record = results.LogRecord(
                     attempt=piece.attempt, rank=piece.rank, offset=piece.offset, data=data, note=piece.note
                 )
                 yield record.model_dump_json(exclude_none=True).encode() + b"\n"

@@ -8,9 +8,9 @@ from jupyterhub.apihandlers.base import APIHandler
 from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY
 from tornado.web import HTTPError
 
-from devpod_spawner.control.gauges import HubCollector, owners_metrics
 from devpod_spawner.control.services import Services
-from devpod_spawner.hub.throttled import Throttled
+from devpod_spawner.control.usage.gauges import HubCollector, owners_metrics
+from devpod_spawner.hub.upstream.throttled import Throttled
 
 _TO_SEE_OWNERS = ("read:metrics", "list:users")
 

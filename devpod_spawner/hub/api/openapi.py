@@ -11,9 +11,9 @@ from pydantic.json_schema import JsonSchemaMode
 from pydantic_core import to_json
 
 import devpod_spawner
-from devpod_spawner.core import views
+from devpod_spawner.core.api import results
 from devpod_spawner.hub.api.base import ENDPOINTS, PREFIX, Call, Endpoint, Lines, endpoint
-from devpod_spawner.hub.scopes import KEYS, WORK
+from devpod_spawner.hub.auth.scopes import KEYS, WORK
 
 Schema = dict[str, Any]
 
@@ -68,7 +68,8 @@ def _operation(each: Endpoint, components: Schema) -> Schema:
         "description": each.function.__doc__,
         "security": [{"token": [_SCOPES[each.access]]}] if each.access in _SCOPES else [],
         "parameters": parameters,
-        "responses": responses | {"default": {"description": "Refused", **_content(views.Error, components)}},
+        "responses": responses
+        | {"default": {"description": "Refused", **_content(results.Error, components)}},
     }
     if each.body:
         operation["requestBody"] = {"required": True, **_content(each.body, components, "validation")}

@@ -2,24 +2,25 @@
 
 from urllib.parse import parse_qsl
 
-from devpod_spawner.control.first_session import once_it_takes_ssh
-from devpod_spawner.core import names, views
-from devpod_spawner.core.catalog import images_on_offer
+from devpod_spawner.control.pods.first_session import once_it_takes_ssh
+from devpod_spawner.core import names
+from devpod_spawner.core.api import results
+from devpod_spawner.core.api.requests import EnterPod, ExtendPod, ListGpus, StartPod, WithWorkspace
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.images import policy_for
+from devpod_spawner.core.hardware.catalog import images_on_offer
+from devpod_spawner.core.images.choice import policy_for
 from devpod_spawner.core.objects import labels_of
-from devpod_spawner.core.pod_group import pod_of_rank
-from devpod_spawner.core.repeats import pod_again
-from devpod_spawner.core.requests import EnterPod, ExtendPod, ListGpus, StartPod, WithWorkspace
+from devpod_spawner.core.pods.multi_node import pod_of_rank
+from devpod_spawner.core.pods.repeats import pod_again
 from devpod_spawner.hub.api.base import Call, endpoint
-from devpod_spawner.hub.options import UNLISTED, as_user_options, profile_in, profiles_of
-from devpod_spawner.hub.picker import gpus_for
-from devpod_spawner.hub.placement import Placement, placements_of
-from devpod_spawner.hub.profiles import profile_view
+from devpod_spawner.hub.pages.picker import gpus_for
+from devpod_spawner.hub.pods.options import UNLISTED, as_user_options, profile_in, profiles_of
+from devpod_spawner.hub.pods.placement import Placement, placements_of
+from devpod_spawner.hub.pods.profiles import profile_view
 
 
-@endpoint("GET gpus", {200: list[views.Gpu]}, query=ListGpus)
-async def list_gpus(call: Call, query: ListGpus) -> list[views.Gpu]:
+@endpoint("GET gpus", {200: list[results.Gpu]}, query=ListGpus)
+async def list_gpus(call: Call, query: ListGpus) -> list[results.Gpu]:
     """The GPU types that you may use, and how many are free."""
     spawner, person = call.current_user.spawner, call.servers.person
     return await gpus_for(
@@ -27,8 +28,8 @@ async def list_gpus(call: Call, query: ListGpus) -> list[views.Gpu]:
     )
 
 
-@endpoint("GET profiles", {200: list[views.Profile]})
-async def list_profiles(call: Call) -> list[views.Profile]:
+@endpoint("GET profiles", {200: list[results.Profile]})
+async def list_profiles(call: Call) -> list[results.Profile]:
     """The operator's profiles that you may choose. Most hubs have none."""
     return [profile_view(each) for each in await profiles_of(call.current_user.spawner)]
 
@@ -42,28 +43,28 @@ async def placements(call: Call, query: WithWorkspace) -> list[Placement]:
     return await placements_of(spawner, chosen, with_others=not any(given.values()))
 
 
-@endpoint("GET images/policy", {200: views.ImagePolicy})
-async def read_image_policy(call: Call) -> views.ImagePolicy:
+@endpoint("GET images/policy", {200: results.ImagePolicy})
+async def read_image_policy(call: Call) -> results.ImagePolicy:
     """Whether you may bring an image that is not on the list."""
     return policy_for(call.plugin.settings, call.servers.person.groups)
 
 
-@endpoint("GET images", {200: list[views.Image]})
-async def list_images(call: Call) -> list[views.Image]:
+@endpoint("GET images", {200: list[results.Image]})
+async def list_images(call: Call) -> list[results.Image]:
     """The images that you may use."""
     return images_on_offer(
         call.plugin.settings.images, call.current_user.spawner.image, call.servers.person.groups
     )
 
 
-@endpoint("GET pods", {200: list[views.Pod]})
-async def list_pods(call: Call) -> list[views.Pod]:
+@endpoint("GET pods", {200: list[results.Pod]})
+async def list_pods(call: Call) -> list[results.Pod]:
     """Your dev pods, stopped ones too."""
     return await call.servers.view_all()
 
 
-@endpoint("POST pods", {202: views.Pod, 200: views.DryRun}, body=StartPod)
-async def start_pod(call: Call, request: StartPod) -> views.Pod | views.DryRun:
+@endpoint("POST pods", {202: results.Pod, 200: results.DryRun}, body=StartPod)
+async def start_pod(call: Call, request: StartPod) -> results.Pod | results.DryRun:
     """Start a dev pod. The answer comes once it is admitted or `queued`; read the pod to follow it."""
     servers, server = call.servers, names.server_of_pod(request.name)
     servers.check_may_start()
@@ -85,22 +86,22 @@ async def start_pod(call: Call, request: StartPod) -> views.Pod | views.DryRun:
     return await servers.view(server)
 
 
-@endpoint("GET pods/{name}", {200: views.Pod})
-async def read_pod(call: Call, name: str) -> views.Pod:
+@endpoint("GET pods/{name}", {200: results.Pod})
+async def read_pod(call: Call, name: str) -> results.Pod:
     """One dev pod."""
     return await call.servers.view(call.servers.server_named(name))
 
 
-@endpoint("DELETE pods/{name}", {202: views.Pod})
-async def stop_pod(call: Call, name: str) -> views.Pod:
+@endpoint("DELETE pods/{name}", {202: results.Pod})
+async def stop_pod(call: Call, name: str) -> results.Pod:
     """Stop a dev pod, or cancel its start, its wait or its booking. Its disks stay; scratch is lost."""
     server = call.servers.server_named(name)
     await call.servers.stop(server, "stopped", "You stopped it.")
     return await call.servers.view(server)
 
 
-@endpoint("POST pods/{name}/extend", {200: views.Pod}, body=ExtendPod)
-async def extend_pod(call: Call, request: ExtendPod, name: str) -> views.Pod:
+@endpoint("POST pods/{name}/extend", {200: results.Pod}, body=ExtendPod)
+async def extend_pod(call: Call, request: ExtendPod, name: str) -> results.Pod:
     """Add to a pod's lease, unless that would break a booking or a held start."""
     server = call.servers.server_named(name)
     await call.control.cluster.current()
@@ -112,8 +113,8 @@ async def extend_pod(call: Call, request: ExtendPod, name: str) -> views.Pod:
     return await call.servers.view(server)
 
 
-@endpoint("POST pods/{name}/ticket", {200: views.Ticket}, body=EnterPod)
-async def issue_ticket(call: Call, request: EnterPod, name: str) -> views.Ticket:
+@endpoint("POST pods/{name}/ticket", {200: results.Ticket}, body=EnterPod)
+async def issue_ticket(call: Call, request: EnterPod, name: str) -> results.Ticket:
     """A ticket that opens SSH connections to this pod, with your present keys, for a minute."""
     pod = call.servers.running_pod(call.servers.server_named(name))
     if names.KIND not in labels_of(pod):

@@ -1,32 +1,32 @@
 """One's own place in the queue, and the limits that one asks within."""
 
 from devpod_spawner.control.context import now
-from devpod_spawner.core import views
-from devpod_spawner.core.admission import Demand, usual_requests
-from devpod_spawner.core.catalog import choose_gpu
+from devpod_spawner.core.api import results
+from devpod_spawner.core.api.requests import ForecastStart, ListQueue, PodOptions
 from devpod_spawner.core.errors import about
-from devpod_spawner.core.fabric import fabric_requests
-from devpod_spawner.core.image_builds import Wish, settle_build
-from devpod_spawner.core.images import resolve_image
+from devpod_spawner.core.hardware.catalog import choose_gpu
+from devpod_spawner.core.hardware.fabric import fabric_requests
+from devpod_spawner.core.hardware.profile_gpus import check_selector_reaches
+from devpod_spawner.core.hardware.profiling import check_profiling
+from devpod_spawner.core.images.builds import Wish, settle_build
+from devpod_spawner.core.images.choice import resolve_image
 from devpod_spawner.core.manifests.workload import cpu_only_requests
-from devpod_spawner.core.profile_gpus import check_selector_reaches
-from devpod_spawner.core.profiling import check_profiling
-from devpod_spawner.core.queue.entries import Ask, Entry
+from devpod_spawner.core.queue.admission import Demand, usual_requests
+from devpod_spawner.core.queue.items import Ask, Entry
 from devpod_spawner.core.queue.terms import settle_terms
-from devpod_spawner.core.requests import ForecastStart, ListQueue, PodOptions
 from devpod_spawner.hub.api.base import Call, endpoint
 from devpod_spawner.hub.api.pods import placements
 
 
-@endpoint("GET queue", {200: list[views.Waiting]}, query=ListQueue)
-async def list_queue(call: Call, query: ListQueue) -> list[views.Waiting]:
+@endpoint("GET queue", {200: list[results.Waiting]}, query=ListQueue)
+async def list_queue(call: Call, query: ListQueue) -> list[results.Waiting]:
     """Your bookings, and your pods and jobs that wait, in their order."""
     await call.control.queue.first_plan()
     return [waiting for _, waiting in call.control.queue.entries(call.owner)[: query.limit]]
 
 
-@endpoint("GET queue/forecast", {200: views.Forecast}, query=ForecastStart)
-async def forecast_start(call: Call, query: ForecastStart) -> views.Forecast:
+@endpoint("GET queue/forecast", {200: results.Forecast}, query=ForecastStart)
+async def forecast_start(call: Call, query: ForecastStart) -> results.Forecast:
     """When a dev pod would start, if you asked for it now. One that would be refused is refused here too."""
     control, person, spawner = call.control, call.servers.person, call.current_user.spawner
     await control.cluster.current()
@@ -70,7 +70,7 @@ async def forecast_start(call: Call, query: ForecastStart) -> views.Forecast:
         **vars(terms),
     )
     planned, waiting = await control.queue.try_out(Entry("forecast", "pod", person.owner, None, ask, now()))
-    return views.Forecast(
+    return results.Forecast(
         starts_now=planned.is_ready,
         position=None if planned.is_ready else waiting.position,
         estimated_start=waiting.estimated_start,
@@ -78,8 +78,8 @@ async def forecast_start(call: Call, query: ForecastStart) -> views.Forecast:
     )
 
 
-@endpoint("GET limits", {200: views.Limits})
-async def read_limits(call: Call) -> views.Limits:
+@endpoint("GET limits", {200: results.Limits})
+async def read_limits(call: Call) -> results.Limits:
     """Your leases, your quotas with their use, and your priority classes."""
     await call.control.cluster.current()
     return await call.control.queue.limits(call.servers.person)

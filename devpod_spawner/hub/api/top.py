@@ -1,6 +1,6 @@
 """A user's own GPU use."""
 
-from devpod_spawner.core import top
+from devpod_spawner.core.usage import top
 from devpod_spawner.hub.api.base import Call, endpoint
 
 

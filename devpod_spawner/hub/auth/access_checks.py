@@ -12,17 +12,17 @@ from oauthenticator.oauth2 import OAuthenticator
 from devpod_spawner.control.context import log
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.queue.entries import Entry
-from devpod_spawner.hub.errors import RefusalError
-from devpod_spawner.hub.membership import Memberships
-from devpod_spawner.hub.restored_users import (
+from devpod_spawner.core.queue.items import Entry
+from devpod_spawner.hub.api.errors import RefusalError
+from devpod_spawner.hub.auth.membership import Memberships
+from devpod_spawner.hub.auth.restored_users import (
     delete_again,
     missing_owners,
     take_back_named_pods,
     take_back_users_with_work,
 )
-from devpod_spawner.hub.revocations import Revocations
-from devpod_spawner.hub.withdrawn_rights import WithdrawnRights
+from devpod_spawner.hub.auth.revocations import Revocations
+from devpod_spawner.hub.auth.withdrawn_rights import WithdrawnRights
 
 if TYPE_CHECKING:
     from devpod_spawner.hub.plugin import Plugin

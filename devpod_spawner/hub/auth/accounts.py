@@ -4,11 +4,11 @@ import asyncio
 import inspect
 from typing import Any
 
-from devpod_spawner.core.accounts import account_of, under_account
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Obj
-from devpod_spawner.core.people import Person
-from devpod_spawner.core.settings import Settings
+from devpod_spawner.core.settings.devpod import Settings
+from devpod_spawner.core.users.accounts import account_of, under_account
+from devpod_spawner.core.users.people import Person
 
 HOOK_SECONDS = 20
 

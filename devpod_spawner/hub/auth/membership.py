@@ -13,9 +13,9 @@ from cryptography.fernet import Fernet, InvalidToken
 from jupyterhub import orm, roles
 
 from devpod_spawner.control.context import log, now
-from devpod_spawner.core.access import UNCHECKED_LOGINS_LAST, AccessRecord, Membership
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.hub.github import TokenRejected
+from devpod_spawner.core.users.access import UNCHECKED_LOGINS_LAST, AccessRecord, Membership
+from devpod_spawner.hub.auth.github import TokenRejected
 
 if TYPE_CHECKING:
     from devpod_spawner.hub.plugin import Plugin

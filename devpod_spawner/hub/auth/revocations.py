@@ -11,8 +11,8 @@ from sqlalchemy import event
 
 from devpod_spawner.control.context import log, now
 from devpod_spawner.core import names
-from devpod_spawner.core.access import AccessRecord, revocations
 from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.users.access import AccessRecord, revocations
 
 if TYPE_CHECKING:
     from devpod_spawner.hub.plugin import Plugin

@@ -12,16 +12,16 @@ from jupyterhub.utils import url_escape_path, url_path_join
 from tornado import web
 
 from devpod_spawner.client import bundle
-from devpod_spawner.client.jobfiles.schema import job_schema
+from devpod_spawner.client.jobs.files.schema import job_schema
 from devpod_spawner.control.context import now
 from devpod_spawner.core import names
+from devpod_spawner.core.api.results import JobState
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.views import JobState
-from devpod_spawner.hub.echo import Echo
-from devpod_spawner.hub.errors import RefusalError
-from devpod_spawner.hub.front_probes import BodySink, QuietStream
+from devpod_spawner.hub.api.echo import Echo
+from devpod_spawner.hub.api.errors import RefusalError
+from devpod_spawner.hub.api.front_probes import BodySink, QuietStream
 from devpod_spawner.hub.plugin import SETTINGS_KEY, hub_user_key
-from devpod_spawner.hub.throttled import Throttled
+from devpod_spawner.hub.upstream.throttled import Throttled
 
 
 class OurTemplates(Extension):
@@ -191,5 +191,5 @@ HANDLERS = [
     ("/devpod/echo/quiet", QuietStream),
     (r"/devpod/devpodctl\.pyz", DownloadCli),
     (r"/devpod/job\.schema\.json", JobSchema),
-    ("/devpod/static/(.*)", StaticFile, {"path": str(Path(__file__).parent / "static")}),
+    ("/devpod/static/(.*)", StaticFile, {"path": str(Path(__file__).parents[1] / "static")}),
 ]

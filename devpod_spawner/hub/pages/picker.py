@@ -7,19 +7,19 @@ from typing import Any
 from jinja2 import Environment, PackageLoader
 
 from devpod_spawner.control.services import Services
-from devpod_spawner.core import views
-from devpod_spawner.core.catalog import images_on_offer
+from devpod_spawner.core.api import results
 from devpod_spawner.core.errors import Refusal, about
-from devpod_spawner.core.images import policy_for, resolve_image
+from devpod_spawner.core.hardware.catalog import images_on_offer
+from devpod_spawner.core.hardware.profile_gpus import out_of_reach, selector_reaches, within_profiles
+from devpod_spawner.core.hardware.profiling import may_profile
+from devpod_spawner.core.images.choice import policy_for, resolve_image
 from devpod_spawner.core.manifests.workload import cpu_only_size
-from devpod_spawner.core.people import Person
-from devpod_spawner.core.profile_gpus import out_of_reach, selector_reaches, within_profiles
-from devpod_spawner.core.profiling import may_profile
 from devpod_spawner.core.units import describe_amount
-from devpod_spawner.hub import options
-from devpod_spawner.hub.picker_disks import workspaces_for
-from devpod_spawner.hub.placement import Placement, placements_of
-from devpod_spawner.hub.profiles import most_gpus_by_profile
+from devpod_spawner.core.users.people import Person
+from devpod_spawner.hub.pages.picker_disks import workspaces_for
+from devpod_spawner.hub.pods import options
+from devpod_spawner.hub.pods.placement import Placement, placements_of
+from devpod_spawner.hub.pods.profiles import most_gpus_by_profile
 from devpod_spawner.store import pods as stored
 
 _templates = Environment(loader=PackageLoader("devpod_spawner.hub"), autoescape=True)
@@ -33,7 +33,7 @@ async def gpus_for(
     disk: str | None,
     persist: bool,
     placements: Sequence[Placement],
-) -> list[views.Gpu]:
+) -> list[results.Gpu]:
     """The picker and the API both show this. Each type is counted under the first placement that reaches it."""
     services: Services = spawner.plugin.services
     await services.cluster.current()
@@ -47,7 +47,7 @@ async def gpus_for(
     capacity = services.cluster.capacity()
 
     @cache
-    def offers_under(index: int) -> dict[str, views.Gpu]:
+    def offers_under(index: int) -> dict[str, results.Gpu]:
         constraints = placements[index].constraints.held_to(architectures)
         return {each.name: each for each in services.availability(capacity, person.groups, constraints, ties)}
 

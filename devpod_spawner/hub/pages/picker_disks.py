@@ -2,10 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from devpod_spawner.core.disk_choice import SCRATCH
-from devpod_spawner.core.disks import WORKSPACE, other_workspaces, size_of
-from devpod_spawner.core.people import Person
+from devpod_spawner.core.storage.choice import SCRATCH
+from devpod_spawner.core.storage.disks import WORKSPACE, other_workspaces, size_of
 from devpod_spawner.core.units import describe_amount
+from devpod_spawner.core.users.people import Person
 
 
 class Choice(NamedTuple):

@@ -7,12 +7,12 @@ from typing import Any
 from kubespawner import KubeSpawner
 from traitlets.config import Config
 
-from devpod_spawner.core.access import AccessRecord
-from devpod_spawner.core.folder_names import KUBESPAWNER_FIELDS, is_for_each_user
 from devpod_spawner.core.manifests.home_volume import WORKSPACE_CLAIM
 from devpod_spawner.core.objects import Obj
-from devpod_spawner.core.people import Person
-from devpod_spawner.core.settings import Settings
+from devpod_spawner.core.settings.devpod import Settings
+from devpod_spawner.core.storage.folder_names import KUBESPAWNER_FIELDS, is_for_each_user
+from devpod_spawner.core.users.access import AccessRecord
+from devpod_spawner.core.users.people import Person
 from devpod_spawner.hub.operator_config import setting, spawner_setting, values_of
 
 # What z2jh calls the home's volume with static storage, and then with dynamic storage.

@@ -8,13 +8,13 @@ from typing import Any
 from jupyterhub.utils import maybe_future
 from pydantic import ValidationError
 
-from devpod_spawner.core.disk_choice import from_picker, workspace_facts, workspace_of_options
+from devpod_spawner.core.api.requests import PodOptions
 from devpod_spawner.core.errors import Refusal, quoted
-from devpod_spawner.core.images import resolve_image
-from devpod_spawner.core.people import Person
-from devpod_spawner.core.requests import PodOptions
-from devpod_spawner.core.settings import Settings
-from devpod_spawner.hub.errors import bad_request
+from devpod_spawner.core.images.choice import resolve_image
+from devpod_spawner.core.settings.devpod import Settings
+from devpod_spawner.core.storage.choice import from_picker, workspace_facts, workspace_of_options
+from devpod_spawner.core.users.people import Person
+from devpod_spawner.hub.api.errors import bad_request
 
 Profile = Mapping[str, Any]
 

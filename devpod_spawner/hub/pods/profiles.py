@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from devpod_spawner.core import views
-from devpod_spawner.core.profile_gpus import ProfileGpus, is_gpu
-from devpod_spawner.core.settings import Settings
-from devpod_spawner.hub.options import profiles_of
+from devpod_spawner.core.api import results
+from devpod_spawner.core.hardware.profile_gpus import ProfileGpus, is_gpu
+from devpod_spawner.core.settings.devpod import Settings
+from devpod_spawner.hub.pods.options import profiles_of
 
 RESOURCE_SETTINGS = ("extra_resource_limits", "extra_resource_guarantees")
 _MAY_ADD_GPUS = (
@@ -27,9 +27,9 @@ def overrides_of(profile: Mapping[str, Any]) -> list[Overrides]:
     return [each.get("kubespawner_override", {}) for each in (profile, *choices)]
 
 
-def profile_view(profile: Mapping[str, Any]) -> views.Profile:
+def profile_view(profile: Mapping[str, Any]) -> results.Profile:
     options = profile.get("profile_options", {})
-    return views.Profile(
+    return results.Profile(
         slug=profile["slug"],
         title=str(profile.get("display_name", profile["slug"])),
         default=bool(profile.get("default")),

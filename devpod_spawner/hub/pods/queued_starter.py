@@ -13,9 +13,9 @@ from devpod_spawner.cluster.api import QuotaFull
 from devpod_spawner.control.context import log
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.hub.errors import RefusalError
+from devpod_spawner.hub.api.errors import RefusalError
 from devpod_spawner.hub.plugin import Plugin
-from devpod_spawner.hub.servers import Servers
+from devpod_spawner.hub.pods.servers import Servers
 from devpod_spawner.store import database
 from devpod_spawner.store.models import WaitingPod
 

@@ -15,11 +15,7 @@ from jupyterhub.utils import maybe_future, url_escape_path, url_path_join
 from devpod_spawner.cluster.api import PODS
 from devpod_spawner.control.context import log, now
 from devpod_spawner.core import names
-from devpod_spawner.core.containers import main_container
-from devpod_spawner.core.disk_choice import SCRATCH, workspace_of_pod
-from devpod_spawner.core.disks import WORKSPACE
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.holdings import expiry_of
 from devpod_spawner.core.objects import (
     Obj,
     annotations_of,
@@ -29,9 +25,13 @@ from devpod_spawner.core.objects import (
     labels_of,
     name_of,
 )
-from devpod_spawner.core.pod_group import is_half_made, is_peer
-from devpod_spawner.core.repeats import lease_of
-from devpod_spawner.core.scheduling_gates import began_at
+from devpod_spawner.core.pods.containers import main_container
+from devpod_spawner.core.pods.multi_node import is_half_made, is_peer
+from devpod_spawner.core.pods.repeats import lease_of
+from devpod_spawner.core.queue.allocations import expiry_of
+from devpod_spawner.core.queue.scheduling_gates import began_at
+from devpod_spawner.core.storage.choice import SCRATCH, workspace_of_pod
+from devpod_spawner.core.storage.disks import WORKSPACE
 from devpod_spawner.store import database
 from devpod_spawner.store import pods as stored
 

@@ -11,29 +11,30 @@ from jupyterhub.scopes import get_scopes_for, has_scope
 from jupyterhub.utils import maybe_future, url_path_join
 from tornado.web import HTTPError
 
-from devpod_spawner.control.pod_starts import already_waiting
-from devpod_spawner.control.workloads import Origin
-from devpod_spawner.core import names, views
-from devpod_spawner.core.diagnosis import has_just_begun
-from devpod_spawner.core.disk_choice import (
+from devpod_spawner.control.pods.starts import already_waiting
+from devpod_spawner.control.pods.workloads import Origin
+from devpod_spawner.core import names
+from devpod_spawner.core.api import results
+from devpod_spawner.core.api.requests import SubmitJob
+from devpod_spawner.core.errors import Refusal, quoted, suggestion
+from devpod_spawner.core.objects import Obj, has_ended, is_terminating
+from devpod_spawner.core.pods.diagnosis import has_just_begun
+from devpod_spawner.core.pods.jupyter_problem import jupyter_facts
+from devpod_spawner.core.pods.multi_node import group_facts
+from devpod_spawner.core.pods.view import pod_facts
+from devpod_spawner.core.queue.explain import place_of
+from devpod_spawner.core.queue.scheduling_gates import gate_message, gated_facts
+from devpod_spawner.core.storage.choice import (
     workspace_facts,
     workspace_notices,
     workspace_of_options,
     workspace_of_pod,
 )
-from devpod_spawner.core.disks import WORKSPACE
-from devpod_spawner.core.errors import Refusal, quoted, suggestion
-from devpod_spawner.core.jupyter_problem import jupyter_facts
-from devpod_spawner.core.objects import Obj, has_ended, is_terminating
-from devpod_spawner.core.people import Person
-from devpod_spawner.core.pod_group import group_facts
-from devpod_spawner.core.pod_view import pod_facts
-from devpod_spawner.core.queue.explain import place_of
-from devpod_spawner.core.requests import SubmitJob
-from devpod_spawner.core.scheduling_gates import gate_message, gated_facts
-from devpod_spawner.hub import options
-from devpod_spawner.hub.errors import RefusalError
+from devpod_spawner.core.storage.disks import WORKSPACE
+from devpod_spawner.core.users.people import Person
+from devpod_spawner.hub.api.errors import RefusalError
 from devpod_spawner.hub.plugin import Plugin
+from devpod_spawner.hub.pods import options
 from devpod_spawner.store import database
 from devpod_spawner.store import pods as stored
 from devpod_spawner.store.models import Pod as Remembered
@@ -88,16 +89,16 @@ class Servers:
         command = f"devpodctl up {server}".strip()
         raise Refusal("pod_stopped", f"The pod {name} is not running. Start it with `{command}`.")
 
-    async def view_all(self) -> list[views.Pod]:
+    async def view_all(self) -> list[results.Pod]:
         remembered = await self._plugin.database.run(stored.of_owner, self.person.owner)
         listed = [s for s in sorted(self.user.orm_spawners) if s or s in remembered or self.active(s)]
         return [self.view_of(server, remembered.get(server)) for server in listed]
 
-    async def view(self, server: str) -> views.Pod:
+    async def view(self, server: str) -> results.Pod:
         remembered = await self._plugin.database.run(stored.of_owner, self.person.owner)
         return self.view_of(server, remembered.get(server))
 
-    def view_of(self, server: str, remembered: Remembered | None) -> views.Pod:
+    def view_of(self, server: str, remembered: Remembered | None) -> results.Pod:
         url, row = self.user.server_url(server), self.user.orm_spawners.get(server)
         if waiting := self.waiting(server):
             facts = self._while_waiting(waiting)
@@ -109,7 +110,7 @@ class Servers:
             )
         if facts.get("stage") == "stopping" and remembered and remembered.reason not in (None, "stopped"):
             facts |= {"reason": remembered.reason, "message": remembered.message}
-        return views.Pod(
+        return results.Pod(
             name=names.pod_of_server(server),
             owner=self.person.name,
             url=url,
@@ -137,7 +138,7 @@ class Servers:
         facts["notices"] = workspace_notices(workspace, workspace, self._plugin.settings.home)
         if waiting := queue.waiting(pod.id):
             return facts | {"reason": waiting.reason, "message": waiting.message, "queue": place_of(waiting)}
-        unplanned = views.Place(position=None, estimated_start=None, held=False, booked_for=ask.at)
+        unplanned = results.Place(position=None, estimated_start=None, held=False, booked_for=ask.at)
         return facts | {"reason": "queued", "message": "Its place is being worked out.", "queue": unplanned}
 
     def _own_options(self, pod: WaitingPod) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from devpod_spawner.core.progress import Progress
+from devpod_spawner.core.pods.progress import Progress
 
 
 class StartClock:

@@ -23,12 +23,12 @@ from tornado.routing import AnyMatches, Router, Rule
 from tornado.web import Application, RequestHandler
 
 from devpod_spawner.cluster import pacing
-from devpod_spawner.core import views
+from devpod_spawner.core.api import results
+from devpod_spawner.core.api.request_limits import RETRY_SECONDS, RequestSettings, Throttle
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.request_limits import RETRY_SECONDS, RequestSettings, Throttle
 from devpod_spawner.core.units import MIB, amount
-from devpod_spawner.hub.errors import status_of
-from devpod_spawner.hub.own_origin import keep_pages_on_the_hubs_host
+from devpod_spawner.hub.api.errors import status_of
+from devpod_spawner.hub.auth.own_origin import keep_pages_on_the_hubs_host
 
 THROTTLE_KEY = "devpod_throttle"
 LARGEST_BODY = MIB
@@ -58,7 +58,7 @@ def answer_to(refusal: Refusal) -> tuple[HTTPStatus, dict[str, str], bytes]:
     }
     if status == HTTPStatus.TOO_MANY_REQUESTS:
         headers["Retry-After"] = str(RETRY_SECONDS)
-    return status, headers, to_json(views.Error(message=refusal.message, reason=refusal.reason, field=None))
+    return status, headers, to_json(results.Error(message=refusal.message, reason=refusal.reason, field=None))
 
 
 def put_gate_before(application: Application, hub_prefix: str, settings: RequestSettings) -> None:

@@ -11,7 +11,7 @@ from devpod_spawner.cluster.pacing import gently
 from devpod_spawner.control.tasks import Tasks
 from devpod_spawner.core.manifests.sidecar import agent_url
 from devpod_spawner.core.objects import Obj, has_ended, name_of
-from devpod_spawner.hub.route_checks import pace_extra_routes
+from devpod_spawner.hub.upstream.route_checks import pace_extra_routes
 
 _FOLDER = "devpod-ssh"
 

@@ -8,9 +8,9 @@ from typing import Any
 from jupyterhub.utils import maybe_future
 from tornado.web import Finish, RequestHandler
 
+from devpod_spawner.core.api.request_limits import Throttle
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.request_limits import Throttle
-from devpod_spawner.hub.gate import THROTTLE_KEY, answer_to, credential_of, is_patient
+from devpod_spawner.hub.upstream.gate import THROTTLE_KEY, answer_to, credential_of, is_patient
 
 
 class Throttled(RequestHandler):

@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from devpod_spawner.agent.banner import banner
+from devpod_spawner.agent.init.banner import banner
 from devpod_spawner.agent.probe import disk_use
 
 NOON = datetime(2027, 1, 12, 12, tzinfo=UTC)

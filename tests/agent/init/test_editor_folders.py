@@ -6,9 +6,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from devpod_spawner.agent import editor_extension, editor_folders
-from devpod_spawner.agent.editor_extension import EditorExtension
-from devpod_spawner.agent.ssh_activity import judge_traffic
+from devpod_spawner.agent.init import editor_extension, editor_folders
+from devpod_spawner.agent.init.editor_extension import EditorExtension
+from devpod_spawner.agent.sidecar.ssh_activity import judge_traffic
 from tests.agent.local_pod import PAYLOAD_SOURCE
 
 PID = "cli/servers/Stable-41dd792b/pid.txt"

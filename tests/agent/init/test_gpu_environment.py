@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
-from devpod_spawner.agent import gpu_driver
-from devpod_spawner.agent.hidden_files import hidden_by_disks
-from devpod_spawner.agent.hindrances import hindrances
+from devpod_spawner.agent.common import gpu_driver
+from devpod_spawner.agent.init.hidden_files import hidden_by_disks
+from devpod_spawner.agent.init.warnings import hindrances
 from tests.agent.local_pod import CUDA_NAME, PIPES, finish
 from tests.agent.watched_pod import build_nvml
 

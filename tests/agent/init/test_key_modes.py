@@ -1,6 +1,6 @@
 import os
 
-from devpod_spawner.agent.key_modes import restore_key_modes
+from devpod_spawner.agent.init.key_modes import restore_key_modes
 
 PRIVATE = "-----BEGIN OPENSSH PRIVATE KEY-----\n"
 

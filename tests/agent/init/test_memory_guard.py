@@ -6,13 +6,13 @@ from datetime import UTC, datetime
 
 import pytest
 
-from devpod_spawner.agent import paths
-from devpod_spawner.agent.files import replace_file
-from devpod_spawner.agent.memory_forecast import MIB, Forecast, Growth
-from devpod_spawner.agent.memory_guard import memory_guard
-from devpod_spawner.agent.memory_kills import MemoryKills
-from devpod_spawner.agent.memory_use import Holder, MemoryCgroup, Use
-from devpod_spawner.core.probe import Reading, memory_notices
+from devpod_spawner.agent.common import paths
+from devpod_spawner.agent.common.files import replace_file
+from devpod_spawner.agent.init.memory.forecast import MIB, Forecast, Growth
+from devpod_spawner.agent.init.memory.guard import memory_guard
+from devpod_spawner.agent.init.memory.kills import MemoryKills
+from devpod_spawner.agent.init.memory.use import Holder, MemoryCgroup, Use
+from devpod_spawner.core.idle.probe import Reading, memory_notices
 from tests.agent.local_pod import PIPES, finish
 from tests.agent.watched_pod import WatchedPod, shown
 from tests.support import wait_until

@@ -2,10 +2,10 @@
 
 import pytest
 
-from devpod_spawner.agent import paths
-from devpod_spawner.agent.files import replace_file
-from devpod_spawner.agent.memory_kills import MemoryKills
-from devpod_spawner.agent.notices import read_notices
+from devpod_spawner.agent.common import paths
+from devpod_spawner.agent.common.files import replace_file
+from devpod_spawner.agent.common.notices import read_notices
+from devpod_spawner.agent.init.memory.kills import MemoryKills
 from tests.agent.watched_pod import WatchedPod, shown
 from tests.support import wait_until
 

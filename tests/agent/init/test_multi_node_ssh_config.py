@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from devpod_spawner.agent.banner import banner
-from devpod_spawner.agent.pod_group import ssh_config
+from devpod_spawner.agent.init.banner import banner
+from devpod_spawner.agent.init.multi_node import ssh_config
 
 
 @pytest.fixture

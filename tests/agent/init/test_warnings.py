@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from devpod_spawner.agent.hindrances import hindrances
-from devpod_spawner.agent.superuser import give_back
+from devpod_spawner.agent.init.superuser import give_back
+from devpod_spawner.agent.init.warnings import hindrances
 from tests.agent.local_pod import PAYLOAD_SOURCE
 
 pytestmark = pytest.mark.root
@@ -69,7 +69,7 @@ def test_root_gives_back_its_own_files_and_follows_no_link(folder):
 
 def test_stepping_down_for_sudo_keeps_only_the_capabilities_that_were_added():
     script = (
-        f"import os; from devpod_spawner.agent.superuser import _become; _become({UID}); "
+        f"import os; from devpod_spawner.agent.init.superuser import _become; _become({UID}); "
         "os.execv('/bin/grep', ['grep', '-E', '^(Uid|CapEff)', '/proc/self/status'])"
     )
     confined = ("setpriv", "--inh-caps=-all", "--bounding-set=-all,+setuid,+dac_override,+sys_admin")

@@ -1,7 +1,7 @@
 import os
 import time
 
-from devpod_spawner.agent.edited_code import edited_since
+from devpod_spawner.agent.job.edited_code import edited_since
 
 
 def test_only_code_that_changed_after_the_submit_is_named(tmp_path, monkeypatch):

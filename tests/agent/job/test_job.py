@@ -6,7 +6,7 @@ import time
 import pytest
 
 from tests.agent.local_pod import PIPES, finish
-from tests.agent.tars import tar_of
+from tests.agent.storage.tars import tar_of
 from tests.support import wait_until
 
 

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from tests.agent.local_pod import PIPES, finish, sign
-from tests.agent.tars import contents, tar_of
+from tests.agent.storage.tars import contents, tar_of
 from tests.support import wait_until
 
 CODE = [("train.py", b"code"), ("conf/a.yaml", b"aaaa"), ("conf/b.yaml", b"bbbb"), ("data", "/data")]
@@ -136,7 +136,7 @@ def test_a_sidecar_that_stops_early_leaves_a_running_jobs_code_alone(pod, output
 
 def test_ranks_write_apart_and_a_retry_gives_each_what_the_others_wrote(pod, output, variables):
     # The ranks run one after the other here, so neither waits for its peer.
-    (pod.root / "agent/devpod_spawner/agent/peers.py").write_text("def wait_for_peers(*_): pass")
+    (pod.root / "agent/devpod_spawner/agent/job/peers.py").write_text("def wait_for_peers(*_): pass")
 
     def run(rank, attempt, script):
         place = {"NODE_RANK": str(rank), "DEVPOD_ATTEMPT": str(attempt), "NNODES": "2"}

@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from devpod_spawner.agent.job_log import SEGMENT_BYTES, SEGMENTS_KEPT
-from devpod_spawner.core.job_logs import parse_tail
+from devpod_spawner.agent.job.log import SEGMENT_BYTES, SEGMENTS_KEPT
+from devpod_spawner.core.jobs.logs import parse_tail
 from tests.support import wait_until
 
 # More than the spool keeps.

@@ -1,4 +1,4 @@
-"""Which Jupyter and which kernel an image gets. tests/lab/test_any_image.py runs them."""
+"""Which Jupyter and which kernel an image gets. tests/lab/images/test_any_image.py runs them."""
 
 import json
 import os
@@ -11,9 +11,11 @@ from pathlib import Path
 
 import pytest
 
-from devpod_spawner.agent import image_python, jupyter_choice, paths, supplies
-from devpod_spawner.agent.jupyter_choice import choose_server
-from devpod_spawner.agent.report import CannotStart
+from devpod_spawner.agent.common import paths
+from devpod_spawner.agent.common.report import CannotStart
+from devpod_spawner.agent.jupyter import bundled, image_python
+from devpod_spawner.agent.jupyter import choice as jupyter_choice
+from devpod_spawner.agent.jupyter.choice import choose_server
 
 COMMAND = ["jupyterhub-singleuser", "--debug"]
 WHOLE = {"jupyterhub": "5.2.1", "jupyterlab": "4.2.0", "ipykernel": "6.29.0"}
@@ -56,7 +58,7 @@ def image(monkeypatch):
         for archive_name in ARCHIVES:
             with zipfile.ZipFile(paths.ARCHIVES / f"{archive_name}.zip", "w") as archive:
                 archive.writestr("lib/ld.so", archive_name)
-        supplies.offer_supplies()
+        bundled.offer_supplies()
         made = Image(folder)
         (folder / "launcher.py").touch()
         monkeypatch.setattr(jupyter_choice, "KERNEL_LAUNCHER", folder / "launcher.py")
@@ -134,6 +136,6 @@ def test_a_kernel_that_does_not_load_fails_the_start_with_its_error(image):
 
 def test_a_silent_sidecar_is_named(image, monkeypatch):
     paths.SUPPLIES_SOCKET.unlink()
-    monkeypatch.setattr(supplies, "PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(bundled, "PATIENCE_SECONDS", 0.1)
     with pytest.raises(CannotStart, match="the sidecar does not answer"):
         image.choose()

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from devpod_spawner.agent.jupyter_choice import SINGLEUSER, Server
-from devpod_spawner.agent.quick_start import RUNNER, SUPPLIED_SCRIPT, quick_command
+from devpod_spawner.agent.jupyter.choice import SINGLEUSER, Server
+from devpod_spawner.agent.jupyter.quick_start import RUNNER, SUPPLIED_SCRIPT, quick_command
 from tests.agent.local_pod import PAYLOAD_SOURCE
 from tests.support import wait_until
 

@@ -7,11 +7,11 @@ import signal
 import httpx
 import pytest
 
-from devpod_spawner.agent.files import replace_file
-from devpod_spawner.agent.jupyter_problem import cause_in
-from devpod_spawner.core.jupyter_problem import jupyter_facts
-from devpod_spawner.core.probe import Reading
-from tests.agent.test_launcher import answer
+from devpod_spawner.agent.common.files import replace_file
+from devpod_spawner.agent.jupyter.problem import cause_in
+from devpod_spawner.core.idle.probe import Reading
+from devpod_spawner.core.pods.jupyter_problem import jupyter_facts
+from tests.agent.init.test_main import answer
 from tests.agent.watched_pod import WatchedPod
 from tests.support import wait_until
 

@@ -4,11 +4,11 @@ import subprocess
 
 import pytest
 
-from devpod_spawner.agent import paths
-from devpod_spawner.agent.notices import read_notices, remove_notice
+from devpod_spawner.agent.common import paths
+from devpod_spawner.agent.common.notices import read_notices, remove_notice
+from devpod_spawner.agent.init.temporary_files import TemporaryFiles, temporary_folders
 from devpod_spawner.agent.probe import disk_use
 from devpod_spawner.agent.probe.disk_use import DiskGauge, bytes_under
-from devpod_spawner.agent.temporary_files import TemporaryFiles, temporary_folders
 from tests.support.trees import plant
 
 

@@ -6,15 +6,15 @@ import signal
 
 import pytest
 
-from devpod_spawner.agent import paths
-from devpod_spawner.agent.files import replace_file
+from devpod_spawner.agent.common import paths
+from devpod_spawner.agent.common.files import replace_file
+from devpod_spawner.agent.common.rules import Rules
 from devpod_spawner.agent.probe import gpu_reader, gpu_sources
 from devpod_spawner.agent.probe.cgroup import container_cpu_seconds
 from devpod_spawner.agent.probe.gpu_sources import MIB, Gpu, Unreadable, amd_smi, nvidia_smi
 from devpod_spawner.agent.probe.gpu_watch import GpuWatch
 from devpod_spawner.agent.probe.network import Traffic
-from devpod_spawner.agent.rules import Rules
-from devpod_spawner.agent.ssh_activity import judge_traffic
+from devpod_spawner.agent.sidecar.ssh_activity import judge_traffic
 from tests.support import wait_until
 from tests.support.gpu_load import DRIVER
 

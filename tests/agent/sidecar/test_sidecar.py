@@ -14,10 +14,10 @@ from websockets.exceptions import ConnectionClosedOK, InvalidStatus
 from websockets.frames import Frame, Opcode
 from websockets.sync.client import connect
 
-from devpod_spawner.agent import handover, paths
-from devpod_spawner.agent.http_port import MOST_HANDSHAKES
-from devpod_spawner.agent.plain_port import MOST_LOGGING_IN
-from devpod_spawner.agent.websocket_ssh import MOST_CONNECTIONS
+from devpod_spawner.agent.common import handover, paths
+from devpod_spawner.agent.common.http_port import MOST_HANDSHAKES
+from devpod_spawner.agent.sidecar.plain_port import MOST_LOGGING_IN
+from devpod_spawner.agent.sidecar.websocket_ssh import MOST_CONNECTIONS
 from tests.agent.local_pod import sign
 from tests.support import wait_until
 

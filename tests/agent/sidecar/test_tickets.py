@@ -3,7 +3,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from devpod_spawner.agent.tickets import Refusal, TicketChecker
+from devpod_spawner.agent.common.tickets import Refusal, TicketChecker
 from tests.agent.local_pod import POD_UID, encode, public_text, sign
 
 HUB = Ed25519PrivateKey.from_private_bytes(b"h" * 32)

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from devpod_spawner.agent.archives import BadArchive, pack, unpack
-from tests.agent.tars import contents, tar_of
+from devpod_spawner.agent.storage.archives import BadArchive, pack, unpack
+from tests.agent.storage.tars import contents, tar_of
 
 
 def test_a_folder_comes_back_with_its_modes_links_and_odd_names(tmp_path):

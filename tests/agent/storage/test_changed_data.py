@@ -9,11 +9,11 @@ import shutil
 
 import pytest
 
-from devpod_spawner.agent import staged_uses, staging
-from devpod_spawner.agent.downloads import DownloadError, Source
-from devpod_spawner.agent.staged_copy import files_in
-from devpod_spawner.agent.staged_uses import Leases
-from tests.agent.tars import contents
+from devpod_spawner.agent.storage import staged_uses, staging
+from devpod_spawner.agent.storage.downloads import DownloadError, Source
+from devpod_spawner.agent.storage.staged_copy import files_in
+from devpod_spawner.agent.storage.staged_uses import Leases
+from tests.agent.storage.tars import contents
 
 SOURCE = Source("ssh://nas/set", None, None)
 

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from devpod_spawner.agent import disk_copy
-from devpod_spawner.agent.disk_copy import CopyFailed, copy_tree
-from devpod_spawner.agent.tree_survey import file_digest
+from devpod_spawner.agent.storage import disk_copy
+from devpod_spawner.agent.storage.disk_copy import CopyFailed, copy_tree
+from devpod_spawner.agent.storage.tree_survey import file_digest
 from sandbox.layout import REPO
 from tests.support.trees import described, plant
 
@@ -22,7 +22,7 @@ USER = (1000, 100)
 # Imports come first, since the user may have no right to the checkout.
 AS_USER = f"""
 import json, os, sys
-from devpod_spawner.agent.disk_copy import CopyFailed, copy_tree
+from devpod_spawner.agent.storage.disk_copy import CopyFailed, copy_tree
 os.setgroups([]), os.setgid({USER[1]}), os.setuid({USER[0]})
 try:
     print(json.dumps(copy_tree(*map(os.fsencode, sys.argv[1:]))))

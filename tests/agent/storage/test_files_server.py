@@ -10,9 +10,9 @@ import subprocess
 import httpx
 import pytest
 
-from devpod_spawner.agent.archives import unpack
+from devpod_spawner.agent.storage.archives import unpack
 from tests.agent.local_pod import PIPES, finish, sign
-from tests.agent.tars import contents, tar_of
+from tests.agent.storage.tars import contents, tar_of
 from tests.support import wait_until
 
 CODE = gzip.compress(tar_of(("train.sh", b"echo rank $NODE_RANK", 0o755)))

@@ -6,8 +6,8 @@ import random
 
 import pytest
 
-from devpod_spawner.agent.report import CannotStart
-from devpod_spawner.agent.shared_folders import prepare_all
+from devpod_spawner.agent.common.report import CannotStart
+from devpod_spawner.agent.storage.shared_folders import prepare_all
 
 
 @pytest.fixture

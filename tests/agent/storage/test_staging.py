@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from tests.agent.local_pod import PIPES, finish
-from tests.agent.tars import contents
+from tests.agent.storage.tars import contents
 from tests.support import wait_until
 
 DATA = bytes(range(256)) * 10_000

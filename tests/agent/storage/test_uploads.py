@@ -9,9 +9,9 @@ import time
 
 import pytest
 
-from devpod_spawner.agent import uploads
-from devpod_spawner.agent.tickets import Refusal
-from devpod_spawner.agent.uploads import Uploads
+from devpod_spawner.agent.common.tickets import Refusal
+from devpod_spawner.agent.storage import uploads
+from devpod_spawner.agent.storage.uploads import Uploads
 
 CODE = random.Random(0).randbytes(1000)
 DIGEST = hashlib.sha256(CODE).hexdigest()

@@ -7,7 +7,9 @@ from urllib.parse import parse_qs
 import pytest
 
 from devpod_spawner.client import Client, DevPodError, formats
-from devpod_spawner.core import admin_views, usage_views, views
+from devpod_spawner.core.api import admin as admin_results
+from devpod_spawner.core.api import results
+from devpod_spawner.core.api import usage as usage_results
 from tests.client.scripted import DEVPODCTL, ME, NOON, ctl, in_turn, refusal, waiting
 from tests.client.terminal import on_terminal
 
@@ -24,21 +26,21 @@ def made(model, **values):
 def work(owner="ada"):
     names = {"id": f"{owner}/default", "owner": owner, "name": "default", "nodes": [owner]}
     facts = {"kind": "pod", "state": "running", "gpu_type": "h100", "gpus": 2, "preemptible": False}
-    return made(admin_views.Work, **names, **facts, started_at=NOON, may_manage=True)
+    return made(admin_results.Work, **names, **facts, started_at=NOON, may_manage=True)
 
 
 def culled(*owners, dry_run=False, spared=()):
     pods = [work(owner) for owner in owners]
-    return made(admin_views.Culled, pods=pods, gpus={"h100": 2 * len(pods)}, dry_run=dry_run, spared=spared)
+    return made(admin_results.Culled, pods=pods, gpus={"h100": 2 * len(pods)}, dry_run=dry_run, spared=spared)
 
 
 def bar(**changes):
-    return made(admin_views.Bar, **{"owner": "ada", "name": "n", "gpu_type": "h100", "gpus": 1} | changes)
+    return made(admin_results.Bar, **{"owner": "ada", "name": "n", "gpu_type": "h100", "gpus": 1} | changes)
 
 
 def node(*seats, **changes):
     usual = {"name": "n1", "gpu_type": "h100", "gpus": 8, "in_service": True, "free": 1}
-    return made(admin_views.NodeRow, **usual | changes, seats=seats)
+    return made(admin_results.NodeRow, **usual | changes, seats=seats)
 
 
 @pytest.mark.parametrize(
@@ -101,7 +103,7 @@ def test_filters_reach_the_hub_and_a_short_list_says_so(signed_in):
         "board", "ls", "--sort", "left", "--gpu", "H100", "--kind", "pod", "--search", "a&b", "--limit", "1"
     )
     query = {name: values[0] for name, values in parse_qs(signed_in.requests[0].query).items()}
-    assert admin_views.ListWork(**query) == admin_views.ListWork(
+    assert admin_results.ListWork(**query) == admin_results.ListWork(
         sort="left", descending=False, gpu_type="h100", kind="pod", search="a&b", limit=1
     )
     assert "1 of 5,000" in done.stderr
@@ -146,12 +148,12 @@ def test_other_users_text_stays_text(signed_in, command):
     run = {"kind": "job", "name": "j", "gpus": 1, "preemptible": False, "started_at": NOON, "gpu_hours": 1}
     entry = {"id": 1, "at": NOON, "actor": HOSTILE, "action": "stop", "reason": HOSTILE * 9}
     signed_in.routes |= {
-        "GET notices": [made(views.Notice, id=1, at=NOON, kind="admin", message=HOSTILE * 9)],
+        "GET notices": [made(results.Notice, id=1, at=NOON, kind="admin", message=HOSTILE * 9)],
         "GET admin/work": {"total": 1, "items": [work(HOSTILE)]},
         "GET admin/nodes": {"total": 1, "items": [node({"gpus": 1, "kind": "pod", "owner": HOSTILE})]},
         "GET admin/queue": [waiting(kind="job", name=HOSTILE) | {"may_manage": True}],
-        "GET admin/audit": [made(admin_views.AuditEntry, **entry)],
-        "GET admin/history": [made(usage_views.Run, **run, charged_gpus=7, owner=HOSTILE)],
+        "GET admin/audit": [made(admin_results.AuditEntry, **entry)],
+        "GET admin/history": [made(usage_results.Run, **run, charged_gpus=7, owner=HOSTILE)],
         "POST admin/cull": culled(HOSTILE, spared=[HOSTILE]),
     }
     environment = os.environ | {"NO_COLOR": "1"}

@@ -13,8 +13,8 @@ from rich.cells import cell_len
 
 from devpod_spawner.client import DevPodError
 from devpod_spawner.client.cli.app import devpodctl
-from devpod_spawner.client.copying import plan_copy
-from devpod_spawner.client.forwarding import parse_ports
+from devpod_spawner.client.ssh.copying import plan_copy
+from devpod_spawner.client.ssh.forwarding import parse_ports
 from tests.client.scripted import DEVPODCTL, ctl, gpu, in_turn, job, new_key, pod, refusal
 from tests.client.terminal import on_terminal
 
@@ -30,7 +30,7 @@ def commands(group=devpodctl, path=()):
 
 
 def test_every_command_takes_json_and_is_documented_with_its_options():
-    manual = (Path(__file__).parents[2] / "docs/cli.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/cli.md").read_text()
     for path, command in commands():
         options = [each.opts[0] for each in command.params if isinstance(each, click.Option)]
         assert "--json" in options

@@ -3,7 +3,7 @@
 import pytest
 
 from devpod_spawner.client import Client, DevPodError
-from devpod_spawner.client.tickets import get_ticket
+from devpod_spawner.client.ssh.tickets import get_ticket
 from tests.client.scripted import ctl, in_turn, pod, refusal
 
 TICKET = {"url": "/devpod-ssh/peer/", "ticket": "signed"}

@@ -4,7 +4,7 @@ import os
 import re
 import signal
 
-from devpod_spawner.core.top import Use
+from devpod_spawner.core.usage.top import Use
 from tests.client.scripted import DEVPODCTL, NOON, ctl, in_turn, refusal
 from tests.client.terminal import on_terminal
 

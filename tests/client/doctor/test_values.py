@@ -6,13 +6,14 @@ from pathlib import Path
 import pytest
 import yaml
 
-from devpod_spawner.client.moving import hub_checks
-from devpod_spawner.client.moving.move import BASE
-from devpod_spawner.client.moving.values import merge
-from devpod_spawner.hub import operator_config, scopes
+from devpod_spawner.client.doctor.moving import hub_checks
+from devpod_spawner.client.doctor.moving.move import BASE
+from devpod_spawner.client.doctor.moving.values import merge
+from devpod_spawner.hub import operator_config
+from devpod_spawner.hub.auth import scopes
 from tests.client.scripted import ctl
 
-REPO = Path(__file__).parents[2]
+REPO = Path(__file__).parents[3]
 LARGE_HUB, BASE_FILE = REPO / "tests/z2jh/large_hub.yaml", REPO / "helm-values/base.yaml"
 SECRET = "never-print-this"
 # A hub with nothing to mend.

@@ -3,9 +3,9 @@
 import pytest
 
 from devpod_spawner.client import DevPodError
-from devpod_spawner.client.code_files import CodeFiles
+from devpod_spawner.client.jobs.code_files import CodeFiles
+from tests.client.jobs.test_code_snapshots import files, git, write
 from tests.client.scripted import ctl, job
-from tests.client.test_snapshots import files, git, write
 
 
 @pytest.fixture

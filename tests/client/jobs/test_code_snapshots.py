@@ -5,8 +5,9 @@ import tarfile
 
 import pytest
 
-from devpod_spawner.client import DevPodError, code_files
-from devpod_spawner.client.snapshots import freeze
+from devpod_spawner.client import DevPodError
+from devpod_spawner.client.jobs import code_files
+from devpod_spawner.client.jobs.code_snapshot import freeze
 
 
 @pytest.fixture

@@ -8,11 +8,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from devpod_spawner.client import Client, Unreachable, fetching
-from devpod_spawner.client.outputs import copy_folder
-from devpod_spawner.client.snapshots import freeze
+from devpod_spawner.client import Client, Unreachable
+from devpod_spawner.client.jobs import fetching
+from devpod_spawner.client.jobs.code_snapshot import freeze
+from devpod_spawner.client.jobs.outputs import copy_folder
 from tests.agent.local_pod import LocalPod, sign
-from tests.agent.tars import contents
+from tests.agent.storage.tars import contents
 from tests.client.relays import Relay
 from tests.client.scripted import job
 

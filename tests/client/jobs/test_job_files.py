@@ -7,10 +7,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from devpod_spawner.client import DevPodError
-from devpod_spawner.client.jobfiles.loading import parse
-from devpod_spawner.client.jobfiles.schema import job_schema
-from devpod_spawner.client.submission import JobOptions
-from devpod_spawner.core.requests import SubmitJob
+from devpod_spawner.client.jobs.files.loading import parse
+from devpod_spawner.client.jobs.files.schema import job_schema
+from devpod_spawner.client.jobs.submission import JobOptions
+from devpod_spawner.core.api.requests import SubmitJob
 
 SEEDED = settings(derandomize=True, database=None, suppress_health_check=list(HealthCheck), deadline=None)
 AS_YAML = """\

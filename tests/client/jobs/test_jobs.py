@@ -11,11 +11,11 @@ import pytest
 
 from devpod_spawner.client import Client, DevPodError, Unreachable
 from devpod_spawner.client.cli.secrets import set_secret
-from devpod_spawner.client.fetch_record import FetchRecord
-from devpod_spawner.client.job_logs import Merger
-from devpod_spawner.client.outputs import unpack
-from devpod_spawner.core import views
-from devpod_spawner.core.requests import StreamLog, SubmitJob
+from devpod_spawner.client.jobs.fetch_record import FetchRecord
+from devpod_spawner.client.jobs.logs import Merger
+from devpod_spawner.client.jobs.outputs import unpack
+from devpod_spawner.core.api import results
+from devpod_spawner.core.api.requests import StreamLog, SubmitJob
 from tests.client.scripted import NOON, TOKEN, chunked, ctl, in_turn, job, place, refusal
 
 
@@ -240,7 +240,7 @@ def test_logs_resume_without_gaps_or_repeats(signed_in):
 
 
 def test_a_silent_log_says_once_that_its_job_waits_again(signed_in, capsys):
-    ended = dict.fromkeys(views.Attempt.model_fields) | {
+    ended = dict.fromkeys(results.Attempt.model_fields) | {
         "attempt": 1,
         "message": "It gave way.",
         "finished_at": NOON,

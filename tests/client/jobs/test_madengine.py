@@ -3,8 +3,8 @@ import json
 import pytest
 
 from devpod_spawner.client import Client, DevPodError
-from devpod_spawner.client.jobfiles.loading import parse
-from devpod_spawner.core.requests import SubmitJob
+from devpod_spawner.client.jobs.files.loading import parse
+from devpod_spawner.core.api.requests import SubmitJob
 from tests.client.scripted import ctl, gpu
 
 AMD = gpu(name="mi300x", resource="amd.com/gpu")

@@ -8,10 +8,10 @@ import trustme
 
 from devpod_spawner.client import DevPodError
 from devpod_spawner.client.config import Login
-from devpod_spawner.client.files_pod import FilesPod
-from devpod_spawner.client.hub import Hub
-from devpod_spawner.client.snapshots import freeze
-from devpod_spawner.client.uploading import missing
+from devpod_spawner.client.jobs.code_snapshot import freeze
+from devpod_spawner.client.jobs.files_pod import FilesPod
+from devpod_spawner.client.jobs.uploading import missing
+from devpod_spawner.client.transport.hub import Hub
 from sandbox.fronts import running_front
 from tests.agent.conftest import new_pod  # noqa: F401
 from tests.agent.local_pod import sign

@@ -10,8 +10,8 @@ import sys
 import pytest
 
 from devpod_spawner.client import Client, DevPodError
-from devpod_spawner.client.ssh_config import Access, render
-from devpod_spawner.client.ssh_include import include_line
+from devpod_spawner.client.ssh.config import Access, render
+from devpod_spawner.client.ssh.include import include_line
 from tests.client.scripted import HOST_KEY, TOKEN, ctl, new_key
 
 ACCESS = Access("dev", HOST_KEY, "alias")

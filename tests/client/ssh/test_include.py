@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from devpod_spawner.client import DevPodError
-from devpod_spawner.client.ssh_include import (
+from devpod_spawner.client.ssh.include import (
     add_include,
     is_effective,
     remove_include,

@@ -14,7 +14,7 @@ from websockets.exceptions import ConnectionClosed
 from websockets.sync.server import serve
 from websockets.utils import accept_key
 
-from devpod_spawner.client import masking, websocket
+from devpod_spawner.client.transport import masking, websocket
 from tests.client.relays import ConnectProxy, Relay
 from tests.client.scripted import DEVPODCTL, NOON, TOKEN, ctl, in_turn, job, pod, refusal
 

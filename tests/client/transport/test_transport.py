@@ -4,7 +4,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from devpod_spawner.client import Client, DevPodError, NotSignedIn, Unreachable
-from devpod_spawner.client.network import proxy_for
+from devpod_spawner.client.transport.network import proxy_for
 from tests.client.relays import ConnectProxy, Relay
 from tests.client.scripted import TOKEN, ScriptedHub, ctl, in_turn, pod, refusal
 

@@ -10,17 +10,17 @@ from hypothesis import given
 from hypothesis import settings as trials
 from hypothesis import strategies as st
 
-from devpod_spawner.core.admin_map import NodeMap
-from devpod_spawner.core.admin_rights import Reach, Rights
-from devpod_spawner.core.admin_table import Row, in_order, work_page
-from devpod_spawner.core.admin_timeline import timeline
-from devpod_spawner.core.admin_views import ListNodes, ListWork, ReadTimeline
-from devpod_spawner.core.admission import Constraints
-from devpod_spawner.core.availability import availability
-from devpod_spawner.core.capacity import Capacity, Quota
-from devpod_spawner.core.holdings import Holding
-from devpod_spawner.core.people import Person
-from devpod_spawner.core.views import Activity, Waiting
+from devpod_spawner.core.admin.node_map import NodeMap
+from devpod_spawner.core.admin.rights import Reach, Rights
+from devpod_spawner.core.admin.table import Row, in_order, work_page
+from devpod_spawner.core.admin.timeline import timeline
+from devpod_spawner.core.api.admin import ListNodes, ListWork, ReadTimeline
+from devpod_spawner.core.api.results import Activity, Waiting
+from devpod_spawner.core.hardware.capacity import Capacity, Quota
+from devpod_spawner.core.queue.admission import Constraints
+from devpod_spawner.core.queue.allocations import Holding
+from devpod_spawner.core.queue.availability import availability
+from devpod_spawner.core.users.people import Person
 from tests.core.values import NOON, load, node, settings
 
 HOUR = timedelta(hours=1)

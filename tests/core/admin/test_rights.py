@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from devpod_spawner.core.admin_rights import Reach, Rights
+from devpod_spawner.core.admin.rights import Reach, Rights
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.people import Person
+from devpod_spawner.core.users.people import Person
 
 TEAM = frozenset({"vision"})
 MEMBER, LEADER, BOSS = (Person(name, name, TEAM) for name in ("ada", "lead", "boss"))

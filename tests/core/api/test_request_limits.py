@@ -1,8 +1,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from devpod_spawner.core.api.request_limits import MOST_REMEMBERED, RequestSettings, Throttle
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.request_limits import MOST_REMEMBERED, RequestSettings, Throttle
 
 LIMITS = RequestSettings(per_second=10, burst=3, waiting=2, at_once=8)
 

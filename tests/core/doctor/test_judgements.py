@@ -7,17 +7,17 @@ from datetime import timedelta
 
 import pytest
 
-from devpod_spawner.core.admission import Constraints
-from devpod_spawner.core.capacity import Capacity, Quota
-from devpod_spawner.core.catalog import build_catalog
 from devpod_spawner.core.doctor import hub_settings, kubernetes, nodes, pod_security, probes
 from devpod_spawner.core.doctor.findings import some
 from devpod_spawner.core.doctor.hub_settings import HubFacts, OAuthApp, SignIn
 from devpod_spawner.core.doctor.storage import StorageFacts, judge_storage
 from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.hardware.capacity import Capacity, Quota
+from devpod_spawner.core.hardware.catalog import build_catalog
 from devpod_spawner.core.manifests import doctor as manifests
 from devpod_spawner.core.objects import Load
-from devpod_spawner.core.queue.entries import Ask, Entry, Slot, as_seconds
+from devpod_spawner.core.queue.admission import Constraints
+from devpod_spawner.core.queue.items import Ask, Entry, Slot, as_seconds
 from sandbox.layout import REPO
 from tests.core.values import GPU, H100, NOON, POOL, claim, load, node, settings
 
@@ -255,7 +255,7 @@ def test_every_reason_is_in_the_manual():
     files = [
         *package.glob("core/doctor/*.py"),
         *package.glob("control/doctor*.py"),
-        package / "control/probe_pods.py",
+        package / "control/doctor/probe_pods.py",
         *package.glob("client/checkup/*.py"),
     ]
     calls = (

@@ -2,7 +2,7 @@
 
 from devpod_spawner.core.doctor.pod_security import Trial, judge_admission
 from devpod_spawner.core.doctor.unsupported import gate_trials, judge_dra, judge_gates
-from tests.core.test_dev_pod_manifest import base, build
+from tests.core.pods.test_dev_pod_manifest import base, build
 from tests.core.values import node, settings
 
 

@@ -3,13 +3,13 @@
 import pytest
 from traitlets.config import Config
 
-from devpod_spawner.core.fabric import first_to_fill
-from devpod_spawner.core.gang import AdmitGang, pin
+from devpod_spawner.core.hardware.fabric import first_to_fill
 from devpod_spawner.core.manifests.placement import pinned
 from devpod_spawner.core.objects import pod_requests
-from devpod_spawner.core.queue.hosts import is_to_come
+from devpod_spawner.core.queue.gang import AdmitGang, pin
+from devpod_spawner.core.queue.timelines.hosts import is_to_come
 from devpod_spawner.hub.settings import SettingsError, load_settings
-from tests.core.hardware_values import (
+from tests.core.hardware.values import (
     BLOCK,
     EFA,
     TOGETHER,
@@ -20,7 +20,7 @@ from tests.core.hardware_values import (
     rank,
     with_fabric,
 )
-from tests.core.queue_world import World, refusal
+from tests.core.queue.world import World, refusal
 from tests.core.values import POOL, load, settings
 
 P5 = {"devices": {EFA: 32}, "huge_pages": {"2Mi": "5120Mi"}}

@@ -1,6 +1,6 @@
 import pytest
 
-from devpod_spawner.core.gpu_labels import accelerators_of, is_gpu_resource
+from devpod_spawner.core.hardware.gpu_labels import accelerators_of, is_gpu_resource
 from tests.core.values import GPU, node
 
 GFD = "nvidia.com/gpu.product"

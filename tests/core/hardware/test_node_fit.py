@@ -2,18 +2,18 @@
 
 import pytest
 
-from devpod_spawner.control.job_rows import ask_of
-from devpod_spawner.core.admission import Constraints, usual_requests
-from devpod_spawner.core.availability import availability
-from devpod_spawner.core.catalog import GpuChoice
-from devpod_spawner.core.gang import pin
-from devpod_spawner.core.holdings import job_holding
+from devpod_spawner.control.jobs.rows import ask_of
+from devpod_spawner.core.hardware.catalog import GpuChoice
 from devpod_spawner.core.manifests.job_launch import job_manifest
 from devpod_spawner.core.objects import amounts
+from devpod_spawner.core.queue.admission import Constraints, usual_requests
+from devpod_spawner.core.queue.allocations import job_holding
+from devpod_spawner.core.queue.availability import availability
+from devpod_spawner.core.queue.gang import pin
 from devpod_spawner.core.units import GIB
-from tests.core.queue_world import World, refusal
+from tests.core.jobs.values import launch
+from tests.core.queue.world import World, refusal
 from tests.core.values import GPU, POOL, claim, load, node
-from tests.jobs.values import launch
 
 TAINTED = {"taints": [{"key": GPU, "effect": "NoSchedule"}]}
 CPU_POOL = {"cpu_pool": {"max_nodes": 10, "cpu": 60, "memory": "2000Gi"}}

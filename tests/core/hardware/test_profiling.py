@@ -2,14 +2,14 @@
 
 import pytest
 
-from devpod_spawner.core.admission import Admit, Constraints, admit
-from devpod_spawner.core.capacity import Capacity
-from devpod_spawner.core.catalog import choose_gpu
-from devpod_spawner.core.pod_security import forbidden_extra
-from devpod_spawner.core.profiling import DEDICATED, DEDICATED_LABEL, check_profiling
-from devpod_spawner.core.queue.entries import Ask
-from tests.core.hardware_values import granter_of, machine, main_of, nodes_of, rank, with_fabric
-from tests.core.queue_world import World, refusal
+from devpod_spawner.core.hardware.capacity import Capacity
+from devpod_spawner.core.hardware.catalog import choose_gpu
+from devpod_spawner.core.hardware.profiling import DEDICATED, DEDICATED_LABEL, check_profiling
+from devpod_spawner.core.pods.security import forbidden_extra
+from devpod_spawner.core.queue.admission import Admit, Constraints, admit
+from devpod_spawner.core.queue.items import Ask
+from tests.core.hardware.values import granter_of, machine, main_of, nodes_of, rank, with_fabric
+from tests.core.queue.world import World, refusal
 from tests.core.values import H100, POOL, ZONE, claim, demand, in_zone, load, node, settings
 
 ALLOWED = {"groups": ["perf"]}

@@ -7,13 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.profiling import DEDICATED, is_dedicated
-from devpod_spawner.core.queue.entries import NEVER
-from devpod_spawner.core.queue.room import Room
-from devpod_spawner.core.queue.timeline import earliest_for_all
-from tests.core.hardware_values import BLOCK, TOGETHER, machine, with_fabric
-from tests.core.queue_world import GRACE, World
-from tests.core.test_queue_properties import CLASSES, GROUPS, events, plain, play, seeded
+from devpod_spawner.core.hardware.profiling import DEDICATED, is_dedicated
+from devpod_spawner.core.queue.items import NEVER
+from devpod_spawner.core.queue.timelines.free_capacity import Room
+from devpod_spawner.core.queue.timelines.timeline import earliest_for_all
+from tests.core.hardware.values import BLOCK, TOGETHER, machine, with_fabric
+from tests.core.queue.test_properties import CLASSES, GROUPS, events, plain, play, seeded
+from tests.core.queue.world import GRACE, World
 
 profiling = st.fixed_dictionaries(plain | {"node_selector": st.just(DEDICATED), "nodes": st.integers(1, 2)})
 histories = st.lists(

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from devpod_spawner.core import idle
-from devpod_spawner.core.idle import IdleClock, Verdict
-from devpod_spawner.core.probe import Reading, of_all_ranks
-from devpod_spawner.core.sharing_settings import IdleSettings
+from devpod_spawner.core.idle import policy as idle
+from devpod_spawner.core.idle.policy import IdleClock, Verdict
+from devpod_spawner.core.idle.probe import Reading, of_all_ranks
+from devpod_spawner.core.settings.policy import IdleSettings
 from tests.core.values import NOON
 
 STEP = 30

@@ -3,26 +3,26 @@
 import pytest
 from pydantic import ValidationError
 
-from devpod_spawner.core.admission import Admit, Constraints, Refuse, admit
-from devpod_spawner.core.architectures import ARCH, held_terms
-from devpod_spawner.core.availability import availability
-from devpod_spawner.core.capacity import Capacity
-from devpod_spawner.core.catalog import images_on_offer
-from devpod_spawner.core.disk_ties import DiskTie
-from devpod_spawner.core.disks import plan_disks
+from devpod_spawner.core.api.requests import SubmitJob
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.gang import pin
-from devpod_spawner.core.image_builds import Build, Wish, settle_build
-from devpod_spawner.core.images import resolve_image
+from devpod_spawner.core.hardware.architectures import ARCH, held_terms
+from devpod_spawner.core.hardware.capacity import Capacity
+from devpod_spawner.core.hardware.catalog import images_on_offer
+from devpod_spawner.core.images.builds import Build, Wish, settle_build
+from devpod_spawner.core.images.choice import resolve_image
 from devpod_spawner.core.manifests.files_pod import files_pod_manifest
 from devpod_spawner.core.manifests.job import job_template
 from devpod_spawner.core.manifests.placement import pinned
 from devpod_spawner.core.manifests.workload import Workload, workload_spec
-from devpod_spawner.core.queue.entries import Ask
-from devpod_spawner.core.requests import SubmitJob
-from tests.core.queue_world import World
+from devpod_spawner.core.queue.admission import Admit, Constraints, Refuse, admit
+from devpod_spawner.core.queue.availability import availability
+from devpod_spawner.core.queue.gang import pin
+from devpod_spawner.core.queue.items import Ask
+from devpod_spawner.core.storage.affinity import DiskTie
+from devpod_spawner.core.storage.disks import plan_disks
+from tests.core.jobs.values import SERVER
+from tests.core.queue.world import World
 from tests.core.values import ADA, H100, POOL, ZONE, demand, in_zone, load, node, settings
-from tests.jobs.values import SERVER
 
 X86, ARM = Constraints().held_to(["amd64"]), Constraints().held_to(["arm64"])
 GPU_TAINT = [{"key": "nvidia.com/gpu", "effect": "NoSchedule"}]

@@ -2,9 +2,9 @@ from datetime import timedelta
 
 import pytest
 
-from devpod_spawner.core.diagnosis import diagnose_start, explain_ending
 from devpod_spawner.core.manifests.sidecar import under_agent
-from tests.core.test_diagnosis import exited, pod, waiting
+from devpod_spawner.core.pods.diagnosis import diagnose_start, explain_ending
+from tests.core.pods.test_diagnosis import exited, pod, waiting
 from tests.core.values import NOON
 
 

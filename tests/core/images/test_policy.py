@@ -2,8 +2,8 @@ import pytest
 from pydantic import ValidationError
 
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.image_references import Pattern, Reference
-from devpod_spawner.core.images import policy_for, resolve_image
+from devpod_spawner.core.images.choice import policy_for, resolve_image
+from devpod_spawner.core.images.references import Pattern, Reference
 from tests.core.values import settings
 
 DIGEST = "sha256:" + "ab" * 32

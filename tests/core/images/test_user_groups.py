@@ -5,10 +5,10 @@ import pytest
 
 from devpod_spawner.core.doctor.accounts import judge_accounts
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.image_groups import check_unlisted_image, uses_strict_groups
+from devpod_spawner.core.images.user_groups import check_unlisted_image, uses_strict_groups
 from devpod_spawner.core.objects import Node
-from devpod_spawner.core.people import Person
-from tests.core.test_accounts import specs, workload
+from devpod_spawner.core.users.people import Person
+from tests.core.users.test_accounts import specs, workload
 from tests.core.values import settings
 
 ANY = {"image_policy": {"allow": "any"}}

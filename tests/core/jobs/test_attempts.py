@@ -4,10 +4,16 @@ from datetime import timedelta
 
 import pytest
 
-from devpod_spawner.core.job_logs import Tail
-from devpod_spawner.core.job_record import JobStatus
-from devpod_spawner.core.job_state import MOST_FREE_RESTARTS, RankRecord, conclude, progress_of, sweep_outcome
-from tests.jobs.values import NOON
+from devpod_spawner.core.jobs.logs import Tail
+from devpod_spawner.core.jobs.record import JobStatus
+from devpod_spawner.core.jobs.state import (
+    MOST_FREE_RESTARTS,
+    RankRecord,
+    conclude,
+    progress_of,
+    sweep_outcome,
+)
+from tests.core.jobs.values import NOON
 
 
 def rank(number, reason=None, *, after=0.0, code=1, state="failed", started=True):

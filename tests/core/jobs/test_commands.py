@@ -8,15 +8,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from devpod_spawner.core.command_text import BASH, read_command
+from devpod_spawner.core.api.requests import SubmitJob
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.job_command import with_leading_variables
+from devpod_spawner.core.jobs.command import with_leading_variables
+from devpod_spawner.core.jobs.command_text import BASH, read_command
+from devpod_spawner.core.jobs.sweeps import trial_request
 from devpod_spawner.core.launchers import BUILT_IN
 from devpod_spawner.core.manifests.job_launch import job_manifest
-from devpod_spawner.core.requests import SubmitJob
-from devpod_spawner.core.sweeps import trial_request
-from devpod_spawner.core.variables import check_secret, check_stored_secrets
-from tests.jobs.values import launch
+from devpod_spawner.core.pods.variables import check_secret, check_stored_secrets
+from tests.core.jobs.values import launch
 
 SEEDED = settings(derandomize=True, database=None, deadline=None)
 OUT = "/outputs/bcdfghjkm"

@@ -2,11 +2,11 @@
 
 import pytest
 
-from devpod_spawner.core.job_errors import find_cause, only_lost_a_peer
-from devpod_spawner.core.job_logs import Tail
-from devpod_spawner.core.job_record import JobStatus
-from devpod_spawner.core.job_state import Outcome
-from tests.jobs.values import NOON
+from devpod_spawner.core.jobs.errors import find_cause, only_lost_a_peer
+from devpod_spawner.core.jobs.logs import Tail
+from devpod_spawner.core.jobs.record import JobStatus
+from devpod_spawner.core.jobs.state import Outcome
+from tests.core.jobs.values import NOON
 
 ERROR = "ValueError: the batch is empty"
 OWN = f"""\

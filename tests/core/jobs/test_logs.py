@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from devpod_spawner.core.job_logs import TAIL_BYTES, MergedText, Tail, last_lines, parse_cursor, parse_tail
+from devpod_spawner.core.jobs.logs import TAIL_BYTES, MergedText, Tail, last_lines, parse_cursor, parse_tail
 
 
 def printed(size, data):

@@ -10,7 +10,7 @@ from devpod_spawner.core.launchers import Launch
 from devpod_spawner.core.manifests.job_launch import companions, job_manifest
 from devpod_spawner.core.manifests.masking import masked
 from devpod_spawner.core.objects import claims_of
-from tests.jobs.values import GPU, NOON, launch, settings
+from tests.core.jobs.values import GPU, NOON, launch, settings
 
 ONE_NODE_DISKS = settings(
     volumes={name: {"access_mode": "ReadWriteOnce"} for name in ("workspace", "outputs")}

@@ -5,10 +5,10 @@ from datetime import timedelta
 
 import pytest
 
-from devpod_spawner.core.diagnosis import Progress
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.job_state import RankRecord, Surroundings, follow_rank, progress_of
-from tests.jobs.values import NOON, gpu_node, rank_pod, settings
+from devpod_spawner.core.jobs.state import RankRecord, Surroundings, follow_rank, progress_of
+from devpod_spawner.core.pods.diagnosis import Progress
+from tests.core.jobs.values import NOON, gpu_node, rank_pod, settings
 
 AROUND = Surroundings({"a": gpu_node("a")}, settings().jobs, NOON + timedelta(minutes=5), NOON)
 STOPPING = replace(AROUND, stopping=True)

@@ -7,15 +7,15 @@ import pytest
 
 from devpod_spawner.client.cli import job_reports
 from devpod_spawner.client.models import Job as ClientJob
-from devpod_spawner.control.job_rows import job_view
-from devpod_spawner.core.job_record import JobFacts, JobStatus
-from devpod_spawner.core.job_state import conclude, follow_rank
-from devpod_spawner.core.job_warnings import notices_of_attempt
+from devpod_spawner.control.jobs.rows import job_view
+from devpod_spawner.core.jobs.record import JobFacts, JobStatus
+from devpod_spawner.core.jobs.state import conclude, follow_rank
+from devpod_spawner.core.jobs.warnings import notices_of_attempt
 from devpod_spawner.core.manifests.job_launch import job_manifest
 from devpod_spawner.store.models import Job
-from tests.jobs.test_attempts import rank
-from tests.jobs.test_ranks import BY_ITSELF, ON_SIGTERM, PULLING, RUNNING, STOPPED_BY_THE_HUB, STOPPING
-from tests.jobs.values import NOON, launch, rank_pod
+from tests.core.jobs.test_attempts import rank
+from tests.core.jobs.test_ranks import BY_ITSELF, ON_SIGTERM, PULLING, RUNNING, STOPPED_BY_THE_HUB, STOPPING
+from tests.core.jobs.values import NOON, launch, rank_pod
 
 
 def ended(status, one_rank, *, sweep=None, **terms):

@@ -1,8 +1,8 @@
 import pytest
 
+from devpod_spawner.core.api.requests import SubmitJob
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.requests import SubmitJob
-from devpod_spawner.core.sweeps import expand, trial_request
+from devpod_spawner.core.jobs.sweeps import expand, trial_request
 
 TEN = [str(number) for number in range(10)]
 

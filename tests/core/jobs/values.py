@@ -3,17 +3,17 @@
 import json
 from datetime import UTC, datetime, timedelta
 
-from devpod_spawner.core.capacity import Capacity
-from devpod_spawner.core.catalog import choose_gpu
-from devpod_spawner.core.disks import claim_manifest, plan_disks
+from devpod_spawner.core.api.requests import SubmitJob
+from devpod_spawner.core.hardware.capacity import Capacity
+from devpod_spawner.core.hardware.catalog import choose_gpu
 from devpod_spawner.core.launchers import BUILT_IN
 from devpod_spawner.core.manifests.job import job_template
 from devpod_spawner.core.manifests.job_launch import JobLaunch
 from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.objects import Node
-from devpod_spawner.core.people import Person
-from devpod_spawner.core.requests import SubmitJob
-from devpod_spawner.core.settings import Settings
+from devpod_spawner.core.settings.devpod import Settings
+from devpod_spawner.core.storage.disks import claim_manifest, plan_disks
+from devpod_spawner.core.users.people import Person
 
 NOON = datetime(2027, 1, 4, 12, tzinfo=UTC)
 ADA = Person("gh1", "ada", frozenset({"lab:vision"}))

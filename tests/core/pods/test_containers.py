@@ -3,15 +3,15 @@
 import pytest
 
 from devpod_spawner.core import names
-from devpod_spawner.core.containers import (
+from devpod_spawner.core.pods.containers import (
     OUTLIVED,
     ignore_outliving,
     is_outlived,
     main_container,
     put_main_first,
 )
-from devpod_spawner.core.pod_view import pod_facts
-from tests.core.test_dev_pod_manifest import base, build
+from devpod_spawner.core.pods.view import pod_facts
+from tests.core.pods.test_dev_pod_manifest import base, build
 
 PROXY = {"name": "istio-proxy", "image": "proxyv2:1", "resources": {"limits": {"memory": "1Gi"}}}
 

@@ -4,13 +4,13 @@ import json
 import pytest
 
 from devpod_spawner.core import names
-from devpod_spawner.core.catalog import build_catalog, choose_gpu
-from devpod_spawner.core.disks import plan_disks
 from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.hardware.catalog import build_catalog, choose_gpu
 from devpod_spawner.core.manifests.dev_pod import dev_pod_manifest
 from devpod_spawner.core.manifests.placement import pinned
 from devpod_spawner.core.manifests.workload import Workload
-from devpod_spawner.core.people import Person
+from devpod_spawner.core.storage.disks import plan_disks
+from devpod_spawner.core.users.people import Person
 from tests.core.values import ADA, GPU, NOON, in_zone, node, settings
 
 

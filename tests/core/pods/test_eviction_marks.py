@@ -2,17 +2,18 @@
 
 import pytest
 
-from devpod_spawner.core.catalog import build_catalog
+from devpod_spawner.core.hardware.catalog import build_catalog
 from devpod_spawner.core.manifests.disk_copy import copy_pod_manifest, runner_from_settings
 from devpod_spawner.core.manifests.doctor import gpu_probe_manifest
 from devpod_spawner.core.manifests.job_launch import job_manifest
 from devpod_spawner.core.manifests.network_probe import PodShape, ProbePair
 from devpod_spawner.core.objects import annotations_of
-from tests.core import test_disk_copies, test_pod_group
-from tests.core.test_dev_pod_manifest import base, build
+from tests.core.jobs.values import launch
+from tests.core.pods import test_multi_node as test_pod_group
+from tests.core.pods.test_dev_pod_manifest import base, build
+from tests.core.storage import test_copies as test_disk_copies
 from tests.core.values import ADA, node, settings
 from tests.helm.workloads import files_pod
-from tests.jobs.values import launch
 
 
 def job_of_an_earlier_release():

@@ -5,10 +5,10 @@ from datetime import timedelta
 
 import pytest
 
-from devpod_spawner.core.diagnosis import diagnose_start
-from devpod_spawner.core.disk_copies import with_wait
 from devpod_spawner.core.errors import Refusal
-from tests.core.test_diagnosis import event, exited, pod, said, unplaced, waiting
+from devpod_spawner.core.pods.diagnosis import diagnose_start
+from devpod_spawner.core.storage.copies import with_wait
+from tests.core.pods.test_diagnosis import event, exited, pod, said, unplaced, waiting
 from tests.core.values import NOON, node
 
 RESOLVING = 'failed to pull and unpack image "r.example/a:9": failed to resolve reference "r.example/a:9": '

@@ -4,14 +4,14 @@ import json
 
 import pytest
 
-from devpod_spawner.core.catalog import build_catalog, choose_gpu
+from devpod_spawner.core.hardware.catalog import build_catalog, choose_gpu
 from devpod_spawner.core.manifests.dev_pod import dev_pod_manifest
 from devpod_spawner.core.manifests.job_launch import job_manifest
 from devpod_spawner.core.manifests.library_variables import keep_compiler_caches_local
 from devpod_spawner.core.manifests.workload import Workload
-from tests.core.test_dev_pod_manifest import base, build, env, main
+from tests.core.jobs.values import launch
+from tests.core.pods.test_dev_pod_manifest import base, build, env, main
 from tests.core.values import ADA, node, settings
-from tests.jobs.values import launch
 
 COMPILERS = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR", "VLLM_CACHE_ROOT")
 

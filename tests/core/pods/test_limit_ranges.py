@@ -1,16 +1,16 @@
-"""Pods under LimitRanges, as the API server stores those. tests/lab/test_namespace_limits.py has it judge."""
+"""Pods under LimitRanges, as the API server stores those. tests/lab/pods/test_namespace_limits.py has it judge."""
 
 import pytest
 
 from devpod_spawner.core import names
-from devpod_spawner.core.catalog import build_catalog, choose_gpu
+from devpod_spawner.core.api.requests import SubmitJob
 from devpod_spawner.core.doctor.pod_security import judge_bounds
-from devpod_spawner.core.job_wishes import apply_wishes
-from devpod_spawner.core.limit_ranges import Bounds, fit_pod, limited_by_quota
+from devpod_spawner.core.hardware.catalog import build_catalog, choose_gpu
+from devpod_spawner.core.jobs.overrides import apply_wishes
 from devpod_spawner.core.manifests.dev_pod import dev_pod_manifest
 from devpod_spawner.core.manifests.workload import Workload, hide_unrequested_gpus
-from devpod_spawner.core.requests import SubmitJob
-from tests.core.test_dev_pod_manifest import base, env, main, mounted
+from devpod_spawner.core.pods.limit_ranges import Bounds, fit_pod, limited_by_quota
+from tests.core.pods.test_dev_pod_manifest import base, env, main, mounted
 from tests.core.values import ADA, GPU, node, settings
 
 CATALOG = build_catalog(settings(), [node()], [])

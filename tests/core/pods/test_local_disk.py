@@ -2,10 +2,10 @@
 
 import pytest
 
-from devpod_spawner.core.catalog import build_catalog, choose_gpu
-from devpod_spawner.core.local_disk import LOCAL_DISK, smallest_disk, temporary_limit
+from devpod_spawner.core.hardware.catalog import build_catalog, choose_gpu
+from devpod_spawner.core.pods.local_disk import LOCAL_DISK, smallest_disk, temporary_limit
 from devpod_spawner.core.units import GIB
-from tests.core.queue_world import World, refusal
+from tests.core.queue.world import World, refusal
 from tests.core.values import node, settings
 
 

@@ -7,19 +7,20 @@ from datetime import timedelta
 
 import pytest
 
-from devpod_spawner.core import names, pod_group
-from devpod_spawner.core.catalog import build_catalog, choose_gpu
-from devpod_spawner.core.disks import plan_disks
+from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.gang import AdmitGang
-from devpod_spawner.core.holdings import group_holding
-from devpod_spawner.core.ledger_stints import opened
-from devpod_spawner.core.manifests import pod_group as manifests
+from devpod_spawner.core.hardware.catalog import build_catalog, choose_gpu
+from devpod_spawner.core.manifests import multi_node as manifests
 from devpod_spawner.core.manifests.dev_pod import dev_pod_manifest, node_port_manifest
 from devpod_spawner.core.manifests.placement import timestamp
 from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.objects import Load, chosen_nodes, labels_of, name_of, pod_requests
-from devpod_spawner.core.pod_group_settings import MultiNodeSettings
+from devpod_spawner.core.pods import multi_node
+from devpod_spawner.core.queue.allocations import group_holding
+from devpod_spawner.core.queue.gang import AdmitGang
+from devpod_spawner.core.settings.multi_node import MultiNodeSettings
+from devpod_spawner.core.storage.disks import plan_disks
+from devpod_spawner.core.usage.pod_times import opened
 from tests.core.values import ADA, GPU, NOON, claim, node, settings
 
 GROUP = "devpod-group-0a1b2c3d"
@@ -172,9 +173,9 @@ def test_no_pod_may_go_to_its_node_until_its_gate_is_taken_and_an_operators_gate
 )
 def test_refusals(size, most, mode, reason, words):
     claims = [claim("models", mode="ReadOnlyMany"), claim("devpod-data-gh1", mode=mode)]
-    pod_group.check_group(1, MultiNodeSettings(max_nodes=most), claims)
+    multi_node.check_group(1, MultiNodeSettings(max_nodes=most), claims)
     with pytest.raises(Refusal, match=words) as raised:
-        pod_group.check_group(size, MultiNodeSettings(max_nodes=most), claims)
+        multi_node.check_group(size, MultiNodeSettings(max_nodes=most), claims)
     assert (raised.value.reason, raised.value.field) == (reason, "nodes")
 
 
@@ -203,7 +204,7 @@ def test_a_peer_that_goes_does_not_stop_the_rest_but_the_head_does():
 
 def losses(head, peers, down_for=None, now=NOON):
     nodes = {"b": replace(node("b"), down_since=down_for and now - down_for)}
-    return pod_group.losses(head, peers, nodes, PATIENCE, now)
+    return multi_node.losses(head, peers, nodes, PATIENCE, now)
 
 
 def test_a_rank_is_lost_when_deleted_evicted_or_cut_off():
@@ -225,36 +226,36 @@ def test_nothing_is_lost_in_a_start_a_stop_or_at_the_end_of_the_lease():
     head = running()[0]
     assert losses(deleted(head), []) == losses(head, [], now=END) == {}
     del head["metadata"]["annotations"][names.LOST_RANKS]
-    assert pod_group.is_half_made(head)
+    assert multi_node.is_half_made(head)
     assert losses(head, []) == {}
 
 
 def test_its_owner_sees_each_rank_and_cannot_enter_a_lost_one():
     head, first, _ = running(lost={2: "It was evicted."})
-    facts = pod_group.group_facts(head, [first], ["Old news."])
+    facts = multi_node.group_facts(head, [first], ["Old news."])
     assert [(each.hostname, each.state, each.node, each.ssh_host) for each in facts["ranks"]] == [
         ("rank-0", "running", "a", "devpod-train_0"),
         ("rank-1", "running", "b", "devpod-train_1"),
         ("rank-2", "lost", None, "devpod-train_2"),
     ]
-    assert facts["notices"] == ["Old news.", pod_group.loss_message("train", 2, "It was evicted.")]
-    assert [pod_group.pod_of_rank(head, [first], rank) for rank in (0, 1)] == [head, first]
+    assert facts["notices"] == ["Old news.", multi_node.loss_message("train", 2, "It was evicted.")]
+    assert [multi_node.pod_of_rank(head, [first], rank) for rank in (0, 1)] == [head, first]
     for rank, words in ((2, "lost rank 2. It was evicted."), (3, "ranks 0 to 2")):
         with pytest.raises(Refusal, match=words):
-            pod_group.pod_of_rank(head, [first], rank)
+            multi_node.pod_of_rank(head, [first], rank)
 
 
 def test_a_peers_end_follows_the_heads_only_forwards():
     head, peer, _ = running()
-    assert not pod_group.is_behind(peer, head)
+    assert not multi_node.is_behind(peer, head)
     head["metadata"]["annotations"][names.EXPIRES_AT] = timestamp(END + PATIENCE)
-    assert pod_group.is_behind(peer, head)
-    assert not pod_group.is_behind(head, peer)
+    assert multi_node.is_behind(peer, head)
+    assert not multi_node.is_behind(head, peer)
 
 
 def test_a_newer_pod_of_the_same_name_does_not_keep_old_peers():
     head = running()[0]
-    assert not pod_group.is_over(head, "uid-0")
+    assert not multi_node.is_over(head, "uid-0")
     assert all(
-        pod_group.is_over(*each) for each in ((head, "older"), (deleted(head), "uid-0"), (None, "uid-0"))
+        multi_node.is_over(*each) for each in ((head, "older"), (deleted(head), "uid-0"), (None, "uid-0"))
     )

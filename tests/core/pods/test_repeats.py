@@ -3,9 +3,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.job_record import JobFacts
-from devpod_spawner.core.leases import LeaseRule
-from devpod_spawner.core.repeats import job_terms_again, pod_again
+from devpod_spawner.core.jobs.record import JobFacts
+from devpod_spawner.core.pods.repeats import job_terms_again, pod_again
+from devpod_spawner.core.queue.leases import LeaseRule
 
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
 HOUR = timedelta(hours=1)

@@ -3,11 +3,11 @@ import pytest
 from hypothesis import strategies as st
 
 from devpod_spawner.core import names
-from devpod_spawner.core.admission import Admit, Constraints, Refuse, Wait, admit
-from devpod_spawner.core.availability import availability
-from devpod_spawner.core.capacity import Capacity, Quota, read_quotas
-from devpod_spawner.core.disk_ties import DiskTie
+from devpod_spawner.core.hardware.capacity import Capacity, Quota, read_quotas
 from devpod_spawner.core.objects import Load, pod_requests
+from devpod_spawner.core.queue.admission import Admit, Constraints, Refuse, Wait, admit
+from devpod_spawner.core.queue.availability import availability
+from devpod_spawner.core.storage.affinity import DiskTie
 from devpod_spawner.core.units import GIB
 from tests.core.values import GPU, H100, POOL, ZONE, demand, in_zone, load, node, settings
 

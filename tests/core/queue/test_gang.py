@@ -6,14 +6,14 @@ from hypothesis import given
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
-from devpod_spawner.core.admission import Demand, Refuse, Wait
-from devpod_spawner.core.capacity import Capacity, Quota
-from devpod_spawner.core.catalog import choose_gpu
-from devpod_spawner.core.disk_ties import DiskTie
-from devpod_spawner.core.gang import AdmitGang, admit_gang
+from devpod_spawner.core.hardware.capacity import Capacity, Quota
+from devpod_spawner.core.hardware.catalog import choose_gpu
 from devpod_spawner.core.manifests.job_launch import job_manifest
 from devpod_spawner.core.objects import Load, reservations
-from tests.jobs.values import GPU, gpu_node, launch, settings
+from devpod_spawner.core.queue.admission import Demand, Refuse, Wait
+from devpod_spawner.core.queue.gang import AdmitGang, admit_gang
+from devpod_spawner.core.storage.affinity import DiskTie
+from tests.core.jobs.values import GPU, gpu_node, launch, settings
 
 POOL = {"h100": {"max_nodes": 4, "gpus_per_node": 8, "cpu_per_gpu": 8, "memory_per_gpu": "64Gi"}}
 

@@ -1,7 +1,7 @@
 """Quotas and budgets in the queue, case by case."""
 
 from devpod_spawner.core.queue import checks
-from tests.core.queue_world import World, refusal
+from tests.core.queue.world import World, refusal
 
 
 def test_a_budget_is_planned_only_some_weeks_ahead():

@@ -8,10 +8,10 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.queue.entries import NEVER
+from devpod_spawner.core.queue.items import NEVER
 from devpod_spawner.core.queue.planner import make_plan
-from devpod_spawner.core.queue.timeline import Timeline
-from tests.core.queue_world import GRACE, HOUR, World
+from devpod_spawner.core.queue.timelines.timeline import Timeline
+from tests.core.queue.world import GRACE, HOUR, World
 from tests.core.values import load
 
 # Shrinking a history takes minutes.

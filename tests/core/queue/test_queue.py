@@ -3,11 +3,11 @@
 from dataclasses import replace
 from datetime import timedelta
 
-from devpod_spawner.core.capacity import Quota
 from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.hardware.capacity import Quota
 from devpod_spawner.core.queue.planner import make_plan
-from devpod_spawner.core.standing import Standing
-from tests.core.queue_world import World, order, refusal
+from devpod_spawner.core.usage.recent import Standing
+from tests.core.queue.world import World, order, refusal
 from tests.core.values import GPU, H100, POOL, ZONE, claim, in_zone, load, node
 
 

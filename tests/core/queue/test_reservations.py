@@ -6,8 +6,8 @@ import pytest
 
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.names import STOPPED_AT
-from devpod_spawner.core.queue.entries import SLACK
-from tests.core.queue_world import HOUR, World, order, refusal
+from devpod_spawner.core.queue.items import SLACK
+from tests.core.queue.world import HOUR, World, order, refusal
 from tests.core.values import claim, node
 
 

@@ -4,12 +4,12 @@ from datetime import timedelta
 
 import pytest
 
+from devpod_spawner.core.api.requests import PodOptions, SubmitJob
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.leases import backstop, check_total
-from devpod_spawner.core.people import Person
+from devpod_spawner.core.queue.leases import backstop, check_total
+from devpod_spawner.core.queue.quotas import caps_of
 from devpod_spawner.core.queue.terms import settle_terms
-from devpod_spawner.core.quotas import caps_of
-from devpod_spawner.core.requests import PodOptions, SubmitJob
+from devpod_spawner.core.users.people import Person
 from tests.core.values import NOON, settings
 
 HOUR = timedelta(hours=1)

@@ -6,20 +6,20 @@ from itertools import count
 
 import pytest
 
-from devpod_spawner.core.admission import usual_requests
-from devpod_spawner.core.capacity import Capacity
-from devpod_spawner.core.catalog import GpuChoice
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.holdings import Holding
+from devpod_spawner.core.hardware.capacity import Capacity
+from devpod_spawner.core.hardware.catalog import GpuChoice
 from devpod_spawner.core.objects import Load
-from devpod_spawner.core.people import Person
 from devpod_spawner.core.queue import checks
-from devpod_spawner.core.queue.entries import Ask, Entry, as_moment
+from devpod_spawner.core.queue.admission import usual_requests
+from devpod_spawner.core.queue.allocations import Holding
+from devpod_spawner.core.queue.cluster_state import Situation
 from devpod_spawner.core.queue.explain import Explainer
-from devpod_spawner.core.queue.hosts import is_to_come
+from devpod_spawner.core.queue.items import Ask, Entry, as_moment
 from devpod_spawner.core.queue.planner import make_plan
-from devpod_spawner.core.queue.situation import Situation
-from devpod_spawner.core.standing import Standing, week_start
+from devpod_spawner.core.queue.timelines.hosts import is_to_come
+from devpod_spawner.core.usage.recent import Standing, week_start
+from devpod_spawner.core.users.people import Person
 from tests.core.values import NOON, node, settings
 
 HOUR = 3600

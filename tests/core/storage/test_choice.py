@@ -1,21 +1,21 @@
 import pytest
 
 from devpod_spawner.core import names
-from devpod_spawner.core.disk_choice import (
+from devpod_spawner.core.api.requests import SubmitJob
+from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.manifests.dev_pod import dev_pod_manifest
+from devpod_spawner.core.manifests.workload import Workload
+from devpod_spawner.core.objects import claims_of
+from devpod_spawner.core.storage.choice import (
     SCRATCH,
     from_picker,
     what_a_stop_left,
     workspace_for_a_job,
     workspace_notices,
 )
-from devpod_spawner.core.disks import plan_disks
-from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.manifests.dev_pod import dev_pod_manifest
-from devpod_spawner.core.manifests.workload import Workload
-from devpod_spawner.core.objects import claims_of
-from devpod_spawner.core.people import Person
-from devpod_spawner.core.requests import SubmitJob
-from tests.core.disk_values import disk
+from devpod_spawner.core.storage.disks import plan_disks
+from devpod_spawner.core.users.people import Person
+from tests.core.storage.values import disk
 from tests.core.values import ADA, settings
 
 CLAIMS = {

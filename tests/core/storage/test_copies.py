@@ -4,14 +4,14 @@ from datetime import timedelta
 import pytest
 
 from devpod_spawner.core import names
-from devpod_spawner.core.diagnosis import Progress
-from devpod_spawner.core.disk_copies import after_attempt, why_it_cannot_start, why_to_give_up
-from devpod_spawner.core.disk_users import check_unused, dependants
 from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.hardware.profiling import DEDICATED
 from devpod_spawner.core.manifests.disk_copy import copy_pod_manifest, runner_from_pod, runner_from_settings
-from devpod_spawner.core.profiling import DEDICATED
-from devpod_spawner.core.queue.entries import Ask, Entry
-from tests.core.disk_values import copied, cut, disk, fill, filling, inventory
+from devpod_spawner.core.pods.diagnosis import Progress
+from devpod_spawner.core.queue.items import Ask, Entry
+from devpod_spawner.core.storage.copies import after_attempt, why_it_cannot_start, why_to_give_up
+from devpod_spawner.core.storage.dependents import check_unused, dependants
+from tests.core.storage.values import copied, cut, disk, fill, filling, inventory
 from tests.core.values import ADA, H100, NOON, settings
 
 SUM = "a" * 64

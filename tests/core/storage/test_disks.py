@@ -1,10 +1,16 @@
 import pytest
 
 from devpod_spawner.core import names
-from devpod_spawner.core.disk_ties import DiskTie, disk_ties
-from devpod_spawner.core.disks import check_disks, claim_manifest, disk_view, plan_disks, storage_warnings
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.people import Person
+from devpod_spawner.core.storage.affinity import DiskTie, disk_ties
+from devpod_spawner.core.storage.disks import (
+    check_disks,
+    claim_manifest,
+    disk_view,
+    plan_disks,
+    storage_warnings,
+)
+from devpod_spawner.core.users.people import Person
 from tests.core.values import ADA, claim, in_zone, settings, z2jh_home
 
 DEFAULT = {"storageclass.kubernetes.io/is-default-class": "true"}

@@ -2,8 +2,7 @@
 
 import pytest
 
-from devpod_spawner.core.disk_records import Fill
-from devpod_spawner.core.disks import plan_disks
+from devpod_spawner.core.api.requests import SubmitJob
 from devpod_spawner.core.manifests import fs_group
 from devpod_spawner.core.manifests.dev_pod import dev_pod_manifest
 from devpod_spawner.core.manifests.disk_copy import copy_pod_manifest, runner_from_pod
@@ -11,9 +10,10 @@ from devpod_spawner.core.manifests.files_pod import files_pod_manifest
 from devpod_spawner.core.manifests.job import job_template
 from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.names import OWNER
-from devpod_spawner.core.people import Person
-from devpod_spawner.core.requests import SubmitJob
-from devpod_spawner.core.shared_volumes import SharedPlan, plan_shared
+from devpod_spawner.core.storage.disks import plan_disks
+from devpod_spawner.core.storage.records import Fill
+from devpod_spawner.core.storage.shared_volumes import SharedPlan, plan_shared
+from devpod_spawner.core.users.people import Person
 from tests.core.values import NOON, claim, settings, z2jh_home
 
 ADA = Person("gh1", "ada", frozenset({"vision"}))

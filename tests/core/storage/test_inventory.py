@@ -3,14 +3,14 @@ from datetime import timedelta
 import pytest
 
 from devpod_spawner.core import names
-from devpod_spawner.core.disk_use import Use, measured, predates_growth, stays_warned
-from devpod_spawner.core.disks import check_disks, claim_manifest
 from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.idle.probe import DiskReading
 from devpod_spawner.core.manifests.disk_copy import snapshot_marks
-from devpod_spawner.core.people import Person
-from devpod_spawner.core.probe import DiskReading
+from devpod_spawner.core.storage.disks import check_disks, claim_manifest
+from devpod_spawner.core.storage.use import Use, measured, predates_growth, stays_warned
 from devpod_spawner.core.units import GIB
-from tests.core.disk_values import CLASSES, SNAPSHOT_CLASS, copied, cut, disk, filling, inventory, note
+from devpod_spawner.core.users.people import Person
+from tests.core.storage.values import CLASSES, SNAPSHOT_CLASS, copied, cut, disk, filling, inventory, note
 from tests.core.values import ADA, NOON, z2jh_home
 
 OLD, NEW = "devpod-workspace-gh1", "devpod-workspace-gh1.2"

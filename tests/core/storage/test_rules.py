@@ -2,12 +2,12 @@ import random
 
 import pytest
 
-from devpod_spawner.core import disk_rules as rules
-from devpod_spawner.core.disk_settings import StopSnapshotSettings
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.people import Person
+from devpod_spawner.core.settings.disks import StopSnapshotSettings
+from devpod_spawner.core.storage import rules
 from devpod_spawner.core.units import GIB
-from tests.core.disk_values import ONLY_A_WORKSPACE, copied, cut, disk, filling, inventory
+from devpod_spawner.core.users.people import Person
+from tests.core.storage.values import ONLY_A_WORKSPACE, copied, cut, disk, filling, inventory
 from tests.core.values import NOON, claim, settings
 
 

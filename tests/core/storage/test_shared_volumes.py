@@ -6,7 +6,7 @@ import pytest
 from pydantic import ValidationError
 
 from devpod_spawner.core import names
-from devpod_spawner.core.disks import plan_disks
+from devpod_spawner.core.api.requests import SubmitJob
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.manifests.dev_pod import dev_pod_manifest
 from devpod_spawner.core.manifests.files_pod import files_pod_manifest
@@ -14,9 +14,8 @@ from devpod_spawner.core.manifests.job import job_template
 from devpod_spawner.core.manifests.shared_volumes import PREPARER
 from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.objects import claims_of
-from devpod_spawner.core.people import Person
-from devpod_spawner.core.requests import SubmitJob
-from devpod_spawner.core.shared_volumes import (
+from devpod_spawner.core.storage.disks import plan_disks
+from devpod_spawner.core.storage.shared_volumes import (
     VOLUME_LABEL,
     SharedPlan,
     check_shared,
@@ -25,6 +24,7 @@ from devpod_spawner.core.shared_volumes import (
     shared_view,
     shared_warnings,
 )
+from devpod_spawner.core.users.people import Person
 from tests.core.values import ADA, NOON, claim, settings
 
 ON = {"enabled": True}

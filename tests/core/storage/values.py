@@ -3,9 +3,9 @@
 from datetime import timedelta
 
 from devpod_spawner.core import names
-from devpod_spawner.core.disk_inventory import Classes, Inventory
-from devpod_spawner.core.disk_records import Fill, Shape, SnapshotNote
 from devpod_spawner.core.manifests.disk_copy import snapshot_manifest, to_be_filled
+from devpod_spawner.core.storage.inventory import Classes, Inventory
+from devpod_spawner.core.storage.records import Fill, Shape, SnapshotNote
 from devpod_spawner.core.units import GIB
 from tests.core.values import ADA, NOON, claim, settings
 

@@ -7,10 +7,10 @@ from datetime import timedelta
 
 import pytest
 
-from devpod_spawner.core.ledger import Ledger
-from devpod_spawner.core.ledger_standings import horizon
-from devpod_spawner.core.standing import Standing, week_start
-from tests.core.ledger_values import DAY, at, killing, pod, stint
+from devpod_spawner.core.usage.ledger import Ledger
+from devpod_spawner.core.usage.recent import Standing, week_start
+from devpod_spawner.core.usage.running_totals import horizon
+from tests.core.usage.values import DAY, at, killing, pod, stint
 
 HOUR = timedelta(hours=1)
 

@@ -5,14 +5,14 @@ from datetime import timedelta
 
 import pytest
 
-from devpod_spawner.control.meters import Meters
-from devpod_spawner.core.holdings import Holding
-from devpod_spawner.core.job_record import JobStatus
-from devpod_spawner.core.job_state import Outcome
-from devpod_spawner.core.metrics import JobStep, job_step, queue_figures, seconds_waited
-from devpod_spawner.core.queue.entries import Ask, Entry
-from devpod_spawner.core.top import in_order, use_view
-from devpod_spawner.core.utilisation import Utilisation
+from devpod_spawner.control.usage.meters import Meters
+from devpod_spawner.core.jobs.record import JobStatus
+from devpod_spawner.core.jobs.state import Outcome
+from devpod_spawner.core.queue.allocations import Holding
+from devpod_spawner.core.queue.items import Ask, Entry
+from devpod_spawner.core.usage.metrics import JobStep, job_step, queue_figures, seconds_waited
+from devpod_spawner.core.usage.top import in_order, use_view
+from devpod_spawner.core.usage.utilisation import Utilisation
 from tests.core.values import NOON
 
 

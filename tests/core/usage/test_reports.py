@@ -6,14 +6,14 @@ import re
 import pytest
 from pydantic import ValidationError
 
-from devpod_spawner.core.csv_text import csv_text
+from devpod_spawner.core.api.usage import Period
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.people import Person
-from devpod_spawner.core.sharing_settings import UsageSettings
-from devpod_spawner.core.usage_billing import billing
-from devpod_spawner.core.usage_reports import Hours, history_csv, period, run_report, usage_csv, usage_report
-from devpod_spawner.core.usage_views import Period
-from tests.core.ledger_values import at, stint
+from devpod_spawner.core.settings.policy import UsageSettings
+from devpod_spawner.core.usage.billing import billing
+from devpod_spawner.core.usage.csv_text import csv_text
+from devpod_spawner.core.usage.reports import Hours, history_csv, period, run_report, usage_csv, usage_report
+from devpod_spawner.core.users.people import Person
+from tests.core.usage.values import at, stint
 
 PRICED = UsageSettings(prices={"h100": 2.5}, currency="EUR")
 PEOPLE = {

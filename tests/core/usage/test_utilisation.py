@@ -1,6 +1,6 @@
 from datetime import timedelta
 
-from devpod_spawner.core.utilisation import POINTS, Utilisation
+from devpod_spawner.core.usage.utilisation import POINTS, Utilisation
 from tests.core.values import NOON
 
 

@@ -3,8 +3,8 @@
 from datetime import timedelta
 
 from devpod_spawner.core import names
-from devpod_spawner.core.ledger_stints import Stint
 from devpod_spawner.core.manifests.job_launch import RANK_ANNOTATION
+from devpod_spawner.core.usage.pod_times import Stint
 from tests.core.values import NOON
 
 DAY = timedelta(days=1)

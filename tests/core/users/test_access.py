@@ -3,7 +3,8 @@ from datetime import timedelta
 import pytest
 
 from devpod_spawner.core import names
-from devpod_spawner.core.access import (
+from devpod_spawner.core.settings.devpod import Settings
+from devpod_spawner.core.users.access import (
     MOST_REVOCATIONS,
     AccessRecord,
     Block,
@@ -13,8 +14,7 @@ from devpod_spawner.core.access import (
     bar_of,
     revocations,
 )
-from devpod_spawner.core.group_privileges import lost_privilege, privileges_of
-from devpod_spawner.core.settings import Settings
+from devpod_spawner.core.users.group_privileges import lost_privilege, privileges_of
 from tests.core.values import NOON
 
 DAY = timedelta(days=1)

@@ -4,19 +4,19 @@ from dataclasses import replace
 import pytest
 from pydantic import ValidationError
 
-from devpod_spawner.core.account_settings import Account
-from devpod_spawner.core.accounts import account_of, needs_baseline, under_account
-from devpod_spawner.core.disks import plan_disks
+from devpod_spawner.core.api.requests import SubmitJob
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.image_settings import ImageSettings
 from devpod_spawner.core.manifests.dev_pod import dev_pod_manifest
 from devpod_spawner.core.manifests.files_pod import files_pod_manifest
 from devpod_spawner.core.manifests.job import job_template
 from devpod_spawner.core.manifests.privileges import reach_roots_files
 from devpod_spawner.core.manifests.workload import FOLDER_MAKER, Workload
-from devpod_spawner.core.people import Person
-from devpod_spawner.core.requests import SubmitJob
-from tests.core.test_dev_pod_manifest import base, env
+from devpod_spawner.core.settings.accounts import Account
+from devpod_spawner.core.settings.images import ImageSettings
+from devpod_spawner.core.storage.disks import plan_disks
+from devpod_spawner.core.users.accounts import account_of, needs_baseline, under_account
+from devpod_spawner.core.users.people import Person
+from tests.core.pods.test_dev_pod_manifest import base, env
 from tests.core.values import settings
 
 ADA = Person("gh1", "ada", frozenset({"vision"}))

@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from devpod_spawner.control.logins import Logins
+from devpod_spawner.control.users.logins import Logins
 from devpod_spawner.core.errors import Refusal
 from tests.core.values import NOON
 

@@ -4,9 +4,9 @@ from datetime import timedelta
 import pytest
 
 from devpod_spawner.core import names
-from devpod_spawner.core.disk_choice import SCRATCH
-from devpod_spawner.core.holdings import Holding
-from devpod_spawner.core.notices import Draft, due_threshold, lease_warning, plain, slack_line
+from devpod_spawner.core.queue.allocations import Holding
+from devpod_spawner.core.storage.choice import SCRATCH
+from devpod_spawner.core.users.notices import Draft, due_threshold, lease_warning, plain, slack_line
 from tests.core.values import NOON
 
 MINUTE = timedelta(minutes=1)

@@ -3,7 +3,7 @@ import subprocess
 import pytest
 
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.ssh_keys import parse_public_key
+from devpod_spawner.core.users.ssh_keys import parse_public_key
 
 KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAcUcZmWOCDvAML6Xd0k34NEjcj3z54dVMFKTJKeAl6L"
 

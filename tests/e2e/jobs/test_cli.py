@@ -8,8 +8,8 @@ import jsonschema
 import pytest
 import yaml
 
-from devpod_spawner.client.jobfiles.schema import job_schema
-from tests.agent.tars import contents
+from devpod_spawner.client.jobs.files.schema import job_schema
+from tests.agent.storage.tars import contents
 from tests.client.background import Background
 from tests.support import wait_until
 from tests.support.free_ports import free_port

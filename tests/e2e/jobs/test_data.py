@@ -12,8 +12,8 @@ import pytest
 
 from tests.agent.bare_pod import bare_pod
 from tests.agent.remote import open_ssh, run
-from tests.agent.s3 import KEYS, install_seaweedfs, s3_server
-from tests.agent.tars import contents
+from tests.agent.storage.s3 import KEYS, install_seaweedfs, s3_server
+from tests.agent.storage.tars import contents
 from tests.support import wait_until
 from tests.support.network import policy_values
 

@@ -218,7 +218,7 @@ def test_commands_are_shown_as_a_shell_would_take_them(visit):
         for _ in range(300)
     ]
     shown = visit("jobs/new").evaluate(
-        """async (commands) => commands.map((await import("../static/job_parts.js")).joinWords)""", commands
+        """async (commands) => commands.map((await import("../static/jobs/parts.js")).joinWords)""", commands
     )
     assert [shlex.split(text) for text in shown] == commands
 
@@ -233,7 +233,7 @@ def test_any_bytes_become_the_same_plain_lines_however_they_are_cut(visit):
     }
     results = visit("jobs/new").evaluate(
         """async (inputs) => {
-            const { LogLines } = await import("../static/log_lines.js");
+            const { LogLines } = await import("../static/jobs/log_lines.js");
             return inputs.map((bytes) => [1, 7, bytes.length].map((size) => {
                 const lines = new LogLines();
                 for (let at = 0; at < bytes.length; at += size) {

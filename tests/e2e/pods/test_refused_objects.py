@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.e2e.test_jobs_life import TWO_NODES, hub, objects_of  # noqa: F401
+from tests.e2e.jobs.test_life import TWO_NODES, hub, objects_of  # noqa: F401
 from tests.support import wait_until
 from tests.support.jobs import finished, has_said, job_when, submit
 

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from devpod_spawner.agent.plain_port import MOST_LOGGING_IN
+from devpod_spawner.agent.sidecar.plain_port import MOST_LOGGING_IN
 from tests.agent.remote import Jupyter, Terminal, echoes, open_ssh, python, without_proxy
 from tests.support import unique, wait_until
 from tests.support.network import policy_values

@@ -18,7 +18,6 @@ import pytest
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from tests.agent import impatient_proxy
 from tests.agent.remote import (
     Jupyter,
     Terminal,
@@ -31,6 +30,7 @@ from tests.agent.remote import (
     run,
     without_proxy,
 )
+from tests.agent.sidecar import impatient_proxy
 from tests.support import wait_until
 from tests.support.free_ports import free_ports
 

@@ -8,13 +8,13 @@ import pytest
 import trustme
 from tornado.web import Application
 
-from devpod_spawner.client.checkup import front
 from devpod_spawner.client.config import Login
-from devpod_spawner.client.hub import Hub
-from devpod_spawner.core.request_limits import RequestSettings, Throttle
+from devpod_spawner.client.doctor import front
+from devpod_spawner.client.transport.hub import Hub
+from devpod_spawner.core.api.request_limits import RequestSettings, Throttle
+from devpod_spawner.hub.api.front_probes import BodySink, QuietStream
 from devpod_spawner.hub.api.logs import EMPTY_GZIP_BLOCK, in_gzip
-from devpod_spawner.hub.front_probes import BodySink, QuietStream
-from devpod_spawner.hub.gate import THROTTLE_KEY
+from devpod_spawner.hub.upstream.gate import THROTTLE_KEY
 from sandbox.fronts import running_front
 from tests.lab.doctor.findings import Findings
 from tests.support.free_ports import free_ports

@@ -6,7 +6,7 @@ from datetime import timedelta
 from kubernetes_asyncio.client.rest import RESTClientObject
 from tornado.web import RequestHandler
 
-from devpod_spawner.hub.pod_routes import PodRoutes
+from devpod_spawner.hub.upstream.pod_routes import PodRoutes
 from tests.hub.mock_hub import API, until
 
 READS = ("gpus", "pods", "jobs", "queue", "limits", "top", "admin/work", "admin/summary", "admin/nodes")

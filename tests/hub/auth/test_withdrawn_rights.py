@@ -12,9 +12,9 @@ from oauthenticator.generic import GenericOAuthenticator
 from devpod_spawner.cluster.api import Missing
 from devpod_spawner.control import lasting_notes
 from devpod_spawner.control.lasting_notes import LastingNotes
-from devpod_spawner.hub.access_checks import still_allowed
+from devpod_spawner.hub.auth.access_checks import still_allowed
+from devpod_spawner.hub.auth.withdrawn_rights import WithdrawnRights
 from devpod_spawner.hub.plugin import hub_user_key
-from devpod_spawner.hub.withdrawn_rights import WithdrawnRights
 
 
 class OneSecret:

@@ -9,16 +9,16 @@ from kubespawner import KubeSpawner
 
 from devpod_spawner import configure
 from devpod_spawner.core import names
-from devpod_spawner.core.access import AccessRecord
-from devpod_spawner.core.disk_inventory import Classes
-from devpod_spawner.core.disk_rules import check_personal, check_removable
-from devpod_spawner.core.disks import claim_manifest, named_disk, ownership, plan_disks
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.manifests.files_pod import files_pod_manifest
 from devpod_spawner.core.manifests.workload import FOLDER_MAKER, Workload, workload_spec
-from devpod_spawner.core.people import Person
-from devpod_spawner.hub.homes import hand_home_over, with_template_fields
+from devpod_spawner.core.storage.disks import claim_manifest, named_disk, ownership, plan_disks
+from devpod_spawner.core.storage.inventory import Classes
+from devpod_spawner.core.storage.rules import check_personal, check_removable
+from devpod_spawner.core.users.access import AccessRecord
+from devpod_spawner.core.users.people import Person
 from devpod_spawner.hub.plugin import plugin_of
+from devpod_spawner.hub.pods.homes import hand_home_over, with_template_fields
 from tests.core.values import z2jh_home
 
 HOME = "/home/jovyan"

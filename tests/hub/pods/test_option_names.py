@@ -1,6 +1,6 @@
 import pytest
 
-from devpod_spawner.hub import options
+from devpod_spawner.hub.pods import options
 
 PROFILES = [{"profile_options": {"disk": {}, "profiling": {}}}]
 

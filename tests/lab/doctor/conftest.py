@@ -5,9 +5,7 @@ import shutil
 
 import pytest
 
-from tests.lab.doctor.findings import (
-    HOST,
-)
+from tests.lab.doctor.findings import HOST
 from tests.support import unique
 from tests.support.own_hub import advertise, own_hub
 

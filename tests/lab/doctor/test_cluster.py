@@ -19,12 +19,7 @@ from tests.lab.doctor.findings import (
     probes_under_way,
 )
 from tests.support import wait_until
-from tests.support.breakage import (
-    Front,
-    meddling_webhook,
-    registered_webhook,
-    rights_withheld,
-)
+from tests.support.breakage import Front, meddling_webhook, registered_webhook, rights_withheld
 from tests.support.network import faulty_network_plugin
 
 pytestmark = pytest.mark.slow

@@ -12,9 +12,7 @@ from tests.client.relays import PrivateCa, Relay
 from tests.client.scripted import ScriptedHub
 from tests.lab.doctor.findings import HOST, Findings, examine, port_of, probe, probe_objects, probes_under_way
 from tests.support import unique, wait_until
-from tests.support.breakage import (
-    own_nodes,
-)
+from tests.support.breakage import own_nodes
 from tests.support.storage import own_class
 
 pytestmark = pytest.mark.slow

@@ -12,15 +12,8 @@ import trustme
 from devpod_spawner import Client
 from tests.client.relays import ConnectProxy, PrivateCa, Relay
 from tests.client.scripted import ScriptedHub
-from tests.lab.doctor.findings import (
-    Findings,
-    diagnose,
-    examine,
-    port_of,
-)
-from tests.support.breakage import (
-    Front,
-)
+from tests.lab.doctor.findings import Findings, diagnose, examine, port_of
+from tests.support.breakage import Front
 
 USERS_CHECKS = {"hub", "login", "keys", "websocket", "ssh", "front"}
 

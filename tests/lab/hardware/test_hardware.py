@@ -10,7 +10,7 @@ import yaml
 from playwright.sync_api import expect
 
 from devpod_spawner.core import names
-from devpod_spawner.core.profiling import DEDICATED_LABEL
+from devpod_spawner.core.hardware.profiling import DEDICATED_LABEL
 from sandbox.layout import REPO
 from tests.support import unique, wait_until
 from tests.support.jobs import finished, log_of, submit

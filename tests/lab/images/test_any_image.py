@@ -6,7 +6,14 @@ from contextlib import contextmanager
 import pytest
 
 from tests.agent.remote import Jupyter
-from tests.lab.any_images import CONDA_ENV, NEWER_PYTHON, NODE, ImageMaker, broken_images, working_images
+from tests.lab.images.any_images import (
+    CONDA_ENV,
+    NEWER_PYTHON,
+    NODE,
+    ImageMaker,
+    broken_images,
+    working_images,
+)
 from tests.support import unique, wait_until
 from tests.support.jobs import finished, log_of, submit
 from tests.support.own_hub import own_hub

@@ -102,7 +102,7 @@ def test_a_time_takes_the_offset_of_its_own_day_and_one_that_the_clocks_skip_is_
         page.goto(f"{hub.url}/hub/login")
         winter, summer, skipped = page.evaluate(
             """async (times) => {
-                const { withOffset } = await import("./devpod/static/times.js");
+                const { withOffset } = await import("./devpod/static/lib/times.js");
                 return times.map((time) => {
                     try { return withOffset(time); } catch (error) { return error.message; }
                 });

@@ -13,7 +13,7 @@ import httpx
 import pytest
 
 from devpod_spawner.control.context import now
-from devpod_spawner.core.access import AccessRecord, Deletion, Membership
+from devpod_spawner.core.users.access import AccessRecord, Deletion, Membership
 from sandbox.accounts import sign_in
 from tests.support import unique, wait_until
 from tests.support.jobs import finished, has_said, job_when, log_of, read_job, submit

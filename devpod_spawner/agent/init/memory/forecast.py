@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from devpod_spawner.agent.memory_use import Holder, Use
+from devpod_spawner.agent.init.memory.use import Holder, Use
 
 MIB = 2**20
 # With less than this for cached files, no program gets anything done, and that includes us.

@@ -11,10 +11,10 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from devpod_spawner.agent import paths
-from devpod_spawner.agent.memory_forecast import STEP, Forecast, Growth
-from devpod_spawner.agent.memory_kills import MemoryKills
-from devpod_spawner.agent.memory_use import Holder, MemoryCgroup, Use
+from devpod_spawner.agent.common import paths
+from devpod_spawner.agent.init.memory.forecast import STEP, Forecast, Growth
+from devpod_spawner.agent.init.memory.kills import MemoryKills
+from devpod_spawner.agent.init.memory.use import Holder, MemoryCgroup, Use
 from devpod_spawner.agent.probe.cgroup import v2_file
 
 

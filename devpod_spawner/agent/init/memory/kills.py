@@ -5,11 +5,11 @@ import re
 import threading
 from collections.abc import Callable
 
-from devpod_spawner.agent import paths
-from devpod_spawner.agent.files import replace_file
-from devpod_spawner.agent.memory_use import Holder
-from devpod_spawner.agent.notices import Notice, leave_notice, read_notices
-from devpod_spawner.agent.report import log
+from devpod_spawner.agent.common import paths
+from devpod_spawner.agent.common.files import replace_file
+from devpod_spawner.agent.common.notices import Notice, leave_notice, read_notices
+from devpod_spawner.agent.common.report import log
+from devpod_spawner.agent.init.memory.use import Holder
 
 _COUNTERS = ("memory.events", "memory/memory.oom_control")  # cgroup v2, v1
 _ADVICE = "Files in /dev/shm count as memory. More GPUs bring more memory."

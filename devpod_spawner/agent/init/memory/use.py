@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from devpod_spawner.agent import paths
+from devpod_spawner.agent.common import paths
 
 # Files in /dev/shm are on neither of these lists, and memory given up with MADV_FREE is.
 _RECLAIMABLE = re.compile(rb"^(?:active_file|inactive_file|slab_reclaimable) (\d+)", re.MULTILINE)

@@ -9,8 +9,8 @@ import signal
 import time
 from collections.abc import Collection
 
-from devpod_spawner.agent.held_exits import HeldExits
-from devpod_spawner.agent.process_roles import (
+from devpod_spawner.agent.init.processes.held_exits import HeldExits
+from devpod_spawner.agent.init.processes.roles import (
     DATA_WORKER,
     ProcessTree,
     catches_sigterm,
@@ -18,7 +18,14 @@ from devpod_spawner.agent.process_roles import (
     is_rank,
     starts_ranks,
 )
-from devpod_spawner.agent.processes import Process, descendants, is_shell, is_sshd, reap, send_signal
+from devpod_spawner.agent.init.processes.table import (
+    Process,
+    descendants,
+    is_shell,
+    is_sshd,
+    reap,
+    send_signal,
+)
 
 CARRIER_SECONDS = 5
 # For a trainer to pass the signal on to ranks that it started, and for `tee` to finish once its input has ended.

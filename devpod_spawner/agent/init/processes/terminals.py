@@ -4,7 +4,7 @@ import contextlib
 import os
 from pathlib import Path
 
-from devpod_spawner.agent import paths
+from devpod_spawner.agent.common import paths
 
 # Linux updates a terminal's access time only once in each period of this length.
 GRAIN_SECONDS = 8

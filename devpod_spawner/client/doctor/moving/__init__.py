@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ..models.doctor import Finding
+from ...models.doctor import Finding
 from . import hub_checks, pod_checks, storage_checks
 from .move import Move
 from .values import read_values

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from ..checkup.findings import Check
-from ..models.doctor import Finding
+from ...models.doctor import Finding
+from ..findings import Check
 from .move import BASE, GUIDE, OUR_CONFIG, Move
 from .values import Values, at, entries
 

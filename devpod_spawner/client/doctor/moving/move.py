@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
-from ..errors import DevPodError
+from ...errors import DevPodError
 from .values import Values, at, entries, is_for_the_chart, merge
 
 OUR_CONFIG = "zz-devpod"

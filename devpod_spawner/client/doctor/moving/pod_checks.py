@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..checkup.findings import Check
-from ..models.doctor import Finding
+from ...models.doctor import Finding
+from ..findings import Check
 from .move import GUIDE, Move, overrides_of
 from .values import Values, at, entries
 

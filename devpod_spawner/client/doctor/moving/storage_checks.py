@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
-from ..checkup.findings import Check
-from ..models.doctor import Finding
+from ...models.doctor import Finding
+from ..findings import Check
 from .move import GUIDE, Move
 from .values import Values, at, entries
 

@@ -12,10 +12,10 @@ import yaml
 from yaml.constructor import SafeConstructor
 from yaml.resolver import Resolver
 
-from ..errors import DevPodError, cause_of
-from ..jobfiles.tree import Problem
-from ..jobfiles.yaml_reader import TabTolerantLoader, yaml_advice
-from ..text import read_utf8
+from ...errors import DevPodError, cause_of
+from ...jobs.files.tree import Problem
+from ...jobs.files.yaml_reader import TabTolerantLoader, yaml_advice
+from ...text import read_utf8
 
 Values = dict[str, Any]
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import sys
 
-from ..errors import DevPodError, cause_of
-from ..text import read_utf8
+from ...errors import DevPodError, cause_of
+from ...text import read_utf8
 from . import madengine
 from .job_file import JobFile
 from .json_reader import looks_like_json, read_json

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from devpod_spawner.core import names
-from devpod_spawner.core.holdings import Holding
-from devpod_spawner.core.queue.budget import Budget
-from devpod_spawner.core.queue.entries import NEVER, Entry, as_seconds
-from devpod_spawner.core.queue.situation import Situation
-from devpod_spawner.core.queue.timeline import Need, Timeline, earliest_for_all
-from devpod_spawner.core.quotas import Cap, caps_of
+from devpod_spawner.core.queue.allocations import Holding
+from devpod_spawner.core.queue.cluster_state import Situation
+from devpod_spawner.core.queue.items import NEVER, Entry, as_seconds
+from devpod_spawner.core.queue.quotas import Cap, caps_of
+from devpod_spawner.core.queue.timelines.budget import Budget
+from devpod_spawner.core.queue.timelines.timeline import Need, Timeline, earliest_for_all
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from devpod_spawner.core.queue.entries import NEVER, as_moment
-from devpod_spawner.core.standing import WEEK, week_start
+from devpod_spawner.core.queue.items import NEVER, as_moment
+from devpod_spawner.core.usage.recent import WEEK, week_start
 
 _WEEK = WEEK.total_seconds()
 _HOUR = 3600

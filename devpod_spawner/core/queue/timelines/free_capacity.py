@@ -3,22 +3,22 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
-from devpod_spawner.core.admission import Constraints, Demand
-from devpod_spawner.core.architectures import suits_pool
-from devpod_spawner.core.catalog import GpuType
-from devpod_spawner.core.disk_ties import DiskTie, disk_ties
-from devpod_spawner.core.fabric import topology_key
-from devpod_spawner.core.node_fit import constraints_on_nodes, could_reach_gpus
+from devpod_spawner.core.hardware.architectures import suits_pool
+from devpod_spawner.core.hardware.catalog import GpuType
+from devpod_spawner.core.hardware.fabric import topology_key
+from devpod_spawner.core.hardware.node_fit import constraints_on_nodes, could_reach_gpus
+from devpod_spawner.core.hardware.profiling import is_dedicated, new_node_would_do, selects_dedicated
 from devpod_spawner.core.objects import Resources
-from devpod_spawner.core.profiling import is_dedicated, new_node_would_do, selects_dedicated
-from devpod_spawner.core.queue.allowances import Allowances
-from devpod_spawner.core.queue.entries import NEVER, Ask, Entry, Slot
-from devpod_spawner.core.queue.hosts import Host, Hosts, laid
-from devpod_spawner.core.queue.mounts import Mounts
-from devpod_spawner.core.queue.node_choice import NodeChoice
+from devpod_spawner.core.queue.admission import Constraints, Demand
+from devpod_spawner.core.queue.cluster_state import Situation
+from devpod_spawner.core.queue.items import NEVER, Ask, Entry, Slot
 from devpod_spawner.core.queue.pacing import Pause, no_pause
-from devpod_spawner.core.queue.situation import Situation
-from devpod_spawner.core.queue.timeline import Need, Timeline, earliest_for_all
+from devpod_spawner.core.queue.timelines.allowances import Allowances
+from devpod_spawner.core.queue.timelines.hosts import Host, Hosts, laid
+from devpod_spawner.core.queue.timelines.mounts import Mounts
+from devpod_spawner.core.queue.timelines.node_choice import NodeChoice
+from devpod_spawner.core.queue.timelines.timeline import Need, Timeline, earliest_for_all
+from devpod_spawner.core.storage.affinity import DiskTie, disk_ties
 
 
 class _Allowed(dict[str, bool]):

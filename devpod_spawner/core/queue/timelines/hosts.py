@@ -4,15 +4,15 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from devpod_spawner.core.catalog import GpuType
+from devpod_spawner.core.hardware.catalog import GpuType
+from devpod_spawner.core.hardware.profiling import is_dedicated
 from devpod_spawner.core.objects import Load, Node, Resources
-from devpod_spawner.core.profiling import is_dedicated
-from devpod_spawner.core.queue.entries import NEVER
-from devpod_spawner.core.queue.node_timeline import NodeTimeline, Packing
-from devpod_spawner.core.queue.openings import Openings
+from devpod_spawner.core.queue.cluster_state import Situation
+from devpod_spawner.core.queue.items import NEVER
 from devpod_spawner.core.queue.pacing import Pause, paced
-from devpod_spawner.core.queue.situation import Situation
-from devpod_spawner.core.queue.timeline import Need, Timeline
+from devpod_spawner.core.queue.timelines.node_timeline import NodeTimeline, Packing
+from devpod_spawner.core.queue.timelines.openings import Openings
+from devpod_spawner.core.queue.timelines.timeline import Need, Timeline
 
 _T = TypeVar("_T", bound=Timeline)
 

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from devpod_spawner.core.disk_ties import is_shareable
-from devpod_spawner.core.queue.entries import NEVER, Ask, Slot
-from devpod_spawner.core.queue.situation import Situation
+from devpod_spawner.core.queue.cluster_state import Situation
+from devpod_spawner.core.queue.items import NEVER, Ask, Slot
+from devpod_spawner.core.storage.affinity import is_shareable
 
 Mount = tuple[float, float, str]
 

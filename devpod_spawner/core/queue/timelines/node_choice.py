@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from heapq import heappop, heappush
 from itertools import chain, islice
 
-from devpod_spawner.core.catalog import GpuType
-from devpod_spawner.core.fabric import first_to_fill, topology_key
-from devpod_spawner.core.queue.entries import NEVER, Ask, Slot
-from devpod_spawner.core.queue.hosts import Hosts
-from devpod_spawner.core.queue.mounts import Mount
-from devpod_spawner.core.queue.openings import Opening
+from devpod_spawner.core.hardware.catalog import GpuType
+from devpod_spawner.core.hardware.fabric import first_to_fill, topology_key
+from devpod_spawner.core.queue.items import NEVER, Ask, Slot
+from devpod_spawner.core.queue.timelines.hosts import Hosts
+from devpod_spawner.core.queue.timelines.mounts import Mount
+from devpod_spawner.core.queue.timelines.openings import Opening
 
 
 class NodeChoice:

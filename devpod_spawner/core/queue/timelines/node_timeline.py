@@ -8,8 +8,8 @@ from bisect import bisect_right
 from functools import lru_cache
 
 from devpod_spawner.core.objects import Resources
-from devpod_spawner.core.queue.entries import NEVER
-from devpod_spawner.core.queue.timeline import Timeline
+from devpod_spawner.core.queue.items import NEVER
+from devpod_spawner.core.queue.timelines.timeline import Timeline
 
 # Kubernetes' quantities have 63 bits, and 73 in thousandths. The rest is for their sums and the sign.
 _WIDTH = 90

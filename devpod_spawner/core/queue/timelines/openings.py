@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from heapq import merge
 from math import frexp
 
-from devpod_spawner.core.queue.entries import NEVER
-from devpod_spawner.core.queue.node_timeline import NodeTimeline
+from devpod_spawner.core.queue.items import NEVER
+from devpod_spawner.core.queue.timelines.node_timeline import NodeTimeline
 
 Opening = tuple[float, bool, bool, int, str, float, float]
 """Its start; whether its host is still to come; whether it takes preempting; its rank among hosts

@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 
-from devpod_spawner.core.queue.entries import NEVER
+from devpod_spawner.core.queue.items import NEVER
 
 # Over more steps than this, builtins beat a loop.
 _MANY_STEPS = 16

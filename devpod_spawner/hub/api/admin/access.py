@@ -3,17 +3,17 @@
 from jupyterhub.utils import maybe_future
 
 from devpod_spawner.control.context import now
-from devpod_spawner.core.access import AccessRecord, Block, access_problem
-from devpod_spawner.core.admin_rights import Rights
-from devpod_spawner.core.admin_views import Act, BlockedUser
+from devpod_spawner.core.admin.rights import Rights
+from devpod_spawner.core.api.admin import Act, BlockedUser
 from devpod_spawner.core.errors import Refusal, quoted
-from devpod_spawner.core.people import Person
-from devpod_spawner.hub.api.admin_deeds import as_the_hub_has_them, no_such_user
-from devpod_spawner.hub.api.admin_rights import reach_of, rights_of
+from devpod_spawner.core.users.access import AccessRecord, Block, access_problem
+from devpod_spawner.core.users.people import Person
+from devpod_spawner.hub.api.admin.rights import reach_of, rights_of
+from devpod_spawner.hub.api.admin.targets import as_the_hub_has_them, no_such_user
 from devpod_spawner.hub.api.base import Call, endpoint
+from devpod_spawner.hub.auth.restored_users import make_hub_user
+from devpod_spawner.hub.auth.scopes import OFFBOARD, SEE
 from devpod_spawner.hub.plugin import hub_user_key
-from devpod_spawner.hub.restored_users import make_hub_user
-from devpod_spawner.hub.scopes import OFFBOARD, SEE
 
 
 @endpoint("GET admin/blocked", {200: list[BlockedUser]}, access="admin")

@@ -2,11 +2,11 @@
 
 from devpod_spawner.control.context import now
 from devpod_spawner.core import names
-from devpod_spawner.core.admin_views import Act, Cull, Culled, Exempt, Extend, Move
+from devpod_spawner.core.api.admin import Act, Cull, Culled, Exempt, Extend, Move
 from devpod_spawner.core.errors import Refusal, about
 from devpod_spawner.core.units import describe_duration, parse_duration
-from devpod_spawner.hub.api import admin_deeds as deeds
-from devpod_spawner.hub.api.admin_rights import rights_of
+from devpod_spawner.hub.api.admin import targets
+from devpod_spawner.hub.api.admin.rights import rights_of
 from devpod_spawner.hub.api.base import Call, endpoint
 
 _POD = "POST admin/users/{user_name}/pods/{name}"
@@ -21,8 +21,8 @@ _PLACES = {
 @endpoint(f"{_POD}/warn", {204: None}, access="admin", body=Act)
 async def warn_of_pod(call: Call, request: Act, user_name: str, name: str) -> None:
     """Send the reason to a pod's user: on the dashboard, in the pod and through the webhook."""
-    target, servers = await deeds.users_pod(call, user_name, name)
-    waits = any(each.name == name for each in deeds.waiting_pods(call, target.person))
+    target, servers = await targets.users_pod(call, user_name, name)
+    waits = any(each.name == name for each in targets.waiting_pods(call, target.person))
     if not (waits or servers.active(names.server_of_pod(name))):
         raise _neither_runs_nor_waits(target)
     await target.report("warn", "warns you about {}", request.reason)
@@ -31,26 +31,26 @@ async def warn_of_pod(call: Call, request: Act, user_name: str, name: str) -> No
 @endpoint(f"{_POD}/stop", {204: None}, access="admin", body=Act)
 async def stop_pod_with_reason(call: Call, request: Act, user_name: str, name: str) -> None:
     """Stop someone's dev pod, or take it out of the queue. Their disks stay."""
-    target, servers = await deeds.users_pod(call, user_name, name)
-    if not await deeds.stop_pod(target, servers, request.reason):
+    target, servers = await targets.users_pod(call, user_name, name)
+    if not await targets.stop_pod(target, servers, request.reason):
         raise _neither_runs_nor_waits(target)
 
 
-def _neither_runs_nor_waits(target: deeds.Target) -> Refusal:
+def _neither_runs_nor_waits(target: targets.Target) -> Refusal:
     return Refusal("pod_stopped", f"The pod {target.id} is neither running nor waiting.")
 
 
 @endpoint(f"{_POD}/extend", {204: None}, access="admin", body=Extend)
 async def extend_users_pod(call: Call, request: Extend, user_name: str, name: str) -> None:
     """Give someone's pod more time. Without `admin:servers` over everyone, its user's own limits hold."""
-    target, _ = await deeds.users_pod(call, user_name, name)
+    target, _ = await targets.users_pod(call, user_name, name)
     await _extend(target, request)
 
 
 @endpoint(f"{_POD}/exempt", {204: None}, access="admin", body=Exempt)
 async def exempt_users_pod(call: Call, request: Exempt, user_name: str, name: str) -> None:
     """Keep someone's pod from being culled for a time, or end that. Its lease still holds."""
-    target, _ = await deeds.users_pod(call, user_name, name)
+    target, _ = await targets.users_pod(call, user_name, name)
     holding = target.holding()
     activity = call.control.idle.activity(holding.key)
     if activity and activity.exempt_until:
@@ -75,22 +75,22 @@ async def exempt_users_pod(call: Call, request: Exempt, user_name: str, name: st
 @endpoint(f"{_JOB}/warn", {204: None}, access="admin", body=Act)
 async def warn_of_job(call: Call, request: Act, job_id: str) -> None:
     """Send the reason to a job's user: on the dashboard and through the webhook."""
-    await (await deeds.users_job(call, job_id)).report("warn", "warns you about {}", request.reason)
+    await (await targets.users_job(call, job_id)).report("warn", "warns you about {}", request.reason)
 
 
 @endpoint(f"{_JOB}/stop", {204: None}, access="admin", body=Act)
 async def stop_job_with_reason(call: Call, request: Act, job_id: str) -> None:
     """Cancel someone's job or sweep, running or waiting."""
-    await deeds.stop_job(await deeds.users_job(call, job_id), request.reason)
+    await targets.stop_job(await targets.users_job(call, job_id), request.reason)
 
 
 @endpoint(f"{_JOB}/extend", {204: None}, access="admin", body=Extend)
 async def extend_users_job(call: Call, request: Extend, job_id: str) -> None:
     """Give someone's job more time. Without `admin:servers` over everyone, its user's own limits hold."""
-    await _extend(await deeds.users_job(call, job_id), request)
+    await _extend(await targets.users_job(call, job_id), request)
 
 
-async def _extend(target: deeds.Target, request: Extend) -> None:
+async def _extend(target: targets.Target, request: Extend) -> None:
     control = target.call.control
     with about("by"):
         detail = f"by {describe_duration(parse_duration(request.by))}"
@@ -106,7 +106,7 @@ async def move_request(call: Call, request: Move, request_id: str) -> None:
     await call.control.queue.first_plan()
     owner, waiting = call.control.queue.entry(request_id)
     name = waiting.name if waiting.kind == "pod" and waiting.name else request_id
-    target = await deeds.owners_work(call, owner, waiting.kind, name)
+    target = await targets.owners_work(call, owner, waiting.kind, name)
     target.rights.check_move(waiting, request.to, await call.control.audit.last_actor("move", target.id))
     await call.control.queue.move(request_id, request.to)
     await target.report("move", f"moved {{}} {_PLACES[request.to]}", request.reason, _PLACES[request.to])

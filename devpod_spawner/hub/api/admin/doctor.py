@@ -11,11 +11,11 @@ from tornado.web import HTTPError
 from devpod_spawner.core.doctor.findings import Finding, ProbeRecord, RunProbes
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Obj
-from devpod_spawner.hub.api.admin_rights import reach_of
+from devpod_spawner.hub.api.admin.doctor_facts import hub_facts
+from devpod_spawner.hub.api.admin.rights import reach_of
 from devpod_spawner.hub.api.base import Call, Lines, endpoint
-from devpod_spawner.hub.doctor_facts import hub_facts
-from devpod_spawner.hub.scopes import OVERRULE, SEE
-from devpod_spawner.hub.servers import Servers
+from devpod_spawner.hub.auth.scopes import OVERRULE, SEE
+from devpod_spawner.hub.pods.servers import Servers
 
 _HEARTBEAT_SECONDS = 10
 

@@ -4,16 +4,16 @@ from typing import Any, NamedTuple
 
 from jupyterhub.utils import new_token
 
-from devpod_spawner.control.admin_offboarding import REASON
-from devpod_spawner.core.admin_views import Act, Offboarded
+from devpod_spawner.control.admin.offboarding import REASON
+from devpod_spawner.core.api.admin import Act, Offboarded
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.hub.api.admin_access import set_block
-from devpod_spawner.hub.api.admin_deeds import as_the_hub_has_them, no_such_user
-from devpod_spawner.hub.api.admin_rights import rights_of
+from devpod_spawner.hub.api.admin.access import set_block
+from devpod_spawner.hub.api.admin.rights import rights_of
+from devpod_spawner.hub.api.admin.targets import as_the_hub_has_them, no_such_user
 from devpod_spawner.hub.api.base import Call, endpoint
+from devpod_spawner.hub.auth.revocations import credentials_of
 from devpod_spawner.hub.plugin import hub_user_key
-from devpod_spawner.hub.revocations import credentials_of
-from devpod_spawner.hub.servers import Servers
+from devpod_spawner.hub.pods.servers import Servers
 
 
 @endpoint("POST admin/users/{user_name}/offboard", {200: Offboarded}, access="admin", body=Act)

@@ -2,14 +2,15 @@
 
 from typing import Any
 
-from devpod_spawner.core import names, views
-from devpod_spawner.core.admin_views import RemoveDisk
+from devpod_spawner.core import names
+from devpod_spawner.core.api import results
+from devpod_spawner.core.api.admin import RemoveDisk
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.hub.api import admin_deeds as deeds
-from devpod_spawner.hub.api.admin_rights import reach_of, rights_of
+from devpod_spawner.hub.api.admin import targets
+from devpod_spawner.hub.api.admin.rights import reach_of, rights_of
 from devpod_spawner.hub.api.base import Call, endpoint
-from devpod_spawner.hub.scopes import OFFBOARD, SEE
-from devpod_spawner.hub.servers import Servers
+from devpod_spawner.hub.auth.scopes import OFFBOARD, SEE
+from devpod_spawner.hub.pods.servers import Servers
 from devpod_spawner.store.jobs import ACTIVE
 
 
@@ -17,41 +18,41 @@ async def _not_deleted(call: Call) -> set[str]:
     return await call.control.people.not_deleted(call.plugin.hub_users)
 
 
-@endpoint("GET admin/overview", {200: views.Overview}, access="admin")
-async def read_overview(call: Call) -> views.Overview:
+@endpoint("GET admin/overview", {200: results.Overview}, access="admin")
+async def read_overview(call: Call) -> results.Overview:
     """Everyone's active pods and jobs, and the disks of deleted users. `admin/work` gives pages instead."""
     pods, see = [], reach_of(call, SEE)
     users: list[Any] = sorted(call.users.values(), key=lambda user: user.name)
     for user in users:
         is_active = any(spawner.active for spawner in user.spawners.values())
-        if is_active and see.covers(deeds.as_the_hub_has_them(user, user.name)):
+        if is_active and see.covers(targets.as_the_hub_has_them(user, user.name)):
             servers = await Servers.of(call.plugin, user)
             pods += [servers.view_of(name, None) for name in sorted(user.spawners) if servers.active(name)]
     active = await call.control.jobs.active()
     people = await call.control.context.directory.everyone({owner for owner, _ in active})
     jobs = [job for owner, job in active if see.covers(people[owner])]
-    return views.Overview(pods=pods, jobs=jobs, left_disks=await list_left_disks(call))
+    return results.Overview(pods=pods, jobs=jobs, left_disks=await list_left_disks(call))
 
 
-@endpoint("DELETE admin/users/{user_name}/pods/{name}", {202: views.Pod}, access="admin")
-async def stop_users_pod(call: Call, user_name: str, name: str) -> views.Pod:
+@endpoint("DELETE admin/users/{user_name}/pods/{name}", {202: results.Pod}, access="admin")
+async def stop_users_pod(call: Call, user_name: str, name: str) -> results.Pod:
     """Stop someone's dev pod. Their disks stay."""
-    target, servers = await deeds.users_pod(call, user_name, name)
-    await deeds.stop_pod(target, servers, None)
+    target, servers = await targets.users_pod(call, user_name, name)
+    await targets.stop_pod(target, servers, None)
     return await servers.view(names.server_of_pod(name))
 
 
-@endpoint("POST admin/jobs/{job_id}/cancel", {200: views.Job}, access="admin")
-async def cancel_users_job(call: Call, job_id: str) -> views.Job:
+@endpoint("POST admin/jobs/{job_id}/cancel", {200: results.Job}, access="admin")
+async def cancel_users_job(call: Call, job_id: str) -> results.Job:
     """Cancel someone's job."""
-    target = await deeds.users_job(call, job_id, or_ended=True)
+    target = await targets.users_job(call, job_id, or_ended=True)
     if (await call.control.jobs.row(job_id)).state in ACTIVE:
-        await deeds.stop_job(target, None)
+        await targets.stop_job(target, None)
     return await call.control.jobs.get(job_id)
 
 
-@endpoint("GET admin/disks", {200: list[views.LeftDisk]}, access="admin")
-async def list_left_disks(call: Call) -> list[views.LeftDisk]:
+@endpoint("GET admin/disks", {200: list[results.LeftDisk]}, access="admin")
+async def list_left_disks(call: Call) -> list[results.LeftDisk]:
     """The disks of deleted users. Empty without the right to delete any user."""
     return call.control.disks.left_behind(await _not_deleted(call)) if call.has_scope(OFFBOARD) else []
 

@@ -3,9 +3,9 @@
 from jupyterhub import orm
 from jupyterhub.scopes import Scope
 
-from devpod_spawner.core.admin_rights import Reach, Rights
+from devpod_spawner.core.admin.rights import Reach, Rights
 from devpod_spawner.hub.api.base import Call
-from devpod_spawner.hub.scopes import MANAGE, OFFBOARD, OVERRULE, SEE
+from devpod_spawner.hub.auth.scopes import MANAGE, OFFBOARD, OVERRULE, SEE
 
 
 def reach_of(call: Call, scope: str) -> Reach:

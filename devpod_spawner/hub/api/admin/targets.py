@@ -4,16 +4,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from devpod_spawner.core import names
-from devpod_spawner.core.admin_rights import Rights
-from devpod_spawner.core.admin_table import pod_id
-from devpod_spawner.core.disk_choice import SCRATCH
+from devpod_spawner.core.admin.rights import Rights
+from devpod_spawner.core.admin.table import pod_id
+from devpod_spawner.core.api.results import Waiting
 from devpod_spawner.core.errors import Refusal, quoted, suggestion
-from devpod_spawner.core.holdings import Holding
-from devpod_spawner.core.people import Person
-from devpod_spawner.core.views import Waiting
-from devpod_spawner.hub.api.admin_rights import rights_of
+from devpod_spawner.core.queue.allocations import Holding
+from devpod_spawner.core.storage.choice import SCRATCH
+from devpod_spawner.core.users.people import Person
+from devpod_spawner.hub.api.admin.rights import rights_of
 from devpod_spawner.hub.api.base import Call
-from devpod_spawner.hub.servers import Servers
+from devpod_spawner.hub.pods.servers import Servers
 from devpod_spawner.store.jobs import ACTIVE
 
 

@@ -1,9 +1,9 @@
 // Who is kept out of the hub: blocking, unblocking, and undoing a deletion.
 
-import { ask, field, reasonField } from "./admin_dialog.js";
-import { actionsColumn, button, dataTable, moment, userText } from "./admin_parts.js";
-import { patch } from "./admin_patch.js";
-import { api } from "./api.js";
+import { ask, field, reasonField } from "./dialog.js";
+import { actionsColumn, button, dataTable, moment, userText } from "./parts.js";
+import { patch } from "./patch.js";
+import { api } from "../lib/api.js";
 
 const STATES = {
   blocked: "Blocked",

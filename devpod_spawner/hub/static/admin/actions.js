@@ -1,9 +1,9 @@
 // What an admin can do to a pod, a job, a waiting request, a user and a disk.
 
-import { ask, field, reasonField } from "./admin_dialog.js";
-import { button, count, localTime } from "./admin_parts.js";
-import { api } from "./api.js";
-import { el } from "./view.js";
+import { ask, field, reasonField } from "./dialog.js";
+import { button, count, localTime } from "./parts.js";
+import { api } from "../lib/api.js";
+import { el } from "../lib/view.js";
 
 const DANGER = "btn-outline-danger";
 

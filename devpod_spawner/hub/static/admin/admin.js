@@ -1,15 +1,15 @@
-import { block, blockedUsers } from "./admin_access.js";
-import { diskButtons, offboard, queueButtons, workButtons } from "./admin_actions.js";
-import { cullIdle } from "./admin_cull.js";
-import { afterAction } from "./admin_dialog.js";
-import { map } from "./admin_map.js";
-import { patch } from "./admin_patch.js";
-import { queueTable } from "./admin_queue.js";
-import { auditLog, drawIdleUsers, leftDisks } from "./admin_records.js";
-import { keepDrawn } from "./admin_refresh.js";
-import { timeline } from "./admin_timeline.js";
-import { drawTotals } from "./admin_totals.js";
-import { workTable } from "./admin_work.js";
+import { block, blockedUsers } from "./access.js";
+import { diskButtons, offboard, queueButtons, workButtons } from "./actions.js";
+import { cullIdle } from "./cull.js";
+import { afterAction } from "./dialog.js";
+import { map } from "./map.js";
+import { patch } from "./patch.js";
+import { queueTable } from "./queue.js";
+import { auditLog, drawIdleUsers, leftDisks } from "./records.js";
+import { keepDrawn } from "./refresh.js";
+import { timeline } from "./timeline.js";
+import { drawTotals } from "./totals.js";
+import { workTable } from "./work.js";
 
 const IDLE_MODES = { report: "Idle pods are reported, not culled.", off: "Idle culling is off." };
 let [mayReorder, requests] = [false, null];

@@ -1,9 +1,9 @@
-import { map } from "./admin_map.js";
-import { queueTable } from "./admin_queue.js";
-import { keepDrawn } from "./admin_refresh.js";
-import { timeline } from "./admin_timeline.js";
-import { drawTotals } from "./admin_totals.js";
-import { workTable } from "./admin_work.js";
+import { map } from "./map.js";
+import { queueTable } from "./queue.js";
+import { keepDrawn } from "./refresh.js";
+import { timeline } from "./timeline.js";
+import { drawTotals } from "./totals.js";
+import { workTable } from "./work.js";
 
 const totals = { path: () => "summary", draw: (summary) => drawTotals(summary, false) };
 

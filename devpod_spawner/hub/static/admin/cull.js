@@ -1,10 +1,10 @@
 // "Cull idle". It stops only pods that its preview has shown.
 
-import { ask, field, offer, reasonField, showProblem } from "./admin_dialog.js";
-import { count, dataTable, lasting, note, number, quiet, size, userText } from "./admin_parts.js";
-import { patch } from "./admin_patch.js";
-import { api } from "./api.js";
-import { el } from "./view.js";
+import { ask, field, offer, reasonField, showProblem } from "./dialog.js";
+import { count, dataTable, lasting, note, number, quiet, size, userText } from "./parts.js";
+import { patch } from "./patch.js";
+import { api } from "../lib/api.js";
+import { el } from "../lib/view.js";
 
 const TYPING_PAUSE_MS = 300;
 const MOST_LISTED = 200;

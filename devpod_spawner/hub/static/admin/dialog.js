@@ -1,8 +1,8 @@
 // The one dialog in which every action is confirmed. A refusal is shown in it, and what was typed stays.
 
-import { patch, refocus } from "./admin_patch.js";
-import { say } from "./api.js";
-import { el } from "./view.js";
+import { patch, refocus } from "./patch.js";
+import { say } from "../lib/api.js";
+import { el } from "../lib/view.js";
 
 const dialog = document.getElementById("action");
 const form = dialog.querySelector("form");

@@ -1,9 +1,9 @@
 // The map: each node, and who sits on its GPUs.
 
-import { choose, chosen, paging, query } from "./admin_choices.js";
-import { LOOKS, count, legend, pager, quiet, sum, until } from "./admin_parts.js";
-import { patch } from "./admin_patch.js";
-import { el } from "./view.js";
+import { choose, chosen, paging, query } from "./choices.js";
+import { LOOKS, count, legend, pager, quiet, sum, until } from "./parts.js";
+import { patch } from "./patch.js";
+import { el } from "../lib/view.js";
 
 const pages = paging("node_page", 16);
 const REMARKS = { idle: ", idle", unknown: ", unknown" };

@@ -1,6 +1,6 @@
 // Words and small pieces that the parts of the admin panel share.
 
-import { between, el } from "./view.js";
+import { between, el } from "../lib/view.js";
 
 export const number = (value) => value.toLocaleString(undefined, { maximumFractionDigits: 1 });
 export const count = (value, thing) => `${number(value)} ${thing}${value === 1 ? "" : "s"}`;

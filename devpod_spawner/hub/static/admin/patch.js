@@ -1,7 +1,7 @@
 // Brings a part of the page up to date in place. Elements that stay keep their focus, scroll position and selected
 // text. Siblings are matched by `data-key`, so a button never comes to act on another row than the one it was in.
 
-import { el } from "./view.js";
+import { el } from "../lib/view.js";
 
 export function patch(id, ...children) {
   const focused = document.activeElement;

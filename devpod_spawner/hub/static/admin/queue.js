@@ -1,9 +1,9 @@
 // The queue, in the order in which it is served.
 
-import { chosen, paging, query } from "./admin_choices.js";
-import { actionsColumn, dataTable, lasting, moment, note, number, pager, until, userText } from "./admin_parts.js";
-import { patch } from "./admin_patch.js";
-import { el, gpus } from "./view.js";
+import { chosen, paging, query } from "./choices.js";
+import { actionsColumn, dataTable, lasting, moment, note, number, pager, until, userText } from "./parts.js";
+import { patch } from "./patch.js";
+import { el, gpus } from "../lib/view.js";
 
 const PER_PAGE = 15;
 const pages = paging("queue_page", PER_PAGE);

@@ -1,9 +1,9 @@
 // What is past: hours held idle, the audit log, and the disks that deleted users left.
 
-import { choose, chosen, query } from "./admin_choices.js";
-import { actionsColumn, button, dataTable, moment, note, number, quiet, userText } from "./admin_parts.js";
-import { patch } from "./admin_patch.js";
-import { bytes, code, el } from "./view.js";
+import { choose, chosen, query } from "./choices.js";
+import { actionsColumn, button, dataTable, moment, note, number, quiet, userText } from "./parts.js";
+import { patch } from "./patch.js";
+import { bytes, code, el } from "../lib/view.js";
 
 const MORE_ENTRIES = 20;
 const MOST_ENTRIES = 1000;

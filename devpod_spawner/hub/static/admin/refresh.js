@@ -1,8 +1,8 @@
 // Keeps the parts of a page current. A part is {path(), draw(answer)}.
 
-import { onChoice } from "./admin_choices.js";
-import { patch } from "./admin_patch.js";
-import { api, keepCurrent } from "./api.js";
+import { onChoice } from "./choices.js";
+import { patch } from "./patch.js";
+import { api, keepCurrent } from "../lib/api.js";
 
 const EVERY_SECONDS = 3;
 

@@ -1,9 +1,9 @@
 // The timeline: what runs, what is booked and what waits, against the browser's own clock.
 
-import { chosen, query } from "./admin_choices.js";
-import { legend, localTime, note, number, quiet, size } from "./admin_parts.js";
-import { patch } from "./admin_patch.js";
-import { el } from "./view.js";
+import { chosen, query } from "./choices.js";
+import { legend, localTime, note, number, quiet, size } from "./parts.js";
+import { patch } from "./patch.js";
+import { el } from "../lib/view.js";
 
 const MOST_BARS = 100;
 const MOST_TICKS = 8;

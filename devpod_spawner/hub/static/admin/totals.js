@@ -1,9 +1,9 @@
 // The headline, and a card for each GPU type.
 
-import { chosen, offerGpuType } from "./admin_choices.js";
-import { LOOKS, count, legend, number, quiet, sum } from "./admin_parts.js";
-import { patch } from "./admin_patch.js";
-import { el } from "./view.js";
+import { chosen, offerGpuType } from "./choices.js";
+import { LOOKS, count, legend, number, quiet, sum } from "./parts.js";
+import { patch } from "./patch.js";
+import { el } from "../lib/view.js";
 
 function headline(types, showsActivity) {
   const total = (field) => sum(types, (type) => type[field]);

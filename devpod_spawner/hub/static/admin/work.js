@@ -1,10 +1,10 @@
 // The table of pods and jobs. The hub sorts, filters and pages it.
 
-import { choose, chosen, paging, query } from "./admin_choices.js";
-import { LOOKS, actionsColumn, count, dataTable, lasting, legend, moment, note, number, pager, size, until, userText } from "./admin_parts.js";
-import { patch } from "./admin_patch.js";
-import { sparkline } from "./admin_sparkline.js";
-import { badge, bytes, el } from "./view.js";
+import { choose, chosen, paging, query } from "./choices.js";
+import { LOOKS, actionsColumn, count, dataTable, lasting, legend, moment, note, number, pager, size, until, userText } from "./parts.js";
+import { patch } from "./patch.js";
+import { sparkline } from "./sparkline.js";
+import { badge, bytes, el } from "../lib/view.js";
 
 const pages = paging("work_page", 25);
 const SOON_MS = 30 * 60_000;

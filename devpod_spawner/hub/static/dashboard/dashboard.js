@@ -1,11 +1,11 @@
-import { api, hubUrl, keepCurrent, say } from "./api.js";
-import { stateBadge, useInWords } from "./disk_parts.js";
-import { GPU_USE_PATH, showGpuUse } from "./gpu_use.js";
-import { jobTable } from "./job_parts.js";
-import { quotaMeters, readLimits } from "./limits.js";
-import { showNotices } from "./notices.js";
+import { api, hubUrl, keepCurrent, say } from "../lib/api.js";
+import { stateBadge, useInWords } from "../disks/parts.js";
+import { GPU_USE_PATH, showGpuUse } from "../lib/gpu_use.js";
+import { jobTable } from "../jobs/parts.js";
+import { quotaMeters, readLimits } from "../lib/limits.js";
+import { showNotices } from "../lib/notices.js";
 import { hubPage, neverStarted, podCard } from "./pod_card.js";
-import { action, code, el, prose, show, table } from "./view.js";
+import { action, code, el, prose, show, table } from "../lib/view.js";
 
 const SHOWN_JOBS = 20;
 const SHOWN_NOTICES = 50;

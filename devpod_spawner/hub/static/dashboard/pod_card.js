@@ -1,13 +1,13 @@
 // One dev pod, with all that its owner can do to it.
 
-import { api, hubUrl } from "./api.js";
-import { endsSoon, extendButton, timeLeft } from "./leases.js";
+import { api, hubUrl } from "../lib/api.js";
+import { endsSoon, extendButton, timeLeft } from "../lib/leases.js";
 import { stopQuestion } from "./pod_losses.js";
 import { rankList } from "./pod_ranks.js";
 import { restartOffer } from "./pod_restart.js";
-import { moment, upcoming } from "./times.js";
-import { action, aside, badge, between, bytes, el, gpus, isActive, link } from "./view.js";
-import { waitingBox } from "./waiting.js";
+import { moment, upcoming } from "../lib/times.js";
+import { action, aside, badge, between, bytes, el, gpus, isActive, link } from "../lib/view.js";
+import { waitingBox } from "../lib/waiting.js";
 
 export function hubPage(page, user, pod) {
   const server = pod === "default" ? "" : `/${encodeURIComponent(pod)}`;

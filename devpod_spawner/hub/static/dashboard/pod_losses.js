@@ -1,6 +1,6 @@
 // What stopping a dev pod loses, asked in the same words wherever it can be stopped.
 
-import { moment } from "./times.js";
+import { moment } from "../lib/times.js";
 
 export function stopQuestion(pod) {
   const booked = pod.queue?.booked_for;

@@ -1,8 +1,8 @@
 // In place of the hub's "Server not running": where the pod stands in the queue, or why it stopped.
 
-import { api, hubUrl, keepCurrent } from "./api.js";
+import { api, hubUrl, keepCurrent } from "../lib/api.js";
 import { hubPage, podCard } from "./pod_card.js";
-import { show } from "./view.js";
+import { show } from "../lib/view.js";
 
 const page = document.getElementById("devpod-pod-page");
 const { user, server } = page.dataset;

@@ -1,6 +1,6 @@
 // The nodes of a dev pod that has several.
 
-import { el } from "./view.js";
+import { el } from "../lib/view.js";
 
 const COLOURS = { starting: "info", running: "success", stopping: "secondary", lost: "danger" };
 

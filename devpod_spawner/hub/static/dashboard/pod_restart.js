@@ -1,8 +1,8 @@
 // Starting a stopped dev pod again as it was, with what that means in words.
 
-import { api } from "./api.js";
-import { moment } from "./times.js";
-import { action, el, gpus } from "./view.js";
+import { api } from "../lib/api.js";
+import { moment } from "../lib/times.js";
+import { action, el, gpus } from "../lib/view.js";
 
 // Null where there is nothing to repeat: a failed start, or a booking whose time has passed.
 export function restartOffer(pod, done) {

@@ -1,6 +1,6 @@
 // Gives the hub's progress page a way out. Its own event stream misses a start that fails at once.
 
-import { api, hubUrl, keepCurrent, say } from "./api.js";
+import { api, hubUrl, keepCurrent, say } from "../lib/api.js";
 
 const byId = (id) => document.getElementById(id);
 const { user, server } = byId("devpod-progress").dataset;

@@ -1,7 +1,7 @@
-import { api, keepCurrent } from "./api.js";
-import { ask } from "./disk_dialog.js";
-import { meter, nearlyFull, stateBadge, useInWords } from "./disk_parts.js";
-import { action, ago, aside, bytes, code, el, show, table } from "./view.js";
+import { api, keepCurrent } from "../lib/api.js";
+import { ask } from "./dialog.js";
+import { meter, nearlyFull, stateBadge, useInWords } from "./parts.js";
+import { action, ago, aside, bytes, code, el, show, table } from "../lib/view.js";
 
 const NAME_HELP = "Lower-case letters, digits and hyphens, starting with a letter.";
 const ORIGINS = { manual: "by you", stop: "when a pod stopped", restore: "before a restore" };

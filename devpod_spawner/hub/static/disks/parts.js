@@ -1,6 +1,6 @@
 // A disk's state and use, as the dashboard and the Disks page show them.
 
-import { bytes, el } from "./view.js";
+import { bytes, el } from "../lib/view.js";
 
 const STATES = {
   not_created: ["made at your first start", "secondary"],

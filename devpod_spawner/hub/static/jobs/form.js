@@ -1,9 +1,9 @@
-import { api, say } from "./api.js";
-import { jobUrl, newKey } from "./job_parts.js";
-import { readRequest } from "./job_request.js";
-import { BOOKING_HELP, leaseFor, quotaMeters } from "./limits.js";
-import { spelled } from "./times.js";
-import { el, show } from "./view.js";
+import { api, say } from "../lib/api.js";
+import { jobUrl, newKey } from "./parts.js";
+import { readRequest } from "./request.js";
+import { BOOKING_HELP, leaseFor, quotaMeters } from "../lib/limits.js";
+import { spelled } from "../lib/times.js";
+import { el, show } from "../lib/view.js";
 
 const form = document.getElementById("new-job");
 const fields = form.elements;

@@ -1,14 +1,14 @@
 // The page of one job, sweep or trial.
 
-import { api, keepCurrent, say } from "./api.js";
-import { cancelButton, extendJobButton, jobLink, jobUrl, joinWords, newKey, ranFor, shortened, trialCounts } from "./job_parts.js";
-import { endsSoon, timeLeft } from "./leases.js";
-import { readLimits } from "./limits.js";
+import { api, keepCurrent, say } from "../lib/api.js";
+import { cancelButton, extendJobButton, jobLink, jobUrl, joinWords, newKey, ranFor, shortened, trialCounts } from "./parts.js";
+import { endsSoon, timeLeft } from "../lib/leases.js";
+import { readLimits } from "../lib/limits.js";
 import { reconnectLog, showLog } from "./log_panel.js";
-import { moment, spelled } from "./times.js";
+import { moment, spelled } from "../lib/times.js";
 import { showTrials } from "./trials.js";
-import { action, ago, badge, code, el, gpus, isActive, prose, show, table } from "./view.js";
-import { waitingBox } from "./waiting.js";
+import { action, ago, badge, code, el, gpus, isActive, prose, show, table } from "../lib/view.js";
+import { waitingBox } from "../lib/waiting.js";
 
 const id = document.getElementById("job").dataset.job;
 // One for each visit, so that a double click or a lost answer makes no second job.

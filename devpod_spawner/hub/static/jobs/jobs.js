@@ -1,9 +1,9 @@
 // The list of jobs. Its filters are kept in the address, so a reload or a link keeps them.
 
-import { api, keepCurrent } from "./api.js";
-import { jobTable } from "./job_parts.js";
-import { readLimits } from "./limits.js";
-import { el, show } from "./view.js";
+import { api, keepCurrent } from "../lib/api.js";
+import { jobTable } from "./parts.js";
+import { readLimits } from "../lib/limits.js";
+import { el, show } from "../lib/view.js";
 
 const PAGE = 100;
 const MOST = 10000;

@@ -1,9 +1,9 @@
 // The log on a job's page, with the choice of rank and attempt.
 
-import { apiUrl } from "./api.js";
+import { apiUrl } from "../lib/api.js";
 import { LogLines } from "./log_lines.js";
 import { LogStream } from "./log_stream.js";
-import { el } from "./view.js";
+import { el } from "../lib/view.js";
 
 // The hub keeps this much of each ended rank, so opening a page starts no pod to read the disk.
 const OPENING_BYTES = 64 * 1024;

@@ -1,6 +1,6 @@
 // Follows a job's log through dropped connections, with no gap that goes unsaid and no repeat.
 
-import { request } from "./api.js";
+import { request } from "../lib/api.js";
 
 // The hub sends a heartbeat every 15 s.
 const SILENCE_MS = 45_000;

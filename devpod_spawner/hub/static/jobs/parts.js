@@ -1,9 +1,9 @@
 // What the pages that show jobs have in common.
 
-import { api, hubUrl } from "./api.js";
-import { extendButton, timeLeft } from "./leases.js";
-import { action, ago, aside, badge, between, code, el, gpus, isActive, prose, table } from "./view.js";
-import { turnOf } from "./waiting.js";
+import { api, hubUrl } from "../lib/api.js";
+import { extendButton, timeLeft } from "../lib/leases.js";
+import { action, ago, aside, badge, between, code, el, gpus, isActive, prose, table } from "../lib/view.js";
+import { turnOf } from "../lib/waiting.js";
 
 const quote = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`);
 // A command as it could be typed again.

@@ -1,6 +1,6 @@
 // Reads the submit form as the request that the API takes. The hub reads the command and the sweep, and checks all values.
 
-import { withOffset } from "./times.js";
+import { withOffset } from "../lib/times.js";
 
 const lines = (text) => text.split("\n").filter((line) => line.trim());
 

@@ -1,8 +1,8 @@
 // A sweep's table of parameters and results.
 
-import { api } from "./api.js";
-import { jobLink, ranFor, shortened } from "./job_parts.js";
-import { aside, badge, el, isActive, show, table } from "./view.js";
+import { api } from "../lib/api.js";
+import { jobLink, ranFor, shortened } from "./parts.js";
+import { aside, badge, el, isActive, show, table } from "../lib/view.js";
 
 // A thousand trials are a megabyte, so they are read again only when the counts change, or now and then.
 const FRESH_MS = 30_000;

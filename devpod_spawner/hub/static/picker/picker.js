@@ -1,12 +1,12 @@
 // Makes the picker live: what is free, the lease, a booking, and when the pod would start. The form works without it.
 
-import { api, hubUrl, keepCurrent } from "./api.js";
-import { BOOKING_HELP, leaseFor, limits, quotaMeters, readLimits } from "./limits.js";
-import { chosenImage, listedImage, onImageChange } from "./picker_image.js";
-import { showSizes } from "./picker_sizes.js";
-import { restartOffer } from "./pod_restart.js";
-import { spelled, upcoming, withOffset } from "./times.js";
-import { el, show } from "./view.js";
+import { api, hubUrl, keepCurrent } from "../lib/api.js";
+import { BOOKING_HELP, leaseFor, limits, quotaMeters, readLimits } from "../lib/limits.js";
+import { chosenImage, listedImage, onImageChange } from "./image.js";
+import { showSizes } from "./sizes.js";
+import { restartOffer } from "../dashboard/pod_restart.js";
+import { spelled, upcoming, withOffset } from "../lib/times.js";
+import { el, show } from "../lib/view.js";
 
 const byId = (id) => document.getElementById(`devpod-${id}`);
 const picker = byId("picker");

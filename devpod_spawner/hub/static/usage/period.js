@@ -1,6 +1,6 @@
 // The period that the usage page shows. It is kept in the address, so a reload or a link keeps it.
 
-import { zone } from "./times.js";
+import { zone } from "../lib/times.js";
 
 const form = document.getElementById("period");
 const { period, from, to } = form.elements;

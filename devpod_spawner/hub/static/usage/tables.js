@@ -1,8 +1,8 @@
 // The usage page's tables.
 
-import { hubUrl } from "./api.js";
-import { moment } from "./times.js";
-import { aside, badge, between, code, el, gpus, prose, table } from "./view.js";
+import { hubUrl } from "../lib/api.js";
+import { moment } from "../lib/times.js";
+import { aside, badge, between, code, el, gpus, prose, table } from "../lib/view.js";
 
 const FORMAT = new Intl.NumberFormat(undefined, { minimumFractionDigits: 2, maximumFractionDigits: 2 });
 

@@ -1,10 +1,10 @@
 // The usage page: one's own hours, quotas and runs, and for admins everyone's.
 
-import { api, apiUrl, keepCurrent } from "./api.js";
-import { quotaMeters, readLimits } from "./limits.js";
-import { chosenPeriod, describePeriod, whenPeriodChanges } from "./usage_period.js";
-import { historyTable, hoursTable, totals } from "./usage_tables.js";
-import { aside, el, show } from "./view.js";
+import { api, apiUrl, keepCurrent } from "../lib/api.js";
+import { quotaMeters, readLimits } from "../lib/limits.js";
+import { chosenPeriod, describePeriod, whenPeriodChanges } from "./period.js";
+import { historyTable, hoursTable, totals } from "./tables.js";
+import { aside, el, show } from "../lib/view.js";
 
 const PAGE = 25;
 const MOST_RUNS = 10000;

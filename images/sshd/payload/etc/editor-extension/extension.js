@@ -1,5 +1,5 @@
 // Runs in the pod, in VS Code's server or a fork's: it marks what a person does, and shows the pod's notices.
-// devpod_spawner/agent/editor_extension.py installs it.
+// devpod_spawner/agent/init/editor_extension.py installs it.
 
 const fs = require("fs/promises");
 const vscode = require("vscode");

@@ -90,7 +90,7 @@ def _start():
         "config": RUN / "code-server.yaml",
         # It would be in the home, where each of the user's pods would take it from the others.
         "session-socket": RUN / "code-server-session.sock",
-        # conda-forge's script would choose a folder of the image. agent/editor_extension.py names this one too.
+        # conda-forge's script would choose a folder of the image. agent/init/editor_extension.py names this one too.
         "extensions-dir": home / ".local/share/code-server/extensions",
     }
     arguments = [f"--{name}={value}" for name, value in options.items()]

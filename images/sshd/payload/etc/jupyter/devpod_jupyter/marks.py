@@ -1,4 +1,4 @@
-"""The files that devpod_spawner.agent.marks reads."""
+"""The files that devpod_spawner.agent.common.marks reads."""
 
 import contextlib
 import os
@@ -13,6 +13,6 @@ def mark(what):
 
 
 def beat():
-    """From the server's event loop. devpod_spawner.agent.jupyter_problem tells by it that the loop is stuck."""
+    """From the server's event loop. devpod_spawner.agent.jupyter.problem tells by it that the loop is stuck."""
     with contextlib.suppress(OSError):
         (RUN / "jupyter-heartbeat").touch()

@@ -1,0 +1,1 @@
+"""Reaching pods with OpenSSH: keys, config, tickets, forwarding and editors."""

@@ -1,0 +1,1 @@
+"""Connections to the hub and to pods: HTTP, TLS, proxies and WebSockets."""

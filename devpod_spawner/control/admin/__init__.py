@@ -1,0 +1,1 @@
+"""The admin panel's data, admins' actions and the audit log."""

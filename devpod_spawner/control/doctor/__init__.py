@@ -1,0 +1,1 @@
+"""Gathering the facts that the doctor judges, and running its probe pods."""

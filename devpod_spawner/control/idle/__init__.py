@@ -1,0 +1,1 @@
+"""Asking pods whether they are idle, then warning and stopping them."""

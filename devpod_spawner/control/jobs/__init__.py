@@ -1,0 +1,1 @@
+"""Submitting, launching and following jobs, and reading their logs."""

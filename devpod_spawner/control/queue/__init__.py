@@ -1,0 +1,1 @@
+"""Keeping the queue's records and its plan current, and extending leases."""

@@ -1,0 +1,1 @@
+"""Making, changing and copying disks, and the pods that serve their files."""

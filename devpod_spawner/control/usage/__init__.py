@@ -1,0 +1,1 @@
+"""Keeping the ledger, and the hub's metrics."""

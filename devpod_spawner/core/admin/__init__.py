@@ -1,0 +1,1 @@
+"""What the admin panel shows, and what an admin may do."""

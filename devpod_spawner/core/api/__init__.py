@@ -1,0 +1,1 @@
+"""What the API takes and gives. Fields may be added, never renamed or removed."""

@@ -1,0 +1,1 @@
+"""What the cluster has: nodes, GPU types, processors and fast networks."""

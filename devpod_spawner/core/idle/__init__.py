@@ -1,0 +1,1 @@
+"""Whether a pod is idle, and what its user is told."""

@@ -1,0 +1,1 @@
+"""Jobs and sweeps: their commands, their records and how their state moves on."""

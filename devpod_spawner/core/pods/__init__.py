@@ -1,0 +1,1 @@
+"""What a dev pod's state means, and what it may be given."""

@@ -1,0 +1,1 @@
+"""What is free over time, on nodes, disks, quotas and budgets."""

@@ -1,0 +1,1 @@
+"""The operator's settings, as checked values. `devpod` holds them all."""

@@ -1,0 +1,1 @@
+"""The rules for disks, their snapshots and copies, and shared volumes."""

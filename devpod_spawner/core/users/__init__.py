@@ -1,0 +1,1 @@
+"""Users: their access, ids, keys and notices."""

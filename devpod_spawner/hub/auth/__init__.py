@@ -1,0 +1,1 @@
+"""Signing in, and holding each user to their present access."""

@@ -1,0 +1,1 @@
+"""A hub user's servers as dev pods: their options, profiles and starts."""

@@ -1,0 +1,1 @@
+"""All that patches JupyterHub or uses its private state."""

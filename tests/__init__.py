@@ -1,0 +1,1 @@
+"""The tests. docs/sandbox.md says how to run and write them."""

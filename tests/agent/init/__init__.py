@@ -1,0 +1,1 @@
+"""Tests of a dev pod's first process."""

@@ -1,0 +1,1 @@
+"""Tests of staging, disk copies and the files pod."""

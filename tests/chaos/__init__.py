@@ -1,0 +1,1 @@
+"""Tests that break the hub and the cluster at random."""

@@ -1,0 +1,1 @@
+"""Tests of the control layer, against a scripted API server."""

@@ -1,0 +1,1 @@
+"""Tests of decisions, with values alone."""

@@ -1,0 +1,1 @@
+"""Tests of the decisions about disks, snapshots and shared volumes."""

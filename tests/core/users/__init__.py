@@ -1,0 +1,1 @@
+"""Tests of the decisions about users and their access."""

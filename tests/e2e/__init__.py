@@ -1,0 +1,1 @@
+"""Journeys on real Kubernetes, through the sandbox's own hub."""

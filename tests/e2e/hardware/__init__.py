@@ -1,0 +1,1 @@
+"""Journeys through GPUs, nodes and fast networks."""

@@ -1,0 +1,1 @@
+"""Journeys through jobs and sweeps."""

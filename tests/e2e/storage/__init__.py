@@ -1,0 +1,1 @@
+"""Journeys through disks, snapshots and shared volumes."""

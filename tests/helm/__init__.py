@@ -1,0 +1,1 @@
+"""Tests of the chart, the overlays and the operator's scripts."""

@@ -1,0 +1,1 @@
+"""Tests of the plugin inside JupyterHub, run on both of its versions."""

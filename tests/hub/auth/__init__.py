@@ -1,0 +1,1 @@
+"""Tests of signing in, and of access that follows the present."""

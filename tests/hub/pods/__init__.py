@@ -1,0 +1,1 @@
+"""Tests of dev pods in JupyterHub."""

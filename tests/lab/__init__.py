@@ -1,0 +1,1 @@
+"""Journeys on real Kubernetes, each module with a hub and settings of its own."""

@@ -1,0 +1,1 @@
+"""Journeys through administration, on hubs of their own."""

@@ -1,0 +1,1 @@
+"""Journeys through the doctor, on hubs of their own."""

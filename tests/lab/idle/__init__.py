@@ -1,0 +1,1 @@
+"""Journeys through idleness and culling, on hubs of their own."""

@@ -1,0 +1,1 @@
+"""Journeys through images, on hubs of their own."""

@@ -1,0 +1,1 @@
+"""Journeys through dev pods, on hubs of their own."""

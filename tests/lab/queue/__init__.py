@@ -1,0 +1,1 @@
+"""Journeys through the queue, leases and quotas, on hubs of their own."""

@@ -1,0 +1,1 @@
+"""Journeys through usage and metrics, on hubs of their own."""

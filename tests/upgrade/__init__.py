@@ -1,0 +1,1 @@
+"""Tests of an upgrade from the last release."""

@@ -1,0 +1,1 @@
+"""Tests in the JupyterHub chart's own hub."""
