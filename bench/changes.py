@@ -13,7 +13,7 @@ from devpod_spawner.core.objects import Obj
 from sandbox.errors import SandboxError
 from tests.support.cluster import Sandbox
 
-PATIENCE_SECONDS = 120
+TIMEOUT_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -41,9 +41,9 @@ class Changes:
             return next((change for change in self._changes if change.at >= since and matches(change)), None)
 
         with self._changed:
-            if found := self._changed.wait_for(find, PATIENCE_SECONDS):
+            if found := self._changed.wait_for(find, TIMEOUT_SECONDS):
                 return found
-        raise SandboxError(f"Waited {PATIENCE_SECONDS} s for {what}.")
+        raise SandboxError(f"Waited {TIMEOUT_SECONDS} s for {what}.")
 
 
 @contextmanager

@@ -25,7 +25,7 @@ from devpod_spawner.core.api.usage import Period, ReadHistory
 from devpod_spawner.core.objects import Obj
 from devpod_spawner.core.settings.devpod import Settings
 from devpod_spawner.core.usage.ledger import Changes, IdleSpell
-from devpod_spawner.core.usage.pod_times import Stint
+from devpod_spawner.core.usage.pod_times import UsageRecord
 from devpod_spawner.store import usage as stored
 from devpod_spawner.store.database import Database
 
@@ -44,7 +44,9 @@ def past(count: int) -> Changes:
     for number in range(count):
         end, uid = changes.seen_at - timedelta(days=399 * (1 - number / count)), f"past-{number}"
         owner, start = f"u{chance.randrange(USERS)}", end - timedelta(hours=chance.uniform(0, 8))
-        changes.stints[uid] = Stint(uid, uid, "job", owner, uid, "h100", 1, False, start, end, "completed")
+        changes.usage_records[uid] = UsageRecord(
+            uid, uid, "job", owner, uid, "h100", 1, False, start, end, "completed"
+        )
         if number % 5 == 0:
             changes.spells[uid, start] = IdleSpell(uid, start, end)
     return changes
@@ -73,18 +75,18 @@ async def measure(past_runs: int, folder: str) -> dict[str, float]:
         cluster.version += 1
         await usage.reconcile()
 
-    async def one_standing() -> object:
-        return (await usage.standings(now()))["u1"]
+    async def one_recent_usage() -> object:
+        return (await usage.recent_usages(now()))["u1"]
 
     works: dict[str, Callable[[], Awaitable[object]]] = {
         "A pass, nothing changed": usage.reconcile,
         "A pass after a change": after_a_change,
-        "A standing, for the queue": one_standing,
+        "A standing, for the queue": one_recent_usage,
         "One user's week": lambda: usage.report(Period(), "user", ["u1"]),
         "Everyone's week": lambda: usage.report(Period(), "user", None),
         "Everyone's year": lambda: usage.report(Period(since=now() - YEAR), "user", None),
         "Everyone's latest 100 runs": lambda: usage.history(ReadHistory(), None),
-        "Loading at the hub's start": lambda: Usage(context).standings(now()),
+        "Loading at the hub's start": lambda: Usage(context).recent_usages(now()),
     }
     found = {name: await milliseconds(work) for name, work in works.items()}
     db.close()

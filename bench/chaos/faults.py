@@ -12,7 +12,7 @@ from bench.chaos.records import Journal, SeenPod
 from sandbox.cluster import cgroups
 
 # For a fault to meet something, such as a hub that is starting again.
-_PATIENCE_SECONDS = 90
+_TIMEOUT_SECONDS = 90
 _WATCHED = ("pods", "jobs", "persistentvolumeclaims", "nodes", "events")
 
 
@@ -137,7 +137,7 @@ def _hold(has_hit: Callable[[], bool], seconds: float) -> bool:
 
 
 def _soon(holds: Callable[[], bool]) -> bool:
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
     while not holds():
         if time.monotonic() > deadline:
             return False

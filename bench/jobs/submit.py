@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from bench.beat import off_the_beat
-from bench.changes import PATIENCE_SECONDS, Change, Changes
+from bench.changes import TIMEOUT_SECONDS, Change, Changes
 from bench.figures import Figure, Spread, interleaved, ratio
 from devpod_spawner.core.objects import Obj, name_of
 from devpod_spawner.core.pods.diagnosis import main_status
@@ -65,7 +65,7 @@ class _Submits:
         ) as process:
             assert process.stdout
             line, at = process.stdout.readline(), time.monotonic()
-            _, errors = process.communicate(timeout=PATIENCE_SECONDS)
+            _, errors = process.communicate(timeout=TIMEOUT_SECONDS)
         if line != f"{_LINE}\n":
             raise SandboxError(f"{command[0]} printed {line!r} first. {errors}")
         return at

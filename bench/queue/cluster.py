@@ -7,11 +7,11 @@ from devpod_spawner.core.hardware.capacity import Capacity
 from devpod_spawner.core.hardware.catalog import GpuChoice, build_catalog
 from devpod_spawner.core.objects import Load, Node
 from devpod_spawner.core.queue.admission import usual_requests
-from devpod_spawner.core.queue.allocations import Holding
-from devpod_spawner.core.queue.cluster_state import Situation
-from devpod_spawner.core.queue.items import Ask, Entry
+from devpod_spawner.core.queue.allocations import Allocation
+from devpod_spawner.core.queue.cluster_state import ClusterState
+from devpod_spawner.core.queue.items import QueueItem, ResourceRequest
 from devpod_spawner.core.settings.devpod import Settings
-from devpod_spawner.core.usage.recent import Standing
+from devpod_spawner.core.usage.recent import RecentUsage
 
 GPUS_PER_NODE = 8
 MONDAY = datetime(2026, 3, 2, tzinfo=UTC)
@@ -33,38 +33,40 @@ class Cluster:
     def __init__(self, nodes: int, **settings: object) -> None:
         self.settings = Settings.model_validate({"ssh": {"image": "sshd:1"}, **settings})
         self.nodes = [_node(f"n{number:04}") for number in range(nodes)]
-        self.holdings: dict[str, Holding] = {}
+        self.allocations: dict[str, Allocation] = {}
         self._loads: dict[str, list[Load]] = {}
         self._gpu = build_catalog(self.settings, self.nodes, [])[_TYPE]
 
-    def ask(self, gpus: int, nodes: int, duration: timedelta | None) -> Ask:
+    def request(self, gpus: int, nodes: int, duration: timedelta | None) -> ResourceRequest:
         requests = usual_requests(GpuChoice(self._gpu, gpus))
-        return Ask(gpu_type=_TYPE, gpus=gpus, nodes=nodes, requests=requests, duration=duration)
+        return ResourceRequest(gpu_type=_TYPE, gpus=gpus, nodes=nodes, requests=requests, duration=duration)
 
-    def begin(self, entry: Entry, nodes: tuple[str, ...], at: datetime, passed: str | None = None) -> Holding:
-        ask, key = entry.ask, entry.id
-        self._loads[key] = [Load(name, ask.requests, gpu_type=_TYPE, holding=key) for name in nodes]
-        self.holdings[key] = Holding(
+    def begin(
+        self, item: QueueItem, nodes: tuple[str, ...], at: datetime, passed: str | None = None
+    ) -> Allocation:
+        request, key = item.request, item.id
+        self._loads[key] = [Load(name, request.requests, gpu_type=_TYPE, allocation=key) for name in nodes]
+        self.allocations[key] = Allocation(
             key=key,
-            kind=entry.kind,
-            owner=entry.owner,
+            kind=item.kind,
+            owner=item.owner,
             name=key,
             gpu_type=_TYPE,
-            gpus=ask.all_gpus,
+            gpus=request.all_gpus,
             nodes=nodes,
             started_at=at,
-            expires_at=at + ask.duration if ask.duration else None,
-            grace=ask.grace,
+            expires_at=at + request.duration if request.duration else None,
+            grace=request.grace,
             preemptible=False,
             stopping=False,
             pods=[],
             passed=passed,
         )
-        return self.holdings[key]
+        return self.allocations[key]
 
     def end(self, key: str) -> None:
-        del self.holdings[key], self._loads[key]
+        del self.allocations[key], self._loads[key]
 
-    def situation(self, at: datetime, standings: Mapping[str, Standing]) -> Situation:
+    def cluster_state(self, at: datetime, recent_usages: Mapping[str, RecentUsage]) -> ClusterState:
         capacity = Capacity(self.settings, self.nodes, (load for its in self._loads.values() for load in its))
-        return Situation(at, self.settings, capacity, dict(self.holdings), standings=standings)
+        return ClusterState(at, self.settings, capacity, dict(self.allocations), recent_usages=recent_usages)

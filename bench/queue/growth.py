@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from bench.figures import Figure, Spread, interleaved, ratio
 from bench.queue.cluster import MONDAY, Cluster
-from devpod_spawner.core.queue.items import Entry
+from devpod_spawner.core.queue.items import QueueItem
 from devpod_spawner.core.queue.planner import Plan, make_plan
 
 _LARGE, _SMALL = 1000, 100
@@ -23,22 +23,22 @@ class FullCluster:
         self._chance = random.Random(seed)
         for node in self._cluster.nodes:
             for number, gpus in enumerate((1, 1, 2, 2, 2)):
-                self._cluster.begin(self._entry(f"{node.name}-{number}", gpus, 1), (node.name,), MONDAY)
-        self._waiting = [self._entry(f"w{n}", *self._chance.choice(_SIZES)) for n in range(2 * nodes)]
+                self._cluster.begin(self._item(f"{node.name}-{number}", gpus, 1), (node.name,), MONDAY)
+        self._waiting = [self._item(f"w{n}", *self._chance.choice(_SIZES)) for n in range(2 * nodes)]
         self._last: Plan | None = None
 
-    def _entry(self, name: str, gpus: int, nodes: int) -> Entry:
+    def _item(self, name: str, gpus: int, nodes: int) -> QueueItem:
         hours = self._chance.choice([1, 2, 8, 8, 24, 48]) * self._chance.uniform(0.5, 1)
-        ask = self._cluster.ask(gpus, nodes, timedelta(seconds=round(hours * 3600)))
-        return Entry(
-            name, "job", f"user{self._chance.randrange(len(self._cluster.nodes))}", name, ask, MONDAY
+        request = self._cluster.request(gpus, nodes, timedelta(seconds=round(hours * 3600)))
+        return QueueItem(
+            name, "job", f"user{self._chance.randrange(len(self._cluster.nodes))}", name, request, MONDAY
         )
 
     def time_a_pass(self, *, from_the_last: bool = True) -> float:
-        situation, last = self._cluster.situation(MONDAY, {}), self._last if from_the_last else None
+        cluster_state, last = self._cluster.cluster_state(MONDAY, {}), self._last if from_the_last else None
         gc.collect()  # what the other side left
         began = time.process_time()
-        self._last = make_plan(situation, self._waiting, last)
+        self._last = make_plan(cluster_state, self._waiting, last)
         return time.process_time() - began
 
 

@@ -9,12 +9,12 @@ from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.idle import policy as idle
 from devpod_spawner.core.idle.probe import Reading, Sighting
 from devpod_spawner.core.queue.checks import check_extension
-from devpod_spawner.core.queue.cluster_state import Situation
+from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.explain import Explainer
-from devpod_spawner.core.queue.items import Entry
+from devpod_spawner.core.queue.items import QueueItem
 from devpod_spawner.core.queue.leases import check_total, lease_rule
 from devpod_spawner.core.queue.planner import Plan, make_plan
-from devpod_spawner.core.usage.pod_times import Stint
+from devpod_spawner.core.usage.pod_times import UsageRecord
 from devpod_spawner.core.usage.running_totals import Tally
 
 
@@ -31,30 +31,30 @@ class Ours:
         self._cluster, self._settings = cluster, cluster.settings
         self._tally = Tally(self._settings.queue.half_life)
         self._requests: dict[str, Request] = {}
-        self._waiting: dict[str, Entry] = {}
-        self._stints: dict[str, Stint] = {}
+        self._waiting: dict[str, QueueItem] = {}
+        self._usage_records: dict[str, UsageRecord] = {}
         self._plan: Plan | None = None
 
-    def _situation(self, now: int) -> Situation:
-        return self._cluster.situation(_moment(now), self._tally.standings(_moment(now)))
+    def _cluster_state(self, now: int) -> ClusterState:
+        return self._cluster.cluster_state(_moment(now), self._tally.recent_usages(_moment(now)))
 
     def submit(self, request: Request) -> None:
         task, gpus = request.task, min(request.task.gpus, GPUS_PER_NODE)
         rule = lease_rule(self._settings.leases, task.kind, "h100", ())
-        ask = self._cluster.ask(
+        resources = self._cluster.request(
             gpus, task.gpus // gpus, rule.choose(f"{task.lease}s" if task.lease else None)
         )
         self._requests[request.id] = request
-        self._waiting[request.id] = Entry(
-            request.id, task.kind, task.owner, None, ask, _moment(request.made), sweep=task.sweep
+        self._waiting[request.id] = QueueItem(
+            request.id, task.kind, task.owner, None, resources, _moment(request.made), sweep=task.sweep
         )
 
     def admit(self, now: int) -> list[Request]:
         if not self._waiting:
             self._plan = None
             return []
-        self._plan = make_plan(self._situation(now), list(self._waiting.values()), self._plan)
-        explainer, started = Explainer(self._plan.situation), []
+        self._plan = make_plan(self._cluster_state(now), list(self._waiting.values()), self._plan)
+        explainer, started = Explainer(self._plan.cluster_state), []
         for key, placement in self._plan.placements.items():
             request = self._requests[key]
             if request.made == now:
@@ -62,20 +62,22 @@ class Ours:
             if placement.is_ready and placement.slot:
                 self._begin(self._waiting.pop(key), placement.slot.nodes, placement.passed, _moment(now))
                 started.append(request)
-            elif placement.promise != placement.entry.promise:
-                self._waiting[key] = replace(placement.entry, promise=placement.promise)
+            elif placement.reservation != placement.item.reservation:
+                self._waiting[key] = replace(placement.item, reservation=placement.reservation)
         return started
 
-    def _begin(self, entry: Entry, nodes: tuple[str, ...], passed: str | None, at: datetime) -> None:
-        key, its = entry.id, self._cluster.begin(entry, nodes, at, passed)
-        self._stints[key] = Stint(key, key, its.kind, its.owner, key, its.gpu_type, its.gpus, False, at)
-        self._tally.add(self._stints[key])
+    def _begin(self, item: QueueItem, nodes: tuple[str, ...], passed: str | None, at: datetime) -> None:
+        key, its = item.id, self._cluster.begin(item, nodes, at, passed)
+        self._usage_records[key] = UsageRecord(
+            key, key, its.kind, its.owner, key, its.gpu_type, its.gpus, False, at
+        )
+        self._tally.add(self._usage_records[key])
 
     def release(self, request: Request, now: int) -> None:
         self._cluster.end(request.id)
-        stint = self._stints.pop(request.id)
-        self._tally.remove(stint)
-        self._tally.add(replace(stint, ended_at=_moment(now)))
+        usage_record = self._usage_records.pop(request.id)
+        self._tally.remove(usage_record)
+        self._tally.add(replace(usage_record, ended_at=_moment(now)))
 
     def next_pass(self, now: int) -> float:
         """At a planned start, or when a request has waited long enough to be held."""
@@ -87,18 +89,18 @@ class Ours:
         return min((moment for moment in (*starts, *holds) if moment > now), default=NEVER)
 
     def lease_end(self, request: Request) -> float:
-        return _seconds(self._cluster.holdings[request.id].expires_at)
+        return _seconds(self._cluster.allocations[request.id].expires_at)
 
     def extend(self, request: Request, by: int, now: int) -> bool:
-        holding, extra = self._cluster.holdings[request.id], timedelta(seconds=by)
+        allocation, extra = self._cluster.allocations[request.id], timedelta(seconds=by)
         end = _moment(self.lease_end(request))
-        most = lease_rule(self._settings.leases, holding.kind, holding.gpu_type, ()).most
+        most = lease_rule(self._settings.leases, allocation.kind, allocation.gpu_type, ()).most
         try:
-            check_total(holding.kind, end - holding.started_at, extra, most)
-            check_extension(holding, extra, list(self._waiting.values()), self._situation(now))
+            check_total(allocation.kind, end - allocation.started_at, extra, most)
+            check_extension(allocation, extra, list(self._waiting.values()), self._cluster_state(now))
         except Refusal:
             return False
-        self._cluster.holdings[request.id] = replace(holding, expires_at=end + extra)
+        self._cluster.allocations[request.id] = replace(allocation, expires_at=end + extra)
         return True
 
     def cull_time(self, request: Request) -> float:

@@ -43,7 +43,7 @@ from sandbox.tools import install_tools
 
 API = "/hub/api/devpod/v1/"
 HUB_PORT, _PROXY_API_PORT, _HUB_API_PORT = 8000, 8001, 8081
-_PATIENCE = 600
+_TIMEOUT = 600
 _NEW_NETWORK = 0x40000000
 _THIS_NETWORK = Path("/proc/thread-self/ns/net")
 _STORAGE_CLASS = {
@@ -126,12 +126,12 @@ class Site:
             self._start_hub()
             users = [user_name(number) for number in range(self.population.users)]
             wait_for(
-                lambda: self._is_watching(users[-1]), "the hub to know the cluster", _PATIENCE, interval=0.5
+                lambda: self._is_watching(users[-1]), "the hub to know the cluster", _TIMEOUT, interval=0.5
             )
             for user in users:
                 self.call(user, "POST", "pods/default/ticket", {})
-            wait_for(self._has_asked_all_probes, "the hub to ask every pod's probe", _PATIENCE, interval=2)
-            wait_for(self._has_planned, "the first plan", _PATIENCE, interval=1)
+            wait_for(self._has_asked_all_probes, "the hub to ask every pod's probe", _TIMEOUT, interval=2)
+            wait_for(self._has_planned, "the first plan", _TIMEOUT, interval=1)
             self._check_population()
 
     def _start_kubernetes(self) -> None:
@@ -173,7 +173,7 @@ class Site:
                 return self._hub.get("/hub/health").is_success
             return False
 
-        wait_for(answers, "the hub", _PATIENCE, interval=0.3)
+        wait_for(answers, "the hub", _TIMEOUT, interval=0.3)
 
     def _use_as_the_first_user(self) -> None:
         user, key = user_name(0), Ed25519PrivateKey.generate().public_key()
@@ -229,7 +229,7 @@ class Site:
     def wait_for_pod(self, user: str, state: str) -> None:
         what = f"the pod of {user} to be {state}"
         wait_for(
-            lambda: self.call(user, "GET", "pods/default")["state"] == state, what, _PATIENCE, interval=0.5
+            lambda: self.call(user, "GET", "pods/default")["state"] == state, what, _TIMEOUT, interval=0.5
         )
 
     def submit_job(self, user: str) -> str:
@@ -253,4 +253,4 @@ class Site:
 
 def _client(base_url: str, verify: Any = False) -> httpx.Client:
     fresh = httpx.Limits(max_keepalive_connections=0)
-    return httpx.Client(base_url=base_url, verify=verify, timeout=_PATIENCE, trust_env=False, limits=fresh)
+    return httpx.Client(base_url=base_url, verify=verify, timeout=_TIMEOUT, trust_env=False, limits=fresh)

@@ -8,7 +8,7 @@ from functools import partial
 import httpx
 
 from bench.beat import off_the_beat
-from bench.changes import PATIENCE_SECONDS, watch
+from bench.changes import TIMEOUT_SECONDS, watch
 from bench.figures import Figure, Spread, interleaved, ratio
 from bench.setting import Setting
 from bench.starts.images import PLAIN, TUNED, load_images
@@ -72,7 +72,7 @@ def _open_sides(setting: Setting, stack: ExitStack, images: Mapping[str, str]) -
 
     def side(url: str, token: str, name: str, namespace: str) -> partial[Side]:
         headers = {"Authorization": f"token {token}"}
-        http = httpx.Client(base_url=url, headers=headers, timeout=PATIENCE_SECONDS, trust_env=False)
+        http = httpx.Client(base_url=url, headers=headers, timeout=TIMEOUT_SECONDS, trust_env=False)
         pods, events = (stack.enter_context(watch(sandbox, namespace, kind)) for kind in ("pods", "events"))
         return partial(Side, sandbox, stack.enter_context(http), name, pods, events)
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import httpx
 
-from bench.changes import PATIENCE_SECONDS, Changes
+from bench.changes import TIMEOUT_SECONDS, Changes
 from sandbox.errors import SandboxError
 from sandbox.process import wait_for
 from tests.support.cluster import Sandbox
@@ -90,7 +90,7 @@ class Side:
             env=self.ssh_env,
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            timeout=PATIENCE_SECONDS,
+            timeout=TIMEOUT_SECONDS,
         )
         if done.stdout != b"hello\n":
             raise SandboxError(f"The first SSH command failed: {done.stderr.decode()}")
@@ -102,7 +102,7 @@ class Side:
         url = f"http://{found.object['status']['podIP']}:8888/user/{self.user}/api"
         # Loading certificates, which plain HTTP has no use for, would take CPU from the start.
         with self.sandbox.network(), httpx.Client(trust_env=False, verify=False) as http:
-            while time.monotonic() < began + PATIENCE_SECONDS:
+            while time.monotonic() < began + TIMEOUT_SECONDS:
                 with suppress(httpx.TransportError):
                     http.get(url).raise_for_status()
                     return time.monotonic()

@@ -24,16 +24,21 @@ from devpod_spawner.core.objects import (
     Load,
     Node,
     Obj,
+    allocation_key,
     condition,
     has_ended,
-    holding_key,
     labels_of,
     name_of,
     reservations,
 )
 from devpod_spawner.core.pods.containers import ignore_outliving
 from devpod_spawner.core.pods.limit_ranges import Bounds, fit_pod, limited_by_quota
-from devpod_spawner.core.queue.allocations import Holding, group_holding, job_holding, pod_holding
+from devpod_spawner.core.queue.allocations import (
+    Allocation,
+    job_allocation,
+    multi_node_allocation,
+    pod_allocation,
+)
 from devpod_spawner.core.settings.devpod import Settings
 
 _OURS = {"labelSelector": ",".join(f"{key}={value}" for key, value in names.MANAGED_BY.items())}
@@ -59,13 +64,13 @@ class Cluster(Signal):
         self._settings = settings
         self._capacity = RunningCapacity(settings)
         self.expected = Expected(api, self._capacity, self._cached, self.notify)
-        self._holdings: dict[str, Holding] = {}
+        self._allocations: dict[str, Allocation] = {}
         self._changed_work: dict[str, None] = {}
         """The keys of the holdings that are out of date."""
         self._sharers: dict[str | None, Sharer] = defaultdict(Sharer)
         self._by_kind = Index(lambda pod: [_kind(pod)])
         self._by_owner = Index(lambda pod: [labels_of(pod).get(names.OWNER)])
-        self._by_holding = Index(lambda pod: [holding_key(pod)] if _kind(pod) in ("pod", "job") else [])
+        self._by_allocation = Index(lambda pod: [allocation_key(pod)] if _kind(pod) in ("pod", "job") else [])
         self._groups = Index(lambda pod: [labels_of(pod).get(names.GROUP)] if _kind(pod) == "job" else [])
         self._peers = Index(lambda pod: [labels_of(pod).get(names.HEAD)] if _kind(pod) == "pod" else [])
         self._claims_by_owner = Index(_whom_it_concerns)
@@ -144,24 +149,24 @@ class Cluster(Signal):
         found = (*self._claims_by_owner.get(owner, []), *self._claims_by_owner.get(_NOBODY, []), *named)
         return {name_of(claim): claim for claim in found if claim}
 
-    def holdings(self) -> dict[str, Holding]:
+    def allocations(self) -> dict[str, Allocation]:
         """Our dev pods and job launches that have not ended, by key. After a change it is another dict."""
         if self._changed_work:
-            holdings = self._holdings.copy()
+            allocations = self._allocations.copy()
             for key in self._changed_work:
-                job, pods = self.jobs.items.get(key), self._by_holding.get(key, [])
-                if holding := _holding(job, pods):
-                    holdings[key] = holding
+                job, pods = self.jobs.items.get(key), self._by_allocation.get(key, [])
+                if allocation := _allocation(job, pods):
+                    allocations[key] = allocation
                 else:
-                    holdings.pop(key, None)
+                    allocations.pop(key, None)
                 reserved = reservations(job, pods) if job and not job_has_ended(job) else []
                 self._capacity.set_loads(("job", key), reserved)
-            self._holdings, self._changed_work = holdings, {}
-        return self._holdings
+            self._allocations, self._changed_work = allocations, {}
+        return self._allocations
 
     def deleted_ranks(self, key: str) -> list[Obj]:
         """The last state of a holding's pods that went lately: an evicted one can be gone between two looks."""
-        return [pod for pod in self._deleted_ranks if holding_key(pod) == key]
+        return [pod for pod in self._deleted_ranks if allocation_key(pod) == key]
 
     def events_about(self, uids: Collection[str]) -> list[Obj]:
         found = (event for uid in uids for event in self._events_by_uid.get(uid, []))
@@ -169,7 +174,7 @@ class Cluster(Signal):
 
     def capacity(self) -> Capacity:
         """What is `expected` has taken its share."""
-        self.holdings()  # notes what Jobs reserve
+        self.allocations()  # notes what Jobs reserve
         quotas = (line for lines in self._quotas.items.values() for line in lines)
         return self._capacity.now(self.nodes.items.values(), self.nodes.version, quotas)
 
@@ -191,7 +196,7 @@ class Cluster(Signal):
         old, new = (each.whole if each else None for each in (before, after))
         for index in (self._by_kind, self._by_owner, self._groups, self._peers):
             index.replace(old, new)
-        self._changed_work |= dict.fromkeys(self._by_holding.replace(old, new))
+        self._changed_work |= dict.fromkeys(self._by_allocation.replace(old, new))
         if new:
             self.expected.note_cached(kinds.PODS, new)
 
@@ -240,10 +245,12 @@ def _kind(pod: Obj) -> str | None:
 def _is_readable(pod: Obj) -> bool:
     """One whose labels or annotations were spoiled by hand would break every pass over all pods."""
     try:
-        holding = pod_holding(pod) if _kind(pod) == "pod" else job_holding(None, [pod | {"status": {}}])
-        if holding.expires_at and not holding.expires_at.tzinfo:
+        allocation = (
+            pod_allocation(pod) if _kind(pod) == "pod" else job_allocation(None, [pod | {"status": {}}])
+        )
+        if allocation.expires_at and not allocation.expires_at.tzinfo:
             raise ValueError("its end has no time zone")
-        if holding.kind == "job":
+        if allocation.kind == "job":
             rank_of(pod)
     except (KeyError, ValueError) as error:
         log.warning(
@@ -253,15 +260,15 @@ def _is_readable(pod: Obj) -> bool:
     return True
 
 
-def _holding(job: Obj | None, pods: Sequence[Obj]) -> Holding | None:
+def _allocation(job: Obj | None, pods: Sequence[Obj]) -> Allocation | None:
     """From all the objects that have its key."""
     live = [pod for pod in pods if not has_ended(pod)]
     if job or any(_kind(pod) == "job" for pod in pods):
-        return job_holding(job, pods) if live or (job and not job_has_ended(job)) else None
+        return job_allocation(job, pods) if live or (job and not job_has_ended(job)) else None
     head = next((pod for pod in live if names.HEAD not in labels_of(pod)), None)
     if peers := [pod for pod in live if pod is not head]:
-        return group_holding(head, peers)
-    return pod_holding(head) if head else None
+        return multi_node_allocation(head, peers)
+    return pod_allocation(head) if head else None
 
 
 def _whom_it_concerns(claim: Obj) -> list[str]:

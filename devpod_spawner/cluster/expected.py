@@ -10,7 +10,7 @@ from devpod_spawner.cluster.api import JOBS, Kind, KubernetesApi, is_outage
 from devpod_spawner.cluster.running_capacity import RunningCapacity
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Load, Obj, name_of, reservations
-from devpod_spawner.core.queue.allocations import Holding, job_holding, pod_holding
+from devpod_spawner.core.queue.allocations import Allocation, job_allocation, pod_allocation
 
 # A watch usually shows an object sooner than this, which saves asking for it.
 SECONDS_BEFORE_ASKING = 1.0
@@ -18,7 +18,7 @@ SECONDS_BEFORE_ASKING = 1.0
 
 @dataclass(eq=False)
 class _Object:
-    holding: Holding | None
+    allocation: Allocation | None
     namesake: str | None
     """The uid of an earlier object of this name that the cache still had."""
     answered_at: float | None = None
@@ -46,13 +46,13 @@ class Expected:
         name = name_of(manifest)
         made_up = {"uid": f"expected-{name}", "creationTimestamp": datetime.now(UTC).isoformat()}
         obj = manifest | {"metadata": manifest["metadata"] | made_up}
-        holding: Holding | None
+        allocation: Allocation | None
         if kind == JOBS:
-            loads, holding = reservations(obj, []), job_holding(obj, [])
+            loads, allocation = reservations(obj, []), job_allocation(obj, [])
         else:
             loads = list(filter(None, [Load.read(obj, in_our_namespace=True)]))
-            holding = pod_holding(obj) if any(load.holding for load in loads) else None
-        self._objects[kind, name] = _Object(holding, _uid(self._cached(kind, name)))
+            allocation = pod_allocation(obj) if any(load.allocation for load in loads) else None
+        self._objects[kind, name] = _Object(allocation, _uid(self._cached(kind, name)))
         self._capacity.set_loads((kind, name), loads)
         self._on_change()
 
@@ -96,16 +96,16 @@ class Expected:
             self._ends.pop(key, None)
         self._on_change()
 
-    def over(self, holdings: Mapping[str, Holding]) -> Mapping[str, Holding]:
+    def over(self, allocations: Mapping[str, Allocation]) -> Mapping[str, Allocation]:
         """The cache's holdings, as they will be once it has caught up."""
         self._ends = {
             key: end
             for key, end in self._ends.items()
-            if key in holdings and (holdings[key].expires_at or end) < end
+            if key in allocations and (allocations[key].expires_at or end) < end
         }
-        later = {key: replace(holdings[key], expires_at=end) for key, end in self._ends.items()}
-        new = {each.holding.key: each.holding for each in self._objects.values() if each.holding}
-        return {**holdings, **later, **new} if later or new else holdings
+        later = {key: replace(allocations[key], expires_at=end) for key, end in self._ends.items()}
+        new = {each.allocation.key: each.allocation for each in self._objects.values() if each.allocation}
+        return {**allocations, **later, **new} if later or new else allocations
 
 
 def _uid(obj: Obj | None) -> str | None:

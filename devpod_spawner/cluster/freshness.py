@@ -10,7 +10,7 @@ from devpod_spawner.cluster.snapshots import VOLUME_SNAPSHOTS
 from devpod_spawner.core import names
 from devpod_spawner.core.objects import Node, Obj, labels_of, name_of
 
-PATIENCE_SECONDS = 5.0
+TIMEOUT_SECONDS = 5.0
 _SECONDS_BETWEEN_LOOKS = 0.5
 _POD_KINDS = ("pod", "job", "files", "copy")
 
@@ -25,7 +25,7 @@ async def catch_up(
     cluster: Cluster, label: str, value: str, kinds: Iterable[Kind], nodes: Collection[str] = ()
 ) -> None:
     """Returns once the cache has every change so far to the objects with this label, and to these nodes."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     wanted = [kind for kind in kinds if kind != VOLUME_SNAPSHOTS or not cluster.snapshots.taken.is_absent]
     while not all(
         await asyncio.gather(
@@ -54,7 +54,7 @@ async def _has_objects(cluster: Cluster, kind: Kind, label: str, value: str) -> 
             cached[name] > _version(listing) for name in cached.keys() - live.keys()
         )
 
-    return await cluster.until(agrees, min(_SECONDS_BETWEEN_LOOKS, PATIENCE_SECONDS))
+    return await cluster.until(agrees, min(_SECONDS_BETWEEN_LOOKS, TIMEOUT_SECONDS))
 
 
 async def _has_node(cluster: Cluster, name: str) -> bool:
@@ -63,7 +63,7 @@ async def _has_node(cluster: Cluster, name: str) -> bool:
     listing = await cluster.api.call("GET", path, {"fieldSelector": f"metadata.name={name}"})
     live = _health(next(map(Node.read, listing["items"]), None))
     return await cluster.until(
-        lambda: _health(cluster.nodes.items.get(name)) == live, min(_SECONDS_BETWEEN_LOOKS, PATIENCE_SECONDS)
+        lambda: _health(cluster.nodes.items.get(name)) == live, min(_SECONDS_BETWEEN_LOOKS, TIMEOUT_SECONDS)
     )
 
 

@@ -66,7 +66,7 @@ async def between_slices() -> float:
     return min(max(_SLICE_SECONDS, (time.perf_counter() - since) / 5), _LONGEST_SLICE_SECONDS)
 
 
-async def gently(items: Iterable[T]) -> AsyncIterator[T]:
+async def yielding(items: Iterable[T]) -> AsyncIterator[T]:
     """Other tasks run meanwhile, so `items` must be something that they do not change."""
     ends = time.perf_counter() + _SLICE_SECONDS
     for item in items:

@@ -7,7 +7,7 @@ from contextlib import aclosing, suppress
 from typing import Generic, TypeVar
 
 from devpod_spawner.cluster.api import Forbidden, KubernetesApi, Missing, Unavailable, log
-from devpod_spawner.cluster.pacing import gently
+from devpod_spawner.cluster.pacing import yielding
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Obj, name_of
 
@@ -67,7 +67,7 @@ class Watch(Generic[T]):
         listed: dict[str, str] = {}
         while True:
             page = await self._api.call("GET", self._path, {**self._query, "limit": str(_PAGE), **more})
-            async for obj in gently(page["items"]):
+            async for obj in yielding(page["items"]):
                 key, version = self._key(obj), obj["metadata"].get("resourceVersion")
                 is_known = version and key in self.items and self._listed.get(key) == version
                 if (kept := self.items.get(key) if is_known else self._kept(obj)) is not None:
@@ -94,7 +94,7 @@ class Watch(Generic[T]):
         async with aclosing(self._api.stream(self._path, query, silence=_WATCH_SECONDS + 15)) as chunks:
             async for chunk in chunks:
                 *lines, rest = (rest + chunk).split(b"\n")
-                async for event in gently(map(json.loads, lines)):
+                async for event in yielding(map(json.loads, lines)):
                     if event["type"] == "ERROR":
                         if event["object"].get("code") == 410:
                             return ""

@@ -15,19 +15,20 @@ from devpod_spawner.control.users.directory import Directory
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.profiling import tolerations_for
 from devpod_spawner.core.objects import Obj, claims_of, name_of
-from devpod_spawner.core.pods.diagnosis import Progress, diagnose_start
+from devpod_spawner.core.pods.diagnosis import diagnose_start
+from devpod_spawner.core.pods.progress import Progress
 from devpod_spawner.core.queue.admission import Constraints
 from devpod_spawner.core.queue.gang import AdmitGang, pin
 from devpod_spawner.core.queue.planner import Placement
 from devpod_spawner.core.settings.devpod import Settings
-from devpod_spawner.core.storage.affinity import DiskTie, disk_ties
+from devpod_spawner.core.storage.affinity import VolumeAffinity, volume_affinities
 from devpod_spawner.store.active_jobs import ActiveJobs
 from devpod_spawner.store.database import Database
 
 log = logging.getLogger("JupyterHub.devpod")
 
 # How long to wait for our own write to show in the cache.
-ECHO_SECONDS = 10
+CACHE_SYNC_SECONDS = 10
 
 
 def now() -> datetime:
@@ -59,16 +60,16 @@ class Context:
         of_types = [each for gpu in capacity.catalog.values() for each in gpu.tolerations]
         return of_types + tolerations_for(capacity.nodes)
 
-    def ties(self, claim_names: frozenset[str]) -> list[DiskTie]:
+    def affinities(self, claim_names: frozenset[str]) -> list[VolumeAffinity]:
         cluster = self.cluster
-        return disk_ties(
+        return volume_affinities(
             claim_names, cluster.claims.items, cluster.volume_terms.items, cluster.capacity().node_using
         )
 
     def pin(self, placement: Placement) -> AdmitGang:
-        ask, nodes = placement.entry.ask, placement.slot.nodes if placement.slot else ()
-        ties = self.ties(frozenset(ask.claims))
-        return pin(nodes, ties, self.cluster.capacity(), ask.constraints, ask.gpu_type)
+        request, nodes = placement.item.request, placement.slot.nodes if placement.slot else ()
+        affinities = self.affinities(frozenset(request.claims))
+        return pin(nodes, affinities, self.cluster.capacity(), request.constraints, request.gpu_type)
 
     def diagnose(self, pod: Obj) -> Progress | Refusal:
         claims = (self.cluster.claims.items.get(name) for name in claims_of(pod["spec"]))

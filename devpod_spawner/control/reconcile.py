@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from devpod_spawner.cluster.cache import Cluster
-from devpod_spawner.cluster.pacing import gently
+from devpod_spawner.cluster.pacing import yielding
 from devpod_spawner.control.tasks import Tasks, Work
 from devpod_spawner.core.doctor.reconcile_loop import StepAge
 
@@ -35,7 +35,7 @@ class ReconcileLoop:
         self._completed = dict.fromkeys(named, self._began) | self._completed
         while True:
             seen, pause = cluster.version, _LONGEST_PAUSE
-            async for name, step in gently(named.items()):
+            async for name, step in yielding(named.items()):
                 if cluster.trouble:
                     break
                 if name in self._tasks.running:

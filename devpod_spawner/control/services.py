@@ -15,7 +15,7 @@ from devpod_spawner.control.jobs.submissions import Jobs
 from devpod_spawner.control.jobs.turns import JobQueue
 from devpod_spawner.control.pods.eviction_marks import EvictionMarks
 from devpod_spawner.control.pods.lifecycle import Pods
-from devpod_spawner.control.pods.multi_node import PodGroups
+from devpod_spawner.control.pods.multi_node import MultiNodePods
 from devpod_spawner.control.pods.outlived_pods import OutlivedPods
 from devpod_spawner.control.pods.ssh import Ssh
 from devpod_spawner.control.pods.starts import PodStarts
@@ -53,7 +53,7 @@ class Services:
         self.queue = Queue(context, self.usage)
         self.leases = Leases(context, self.queue)
         self.pods = Pods(context, self.usage, self.notices)
-        self.groups = PodGroups(context, self.pods, self.ssh, self.notices)
+        self.groups = MultiNodePods(context, self.pods, self.ssh, self.notices)
         self.starts = PodStarts(context, self.queue, self.pods, self.disks, self.ssh, self.groups)
         self.idle = Idle(context, self.ssh, self.pods, self.notices, self.usage)
         self.files = Files(context, self.disks, self.ssh)

@@ -12,7 +12,7 @@ from devpod_spawner.core.errors import Refusal
 Work = Callable[[], Awaitable[object]]
 
 # How long a loop waits for one item before it goes on to the next. The second is while others lag already.
-PATIENCE_SECONDS, _BRIEF_PATIENCE_SECONDS = 2.0, 0.05
+TIMEOUT_SECONDS, _BRIEF_TIMEOUT_SECONDS = 2.0, 0.05
 LONGEST_PAUSE_SECONDS = 30.0
 _TIME_LIMIT_SECONDS = 300
 _FORGOTTEN_AFTER_SECONDS = 600
@@ -81,13 +81,13 @@ class Tasks:
         """Start it and wait, but not for long, and hardly at all for one that failed last time."""
         is_doubtful = key in self.backoff or bool(self._lagging)
         if self.start(key, work):
-            await self.wait([key], _BRIEF_PATIENCE_SECONDS if is_doubtful else PATIENCE_SECONDS)
+            await self.wait([key], _BRIEF_TIMEOUT_SECONDS if is_doubtful else TIMEOUT_SECONDS)
             self._lagging.update({key} & self.running.keys())
 
     async def run_all(self, work: Mapping[str, Work]) -> None:
         """As `run`, side by side."""
         started = [key for key, each in work.items() if self.start(key, each)]
-        await self.wait([key for key in started if key not in self.backoff], PATIENCE_SECONDS)
+        await self.wait([key for key in started if key not in self.backoff], TIMEOUT_SECONDS)
 
     async def wait(self, keys: Iterable[str], patience: float) -> None:
         if tasks := [self.running[key] for key in keys if key in self.running]:

@@ -30,7 +30,7 @@ def chosen_nodes(pod: Obj) -> list[str]:
     return [node for node in annotations_of(pod).get(names.NODE, "").split(",") if node]
 
 
-def holding_key(pod: Obj) -> str:
+def allocation_key(pod: Obj) -> str:
     labels = labels_of(pod)
     return labels.get(names.GROUP) or labels.get(names.HEAD) or str(pod["metadata"].get("uid", ""))
 
@@ -176,7 +176,7 @@ class Load:
     daemon: bool = False
     gpu_type: str | None = None
     claims: frozenset[str] = frozenset()
-    holding: str | None = None
+    allocation: str | None = None
     """The key of the dev pod or job launch that it is part of. Other pods have none."""
 
     @classmethod
@@ -197,7 +197,7 @@ class Load:
             ),
             gpu_type=labels_of(pod).get(names.GPU_TYPE) if ours else None,
             claims=claims_of(spec) if in_our_namespace else frozenset(),
-            holding=holding_key(pod) if ours and labels_of(pod)[names.KIND] in ("pod", "job") else None,
+            allocation=allocation_key(pod) if ours and labels_of(pod)[names.KIND] in ("pod", "job") else None,
         )
 
 
@@ -214,5 +214,5 @@ def reservations(job: Obj, pods: Sequence[Obj]) -> list[Load]:
     if not nodes:
         return []
     spec, gpu_type = template["spec"], labels_of(template).get(names.GPU_TYPE)
-    each = Load(None, pod_requests(spec), False, gpu_type, claims_of(spec), holding_key(template))
+    each = Load(None, pod_requests(spec), False, gpu_type, claims_of(spec), allocation_key(template))
     return [replace(each, node=node) for node in nodes]

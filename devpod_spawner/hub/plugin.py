@@ -16,7 +16,7 @@ from traitlets.config import Config
 from devpod_spawner.cluster.api import KubernetesApi
 from devpod_spawner.cluster.cache import Cluster
 from devpod_spawner.cluster.garbage import keep_collections_short
-from devpod_spawner.cluster.pacing import gently
+from devpod_spawner.cluster.pacing import yielding
 from devpod_spawner.control.context import Context, log
 from devpod_spawner.control.services import Services
 from devpod_spawner.control.tasks import Tasks, keep_running
@@ -165,9 +165,14 @@ class Plugin:
         for warning in shared_warnings(self.settings, mounted):
             log.warning(warning)
         # It needs the hub's handlers, which need this module.
-        from devpod_spawner.hub.pods.queued_starter import Turns
+        from devpod_spawner.hub.pods.queued_starter import QueuedPodStarter
 
-        steps = [self.checks.reconcile, self._settle_pods, self.settle_servers, Turns(self).start_the_ready]
+        steps = [
+            self.checks.reconcile,
+            self._settle_pods,
+            self.settle_servers,
+            QueuedPodStarter(self).start_the_ready,
+        ]
         await self.services.reconcile_for_ever(steps)
 
     async def _settle_pods(self) -> None:
@@ -175,7 +180,7 @@ class Plugin:
         await self.services.pods.reconcile({each.pod_name for each in self.spawners() if each.active})
 
     async def settle_servers(self) -> None:
-        async for spawner in gently(self.spawners()):
+        async for spawner in yielding(self.spawners()):
             if spawner.ready and self._following.backoff.is_due(spawner.pod_name):
                 with self._following.own_failure(spawner.pod_name):
                     await spawner.follow_pod()

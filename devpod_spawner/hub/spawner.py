@@ -20,15 +20,16 @@ from sqlalchemy.exc import SQLAlchemyError
 from traitlets import default
 
 from devpod_spawner.cluster.signal import Signal
-from devpod_spawner.control.pods.workloads import Origin
+from devpod_spawner.control.pods.workloads import BasePod
 from devpod_spawner.core import names
 from devpod_spawner.core.api.requests import PodOptions
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.profile_gpus import take_gpus
 from devpod_spawner.core.objects import Obj, annotations_of, has_ended, labels_of
 from devpod_spawner.core.pods.containers import put_main_first
-from devpod_spawner.core.pods.diagnosis import Progress, explain_ending
+from devpod_spawner.core.pods.diagnosis import explain_ending
 from devpod_spawner.core.pods.multi_node import is_half_made
+from devpod_spawner.core.pods.progress import Progress
 from devpod_spawner.core.pods.view import notices_of
 from devpod_spawner.hub.api.errors import RefusalError
 from devpod_spawner.hub.auth.accounts import with_users_ids
@@ -118,7 +119,7 @@ class DevPodSpawner(KubeSpawner):
         # The launcher supplies a Jupyter where the image's does not match it.
         return {**super().get_env(), "DEVPOD_HUB_VERSION": jupyterhub.__version__}
 
-    async def describe(self) -> tuple[Origin, PodOptions]:
+    async def describe(self) -> tuple[BasePod, PodOptions]:
         """Check the user's options, and build KubeSpawner's pod from the operator's settings and hooks."""
         profiles = await options.profiles_of(self)
         chosen = options.own_options(
@@ -145,10 +146,10 @@ class DevPodSpawner(KubeSpawner):
         homes = self.home_claim_names()
         usual = self.configured_placement["node_selector"].items()
         selector = dict(base["spec"].get("nodeSelector", {}).items() - usual)
-        origin = Origin(
+        base_pod = BasePod(
             person, self.name, base, homes, chosen.disk, persist, profile_gpus=gpus, profile_selector=selector
         )
-        return origin, chosen
+        return base_pod, chosen
 
     def home_claim_names(self) -> set[str]:
         """What plain KubeSpawner has, or would have, called this user's home claim."""
@@ -191,14 +192,14 @@ class DevPodSpawner(KubeSpawner):
         pods = self.plugin.services.pods
         if not self._has_run_before or self.name == names.DEFAULT_POD:
             names.check_server_name(self.name)
-        origin, chosen = await self.describe()
+        base_pod, chosen = await self.describe()
         await self.plugin.services.storage.at_stop.let_finish(
-            origin, self._report, lambda: self.start_cancelled
+            base_pod, self._report, lambda: self.start_cancelled
         )
         if self.start_cancelled:
             raise Refusal("cancelled", "The pod was stopped before it had started.")
         turn = getattr(self.handler, "waiting_id", None)
-        pod = await self.plugin.services.starts.create(origin, chosen, dict(self.user_options), turn)
+        pod = await self.plugin.services.starts.create(base_pod, chosen, dict(self.user_options), turn)
         self.pod_uid, self._has_run_before = pod["metadata"]["uid"], True
         self._gpu_type, created_at = labels_of(pod).get(names.GPU_TYPE), time.monotonic()
         if self.start_cancelled:

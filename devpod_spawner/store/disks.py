@@ -6,7 +6,7 @@ from sqlalchemy import delete, insert, select
 from sqlalchemy.orm import Session
 
 from devpod_spawner.core.storage.use import Use
-from devpod_spawner.store.models import DiskUse, OwedSnapshot
+from devpod_spawner.store.models import DiskUse, PendingSnapshot
 
 
 def uses(session: Session) -> dict[str, Use]:
@@ -24,14 +24,16 @@ def save_uses(session: Session, by_claim_uid: Mapping[str, Use], gone: Collectio
         session.connection().execute(insert(DiskUse), rows)
 
 
-def owed(session: Session) -> list[OwedSnapshot]:
-    return list(session.scalars(select(OwedSnapshot)))
+def pending(session: Session) -> list[PendingSnapshot]:
+    return list(session.scalars(select(PendingSnapshot)))
 
 
-def owe(session: Session, snapshots: Iterable[OwedSnapshot]) -> None:
+def owe(session: Session, snapshots: Iterable[PendingSnapshot]) -> None:
     for each in snapshots:
         session.merge(each)
 
 
 def settle(session: Session, pod_uid: str, claim: str) -> None:
-    session.execute(delete(OwedSnapshot).where(OwedSnapshot.pod_uid == pod_uid, OwedSnapshot.claim == claim))
+    session.execute(
+        delete(PendingSnapshot).where(PendingSnapshot.pod_uid == pod_uid, PendingSnapshot.claim == claim)
+    )

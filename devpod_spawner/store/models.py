@@ -114,7 +114,7 @@ class DiskUse(Base):
     is_warned: Mapped[bool]
 
 
-class OwedSnapshot(Base):
+class PendingSnapshot(Base):
     """Written while the pod runs, so that a stop which the hub does not see gets its snapshot too."""
 
     __tablename__ = "devpod_owed_snapshots"
@@ -155,12 +155,12 @@ class WaitingPod(Base):
     server: Mapped[str]
     options: Mapped[dict[str, Any]]
     """What it is spawned with when its turn comes."""
-    ask: Mapped[dict[str, Any]]
-    """An `Ask`."""
+    request: Mapped[dict[str, Any]] = mapped_column("ask")
+    """A `ResourceRequest`."""
     queued_at: Mapped[datetime]
 
 
-class Promise(Base):
+class Reservation(Base):
     """What a waiting pod or job keeps through a restart, beyond its age: a held start, or an admin's move."""
 
     __tablename__ = "devpod_promises"
@@ -214,8 +214,8 @@ class Job(Base):
     submitted_at: Mapped[datetime]
 
 
-class StintRow(Base):
-    """A `Stint`. Its owner is no foreign key: a database from a backup may never have heard of them."""
+class UsageRecordRow(Base):
+    """A `UsageRecord`. Its owner is no foreign key: a database from a backup may never have heard of them."""
 
     __tablename__ = "devpod_stints"
     __table_args__ = (Index("devpod_stints_history_ix", "owner", "started_at"),)

@@ -27,46 +27,56 @@ from sqlalchemy.orm import Session, aliased
 from devpod_spawner.core.api.usage import ReadHistory
 from devpod_spawner.core.usage.billing import Billing
 from devpod_spawner.core.usage.ledger import Changes, Ledger
-from devpod_spawner.core.usage.pod_times import Stint
+from devpod_spawner.core.usage.pod_times import UsageRecord
 from devpod_spawner.core.usage.reports import Hours
 from devpod_spawner.core.usage.running_totals import horizon
-from devpod_spawner.store.models import Base, IdleSpellRow, LedgerClock, StintRow
+from devpod_spawner.store.models import Base, IdleSpellRow, LedgerClock, UsageRecordRow
 
-_STINT = [getattr(StintRow, each.name) for each in fields(Stint)]
-_BILLING = (StintRow.account, StintRow.price, StintRow.currency)
+_USAGE_RECORD = [getattr(UsageRecordRow, each.name) for each in fields(UsageRecord)]
+_BILLING = (UsageRecordRow.account, UsageRecordRow.price, UsageRecordRow.currency)
 # Few enough that others do not wait long for the database's one thread.
 _PRUNED_AT_ONCE = 2000
 
 
 @dataclass(frozen=True, slots=True)
 class StoredRun:
-    stints: list[Stint]
+    usage_records: list[UsageRecord]
     reason: str | None
 
 
 def load(session: Session, half_life: timedelta, now: datetime) -> Ledger:
-    rows = session.execute(select(*_STINT).where(_lasted_beyond(horizon(now, half_life))))
-    return Ledger(half_life, [Stint(*row) for row in rows], session.scalar(select(LedgerClock.seen_at)))
+    rows = session.execute(select(*_USAGE_RECORD).where(_lasted_beyond(horizon(now, half_life))))
+    return Ledger(half_life, [UsageRecord(*row) for row in rows], session.scalar(select(LedgerClock.seen_at)))
 
 
 def unbilled(session: Session) -> list[tuple[str, str | None]]:
     """The owners and GPU types of the rows that an earlier release left with no account and no price."""
-    pairs = select(StintRow.owner, StintRow.gpu_type).where(StintRow.currency.is_(None)).distinct()
+    pairs = (
+        select(UsageRecordRow.owner, UsageRecordRow.gpu_type)
+        .where(UsageRecordRow.currency.is_(None))
+        .distinct()
+    )
     return [(owner, gpu_type) for owner, gpu_type in session.execute(pairs)]
 
 
 def bill(session: Session, billings: Mapping[tuple[str, str | None], Billing]) -> None:
     for (owner, gpu_type), billing in billings.items():
-        rows = (StintRow.owner == owner, StintRow.gpu_type == gpu_type, StintRow.currency.is_(None))
-        session.connection().execute(update(StintRow).where(*rows).values(**billing))
+        rows = (
+            UsageRecordRow.owner == owner,
+            UsageRecordRow.gpu_type == gpu_type,
+            UsageRecordRow.currency.is_(None),
+        )
+        session.connection().execute(update(UsageRecordRow).where(*rows).values(**billing))
 
 
 def save(session: Session, changes: Changes) -> None:
     """A row keeps the account and the price that it was first saved with."""
-    _upsert(session, StintRow, changes.stints.values(), "ended_at", "ending")
+    _upsert(session, UsageRecordRow, changes.usage_records.values(), "ended_at", "ending")
     _upsert(session, IdleSpellRow, changes.spells.values(), "ended_at")
     if changes.reasons:
-        unexplained = update(StintRow).where(StintRow.run == bindparam("key"), StintRow.reason.is_(None))
+        unexplained = update(UsageRecordRow).where(
+            UsageRecordRow.run == bindparam("key"), UsageRecordRow.reason.is_(None)
+        )
         session.connection().execute(
             unexplained.values(reason=bindparam("why")),
             [{"key": run, "why": reason} for run, reason in changes.reasons.items()],
@@ -87,28 +97,30 @@ def hours(
     session: Session, since: datetime, until: datetime, seen_at: datetime, owners: Collection[str] | None
 ) -> list[Hours]:
     """Open stints count up to `seen_at`. With no `owners`, everyone's."""
-    start = _later(_seconds(StintRow.started_at), since.timestamp())
-    end = _earlier(func.coalesce(_seconds(StintRow.ended_at), seen_at.timestamp()), until.timestamp())
-    wanted = (StintRow.gpus > 0, *_owned_by(owners))
+    start = _later(_seconds(UsageRecordRow.started_at), since.timestamp())
+    end = _earlier(func.coalesce(_seconds(UsageRecordRow.ended_at), seen_at.timestamp()), until.timestamp())
+    wanted = (UsageRecordRow.gpus > 0, *_owned_by(owners))
     # Grouping by the bare column, SQLite would read all history in that order instead of only the period.
-    key = (StintRow.owner + literal_column("''"), StintRow.gpu_type, *_BILLING)
-    gpus = StintRow.gpus + StintRow.blocked_gpus
+    key = (UsageRecordRow.owner + literal_column("''"), UsageRecordRow.gpu_type, *_BILLING)
+    gpus = UsageRecordRow.gpus + UsageRecordRow.blocked_gpus
 
     start_idle = _later(_seconds(IdleSpellRow.started_at), start)
     end_idle = _earlier(_seconds(IdleSpellRow.ended_at), end)
     spells = (
         select(*key, func.sum(gpus * (end_idle - start_idle)))
-        .join(IdleSpellRow, IdleSpellRow.uid == StintRow.uid)
+        .join(IdleSpellRow, IdleSpellRow.uid == UsageRecordRow.uid)
         .where(*wanted, IdleSpellRow.ended_at > since, end_idle > start_idle)
     )
     idle = {tuple(its_key): total for *its_key, total in session.execute(spells.group_by(*key))}
 
     held = gpus * (end - start)
-    stints = select(*key, func.sum(held), func.sum(case((StintRow.preemptible, held), else_=0.0))).where(
-        *wanted, _lasted_beyond(since), end > start
-    )
+    usage_records = select(
+        *key, func.sum(held), func.sum(case((UsageRecordRow.preemptible, held), else_=0.0))
+    ).where(*wanted, _lasted_beyond(since), end > start)
     found = []
-    for owner, gpu_type, account, price, currency, total, lent in session.execute(stints.group_by(*key)):
+    for owner, gpu_type, account, price, currency, total, lent in session.execute(
+        usage_records.group_by(*key)
+    ):
         sums = (total / 3600, lent / 3600, idle.get((owner, gpu_type, account, price, currency), 0) / 3600)
         found.append(Hours(owner, gpu_type or "", *sums, account, price, currency))
     return found
@@ -116,45 +128,47 @@ def hours(
 
 def runs(session: Session, wanted: ReadHistory, owners: Collection[str] | None) -> list[StoredRun]:
     """Newest first. A run starts with the first of its stints."""
-    peer = aliased(StintRow)
+    peer = aliased(UsageRecordRow)
     is_first = ~exists().where(
-        peer.run == StintRow.run,
-        tuple_(peer.started_at, peer.uid) < tuple_(StintRow.started_at, StintRow.uid),
+        peer.run == UsageRecordRow.run,
+        tuple_(peer.started_at, peer.uid) < tuple_(UsageRecordRow.started_at, UsageRecordRow.uid),
     )
-    newest = select(StintRow.run).where(is_first, *_owned_by(owners))
+    newest = select(UsageRecordRow.run).where(is_first, *_owned_by(owners))
     if wanted.since:
-        newest = newest.where(StintRow.started_at >= wanted.since)
+        newest = newest.where(UsageRecordRow.started_at >= wanted.since)
     if wanted.until:
-        newest = newest.where(StintRow.started_at < wanted.until)
+        newest = newest.where(UsageRecordRow.started_at < wanted.until)
     keys = session.scalars(
-        newest.order_by(StintRow.started_at.desc(), StintRow.uid).limit(wanted.limit)
+        newest.order_by(UsageRecordRow.started_at.desc(), UsageRecordRow.uid).limit(wanted.limit)
     ).all()
 
-    stints, reasons = defaultdict(list), {}
-    for reason, *row in session.execute(select(StintRow.reason, *_STINT).where(StintRow.run.in_(keys))):
-        stint = Stint(*row)
-        stints[stint.run].append(stint)
+    usage_records, reasons = defaultdict(list), {}
+    for reason, *row in session.execute(
+        select(UsageRecordRow.reason, *_USAGE_RECORD).where(UsageRecordRow.run.in_(keys))
+    ):
+        usage_record = UsageRecord(*row)
+        usage_records[usage_record.run].append(usage_record)
         if reason:
-            reasons[stint.run] = reason
-    return [StoredRun(stints[key], reasons.get(key)) for key in keys]
+            reasons[usage_record.run] = reason
+    return [StoredRun(usage_records[key], reasons.get(key)) for key in keys]
 
 
 def prune(session: Session, before: datetime) -> bool:
     """Returns whether more may be left."""
     uids = session.scalars(
-        select(StintRow.uid).where(StintRow.ended_at < before).limit(_PRUNED_AT_ONCE)
+        select(UsageRecordRow.uid).where(UsageRecordRow.ended_at < before).limit(_PRUNED_AT_ONCE)
     ).all()
     session.execute(delete(IdleSpellRow).where(IdleSpellRow.uid.in_(uids)))
-    session.execute(delete(StintRow).where(StintRow.uid.in_(uids)))
+    session.execute(delete(UsageRecordRow).where(UsageRecordRow.uid.in_(uids)))
     return len(uids) == _PRUNED_AT_ONCE
 
 
 def _lasted_beyond(moment: datetime) -> ColumnElement[bool]:
-    return or_(StintRow.ended_at.is_(None), StintRow.ended_at > moment)
+    return or_(UsageRecordRow.ended_at.is_(None), UsageRecordRow.ended_at > moment)
 
 
 def _owned_by(owners: Collection[str] | None) -> Sequence[ColumnElement[bool]]:
-    return [] if owners is None else [StintRow.owner.in_(owners)]
+    return [] if owners is None else [UsageRecordRow.owner.in_(owners)]
 
 
 def _seconds(column: Any) -> ColumnElement[float]:

@@ -21,12 +21,12 @@ from devpod_spawner.core.queue.admission import (
     usual_requests,
 )
 from devpod_spawner.core.queue.availability import Availability
-from devpod_spawner.core.storage.affinity import DiskTie
+from devpod_spawner.core.storage.affinity import VolumeAffinity
 from devpod_spawner.core.storage.disks import plan_disks
 from tests.core.values import ADA, GPU, H100, NOON, ZONE, claim, in_zone, settings, z2jh_home
 
 NODES = ("a", "b", "c")
-TIES = ([], [DiskTie("home", in_zone("a"))], [DiskTie("home", in_use_on="b")])
+TIES = ([], [VolumeAffinity("home", in_zone("a"))], [VolumeAffinity("home", in_use_on="b")])
 
 
 def empty_cache(**given):
@@ -114,10 +114,10 @@ def figures(capacity):
     )
 
 
-def holdings_of(cache):
+def allocations_of(cache):
     return {
         key: (each.kind, each.nodes, each.gpus, each.stopping, sorted(map(repr, each.pods)))
-        for key, each in cache.holdings().items()
+        for key, each in cache.allocations().items()
     }
 
 
@@ -130,7 +130,7 @@ def test_the_order_of_changes_leaves_no_trace(seed):
             if obj:
                 getattr(fresh, watch)._apply("ADDED", copy.deepcopy(obj))
         capacity = cache.capacity()
-        assert holdings_of(cache) == holdings_of(fresh)
+        assert allocations_of(cache) == allocations_of(fresh)
         assert figures(capacity) == figures(Capacity(settings(), capacity.nodes, fresh.capacity().loads))
         for name, node in capacity.node_using.items():
             assert any(load.node == node and name in load.claims for load in capacity.loads)
@@ -143,14 +143,14 @@ def test_the_gpus_on_show_are_those_that_would_be_admitted(seed):
     shown = Availability()
     for cache, _ in histories(seed):
         capacity = cache.capacity()
-        for ties, offer in (
+        for affinities, offer in (
             (some, each) for some in TIES for each in shown(capacity, (), Constraints(), some)
         ):
             gpu = capacity.catalog[offer.name]
             assert offer.free == sum(obtainable(gpu, node, capacity) for node in gpu.nodes if node.in_service)
             for size in offer.sizes:
                 choice = GpuChoice(gpu, size.count)
-                verdict = admit(Demand(choice, usual_requests(choice), ties=ties), capacity)
+                verdict = admit(Demand(choice, usual_requests(choice), affinities=affinities), capacity)
                 assert (size.fits, size.can_wait) == (isinstance(verdict, Admit), isinstance(verdict, Wait))
                 assert size.fits or verdict.why.message.startswith(size.why_not.rstrip("."))
 
@@ -161,9 +161,9 @@ def test_a_change_leaves_other_holdings_and_the_catalog_as_they_were():
     pods = [{"metadata": metadata(name, labels), "spec": some_spec(chance)} for name in "pq"]
     cache.nodes._apply("ADDED", some_node(chance))
     cache._pods._apply("ADDED", pods[0])
-    holding, catalog = cache.holdings()["p"], cache.capacity().catalog
+    allocation, catalog = cache.allocations()["p"], cache.capacity().catalog
     cache._pods._apply("ADDED", pods[1])
-    assert cache.holdings()["p"] is holding
+    assert cache.allocations()["p"] is allocation
     assert cache.capacity().catalog is catalog
 
 

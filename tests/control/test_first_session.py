@@ -51,12 +51,12 @@ def event(reason="Started", container="spec.containers{notebook}"):
     ],
 )
 async def test_the_kubelets_event_counts_only_for_a_first_start(monkeypatch, current, events, is_open):
-    monkeypatch.setattr(first_session, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(first_session, "_TIMEOUT_SECONDS", 0)
     assert await once_it_takes_ssh(Cache(current, *events), pod()) == (current if is_open else None)
 
 
 async def test_a_request_that_comes_just_before_is_answered_at_the_event(monkeypatch):
-    monkeypatch.setattr(first_session, "_PATIENCE_SECONDS", 600)
+    monkeypatch.setattr(first_session, "_TIMEOUT_SECONDS", 600)
     cache = Cache(pod())
     asking = asyncio.create_task(once_it_takes_ssh(cache, pod()))
     await asyncio.sleep(0)

@@ -61,8 +61,8 @@ async def settled(api):
     await api.refresh()
     await GatedLeases(api.services.cluster).reconcile()
     await api.refresh()
-    [holding] = api.services.cluster.holdings().values()
-    return holding
+    [allocation] = api.services.cluster.allocations().values()
+    return allocation
 
 
 async def launched_long_ago(api, job):
@@ -86,14 +86,14 @@ async def test_a_gated_pod_has_no_lease_and_gets_all_of_it_when_it_is_let_go(api
     await api.refresh()
     await api.services.pods.reconcile({"pod"})
     assert (api.written("DELETE"), opened(pod, now())) == ([], None)
-    holding = await settled(api)
-    assert (holding.expires_at, KUEUE in holding.waits_for) == (None, True)
-    assert names.EXPIRES_AT not in holding.pods[0]["metadata"]["annotations"]
+    allocation = await settled(api)
+    assert (allocation.expires_at, KUEUE in allocation.waits_for) == (None, True)
+    assert names.EXPIRES_AT not in allocation.pods[0]["metadata"]["annotations"]
 
     let_go(api, "pod")
-    holding = await settled(api)
-    assert is_about(holding.started_at, now())
-    assert (holding.expires_at - holding.started_at, holding.waits_for) == (HOUR, None)
+    allocation = await settled(api)
+    assert is_about(allocation.started_at, now())
+    assert (allocation.expires_at - allocation.started_at, allocation.waits_for) == (HOUR, None)
 
 
 async def test_a_pod_that_was_let_go_with_the_hub_down_counts_from_when_it_got_its_node(api):
@@ -113,8 +113,8 @@ async def test_the_nodes_of_one_pod_begin_together(api):
     let_go(api, "pod")
     assert (await settled(api)).expires_at is None
     let_go(api, "peer")
-    holding = await settled(api)
-    assert [expiry_of(pod) for pod in holding.pods] == [holding.started_at + HOUR] * 2
+    allocation = await settled(api)
+    assert [expiry_of(pod) for pod in allocation.pods] == [allocation.started_at + HOUR] * 2
 
 
 async def test_a_gated_job_waits_past_its_time_limit_and_its_time_for_a_node(api):

@@ -17,7 +17,7 @@ from devpod_spawner.control.idle.watch import ASKED_AT_ONCE
 from devpod_spawner.control.users.notices import Notices
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.queue.allocations import pod_holding
+from devpod_spawner.core.queue.allocations import pod_allocation
 from devpod_spawner.store.database import Database
 from devpod_spawner.store.location import database_url
 from tests.core.values import NOON, settings
@@ -71,9 +71,9 @@ async def start(tmp_path, monkeypatch):
 
     async def begin(*pods, **policy):
         live = {pod["metadata"]["name"]: pod for pod in pods}
-        holdings = {name: pod_holding(pod) for name, pod in live.items()}
+        allocations = {name: pod_allocation(pod) for name, pod in live.items()}
         api = SimpleNamespace(read=AsyncMock(side_effect=lambda _, name: live.get(name)))
-        cluster = SimpleNamespace(api=api, trouble=None, holdings=lambda: holdings, current=AsyncMock())
+        cluster = SimpleNamespace(api=api, trouble=None, allocations=lambda: allocations, current=AsyncMock())
         # Quicker than an operator can set it.
         given = settings(idle=policy)
         pace = given.idle.model_copy(update={"sample_every": timedelta(seconds=0.05)})
@@ -83,7 +83,13 @@ async def start(tmp_path, monkeypatch):
         idle = Idle(context, ssh, SimpleNamespace(stop=stop), notices, AsyncMock())
         await idle.reconcile()
         return SimpleNamespace(
-            idle=idle, notices=notices, stop=stop, cluster=cluster, api=api, live=live, holdings=holdings
+            idle=idle,
+            notices=notices,
+            stop=stop,
+            cluster=cluster,
+            api=api,
+            live=live,
+            allocations=allocations,
         )
 
     begin.answers = answers
@@ -101,14 +107,14 @@ async def start(tmp_path, monkeypatch):
 async def hub(start):
     hub = await start(dev_pod("a"))
     await until(lambda: hub.idle.idle_for(MOMENT))
-    hub.cull = lambda: hub.idle.cull(hub.holdings["a"], MOMENT, "idle", "Too quiet.")
+    hub.cull = lambda: hub.idle.cull(hub.allocations["a"], MOMENT, "idle", "Too quiet.")
     return hub
 
 
 async def test_a_cull_stops_the_pod_once_and_tells_its_user(hub):
     async def stop(*_):
         with pytest.raises(Refusal, match="already stopping"):
-            await hub.idle.keep(hub.holdings["a"])
+            await hub.idle.keep(hub.allocations["a"])
         await asyncio.sleep(0.05)
         hub.live["a"]["metadata"]["deletionTimestamp"] = NOON.isoformat()
 
@@ -133,9 +139,9 @@ async def test_what_changes_in_the_last_moment_spares_the_pod(start, hub, change
             case "kept":
                 # At this pace it would count as activity for less time than storing it can take.
                 monkeypatch.setattr("devpod_spawner.core.idle.policy.recent", lambda _: timedelta(hours=1))
-                await hub.idle.keep(hub.holdings["a"])
+                await hub.idle.keep(hub.allocations["a"])
             case "exempted":
-                await hub.idle.exempt(hub.holdings["a"], now() + timedelta(hours=1))
+                await hub.idle.exempt(hub.allocations["a"], now() + timedelta(hours=1))
             case "cache breaks":
                 hub.cluster.trouble = Refusal("cluster_unavailable", "Away.")
         return dev_pod("another" if change == "replaced" else "a")
@@ -199,9 +205,9 @@ async def test_pods_without_gpus_can_be_left_alone(start):
     await until(lambda: hub.idle.idle_for(timedelta(seconds=0.1)))
     assert [each.name for each in hub.idle.idle_for(timedelta())] == ["gpu"]
     assert hub.idle.activity("cpu").state == "idle"
-    assert await hub.idle.cull(hub.holdings["cpu"], MOMENT, "idle", "Too quiet.") is False
+    assert await hub.idle.cull(hub.allocations["cpu"], MOMENT, "idle", "Too quiet.") is False
 
 
 async def test_an_exemption_has_a_limit(hub):
     with pytest.raises(Refusal, match="An exemption lasts 30d at most"):
-        await hub.idle.exempt(hub.holdings["a"], now() + timedelta(days=31))
+        await hub.idle.exempt(hub.allocations["a"], now() + timedelta(days=31))

@@ -12,7 +12,7 @@ from devpod_spawner.control.context import now
 from devpod_spawner.control.jobs import launches
 from devpod_spawner.control.jobs.rows import facts_of
 from devpod_spawner.control.pods import lifecycle as pods
-from devpod_spawner.control.pods.workloads import Origin
+from devpod_spawner.control.pods.workloads import BasePod
 from devpod_spawner.control.queue import leases
 from devpod_spawner.control.storage import disks
 from devpod_spawner.control.storage.repository import DiskOwner
@@ -42,9 +42,9 @@ DENIED = (400, 'admission webhook "policy.example.com" denied the request: no he
 
 @pytest.fixture
 async def cluster(tmp_path, monkeypatch):
-    monkeypatch.setattr(tasks, "PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(tasks, "TIMEOUT_SECONDS", 60)
     for module in (disks, launches, leases, pods):
-        monkeypatch.setattr(module, "ECHO_SECONDS", 0)
+        monkeypatch.setattr(module, "CACHE_SYNC_SECONDS", 0)
     async with silent_cluster(tmp_path, settings(volumes=disk_values.ONLY_A_WORKSPACE)) as silent:
         for number, name in ((1, "ada"), (2, "bob")):
             await silent.services.context.db.run(owners.link_account, number, name, None, ())
@@ -181,7 +181,7 @@ async def test_a_call_that_hangs_holds_up_neither_another_job_nor_its_own_cancel
 
 
 async def test_a_waiting_pod_whose_service_is_refused_gets_no_turn_until_dry_runs_pass(cluster, monkeypatch):
-    services, origin = cluster.services, Origin(ADA, "", SERVER, ())
+    services, base_pod = cluster.services, BasePod(ADA, "", SERVER, ())
     records, options = services.queue.records, PodOptions(gpu="h100:8", nodes=2)
     monkeypatch.setattr(services.ssh, "publish", AsyncMock())
     monkeypatch.setattr(services.ssh, "ticket_key", AsyncMock(return_value="key"))
@@ -194,7 +194,7 @@ async def test_a_waiting_pod_whose_service_is_refused_gets_no_turn_until_dry_run
 
     refuse(cluster, "services", QUOTA)
     with pytest.raises(Refusal, match="is in the queue"):
-        await services.starts.create(origin, options, {}, None)
+        await services.starts.create(base_pod, options, {}, None)
     [waiting] = records.pods.values()
     assert not await is_ready_after_its_pause()
     assert "few" in services.queue.waiting(waiting.id).message
@@ -246,7 +246,7 @@ async def test_an_extension_that_is_refused_leaves_the_time_limit_as_it_was(clus
     await services.context.db.run(stored_jobs.save_facts, job_id, facts)
     refuse(cluster, "pods", NO_BACKEND)
     with pytest.raises(Refusal, match="failed calling webhook"):
-        await services.leases.extend(services.cluster.holdings()[test_stale_cache.LAUNCH.name], "1h")
+        await services.leases.extend(services.cluster.allocations()[test_stale_cache.LAUNCH.name], "1h")
     assert facts_of(await services.jobs.row(job_id)).time_limit == timedelta(hours=2)
 
 
@@ -281,14 +281,14 @@ async def test_one_users_slow_change_holds_up_no_start_of_anothers(cluster, chan
     slow = asyncio.create_task(
         services.storage.changes.resize(DiskOwner(ADA, ()), "workspace", "60Gi")
         if change == "a resize"
-        else services.leases.extend(services.cluster.holdings()["first"], "1h")
+        else services.leases.extend(services.cluster.allocations()["first"], "1h")
     )
     await asyncio.wait([slow, asyncio.create_task(reached.wait())], return_when=asyncio.FIRST_COMPLETED)
     await add_job(cluster, "other", owner="gh2")
     await passes(cluster)
     assert (await states(cluster, "other"), slow.done() and slow.result()) == (["starting"], False)
     if change == "an extension":
-        planned_with = (await services.queue.situation([])).holdings["first"]
+        planned_with = (await services.queue.cluster_state([])).allocations["first"]
         assert planned_with.expires_at > now() + timedelta(minutes=110)
     slow.cancel()
 

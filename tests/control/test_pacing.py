@@ -27,7 +27,7 @@ async def turns(monkeypatch):
 
 
 async def test_others_run_between_the_items(turns):
-    seen = [(item, len(turns)) async for item in pacing.gently("abc")]
+    seen = [(item, len(turns)) async for item in pacing.yielding("abc")]
     assert [item for item, _ in seen] == ["a", "b", "c"]
     assert seen[0][1] < seen[1][1] < seen[2][1]
 
@@ -69,7 +69,7 @@ async def test_long_work_stands_back_until_a_request_is_answered(turns, monkeypa
     monkeypatch.setattr(pacing, "_PRECEDENCE_SECONDS", 3600)
     monkeypatch.setattr(pacing, "_LONGEST_WAIT_SECONDS", 3600)
     await begin_a_request(1)
-    work = asyncio.create_task(anext(pacing.gently("a")))
+    work = asyncio.create_task(anext(pacing.yielding("a")))
     while len(turns) < 100:
         await asyncio.sleep(0)
     assert not work.done()
@@ -82,7 +82,7 @@ async def test_a_request_does_not_stand_back_for_itself(turns, monkeypatch):
     monkeypatch.setattr(pacing, "_LONGEST_WAIT_SECONDS", 3600)
     pacing.request_began(1)
     async with asyncio.timeout(30):
-        assert [item async for item in pacing.gently("abc")] == ["a", "b", "c"]
+        assert [item async for item in pacing.yielding("abc")] == ["a", "b", "c"]
 
 
 async def test_requests_that_never_end_neither_starve_long_work_nor_pile_up(turns):
@@ -93,7 +93,7 @@ async def test_requests_that_never_end_neither_starve_long_work_nor_pile_up(turn
 
     flooding = asyncio.create_task(flood())
     async with asyncio.timeout(30):
-        assert [item async for item in pacing.gently("abc")] == ["a", "b", "c"]
+        assert [item async for item in pacing.yielding("abc")] == ["a", "b", "c"]
     flooding.cancel()
     assert 0 not in pacing._arrivals
 
@@ -102,7 +102,7 @@ async def test_long_works_take_turns_with_others_in_between(turns):
     slices = []
 
     async def work(name):
-        async for _ in pacing.gently(range(3)):
+        async for _ in pacing.yielding(range(3)):
             slices.append((name, len(turns)))
 
     await asyncio.gather(work("a"), work("b"))

@@ -27,7 +27,7 @@ async def is_cancelled():
 
 @pytest.mark.parametrize("bad_step", [raises, hangs, is_cancelled])
 async def test_the_other_steps_go_on_and_the_bad_one_is_named(bad_step, monkeypatch):
-    monkeypatch.setattr(tasks, "PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr(tasks, "TIMEOUT_SECONDS", 0.01)
     cluster, loop = Signal(), ReconcileLoop()
     cluster.trouble = None
 

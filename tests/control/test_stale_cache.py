@@ -22,7 +22,7 @@ from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.jobs.record import JobFacts, JobStatus
 from devpod_spawner.core.manifests.job_launch import job_manifest
 from devpod_spawner.core.manifests.placement import timestamp
-from devpod_spawner.core.queue.items import Ask, Entry
+from devpod_spawner.core.queue.items import QueueItem, ResourceRequest
 from devpod_spawner.store import jobs as stored_jobs
 from devpod_spawner.store import owners
 from devpod_spawner.store.models import Job
@@ -44,10 +44,10 @@ UNSCHEDULABLE = {
 
 @pytest.fixture
 async def cluster(tmp_path, monkeypatch):
-    monkeypatch.setattr(freshness, "PATIENCE_SECONDS", 0.01)
-    monkeypatch.setattr(tasks, "PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(freshness, "TIMEOUT_SECONDS", 0.01)
+    monkeypatch.setattr(tasks, "TIMEOUT_SECONDS", 60)
     for module in (disks, launches, leases, pods):
-        monkeypatch.setattr(module, "ECHO_SECONDS", 0)
+        monkeypatch.setattr(module, "CACHE_SYNC_SECONDS", 0)
     given = settings(volumes=disk_values.ONLY_A_WORKSPACE, storage={"snapshots_at_stop": {"keep": 1}})
     async with silent_cluster(tmp_path, given) as silent:
         await silent.services.context.db.run(owners.link_account, 1, "ada", None, ())
@@ -176,7 +176,7 @@ async def test_an_extension_never_takes_an_earlier_one_back(cluster):
     await cluster.refresh()
     cluster.put("pods", dev_pod(minutes=600))
     with pytest.raises(Refusal, match="is behind"):
-        await cluster.services.leases.extend(cluster.services.cluster.holdings()["first"], "1h")
+        await cluster.services.leases.extend(cluster.services.cluster.allocations()["first"], "1h")
     assert not cluster.writes
 
 
@@ -204,12 +204,12 @@ async def test_a_start_fails_only_for_what_is_still_so(cluster):
 
 async def test_a_request_stays_in_the_queue_when_the_answer_to_its_pod_is_lost(cluster):
     records = cluster.services.queue.records
-    await records.save_pod(Entry("pod_1", "pod", ADA.owner, "default", Ask(), NOON), "", {})
+    await records.save_pod(QueueItem("pod_1", "pod", ADA.owner, "default", ResourceRequest(), NOON), "", {})
     with records.starting("pod_1"):
-        assert not await records.entries()
+        assert not await records.items()
     cluster.put("pods", dev_pod())
     await cluster.refresh()
-    assert [entry.id for entry in await records.entries()] == ["pod_1"]
+    assert [item.id for item in await records.items()] == ["pod_1"]
 
 
 @pytest.mark.parametrize("by", ["its user", "an admin"])
@@ -237,7 +237,7 @@ async def test_a_disk_is_removed_only_as_it_is_now(cluster, by, unseen):
 @pytest.mark.parametrize("is_stale", [True, False])
 async def test_a_copys_pod_is_removed_only_if_its_claim_is_really_gone(cluster, is_stale):
     pod = dev_pod()
-    pod["metadata"]["labels"][names.KIND], pod["metadata"]["annotations"][names.FILL] = "copy", "uid"
+    pod["metadata"]["labels"][names.KIND], pod["metadata"]["annotations"][names.COPY_STATE] = "copy", "uid"
     cluster.put("pods", pod)
     await cluster.refresh()
     if is_stale:
@@ -250,7 +250,7 @@ async def test_a_copys_pod_is_removed_only_if_its_claim_is_really_gone(cluster, 
 @pytest.mark.parametrize("is_stale", [True, False])
 async def test_pruning_never_costs_the_last_good_snapshot(cluster, is_stale):
     older, newer = (
-        cluster.put(CLAIMS, disk_values.copied(name, origin="stop", hours_old=age))["metadata"]["name"]
+        cluster.put(CLAIMS, disk_values.copied(name, base_pod="stop", hours_old=age))["metadata"]["name"]
         for name, age in (("older", 2), ("newer", 1))
     )
     await cluster.refresh()

@@ -16,7 +16,7 @@ from devpod_spawner.core.users.access import AccessRecord
 from devpod_spawner.store import disks, jobs, pods
 from devpod_spawner.store.access import record_of
 from devpod_spawner.store.database import Database
-from devpod_spawner.store.models import OwedSnapshot, Owner
+from devpod_spawner.store.models import Owner, PendingSnapshot
 
 FACTS = {"name": None, "owner": "ada", "gpus": 2, "nodes": 1, "launcher": "plain", "image": "torch:1"}
 ATTEMPT = {"attempt": 1, "reason": "exit_code", "message": None, "exit_code": 1, "failed_rank": 0}
@@ -59,11 +59,13 @@ async def test_an_older_database_keeps_its_pods_disks_and_waiting_jobs(url, revi
         assert await db.run(pods.known_disks, "gh1") == {"claim-ada": "workspace"}
 
         use = Use(3 * 2**40, 4 * 2**40, 4 * 2**40, datetime(2026, 3, 2, tzinfo=UTC))
-        owed = OwedSnapshot(pod_uid="p", claim="claim-ada", owner="gh1", disk="workspace", runner={"a": [1]})
+        pending = PendingSnapshot(
+            pod_uid="p", claim="claim-ada", owner="gh1", disk="workspace", runner={"a": [1]}
+        )
         await db.run(disks.save_uses, {"uid": use}, [])
-        await db.run(disks.owe, [owed])
+        await db.run(disks.owe, [pending])
         assert await db.run(disks.uses) == {"uid": use}
-        assert [each.runner for each in await db.run(disks.owed)] == [{"a": [1]}]
+        assert [each.runner for each in await db.run(disks.pending)] == [{"a": [1]}]
     view = job_view(job)
     assert (view.time_limit_seconds, view.preemptible, view.attempt) == (7200, False, 1)
     assert status_of(job).already_ran == timedelta(minutes=30)

@@ -23,30 +23,34 @@ from devpod_spawner.core.usage.ledger import Changes, IdleSpell
 from devpod_spawner.store import usage as stored
 from devpod_spawner.store.database import Database
 from devpod_spawner.store.models import IdleSpellRow, Owner
-from tests.core.usage.values import DAY, at, killing, pod, stint
+from tests.core.usage.values import DAY, at, killing, pod, usage_record
 from tests.core.values import settings
 
 
-async def save(db, hours, *stints, reasons=(), idle=()):
+async def save(db, hours, *usage_records, reasons=(), idle=()):
     spells = {(uid, at(start)): IdleSpell(uid, at(start), at(end)) for uid, start, end in idle}
-    await db.run(stored.save, Changes(at(hours), {each.uid: each for each in stints}, dict(reasons), spells))
+    await db.run(
+        stored.save, Changes(at(hours), {each.uid: each for each in usage_records}, dict(reasons), spells)
+    )
 
 
 async def test_a_period_gets_its_part_of_each_stint_and_idle_spell(db):
-    dice, stints, idle = random.Random(1), [], []
+    dice, usage_records, idle = random.Random(1), [], []
     for number in range(60):
         start = dice.randrange(90)
         end = dice.choice((None, start + dice.randrange(10)))
         traits = {"owner": dice.choice("abc"), "gpu_type": dice.choice("xy"), "gpus": dice.choice((0, 1, 8))}
-        stints.append(stint(f"uid{number}", start, end, preemptible=dice.random() < 0.3, **traits))
+        usage_records.append(
+            usage_record(f"uid{number}", start, end, preemptible=dice.random() < 0.3, **traits)
+        )
         idle += [(f"uid{number}", start + 1, start + 3), (f"uid{number}", start + 5, start + 6)]
     for _ in range(2):
-        await save(db, 100, *stints, idle=idle)
+        await save(db, 100, *usage_records, idle=idle)
 
     for _ in range(15):
         since, until = sorted(dice.sample(range(-5, 110), 2))
         owners, expected = dice.choice((None, ["a"], ["b", "c"], [])), {}
-        for each in stints:
+        for each in usage_records:
             held = [h for h in range(since, until) if each.started_at <= at(h) < (each.ended_at or at(100))]
             idled = [h for h in held if any(u == each.uid and start <= h < end for u, start, end in idle)]
             if held and each.gpus and (owners is None or each.owner in owners):
@@ -58,22 +62,28 @@ async def test_a_period_gets_its_part_of_each_stint_and_idle_spell(db):
 
 
 async def test_what_is_saved_is_loaded_to_the_microsecond(db):
-    odd = stint("a", 0, ended_at=at(1) + timedelta(microseconds=123457))
-    await save(db, 3, odd, stint("b", 2), stint("ancient", -900, -800))
+    odd = usage_record("a", 0, ended_at=at(1) + timedelta(microseconds=123457))
+    await save(db, 3, odd, usage_record("b", 2), usage_record("ancient", -900, -800))
     ledger = await db.run(stored.load, DAY, at(5))
-    assert (ledger.seen_at, ledger.vanished(())) == (at(3), [stint("b", 2)])
-    assert ledger.standings(at(5))["gh1"].week_gpu_hours == pytest.approx(2 * (1 + 3), abs=0.001)
-    assert (await db.run(stored.runs, ReadHistory(), None))[1].stints == [odd]
+    assert (ledger.seen_at, ledger.vanished(())) == (at(3), [usage_record("b", 2)])
+    assert ledger.recent_usages(at(5))["gh1"].week_gpu_hours == pytest.approx(2 * (1 + 3), abs=0.001)
+    assert (await db.run(stored.runs, ReadHistory(), None))[1].usage_records == [odd]
 
 
 async def test_history_has_whole_runs_newest_first_and_keeps_the_first_reason(db):
-    ranks = [stint(f"rank{n}", start, 9, run="launch", kind="job") for n, start in enumerate((2, 2, 5))]
-    await save(db, 9, stint("old", 1), *ranks, stint("new", 4, owner="gh2"), reasons={"old": "idle"})
-    await save(db, 9, stint("old", 1, 9), reasons={"old": "stopped", "launch": "preempted", "none": "x"})
+    ranks = [
+        usage_record(f"rank{n}", start, 9, run="launch", kind="job") for n, start in enumerate((2, 2, 5))
+    ]
+    await save(
+        db, 9, usage_record("old", 1), *ranks, usage_record("new", 4, owner="gh2"), reasons={"old": "idle"}
+    )
+    await save(
+        db, 9, usage_record("old", 1, 9), reasons={"old": "stopped", "launch": "preempted", "none": "x"}
+    )
 
     async def read(owners=None, **wanted):
         runs = await db.run(stored.runs, ReadHistory(**wanted), owners)
-        return [(run.stints[0].run, len(run.stints), run.reason) for run in runs]
+        return [(run.usage_records[0].run, len(run.usage_records), run.reason) for run in runs]
 
     new, launch, old = ("new", 1, None), ("launch", 3, "preempted"), ("old", 1, "idle")
     assert await read() == [new, launch, old]
@@ -138,7 +148,7 @@ async def test_what_happens_while_the_database_is_away_is_saved_when_it_is_back(
         bench.tell(7, "DELETED", pod("rank", 2, 6, job="j", code=1))
         with pytest.raises(Refusal, match="cannot use its database"):
             await usage.reconcile()
-        assert (await usage.standings(at(7)))["gh1"].week_gpu_hours == 14
+        assert (await usage.recent_usages(at(7)))["gh1"].week_gpu_hours == 14
     await usage.reconcile()
     restarted = bench.start_hub(9)
     assert await history(restarted) == [(8, "exit_code"), (6, "idle")]
@@ -173,14 +183,14 @@ async def test_a_pass_with_no_news_leaves_the_database_alone(bench):
     with bench.database_away():
         bench.tell(1.001, "ADDED", killing("other", 1))
         await usage.reconcile()
-        assert (await usage.standings(at(2)))["gh1"].week_gpu_hours == 4
+        assert (await usage.recent_usages(at(2)))["gh1"].week_gpu_hours == 4
 
 
 async def test_old_rows_are_pruned_but_never_an_open_one_or_this_weeks(bench, db, monkeypatch):
     monkeypatch.setattr(stored, "_PRUNED_AT_ONCE", 2)
-    old = [stint(f"old{number}", 0, 11) for number in range(3)]
+    old = [usage_record(f"old{number}", 0, 11) for number in range(3)]
     idle = [("old0", 1, 2), ("open", 1, 2)]
-    await save(db, 60, *old, stint("open", -900), stint("monday", 13, 14), idle=idle)
+    await save(db, 60, *old, usage_record("open", -900), usage_record("monday", 13, 14), idle=idle)
     usage = bench.start_hub(60, pod("open", -900), usage={"keep": "1h"})
     for _ in range(2):
         await usage.reconcile()
@@ -213,7 +223,7 @@ async def test_a_job_pays_for_the_gpus_that_it_blocks(bench):
     await bench.start_hub(3, rank, **priced(2)).reconcile()
     usage = bench.start_hub(4)
     assert await bill(usage) == [(None, 14, 0, 28)]
-    assert (await usage.standings(at(4)))["gh1"].week_gpu_hours == 14
+    assert (await usage.recent_usages(at(4)))["gh1"].week_gpu_hours == 14
     assert [(run.gpus, run.charged_gpus) for run in await usage.history(ReadHistory(), None)] == [(1, 7)]
 
 

@@ -17,7 +17,7 @@ from devpod_spawner.agent.common import paths
 from devpod_spawner.agent.common.report import CannotStart, log
 
 MOST_ARCHIVES = 64
-PATIENCE_SECONDS = 60
+TIMEOUT_SECONDS = 60
 
 
 def offer_supplies() -> None:
@@ -68,7 +68,7 @@ class Supplies:
 
 @contextlib.contextmanager
 def sidecars_supplies() -> Iterator[Supplies]:
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     while True:
         try:
             archives = _receive()
@@ -90,7 +90,7 @@ def sidecars_supplies() -> Iterator[Supplies]:
 def _receive() -> dict[str, int]:
     descriptors = array.array("i")
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as sidecar:
-        sidecar.settimeout(PATIENCE_SECONDS)
+        sidecar.settimeout(TIMEOUT_SECONDS)
         sidecar.connect(str(paths.SUPPLIES_SOCKET))
         # Close-on-exec at once, since another thread may be starting an sshd.
         message, ancillary, _, _ = sidecar.recvmsg(

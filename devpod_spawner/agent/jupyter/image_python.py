@@ -14,7 +14,7 @@ Packages = dict[str, str]
 
 FRONT_ENDS = ("jupyterlab", "notebook", "nbclassic")
 WANTED = ("jupyterhub", "ipykernel", *FRONT_ENDS)
-PATIENCE_SECONDS = 30
+TIMEOUT_SECONDS = 30
 
 _RECORD = re.compile(rf"({'|'.join(WANTED)})-(\d[^-]*).*\.(?:dist|egg)-info")
 _ASK = """
@@ -56,7 +56,7 @@ def installed_in(python: str, environment: Mapping[str, str]) -> Packages:
             env=environment,
             cwd="/",
             capture_output=True,
-            timeout=PATIENCE_SECONDS,
+            timeout=TIMEOUT_SECONDS,
         )
         found: Packages = json.loads(answer.stdout.splitlines()[-1])
     except (OSError, subprocess.TimeoutExpired, ValueError, IndexError):

@@ -15,9 +15,9 @@ from devpod_spawner.agent.common import paths
 from devpod_spawner.agent.init.processes.table import send_signal, spawn
 
 # A reader that is still silent after this many times the patience is killed.
-PATIENCES_BEFORE_KILL = 3
+TIMEOUTS_BEFORE_KILL = 3
 # So that one which crashes at each start stays cheap.
-PATIENCES_BETWEEN_STARTS = 2
+TIMEOUTS_BETWEEN_STARTS = 2
 
 
 class GpuUse(NamedTuple):
@@ -48,7 +48,7 @@ class GpuWatch:
         return GpuUse("the process that reads the GPUs has ended, and will be started again")
 
     def _start(self) -> socket.socket:
-        self._next_start = time.monotonic() + self._patience * PATIENCES_BETWEEN_STARTS
+        self._next_start = time.monotonic() + self._patience * TIMEOUTS_BETWEEN_STARTS
         self._reader, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         with theirs, open(os.devnull, "wb") as nowhere:
             command = [sys.executable, "-I", "-S", str(paths.ROOT / "agent"), "gpus"]
@@ -62,7 +62,7 @@ class GpuWatch:
             self._asked_at = time.monotonic()
         if not select.select([reader], [], [], max(0, self._asked_at + self._patience - time.monotonic()))[0]:
             # Its successor starts only once it has died, so those stuck in the kernel do not pile up.
-            if time.monotonic() - self._asked_at > self._patience * PATIENCES_BEFORE_KILL:
+            if time.monotonic() - self._asked_at > self._patience * TIMEOUTS_BEFORE_KILL:
                 send_signal(-self._pid, signal.SIGKILL)
             return GpuUse("the GPU driver does not answer")
         answer = json.loads(reader.recv(4096))

@@ -21,8 +21,8 @@ from devpod_spawner.agent.probe.storage import DiskTraffic, bytes_moved
 # The figures for display are means of this many samples, which is about what the hub skips.
 SAMPLES_IN_A_MEAN = 6
 # For the GPUs' answer. Without persistence mode, nvidia-smi takes seconds.
-LEAST_PATIENCE_SECONDS = 5
-MOST_PATIENCE_SECONDS = 20
+LEAST_TIMEOUT_SECONDS = 5
+MOST_TIMEOUT_SECONDS = 20
 
 
 class Sampler:
@@ -31,7 +31,7 @@ class Sampler:
     ) -> None:
         self._rules = rules
         self._servers_cpu_seconds = servers_cpu_seconds
-        patience = min(max(4 * rules.probe_seconds, LEAST_PATIENCE_SECONDS), MOST_PATIENCE_SECONDS)
+        patience = min(max(4 * rules.probe_seconds, LEAST_TIMEOUT_SECONDS), MOST_TIMEOUT_SECONDS)
         self._longest_gap = 2 * (patience + rules.probe_seconds)
         self._gpus = GpuWatch(environment, patience)
         self._traffic, self._disk_traffic = Traffic(), DiskTraffic()

@@ -13,7 +13,7 @@ from ..text import check_utf8, say
 from ..transport.hub import Hub, route
 from .disks import DiskCalls
 from .jobs import JobCalls
-from .queue import SharingCalls
+from .queue import QueueCalls
 from .ssh import SshCalls
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from .board import Board
 
 
-class Client(SshCalls, JobCalls, SharingCalls, DiskCalls):
+class Client(SshCalls, JobCalls, QueueCalls, DiskCalls):
     """Your dev pods, jobs, disks and keys on one hub. Every expected failure raises `DevPodError`.
 
     With no arguments it signs in as devpodctl does: by DEVPOD_URL and DEVPOD_TOKEN, the saved login,

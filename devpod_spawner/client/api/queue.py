@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from ..models.usage import Run, Usage
 
 
-class SharingCalls(Calls):
+class QueueCalls(Calls):
     def queue(self, limit: int = 200) -> Records[Waiting]:
         """Your pods and jobs that wait, in order, and your bookings."""
         from ..models.sharing import Waiting

@@ -10,13 +10,13 @@ from ..names import job_and_rank, restart_command
 from ..transport.hub import Hub, route
 
 # The hub learns of an ending a moment after the connection does.
-PATIENCE_SECONDS = 3.0
+TIMEOUT_SECONDS = 3.0
 _POLL_SECONDS = 0.25
 
 
 def why_closed(hub: Hub, target: str) -> str | None:
     """None if the hub knows no cause, as when only the network failed. `target` is a pod, a job or a rank."""
-    name, deadline = job_and_rank(target)[0], time.monotonic() + PATIENCE_SECONDS
+    name, deadline = job_and_rank(target)[0], time.monotonic() + TIMEOUT_SECONDS
     with suppress(DevPodError):
         try:
             restarts = hub.call("GET", route("pods", name))["restarts"]

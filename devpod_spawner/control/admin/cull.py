@@ -31,9 +31,9 @@ class Culling:
                 else parse_duration(request.idle_for)
             )
         await self._context.cluster.current()
-        holdings = self._idle.idle_for(least)
-        people = await self._context.directory.everyone({holding.owner for holding in holdings})
-        idle = in_order(Row(each, people[each.owner], self._idle.activity(each.key)) for each in holdings)
+        allocations = self._idle.idle_for(least)
+        people = await self._context.directory.everyone({allocation.owner for allocation in allocations})
+        idle = in_order(Row(each, people[each.owner], self._idle.activity(each.key)) for each in allocations)
         rows = [row for row in idle if rights.see.covers(row.person) and rights.may_manage(row.person)]
         meant = {row.id for row in rows} if request.only is None else set(request.only)
         rows = [row for row in rows if row.id in meant]
@@ -44,10 +44,8 @@ class Culling:
             reason = request.reason or ""
             async with slots:
                 try:
-                    message = (
-                        f"{rights.actor} stopped the pod {row.holding.name}, as it was {idle_for}: {reason}"
-                    )
-                    if not await self._idle.cull(row.holding, least, "culled_by_admin", message):
+                    message = f"{rights.actor} stopped the pod {row.allocation.name}, as it was {idle_for}: {reason}"
+                    if not await self._idle.cull(row.allocation, least, "culled_by_admin", message):
                         return False
                 except Refusal as refusal:
                     log.warning("Culling %s failed: %s", row.id, refusal)
@@ -61,8 +59,8 @@ class Culling:
             ]
         gpus: Counter[str] = Counter()
         for row in rows:
-            if row.holding.gpu_type:
-                gpus[row.holding.gpu_type] += row.holding.gpus
+            if row.allocation.gpu_type:
+                gpus[row.allocation.gpu_type] += row.allocation.gpus
         return Culled(
             pods=[work_view(row, rights) for row in rows],
             gpus=dict(gpus),

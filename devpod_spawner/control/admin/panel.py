@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
-from devpod_spawner.cluster.pacing import gently
+from devpod_spawner.cluster.pacing import yielding
 from devpod_spawner.control.context import Context, now
 from devpod_spawner.control.idle.culler import Idle
 from devpod_spawner.control.queue.planning import Queue
@@ -22,8 +22,8 @@ from devpod_spawner.core.api.results import Waiting
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.capacity import Capacity
 from devpod_spawner.core.queue.admission import Constraints
-from devpod_spawner.core.queue.allocations import Holding
-from devpod_spawner.core.queue.items import Entry
+from devpod_spawner.core.queue.allocations import Allocation
+from devpod_spawner.core.queue.items import QueueItem
 from devpod_spawner.core.usage.recent import WEEK
 from devpod_spawner.core.users.people import Person
 
@@ -43,7 +43,7 @@ class _Census:
     people: Mapping[str, Person]
     capacity: Capacity
     constraints: Constraints
-    requests: Sequence[Entry]
+    requests: Sequence[QueueItem]
     taken_at: float
 
     @property
@@ -58,12 +58,12 @@ class _Census:
 
     @cached_property
     def totals(self) -> Sequence[admin_results.TypeTotals]:
-        waiting = Counter(each.ask.gpu_type for each in self.requests if not each.ask.at)
+        waiting = Counter(each.request.gpu_type for each in self.requests if not each.request.at)
         return self.nodes.totals(self.rows.values(), waiting)
 
     @cached_property
     def public_rows(self) -> Mapping[str, Row]:
-        return {key: Row(row.holding, row.person, None) for key, row in self.rows.items()}
+        return {key: Row(row.allocation, row.person, None) for key, row in self.rows.items()}
 
     def rows_for(self, rights: Rights) -> Mapping[str, Row]:
         return self.public_rows if rights is PUBLIC else self.rows
@@ -112,8 +112,8 @@ class Panel:
     async def queue(self, wanted: admin_results.ListAllQueue, rights: Rights) -> list[admin_results.QueueRow]:
         people = await self._owners_of_requests()
 
-        def page(requests: list[Entry]) -> list[Entry]:
-            typed = (each for each in requests if is_of_type(each.ask.gpu_type, wanted.gpu_type))
+        def page(requests: list[QueueItem]) -> list[QueueItem]:
+            typed = (each for each in requests if is_of_type(each.request.gpu_type, wanted.gpu_type))
             seen = [each for each in typed if rights.see.covers(_person(people, each.owner))]
             return seen[wanted.offset : wanted.offset + wanted.limit]
 
@@ -150,26 +150,28 @@ class Panel:
         async with self._counting:
             if self._census is None or self._census.age >= 1:
                 cluster, began = self._context.cluster, time.monotonic()
-                holdings, capacity = cluster.holdings(), cluster.capacity()
-                people = await self._context.directory.everyone({each.owner for each in holdings.values()})
-                rows = await self._rows(holdings, people)
+                allocations, capacity = cluster.allocations(), cluster.capacity()
+                people = await self._context.directory.everyone({each.owner for each in allocations.values()})
+                rows = await self._rows(allocations, people)
                 self._census = _Census(
                     rows, people, capacity, self._context.constraints, self._queue.requests(), began
                 )
             return self._census
 
-    async def _rows(self, holdings: Mapping[str, Holding], people: Mapping[str, Person]) -> dict[str, Row]:
+    async def _rows(
+        self, allocations: Mapping[str, Allocation], people: Mapping[str, Person]
+    ) -> dict[str, Row]:
         """The last census has most of them, and in order."""
         before = self._census.rows if self._census and self._census.people is people else {}
         rows, activity_of = dict(before), self._idle.activity
-        for key in before.keys() - holdings.keys():
+        for key in before.keys() - allocations.keys():
             del rows[key]
         kept = len(rows)
-        async for key, holding in gently(holdings.items()):
+        async for key, allocation in yielding(allocations.items()):
             row, activity = rows.get(key), activity_of(key)
-            if row is None or row.holding is not holding or row.activity is not activity:
-                rows[key] = Row(holding, people[holding.owner], activity)
-        return rows if len(rows) == kept else {row.holding.key: row for row in in_order(rows.values())}
+            if row is None or row.allocation is not allocation or row.activity is not activity:
+                rows[key] = Row(allocation, people[allocation.owner], activity)
+        return rows if len(rows) == kept else {row.allocation.key: row for row in in_order(rows.values())}
 
     async def _most_idle(self, see: Reach) -> list[admin_results.IdleUser]:
         if time.monotonic() >= self._hours_good_until:

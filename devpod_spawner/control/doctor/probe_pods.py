@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 
 from devpod_spawner.cluster.api import PODS, Unavailable
-from devpod_spawner.control.context import ECHO_SECONDS, Context
+from devpod_spawner.control.context import CACHE_SYNC_SECONDS, Context
 from devpod_spawner.core.doctor import probes
 from devpod_spawner.core.doctor.findings import Check, Finding
 from devpod_spawner.core.errors import Refusal
@@ -38,7 +38,7 @@ class ProbePods:
 
     async def _create(self, manifest: Obj) -> Obj:
         pod = await self._api.create(PODS, manifest)
-        await self._cluster.until(lambda: self._cluster.pod(name_of(pod)), ECHO_SECONDS)
+        await self._cluster.until(lambda: self._cluster.pod(name_of(pod)), CACHE_SYNC_SECONDS)
         return pod
 
     async def run(self, manifest: Obj) -> Obj:

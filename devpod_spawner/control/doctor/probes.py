@@ -79,7 +79,7 @@ class Probes:
 
     async def _probe_gpu(self, anchor: Obj, base_spec: Obj, name: str) -> Finding:
         async with self._context.admitting:
-            waiting, capacity = await self._waiting.entries(), self._cluster.capacity()
+            waiting, capacity = await self._waiting.items(), self._cluster.capacity()
             if not (gpu := capacity.catalog.get(name)):
                 return GPU_PROBE.unchecked(f"The type {name} has just gone.")
             manifest = manifests.gpu_probe_manifest(anchor, self._settings, base_spec, gpu)

@@ -19,7 +19,7 @@ from devpod_spawner.core.idle.policy import Verdict
 from devpod_spawner.core.idle.probe import JupyterProblem
 from devpod_spawner.core.idle.view import culled_message, may_be_culled, warning_message
 from devpod_spawner.core.objects import has_ended, name_of
-from devpod_spawner.core.queue.allocations import Holding, is_stopping
+from devpod_spawner.core.queue.allocations import Allocation, is_stopping
 from devpod_spawner.core.storage.choice import scratch_warning, what_a_stop_left
 from devpod_spawner.core.units import describe_duration
 from devpod_spawner.core.usage.utilisation import Utilisation
@@ -60,39 +60,39 @@ class Idle:
 
     async def sample_now(self, key: str) -> None:
         """For news that should not wait for the next round."""
-        if holding := self._cluster.holdings().get(key):
+        if allocation := self._cluster.allocations().get(key):
             with suppress(Refusal):
-                await self._watch.sample(await self._watch.find(holding))
+                await self._watch.sample(await self._watch.find(allocation))
 
     def past_use(self, key: str) -> Utilisation:
         each = self._watch.watched.get(key)
         return each.utilisation if each else Utilisation()
 
-    def idle_for(self, least: timedelta) -> list[Holding]:
+    def idle_for(self, least: timedelta) -> list[Allocation]:
         """The dev pods that are known to have been idle this long, and are not exempt."""
-        return [each.holding for each in self._watch.watched.values() if self._has_idled(each, least)]
+        return [each.allocation for each in self._watch.watched.values() if self._has_idled(each, least)]
 
-    async def cull(self, holding: Holding, least: timedelta, reason: str, message: str) -> bool:
+    async def cull(self, allocation: Allocation, least: timedelta, reason: str, message: str) -> bool:
         """Ask its probe once more, and stop it only if it is still idle. Says whether it was stopped."""
         await self._cluster.current()
-        each = await self._watch.find(holding)
+        each = await self._watch.find(allocation)
         return await self._stop_if(each, lambda: self._has_idled(each, least), reason, message)
 
-    async def keep(self, holding: Holding) -> None:
-        each = await self._watch.find(holding)
+    async def keep(self, allocation: Allocation) -> None:
+        each = await self._watch.find(allocation)
         self._check_not_stopping(each)
         self._watch.set_clock(each, idle.kept(each.clock, now()))
-        self._notices.withdraw_idle_warning(holding)
+        self._notices.withdraw_idle_warning(allocation)
         await self._watch.save(each)
 
-    async def exempt(self, holding: Holding, until: datetime | None) -> None:
-        if holding.kind != "pod":
+    async def exempt(self, allocation: Allocation, until: datetime | None) -> None:
+        if allocation.kind != "pod":
             raise Refusal("bad_request", "A job is never culled, so it needs no exemption.")
         if until and until - now() > (longest := self._policy.longest_exemption):
             raise Refusal(
                 "bad_duration", f"An exemption lasts {describe_duration(longest)} at most.", "duration"
             )
-        each = await self._watch.find(holding)
+        each = await self._watch.find(allocation)
         self._check_not_stopping(each)
         before = each.clock.exempt_until
         self._watch.set_clock(each, idle.exempted(each.clock, until))
@@ -102,17 +102,17 @@ class Idle:
             self._watch.set_clock(each, idle.exempted(each.clock, before))
             raise
         if until:
-            self._notices.withdraw_idle_warning(holding)
+            self._notices.withdraw_idle_warning(allocation)
 
     def _check_not_stopping(self, each: Watched) -> None:
-        if each.holding.stopping or each.holding.key in self._being_stopped:
+        if each.allocation.stopping or each.allocation.key in self._being_stopped:
             raise Refusal(
                 "pod_stopping",
-                f"The pod {each.holding.name} is already stopping. Start it again in a moment.",
+                f"The pod {each.allocation.name} is already stopping. Start it again in a moment.",
             )
 
     def _may_go(self, each: Watched) -> bool:
-        return may_be_culled(each.holding, self._policy) and not each.holding.stopping
+        return may_be_culled(each.allocation, self._policy) and not each.allocation.stopping
 
     def _has_idled(self, each: Watched, least: timedelta) -> bool:
         return self._may_go(each) and idle.has_idled(each.clock, least, self._policy, now())
@@ -125,41 +125,41 @@ class Idle:
             return
         verdict = self._verdict(each)
         if verdict is Verdict.REPORT and not each.is_reported:
-            pod, idle_time = name_of(each.holding.pods[0]), describe_duration(each.clock.idle_time)
+            pod, idle_time = name_of(each.allocation.pods[0]), describe_duration(each.clock.idle_time)
             log.info("%s has been idle for %s. It would be stopped, but idle.mode is report.", pod, idle_time)
         elif verdict is Verdict.WARN:
             await self._warn(each)
         elif verdict is Verdict.STOP:
-            message = culled_message(each.holding.name, each.clock.idle_time)
-            message += f" {what_a_stop_left(each.holding.pods[0])}"
+            message = culled_message(each.allocation.name, each.clock.idle_time)
+            message += f" {what_a_stop_left(each.allocation.pods[0])}"
             await self._stop_if(each, lambda: self._verdict(each) is Verdict.STOP, "idle", message)
         each.is_reported = verdict is Verdict.REPORT
 
     async def _warn(self, each: Watched) -> None:
         """The warning's time runs only once it is stored: no database, no warning, and so no stop."""
-        holding = each.holding
-        message = warning_message(holding.name, each.clock, self._policy)
-        message += scratch_warning(holding.pods)
-        await self._notices.deliver([Draft(holding.owner, IDLE_WARNING, message, pod=holding.name)])
+        allocation = each.allocation
+        message = warning_message(allocation.name, each.clock, self._policy)
+        message += scratch_warning(allocation.pods)
+        await self._notices.deliver([Draft(allocation.owner, IDLE_WARNING, message, pod=allocation.name)])
         if self._verdict(each) is Verdict.WARN:
             self._watch.set_clock(each, idle.warned(each.clock, self._policy, now()))
 
     async def _stop_if(self, each: Watched, is_due: Callable[[], bool], reason: str, message: str) -> bool:
-        holding = each.holding
+        allocation = each.allocation
         async with self._culling:
             if not self._may_go(each):
                 return False
             # A watch can fall behind unnoticed, so the API server has the last word on the pod.
-            pod = await self._cluster.api.read(PODS, name_of(holding.pods[0]))
-            if not pod or pod["metadata"]["uid"] != holding.key or is_stopping(pod) or has_ended(pod):
+            pod = await self._cluster.api.read(PODS, name_of(allocation.pods[0]))
+            if not pod or pod["metadata"]["uid"] != allocation.key or is_stopping(pod) or has_ended(pod):
                 return False
             await self._watch.sample(each)
-            if self._cluster.trouble or holding.key in self._being_stopped or not is_due():
+            if self._cluster.trouble or allocation.key in self._being_stopped or not is_due():
                 return False
-            self._being_stopped.add(holding.key)
+            self._being_stopped.add(allocation.key)
             try:
                 await self._pods.stop(pod, reason, message)
             finally:
-                self._being_stopped.discard(holding.key)
-        await self._notices.send(holding.owner, "culled", message, pod=holding.name)
+                self._being_stopped.discard(allocation.key)
+        await self._notices.send(allocation.owner, "culled", message, pod=allocation.name)
         return True

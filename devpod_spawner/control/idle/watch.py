@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from devpod_spawner.cluster.pacing import Spacing, between_slices, gently
+from devpod_spawner.cluster.pacing import Spacing, between_slices, yielding
 from devpod_spawner.control.context import Context, log, now
 from devpod_spawner.control.idle.probes import Silent, read_probe
 from devpod_spawner.control.pods.ssh import Ssh
@@ -20,7 +20,7 @@ from devpod_spawner.core.idle.probe import JupyterProblem, Reading, memory_notic
 from devpod_spawner.core.idle.view import activity_view
 from devpod_spawner.core.objects import Obj, labels_of
 from devpod_spawner.core.pods.diagnosis import main_status
-from devpod_spawner.core.queue.allocations import Holding
+from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.usage.utilisation import POINTS, SAMPLES_IN_A_POINT, Utilisation
 from devpod_spawner.store import activity as stored
 
@@ -31,7 +31,7 @@ _ROWS_AT_ONCE = 100
 
 @dataclass(eq=False)
 class Watched:
-    holding: Holding
+    allocation: Allocation
     clock: IdleClock
     utilisation: Utilisation
     view: results.Activity = field(init=False)
@@ -55,14 +55,14 @@ class IdleWatch:
         self._seconds_per_point = max(1, int(min(self._period * SAMPLES_IN_A_POINT, longest_point)))
         self._spacing = Spacing(self._period)
         self.watched: dict[str, Watched] = {}
-        self._holdings: Mapping[str, Holding] | None = None
+        self._allocations: Mapping[str, Allocation] | None = None
         self._from_before: dict[str, stored.Saved] | None = None
         self._unsaved: set[str] = set()
         self._ended: set[str] = set()
 
-    async def find(self, holding: Holding) -> Watched:
+    async def find(self, allocation: Allocation) -> Watched:
         """Also one that is still starting."""
-        return self.watched.get(holding.key) or self._begin(holding, await self.read_back())
+        return self.watched.get(allocation.key) or self._begin(allocation, await self.read_back())
 
     async def read_back(self) -> dict[str, stored.Saved]:
         if self._from_before is None:
@@ -71,21 +71,21 @@ class IdleWatch:
                 self._from_before = saved
         return self._from_before
 
-    def _begin(self, holding: Holding, saved: dict[str, stored.Saved]) -> Watched:
-        if holding.key not in self.watched:
-            each = Watched(holding, *saved.pop(holding.key, (IdleClock(), Utilisation())))
-            self.watched[holding.key] = each
+    def _begin(self, allocation: Allocation, saved: dict[str, stored.Saved]) -> Watched:
+        if allocation.key not in self.watched:
+            each = Watched(allocation, *saved.pop(allocation.key, (IdleClock(), Utilisation())))
+            self.watched[allocation.key] = each
             self.set_clock(each, each.clock)
-        return self.watched[holding.key]
+        return self.watched[allocation.key]
 
     def set_clock(self, each: Watched, clock: IdleClock) -> None:
         each.clock = clock
-        each.view = activity_view(each.holding, clock, each.reading, each.utilisation, self._policy, now())
-        self._unsaved.add(each.holding.key)
+        each.view = activity_view(each.allocation, clock, each.reading, each.utilisation, self._policy, now())
+        self._unsaved.add(each.allocation.key)
 
     async def save(self, *some: Watched) -> None:
         await self._context.db.run(
-            stored.save, {each.holding.key: (each.clock, each.utilisation) for each in some}
+            stored.save, {each.allocation.key: (each.clock, each.utilisation) for each in some}
         )
 
     async def run(self) -> None:
@@ -98,7 +98,7 @@ class IdleWatch:
             for each in self.watched.values():
                 each.due = 0
             while True:
-                await self._follow_holdings(saved)
+                await self._follow_allocations(saved)
                 moment = time.monotonic()
                 for each in self.watched.values():
                     if each.due <= moment:
@@ -106,20 +106,20 @@ class IdleWatch:
                         (silent if each.is_silent else answering).put_nowait(each)
                 await asyncio.sleep(min(1, self._period / 4))
 
-    async def _follow_holdings(self, saved: dict[str, stored.Saved]) -> None:
-        holdings = self._context.cluster.holdings()
-        if holdings is self._holdings or self._context.cluster.trouble:
+    async def _follow_allocations(self, saved: dict[str, stored.Saved]) -> None:
+        allocations = self._context.cluster.allocations()
+        if allocations is self._allocations or self._context.cluster.trouble:
             return
-        self._holdings = holdings
-        for key in (self.watched.keys() | saved.keys()) - holdings.keys():
+        self._allocations = allocations
+        for key in (self.watched.keys() | saved.keys()) - allocations.keys():
             self.watched.pop(key, None)
             saved.pop(key, None)
             self._ended.add(key)
-        async for key, holding in gently(holdings.items()):
+        async for key, allocation in yielding(allocations.items()):
             if each := self.watched.get(key):
-                each.holding = holding
-            elif _has_begun(holding):
-                self._begin(holding, saved)
+                each.allocation = allocation
+            elif _has_begun(allocation):
+                self._begin(allocation, saved)
 
     async def _sample_from(self, lane: asyncio.Queue[Watched]) -> None:
         while True:
@@ -127,18 +127,21 @@ class IdleWatch:
             await self._spacing.wait(len(self.watched))
             began = time.monotonic()
             try:
-                if each.holding.key in self.watched and not each.holding.stopping:
+                if each.allocation.key in self.watched and not each.allocation.stopping:
                     await self.sample(each)
                     await self._after_sample(each)
             except Exception as error:
                 log.error(
-                    "Watching %s failed: %s", each.holding.key, error, exc_info=not isinstance(error, Refusal)
+                    "Watching %s failed: %s",
+                    each.allocation.key,
+                    error,
+                    exc_info=not isinstance(error, Refusal),
                 )
             each.due = began + self._period
 
     async def sample(self, each: Watched) -> None:
         async with each.asking:
-            pods, asked_at = each.holding.pods, now()
+            pods, asked_at = each.allocation.pods, now()
             try:
                 if not pods:
                     raise Silent("None of its nodes is running.")
@@ -151,7 +154,7 @@ class IdleWatch:
             reading = reading.model_copy(update={"age": reading.age + (moment - asked_at).total_seconds()})
             clock, idle_time = idle.charge(idle.observe(each.clock, reading, self._policy, moment))
             self._note(each, reading, clock, moment)
-        if idle_time and each.holding.gpus and clock.sampled_at:
+        if idle_time and each.allocation.gpus and clock.sampled_at:
             seconds = idle_time.total_seconds()
             by_uid = {pod["metadata"]["uid"]: int(labels_of(pod)[names.GPUS]) * seconds for pod in pods}
             await self._usage.add_idle(by_uid, clock.sampled_at)
@@ -162,7 +165,7 @@ class IdleWatch:
         if reading:
             each.notices = memory_notices(reading, moment)
         each.reading = reading if clock.state != "unknown" else None
-        if each.holding.gpus:
+        if each.allocation.gpus:
             percent = each.reading.gpu_percent if each.reading else None
             each.utilisation = each.utilisation.with_sample(percent, moment, self._seconds_per_point)
         self.set_clock(each, clock)
@@ -191,9 +194,9 @@ def _batches(keys: set[str]) -> Iterator[list[str]]:
     return (listed[start : start + _ROWS_AT_ONCE] for start in range(0, len(listed), _ROWS_AT_ONCE))
 
 
-def _has_begun(holding: Holding) -> bool:
+def _has_begun(allocation: Allocation) -> bool:
     """A dev pod's nodes start together, and asking before the last is up would leave it unknown for a period."""
-    return (all if holding.kind == "pod" else any)(map(_has_run, holding.pods))
+    return (all if allocation.kind == "pod" else any)(map(_has_run, allocation.pods))
 
 
 def _has_run(pod: Obj) -> bool:

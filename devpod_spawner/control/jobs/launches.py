@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import timedelta
 
 from devpod_spawner.cluster.api import JOBS, NETWORK_POLICIES, PODS, SERVICES, Forbidden, Missing, Unavailable
-from devpod_spawner.control.context import ECHO_SECONDS, Context, log, now
+from devpod_spawner.control.context import CACHE_SYNC_SECONDS, Context, log, now
 from devpod_spawner.control.jobs.launchers import launcher_named
 from devpod_spawner.control.jobs.rows import facts_of, status_of
 from devpod_spawner.control.pods.ssh import Ssh
@@ -64,8 +64,8 @@ class JobLaunches:
             with expected.creating(JOBS, [launch.name]):
                 created = await api.ensure(JOBS, manifest)
             await self._complete(job, launch, created)
-            self._context.meters.got_its_turn(placement.entry, now())
-            await self._cluster.until(lambda: (JOBS, launch.name) not in expected, ECHO_SECONDS)
+            self._context.meters.got_its_turn(placement.item, now())
+            await self._cluster.until(lambda: (JOBS, launch.name) not in expected, CACHE_SYNC_SECONDS)
 
     async def try_again(self, job: Job) -> None:
         """A job that was refused takes no GPUs, and preempts nothing, until dry runs of its objects pass."""

@@ -14,7 +14,7 @@ from devpod_spawner.core.manifests.sidecar import SIDECAR
 from devpod_spawner.core.objects import Obj, has_ended, is_terminating, name_of
 from devpod_spawner.store import jobs as stored
 
-_PATIENCE_ONCE_OVER_SECONDS = 15
+_TIMEOUT_ONCE_OVER_SECONDS = 15
 _SECONDS_BETWEEN_PRUNES = 3600
 
 
@@ -50,7 +50,7 @@ class LogTails:
         if (
             rank.is_over
             and time.monotonic() - self._over_since.setdefault(rank.pod, time.monotonic())
-            > _PATIENCE_ONCE_OVER_SECONDS
+            > _TIMEOUT_ONCE_OVER_SECONDS
         ):
             task.cancel()
         return True

@@ -23,7 +23,7 @@ from devpod_spawner.store.models import Job
 Pieces = AsyncGenerator[Piece, None]
 
 _CHUNK = 128 * 1024
-_PATIENCE_FOR_A_SIDECAR_SECONDS = 15
+_TIMEOUT_FOR_A_SIDECAR_SECONDS = 15
 # A pod that goes with bytes unsent, or with its node, never closes its connection. So ask again after this long.
 _SECONDS_OF_SILENCE = 5
 _FILES_POD_TRIES = 6
@@ -130,7 +130,7 @@ class LogReader:
                             last_heard = time.monotonic()
                     if not self._query.follow:
                         return
-                if time.monotonic() - last_heard > _PATIENCE_FOR_A_SIDECAR_SECONDS and not self._query.follow:
+                if time.monotonic() - last_heard > _TIMEOUT_FOR_A_SIDECAR_SECONDS and not self._query.follow:
                     yield Piece(
                         attempt, rank, offset or 0, note=f"The hub cannot reach rank {rank} just now."
                     )

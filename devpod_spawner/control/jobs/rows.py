@@ -9,7 +9,7 @@ from devpod_spawner.core.jobs.warnings import warnings_of
 from devpod_spawner.core.manifests.job import JobTemplate
 from devpod_spawner.core.queue.allocations import blocked_by
 from devpod_spawner.core.queue.explain import place_of
-from devpod_spawner.core.queue.items import Ask
+from devpod_spawner.core.queue.items import ResourceRequest
 from devpod_spawner.core.queue.leases import seconds
 from devpod_spawner.store.models import Job
 
@@ -33,9 +33,9 @@ def check_rank(job: Job, rank: int) -> None:
         )
 
 
-def ask_of(template: JobTemplate, **terms: object) -> Ask:
+def request_of(template: JobTemplate, **terms: object) -> ResourceRequest:
     gpus = {"gpu_type": template.gpu_type, "gpus": template.gpus, "blocked_gpus": blocked_by(template.pod)}
-    return Ask.of(template.pod["spec"], **gpus, **terms)
+    return ResourceRequest.of(template.pod["spec"], **gpus, **terms)
 
 
 def job_view(

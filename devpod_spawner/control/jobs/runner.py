@@ -10,7 +10,7 @@ from functools import partial
 from devpod_spawner.cluster.api import JOBS, PODS, Missing, is_outage
 from devpod_spawner.cluster.cache import job_has_ended
 from devpod_spawner.cluster.freshness import catch_up
-from devpod_spawner.cluster.pacing import gently
+from devpod_spawner.cluster.pacing import yielding
 from devpod_spawner.control.context import Context, log, now
 from devpod_spawner.control.jobs.log_tails import LogTails
 from devpod_spawner.control.jobs.restored import RestoredJobs
@@ -37,7 +37,7 @@ from devpod_spawner.core.jobs.warnings import notices_of_attempt
 from devpod_spawner.core.manifests.job_launch import rank_of
 from devpod_spawner.core.manifests.placement import timestamp
 from devpod_spawner.core.objects import Obj, has_ended, labels_of, name_of
-from devpod_spawner.core.queue.allocations import STOP_DEADLINE, Holding, expiry_of, is_stopping
+from devpod_spawner.core.queue.allocations import STOP_DEADLINE, Allocation, expiry_of, is_stopping
 from devpod_spawner.core.queue.scheduling_gates import (
     end_after_suspension,
     gate_message,
@@ -47,7 +47,7 @@ from devpod_spawner.core.queue.scheduling_gates import (
 from devpod_spawner.store import jobs as stored
 from devpod_spawner.store.models import Job
 
-_PATIENCE_FOR_AN_ANSWER_SECONDS = 10
+_TIMEOUT_FOR_AN_ANSWER_SECONDS = 10
 _STEP_WHILE_HELD_BACK = timedelta(seconds=10)
 
 
@@ -75,7 +75,7 @@ class JobRunner:
         except Exception as error:
             log.warning("Jobs will be looked at again: %s", error, exc_info=not isinstance(error, Refusal))
         theirs = (key for key in self._tasks.running if (names.sweep_of(key) or key) in job_ids)
-        await self._tasks.wait(theirs, _PATIENCE_FOR_AN_ANSWER_SECONDS)
+        await self._tasks.wait(theirs, _TIMEOUT_FOR_AN_ANSWER_SECONDS)
 
     async def reconcile(self) -> None:
         """Callers that wait together share the next pass."""
@@ -92,12 +92,12 @@ class JobRunner:
         busy = set(self._tasks.running)
         active = await self._db.run(self._context.active_jobs.read)
         self._steady.begin_pass()
-        async for job in gently(active):
+        async for job in yielding(active):
             is_under_way = job.kind == "job" and job.state != "queued" and job.id not in busy
             if is_under_way and not self._steady.still_runs(job, self._queue.victims):
                 await self._tasks.run(job.id, partial(self._follow, job))
         busy.update(self._tasks.running)
-        active = [job async for job in gently(active) if job.state in stored.ACTIVE]
+        active = [job async for job in yielding(active) if job.state in stored.ACTIVE]
         await self._launches.advance(active, busy)
         await self._clear_past_launches(active)
         for sweep in active:
@@ -109,8 +109,8 @@ class JobRunner:
     async def _follow(self, job: Job) -> None:
         status = status_of(job)
         name = names.group(job.id, status.launches)
-        holding = self._cluster.holdings().get(name)
-        status = _without_the_wait(status, holding)
+        allocation = self._cluster.allocations().get(name)
+        status = _without_the_wait(status, allocation)
         pods = {rank_of(pod): pod for pod in self._cluster.groups().get(name, [])}
         ranks = await self._look_at_ranks(job, status, name, pods)
         if not job.cancel_message and _gives_up_on_a_rank(status.ranks, ranks, pods):
@@ -125,7 +125,7 @@ class JobRunner:
             return
         progress = progress_of(ranks, stopping=stopping)
         await self._save(job, progress.state, status.with_outcome(progress, now()))
-        self._steady.note(job, holding, ranks)
+        self._steady.note(job, allocation, ranks)
         if stopping:
             await asyncio.gather(*(self._stop(pod) for pod in pods.values()))
 
@@ -255,7 +255,7 @@ class JobRunner:
         """A Job that the database has never heard of is left to run: the database may be an old backup."""
         present = {
             names.group(job.id, job.status.get("launches", 0) + (job.state == "queued"))
-            async for job in gently(active)
+            async for job in yielding(active)
         }
         others = [job for name, job in self._cluster.jobs.items.items() if name not in present]
         if others:
@@ -267,13 +267,13 @@ class JobRunner:
             )
 
 
-def _without_the_wait(status: JobStatus, holding: Holding | None) -> JobStatus:
+def _without_the_wait(status: JobStatus, allocation: Allocation | None) -> JobStatus:
     """A launch counts from when it was let go. While it is held back, its record keeps up in steps."""
-    if holding is None or status.launched_at is None:
+    if allocation is None or status.launched_at is None:
         return status
-    began = holding.started_at if holding.has_begun else now()
+    began = allocation.started_at if allocation.has_begun else now()
     is_behind = began - status.launched_at > (
-        timedelta(seconds=1) if holding.has_begun else _STEP_WHILE_HELD_BACK
+        timedelta(seconds=1) if allocation.has_begun else _STEP_WHILE_HELD_BACK
     )
     return status.model_copy(update={"launched_at": began}) if is_behind else status
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from devpod_spawner.cluster.cache import Cluster
 from devpod_spawner.control.context import now
 from devpod_spawner.core.jobs.state import RankRecord
-from devpod_spawner.core.queue.allocations import Holding
+from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.store.models import Job
 
 
@@ -14,29 +14,29 @@ class SteadyJobs:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._last_pass: dict[Job, Holding] = {}
-        self._this_pass: dict[Job, Holding] = {}
+        self._last_pass: dict[Job, Allocation] = {}
+        self._this_pass: dict[Job, Allocation] = {}
 
     def begin_pass(self) -> None:
         self._last_pass, self._this_pass = self._this_pass, {}
 
-    def note(self, job: Job, holding: Holding | None, ranks: Sequence[RankRecord]) -> None:
-        """`holding` is from before the job was looked at."""
+    def note(self, job: Job, allocation: Allocation | None, ranks: Sequence[RankRecord]) -> None:
+        """`allocation` is from before the job was looked at."""
         all_run = all(rank.state == "running" and not rank.is_doomed for rank in ranks)
-        if holding and all_run and len(holding.pods) == len(ranks) and not job.cancel_message:
-            self._this_pass[job] = holding
+        if allocation and all_run and len(allocation.pods) == len(ranks) and not job.cancel_message:
+            self._this_pass[job] = allocation
 
     def still_runs(self, job: Job, victims: Collection[str]) -> bool:
-        holding, nodes = self._last_pass.get(job), self._cluster.nodes.items
+        allocation, nodes = self._last_pass.get(job), self._cluster.nodes.items
         if (
-            holding is None
-            or holding is not self._cluster.holdings().get(holding.key)
-            or holding.key in victims
+            allocation is None
+            or allocation is not self._cluster.allocations().get(allocation.key)
+            or allocation.key in victims
         ):
             return False
-        if holding.expires_at and holding.expires_at <= now():
+        if allocation.expires_at and allocation.expires_at <= now():
             return False
-        if any(name not in nodes or nodes[name].down_since for name in holding.nodes):
+        if any(name not in nodes or nodes[name].down_since for name in allocation.nodes):
             return False
-        self._this_pass[job] = holding
+        self._this_pass[job] = allocation
         return True

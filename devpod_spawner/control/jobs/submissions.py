@@ -10,10 +10,10 @@ from devpod_spawner.cluster.api import JOBS, QuotaFull
 from devpod_spawner.control.context import Context, now
 from devpod_spawner.control.jobs.launchers import launcher_named
 from devpod_spawner.control.jobs.launches import try_pod_of
-from devpod_spawner.control.jobs.rows import ask_of, check_rank, facts_of, job_view, status_of
+from devpod_spawner.control.jobs.rows import check_rank, facts_of, job_view, request_of, status_of
 from devpod_spawner.control.jobs.runner import JobRunner
 from devpod_spawner.control.pods.ssh import Ssh
-from devpod_spawner.control.pods.workloads import Origin, plan_workload
+from devpod_spawner.control.pods.workloads import BasePod, plan_workload
 from devpod_spawner.control.queue.planning import Queue
 from devpod_spawner.control.storage.disks import Disks
 from devpod_spawner.control.storage.shared_volumes import provide_shared
@@ -31,9 +31,9 @@ from devpod_spawner.core.manifests.masking import masked
 from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.objects import Obj, has_ended, name_of
 from devpod_spawner.core.pods.repeats import job_terms_again
-from devpod_spawner.core.queue.allocations import Holding
+from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.queue.gang import AdmitGang
-from devpod_spawner.core.queue.items import Entry
+from devpod_spawner.core.queue.items import QueueItem
 from devpod_spawner.core.queue.leases import backstop, lease_rule
 from devpod_spawner.core.queue.scheduling_gates import gated_facts
 from devpod_spawner.core.queue.terms import Terms, settle_terms
@@ -54,7 +54,7 @@ class _Plan:
     new_claims: list[Obj]
     first_launch: JobLaunch
     terms: Terms
-    entry: Entry
+    item: QueueItem
 
 
 class Jobs:
@@ -62,18 +62,18 @@ class Jobs:
         self._context, self._cluster, self._db = context, context.cluster, context.db
         self._disks, self._ssh, self._queue, self.runner = disks, ssh, queue, runner
 
-    async def preview(self, origin: Origin, request: SubmitJob) -> results.DryRun:
-        plan = await self._plan(origin, request, ticket_key="")
+    async def preview(self, base_pod: BasePod, request: SubmitJob) -> results.DryRun:
+        plan = await self._plan(base_pod, request, ticket_key="")
         try:
             self._check_selector(request, plan.workload)
-            place, warnings = await self._queue.preview(plan.entry)
+            place, warnings = await self._queue.preview(plan.item)
         except Refusal as refusal:
             place, warnings = AdmitGang(()), [refusal.message]
         job = job_manifest(plan.first_launch, place.nodes, place.tolerations, place.node_selector)
         manifests = [*plan.new_claims, job, *companions(plan.first_launch, job)]
         return results.DryRun(
             manifests=masked(manifests),
-            warnings=[*warnings, *origin.notices, *plan.first_launch.template.notices],
+            warnings=[*warnings, *base_pod.notices, *plan.first_launch.template.notices],
         )
 
     async def repeated(self, owner: str, request: SubmitJob) -> results.Job | None:
@@ -82,16 +82,16 @@ class Jobs:
         return self._view(_same_request(earlier, _digest(request))) if earlier else None
 
     async def submit(
-        self, origin: Origin, request: SubmitJob, as_sent: SubmitJob, *, notices_first: bool = False
+        self, base_pod: BasePod, request: SubmitJob, as_sent: SubmitJob, *, notices_first: bool = False
     ) -> results.Job | results.DryRun:
         """`request` is `as_sent` with its image and its disk settled.
 
         With `notices_first`, a job that would have notices is not made, and the answer holds only those.
         """
-        plan = await self._plan(origin, request, await self._ssh.ticket_key())
+        plan = await self._plan(base_pod, request, await self._ssh.ticket_key())
         self._check_selector(request, plan.workload)
-        await self._queue.check(plan.entry)
-        if notices_first and (to_tell := [*origin.notices, *plan.first_launch.template.notices]):
+        await self._queue.check(plan.item)
+        if notices_first and (to_tell := [*base_pod.notices, *plan.first_launch.template.notices]):
             return results.DryRun(manifests=[], warnings=to_tell)
         manifest = job_manifest(plan.first_launch)
         with suppress(QuotaFull):
@@ -99,13 +99,13 @@ class Jobs:
         with suppress(QuotaFull):
             await try_pod_of(self._context, manifest)
         await provide_shared(self._context, plan.workload.shared)
-        notices = await self._disks.provide(origin.person, plan.workload.disks)
-        await self._ssh.publish(origin.person.owner)
-        job, trials = _rows(plan, request, [*origin.notices, *notices], _digest(as_sent))
+        notices = await self._disks.provide(base_pod.person, plan.workload.disks)
+        await self._ssh.publish(base_pod.person.owner)
+        job, trials = _rows(plan, request, [*base_pod.notices, *notices], _digest(as_sent))
         async with self._context.owner_locks[job.owner_id], self._context.admitting:
             if not await self._db.run(stored.with_key, job.owner_id, job.idempotency_key):
                 self._disks.check_unchanged(plan.workload.disks)
-                await self._queue.accept(plan.entry)
+                await self._queue.accept(plan.item)
             # The one step that makes the job: the runner creates its objects from this, after a crash too.
             job = await self._db.run(stored.add, job, trials, self._context.settings.jobs.max_active)
             self._context.jobs_changed.notify()
@@ -113,23 +113,23 @@ class Jobs:
         await self.runner.try_now([job.id])
         return await self.get(job.id)
 
-    async def _plan(self, origin: Origin, request: SubmitJob, ticket_key: str) -> _Plan:
+    async def _plan(self, base_pod: BasePod, request: SubmitJob, ticket_key: str) -> _Plan:
         job_id, launcher, trials = _new_id(), launcher_named(request.launcher), sweeps.expand(request)
         wish = Wish(request.nodes, request.node_selector)
         workload = await plan_workload(
-            self._context, origin, request.gpu, request.image, wish=wish, profiling=request.profiling
+            self._context, base_pod, request.gpu, request.image, wish=wish, profiling=request.profiling
         )
-        new_claims = [claim_manifest(disk, origin.person) for disk in workload.disks if not disk.existing]
+        new_claims = [claim_manifest(disk, base_pod.person) for disk in workload.disks if not disk.existing]
         new_claims += workload.shared.new_claims
         template = job_template(
-            origin.base,
+            base_pod.base,
             workload,
             request,
             claims=self._cluster.claims.items | {name_of(claim): claim for claim in new_claims},
             ticket_key=ticket_key,
             gpu_tolerations=self._context.gpu_tolerations(),
         )
-        settings, person = self._context.settings, origin.person
+        settings, person = self._context.settings, base_pod.person
         terms = settle_terms(request, template.gpu_type, person.groups, settings, now())
         parameters = trials[0] if trials else {}
         launch = JobLaunch(
@@ -142,9 +142,11 @@ class Jobs:
             backstop=backstop(settings.leases, "job", template.gpu_type, terms.duration),
             parameters=parameters,
         )
-        ask = ask_of(template, nodes=request.nodes, preemptible=request.preemptible, **vars(terms))
-        entry = Entry(job_id, "job", person.owner, request.name, ask, now(), sweep=job_id if trials else None)
-        return _Plan(job_id, workload, trials, new_claims, launch, terms, entry)
+        resources = request_of(template, nodes=request.nodes, preemptible=request.preemptible, **vars(terms))
+        item = QueueItem(
+            job_id, "job", person.owner, request.name, resources, now(), sweep=job_id if trials else None
+        )
+        return _Plan(job_id, workload, trials, new_claims, launch, terms, item)
 
     def _check_selector(self, request: SubmitJob, workload: Workload) -> None:
         gpu = workload.gpu.type if workload.gpu else None
@@ -210,16 +212,16 @@ class Jobs:
         return pod
 
     def _view(self, job: Job) -> results.Job:
-        holding = self.holding_of(job)
+        allocation = self.allocation_of(job)
         waiting = self._queue.waiting(job.id) if job.state == "queued" else None
-        view = job_view(job, waiting, holding.expires_at if holding else None)
-        if holding and holding.waits_for and job.state == "starting" and not job.cancel_message:
-            return view.model_copy(update=gated_facts(holding.waits_for))
+        view = job_view(job, waiting, allocation.expires_at if allocation else None)
+        if allocation and allocation.waits_for and job.state == "starting" and not job.cancel_message:
+            return view.model_copy(update=gated_facts(allocation.waits_for))
         return view
 
-    def holding_of(self, job: Job) -> Holding | None:
+    def allocation_of(self, job: Job) -> Allocation | None:
         launch = names.group(job.id, job.status.get("launches", 0))
-        return self._cluster.holdings().get(launch) if job.state in ("starting", "running") else None
+        return self._cluster.allocations().get(launch) if job.state in ("starting", "running") else None
 
 
 def _new_id() -> str:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 
 from devpod_spawner.cluster.api import JOBS
-from devpod_spawner.cluster.pacing import gently
+from devpod_spawner.cluster.pacing import yielding
 from devpod_spawner.control.context import Context, now
 from devpod_spawner.control.jobs.launches import CANNOT_LAUNCH, JobLaunches
 from devpod_spawner.control.jobs.rows import status_of
@@ -40,10 +40,10 @@ class JobQueue:
 
     async def advance(self, active: Sequence[Job], busy: Collection[str]) -> None:
         """`busy` are the jobs that had a task when their rows were read, which may be out of date by now."""
-        queued = [job async for job in gently(active) if job.kind == "job" and job.state == "queued"]
+        queued = [job async for job in yielding(active) if job.kind == "job" and job.state == "queued"]
         await self._end_the_cancelled([job for job in queued if job.cancel_message], busy)
         waiting, retried = {}, set[str]()
-        async for job in gently(queued):
+        async for job in yielding(queued):
             key = job.sweep_id or job.id
             if job.id in busy:
                 retried.add(key)
@@ -65,7 +65,7 @@ class JobQueue:
         self, active: Sequence[Job], waiting: Mapping[str, Job], busy: Collection[str]
     ) -> None:
         unplaced, running, launching = Counter[str](), Counter[str | None](), Counter[str]()
-        async for each in gently(active):
+        async for each in yielding(active):
             is_launching = each.state == "queued" and each.id in busy
             is_launching = is_launching and not self._records.is_stalled(each.sweep_id or each.id)
             if each.kind == "job" and (each.state != "queued" or is_launching):
@@ -77,7 +77,7 @@ class JobQueue:
             await self._queue.replan()
             tried = 0
             for placement in self._queue.ready():
-                job, most = waiting.get(placement.entry.id), placement.entry.max_parallel or math.inf
+                job, most = waiting.get(placement.item.id), placement.item.max_parallel or math.inf
                 if not (job and self.tasks.may_start(job.id)) or tried >= _MOST_LAUNCHES_IN_A_PASS:
                     continue
                 # The plan counts pods, and a trial is shown as running until its last output is stored.

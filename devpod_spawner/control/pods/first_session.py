@@ -6,7 +6,7 @@ from devpod_spawner.core.pods.diagnosis import has_just_begun
 from devpod_spawner.core.pods.view import takes_ssh
 
 # A client that is refused pauses before it asks again.
-_PATIENCE_SECONDS = 1.5
+_TIMEOUT_SECONDS = 1.5
 
 
 async def once_it_takes_ssh(cluster: Cluster, pod: Obj) -> Obj | None:
@@ -20,5 +20,5 @@ async def once_it_takes_ssh(cluster: Cluster, pod: Obj) -> Obj | None:
         is_open = takes_ssh(current) or has_just_begun(current, cluster.events_about({uid}))
         return current if is_open else None
 
-    await cluster.until(if_open, _PATIENCE_SECONDS)
+    await cluster.until(if_open, _TIMEOUT_SECONDS)
     return if_open()

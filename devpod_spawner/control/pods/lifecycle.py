@@ -9,7 +9,7 @@ from typing import Any
 
 from devpod_spawner.cluster.api import PODS, Unavailable
 from devpod_spawner.cluster.freshness import is_current
-from devpod_spawner.control.context import ECHO_SECONDS, Context, log, now
+from devpod_spawner.control.context import CACHE_SYNC_SECONDS, Context, log, now
 from devpod_spawner.control.tasks import Tasks
 from devpod_spawner.control.usage.ledger import Usage
 from devpod_spawner.control.users.notices import Notices
@@ -24,8 +24,9 @@ from devpod_spawner.core.objects import (
     moment,
     name_of,
 )
-from devpod_spawner.core.pods.diagnosis import STARTING_JUPYTER, Progress, explain_ending, main_status
+from devpod_spawner.core.pods.diagnosis import STARTING_JUPYTER, explain_ending, main_status
 from devpod_spawner.core.pods.multi_node import is_peer
+from devpod_spawner.core.pods.progress import Progress
 from devpod_spawner.core.pods.repeats import lease_of
 from devpod_spawner.core.queue.allocations import expiry_of
 from devpod_spawner.core.storage.choice import what_a_stop_left
@@ -120,7 +121,7 @@ class Pods:
         await self._delete_all(pod, None)
         self._context.meters.pod_stopped(labels_of(pod).get(names.GPU_TYPE), reason)
         await self._cluster.until(
-            lambda: (seen := self.cached(pod)) is None or is_terminating(seen), ECHO_SECONDS
+            lambda: (seen := self.cached(pod)) is None or is_terminating(seen), CACHE_SYNC_SECONDS
         )
 
     async def clear_ended(self, pod: Obj) -> None:

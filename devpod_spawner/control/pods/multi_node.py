@@ -23,7 +23,7 @@ from devpod_spawner.cluster.api import (
     Unavailable,
 )
 from devpod_spawner.cluster.freshness import is_current
-from devpod_spawner.control.context import ECHO_SECONDS, Context, log, now
+from devpod_spawner.control.context import CACHE_SYNC_SECONDS, Context, log, now
 from devpod_spawner.control.idle.probes import Silent, read_probe
 from devpod_spawner.control.pods.lifecycle import Pods
 from devpod_spawner.control.pods.ssh import Ssh
@@ -33,22 +33,22 @@ from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.manifests import multi_node as manifests
 from devpod_spawner.core.manifests.masking import MASK, masked
-from devpod_spawner.core.manifests.multi_node import GroupKeys, PodGroup
+from devpod_spawner.core.manifests.multi_node import GroupKeys, MultiNodePod
 from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.objects import Obj, annotations_of, has_ended, is_terminating, labels_of, name_of
 from devpod_spawner.core.pods import multi_node
-from devpod_spawner.core.pods.diagnosis import Progress
+from devpod_spawner.core.pods.progress import Progress
 from devpod_spawner.core.queue.gang import AdmitGang
 from devpod_spawner.core.storage.disks import Disk, claim_manifest
 from devpod_spawner.core.users.people import Person
 
 _KINDS = {"Secret": SECRETS, "NetworkPolicy": NETWORK_POLICIES, "Service": SERVICES}
 # A probe that the hub cannot reach must not fail a start, as it does not on one node.
-_PATIENCE_FOR_PROBES_SECONDS = 15
+_TIMEOUT_FOR_PROBES_SECONDS = 15
 _STAGES = ("node", "disks", "image", "jupyter")
 
 
-class PodGroups:
+class MultiNodePods:
     def __init__(self, context: Context, pods: Pods, ssh: Ssh, notices: Notices) -> None:
         self._context, self._cluster, self._api = context, context.cluster, context.cluster.api
         self._pods, self._ssh, self._notices = pods, ssh, notices
@@ -73,7 +73,7 @@ class PodGroups:
         group = self.plan(single, workload, size, place)
         return [masked(each) for each in (*members(group), *_shared_samples(group))]
 
-    async def create(self, group: PodGroup) -> Obj:
+    async def create(self, group: MultiNodePod) -> Obj:
         """Returns the head. No pod gets a node unless all were made."""
         # Or each try of a start that waits for a quota would make a pod and delete it.
         await _all(self._api.create(*each, dry_run=True) for each in _with_kinds(_shared_samples(group)))
@@ -91,19 +91,19 @@ class PodGroups:
         except Refusal:
             await self._take_back(made)
             raise
-        await self._cluster.until(lambda: all(map(self._pods.cached, made)), ECHO_SECONDS)
+        await self._cluster.until(lambda: all(map(self._pods.cached, made)), CACHE_SYNC_SECONDS)
         return head
 
-    def plan(self, single: Obj, workload: Workload, size: int, place: AdmitGang) -> PodGroup:
+    def plan(self, single: Obj, workload: Workload, size: int, place: AdmitGang) -> MultiNodePod:
         name = names.pod_group(secrets.token_hex(4))
-        return PodGroup(name, size, self._api.namespace, single, workload, place)
+        return MultiNodePod(name, size, self._api.namespace, single, workload, place)
 
     async def _take_back(self, made: Sequence[Obj]) -> None:
         """The queue would take a request whose head is in the cache to have started."""
         with suppress(Unavailable):  # the reconcile loop then removes them
-            await self._cluster.until(lambda: all(map(self._pods.cached, made)), ECHO_SECONDS)
+            await self._cluster.until(lambda: all(map(self._pods.cached, made)), CACHE_SYNC_SECONDS)
             await _all(self._api.delete(PODS, pod, grace_seconds=0) for pod in made)
-            await self._cluster.until(lambda: not any(map(self._pods.cached, made)), ECHO_SECONDS)
+            await self._cluster.until(lambda: not any(map(self._pods.cached, made)), CACHE_SYNC_SECONDS)
 
     def is_let_go(self, head: Obj) -> bool:
         """Whether all its pods were made and may go to their nodes, so that its start needs the hub no more."""
@@ -120,7 +120,7 @@ class PodGroups:
             seen = self._cluster.version
             with suppress(Unavailable):
                 if not self._cluster.trouble and (peers := await self._running_peers(head, report)):
-                    patience_ends = patience_ends or time.monotonic() + _PATIENCE_FOR_PROBES_SECONDS
+                    patience_ends = patience_ends or time.monotonic() + _TIMEOUT_FOR_PROBES_SECONDS
                     if time.monotonic() > patience_ends or await self._all_answer(peers):
                         await self._note_losses(head, {})
                         return
@@ -213,13 +213,13 @@ class PodGroups:
             await self._api.patch(PODS, name_of(head), {"metadata": changes})
 
 
-def members(group: PodGroup) -> list[Obj]:
+def members(group: MultiNodePod) -> list[Obj]:
     """Its pods, as far as they are known before the head is made."""
     head = manifests.head_manifest(group)
     return [head, *manifests.peer_manifests(group, head)]
 
 
-def _shared_samples(group: PodGroup) -> list[Obj]:
+def _shared_samples(group: MultiNodePod) -> list[Obj]:
     return manifests.shared_manifests(group, manifests.head_manifest(group), GroupKeys(MASK, MASK, MASK))
 
 

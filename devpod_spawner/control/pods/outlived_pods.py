@@ -5,7 +5,7 @@ from functools import partial
 
 from devpod_spawner.cluster.api import PODS, Missing
 from devpod_spawner.cluster.cache import Cluster
-from devpod_spawner.cluster.pacing import gently
+from devpod_spawner.cluster.pacing import yielding
 from devpod_spawner.control.tasks import Tasks
 from devpod_spawner.core.objects import Obj, annotations_of, name_of
 from devpod_spawner.core.pods.containers import OUTLIVED, is_outlived
@@ -24,7 +24,7 @@ class OutlivedPods:
     async def reconcile(self) -> None:
         due = {
             name_of(pod): partial(self._end, pod)
-            async for pod in gently([pod for kind in _KINDS for pod in self._cluster.pods(kind)])
+            async for pod in yielding([pod for kind in _KINDS for pod in self._cluster.pods(kind)])
             if is_outlived(pod) and not is_stopping(pod) and OUTLIVED not in annotations_of(pod)
         }
         await self._tasks.run_all(due)

@@ -19,7 +19,7 @@ from cryptography.hazmat.primitives.serialization import (
 )
 
 from devpod_spawner.cluster.api import PODS, SECRETS, SERVICES, Missing
-from devpod_spawner.cluster.pacing import gently
+from devpod_spawner.cluster.pacing import yielding
 from devpod_spawner.control.context import Context, log, now
 from devpod_spawner.control.tasks import Tasks
 from devpod_spawner.core import names
@@ -40,7 +40,7 @@ KeyFetcher = Callable[[int], Awaitable[Sequence[str] | None]]
 _TICKET_LIFE = timedelta(seconds=60)
 _KEYS_FRESH_SECONDS = 30
 _PLAIN_PORT_KEYS_FRESH_SECONDS = 150
-_PATIENCE_FOR_GITHUB_SECONDS = 3
+_TIMEOUT_FOR_GITHUB_SECONDS = 3
 # A hub that starts has every owner's to do, and the queue must move meanwhile.
 _SECONDS_OF_PUBLISHING_IN_A_PASS = 1
 
@@ -63,7 +63,7 @@ class Ssh:
     async def keys(self, owner: str) -> list[results.Key]:
         with suppress(TimeoutError):
             refresh = self._refresh_if_older(owner, _KEYS_FRESH_SECONDS)
-            await asyncio.wait_for(asyncio.shield(refresh), _PATIENCE_FOR_GITHUB_SECONDS)
+            await asyncio.wait_for(asyncio.shield(refresh), _TIMEOUT_FOR_GITHUB_SECONDS)
         return [_view(key) for key in await self._context.db.run(stored.of_owner, owner)]
 
     async def add_key(self, owner: str, request: AddKey) -> results.Key:
@@ -202,7 +202,7 @@ class Ssh:
     async def reconcile(self) -> None:
         pods = [pod for pod in self._cluster.pods("pod") if not is_terminating(pod)]
         enough = time.monotonic() + _SECONDS_OF_PUBLISHING_IN_A_PASS
-        async for owner in gently(
+        async for owner in yielding(
             {labels_of(pod)[names.OWNER] for pod in pods} | await self._owners_of_jobs()
         ):
             if self.fetch_github_keys:

@@ -8,11 +8,11 @@ from datetime import UTC, datetime
 from typing import Any
 
 from devpod_spawner.cluster.api import PODS, Kind, QuotaFull
-from devpod_spawner.control.context import ECHO_SECONDS, Context, now
+from devpod_spawner.control.context import CACHE_SYNC_SECONDS, Context, now
 from devpod_spawner.control.pods.lifecycle import Pods
-from devpod_spawner.control.pods.multi_node import PodGroups, members
+from devpod_spawner.control.pods.multi_node import MultiNodePods, members
 from devpod_spawner.control.pods.ssh import Ssh
-from devpod_spawner.control.pods.workloads import Origin, plan_workload
+from devpod_spawner.control.pods.workloads import BasePod, plan_workload
 from devpod_spawner.control.queue.planning import Queue
 from devpod_spawner.control.queue.stalled_pods import StalledPods
 from devpod_spawner.control.storage.disks import Disks
@@ -24,11 +24,11 @@ from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.images.builds import Wish
 from devpod_spawner.core.manifests.dev_pod import dev_pod_manifest
 from devpod_spawner.core.manifests.masking import masked
-from devpod_spawner.core.manifests.multi_node import PodGroup
+from devpod_spawner.core.manifests.multi_node import MultiNodePod
 from devpod_spawner.core.manifests.placement import note_passed, pinned
 from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.objects import Obj, annotations_of, claims_of, name_of
-from devpod_spawner.core.queue.items import Ask, Entry
+from devpod_spawner.core.queue.items import QueueItem, ResourceRequest
 from devpod_spawner.core.queue.leases import backstop
 from devpod_spawner.core.queue.planner import Placement
 from devpod_spawner.core.queue.terms import Terms, settle_terms
@@ -42,97 +42,103 @@ def already_waiting(name: str) -> str:
 
 class PodStarts:
     def __init__(
-        self, context: Context, queue: Queue, pods: Pods, disks: Disks, ssh: Ssh, groups: PodGroups
+        self, context: Context, queue: Queue, pods: Pods, disks: Disks, ssh: Ssh, groups: MultiNodePods
     ) -> None:
         self._context, self._cluster, self._db = context, context.cluster, context.db
         self._queue, self._records = queue, queue.records
         self._pods, self._disks, self._ssh, self._groups = pods, disks, ssh, groups
         self.stalled = StalledPods(context.cluster.api, queue.records)
 
-    async def preview(self, origin: Origin, options: PodOptions) -> results.DryRun:
-        workload = await self._workload(origin, options)
-        entry = self._entry(origin, workload, options)
-        place, warnings = await self._queue.preview(entry)
-        manifest = self._manifest(origin, workload, entry.ask, (entry.ask.at or now()).astimezone(UTC))
-        new_claims = [claim_manifest(disk, origin.person) for disk in workload.disks if not disk.existing]
+    async def preview(self, base_pod: BasePod, options: PodOptions) -> results.DryRun:
+        workload = await self._workload(base_pod, options)
+        item = self._item(base_pod, workload, options)
+        place, warnings = await self._queue.preview(item)
+        manifest = self._manifest(
+            base_pod, workload, item.request, (item.request.at or now()).astimezone(UTC)
+        )
+        new_claims = [claim_manifest(disk, base_pod.person) for disk in workload.disks if not disk.existing]
         new_claims += workload.shared.new_claims
-        if entry.ask.nodes > 1:
-            group = self._groups.preview(manifest, workload, entry.ask.nodes, place)
+        if item.request.nodes > 1:
+            group = self._groups.preview(manifest, workload, item.request.nodes, place)
             return results.DryRun(manifests=[*new_claims, *group], warnings=warnings)
         pod = masked(pinned(manifest, *place.nodes, tolerations=place.tolerations))
         return results.DryRun(manifests=[*new_claims, pod], warnings=warnings)
 
     async def create(
-        self, origin: Origin, options: PodOptions, user_options: dict[str, Any], turn: str | None
+        self, base_pod: BasePod, options: PodOptions, user_options: dict[str, Any], turn: str | None
     ) -> Obj:
         """Raises `queued` if it must wait. `turn` is the id of a waiting pod that the queue is starting."""
         await self._records.load()
-        workload = await self._workload(origin, options, self._waiting(origin, turn))
-        entry = self._entry(origin, workload, options, self._waiting(origin, turn))
+        workload = await self._workload(base_pod, options, self._waiting(base_pod, turn))
+        item = self._item(base_pod, workload, options, self._waiting(base_pod, turn))
         # Every check that needs no disk comes before the first disk is made.
         if not turn:
-            await self._queue.check(entry)
-        await self._clear_name(origin)
-        samples = self._samples(origin, workload, entry.ask)
+            await self._queue.check(item)
+        await self._clear_name(base_pod)
+        samples = self._samples(base_pod, workload, item.request)
         if turn:
             self.stalled.note_samples(turn, samples)
         with suppress(QuotaFull):
             await self._cluster.api.create(*samples[0], dry_run=True)
 
         await provide_shared(self._context, workload.shared)
-        notices = await self._disks.provide(origin.person, workload.disks)
-        notices += await self._disks.workspace_notices(origin)
-        notices += await self._pods.fallback_notices(origin.person.owner, origin.server, user_options)
-        await self._ssh.publish(origin.person.owner)
+        notices = await self._disks.provide(base_pod.person, workload.disks)
+        notices += await self._disks.workspace_notices(base_pod)
+        notices += await self._pods.fallback_notices(base_pod.person.owner, base_pod.server, user_options)
+        await self._ssh.publish(base_pod.person.owner)
         ticket_key = await self._ssh.ticket_key()
-        async with self._context.owner_locks[entry.owner]:
+        async with self._context.owner_locks[item.owner]:
             async with self._context.admitting:
                 self._disks.check_unchanged(workload.disks)
-                placement = await self._place(origin, entry, user_options, turn)
-                await self._db.run(stored.note_start, entry.owner, origin.server, user_options, now())
+                placement = await self._place(base_pod, item, user_options, turn)
+                await self._db.run(stored.note_start, item.owner, base_pod.server, user_options, now())
                 if not (placement and placement.is_ready):
-                    raise await self._wait(origin, entry, placement, user_options)
-                manifest = self._manifest(origin, workload, entry.ask, now(), ticket_key, notices)
+                    raise await self._wait(base_pod, item, placement, user_options)
+                manifest = self._manifest(base_pod, workload, item.request, now(), ticket_key, notices)
                 group, pods = self._reserve(manifest, workload, placement)
             try:
-                return await self._create(group, pods, placement.entry)
+                return await self._create(group, pods, placement.item)
             except QuotaFull as full:
                 async with self._context.admitting:
-                    self._records.note_refusal(entry.id, full)
-                    queued = await self._wait(origin, entry, placement, user_options)
-                self.stalled.note_samples(entry.id, samples)
+                    self._records.note_refusal(item.id, full)
+                    queued = await self._wait(base_pod, item, placement, user_options)
+                self.stalled.note_samples(item.id, samples)
                 raise queued from None
 
-    async def _workload(self, origin: Origin, options: PodOptions, waiting: Entry | None = None) -> Workload:
-        wish = Wish(options.nodes or 1, waited_as=waiting.ask if waiting else None)
+    async def _workload(
+        self, base_pod: BasePod, options: PodOptions, waiting: QueueItem | None = None
+    ) -> Workload:
+        wish = Wish(options.nodes or 1, waited_as=waiting.request if waiting else None)
         return await plan_workload(
-            self._context, origin, options.gpu, options.image, wish=wish, profiling=bool(options.profiling)
+            self._context, base_pod, options.gpu, options.image, wish=wish, profiling=bool(options.profiling)
         )
 
-    def _waiting(self, origin: Origin, turn: str | None) -> Entry | None:
-        waiting = self._records.pods.get((origin.person.owner, origin.server))
+    def _waiting(self, base_pod: BasePod, turn: str | None) -> QueueItem | None:
+        waiting = self._records.pods.get((base_pod.person.owner, base_pod.server))
         if waiting and not turn:
-            raise Refusal("queued", already_waiting(names.pod_of_server(origin.server)))
+            raise Refusal("queued", already_waiting(names.pod_of_server(base_pod.server)))
         if turn and not (waiting and waiting.id == turn):
             raise Refusal("cancelled", "The pod was stopped before it had started.")
-        return self._records.entry_of(waiting) if waiting else None
+        return self._records.item_of(waiting) if waiting else None
 
     async def _place(
-        self, origin: Origin, entry: Entry, user_options: dict[str, Any], turn: str | None
+        self, base_pod: BasePod, item: QueueItem, user_options: dict[str, Any], turn: str | None
     ) -> Placement | None:
         await self._cluster.current()
-        if not (waiting := self._waiting(origin, turn)):
-            return (await self._queue.try_out(entry))[0]
-        if waiting.ask != entry.ask:  # the operator's settings, or a node's size, have changed meanwhile
-            await self._records.save_pod(entry, origin.server, user_options)
+        if not (waiting := self._waiting(base_pod, turn)):
+            return (await self._queue.try_out(item))[0]
+        if (
+            waiting.request != item.request
+        ):  # the operator's settings, or a node's size, have changed meanwhile
+            await self._records.save_pod(item, base_pod.server, user_options)
         await self._queue.replan()
-        return self._queue.placement(entry.id)
+        return self._queue.placement(item.id)
 
     def _reserve(
         self, manifest: Obj, workload: Workload, placement: Placement
-    ) -> tuple[PodGroup | None, list[Obj]]:
+    ) -> tuple[MultiNodePod | None, list[Obj]]:
         """Count its GPUs as taken. Returns its pods, and their group if there are several."""
-        place, nodes = self._context.pin(placement), placement.entry.ask.nodes
+        place, nodes = self._context.pin(placement), placement.item.request.nodes
         note_passed(manifest, placement.passed)
         group = self._groups.plan(manifest, workload, nodes, place) if nodes > 1 else None
         pods = members(group) if group else [pinned(manifest, *place.nodes, tolerations=place.tolerations)]
@@ -140,39 +146,39 @@ class PodStarts:
             self._cluster.expected.add(PODS, pod)
         return group, pods
 
-    async def _create(self, group: PodGroup | None, pods: Sequence[Obj], entry: Entry) -> Obj:
-        with self._records.starting(entry.id):
+    async def _create(self, group: MultiNodePod | None, pods: Sequence[Obj], item: QueueItem) -> Obj:
+        with self._records.starting(item.id):
             with self._cluster.expected.creating(PODS, list(map(name_of, pods))):
                 pod = await (self._groups.create(group) if group else self._cluster.api.create(PODS, pods[0]))
-            self._context.meters.got_its_turn(entry, now())
-            await self._cluster.until(lambda: self._pods.cached(pod), ECHO_SECONDS)
-            await self._records.remove_started(entry.id)
+            self._context.meters.got_its_turn(item, now())
+            await self._cluster.until(lambda: self._pods.cached(pod), CACHE_SYNC_SECONDS)
+            await self._records.remove_started(item.id)
         return pod
 
     async def _wait(
-        self, origin: Origin, entry: Entry, placement: Placement | None, user_options: dict[str, Any]
+        self, base_pod: BasePod, item: QueueItem, placement: Placement | None, user_options: dict[str, Any]
     ) -> Refusal:
-        if placement and placement.promise:
-            await self._records.promise({entry.id: placement.promise})
-        await self._records.save_pod(entry, origin.server, user_options)
+        if placement and placement.reservation:
+            await self._records.reservation({item.id: placement.reservation})
+        await self._records.save_pod(item, base_pod.server, user_options)
         with suppress(Refusal):  # it waits, whether or not its place can be worked out just now
             await self._queue.replan()
-        why = f" {waiting.message}" if (waiting := self._queue.waiting(entry.id)) else ""
-        return Refusal("queued", f"The pod {entry.name} is in the queue, and will start by itself.{why}")
+        why = f" {waiting.message}" if (waiting := self._queue.waiting(item.id)) else ""
+        return Refusal("queued", f"The pod {item.name} is in the queue, and will start by itself.{why}")
 
-    def _entry(
-        self, origin: Origin, workload: Workload, options: PodOptions, waiting: Entry | None = None
-    ) -> Entry:
-        person, gpu = origin.person, workload.gpu
+    def _item(
+        self, base_pod: BasePod, workload: Workload, options: PodOptions, waiting: QueueItem | None = None
+    ) -> QueueItem:
+        person, gpu = base_pod.person, workload.gpu
         gpu_type = gpu.type.name if gpu else None
         if waiting:
-            terms = Terms(waiting.ask.duration, waiting.ask.at, waiting.ask.priority)
+            terms = Terms(waiting.request.duration, waiting.request.at, waiting.request.priority)
         else:
             terms = settle_terms(options, gpu_type, person.groups, self._context.settings, now())
         nodes = options.nodes or 1
-        spec = self._sample(origin, workload, nodes)["spec"]
+        spec = self._sample(base_pod, workload, nodes)["spec"]
         self._groups.check(nodes, person, workload.disks, claims_of(spec))
-        ask = Ask.of(
+        request = ResourceRequest.of(
             spec,
             nodes=nodes,
             gpu_type=gpu_type,
@@ -181,48 +187,57 @@ class PodStarts:
             **vars(terms),
         )
         if waiting:
-            return replace(waiting, ask=ask)
+            return replace(waiting, request=request)
         # No job's id has an underscore.
-        return Entry(
-            f"pod_{secrets.token_hex(4)}", "pod", person.owner, names.pod_of_server(origin.server), ask, now()
+        return QueueItem(
+            f"pod_{secrets.token_hex(4)}",
+            "pod",
+            person.owner,
+            names.pod_of_server(base_pod.server),
+            request,
+            now(),
         )
 
-    def _sample(self, origin: Origin, workload: Workload, nodes: int) -> Obj:
+    def _sample(self, base_pod: BasePod, workload: Workload, nodes: int) -> Obj:
         """What would run on each node, wherever that is."""
-        single = self._manifest(origin, workload, Ask(), now())
+        single = self._manifest(base_pod, workload, ResourceRequest(), now())
         return self._groups.sample(single, workload, nodes) if nodes > 1 else single
 
-    def _samples(self, origin: Origin, workload: Workload, ask: Ask) -> list[tuple[Kind, Obj]]:
+    def _samples(
+        self, base_pod: BasePod, workload: Workload, request: ResourceRequest
+    ) -> list[tuple[Kind, Obj]]:
         """One pod, and then what its nodes would share."""
-        single = self._manifest(origin, workload, ask, now())
-        return self._groups.samples(single, workload, ask.nodes) if ask.nodes > 1 else [(PODS, single)]
+        single = self._manifest(base_pod, workload, request, now())
+        return (
+            self._groups.samples(single, workload, request.nodes) if request.nodes > 1 else [(PODS, single)]
+        )
 
     def _manifest(
         self,
-        origin: Origin,
+        base_pod: BasePod,
         workload: Workload,
-        ask: Ask,
+        request: ResourceRequest,
         start: datetime,
         ticket_key: str = "",
         notices: Collection[str] = (),
     ) -> Obj:
         return dev_pod_manifest(
-            origin.base,
+            base_pod.base,
             workload,
-            server=origin.server,
+            server=base_pod.server,
             ticket_key=ticket_key,
-            expires_at=start + ask.duration if ask.duration else None,
-            backstop=backstop(self._context.settings.leases, "pod", ask.gpu_type, ask.duration),
+            expires_at=start + request.duration if request.duration else None,
+            backstop=backstop(self._context.settings.leases, "pod", request.gpu_type, request.duration),
             notices=list(notices),
         )
 
-    async def _clear_name(self, origin: Origin) -> None:
+    async def _clear_name(self, base_pod: BasePod) -> None:
         """The hub knows of no server under this name, so a pod that has it is a leftover, or not ours."""
-        if old := self._cluster.pod(name_of(origin.base)):
+        if old := self._cluster.pod(name_of(base_pod.base)):
             theirs = annotations_of(old)
             if (theirs.get(names.HUB_USER), theirs.get(names.HUB_SERVER, "")) != (
-                origin.person.name,
-                origin.server,
+                base_pod.person.name,
+                base_pod.server,
             ):
                 raise Refusal(
                     "bad_hub_settings",

@@ -26,7 +26,7 @@ from devpod_spawner.store import secrets
 
 
 @dataclass(frozen=True)
-class Origin:
+class BasePod:
     """What the hub's spawner brings: the pod that KubeSpawner would make, with the operator's settings."""
 
     person: Person
@@ -50,7 +50,7 @@ class Origin:
 
 async def plan_workload(
     context: Context,
-    origin: Origin,
+    base_pod: BasePod,
     gpu: str | None,
     image: str | None,
     *,
@@ -58,7 +58,7 @@ async def plan_workload(
     profiling: bool = False,
     gets_secrets: bool = True,
 ) -> Workload:
-    settings, cluster, person = context.settings, context.cluster, origin.person
+    settings, cluster, person = context.settings, context.cluster, base_pod.person
     kinds = {each.kind for each in await context.db.run(secrets.of_owner, person.owner)}
     has_logins = "registry" in kinds
     if gets_secrets and "variable" in kinds:
@@ -67,29 +67,32 @@ async def plan_workload(
     context.directory.note(person)
     with about("gpu"):
         choice = choose_gpu(gpu, cluster.capacity().catalog, person.groups)
-        if choice and origin.profile_gpus:
-            origin.profile_gpus.check(choice, wish.nodes if wish else 1)
+        if choice and base_pod.profile_gpus:
+            base_pod.profile_gpus.check(choice, wish.nodes if wish else 1)
         if choice:
-            check_selector_reaches(origin.profile_selector, choice.type)
+            check_selector_reaches(base_pod.profile_selector, choice.type)
     if profiling:
         check_profiling(settings.profiling, choice, person.groups)
     with about("image"):
-        own_image = origin.base["spec"]["containers"][0]["image"]
+        own_image = base_pod.base["spec"]["containers"][0]["image"]
         chosen_image = resolve_image(image, settings, own_image, person.groups)
     if not chosen_image.is_listed:
         check_unlisted_image(settings, person, cluster.capacity().nodes)
-    disks = origin.disks(context)
+    disks = base_pod.disks(context)
     check_disks(disks, person, cluster.storage_classes.items)
-    ties = context.ties(frozenset(disk.claim for disk in disks))
+    affinities = context.affinities(frozenset(disk.claim for disk in disks))
     demand = Demand(
-        choice, usual_requests(choice), Constraints.of(origin.base["spec"]).for_profiling(profiling), ties
+        choice,
+        usual_requests(choice),
+        Constraints.of(base_pod.base["spec"]).for_profiling(profiling),
+        affinities,
     )
     build = settle_build(chosen_image, demand, cluster.capacity(), wish)
     # Nobody has checked that an unlisted image's ENTRYPOINT runs the command that it is given.
     entry = chosen_image.entry or ImageSettings(image=build.image, entrypoint=False)
-    shared = checked_shared_plan(context, person, origin.base)
+    shared = checked_shared_plan(context, person, base_pod.base)
     mounted = (
-        *claims_of(origin.base["spec"]),
+        *claims_of(base_pod.base["spec"]),
         *(disk.claim for disk in disks),
         *(each.claim for each in shared.volumes),
     )

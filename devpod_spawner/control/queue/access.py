@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
-from devpod_spawner.cluster.pacing import gently
+from devpod_spawner.cluster.pacing import yielding
 from devpod_spawner.control.context import Context
 from devpod_spawner.control.users.access import Access
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.queue.items import Entry
+from devpod_spawner.core.queue.items import QueueItem
 from devpod_spawner.core.users.group_privileges import Privilege, lost_privilege, privileges_of
 from devpod_spawner.core.users.people import Person
 from devpod_spawner.store import jobs as stored
@@ -22,12 +22,12 @@ class QueueAccess:
         self._jobs_seen = -1
         self._people: Mapping[str, Person] = {}
 
-    def why_held(self, entry: Entry) -> Refusal | None:
-        if bar := self._access.bar(entry.owner):
+    def why_held(self, item: QueueItem) -> Refusal | None:
+        if bar := self._access.bar(item.owner):
             return Refusal("no_access", f"It waits until its owner has access again. {bar.message}")
         # A waiting pod is described anew at its turn, and a job that is not known yet was checked just now.
-        privileges, person = self._privileges.get(entry.sweep or entry.id), self._people.get(entry.owner)
-        if entry.ask.at and (groups := self._context.settings.queue.booking_groups):
+        privileges, person = self._privileges.get(item.sweep or item.id), self._people.get(item.owner)
+        if item.request.at and (groups := self._context.settings.queue.booking_groups):
             privileges = [*(privileges or ()), Privilege("a booking", groups)]
         if privileges and person and (lost := lost_privilege(privileges, person.groups)):
             return Refusal(
@@ -42,7 +42,7 @@ class QueueAccess:
         context = self._context
         if (version := context.jobs_changed.version) != self._jobs_seen:
             privileges = {}
-            async for job in gently(await context.db.run(context.active_jobs.read)):
+            async for job in yielding(await context.db.run(context.active_jobs.read)):
                 if job.id in self._privileges:
                     privileges[job.id] = self._privileges[job.id]
                 elif not job.sweep_id:

@@ -10,7 +10,7 @@ from devpod_spawner.control.tasks import Tasks
 from devpod_spawner.core import names
 from devpod_spawner.core.manifests.placement import timestamp
 from devpod_spawner.core.objects import Obj, name_of
-from devpod_spawner.core.queue.allocations import Holding
+from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.queue.scheduling_gates import deferred_length, has_deferred_lease, let_go_at
 
 
@@ -22,19 +22,19 @@ class GatedLeases:
         self._tasks = Tasks("Moving the lease of")
 
     async def reconcile(self) -> None:
-        waiting = (each for each in self._cluster.holdings().values() if not each.has_begun and each.pods)
+        waiting = (each for each in self._cluster.allocations().values() if not each.has_begun and each.pods)
         await self._tasks.run_all({each.key: partial(self._settle, each) for each in waiting})
 
-    async def _settle(self, holding: Holding) -> None:
-        length = deferred_length(holding.pods, holding.started_at)
-        if holding.waits_for:
+    async def _settle(self, allocation: Allocation) -> None:
+        length = deferred_length(allocation.pods, allocation.started_at)
+        if allocation.waits_for:
             changes = {names.EXPIRES_AT: None, names.DEFERRED_LEASE: f"{length.total_seconds():.0f}"}
-            pods = [pod for pod in holding.pods if not has_deferred_lease(pod)]
+            pods = [pod for pod in allocation.pods if not has_deferred_lease(pod)]
         else:
-            began = let_go_at(holding.pods, now())
+            began = let_go_at(allocation.pods, now())
             end = timestamp(began + length) if length else None
             changes = {names.EXPIRES_AT: end, names.DEFERRED_LEASE: None, names.BEGAN_AT: timestamp(began)}
-            pods = list(filter(has_deferred_lease, holding.pods))
+            pods = list(filter(has_deferred_lease, allocation.pods))
         # A Conflict means that the cache is behind. The next pass goes on from what is there.
         with suppress(Conflict, Missing):
             for pod in pods:

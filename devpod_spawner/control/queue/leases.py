@@ -6,14 +6,14 @@ from datetime import datetime, timedelta
 
 from devpod_spawner.cluster.api import PODS
 from devpod_spawner.cluster.freshness import catch_up
-from devpod_spawner.control.context import ECHO_SECONDS, Context, now
+from devpod_spawner.control.context import CACHE_SYNC_SECONDS, Context, now
 from devpod_spawner.control.jobs.rows import facts_of
 from devpod_spawner.control.queue.planning import Queue
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal, about
 from devpod_spawner.core.manifests.placement import timestamp
 from devpod_spawner.core.objects import name_of
-from devpod_spawner.core.queue.allocations import Holding, expiry_of
+from devpod_spawner.core.queue.allocations import Allocation, expiry_of
 from devpod_spawner.core.queue.checks import check_extension
 from devpod_spawner.core.queue.leases import check_total, lease_rule, room_under_backstop
 from devpod_spawner.core.units import parse_duration
@@ -25,94 +25,98 @@ class Leases:
     def __init__(self, context: Context, queue: Queue) -> None:
         self._context, self._cluster, self._queue = context, context.cluster, queue
 
-    async def extend(self, holding: Holding | None, by: str, as_admin: bool = False) -> None:
+    async def extend(self, allocation: Allocation | None, by: str, as_admin: bool = False) -> None:
         """An admin may go past the owner's maximum and budget, but not past the longest that anyone has."""
         with about("by"):
             extra = parse_duration(by)
-        if holding is None:
+        if allocation is None:
             raise _no_time_limit()
         if not as_admin:
-            await self._check_privileges(holding)
-        async with self._context.owner_locks[holding.owner]:
+            await self._check_privileges(allocation)
+        async with self._context.owner_locks[allocation.owner]:
             await self._cluster.current()
             # An end that is out of date would take an earlier extension back.
-            await catch_up(self._cluster, names.OWNER, holding.owner, [PODS])
+            await catch_up(self._cluster, names.OWNER, allocation.owner, [PODS])
             async with self._context.admitting:
-                holding, end = await self._grant(holding, extra, as_admin)
-                self._cluster.expected.extend(holding.key, end)
+                allocation, end = await self._grant(allocation, extra, as_admin)
+                self._cluster.expected.extend(allocation.key, end)
             try:
-                await self._write(holding, end)
+                await self._write(allocation, end)
             except BaseException as error:
-                self._cluster.expected.extend(holding.key, None)
-                if isinstance(error, Refusal) and holding.kind == "job":
-                    await self._take_back(holding, extra, end)
+                self._cluster.expected.extend(allocation.key, None)
+                if isinstance(error, Refusal) and allocation.kind == "job":
+                    await self._take_back(allocation, extra, end)
                 raise
 
-    async def _check_privileges(self, holding: Holding) -> None:
+    async def _check_privileges(self, allocation: Allocation) -> None:
         """What runs keeps a former group's volume or GPUs to the end of its lease, and no longer."""
-        pod = await self._cluster.api.read(PODS, name_of(holding.pods[0])) if holding.pods else None
-        person = await self._context.directory.person(holding.owner)
+        pod = await self._cluster.api.read(PODS, name_of(allocation.pods[0])) if allocation.pods else None
+        person = await self._context.directory.person(allocation.owner)
         if pod and (lost := lost_privilege(privileges_of(pod, self._context.settings), person.groups)):
             raise Refusal(
                 "not_allowed",
-                f"The {holding.kind} has {lost}. Its owner is no longer one, so it cannot be extended. "
+                f"The {allocation.kind} has {lost}. Its owner is no longer one, so it cannot be extended. "
                 "Start it anew to go on without.",
             )
 
-    async def _grant(self, seen: Holding, extra: timedelta, as_admin: bool) -> tuple[Holding, datetime]:
+    async def _grant(self, seen: Allocation, extra: timedelta, as_admin: bool) -> tuple[Allocation, datetime]:
         """Returns the holding as it is now, and its new end."""
-        holding, end = self._as_it_is_now(seen)
-        job = await self._context.db.run(stored.get, holding.name) if holding.kind == "job" else None
+        allocation, end = self._as_it_is_now(seen)
+        job = await self._context.db.run(stored.get, allocation.name) if allocation.kind == "job" else None
         facts = facts_of(job) if job else None
-        so_far = facts.time_limit if facts and facts.time_limit else end - holding.started_at
-        check_total(holding.kind, so_far, extra, await self._most(holding, as_admin))
+        so_far = facts.time_limit if facts and facts.time_limit else end - allocation.started_at
+        check_total(allocation.kind, so_far, extra, await self._most(allocation, as_admin))
 
         await self._queue.replan()  # a start that is due to be held counts as held
-        entries = await self._queue.records.entries()
-        situation = await self._queue.situation({holding.owner, *(each.owner for each in entries)})
-        await asyncio.to_thread(check_extension, holding, extra, entries, situation, free=as_admin)
+        items = await self._queue.records.items()
+        cluster_state = await self._queue.cluster_state({allocation.owner, *(each.owner for each in items)})
+        await asyncio.to_thread(check_extension, allocation, extra, items, cluster_state, free=as_admin)
         if facts:
             facts.time_limit = so_far + extra
-            await self._context.db.run(stored.save_facts, holding.name, facts)
-        return holding, end + extra
+            await self._context.db.run(stored.save_facts, allocation.name, facts)
+        return allocation, end + extra
 
-    async def _take_back(self, holding: Holding, extra: timedelta, end: datetime) -> None:
+    async def _take_back(self, allocation: Allocation, extra: timedelta, end: datetime) -> None:
         """An extension that reached no rank must not count towards the job's time limit."""
         with suppress(Refusal):
-            first = await self._cluster.api.read(PODS, name_of(holding.pods[0]))
-            facts = facts_of(await self._context.db.run(stored.get, holding.name))
+            first = await self._cluster.api.read(PODS, name_of(allocation.pods[0]))
+            facts = facts_of(await self._context.db.run(stored.get, allocation.name))
             if first and expiry_of(first) != end and facts.time_limit:
                 facts.time_limit -= extra
-                await self._context.db.run(stored.save_facts, holding.name, facts)
+                await self._context.db.run(stored.save_facts, allocation.name, facts)
 
-    def _as_it_is_now(self, seen: Holding) -> tuple[Holding, datetime]:
-        holding = self._cluster.holdings().get(seen.key)
-        if holding and not holding.has_begun:
+    def _as_it_is_now(self, seen: Allocation) -> tuple[Allocation, datetime]:
+        allocation = self._cluster.allocations().get(seen.key)
+        if allocation and not allocation.has_begun:
             raise Refusal("pod_starting", f"The {seen.kind}'s time has not begun. Extend it once it runs.")
-        if holding and holding.expires_at is None:
+        if allocation and allocation.expires_at is None:
             raise _no_time_limit()
-        if not (holding and holding.expires_at) or holding.stopping or holding.expires_at <= now():
+        if (
+            not (allocation and allocation.expires_at)
+            or allocation.stopping
+            or allocation.expires_at <= now()
+        ):
             raise Refusal("pod_stopping", f"It is too late: the {seen.kind} is stopping. Start it again.")
-        if not holding.pods:
+        if not allocation.pods:
             raise Refusal("pod_starting", "The job is still starting. Try again in a moment.")
-        return holding, holding.expires_at
+        return allocation, allocation.expires_at
 
-    async def _most(self, holding: Holding, as_admin: bool) -> timedelta | None:
-        leases, person = self._context.settings.leases, await self._context.directory.person(holding.owner)
-        rule = lease_rule(leases, holding.kind, holding.gpu_type, person.groups)
-        limits = (rule.ceiling if as_admin else rule.most, room_under_backstop(holding.pods[0]["spec"]))
+    async def _most(self, allocation: Allocation, as_admin: bool) -> timedelta | None:
+        leases, person = self._context.settings.leases, await self._context.directory.person(allocation.owner)
+        rule = lease_rule(leases, allocation.kind, allocation.gpu_type, person.groups)
+        limits = (rule.ceiling if as_admin else rule.most, room_under_backstop(allocation.pods[0]["spec"]))
         return min(filter(None, limits), default=None)
 
-    async def _write(self, holding: Holding, end: datetime) -> None:
-        for pod in holding.pods:
+    async def _write(self, allocation: Allocation, end: datetime) -> None:
+        for pod in allocation.pods:
             changes = {"uid": pod["metadata"]["uid"], "annotations": {names.EXPIRES_AT: timestamp(end)}}
             await self._cluster.api.patch(PODS, name_of(pod), {"metadata": changes})
 
         def shows() -> bool:
-            current = self._cluster.holdings().get(holding.key)
+            current = self._cluster.allocations().get(allocation.key)
             return current is None or current.expires_at == end
 
-        await self._cluster.until(shows, ECHO_SECONDS)
+        await self._cluster.until(shows, CACHE_SYNC_SECONDS)
 
 
 def _no_time_limit() -> Refusal:

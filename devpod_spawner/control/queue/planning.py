@@ -8,17 +8,17 @@ from functools import cached_property
 from typing import Literal
 
 from devpod_spawner.cluster.garbage import holding_much
-from devpod_spawner.cluster.pacing import between_slices, gently, in_slices
+from devpod_spawner.cluster.pacing import between_slices, in_slices, yielding
 from devpod_spawner.control.context import Context, now
 from devpod_spawner.control.queue.records import QueueRecords
 from devpod_spawner.control.usage.ledger import Usage
 from devpod_spawner.core.api import results
 from devpod_spawner.core.errors import Refusal, quoted
 from devpod_spawner.core.queue import checks
-from devpod_spawner.core.queue.cluster_state import Situation
+from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.explain import BEHIND, Explainer
 from devpod_spawner.core.queue.gang import AdmitGang
-from devpod_spawner.core.queue.items import Entry
+from devpod_spawner.core.queue.items import QueueItem
 from devpod_spawner.core.queue.limits import limits_view
 from devpod_spawner.core.queue.planner import Placement, Plan, make_plan
 from devpod_spawner.core.users.people import Person
@@ -35,20 +35,20 @@ class _Shown:
 
     def __init__(self, plan: Plan, crowded: Collection[str]) -> None:
         self._plan, self._crowded = plan, crowded
-        self._explainer = Explainer(plan.situation)
+        self._explainer = Explainer(plan.cluster_state)
         self._views: dict[str, results.Waiting] = {}
 
     @cached_property
     def next_trials(self) -> Mapping[str, Placement]:
-        return {p.entry.sweep: p for p in reversed(list(self._plan.placements.values())) if p.entry.sweep}
+        return {p.item.sweep: p for p in reversed(list(self._plan.placements.values())) if p.item.sweep}
 
     def view(self, placement: Placement) -> results.Waiting:
-        entry = placement.entry
-        if entry.id not in self._views:
-            is_cpu_job = entry.kind == "job" and not entry.ask.gpus
-            waits = is_cpu_job and placement.is_ready and entry.owner in self._crowded
-            self._views[entry.id] = self._explainer.view(placement, BEHIND if waits else entry.stalled)
-        return self._views[entry.id]
+        item = placement.item
+        if item.id not in self._views:
+            is_cpu_job = item.kind == "job" and not item.request.gpus
+            waits = is_cpu_job and placement.is_ready and item.owner in self._crowded
+            self._views[item.id] = self._explainer.view(placement, BEHIND if waits else item.stalled)
+        return self._views[item.id]
 
 
 class Queue:
@@ -62,28 +62,28 @@ class Queue:
         self._shown: _Shown | None = None
         self._rests_until = self._stands_until = 0.0
 
-    async def situation(self, owners: Collection[str]) -> Situation:
+    async def cluster_state(self, owners: Collection[str]) -> ClusterState:
         cluster = self._cluster
         await between_slices()
         people = await self._context.directory.everyone(owners)
         await between_slices()
         at = now()
-        standings = await self._usage.standings(at)
-        return Situation(
+        recent_usages = await self._usage.recent_usages(at)
+        return ClusterState(
             at,
             self._context.settings,
             cluster.capacity(),
-            cluster.expected.over(cluster.holdings()),
+            cluster.expected.over(cluster.allocations()),
             people,
-            standings,
+            recent_usages,
             dict(cluster.claims.items),
             dict(cluster.volume_terms.items),
         )
 
-    async def _make_plan(self, situation: Situation, entries: Sequence[Entry]) -> Plan:
+    async def _make_plan(self, cluster_state: ClusterState, items: Sequence[QueueItem]) -> Plan:
         last = self._plan
         with holding_much():
-            return await in_slices(lambda pause: make_plan(situation, entries, last, pause=pause))
+            return await in_slices(lambda pause: make_plan(cluster_state, items, last, pause=pause))
 
     async def replan(self) -> None:
         """The caller holds the lock for admitting."""
@@ -91,12 +91,12 @@ class Queue:
         if inputs == self._planned_from:
             return
         began = time.monotonic()
-        entries, before = await self.records.entries(), self._next_steps()
+        items, before = await self.records.items(), self._next_steps()
         plan = None
-        if entries:
-            plan = await self._make_plan(await self.situation({each.owner for each in entries}), entries)
-            changed = (p for p in plan.placements.values() if p.promise != p.entry.promise)
-            await self.records.promise({p.entry.id: p.promise for p in changed if p.promise})
+        if items:
+            plan = await self._make_plan(await self.cluster_state({each.owner for each in items}), items)
+            changed = (p for p in plan.placements.values() if p.reservation != p.item.reservation)
+            await self.records.reservation({p.item.id: p.reservation for p in changed if p.reservation})
         await self.records.tidy()
         self._plan, self._planned_from, self._shown = plan, inputs, None
         took = time.monotonic() - began
@@ -129,14 +129,14 @@ class Queue:
         return self.records.version, self._context.jobs_changed.version, self._cluster.version
 
     def _next_steps(self) -> set[str]:
-        return {*self.victims, *(placement.entry.id for placement in self.ready())}
+        return {*self.victims, *(placement.item.id for placement in self.ready())}
 
     def _placements(self) -> Mapping[str, Placement]:
         return self._plan.placements if self._plan else {}
 
-    def requests(self) -> list[Entry]:
+    def requests(self) -> list[QueueItem]:
         """All that the last plan had, without the cost of their views."""
-        return [placement.entry for placement in self._placements().values()]
+        return [placement.item for placement in self._placements().values()]
 
     def ready(self) -> list[Placement]:
         return [placement for placement in self._placements().values() if placement.is_ready]
@@ -145,45 +145,47 @@ class Queue:
     def victims(self) -> Sequence[str]:
         return self._plan.victims if self._plan else ()
 
-    async def try_out(self, entry: Entry) -> tuple[Placement, results.Waiting]:
+    async def try_out(self, item: QueueItem) -> tuple[Placement, results.Waiting]:
         """Where a new request would stand. It changes nothing, and raises if the request would be refused."""
-        others, situation = await self._check(entry)
-        if entry.ask.at:
-            entry = replace(entry, promise=await asyncio.to_thread(checks.book, entry, others, situation))
-        entry = self.records.gated(entry)
-        placement = (await self._make_plan(situation, [*others, entry])).placements[entry.id]
-        if entry.sweep or not placement.is_ready:
-            checks.check_may_wait(entry, others, situation)
-        return placement, Explainer(situation).view(placement, entry.stalled)
+        others, cluster_state = await self._check(item)
+        if item.request.at:
+            item = replace(
+                item, reservation=await asyncio.to_thread(checks.book, item, others, cluster_state)
+            )
+        item = self.records.gated(item)
+        placement = (await self._make_plan(cluster_state, [*others, item])).placements[item.id]
+        if item.sweep or not placement.is_ready:
+            checks.check_may_wait(item, others, cluster_state)
+        return placement, Explainer(cluster_state).view(placement, item.stalled)
 
-    async def check(self, entry: Entry) -> None:
+    async def check(self, item: QueueItem) -> None:
         """Refuse a new request as `try_out` would, making a plan only if that takes one."""
-        others, situation = await self._check(entry)
-        if entry.ask.at or checks.full_line(entry, others, situation):
-            await self.try_out(entry)
+        others, cluster_state = await self._check(item)
+        if item.request.at or checks.full_line(item, others, cluster_state):
+            await self.try_out(item)
 
-    async def accept(self, entry: Entry) -> None:
+    async def accept(self, item: QueueItem) -> None:
         """The last check of a request that is about to be stored, under the lock. A booking gets its nodes."""
-        if not entry.ask.at:
-            await self.check(entry)
-        elif promise := (await self.try_out(entry))[0].promise:
-            await self.records.promise({entry.id: promise})
+        if not item.request.at:
+            await self.check(item)
+        elif reservation := (await self.try_out(item))[0].reservation:
+            await self.records.reservation({item.id: reservation})
 
-    async def preview(self, entry: Entry) -> tuple[AdmitGang, list[str]]:
+    async def preview(self, item: QueueItem) -> tuple[AdmitGang, list[str]]:
         """Where it would start now, or else why it would wait."""
-        placement, waiting = await self.try_out(entry)
+        placement, waiting = await self.try_out(item)
         return (
             (self._context.pin(placement), []) if placement.is_ready else (AdmitGang(()), [waiting.message])
         )
 
-    async def _check(self, entry: Entry) -> tuple[list[Entry], Situation]:
-        others = await self.records.entries()
-        situation = await self.situation({entry.owner, *(each.owner for each in others)})
-        checks.check_could_ever_start(entry, situation)
-        return others, situation
+    async def _check(self, item: QueueItem) -> tuple[list[QueueItem], ClusterState]:
+        others = await self.records.items()
+        cluster_state = await self.cluster_state({item.owner, *(each.owner for each in others)})
+        checks.check_could_ever_start(item, cluster_state)
+        return others, cluster_state
 
-    def placement(self, entry_id: str) -> Placement | None:
-        return self._placements().get(entry_id)
+    def placement(self, item_id: str) -> Placement | None:
+        return self._placements().get(item_id)
 
     def _showing(self) -> _Shown:
         assert self._plan is not None
@@ -194,47 +196,45 @@ class Queue:
         if owners != self._crowded:
             self._crowded, self._shown = owners, None
 
-    def waiting(self, entry_id: str) -> results.Waiting | None:
+    def waiting(self, item_id: str) -> results.Waiting | None:
         """A sweep stands where its next trial does."""
-        found = self._plan and (self.placement(entry_id) or self._showing().next_trials.get(entry_id))
+        found = self._plan and (self.placement(item_id) or self._showing().next_trials.get(item_id))
         return self._showing().view(found) if found else None
 
-    def entries(self, owner: str | None = None) -> list[tuple[str, results.Waiting]]:
+    def items(self, owner: str | None = None) -> list[tuple[str, results.Waiting]]:
         """In order, each with its owner's id."""
-        theirs = (p for p in self._placements().values() if owner in (None, p.entry.owner))
-        return [(placement.entry.owner, self._showing().view(placement)) for placement in theirs]
+        theirs = (p for p in self._placements().values() if owner in (None, p.item.owner))
+        return [(placement.item.owner, self._showing().view(placement)) for placement in theirs]
 
     async def views_of(
-        self, wanted: Callable[[list[Entry]], Iterable[Entry]]
+        self, wanted: Callable[[list[QueueItem]], Iterable[QueueItem]]
     ) -> list[tuple[str, results.Waiting]]:
-        """As `entries`, for those that `wanted` picks, which may be thousands."""
+        """As `items`, for those that `wanted` picks, which may be thousands."""
         if not (placements := self._placements()):
             return []
         shown = self._showing()
         return [
-            (each.owner, shown.view(placements[each.id])) async for each in gently(wanted(self.requests()))
+            (each.owner, shown.view(placements[each.id])) async for each in yielding(wanted(self.requests()))
         ]
 
-    def entry(self, entry_id: str) -> tuple[str, results.Waiting]:
-        if not (waiting := self.waiting(entry_id)):
-            raise Refusal(
-                "no_such_request", f"No request {quoted(entry_id)} is waiting. It may have started."
-            )
-        return self._placements()[waiting.id].entry.owner, waiting
+    def item(self, item_id: str) -> tuple[str, results.Waiting]:
+        if not (waiting := self.waiting(item_id)):
+            raise Refusal("no_such_request", f"No request {quoted(item_id)} is waiting. It may have started.")
+        return self._placements()[waiting.id].item.owner, waiting
 
-    async def move(self, entry_id: str, to: Literal["front", "back", "normal"]) -> None:
+    async def move(self, item_id: str, to: Literal["front", "back", "normal"]) -> None:
         """It never moves a held start or a booking, and so passes neither."""
         await self.first_plan()
         async with self._context.admitting:
             await self.replan()
-            _, waiting = self.entry(entry_id)
+            _, waiting = self.item(item_id)
             if waiting.booked_for:
                 raise Refusal("conflict", "A booking has a time, not a place. Stop it to take it out.")
-            if waiting.held and waiting.id == entry_id and to == "back":
+            if waiting.held and waiting.id == item_id and to == "back":
                 raise Refusal(
                     "conflict", "Its start is held, so it cannot be moved back. Stop it to take it out."
                 )
-            await self.records.move(entry_id, _DIRECTIONS[to])
+            await self.records.move(item_id, _DIRECTIONS[to])
             await self.replan()
 
     async def cancel_pods(self, owner: str, reason: str, message: str, server: str | None = None) -> int:
@@ -257,4 +257,4 @@ class Queue:
     async def limits(self, person: Person) -> results.Limits:
         self._context.directory.note(person)
         await self.first_plan()
-        return limits_view(person, self.requests(), await self.situation([person.owner]))
+        return limits_view(person, self.requests(), await self.cluster_state([person.owner]))

@@ -7,18 +7,18 @@ from dataclasses import replace
 from typing import Any
 
 from devpod_spawner.cluster.api import JOBS, Unavailable, is_outage
-from devpod_spawner.cluster.pacing import between_slices, gently
+from devpod_spawner.cluster.pacing import between_slices, yielding
 from devpod_spawner.control.context import Context, log
-from devpod_spawner.control.jobs.rows import ask_of, facts_of, status_of
+from devpod_spawner.control.jobs.rows import facts_of, request_of, status_of
 from devpod_spawner.control.tasks import LONGEST_PAUSE_SECONDS, Backoff
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.manifests.job import JobTemplate
 from devpod_spawner.core.queue.admission import Wait
-from devpod_spawner.core.queue.items import Ask, Entry, Slot, as_moment, as_seconds
+from devpod_spawner.core.queue.items import QueueItem, ResourceRequest, Slot, as_moment, as_seconds
 from devpod_spawner.store import jobs as stored_jobs
 from devpod_spawner.store import queue as stored
-from devpod_spawner.store.models import Job, Promise, WaitingPod
+from devpod_spawner.store.models import Job, Reservation, WaitingPod
 
 _LONGEST_PAUSE_FOR_ROOM = 5
 # So that a moment's outage costs nobody their turn.
@@ -32,34 +32,34 @@ class QueueRecords:
         self._is_loaded = False
         self.pods: dict[tuple[str, str], WaitingPod] = {}
         """By owner and server."""
-        self._pod_entries: dict[str, Entry] = {}
-        self._promises: dict[str, Promise] = {}
-        self._jobs: dict[str, Entry] = {}
+        self._pod_items: dict[str, QueueItem] = {}
+        self._reservations: dict[str, Reservation] = {}
+        self._jobs: dict[str, QueueItem] = {}
         """By the name of the launch that each waits for."""
-        self._by_row: dict[Job, Entry] = {}
+        self._by_row: dict[Job, QueueItem] = {}
         self._jobs_seen = -1
         self._reading = asyncio.Lock()
-        self._asks: dict[str, Ask] = {}
+        self._requests: dict[str, ResourceRequest] = {}
         self.unreadable: set[str] = set()
         """The waiting jobs whose rows make no entry."""
         self._stalls: dict[str, Refusal] = {}
         self.backoff = Backoff()
         """Of the requests and sweeps whose start was refused for a cause that may pass."""
         self._starting: set[str] = set()
-        self.gates: list[Callable[[Entry], Refusal | None]] = []
+        self.gates: list[Callable[[QueueItem], Refusal | None]] = []
         """Each says, from memory, why a request may not start now. It then waits, and others pass it."""
         self._to_remove: set[str] = set()
         self._tried: set[str] = set()
 
     async def load(self) -> None:
         if not self._is_loaded:
-            pods, promises = await self._db.run(stored.load)
+            pods, reservations = await self._db.run(stored.load)
             if not self._is_loaded:
-                self._promises, self._is_loaded = {each.id: each for each in promises}, True
+                self._reservations, self._is_loaded = {each.id: each for each in reservations}, True
                 for pod in pods:
                     self._note_pod(pod)
 
-    async def entries(self, *, with_starting: bool = False) -> list[Entry]:
+    async def items(self, *, with_starting: bool = False) -> list[QueueItem]:
         """Those whose objects are being made are left out: the plan counts them as running."""
         await self.load()
         await between_slices()
@@ -68,108 +68,110 @@ class QueueRecords:
         if self.pods:
             await self._drop_the_started()
         launched, expected = self._context.cluster.jobs.items, self._context.cluster.expected
-        pods = (
-            entry for key, entry in self._pod_entries.items() if with_starting or key not in self._starting
-        )
+        pods = (item for key, item in self._pod_items.items() if with_starting or key not in self._starting)
         jobs = (
-            entry
-            for launch, entry in self._jobs.items()
+            item
+            for launch, item in self._jobs.items()
             if launch not in launched and (with_starting or (JOBS, launch) not in expected)
         )
-        return [self._as_it_stands(entry) for entry in (*pods, *jobs)]
+        return [self._as_it_stands(item) for item in (*pods, *jobs)]
 
     async def _drop_the_started(self) -> None:
         """The hub may have died between creating a pod and taking it out of the queue."""
-        async for holding in gently(self._context.cluster.holdings().values()):
-            pod = self.pods.get((holding.owner, names.server_of_pod(holding.name)))
-            is_live = holding.kind == "pod" and not holding.stopping
-            is_new = pod and holding.started_at >= pod.queued_at.replace(microsecond=0)
+        async for allocation in yielding(self._context.cluster.allocations().values()):
+            pod = self.pods.get((allocation.owner, names.server_of_pod(allocation.name)))
+            is_live = allocation.kind == "pod" and not allocation.stopping
+            is_new = pod and allocation.started_at >= pod.queued_at.replace(microsecond=0)
             if pod and is_live and is_new and pod.id not in self._tried:
                 await self.remove_started(pod.id)
 
     @contextmanager
-    def starting(self, entry_id: str) -> Iterator[None]:
+    def starting(self, item_id: str) -> Iterator[None]:
         """While its pod is made. If the answer is lost, that pod is cleared away, so the request must stay."""
-        if entry_id in self._pod_entries:
-            self._tried.add(entry_id)
-        self._starting.add(entry_id)
+        if item_id in self._pod_items:
+            self._tried.add(item_id)
+        self._starting.add(item_id)
         try:
             yield
         finally:
-            self._starting.discard(entry_id)
+            self._starting.discard(item_id)
             self.version += 1
 
-    def _as_it_stands(self, entry: Entry) -> Entry:
-        if row := self._promises.get(entry.id):
+    def _as_it_stands(self, item: QueueItem) -> QueueItem:
+        if row := self._reservations.get(item.id):
             nodes = tuple(filter(None, row.nodes.split(",")))
-            entry = replace(
-                entry, moved=row.moved, promise=Slot(as_seconds(row.start), nodes) if row.start else None
+            item = replace(
+                item, moved=row.moved, reservation=Slot(as_seconds(row.start), nodes) if row.start else None
             )
-        if entry.sweep and (sweeps := self._promises.get(entry.sweep)):
-            entry = replace(entry, moved=sweeps.moved)
-        if why := self._stalls.get(entry.sweep or entry.id):
-            entry = replace(entry, stalled=why)
-        return self.gated(entry) if self.gates else entry
+        if item.sweep and (sweeps := self._reservations.get(item.sweep)):
+            item = replace(item, moved=sweeps.moved)
+        if why := self._stalls.get(item.sweep or item.id):
+            item = replace(item, stalled=why)
+        return self.gated(item) if self.gates else item
 
-    def gated(self, entry: Entry) -> Entry:
-        why = next(filter(None, (gate(entry) for gate in self.gates)), None)
-        return replace(entry, stalled=why) if why else entry
+    def gated(self, item: QueueItem) -> QueueItem:
+        why = next(filter(None, (gate(item) for gate in self.gates)), None)
+        return replace(item, stalled=why) if why else item
 
     async def _read_jobs(self) -> None:
         version = self._context.jobs_changed.version
         if version == self._jobs_seen:
             return
-        asks, entries, by_row = {}, {}, {}
-        async for job in gently(await self._db.run(self._context.active_jobs.read)):
+        resource_requests, items, by_row = {}, {}, {}
+        async for job in yielding(await self._db.run(self._context.active_jobs.read)):
             if job.state == "queued" and job.kind == "job" and job.cancel_message is None:
                 root, launch = job.sweep_id or job.id, names.group(job.id, job.status.get("launches", 0) + 1)
                 try:
-                    asks[root] = self._asks[root] = self._asks.get(root) or await self._read_ask(job)
-                    entries[launch] = by_row[job] = self._by_row.get(job) or _job_entry(job, asks[root])
+                    resource_requests[root] = self._requests[root] = self._requests.get(
+                        root
+                    ) or await self._read_request(job)
+                    items[launch] = by_row[job] = self._by_row.get(job) or _job_item(
+                        job, resource_requests[root]
+                    )
                 except (LookupError, TypeError, ValueError):
                     log.exception("The record of job %s cannot be read", job.id)
                     self.unreadable.add(job.id)
-        self._asks, self._jobs, self._by_row, self._jobs_seen = asks, entries, by_row, version
+        self._requests, self._jobs, self._by_row, self._jobs_seen = resource_requests, items, by_row, version
 
-    async def _read_ask(self, job: Job) -> Ask:
+    async def _read_request(self, job: Job) -> ResourceRequest:
         _, template = await self._db.run(stored_jobs.request_and_template, job)
         if not template:  # the job has ended since it was listed
-            return Ask()
+            return ResourceRequest()
         facts = facts_of(job)
         terms = facts.model_dump(include={"nodes", "at", "priority", "preemptible"})
-        return ask_of(JobTemplate.model_validate(template), duration=facts.time_limit, **terms)
+        return request_of(JobTemplate.model_validate(template), duration=facts.time_limit, **terms)
 
-    def entry_of(self, pod: WaitingPod) -> Entry:
-        return self._pod_entries[pod.id]
+    def item_of(self, pod: WaitingPod) -> QueueItem:
+        return self._pod_items[pod.id]
 
-    async def save_pod(self, entry: Entry, server: str, options: dict[str, Any]) -> None:
-        ask = entry.ask.model_dump(mode="json", exclude_defaults=True)
+    async def save_pod(self, item: QueueItem, server: str, options: dict[str, Any]) -> None:
+        request = item.request.model_dump(mode="json", exclude_defaults=True)
         pod = WaitingPod(
-            id=entry.id,
-            owner_id=entry.owner,
+            id=item.id,
+            owner_id=item.owner,
             server=server,
             options=options,
-            ask=ask,
-            queued_at=entry.queued_at,
+            request=request,
+            queued_at=item.queued_at,
         )
         await self._flush()
         await self._db.run(stored.save, [pod])
         self._note_pod(pod)
 
     def _note_pod(self, pod: WaitingPod) -> None:
-        name, ask = names.pod_of_server(pod.server), Ask.model_validate(pod.ask)
+        name, request = names.pod_of_server(pod.server), ResourceRequest.model_validate(pod.request)
         self.pods[pod.owner_id, pod.server] = pod
-        self._pod_entries[pod.id] = Entry(pod.id, "pod", pod.owner_id, name, ask, pod.queued_at)
+        self._pod_items[pod.id] = QueueItem(pod.id, "pod", pod.owner_id, name, request, pod.queued_at)
         self.version += 1
 
     async def remove(self, ids: Collection[str]) -> None:
         await self._db.run(stored.remove, ids)
         self._forget(ids)
 
-    async def remove_started(self, entry_id: str) -> None:
+    async def remove_started(self, item_id: str) -> None:
         """It must leave the queue even if the database is away."""
-        self._forget([entry_id])
-        self._to_remove.add(entry_id)
+        self._forget([item_id])
+        self._to_remove.add(item_id)
         with suppress(Refusal):
             await self._flush()
 
@@ -181,43 +183,45 @@ class QueueRecords:
     def _forget(self, ids: Collection[str]) -> None:
         self.pods = {key: pod for key, pod in self.pods.items() if pod.id not in ids}
         for each in ids:
-            self._pod_entries.pop(each, None)
-            self._promises.pop(each, None)
+            self._pod_items.pop(each, None)
+            self._reservations.pop(each, None)
             self._tried.discard(each)
         self.version += 1
 
-    async def promise(self, slots: Mapping[str, Slot]) -> None:
+    async def reservation(self, slots: Mapping[str, Slot]) -> None:
         rows = [
-            Promise(id=key, start=as_moment(slot.start), nodes=",".join(slot.nodes), moved=self._moved(key))
+            Reservation(
+                id=key, start=as_moment(slot.start), nodes=",".join(slot.nodes), moved=self._moved(key)
+            )
             for key, slot in slots.items()
         ]
         await self._save(rows)
 
     def _moved(self, key: str) -> int:
-        return self._promises[key].moved if key in self._promises else 0
+        return self._reservations[key].moved if key in self._reservations else 0
 
     async def move(self, key: str, direction: int) -> None:
         """Beyond all that were moved that way before. A direction of 0 undoes a move."""
-        furthest = max((direction * row.moved for row in self._promises.values()), default=0)
-        row = self._promises.get(key) or Promise(nodes="")
+        furthest = max((direction * row.moved for row in self._reservations.values()), default=0)
+        row = self._reservations.get(key) or Reservation(nodes="")
         moved = direction * (max(0, furthest) + 1)
-        await self._save([Promise(id=key, start=row.start, nodes=row.nodes, moved=moved)])
+        await self._save([Reservation(id=key, start=row.start, nodes=row.nodes, moved=moved)])
 
-    async def _save(self, rows: list[Promise]) -> None:
+    async def _save(self, rows: list[Reservation]) -> None:
         if rows:
-            await self._db.run(stored.save_promises, rows)
-            self._promises |= {row.id: row for row in rows}
+            await self._db.run(stored.save_reservations, rows)
+            self._reservations |= {row.id: row for row in rows}
             self.version += 1
 
     async def tidy(self) -> None:
         """Drop what was promised to, or held against, requests that no longer wait."""
         await self._flush()
         waiting = {
-            *self._pod_entries,
+            *self._pod_items,
             *(key for each in self._jobs.values() for key in (each.id, each.sweep)),
         }
         self._stalls = {key: why for key, why in self._stalls.items() if key in waiting}
-        if gone := self._promises.keys() - waiting:
+        if gone := self._reservations.keys() - waiting:
             await self.remove(gone)
 
     def note_refusal(self, key: str, why: Refusal) -> None:
@@ -247,7 +251,7 @@ def _tried_again(why: Refusal) -> str:
     return f"Its start failed, and is tried again by itself ({cause}). Tell your administrator if this lasts."
 
 
-def _job_entry(job: Job, ask: Ask) -> Entry:
+def _job_item(job: Job, request: ResourceRequest) -> QueueItem:
     not_before = requeued_at = None
     if job.status.get("launches"):
         status, limit = status_of(job), facts_of(job).time_limit
@@ -255,14 +259,17 @@ def _job_entry(job: Job, ask: Ask) -> Entry:
         ended = (each.finished_at for each in (*status.attempts, *status.failed_launches))
         requeued_at = max(ended, default=None)
         # A booking is for the first run. A retry waits as any other request does.
-        left = {"duration": limit and limit - status.already_ran, "at": None if status.attempts else ask.at}
-        ask = ask.model_copy(update=left)
-    return Entry(
+        left = {
+            "duration": limit and limit - status.already_ran,
+            "at": None if status.attempts else request.at,
+        }
+        request = request.model_copy(update=left)
+    return QueueItem(
         job.id,
         "job",
         job.owner_id,
         job.facts.get("name"),
-        ask,
+        request,
         job.submitted_at,
         sweep=job.sweep_id,
         max_parallel=job.facts.get("max_parallel"),

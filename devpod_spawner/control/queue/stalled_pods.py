@@ -18,9 +18,9 @@ class StalledPods:
         self._samples: dict[str, Sequence[tuple[Kind, Obj]]] = {}
         self._tasks = Tasks("Trying the waiting pod")
 
-    def note_samples(self, entry_id: str, samples: Sequence[tuple[Kind, Obj]]) -> None:
+    def note_samples(self, item_id: str, samples: Sequence[tuple[Kind, Obj]]) -> None:
         """The objects that its start makes."""
-        self._samples[entry_id] = samples
+        self._samples[item_id] = samples
 
     async def reconcile(self) -> None:
         records = self._records
@@ -29,13 +29,13 @@ class StalledPods:
         due = (key for key in waiting if records.is_stalled(key) and records.backoff.is_due(key))
         await self._tasks.run_all({key: partial(self._try, key) for key in due})
 
-    async def _try(self, entry_id: str) -> None:
+    async def _try(self, item_id: str) -> None:
         try:
-            for kind, manifest in self._samples.get(entry_id, ()):
+            for kind, manifest in self._samples.get(item_id, ()):
                 await self._api.create(kind, manifest, dry_run=True)
         except Refusal as refusal:
             # Any other refusal is for the start itself to meet, which tells the owner.
             if isinstance(refusal, Unavailable | QuotaFull):
-                self._records.note_refusal(entry_id, refusal)
+                self._records.note_refusal(item_id, refusal)
                 return
-        self._records.lift_stall(entry_id)
+        self._records.lift_stall(item_id)

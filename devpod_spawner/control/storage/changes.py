@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from devpod_spawner.cluster.api import CLAIMS
-from devpod_spawner.control.context import ECHO_SECONDS, Context, log, now
+from devpod_spawner.control.context import CACHE_SYNC_SECONDS, Context, log, now
 from devpod_spawner.control.storage.disks import Disks
-from devpod_spawner.control.storage.repository import DiskOwner, DiskShelf
+from devpod_spawner.control.storage.repository import DiskOwner, DiskRepository
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.manifests.disk_copy import runner_from_settings, snapshot_manifest, to_be_filled
@@ -14,7 +14,7 @@ from devpod_spawner.core.storage import rules
 from devpod_spawner.core.storage.claims import is_bound, requested_size, unused_claim_name
 from devpod_spawner.core.storage.disks import Disk, check_disks, claim_manifest, named_disk, planned_shape
 from devpod_spawner.core.storage.inventory import Inventory, Snapshot
-from devpod_spawner.core.storage.records import Fill, Shape, SnapshotNote
+from devpod_spawner.core.storage.records import CopyState, Shape, SnapshotNote
 from devpod_spawner.core.units import as_quantity
 from devpod_spawner.store import pods as stored
 
@@ -25,13 +25,13 @@ _MOMENT_SECONDS = 3
 class DiskChanges:
     """`base` is the pod that KubeSpawner would make: a copy runs as that user. Each change is one write."""
 
-    def __init__(self, context: Context, disks: Disks, shelf: DiskShelf) -> None:
+    def __init__(self, context: Context, disks: Disks, repository: DiskRepository) -> None:
         self._context, self._cluster = context, context.cluster
-        self._disks, self._shelf = disks, shelf
+        self._disks, self._repository = disks, repository
 
     async def create(self, owner: DiskOwner, name: str, size: str | None) -> None:
         settings = self._context.settings
-        async with self._shelf.locked(owner) as inventory:
+        async with self._repository.locked(owner) as inventory:
             disk = self._new_disk(name, inventory)
             check_disks([disk], owner.person, inventory.classes.storage)
             shape = planned_shape(disk.settings)
@@ -43,7 +43,7 @@ class DiskChanges:
             await self._cluster.until(lambda: is_bound(claims.items.get(disk.claim, {})), _MOMENT_SECONDS)
 
     async def resize(self, owner: DiskOwner, name: str, size: str) -> None:
-        async with self._shelf.locked(owner) as inventory:
+        async with self._repository.locked(owner) as inventory:
             disk = inventory.disk(name)
             wanted = rules.read_size(size, inventory.settings)
             more = rules.growth(disk, wanted, inventory)
@@ -52,7 +52,7 @@ class DiskChanges:
                 shape = planned_shape(disk.settings, disk.folder).model_copy(update={"size": wanted})
                 await self._make(disk, shape, inventory, more)
             elif more:
-                rules.check_quota(await self._shelf.storage(inventory), more)
+                rules.check_quota(await self._repository.storage(inventory), more)
                 changes = {"spec": {"resources": {"requests": {"storage": as_quantity("storage", wanted)}}}}
                 await self._cluster.api.patch(CLAIMS, disk.claim, changes)
                 claims = self._cluster.claims
@@ -60,17 +60,17 @@ class DiskChanges:
                     lambda: (
                         disk.claim not in claims.items or requested_size(claims.items[disk.claim]) >= wanted
                     ),
-                    ECHO_SECONDS,
+                    CACHE_SYNC_SECONDS,
                 )
 
     async def snapshot(self, owner: DiskOwner, base: Obj, disk_name: str, name: str | None) -> str:
         """Returns the snapshot's name."""
-        async with self._shelf.locked(owner) as inventory:
+        async with self._repository.locked(owner) as inventory:
             disk = inventory.disk(disk_name)
             claim = rules.whole_claim(disk, owner.person)
             note = _note(disk, claim, inventory, name)
             rules.check_new_snapshot(note.name, inventory)
-            rules.check_quota(await self._shelf.storage(inventory), note.shape.size)
+            rules.check_quota(await self._repository.storage(inventory), note.shape.size)
             snapshot_class = inventory.classes.snapshot_class_of_claim(claim)
             runner = self._runner(owner, base)
             await self._disks.create(
@@ -79,13 +79,13 @@ class DiskChanges:
         return note.name
 
     async def clone(self, owner: DiskOwner, base: Obj, disk_name: str, name: str) -> None:
-        async with self._shelf.locked(owner) as inventory:
+        async with self._repository.locked(owner) as inventory:
             source = inventory.disk(disk_name)
             shape = inventory.classes.shape_of(rules.whole_claim(source, owner.person), source.name)
-            fill = Fill(
+            copy_state = CopyState(
                 source=f"the disk {source.title}", from_claim=source.claim, runner=self._runner(owner, base)
             )
-            await self._make(self._new_disk(name, inventory), shape, inventory, shape.size, fill)
+            await self._make(self._new_disk(name, inventory), shape, inventory, shape.size, copy_state)
 
     async def restore(self, owner: DiskOwner, base: Obj, name: str, to: str | None) -> str:
         """Always onto a new claim, so nothing is overwritten. Returns the disk's name."""
@@ -103,15 +103,15 @@ class DiskChanges:
             return {disk.claim: f"The disk {title}"} if disk else {}
 
         try:
-            async with self._shelf.locked(owner, replaced) as inventory:
+            async with self._repository.locked(owner, replaced) as inventory:
                 snapshot, title, disk = target(inventory)
-                fill, shape = _fill_from(snapshot, self._runner(owner, base)), snapshot.note.shape
+                copy_state, shape = _copy_state_from(snapshot, self._runner(owner, base)), snapshot.note.shape
                 if disk and disk.existing:
-                    await self._replace(disk, shape, inventory, fill)
+                    await self._replace(disk, shape, inventory, copy_state)
                 else:
                     counted = planned_shape(disk.settings).size if disk else 0
                     disk = disk or self._new_disk(title, inventory, "to")
-                    await self._make(disk, shape, inventory, shape.size - counted, fill)
+                    await self._make(disk, shape, inventory, shape.size - counted, copy_state)
         except Refusal as refusal:
             if refusal.reason == "disk_in_use":
                 raise Refusal(
@@ -120,21 +120,21 @@ class DiskChanges:
             raise
         return title
 
-    async def _replace(self, disk: Disk, shape: Shape, inventory: Inventory, fill: Fill) -> None:
+    async def _replace(self, disk: Disk, shape: Shape, inventory: Inventory, copy_state: CopyState) -> None:
         old = rules.whole_claim(disk, inventory.person)
         kept = _note(disk, old, inventory, None, is_replaced=True)
         # The storage restores its own snapshot only within the class.
-        like = shape if fill.from_volume_snapshot else kept.shape
+        like = shape if copy_state.from_volume_snapshot else kept.shape
         shape = like.model_copy(update={"size": max(shape.size, kept.shape.size), "folder": shape.folder})
         claim = unused_claim_name(
             names.claim(inventory.person.owner, disk.named or disk.name), inventory.claims
         )
-        rules.check_quota(await self._shelf.storage(inventory), shape.size)
+        rules.check_quota(await self._repository.storage(inventory), shape.size)
         if disk.incoming:  # of a restore that failed
             await self._disks.delete(disk.incoming)
-        fill = fill.model_copy(update={"replaces": disk.claim, "kept": kept})
+        copy_state = copy_state.model_copy(update={"replaces": disk.claim, "kept": kept})
         await self._disks.create(
-            to_be_filled(claim_manifest(replace(disk, claim=claim), inventory.person, shape), fill)
+            to_be_filled(claim_manifest(replace(disk, claim=claim), inventory.person, shape), copy_state)
         )
 
     async def remove(self, owner: DiskOwner, name: str, confirm: str) -> None:
@@ -145,7 +145,7 @@ class DiskChanges:
             rules.check_removable(disk, confirm)
             return {disk.claim: f"The disk {name}"}
 
-        async with self._shelf.locked(owner, claim_of) as inventory:
+        async with self._repository.locked(owner, claim_of) as inventory:
             disk = inventory.disk(name)
             log.info("%s removes their disk %s", owner.person.name, disk.claim)
             await self._context.db.run(stored.note_disks, owner.person.owner, {}, [disk.claim])
@@ -160,7 +160,7 @@ class DiskChanges:
             rules.check_confirmed(name, confirm)
             return {name_of(snapshot.obj): f"The snapshot {name}"}
 
-        async with self._shelf.locked(owner, object_of) as inventory:
+        async with self._repository.locked(owner, object_of) as inventory:
             snapshot = inventory.snapshot(name)
             log.info("%s removes their snapshot %s", owner.person.name, name_of(snapshot.obj))
             await self._disks.delete_snapshot(snapshot)
@@ -177,12 +177,12 @@ class DiskChanges:
         return disk
 
     async def _make(
-        self, disk: Disk, shape: Shape, inventory: Inventory, more: int, fill: Fill | None = None
+        self, disk: Disk, shape: Shape, inventory: Inventory, more: int, copy_state: CopyState | None = None
     ) -> None:
         """`more` is what it adds to the quota's count."""
-        rules.check_quota(await self._shelf.storage(inventory), more)
+        rules.check_quota(await self._repository.storage(inventory), more)
         manifest = claim_manifest(disk, inventory.person, shape)
-        await self._disks.create(to_be_filled(manifest, fill) if fill else manifest)
+        await self._disks.create(to_be_filled(manifest, copy_state) if copy_state else manifest)
 
     def _runner(self, owner: DiskOwner, base: Obj) -> Obj:
         return runner_from_settings(
@@ -206,9 +206,9 @@ def _note(
     )
 
 
-def _fill_from(snapshot: Snapshot, runner: Obj) -> Fill:
+def _copy_state_from(snapshot: Snapshot, runner: Obj) -> CopyState:
     is_copy = snapshot.method == "copy"
-    return Fill(
+    return CopyState(
         source=f"the snapshot {snapshot.note.name}",
         from_claim=name_of(snapshot.obj) if is_copy else None,
         from_volume_snapshot=None if is_copy else name_of(snapshot.obj),

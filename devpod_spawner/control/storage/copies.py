@@ -6,7 +6,7 @@ from functools import partial
 
 from devpod_spawner.cluster.api import CLAIMS, PODS, Conflict, Missing, QuotaFull, Unavailable
 from devpod_spawner.cluster.freshness import catch_up, is_current
-from devpod_spawner.control.context import ECHO_SECONDS, Context, log, now
+from devpod_spawner.control.context import CACHE_SYNC_SECONDS, Context, log, now
 from devpod_spawner.control.storage.files import Files
 from devpod_spawner.control.storage.use import DiskUse
 from devpod_spawner.control.tasks import Tasks
@@ -28,7 +28,7 @@ from devpod_spawner.core.storage import copies as disk_copies
 from devpod_spawner.core.storage.copies import COPY_FAILED, failed
 from devpod_spawner.core.storage.disks import size_of
 from devpod_spawner.core.storage.inventory import owned_by
-from devpod_spawner.core.storage.records import Fill, fill_of, is_filling, note_of
+from devpod_spawner.core.storage.records import CopyState, copy_state_of, is_filling, note_of
 from devpod_spawner.core.storage.use import Use
 from devpod_spawner.core.users.people import Person
 from devpod_spawner.store import pods as stored
@@ -59,59 +59,61 @@ class DiskCopies:
         )
 
     async def _go_on(self, name: str) -> None:
-        if (claim := self._cluster.claims.items.get(name)) and (fill := _fill_of_live(claim)):
+        if (claim := self._cluster.claims.items.get(name)) and (copy_state := _copy_state_of_live(claim)):
             try:
-                await self._advance(claim, fill)
+                await self._advance(claim, copy_state)
             except (Conflict, Missing, QuotaFull) as refusal:
                 log.debug("The copy into %s goes on later: %s", name, refusal)
 
-    async def _advance(self, claim: Obj, fill: Fill) -> None:
-        if fill.is_verified:
-            await self._finish(claim, fill)
-        elif fill.failure:
+    async def _advance(self, claim: Obj, copy_state: CopyState) -> None:
+        if copy_state.is_verified:
+            await self._finish(claim, copy_state)
+        elif copy_state.failure:
             begun = moment(claim["metadata"]["creationTimestamp"])
-            if fill.replaces and begun and now() - begun > _FAILED_RESTORE_IS_SHOWN_FOR:
+            if copy_state.replaces and begun and now() - begun > _FAILED_RESTORE_IS_SHOWN_FOR:
                 await self._cluster.api.delete(CLAIMS, claim)
-        elif (later := await self._next(claim, fill)) != fill:
-            await self._patch(claim, {names.FILL: later.model_dump_json(exclude_defaults=True)})
+        elif (later := await self._next(claim, copy_state)) != copy_state:
+            await self._patch(claim, {names.COPY_STATE: later.model_dump_json(exclude_defaults=True)})
             if later.failure:
-                message = f"{disk_copies.subject(claim, fill)} failed. {later.failure}"
+                message = f"{disk_copies.subject(claim, copy_state)} failed. {later.failure}"
                 log.warning("%s: %s", name_of(claim), message)
                 await self._notices.send(labels_of(claim)[names.OWNER], COPY_FAILED, message)
 
-    async def _next(self, claim: Obj, fill: Fill) -> Fill:
+    async def _next(self, claim: Obj, copy_state: CopyState) -> CopyState:
         limit = self._context.settings.storage.copy_timeout
-        if why := disk_copies.why_to_give_up(claim, fill, self._cluster.pods("pod"), limit, now()):
-            return failed(fill, why)
-        if fill.attempts:
-            name = names.copy_pod(claim["metadata"]["uid"], fill.attempts)
+        if why := disk_copies.why_to_give_up(claim, copy_state, self._cluster.pods("pod"), limit, now()):
+            return failed(copy_state, why)
+        if copy_state.attempts:
+            name = names.copy_pod(claim["metadata"]["uid"], copy_state.attempts)
             # The cache may be behind, and two pods must never write one claim.
             pod = self._cluster.pod(name) or await self._cluster.api.read(PODS, name)
             if pod and not has_ended(pod):
                 why = disk_copies.why_it_cannot_start(pod, self._context.diagnose(pod), now())
-                return failed(fill, why) if why and await is_current(self._cluster, pod) else fill
-            if (later := disk_copies.after_attempt(fill, pod)) != fill:
+                return failed(copy_state, why) if why and await is_current(self._cluster, pod) else copy_state
+            if (later := disk_copies.after_attempt(copy_state, pod)) != copy_state:
                 if later.is_verified and pod and (report := disk_copies.report_of(pod)):
                     await self._use.note(claim, Use(report.used_bytes, size_of(claim), size_of(claim), now()))
                 return later
-        return await self._attempt(claim, fill) if self._has_a_turn(claim) else fill
+        return await self._attempt(claim, copy_state) if self._has_a_turn(claim) else copy_state
 
     def _has_a_turn(self, claim: Obj) -> bool:
         running = Counter(
             labels_of(pod)[names.OWNER]
             for pod in self._cluster.pods("copy")
-            if not has_ended(pod) and annotations_of(pod)[names.FILL] != claim["metadata"]["uid"]
+            if not has_ended(pod) and annotations_of(pod)[names.COPY_STATE] != claim["metadata"]["uid"]
         )
         return (
             running.total() < self._context.settings.storage.max_copies
             and running[labels_of(claim)[names.OWNER]] < _MOST_COPIES_OF_ONE_USER
         )
 
-    async def _attempt(self, claim: Obj, fill: Fill) -> Fill:
+    async def _attempt(self, claim: Obj, copy_state: CopyState) -> CopyState:
         claims = self._cluster.claims.items
-        if fill.from_claim and (fill.from_claim not in claims or is_terminating(claims[fill.from_claim])):
-            return failed(fill, "What it was to be copied from has been removed.")
-        manifest = copy_pod_manifest(claim, fill, self._context.settings)
+        if copy_state.from_claim and (
+            copy_state.from_claim not in claims or is_terminating(claims[copy_state.from_claim])
+        ):
+            return failed(copy_state, "What it was to be copied from has been removed.")
+        manifest = copy_pod_manifest(claim, copy_state, self._context.settings)
         # A new one-node disk must be made where the user's pods can have it together with their others.
         theirs = owned_by(labels_of(claim)[names.OWNER], claims.values())
         standard = (c for c in theirs if labels_of(c).get(names.DISK) in self._context.settings.disks)
@@ -121,26 +123,26 @@ class DiskCopies:
         except (Unavailable, QuotaFull):
             raise
         except Refusal as refusal:
-            return failed(fill, f"The pod that makes the copy was refused. {refusal.message}")
-        await self._cluster.until(lambda: self._cluster.pod(name_of(manifest)), ECHO_SECONDS)
-        return fill.model_copy(update={"attempts": fill.attempts + 1})
+            return failed(copy_state, f"The pod that makes the copy was refused. {refusal.message}")
+        await self._cluster.until(lambda: self._cluster.pod(name_of(manifest)), CACHE_SYNC_SECONDS)
+        return copy_state.model_copy(update={"attempts": copy_state.attempts + 1})
 
-    async def _finish(self, claim: Obj, fill: Fill) -> None:
+    async def _finish(self, claim: Obj, copy_state: CopyState) -> None:
         """The old disk becomes a snapshot before the new one can be used, so no pod ever has the wrong one."""
         owner = labels_of(claim)[names.OWNER]
-        if fill.replaces and fill.kept:
-            marks = snapshot_marks(fill.kept, Person(owner, annotations_of(claim)[names.USER]))
+        if copy_state.replaces and copy_state.kept:
+            marks = snapshot_marks(copy_state.kept, Person(owner, annotations_of(claim)[names.USER]))
             marks["labels"][names.DISK] = None
             try:
-                await self._cluster.api.patch(CLAIMS, fill.replaces, {"metadata": marks})
+                await self._cluster.api.patch(CLAIMS, copy_state.replaces, {"metadata": marks})
             except Missing:
-                log.warning("%s was deleted while a restore was replacing it", fill.replaces)
+                log.warning("%s was deleted while a restore was replacing it", copy_state.replaces)
             await self._context.db.run(
-                stored.note_disks, owner, {name_of(claim): fill.kept.disk}, [fill.replaces]
+                stored.note_disks, owner, {name_of(claim): copy_state.kept.disk}, [copy_state.replaces]
             )
-        changes: dict[str, str | None] = {names.FILL: None}
+        changes: dict[str, str | None] = {names.COPY_STATE: None}
         if note := note_of(claim):
-            whole = note.model_copy(update={"checksum": fill.checksum})
+            whole = note.model_copy(update={"checksum": copy_state.checksum})
             changes[names.SNAPSHOT] = whole.model_dump_json(exclude_defaults=True)
         await self._patch(claim, changes)
 
@@ -149,7 +151,7 @@ class DiskCopies:
         metadata = {"resourceVersion": claim["metadata"]["resourceVersion"], "annotations": annotations}
         await self._cluster.api.patch(CLAIMS, name_of(claim), {"metadata": metadata})
         await self._cluster.until(
-            lambda: self._cluster.claims.items.get(name_of(claim)) != claim, ECHO_SECONDS
+            lambda: self._cluster.claims.items.get(name_of(claim)) != claim, CACHE_SYNC_SECONDS
         )
 
     async def _clear(self, pod: Obj) -> None:
@@ -162,11 +164,17 @@ class DiskCopies:
         if not (pods := self._cluster.pods("copy")):
             return []
         claims = self._cluster.claims.items.values()
-        wanted = {c["metadata"]["uid"] for c in claims if (fill := _fill_of_live(c)) and not fill.failure}
+        wanted = {
+            c["metadata"]["uid"]
+            for c in claims
+            if (copy_state := _copy_state_of_live(c)) and not copy_state.failure
+        }
         return [
-            pod for pod in pods if annotations_of(pod)[names.FILL] not in wanted and not is_terminating(pod)
+            pod
+            for pod in pods
+            if annotations_of(pod)[names.COPY_STATE] not in wanted and not is_terminating(pod)
         ]
 
 
-def _fill_of_live(claim: Obj) -> Fill | None:
-    return None if is_terminating(claim) else fill_of(claim)
+def _copy_state_of_live(claim: Obj) -> CopyState | None:
+    return None if is_terminating(claim) else copy_state_of(claim)

@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from devpod_spawner.cluster.api import CLAIMS, JOBS, PODS, Kind
 from devpod_spawner.cluster.freshness import catch_up
 from devpod_spawner.cluster.snapshots import VOLUME_SNAPSHOTS
-from devpod_spawner.control.context import ECHO_SECONDS, Context, log
-from devpod_spawner.control.pods.workloads import Origin
+from devpod_spawner.control.context import CACHE_SYNC_SECONDS, Context, log
+from devpod_spawner.control.pods.workloads import BasePod
 from devpod_spawner.core import names
 from devpod_spawner.core.api import results
 from devpod_spawner.core.errors import Refusal, quoted
@@ -30,7 +30,7 @@ from devpod_spawner.core.storage.disks import (
     size_of,
 )
 from devpod_spawner.core.storage.inventory import Classes, Snapshot
-from devpod_spawner.core.storage.records import fill_of, is_filling, is_snapshot, note_of
+from devpod_spawner.core.storage.records import copy_state_of, is_filling, is_snapshot, note_of
 from devpod_spawner.core.users.people import Person
 from devpod_spawner.store import pods as stored
 
@@ -77,15 +77,17 @@ class Disks:
         if gone or claims.keys() - known.keys():
             await self._context.db.run(stored.note_disks, person.owner, claims, gone)
             await self._cluster.until(
-                lambda: claims.keys() <= self._cluster.claims.items.keys(), ECHO_SECONDS
+                lambda: claims.keys() <= self._cluster.claims.items.keys(), CACHE_SYNC_SECONDS
             )
         return notices
 
     def check_unchanged(self, disks: Sequence[Disk]) -> None:
         """Under the owner's lock, which a removal or a restore holds too."""
         claims = self._cluster.claims.items
-        fills = (fill_of(claim) for claim in filter(is_filling, claims.values()))
-        replaced = {fill.replaces for fill in fills if fill and not fill.failure}
+        copy_states = (copy_state_of(claim) for claim in filter(is_filling, claims.values()))
+        replaced = {
+            copy_state.replaces for copy_state in copy_states if copy_state and not copy_state.failure
+        }
         for disk in disks:
             claim = claims.get(disk.claim)
             is_gone = (
@@ -96,7 +98,7 @@ class Disks:
                     "disk_not_ready", f"The disk {disk.title} has just been removed or restored. Try again."
                 )
 
-    async def workspace_notices(self, origin: Origin) -> list[str]:
+    async def workspace_notices(self, origin: BasePod) -> list[str]:
         last = await self._context.db.run(stored.last_choice, origin.person.owner, origin.server)
         now = workspace_of_options({"disk": origin.disk, "persist": origin.persist})
         settings, before = self._context.settings, workspace_of_options(last)
@@ -142,13 +144,13 @@ class Disks:
         """A claim or a VolumeSnapshot. Returns once the cache has it."""
         kind = CLAIMS if manifest["kind"] == "PersistentVolumeClaim" else VOLUME_SNAPSHOTS
         await self._cluster.api.create(kind, manifest)
-        await self._cluster.until(lambda: self._cached(kind, name_of(manifest)), ECHO_SECONDS)
+        await self._cluster.until(lambda: self._cached(kind, name_of(manifest)), CACHE_SYNC_SECONDS)
 
     async def delete(self, obj: Obj, kind: Kind = CLAIMS) -> None:
         """Returns once the cache shows that."""
         await self._cluster.api.delete(kind, obj)
         await self._cluster.until(
-            lambda: not (seen := self._cached(kind, name_of(obj))) or is_terminating(seen), ECHO_SECONDS
+            lambda: not (seen := self._cached(kind, name_of(obj))) or is_terminating(seen), CACHE_SYNC_SECONDS
         )
 
     async def delete_snapshot(self, snapshot: Snapshot) -> None:

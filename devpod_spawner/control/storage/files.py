@@ -9,9 +9,9 @@ import aiohttp
 
 from devpod_spawner.cluster.api import PODS
 from devpod_spawner.cluster.freshness import is_current
-from devpod_spawner.control.context import ECHO_SECONDS, Context, now
+from devpod_spawner.control.context import CACHE_SYNC_SECONDS, Context, now
 from devpod_spawner.control.pods.ssh import Ssh
-from devpod_spawner.control.pods.workloads import Origin, plan_workload
+from devpod_spawner.control.pods.workloads import BasePod, plan_workload
 from devpod_spawner.control.storage.disks import Disks
 from devpod_spawner.control.tasks import Tasks
 from devpod_spawner.core import names
@@ -32,7 +32,7 @@ from devpod_spawner.core.pods.progress import Progress
 from devpod_spawner.core.queue.admission import Constraints
 from devpod_spawner.core.storage.affinity import is_shareable
 
-_PATIENCE_SECONDS = 20
+_TIMEOUT_SECONDS = 20
 
 
 class Files:
@@ -41,15 +41,15 @@ class Files:
         self._starting: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._removals = Tasks("Removing the files pod")
 
-    async def answering_pod(self, origin: Origin) -> Obj:
-        name = names.files_pod(origin.person.owner)
+    async def answering_pod(self, base_pod: BasePod) -> Obj:
+        name = names.files_pod(base_pod.person.owner)
         start: Progress | Refusal | None = None
         with suppress(TimeoutError):
-            async with asyncio.timeout(_PATIENCE_SECONDS), self._starting[name]:
+            async with asyncio.timeout(_TIMEOUT_SECONDS), self._starting[name]:
                 while True:
                     await self._cluster.current()
                     if (pod := self._cluster.pod(name)) is None:
-                        await self._create(origin)
+                        await self._create(base_pod)
                     elif not (has_ended(pod) or is_terminating(pod)) and await _answers(pod):
                         return pod
                     elif (
@@ -69,14 +69,14 @@ class Files:
         )
         raise Refusal("pod_starting", f"The pod that moves your files is still starting. {stage}")
 
-    async def _create(self, origin: Origin) -> None:
-        workload = await plan_workload(self._context, origin, None, None, gets_secrets=False)
+    async def _create(self, base_pod: BasePod) -> None:
+        workload = await plan_workload(self._context, base_pod, None, None, gets_secrets=False)
         key = await self._ssh.ticket_key()
-        manifest = files_pod_manifest(origin.base, workload, key, self._context.gpu_tolerations())
-        await self._disks.provide(origin.person, [d for d in workload.disks if d is workload.transfer_disk])
+        manifest = files_pod_manifest(base_pod.base, workload, key, self._context.gpu_tolerations())
+        await self._disks.provide(base_pod.person, [d for d in workload.disks if d is workload.transfer_disk])
         node = self.node_for(manifest, frozenset(disk.claim for disk in workload.disks))
         await self._cluster.api.ensure(PODS, pinned(manifest, node))
-        await self._cluster.until(lambda: self._cluster.pod(manifest["metadata"]["name"]), ECHO_SECONDS)
+        await self._cluster.until(lambda: self._cluster.pod(manifest["metadata"]["name"]), CACHE_SYNC_SECONDS)
 
     def node_for(self, manifest: Obj, users_claims: frozenset[str] = frozenset()) -> str | None:
         """Where the disk is in use. A new one-node disk is best made among GPUs, where jobs will want it."""
@@ -84,13 +84,18 @@ class Files:
         claims = [self._cluster.claims.items[name] for name in own if name in self._cluster.claims.items]
         if all(map(is_shareable, claims)):
             return None
-        ties = self._context.ties(own | users_claims)
-        if in_use_on := next((tie.in_use_on for tie in ties if tie.claim in own and tie.in_use_on), None):
+        affinities = self._context.affinities(own | users_claims)
+        if in_use_on := next(
+            (affinity.in_use_on for affinity in affinities if affinity.claim in own and affinity.in_use_on),
+            None,
+        ):
             return in_use_on
         allowed = Constraints.of(manifest["spec"])
         among_gpus = (node for gpu in self._cluster.capacity().catalog.values() for node in gpu.nodes)
         usable = (
-            n for n in among_gpus if not allowed.obstacle(n, None) and all(tie.reaches(n) for tie in ties)
+            n
+            for n in among_gpus
+            if not allowed.obstacle(n, None) and all(affinity.reaches(n) for affinity in affinities)
         )
         return next((node.name for node in usable), None)
 

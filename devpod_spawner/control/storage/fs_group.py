@@ -4,7 +4,7 @@ from functools import partial
 
 from devpod_spawner.cluster.api import CLAIMS, PODS
 from devpod_spawner.cluster.cache import Cluster
-from devpod_spawner.cluster.pacing import gently
+from devpod_spawner.cluster.pacing import yielding
 from devpod_spawner.control.tasks import Tasks, Work
 from devpod_spawner.core.manifests.fs_group import (
     HELPER_KIND,
@@ -27,7 +27,7 @@ class FsGroupHelpers:
         cluster, api = self._cluster, self._cluster.api
         made = {name_of(helper) for helper in cluster.pods(HELPER_KIND)}
         work: dict[str, Work] = {}
-        async for pod in gently([*cluster.pods("pod"), *cluster.pods("job")]):
+        async for pod in yielding([*cluster.pods("pod"), *cluster.pods("job")]):
             if awaits_fs_group(pod) and helper_name(pod) not in made and not is_terminating(pod):
                 work[f"the disks of {name_of(pod)}"] = partial(api.ensure, PODS, helper_manifest(pod))
             for claim, patch in newly_writable(pod, cluster.claims.items).items():

@@ -24,7 +24,7 @@ from devpod_spawner.core.storage.rules import storage_view
 from devpod_spawner.core.users.people import Person
 
 # `down` and then `restore` must work, though the stop's own snapshot takes a moment.
-_PATIENCE_WITH_THE_PASSING = 15
+_TIMEOUT_FOR_THE_PASSING = 15
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class DiskOwner:
     home_names: Collection[str]
 
 
-class DiskShelf:
+class DiskRepository:
     def __init__(self, context: Context, queue: Queue, use: DiskUse, at_stop: StopSnapshots) -> None:
         self._context, self._cluster = context, context.cluster
         self._queue, self._use, self._at_stop = queue, use, at_stop
@@ -71,7 +71,11 @@ class DiskShelf:
 
     def _with_wait(self, message: str | None, claim: Obj | None) -> str | None:
         for pod in self._cluster.pods("copy"):
-            if claim and annotations_of(pod)[names.FILL] == claim["metadata"]["uid"] and not has_ended(pod):
+            if (
+                claim
+                and annotations_of(pod)[names.COPY_STATE] == claim["metadata"]["uid"]
+                and not has_ended(pod)
+            ):
                 return with_wait(message, self._context.diagnose(pod))
         return message
 
@@ -101,7 +105,7 @@ class DiskShelf:
 
         `unused` names the objects that nothing may use, each in words.
         """
-        deadline = time.monotonic() + _PATIENCE_WITH_THE_PASSING
+        deadline = time.monotonic() + _TIMEOUT_FOR_THE_PASSING
         await self.inventory(owner)  # any wait for the cache comes before the lock
         while True:
             async with self._changing, self._context.owner_locks[owner.person.owner]:
@@ -129,9 +133,9 @@ class DiskShelf:
 
     async def _dependants(self, inventory: Inventory) -> Mapping[str, list[Dependant]]:
         cluster, owner = self._cluster, inventory.person.owner
-        requests = await self._queue.records.entries(with_starting=True)
+        requests = await self._queue.records.items(with_starting=True)
         waiting = [each for each in requests if each.owner == owner]
-        owed = [each.claim for each in await self._at_stop.due()]
+        pending = [each.claim for each in await self._at_stop.due()]
         found = dict(
             dependants(
                 pods=[pod for kind in ("pod", "job", "files") for pod in owned_by(owner, cluster.pods(kind))],
@@ -139,7 +143,7 @@ class DiskShelf:
                 waiting=waiting,
                 claims=owned_by(owner, inventory.claims.values()),
                 snapshots=inventory.snapshots,
-                owed_a_snapshot=owed,
+                owed_a_snapshot=pending,
                 now=inventory.now,
             )
         )

@@ -10,7 +10,7 @@ from devpod_spawner.control.storage.copies import DiskCopies
 from devpod_spawner.control.storage.disks import Disks
 from devpod_spawner.control.storage.files import Files
 from devpod_spawner.control.storage.fs_group import FsGroupHelpers
-from devpod_spawner.control.storage.repository import DiskShelf
+from devpod_spawner.control.storage.repository import DiskRepository
 from devpod_spawner.control.storage.stop_snapshots import StopSnapshots
 from devpod_spawner.control.storage.use import DiskUse
 from devpod_spawner.control.users.notices import Notices
@@ -22,8 +22,8 @@ class DiskServices:
     ) -> None:
         use = DiskUse(context, ssh, notices)
         self.at_stop = StopSnapshots(context, disks, notices)
-        self.shelf = DiskShelf(context, queue, use, self.at_stop)
-        self.changes = DiskChanges(context, disks, self.shelf)
+        self.repository = DiskRepository(context, queue, use, self.at_stop)
+        self.changes = DiskChanges(context, disks, self.repository)
         self.copies = DiskCopies(context, files, use, notices)
         self.steps: list[Callable[[], Awaitable[None]]] = [
             self.at_stop.reconcile,

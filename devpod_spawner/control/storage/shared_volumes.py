@@ -1,7 +1,7 @@
 """Making and growing the claims that users have in common. The hub never deletes one."""
 
 from devpod_spawner.cluster.api import CLAIMS
-from devpod_spawner.control.context import ECHO_SECONDS, Context, log, now
+from devpod_spawner.control.context import CACHE_SYNC_SECONDS, Context, log, now
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Obj, name_of
 from devpod_spawner.core.storage.shared_volumes import (
@@ -30,4 +30,4 @@ async def provide_shared(context: Context, plan: SharedPlan) -> None:
             except Refusal as refusal:  # the pod can do with the present size
                 log.warning("%s cannot grow to %s: %s", volume.claim, volume.settings.size, refusal.message)
     if made := {name_of(await cluster.api.ensure(CLAIMS, claim)) for claim in plan.new_claims}:
-        await cluster.until(lambda: made <= cluster.claims.items.keys(), ECHO_SECONDS)
+        await cluster.until(lambda: made <= cluster.claims.items.keys(), CACHE_SYNC_SECONDS)

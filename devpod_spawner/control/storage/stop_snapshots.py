@@ -8,7 +8,7 @@ from functools import partial
 from devpod_spawner.cluster.api import Forbidden, Unavailable
 from devpod_spawner.cluster.freshness import catch_up_with_disks
 from devpod_spawner.control.context import Context, log, now
-from devpod_spawner.control.pods.workloads import Origin
+from devpod_spawner.control.pods.workloads import BasePod
 from devpod_spawner.control.storage.disks import Disks, classes_of
 from devpod_spawner.control.tasks import Tasks
 from devpod_spawner.control.users.notices import Notices
@@ -16,17 +16,18 @@ from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.manifests.disk_copy import runner_from_pod, snapshot_manifest
 from devpod_spawner.core.objects import Obj, is_terminating, labels_of, name_of
-from devpod_spawner.core.pods.diagnosis import Progress, main_status
-from devpod_spawner.core.queue.allocations import Holding
+from devpod_spawner.core.pods.diagnosis import main_status
+from devpod_spawner.core.pods.progress import Progress
+from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.storage.choice import own_mounts, title_in_pod
+from devpod_spawner.core.storage.claims import WORKSPACE
 from devpod_spawner.core.storage.copies import COPY_FAILED
-from devpod_spawner.core.storage.disks import WORKSPACE
 from devpod_spawner.core.storage.inventory import Snapshot, owned_by, snapshots_among
-from devpod_spawner.core.storage.records import SnapshotNote, fill_of, is_filling, is_snapshot
+from devpod_spawner.core.storage.records import SnapshotNote, copy_state_of, is_filling, is_snapshot
 from devpod_spawner.core.storage.rules import snapshot_name, to_prune
 from devpod_spawner.core.users.notices import Draft
 from devpod_spawner.store import disks as stored
-from devpod_spawner.store.models import OwedSnapshot
+from devpod_spawner.store.models import PendingSnapshot
 
 _SECONDS_BETWEEN_PRUNINGS = 30
 _FAILURE_IS_NEWS_FOR = timedelta(hours=1)
@@ -37,26 +38,26 @@ class StopSnapshots:
         self._context, self._cluster, self._db = context, context.cluster, context.db
         self._disks, self._notices = disks, notices
         self._policy = context.settings.storage.snapshots_at_stop
-        self._owed: dict[tuple[str, str], OwedSnapshot] | None = None
-        self._noted: Mapping[str, Holding] | None = None
+        self._pending: dict[tuple[str, str], PendingSnapshot] | None = None
+        self._noted: Mapping[str, Allocation] | None = None
         self._pruned: tuple[object, float] = (None, 0)
         self._taking, self._pruning = Tasks("The snapshot at the stop of"), Tasks("Pruning the snapshots of")
 
-    async def _load(self) -> dict[tuple[str, str], OwedSnapshot]:
-        if self._owed is None:
-            rows = await self._db.run(stored.owed)
-            if self._owed is None:
-                self._owed = {(row.pod_uid, row.claim): row for row in rows}
-        return self._owed
+    async def _load(self) -> dict[tuple[str, str], PendingSnapshot]:
+        if self._pending is None:
+            rows = await self._db.run(stored.pending)
+            if self._pending is None:
+                self._pending = {(row.pod_uid, row.claim): row for row in rows}
+        return self._pending
 
-    async def due(self) -> list[OwedSnapshot]:
+    async def due(self) -> list[PendingSnapshot]:
         """Their pods have stopped, and they have not been begun."""
-        owed = await self._load()
-        running = self._cluster.holdings()
-        return [each for each in owed.values() if each.pod_uid not in running]
+        pending = await self._load()
+        running = self._cluster.allocations()
+        return [each for each in pending.values() if each.pod_uid not in running]
 
     async def let_finish(
-        self, origin: Origin, report: Callable[[Progress], None], is_cancelled: Callable[[], bool]
+        self, origin: BasePod, report: Callable[[Progress], None], is_cancelled: Callable[[], bool]
     ) -> None:
         """Hold a start back, for a while, so that the snapshot is of the disk as it was at the stop."""
         if not self._policy.keep:
@@ -69,7 +70,7 @@ class StopSnapshots:
             report(Progress("disks", f"Waiting for the snapshot of {title} from the last stop"))
             await self._cluster.after(seen, 0.5)
 
-    async def _being_read(self, origin: Origin) -> str | None:
+    async def _being_read(self, origin: BasePod) -> str | None:
         busy = {each.claim for each in await self.due()}
         taken = (each for each in self._snapshots(origin.person.owner) if each.note.origin == "stop")
         busy.update(filter(None, (each.claim_being_read(now()) for each in taken)))
@@ -88,30 +89,30 @@ class StopSnapshots:
                 await self._taking.run(each.claim, partial(self._settle, each))
             await self._tidy()
 
-    async def _settle(self, owed: OwedSnapshot) -> None:
-        if self._policy.keep and (owed.pod_uid, owed.claim) in await self._load():
-            await self._take(owed)
-        await self._db.run(stored.settle, owed.pod_uid, owed.claim)
-        (await self._load()).pop((owed.pod_uid, owed.claim), None)
+    async def _settle(self, pending: PendingSnapshot) -> None:
+        if self._policy.keep and (pending.pod_uid, pending.claim) in await self._load():
+            await self._take(pending)
+        await self._db.run(stored.settle, pending.pod_uid, pending.claim)
+        (await self._load()).pop((pending.pod_uid, pending.claim), None)
 
     async def _note_the_running(self) -> None:
-        owed, holdings = await self._load(), self._cluster.holdings()
-        if holdings is self._noted:
+        pending, allocations = await self._load(), self._cluster.allocations()
+        if allocations is self._noted:
             return
-        known = {pod_uid for pod_uid, _ in owed}
+        known = {pod_uid for pod_uid, _ in pending}
         new = [
             each
-            for holding in holdings.values()
-            if holding.kind == "pod" and holding.key not in known
-            for each in await self._owed_to(holding)
+            for allocation in allocations.values()
+            if allocation.kind == "pod" and allocation.key not in known
+            for each in await self._pending_for(allocation)
         ]
         if new:
             await self._db.run(stored.owe, new)
-            owed.update({(each.pod_uid, each.claim): each for each in new})
-        self._noted = holdings
+            pending.update({(each.pod_uid, each.claim): each for each in new})
+        self._noted = allocations
 
-    async def _owed_to(self, holding: Holding) -> list[OwedSnapshot]:
-        pod, settings = holding.pods[0], self._context.settings
+    async def _pending_for(self, allocation: Allocation) -> list[PendingSnapshot]:
+        pod, settings = allocation.pods[0], self._context.settings
         if "running" not in main_status(pod).get("state", {}):
             return []
         mounted = own_mounts(pod, self._cluster.claims.items).values()
@@ -121,15 +122,15 @@ class StopSnapshots:
         runner = runner_from_pod(
             pod,
             settings,
-            await self._context.directory.person(holding.owner),
+            await self._context.directory.person(allocation.owner),
             gpu.settings.node_selector if gpu else (),
             self._context.gpu_tolerations(),
         )
         return [
-            OwedSnapshot(
-                pod_uid=holding.key,
+            PendingSnapshot(
+                pod_uid=allocation.key,
                 claim=name_of(claim),
-                owner=holding.owner,
+                owner=allocation.owner,
                 disk=title_in_pod(claim, pod),
                 runner=runner,
             )
@@ -140,33 +141,37 @@ class StopSnapshots:
         label = labels_of(claim)[names.DISK]
         return label if label in self._context.settings.disks else WORKSPACE
 
-    async def _take(self, owed: OwedSnapshot) -> None:
-        claim, taken = self._cluster.claims.items.get(owed.claim), self._snapshots(owed.owner)
-        is_begun = any((each.note.stopped_pod, each.note.disk) == (owed.pod_uid, owed.disk) for each in taken)
+    async def _take(self, pending: PendingSnapshot) -> None:
+        claim, taken = self._cluster.claims.items.get(pending.claim), self._snapshots(pending.owner)
+        is_begun = any(
+            (each.note.stopped_pod, each.note.disk) == (pending.pod_uid, pending.disk) for each in taken
+        )
         if is_begun or claim is None or is_terminating(claim) or is_snapshot(claim):
             return
         classes = classes_of(self._context)
         note = SnapshotNote(
-            name=snapshot_name(owed.disk, "stop", now(), taken),
-            disk=owed.disk,
+            name=snapshot_name(pending.disk, "stop", now(), taken),
+            disk=pending.disk,
             origin="stop",
             taken_at=now(),
             shape=classes.shape_of(claim, self._volume_of(claim)),
-            stopped_pod=owed.pod_uid,
+            stopped_pod=pending.pod_uid,
             stopped_claim=claim["metadata"]["uid"],
         )
         person, snapshot_class = (
-            await self._context.directory.person(owed.owner),
+            await self._context.directory.person(pending.owner),
             classes.snapshot_class_of_claim(claim),
         )
         try:
-            await self._disks.create(snapshot_manifest(owed.claim, note, person, snapshot_class, owed.runner))
+            await self._disks.create(
+                snapshot_manifest(pending.claim, note, person, snapshot_class, pending.runner)
+            )
         except Refusal as refusal:
             if isinstance(refusal, Unavailable) and not isinstance(refusal, Forbidden):
                 raise
-            message = f"The disk {owed.disk} got no snapshot when its pod stopped. {refusal.message}"
-            log.warning("%s: %s", owed.claim, message)
-            await self._notices.send(owed.owner, COPY_FAILED, message)
+            message = f"The disk {pending.disk} got no snapshot when its pod stopped. {refusal.message}"
+            log.warning("%s: %s", pending.claim, message)
+            await self._notices.send(pending.owner, COPY_FAILED, message)
 
     async def _tidy(self) -> None:
         watches = (self._cluster.claims, self._cluster.snapshots.taken)
@@ -192,8 +197,8 @@ class StopSnapshots:
         async with self._context.owner_locks[owner]:
             await self._cluster.current()
             await catch_up_with_disks(self._cluster, owner)
-            fills = map(fill_of, filter(is_filling, self._cluster.claims.items.values()))
-            read = {f.from_claim or f.from_volume_snapshot for f in fills if f and not f.failure}
+            copy_states = map(copy_state_of, filter(is_filling, self._cluster.claims.items.values()))
+            read = {f.from_claim or f.from_volume_snapshot for f in copy_states if f and not f.failure}
             for each in self._doomed(self._everyones()):
                 is_free = each.owner == owner and name_of(each.obj) not in read
                 if is_free and not self._cluster.snapshots.trouble:

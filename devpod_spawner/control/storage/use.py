@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from devpod_spawner.cluster.pacing import Spacing, between_slices, gently
+from devpod_spawner.cluster.pacing import Spacing, between_slices, yielding
 from devpod_spawner.control.context import Context, now
 from devpod_spawner.control.idle.probes import Silent, read_probe
 from devpod_spawner.control.pods.ssh import Ssh
@@ -17,7 +17,7 @@ from devpod_spawner.control.users.notices import Notices
 from devpod_spawner.core import names
 from devpod_spawner.core.objects import Obj, claims_of, labels_of
 from devpod_spawner.core.pods.view import takes_ssh
-from devpod_spawner.core.queue.allocations import Holding
+from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.storage.choice import own_mounts, title_in_pod
 from devpod_spawner.core.storage.disks import size_of
 from devpod_spawner.core.storage.use import NEARLY_FULL, Use, measured, predates_growth, stays_warned, warning
@@ -68,8 +68,11 @@ class DiskUse:
             self._round = asyncio.create_task(self._measure_the_due())
 
     async def _measure_the_due(self) -> None:
-        if (holdings := self._cluster.holdings()) is not self._witnessed[0]:
-            self._witnessed = (holdings, {pod["metadata"]["uid"]: pod async for pod in _witnesses(holdings)})
+        if (allocations := self._cluster.allocations()) is not self._witnessed[0]:
+            self._witnessed = (
+                allocations,
+                {pod["metadata"]["uid"]: pod async for pod in _witnesses(allocations)},
+            )
             self._asked = {uid: self._asked.get(uid, (0, 0)) for uid in self._witnessed[1]}
         pods, moment = self._witnessed[1], time.monotonic()
         for uid in [uid for uid, (due, _) in self._asked.items() if due <= moment]:
@@ -121,11 +124,11 @@ class DiskUse:
         return list(uses.keys() - self._claim_uids[1])
 
 
-async def _witnesses(holdings: Mapping[str, Holding]) -> AsyncIterator[Obj]:
+async def _witnesses(allocations: Mapping[str, Allocation]) -> AsyncIterator[Obj]:
     """One pod for each set of disks. Dev pods go first, as only they count files."""
     seen = set()
-    async for holding in gently(sorted(holdings.values(), key=lambda each: each.kind != "pod")):
-        for pod in filter(takes_ssh, holding.pods[:1]):
-            if (disks := (holding.owner, claims_of(pod["spec"]))) not in seen:
+    async for allocation in yielding(sorted(allocations.values(), key=lambda each: each.kind != "pod")):
+        for pod in filter(takes_ssh, allocation.pods[:1]):
+            if (disks := (allocation.owner, claims_of(pod["spec"]))) not in seen:
                 seen.add(disks)
                 yield pod

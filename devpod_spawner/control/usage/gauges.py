@@ -19,7 +19,7 @@ from devpod_spawner.core.admin.node_map import NodeMap
 from devpod_spawner.core.admin.table import Row
 from devpod_spawner.core.api.results import Activity
 from devpod_spawner.core.objects import annotations_of, labels_of, name_of
-from devpod_spawner.core.queue.allocations import Holding
+from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.usage import metrics
 from devpod_spawner.core.users.people import Person
 
@@ -79,7 +79,9 @@ class HubCollector(Collector):
 
     def _gpus(self) -> Iterator[Metric]:
         anyone = Person("", "")
-        rows = (Row(each, anyone, self._idle.activity(key)) for key, each in self._cluster.holdings().items())
+        rows = (
+            Row(each, anyone, self._idle.activity(key)) for key, each in self._cluster.allocations().items()
+        )
         totals = NodeMap(self._cluster.capacity(), self._constraints).totals(rows, {})
         for state, text in _GPUS.items():
             family = GaugeMetricFamily(f"devpod_{state}_gpus", text, labels=["gpu_type"])
@@ -99,7 +101,7 @@ class HubCollector(Collector):
 
 
 async def owners_metrics(context: Context, idle: Idle) -> bytes:
-    work = [(each, idle.activity(key)) for key, each in context.cluster.holdings().items()]
+    work = [(each, idle.activity(key)) for key, each in context.cluster.allocations().items()]
     return await in_slices(
         lambda pause: generate_latest(_OwnersCollector(context.cluster.api.namespace, work, pause))
     )
@@ -125,18 +127,18 @@ class _OwnersCollector(Collector):
     """
 
     namespace: str
-    work: Sequence[tuple[Holding, Activity | None]]
+    work: Sequence[tuple[Allocation, Activity | None]]
     pause: Callable[[], None]
 
     def collect(self) -> Iterator[Metric]:
         held = GaugeMetricFamily("devpod_pod_gpus", "GPUs that a pod holds.", labels=_POD_LABELS)
         idle = GaugeMetricFamily("devpod_pod_idle_gpus", "Those of them that are idle.", labels=_POD_LABELS)
         held.samples, idle.samples = _Samples(self.pause), _Samples(self.pause)
-        for holding, activity in self.work:
+        for allocation, activity in self.work:
             self.pause()
-            for pod in holding.pods if holding.gpus else ():
-                user, gpus = annotations_of(pod).get(names.USER, holding.owner), labels_of(pod)[names.GPUS]
-                labels = (self.namespace, name_of(pod), user, holding.kind, holding.gpu_type or "")
+            for pod in allocation.pods if allocation.gpus else ():
+                user, gpus = annotations_of(pod).get(names.USER, allocation.owner), labels_of(pod)[names.GPUS]
+                labels = (self.namespace, name_of(pod), user, allocation.kind, allocation.gpu_type or "")
                 held.add_metric(labels, int(gpus))
                 if activity and activity.state != "unknown":
                     idle.add_metric(labels, int(gpus) if activity.state == "idle" else 0)

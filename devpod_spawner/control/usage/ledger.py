@@ -12,7 +12,7 @@ from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Obj, has_ended
 from devpod_spawner.core.usage.billing import billing
 from devpod_spawner.core.usage.ledger import Changes, Ledger
-from devpod_spawner.core.usage.recent import Standing, week_start
+from devpod_spawner.core.usage.recent import RecentUsage, week_start
 from devpod_spawner.core.usage.reports import By, Hours, check_order, period, run_report, usage_report
 from devpod_spawner.store import usage as stored
 
@@ -44,9 +44,9 @@ class Usage:
             if not await self._db.run(stored.prune, before):
                 self._next_pruning = time.monotonic() + _SECONDS_BETWEEN_PRUNINGS
 
-    async def standings(self, at: datetime) -> Mapping[str, Standing]:
+    async def recent_usages(self, at: datetime) -> Mapping[str, RecentUsage]:
         """By owner, up to `at`, which is now or later. Preemptible jobs do not count."""
-        return (await self._current()).standings(at)
+        return (await self._current()).recent_usages(at)
 
     async def add_idle(self, gpu_seconds: Mapping[str, float], at: datetime) -> None:
         """Time that ended at `at`, with no person and no compute, by the uid of the pod."""
@@ -88,10 +88,11 @@ class Usage:
         check_order(wanted.since, wanted.until)
         seen_at = await self._bring_database_up_to_date()
         runs = await self._db.run(stored.runs, wanted, owners)
-        people = await self._context.directory.everyone({run.stints[0].owner for run in runs})
+        people = await self._context.directory.everyone({run.usage_records[0].owner for run in runs})
         return await asyncio.to_thread(
             lambda: [
-                run_report(run.stints, run.reason, people[run.stints[0].owner].name, seen_at) for run in runs
+                run_report(run.usage_records, run.reason, people[run.usage_records[0].owner].name, seen_at)
+                for run in runs
             ]
         )
 
@@ -135,18 +136,20 @@ class Usage:
             )
 
     async def _billed(self, changes: Changes) -> Changes:
-        if not changes.stints:
+        if not changes.usage_records:
             return changes
-        people = await self._context.directory.everyone({each.owner for each in changes.stints.values()})
-        stints = {
+        people = await self._context.directory.everyone(
+            {each.owner for each in changes.usage_records.values()}
+        )
+        usage_records = {
             uid: replace(each, **billing(people[each.owner], each.gpu_type, self._context.settings.usage))
-            for uid, each in changes.stints.items()
+            for uid, each in changes.usage_records.items()
         }
-        return replace(changes, stints=stints)
+        return replace(changes, usage_records=usage_records)
 
     def _observe(self, ledger: Ledger) -> None:
         pods = self._early_endings | self._pods()
-        vanished = {stint.uid: stint.run for stint in ledger.vanished(pods)}
+        vanished = {usage_record.uid: usage_record.run for usage_record in ledger.vanished(pods)}
         went = (pod for run in set(vanished.values()) for pod in self._cluster.deleted_ranks(run))
         last_states = {uid: pod for pod in went if (uid := pod["metadata"]["uid"]) in vanished}
         pods |= {uid: pod for uid, pod in last_states.items() if has_ended(pod)}

@@ -7,7 +7,7 @@ from itertools import product
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric
 
 from devpod_spawner.core.jobs.record import JobStatus
-from devpod_spawner.core.queue.items import Entry
+from devpod_spawner.core.queue.items import QueueItem
 from devpod_spawner.core.usage import metrics
 from devpod_spawner.core.usage.metrics import one_of, type_label
 
@@ -37,9 +37,9 @@ class Meters:
         self._restarts = counter("job_restarts_total", "Times that a job went back to the queue.", "reason")
         self._known_types: set[str] = set()
 
-    def got_its_turn(self, entry: Entry, now: datetime) -> None:
-        if (waited := metrics.seconds_waited(entry, now)) is not None:
-            self._waits.labels(type_label(entry.ask.gpu_type), entry.kind).observe(waited)
+    def got_its_turn(self, item: QueueItem, now: datetime) -> None:
+        if (waited := metrics.seconds_waited(item, now)) is not None:
+            self._waits.labels(type_label(item.request.gpu_type), item.kind).observe(waited)
 
     def pod_started(self, gpu_type: str | None, seconds: float) -> None:
         self._starts.labels(type_label(gpu_type), "pod").observe(seconds)

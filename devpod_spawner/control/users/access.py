@@ -10,8 +10,8 @@ from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.users.access import AccessRecord, Bar, OwnerCopy, bar_of
 from devpod_spawner.store import access as stored
 
-_PATIENCE_SECONDS = 5
-_PATIENCE_FOR_A_COPY_SECONDS = 2
+_TIMEOUT_SECONDS = 5
+_TIMEOUT_FOR_A_COPY_SECONDS = 2
 _NOTHING_KNOWN = AccessRecord()
 
 
@@ -52,7 +52,7 @@ class Access:
 
     async def _merge(self) -> None:
         try:
-            copies = await asyncio.wait_for(read_copies(self._api), _PATIENCE_SECONDS)
+            copies = await asyncio.wait_for(read_copies(self._api), _TIMEOUT_SECONDS)
         except TimeoutError:
             raise Refusal("cluster_unavailable", "Kubernetes did not answer. Try again shortly.") from None
         if lost := await self._db.run(stored.merge, copies):
@@ -77,7 +77,7 @@ class Access:
     async def copy_soon(self) -> None:
         """Try to copy what has changed before the caller answers. `reconcile` makes up for a failure."""
         with suppress(Refusal, TimeoutError):
-            await asyncio.wait_for(self._copy(), _PATIENCE_FOR_A_COPY_SECONDS)
+            await asyncio.wait_for(self._copy(), _TIMEOUT_FOR_A_COPY_SECONDS)
 
     async def merge_once(self) -> None:
         await self.load()

@@ -6,7 +6,7 @@ from collections.abc import Coroutine, Sequence
 from contextlib import suppress
 from typing import Any
 
-from devpod_spawner.cluster.pacing import gently
+from devpod_spawner.cluster.pacing import yielding
 from devpod_spawner.control.context import Context, log, now
 from devpod_spawner.control.idle.probes import Silent, show_notice
 from devpod_spawner.control.pods.ssh import Ssh
@@ -15,7 +15,7 @@ from devpod_spawner.core.api import results
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Obj, name_of
 from devpod_spawner.core.pods.view import takes_ssh
-from devpod_spawner.core.queue.allocations import Holding
+from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.users.notices import (
     IDLE_WARNING,
     LEASE_ENDING,
@@ -42,7 +42,7 @@ class Notices:
         self._tasks: set[asyncio.Task[None]] = set()
         self._warned: set[object] = set()
         self._next_lease_check = self._next_pruning = 0.0
-        self._dev_pods: tuple[object, dict[str, list[Holding]]] = (None, {})
+        self._dev_pods: tuple[object, dict[str, list[Allocation]]] = (None, {})
 
     async def send(
         self, owner: str, kind: str, message: str, *, pod: str | None = None, job: str | None = None
@@ -60,9 +60,9 @@ class Notices:
         for notice_id, draft in await self._context.db.run(stored.add, drafts, now()):
             self._spread(notice_id, draft)
 
-    def withdraw_idle_warning(self, holding: Holding) -> None:
+    def withdraw_idle_warning(self, allocation: Allocation) -> None:
         """Tried once: a later try could take down a later warning."""
-        self._in_background(self._tell(holding.key, None, [0]))
+        self._in_background(self._tell(allocation.key, None, [0]))
 
     async def newest(self, owner: str, limit: int) -> list[results.Notice]:
         rows = await self._context.db.run(stored.newest, owner, limit)
@@ -80,9 +80,9 @@ class Notices:
     async def _warn_of_leases(self) -> None:
         thresholds, moment = self._context.settings.leases.warnings, now()
         due = {
-            (key, holding.expires_at, threshold): holding
-            async for key, holding in gently(self._context.cluster.holdings().items())
-            if (threshold := due_threshold(holding, thresholds, moment))
+            (key, allocation.expires_at, threshold): allocation
+            async for key, allocation in yielding(self._context.cluster.allocations().items())
+            if (threshold := due_threshold(allocation, thresholds, moment))
         }
         self._warned.intersection_update(due)
         if new := [each for each in due if each not in self._warned][:_MOST_LEASE_WARNINGS_AT_ONCE]:
@@ -94,18 +94,18 @@ class Notices:
             self._in_background(self._post(self._webhook, draft))
         kind = f"job_{draft.kind}" if draft.job else draft.kind
         notice = {"id": notice_id, "kind": kind, "message": draft.message, "keep": kind == IDLE_WARNING}
-        for holding in self._pods_to_tell(draft):
-            self._in_background(self._tell(holding.key, notice, _PAUSES_BEFORE_TELLING_A_POD))
+        for allocation in self._pods_to_tell(draft):
+            self._in_background(self._tell(allocation.key, notice, _PAUSES_BEFORE_TELLING_A_POD))
 
-    def _pods_to_tell(self, draft: Draft) -> list[Holding]:
+    def _pods_to_tell(self, draft: Draft) -> list[Allocation]:
         if draft.pod and draft.kind == LEASE_ENDING:
             return []  # a pod warns of its own end, so that it does with the hub down too
         if draft.job and "-" in draft.job:
             return []  # a sweep's hundreds of trials would bury a terminal
-        holdings = self._context.cluster.holdings()
-        if self._dev_pods[0] is not holdings:
-            self._dev_pods = (holdings, {})
-            for each in holdings.values():
+        allocations = self._context.cluster.allocations()
+        if self._dev_pods[0] is not allocations:
+            self._dev_pods = (allocations, {})
+            for each in allocations.values():
                 if each.kind == "pod":
                     self._dev_pods[1].setdefault(each.owner, []).append(each)
         return [each for each in self._dev_pods[1].get(draft.owner, []) if draft.pod in (None, each.name)]
@@ -122,8 +122,8 @@ class Notices:
         for pause in pauses:
             await asyncio.sleep(pause)
             async with self._telling:
-                holding = self._context.cluster.holdings().get(key)
-                nodes = [pod for pod in holding.pods if takes_ssh(pod)] if holding else []
+                allocation = self._context.cluster.allocations().get(key)
+                nodes = [pod for pod in allocation.pods if takes_ssh(pod)] if allocation else []
                 nodes = [pod for pod in nodes if name_of(pod) not in told]
                 if all(await asyncio.gather(*map(tell, nodes))):
                     return

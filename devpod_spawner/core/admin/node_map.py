@@ -29,10 +29,10 @@ class NodeMap:
         found = [(gpu, node) for gpu in types for node in gpu.nodes]
         if text := (wanted.search or "").strip().lower():
             theirs = {
-                (row.holding.gpu_type, node)
+                (row.allocation.gpu_type, node)
                 for row in rows.values()
                 if text in row.person.name.lower() and see.covers(row.person)
-                for node in row.holding.nodes
+                for node in row.allocation.nodes
             }
             found = [
                 (gpu, node) for gpu, node in found if text in node.name or (gpu.name, node.name) in theirs
@@ -43,7 +43,7 @@ class NodeMap:
     def _node_row(self, gpu: GpuType, node: Node, rows: Mapping[str, Row], see: Reach) -> NodeRow:
         taken: Counter[str | None] = Counter()
         for load in self._loads[node.name]:
-            taken[load.holding] += load.requests.get(gpu.resource, 0)
+            taken[load.allocation] += load.requests.get(gpu.resource, 0)
         seats = [_seat(gpus, key, rows, see) for key, gpus in taken.items() if gpus]
         return NodeRow(
             name=node.name,
@@ -57,7 +57,7 @@ class NodeMap:
     def totals(self, rows: Iterable[Row], waiting: Mapping[str | None, int]) -> list[TypeTotals]:
         held: dict[str | None, Counter[str]] = defaultdict(Counter)
         for row in rows:
-            held[row.holding.gpu_type][row.activity_state] += row.holding.gpus
+            held[row.allocation.gpu_type][row.activity_state] += row.allocation.gpus
         capacity = self._capacity
         free = {
             gpu.name: free_gpus(gpu, (self._free_on(gpu, node) for node in gpu.nodes), capacity)
@@ -84,7 +84,7 @@ class NodeMap:
 
     def _foreign(self, gpu: GpuType) -> int:
         loads = (load for node in gpu.nodes for load in self._loads[node.name])
-        return sum(load.requests.get(gpu.resource, 0) for load in loads if not load.holding)
+        return sum(load.requests.get(gpu.resource, 0) for load in loads if not load.allocation)
 
 
 def _seat(gpus: int, key: str | None, rows: Mapping[str, Row], see: Reach) -> Seat:
@@ -95,9 +95,9 @@ def _seat(gpus: int, key: str | None, rows: Mapping[str, Row], see: Reach) -> Se
         return Seat(gpus=gpus, kind="hidden")
     return Seat(
         gpus=gpus,
-        kind=row.holding.kind,
+        kind=row.allocation.kind,
         owner=row.person.name,
-        name=row.holding.name,
+        name=row.allocation.name,
         activity=row.activity.state if row.activity else None,
-        expires_at=row.holding.expires_at,
+        expires_at=row.allocation.expires_at,
     )

@@ -8,20 +8,20 @@ from typing import Any, Literal
 from devpod_spawner.core.admin.rights import Rights
 from devpod_spawner.core.api.admin import ListWork, Work, WorkPage
 from devpod_spawner.core.api.results import Activity
-from devpod_spawner.core.queue.allocations import Holding
+from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.users.people import Person
 
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    holding: Holding
+    allocation: Allocation
     person: Person
     activity: Activity | None
 
     @property
     def id(self) -> str:
-        holding = self.holding
-        return pod_id(self.person, holding.name) if holding.kind == "pod" else holding.name
+        allocation = self.allocation
+        return pod_id(self.person, allocation.name) if allocation.kind == "pod" else allocation.name
 
     @property
     def activity_state(self) -> Literal["active", "idle", "unknown"]:
@@ -44,18 +44,18 @@ def _idleness(row: Row) -> float | None:
 
 _SORT_KEYS: Mapping[str, Callable[[Row], Any]] = {
     "owner": attrgetter("person.name"),
-    "name": attrgetter("holding.name"),
-    "gpus": attrgetter("holding.gpus"),
+    "name": attrgetter("allocation.name"),
+    "gpus": attrgetter("allocation.gpus"),
     "use": lambda row: row.activity.gpu_percent if row.activity else None,
     "idle": _idleness,
-    "left": attrgetter("holding.expires_at"),
-    "started": attrgetter("holding.started_at"),
+    "left": attrgetter("allocation.expires_at"),
+    "started": attrgetter("allocation.started_at"),
 }
 
 
 def in_order(rows: Iterable[Row]) -> list[Row]:
     """The order that settles ties, so that no row shows on two pages."""
-    return sorted(rows, key=attrgetter("person.name", "holding.name", "holding.key"))
+    return sorted(rows, key=attrgetter("person.name", "allocation.name", "allocation.key"))
 
 
 def work_page(rows: Iterable[Row], wanted: ListWork, rights: Rights) -> WorkPage:
@@ -75,9 +75,9 @@ def _matching(rows: Iterable[Row], wanted: ListWork, rights: Rights) -> Iterable
     if not rights.see.everyone:
         rows = (row for row in rows if rights.see.covers(row.person))
     if wanted.kind:
-        rows = (row for row in rows if row.holding.kind == wanted.kind)
+        rows = (row for row in rows if row.allocation.kind == wanted.kind)
     if wanted.gpu_type:
-        rows = (row for row in rows if is_of_type(row.holding.gpu_type, wanted.gpu_type))
+        rows = (row for row in rows if is_of_type(row.allocation.gpu_type, wanted.gpu_type))
     if wanted.activity:
         rows = (row for row in rows if row.activity_state == wanted.activity)
     if text := (wanted.search or "").strip().lower():
@@ -86,24 +86,24 @@ def _matching(rows: Iterable[Row], wanted: ListWork, rights: Rights) -> Iterable
 
 
 def _searched(row: Row) -> str:
-    return "\n".join((pod_id(row.person, row.holding.name), *row.holding.nodes)).lower()
+    return "\n".join((pod_id(row.person, row.allocation.name), *row.allocation.nodes)).lower()
 
 
 def work_view(row: Row, rights: Rights) -> Work:
-    holding = row.holding
-    runs = holding.pods and all(pod.get("status", {}).get("phase") == "Running" for pod in holding.pods)
+    allocation = row.allocation
+    runs = allocation.pods and all(pod.get("status", {}).get("phase") == "Running" for pod in allocation.pods)
     return Work(
         id=row.id,
-        kind=holding.kind,
+        kind=allocation.kind,
         owner=row.person.name,
-        name=holding.name,
-        state="stopping" if holding.stopping else "running" if runs else "starting",
-        gpu_type=holding.gpu_type,
-        gpus=holding.gpus,
-        nodes=list(holding.nodes),
-        preemptible=holding.preemptible,
-        started_at=holding.started_at,
-        expires_at=holding.expires_at,
+        name=allocation.name,
+        state="stopping" if allocation.stopping else "running" if runs else "starting",
+        gpu_type=allocation.gpu_type,
+        gpus=allocation.gpus,
+        nodes=list(allocation.nodes),
+        preemptible=allocation.preemptible,
+        started_at=allocation.started_at,
+        expires_at=allocation.expires_at,
         activity=row.activity,
         may_manage=rights.may_manage(row.person),
     )

@@ -12,8 +12,8 @@ def timeline(rows: Iterable[Row], queue: Iterable[Waiting], wanted: ReadTimeline
     """What runs, the first to end first; then bookings by their start; then the queue in its order."""
     horizon = now + timedelta(hours=wanted.hours)
     running = sorted(
-        (row for row in rows if row.holding.gpus and is_of_type(row.holding.gpu_type, wanted.gpu_type)),
-        key=lambda row: (row.holding.expires_at is None, row.holding.expires_at or now),
+        (row for row in rows if row.allocation.gpus and is_of_type(row.allocation.gpu_type, wanted.gpu_type)),
+        key=lambda row: (row.allocation.expires_at is None, row.allocation.expires_at or now),
     )
     coming = [
         each
@@ -44,15 +44,15 @@ def _start(request: Waiting) -> datetime | None:
 
 
 def _running_bar(row: Row) -> Bar:
-    holding = row.holding
+    allocation = row.allocation
     return Bar(
-        kind="lease" if holding.kind == "pod" else "job",
+        kind="lease" if allocation.kind == "pod" else "job",
         owner=row.person.name,
-        name=holding.name,
-        gpu_type=holding.gpu_type or "",
-        gpus=holding.gpus,
-        start=holding.started_at,
-        end=holding.expires_at,
+        name=allocation.name,
+        gpu_type=allocation.gpu_type or "",
+        gpus=allocation.gpus,
+        start=allocation.started_at,
+        end=allocation.expires_at,
     )
 
 

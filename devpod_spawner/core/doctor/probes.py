@@ -12,13 +12,13 @@ from devpod_spawner.core.manifests.doctor import LIFE_SECONDS
 from devpod_spawner.core.objects import Obj, pod_requests
 from devpod_spawner.core.pods.diagnosis import main_status
 from devpod_spawner.core.queue.admission import Constraints, Demand, check_quotas, fitting_nodes
-from devpod_spawner.core.queue.items import SLACK, Entry
+from devpod_spawner.core.queue.items import SLACK, QueueItem
 
 GPU_PROBE = Check("gpu_probe")
 
 
 def place_probe(
-    gpu: GpuType, spec: Obj, capacity: Capacity, waiting: Sequence[Entry], now: datetime
+    gpu: GpuType, spec: Obj, capacity: Capacity, waiting: Sequence[QueueItem], now: datetime
 ) -> str | Finding:
     """The node, or why there is none. A probe goes ahead of nobody, and never makes a pool grow."""
 
@@ -36,9 +36,9 @@ def place_probe(
         return skip("no_nodes", "no node can take its pods", "Repair what the other checks say of it.")
     own = {node.name for node in gpu.nodes}
     rivals = {name for name, other in capacity.catalog.items() if any(n.name in own for n in other.nodes)}
-    if any(entry.ask.gpu_type in rivals and not entry.ask.at for entry in waiting):
+    if any(item.request.gpu_type in rivals and not item.request.at for item in waiting):
         return skip("others_waiting", "requests are waiting for its nodes")
-    booked = [(node, e.promise.start) for e in waiting if e.promise for node in e.promise.nodes]
+    booked = [(node, e.reservation.start) for e in waiting if e.reservation for node in e.reservation.nodes]
     needed_soon = {node for node, start in booked if start < now.timestamp() + LIFE_SECONDS + SLACK}
     free = [node.name for node in fitting_nodes(gpu, demand, capacity) if node.name not in needed_soon]
     if not free or check_quotas(demand, capacity):

@@ -32,7 +32,7 @@ class _Nodes:
 
 def constraints_on_nodes(demand: Demand, capacity: Capacity) -> Callable[[Node], Constraints]:
     """Those of work without GPUs, which tolerates the taints of a GPU node only to follow its disk there."""
-    own, tied = demand.constraints, admit_without_gpus(demand.ties, capacity, demand.constraints)
+    own, tied = demand.constraints, admit_without_gpus(demand.affinities, capacity, demand.constraints)
     there = replace(own, tolerations=[*own.tolerations, *tied.tolerations])
     return lambda node: there if node.name == tied.node else own
 
@@ -44,7 +44,7 @@ def nodes_without_gpus(demand: Demand, capacity: Capacity) -> list[Node]:
         node
         for node in capacity.nodes
         if not on(node).obstacle(_when_back(node), None)
-        and all(tie.reaches_when_idle(node) for tie in demand.ties)
+        and all(affinity.reaches_when_idle(node) for affinity in demand.affinities)
     ]
 
 
@@ -73,7 +73,7 @@ def never_fits(each: Demand, size: int, capacity: Capacity) -> Refusal | None:
         )
         return _too_small(each.requests, size, kinds, "without GPUs", advice)
     pool = capacity.settings.queue.cpu_pool
-    if pool and all(tie.could_reach_a_new_node({}) for tie in each.ties if tie.terms):
+    if pool and all(affinity.could_reach_a_new_node({}) for affinity in each.affinities if affinity.terms):
         kinds = _with_pool(kinds, pool)
     # With no node to go by, there may be a pool that an autoscaler grows from zero.
     if not kinds and size == 1:
@@ -107,7 +107,7 @@ def _never_on_gpus(choice: GpuChoice, each: Demand, size: int, capacity: Capacit
         kinds = [
             _Nodes(1, {resource: capacity.most(node, resource) for resource in each.requests})
             for node in selected
-            if all(tie.reaches_when_idle(node) for tie in each.ties)
+            if all(affinity.reaches_when_idle(node) for affinity in each.affinities)
         ]
     return _too_small(each.requests, size, kinds, f"with {choice}", " Ask for less.") if kinds else None
 

@@ -6,7 +6,7 @@ from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.catalog import GpuChoice, GpuType
 from devpod_spawner.core.objects import Node, Obj
 from devpod_spawner.core.settings.hardware import ProfilingSettings
-from devpod_spawner.core.storage.affinity import DiskTie
+from devpod_spawner.core.storage.affinity import VolumeAffinity
 
 DEDICATED_LABEL = "gpu.monitoring/profiling-dedicated"
 DEDICATED = {DEDICATED_LABEL: "true"}
@@ -64,7 +64,7 @@ def too_few_dedicated(choice: GpuChoice, size: int, catalog: Mapping[str, GpuTyp
         return Refusal("no_profiling_nodes", f"{fact} Ask for fewer.", "nodes")
     open_to_all = (each for each in catalog.values() if each is not gpu and not each.settings.groups)
     others = [each.name for each in open_to_all if any(map(is_dedicated, each.nodes))]
-    advice = f"Choose {' or '.join(others)}, or ask" if others else "Ask"
+    advice = f"Choose {' or '.join(others)}, or ask" if others else "ResourceRequest"
     return Refusal(
         "no_profiling_nodes",
         f"No node with {choice} is set aside for profiling. "
@@ -73,14 +73,14 @@ def too_few_dedicated(choice: GpuChoice, size: int, catalog: Mapping[str, GpuTyp
     )
 
 
-def disk_out_of_reach(gpu: GpuType, ties: Sequence[DiskTie]) -> Refusal | None:
+def disk_out_of_reach(gpu: GpuType, affinities: Sequence[VolumeAffinity]) -> Refusal | None:
     if gpu.settings.max_nodes and new_node_would_do(DEDICATED, gpu):
         return None
-    for tie in ties:
-        if not any(tie.reaches_when_idle(node) for node in gpu.nodes if is_dedicated(node)):
+    for affinity in affinities:
+        if not any(affinity.reaches_when_idle(node) for node in gpu.nodes if is_dedicated(node)):
             return Refusal(
                 "disk_elsewhere",
-                f"The disk {tie.claim} is {tie.place}, where no {gpu.title} node is set aside for profiling. "
+                f"The disk {affinity.claim} is {affinity.place}, where no {gpu.title} node is set aside for profiling. "
                 "Leave profiling out, or ask your administrator to move the disk.",
                 "profiling",
             )

@@ -6,7 +6,7 @@ from devpod_spawner.core.api import results
 from devpod_spawner.core.idle import policy as idle
 from devpod_spawner.core.idle.policy import IdleClock
 from devpod_spawner.core.idle.probe import Reading
-from devpod_spawner.core.queue.allocations import Holding
+from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.settings.policy import IdleSettings
 from devpod_spawner.core.units import describe_duration
 from devpod_spawner.core.usage.utilisation import Utilisation
@@ -26,12 +26,12 @@ _SIGNS = {
 }
 
 
-def may_be_culled(holding: Holding, policy: IdleSettings) -> bool:
-    return holding.kind == "pod" and (holding.gpus > 0 or policy.cpu_pods)
+def may_be_culled(allocation: Allocation, policy: IdleSettings) -> bool:
+    return allocation.kind == "pod" and (allocation.gpus > 0 or policy.cpu_pods)
 
 
 def activity_view(
-    holding: Holding,
+    allocation: Allocation,
     clock: IdleClock,
     reading: Reading | None,
     utilisation: Utilisation,
@@ -45,7 +45,7 @@ def activity_view(
         detail = _what_is_active(clock, reading, policy, now)
     else:
         detail = f"No person and no compute for {describe_duration(clock.idle_time)}."
-        if may_be_culled(holding, policy) and idle.judge(clock, policy, now) is idle.Verdict.REPORT:
+        if may_be_culled(allocation, policy) and idle.judge(clock, policy, now) is idle.Verdict.REPORT:
             detail += " It would be stopped, but this hub only reports idle pods."
     return results.Activity(
         state=clock.state,

@@ -8,7 +8,7 @@ from devpod_spawner.core.hardware.capacity import Capacity
 from devpod_spawner.core.images.choice import ImageChoice
 from devpod_spawner.core.queue.admission import Demand, Refuse, Wait, wrong_architecture
 from devpod_spawner.core.queue.gang import admit_gang
-from devpod_spawner.core.queue.items import Ask
+from devpod_spawner.core.queue.items import ResourceRequest
 
 # What an image is most likely built for, where nothing says.
 _USUAL = "amd64"
@@ -27,7 +27,7 @@ class Wish:
 
     nodes: int = 1
     node_selector: Mapping[str, str] = field(default_factory=dict)
-    waited_as: Ask | None = None
+    waited_as: ResourceRequest | None = None
     """It keeps the build that it has waited for, or its place or its booking would be for other nodes."""
 
 

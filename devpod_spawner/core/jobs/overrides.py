@@ -12,7 +12,7 @@ _LEAST = {"cpu": 1, "memory": 32 * MIB, "storage": MIB}
 _MOST = 2**60
 
 
-def apply_wishes(spec: Obj, request: SubmitJob, allowed: JobSettings) -> None:
+def apply_overrides(spec: Obj, request: SubmitJob, allowed: JobSettings) -> None:
     main = spec["containers"][0]
     _apply_resources(main, request, allowed)
     _apply_placement(spec, request, allowed)

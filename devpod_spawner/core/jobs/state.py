@@ -13,7 +13,8 @@ from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.jobs.errors import only_lost_a_peer
 from devpod_spawner.core.objects import Node, Obj, condition, has_ended, is_terminating, moment, name_of
 from devpod_spawner.core.pods.containers import main_container
-from devpod_spawner.core.pods.diagnosis import Ending, Progress, explain_ending, main_status, out_of_memory
+from devpod_spawner.core.pods.diagnosis import Ending, explain_ending, main_status, out_of_memory
+from devpod_spawner.core.pods.progress import Progress
 from devpod_spawner.core.queue.allocations import is_stopping
 from devpod_spawner.core.settings.devpod import JobSettings
 from devpod_spawner.core.units import describe_duration
@@ -29,7 +30,7 @@ RECORD_LOST = "unknown"
 _OUT_OF_TIME = (TIME_LIMIT, "It reached its time limit.")
 # A job that takes its node down with it must not do so for ever.
 MOST_FREE_RESTARTS = 20
-_PATIENCE_FOR_AN_EXIT_CODE = timedelta(seconds=30)
+_TIMEOUT_FOR_AN_EXIT_CODE = timedelta(seconds=30)
 
 
 class RankRecord(api.Rank):
@@ -115,7 +116,7 @@ def _awaits_its_exit_code(rank: RankRecord, pod: Obj, around: Surroundings) -> b
     """The kubelet can report the end of a pod that it has stopped one update before that of its container."""
     if not (has_ended(pod) and "running" in main_status(pod).get("state", {})) or _is_lost(rank.node, around):
         return False
-    return around.now - (rank.ended_at or around.now) < _PATIENCE_FOR_AN_EXIT_CODE
+    return around.now - (rank.ended_at or around.now) < _TIMEOUT_FOR_AN_EXIT_CODE
 
 
 def _started_at(pod: Obj) -> datetime | None:

@@ -21,7 +21,7 @@ from devpod_spawner.core.objects import Obj, annotations_of, labels_of, name_of
 from devpod_spawner.core.pods.containers import NO_MESH_ANNOTATIONS, NO_MESH_LABELS, main_container
 from devpod_spawner.core.settings.devpod import Settings
 from devpod_spawner.core.storage.claims import shaped_claim
-from devpod_spawner.core.storage.records import Fill, SnapshotNote
+from devpod_spawner.core.storage.records import CopyState, SnapshotNote
 from devpod_spawner.core.users.people import Person
 
 SNAPSHOT_API = "snapshot.storage.k8s.io"
@@ -68,11 +68,11 @@ def _runner(spec: Obj, workload: Workload, tolerations: Iterable[Obj]) -> Obj:
     return runner
 
 
-def copy_pod_manifest(target: Obj, fill: Fill, settings: Settings) -> Obj:
+def copy_pod_manifest(target: Obj, copy_state: CopyState, settings: Settings) -> Obj:
     """For the next attempt. With no claim to copy from, it only waits until the storage has filled the target."""
-    spec = copy.deepcopy(fill.runner)
+    spec = copy.deepcopy(copy_state.runner)
     container = spec["containers"][0]
-    claims = {"to": name_of(target)} | ({"from": fill.from_claim} if fill.from_claim else {})
+    claims = {"to": name_of(target)} | ({"from": copy_state.from_claim} if copy_state.from_claim else {})
     container |= {
         "image": settings.ssh.image,
         "command": ["devpod-agent", "copy"],
@@ -103,24 +103,24 @@ def copy_pod_manifest(target: Obj, fill: Fill, settings: Settings) -> Obj:
     hide_unrequested_gpus(spec)
     uid = target["metadata"]["uid"]
     metadata = {
-        "name": names.copy_pod(uid, fill.attempts + 1),
+        "name": names.copy_pod(uid, copy_state.attempts + 1),
         "labels": {**names.MANAGED_BY, names.OWNER: labels_of(target)[names.OWNER], names.KIND: "copy"}
         | NO_MESH_LABELS,
         "annotations": {
             **NO_MESH_ANNOTATIONS,
             names.USER: annotations_of(target).get(names.USER, ""),
-            names.FILL: uid,
+            names.COPY_STATE: uid,
             **names.DO_NOT_EVICT,
         },
     }
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 
 
-def to_be_filled(claim: Obj, fill: Fill) -> Obj:
+def to_be_filled(claim: Obj, copy_state: CopyState) -> Obj:
     claim = copy.deepcopy(claim)
-    claim["metadata"]["annotations"][names.FILL] = fill.model_dump_json(exclude_defaults=True)
-    if fill.from_volume_snapshot:
-        source = {"apiGroup": SNAPSHOT_API, "kind": "VolumeSnapshot", "name": fill.from_volume_snapshot}
+    claim["metadata"]["annotations"][names.COPY_STATE] = copy_state.model_dump_json(exclude_defaults=True)
+    if copy_state.from_volume_snapshot:
+        source = {"apiGroup": SNAPSHOT_API, "kind": "VolumeSnapshot", "name": copy_state.from_volume_snapshot}
         claim["spec"]["dataSource"] = source
     return claim
 
@@ -138,7 +138,7 @@ def snapshot_manifest(
     """A VolumeSnapshot or, with no class for one, a claim to copy into."""
     metadata = {"name": names.disk_snapshot(person.owner, note.name), **snapshot_marks(note, person)}
     if snapshot_class is None:
-        fill = Fill(source=f"the disk {note.disk}", from_claim=claim, runner=runner)
-        return to_be_filled(shaped_claim(metadata, note.shape), fill)
+        copy_state = CopyState(source=f"the disk {note.disk}", from_claim=claim, runner=runner)
+        return to_be_filled(shaped_claim(metadata, note.shape), copy_state)
     spec = {"volumeSnapshotClassName": snapshot_class, "source": {"persistentVolumeClaimName": claim}}
     return {"apiVersion": f"{SNAPSHOT_API}/v1", "kind": "VolumeSnapshot", "metadata": metadata, "spec": spec}

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 
 from devpod_spawner.core.objects import Obj
 from devpod_spawner.core.settings.devpod import Settings
-from devpod_spawner.core.storage.disks import WORKSPACE, Disk
+from devpod_spawner.core.storage.claims import WORKSPACE
+from devpod_spawner.core.storage.disks import Disk
 
 WORKSPACE_CLAIM = "{workspace}"
 """Stands for the claim of a pod's workspace, until that is known."""

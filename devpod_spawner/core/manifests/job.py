@@ -10,7 +10,7 @@ from devpod_spawner.core import names
 from devpod_spawner.core.api.requests import SubmitJob
 from devpod_spawner.core.errors import Refusal, about
 from devpod_spawner.core.jobs.command import check_command, command_notices
-from devpod_spawner.core.jobs.overrides import apply_wishes, read_amount
+from devpod_spawner.core.jobs.overrides import apply_overrides, read_amount
 from devpod_spawner.core.manifests.files_pod import files_pod_manifest
 from devpod_spawner.core.manifests.fs_group import limit_fs_group
 from devpod_spawner.core.manifests.hardware import check_selector, follow_profiling, join_fabric
@@ -78,7 +78,7 @@ def job_template(
         main.pop(key, None)
     main["name"] = JOB_CONTAINER
     main["env"] = [each for each in main["env"] if not _HUB_VARIABLE.match(each["name"])]
-    apply_wishes(spec, request, workload.settings.jobs)
+    apply_overrides(spec, request, workload.settings.jobs)
     follow_resources(spec)
     spec |= {"restartPolicy": "Never", "automountServiceAccountToken": False, "enableServiceLinks": False}
 

@@ -32,7 +32,7 @@ class GroupKeys:
 
 
 @dataclass(frozen=True)
-class PodGroup:
+class MultiNodePod:
     name: str
     """New for each start, so that no rank meets a stale peer."""
     size: int
@@ -43,15 +43,15 @@ class PodGroup:
     place: AdmitGang = field(default_factory=lambda: AdmitGang(()))
 
 
-def head_manifest(group: PodGroup) -> Obj:
+def head_manifest(group: MultiNodePod) -> Obj:
     return _member(group, 0)
 
 
-def peer_manifests(group: PodGroup, head: Obj) -> list[Obj]:
+def peer_manifests(group: MultiNodePod, head: Obj) -> list[Obj]:
     return [_peer(group, rank, head) for rank in range(1, group.size)]
 
 
-def shared_manifests(group: PodGroup, head: Obj, keys: GroupKeys) -> list[Obj]:
+def shared_manifests(group: MultiNodePod, head: Obj, keys: GroupKeys) -> list[Obj]:
     labels = {**names.MANAGED_BY, names.OWNER: labels_of(head)[names.OWNER], names.PEERS: group.name}
     metadata = {"name": group.name, "labels": labels, **_owned_by(head)}
     secret = {
@@ -76,7 +76,7 @@ def _owned_by(head: Obj) -> Obj:
     return {"ownerReferences": [owner]} if owner["uid"] else {}
 
 
-def _member(group: PodGroup, rank: int) -> Obj:
+def _member(group: MultiNodePod, rank: int) -> Obj:
     place = group.place
     node = place.nodes[rank] if len(place.nodes) == group.size else None
     pod = pinned(group.single, node, tolerations=place.tolerations, node_selector=place.node_selector)
@@ -103,7 +103,7 @@ def _member(group: PodGroup, rank: int) -> Obj:
     return pod
 
 
-def _describe_rank(spec: Obj, group: PodGroup, rank: int) -> None:
+def _describe_rank(spec: Obj, group: MultiNodePod, rank: int) -> None:
     """As a job's ranks are with the launcher `plain`, so that a bare `torchrun` joins the group."""
     main, gpu, peers = spec["containers"][0], group.workload.gpu, f"{names.rank_host('{rank}')}.{group.name}"
     shape = Group(
@@ -132,7 +132,7 @@ def _describe_rank(spec: Obj, group: PodGroup, rank: int) -> None:
     main["env"].insert(0, from_field("DEVPOD_POD_IP", "status.podIP"))
 
 
-def _peer(group: PodGroup, rank: int, head: Obj) -> Obj:
+def _peer(group: MultiNodePod, rank: int, head: Obj) -> Obj:
     """The head's twin, but with no Jupyter and no NodePort."""
     pod = _member(group, rank)
     metadata, main = pod["metadata"], pod["spec"]["containers"][0]

@@ -25,7 +25,7 @@ from devpod_spawner.core.pods import final_causes
 from devpod_spawner.core.pods.containers import main_container
 from devpod_spawner.core.pods.events import detail, first_seen, is_recent, last_seen, latest
 from devpod_spawner.core.pods.pending_pods import diagnose_pending
-from devpod_spawner.core.pods.progress import Progress as Progress
+from devpod_spawner.core.pods.progress import Progress
 from devpod_spawner.core.units import amount, describe_amount
 
 # The launcher's and the job wrapper's way to say "this cannot work"; the message tells why.
@@ -33,7 +33,7 @@ EXIT_CANNOT_START = 78
 STAGER = "stage"
 
 # Another controller may be about to make it.
-_PATIENCE_FOR_A_SECRET = timedelta(seconds=15)
+_TIMEOUT_FOR_A_SECRET = timedelta(seconds=15)
 # An init container may need a network or a service that a new node does not have yet.
 _MOST_RESTARTS_OF_A_HELPER = 3
 _BAD_IMAGE_NAMES = ("InvalidImageName", "ErrImageNeverPull")
@@ -114,7 +114,7 @@ def _kubelets_step(pod: Obj, events: Sequence[Obj], now: datetime) -> Progress |
 def _will_not_mount(pod: Obj, failure: Obj, now: datetime) -> bool:
     is_mounted = condition(pod, "PodReadyToStartContainers").get("status") == "True"
     lasted = (last_seen(failure) or now) - (first_seen(failure) or created_at(pod))
-    still_holds = not is_mounted and lasted >= _PATIENCE_FOR_A_SECRET and is_recent(failure, now)
+    still_holds = not is_mounted and lasted >= _TIMEOUT_FOR_A_SECRET and is_recent(failure, now)
     return still_holds and final_causes.is_final_mount(failure["message"])
 
 

@@ -23,10 +23,10 @@ from devpod_spawner.core.pods.progress import Progress
 from devpod_spawner.core.queue.scheduling_gates import gate_message
 
 _FINDING_A_NODE = Progress("node", "Finding a node")
-_PATIENCE_ON_A_CHOSEN_NODE = timedelta(seconds=8)
-_PATIENCE_FOR_A_SILENT_NODE = timedelta(seconds=90)
+_TIMEOUT_ON_A_CHOSEN_NODE = timedelta(seconds=8)
+_TIMEOUT_FOR_A_SILENT_NODE = timedelta(seconds=90)
 # The Cluster Autoscaler looks at pending pods every ten seconds.
-_PATIENCE_FOR_AN_AUTOSCALER = timedelta(seconds=25)
+_TIMEOUT_FOR_AN_AUTOSCALER = timedelta(seconds=25)
 # From asking for a node until its GPUs are offered: a boot, a driver and a device plugin.
 _TIME_FOR_A_NEW_NODE = timedelta(minutes=30)
 # A first pod is made just after its claims.
@@ -53,7 +53,7 @@ def diagnose_pending(
     lasted = now - _rejected_since(pod, scheduled, events)
     waiting = Progress("node", f"Waiting for a node. The scheduler says: {why}")
     if chosen := chosen_nodes(pod):
-        if lasted < _PATIENCE_ON_A_CHOSEN_NODE:
+        if lasted < _TIMEOUT_ON_A_CHOSEN_NODE:
             return _FINDING_A_NODE
         is_settling = any(node.name in chosen and _may_come_back(node, pod, now) for node in nodes)
         if is_settling or not final_causes.is_final_on_its_node(said):
@@ -64,7 +64,7 @@ def diagnose_pending(
         return answer
     if names.GPU_TYPE in labels_of(pod):
         return Progress("node", "Waiting for the cluster to add a node. This can take minutes.")
-    return _FINDING_A_NODE if lasted < _PATIENCE_FOR_AN_AUTOSCALER else waiting
+    return _FINDING_A_NODE if lasted < _TIMEOUT_FOR_AN_AUTOSCALER else waiting
 
 
 def _disk_trouble(pod: Obj, events: Sequence[Obj], now: datetime) -> Progress | Refusal | None:
@@ -112,7 +112,7 @@ def _autoscalers_answer(
         not is_coming
         and final_causes.is_final_for_autoscaler(answer["message"])
         and is_recent(answer, now)
-        and now - (first_seen(answer) or created_at(pod)) >= _PATIENCE_FOR_AN_AUTOSCALER
+        and now - (first_seen(answer) or created_at(pod)) >= _TIMEOUT_FOR_AN_AUTOSCALER
         and not any(_is_joining(node, pod, now) for node in nodes)
     ):
         return Refusal(
@@ -135,7 +135,7 @@ def _is_karpenters(event: Obj) -> bool:
 def _may_come_back(node: Node, pod: Obj, now: datetime) -> bool:
     """The scheduler no longer names the taint of a node that is not Ready, so the node itself must tell."""
     if node.down_since:
-        return now - node.down_since < _PATIENCE_FOR_A_SILENT_NODE
+        return now - node.down_since < _TIMEOUT_FOR_A_SILENT_NODE
     return _lacks_its_gpus(node, pod)
 
 

@@ -10,7 +10,7 @@ from devpod_spawner.core.hardware.capacity import Capacity
 from devpod_spawner.core.hardware.catalog import SIDECAR_REQUESTS, GpuChoice, GpuType
 from devpod_spawner.core.images.architecture_fit import misfit_on_gpus, misfit_without_gpus
 from devpod_spawner.core.objects import Node, Obj, Resources
-from devpod_spawner.core.storage.affinity import DiskTie
+from devpod_spawner.core.storage.affinity import VolumeAffinity
 from devpod_spawner.core.units import describe_amount
 
 
@@ -73,7 +73,7 @@ class Demand:
     gpu: GpuChoice | None
     requests: Resources
     constraints: Constraints = field(default_factory=Constraints)
-    ties: Sequence[DiskTie] = ()
+    affinities: Sequence[VolumeAffinity] = ()
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,7 @@ def admit(demand: Demand, capacity: Capacity, known: Candidates | None = None) -
     if verdict := check_quotas(demand, capacity):
         return verdict
     if demand.gpu is None:
-        return admit_without_gpus(demand.ties, capacity, demand.constraints)
+        return admit_without_gpus(demand.affinities, capacity, demand.constraints)
 
     gpu = demand.gpu.type
     nodes = known or _candidates(gpu, demand)
@@ -132,20 +132,22 @@ def admit(demand: Demand, capacity: Capacity, known: Candidates | None = None) -
     if can_grow(demand.gpu, demand, capacity):
         return Admit(None)
     stranded = [
-        t for t in demand.ties if not t.in_use_on and not t.could_reach_a_new_node(gpu.settings.node_selector)
+        t
+        for t in demand.affinities
+        if not t.in_use_on and not t.could_reach_a_new_node(gpu.settings.node_selector)
     ]
     if stranded and not gpu.nodes:
         return _disk_out_of_reach(gpu, stranded, usable)
     if not usable:
         return Wait(_no_usable_node(gpu, demand.constraints))
     if not reachable:
-        return _disk_out_of_reach(gpu, demand.ties, usable)
+        return _disk_out_of_reach(gpu, demand.affinities, usable)
     return _too_full(demand.gpu, demand, capacity, nodes.roomiest, tied=len(reachable) < len(usable))
 
 
 def _candidates(gpu: GpuType, demand: Demand) -> Candidates:
     usable = usable_nodes(gpu, demand.constraints)
-    reachable = [node for node in usable if all(tie.reaches(node) for tie in demand.ties)]
+    reachable = [node for node in usable if all(affinity.reaches(node) for affinity in demand.affinities)]
     return Candidates(usable, reachable, reachable)
 
 
@@ -154,25 +156,28 @@ def wrong_architecture(demand: Demand, capacity: Capacity, nodes: int = 1) -> Re
     if (supported := constraints.architectures) is None:
         return None
     if demand.gpu:
-        return misfit_on_gpus(supported, demand.gpu, demand.ties, nodes)
+        return misfit_on_gpus(supported, demand.gpu, demand.affinities, nodes)
     otherwise = replace(constraints, node_terms=architectures.without_architectures(constraints.node_terms))
-    tied_to = admit_without_gpus(demand.ties, capacity, constraints).node
+    tied_to = admit_without_gpus(demand.affinities, capacity, constraints).node
     return misfit_without_gpus(
         supported,
         [node for node in capacity.nodes if not otherwise.obstacle(node, None)],
         next((node for node in capacity.nodes if node.name == tied_to), None),
-        demand.ties,
+        demand.affinities,
     )
 
 
 def admit_without_gpus(
-    ties: Sequence[DiskTie], capacity: Capacity, constraints: Constraints | None = None
+    affinities: Sequence[VolumeAffinity], capacity: Capacity, constraints: Constraints | None = None
 ) -> Admit:
     """The node that a disk holds such work to, if any."""
-    node = next((tie.in_use_on for tie in ties if tie.in_use_on), None)
-    if node is None and not all(tie.could_reach_a_new_node({}) for tie in ties):
+    node = next((affinity.in_use_on for affinity in affinities if affinity.in_use_on), None)
+    if node is None and not all(affinity.could_reach_a_new_node({}) for affinity in affinities):
         suitable_first = sorted(capacity.nodes, key=(constraints or Constraints()).suits, reverse=True)
-        node = next((each.name for each in suitable_first if all(tie.reaches(each) for tie in ties)), None)
+        node = next(
+            (each.name for each in suitable_first if all(affinity.reaches(each) for affinity in affinities)),
+            None,
+        )
     if node is None:
         return Admit(None)
     # The disk may be on a GPU node, whose taint would keep its owner from their own files.
@@ -222,7 +227,7 @@ def can_grow(choice: GpuChoice, demand: Demand, capacity: Capacity, new_nodes: i
     gpu, pool = choice.type, choice.type.settings
     if not (pool.max_nodes and pool.gpus_per_node and choice.count <= pool.gpus_per_node):
         return False
-    if not all(tie.could_reach_a_new_node(pool.node_selector) for tie in demand.ties):
+    if not all(affinity.could_reach_a_new_node(pool.node_selector) for affinity in demand.affinities):
         return False
     if not architectures.suits_pool(gpu, demand.constraints.architectures):
         return False
@@ -246,29 +251,31 @@ def _no_usable_node(gpu: GpuType, constraints: Constraints) -> Refusal:
     )
 
 
-def _disk_out_of_reach(gpu: GpuType, ties: Sequence[DiskTie], usable: Sequence[Node]) -> Wait | Refuse:
-    for tie in ties:
-        if not any(tie.reaches_when_idle(node) for node in gpu.nodes):
+def _disk_out_of_reach(
+    gpu: GpuType, affinities: Sequence[VolumeAffinity], usable: Sequence[Node]
+) -> Wait | Refuse:
+    for affinity in affinities:
+        if not any(affinity.reaches_when_idle(node) for node in gpu.nodes):
             return Refuse(
                 Refusal(
                     "disk_elsewhere",
-                    f"The disk {tie.claim} is {tie.place}, where there is no {gpu.title}. "
+                    f"The disk {affinity.claim} is {affinity.place}, where there is no {gpu.title}. "
                     "Choose another type, or ask your administrator to move the disk.",
                 )
             )
-    tie = next(tie for tie in ties if not all(tie.reaches(node) for node in usable))
-    if tie.in_use_on:
+    affinity = next(affinity for affinity in affinities if not all(affinity.reaches(node) for node in usable))
+    if affinity.in_use_on:
         return Wait(
             Refusal(
                 "disk_in_use",
-                f"The disk {tie.claim} attaches to one node at a time and is in use on {tie.in_use_on}, "
+                f"The disk {affinity.claim} attaches to one node at a time and is in use on {affinity.in_use_on}, "
                 f"which has no {gpu.title} to give. Stop the pod or job that uses it first.",
             )
         )
     return Wait(
         Refusal(
             "disk_elsewhere",
-            f"The disk {tie.claim} is {tie.place}, where no {gpu.title} node can take a pod now. "
+            f"The disk {affinity.claim} is {affinity.place}, where no {gpu.title} node can take a pod now. "
             "Try again later, or tell your administrator.",
         )
     )
@@ -280,10 +287,13 @@ def _too_full(
     gpu = choice.type
     where = ""
     if tied:
-        tie = next(tie for tie in demand.ties if not all(tie.reaches(node) for node in gpu.nodes))
-        where = (
-            f" within reach of the disk {tie.claim} ({f'on {tie.in_use_on}' if tie.in_use_on else tie.place})"
+        affinity = next(
+            affinity
+            for affinity in demand.affinities
+            if not all(affinity.reaches(node) for node in gpu.nodes)
         )
+        place = f"on {affinity.in_use_on}" if affinity.in_use_on else affinity.place
+        where = f" within reach of the disk {affinity.claim} ({place})"
     if profiling.selects_dedicated(demand.constraints.node_selector):
         where = f" for profiling{where}"
     for resource, need in demand.requests.items():

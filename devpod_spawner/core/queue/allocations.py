@@ -8,10 +8,10 @@ from typing import Literal
 from devpod_spawner.core import names
 from devpod_spawner.core.objects import (
     Obj,
+    allocation_key,
     annotations_of,
     chosen_nodes,
     has_ended,
-    holding_key,
     is_terminating,
     labels_of,
     moment,
@@ -28,7 +28,7 @@ STOP_DEADLINE = 1
 
 
 @dataclass(frozen=True, slots=True)
-class Holding:
+class Allocation:
     key: str
     """A dev pod's uid (that of its rank 0), or the name of a job's launch."""
     kind: Literal["pod", "job"]
@@ -66,46 +66,46 @@ class Holding:
         return self.expires_at + self.grace if self.expires_at else None
 
 
-def pod_holding(pod: Obj) -> Holding:
+def pod_allocation(pod: Obj) -> Allocation:
     name = names.pod_of_server(annotations_of(pod).get(names.HUB_SERVER, ""))
-    return _holding("pod", name, pod, pod, [pod], size=1)
+    return _allocation("pod", name, pod, pod, [pod], size=1)
 
 
-def group_holding(head: Obj | None, peers: Sequence[Obj]) -> Holding:
+def multi_node_allocation(head: Obj | None, peers: Sequence[Obj]) -> Allocation:
     """A dev pod with those of its other nodes that have not ended. They can outlast their head by a moment."""
     if head is None:
-        return replace(_with_peers(pod_holding(peers[0]), peers[1:]), stopping=True, pods=peers)
-    alone = pod_holding(head)
+        return replace(_with_peers(pod_allocation(peers[0]), peers[1:]), stopping=True, pods=peers)
+    alone = pod_allocation(head)
     # A peer that goes by itself holds its GPUs until it has gone, but does not stop the others.
     staying = [peer for peer in peers if alone.stopping or not is_stopping(peer)]
     return replace(_with_peers(alone, peers), pods=[head, *staying])
 
 
-def _with_peers(holding: Holding, peers: Sequence[Obj]) -> Holding:
-    others = [pod_holding(peer) for peer in peers]
-    nodes = {node for each in (holding, *others) for node in each.nodes}
-    has_begun = holding.has_begun and all(each.has_begun for each in others)
+def _with_peers(allocation: Allocation, peers: Sequence[Obj]) -> Allocation:
+    others = [pod_allocation(peer) for peer in peers]
+    nodes = {node for each in (allocation, *others) for node in each.nodes}
+    has_begun = allocation.has_begun and all(each.has_begun for each in others)
     return replace(
-        holding,
-        gpus=holding.gpus + sum(each.gpus for each in others),
+        allocation,
+        gpus=allocation.gpus + sum(each.gpus for each in others),
         nodes=tuple(sorted(nodes)),
-        waits_for=holding.waits_for or gate_message(*peers),
+        waits_for=allocation.waits_for or gate_message(*peers),
         has_begun=has_begun,
-        expires_at=holding.expires_at if has_begun else None,
+        expires_at=allocation.expires_at if has_begun else None,
     )
 
 
-def job_holding(job: Obj | None, pods: Sequence[Obj]) -> Holding:
+def job_allocation(job: Obj | None, pods: Sequence[Obj]) -> Allocation:
     """The pods of a deleted Job outlast it by their grace period."""
     live = [pod for pod in pods if not has_ended(pod)]
     sample = live[0] if live or job is None else job["spec"]["template"]
     size = job["spec"]["completions"] - (len(pods) - len(live)) if job else len(live)
-    return _holding("job", labels_of(sample)[names.JOB], job or sample, sample, live, size)
+    return _allocation("job", labels_of(sample)[names.JOB], job or sample, sample, live, size)
 
 
-def _holding(
+def _allocation(
     kind: Literal["pod", "job"], name: str, whole: Obj, sample: Obj, pods: Sequence[Obj], size: int
-) -> Holding:
+) -> Allocation:
     labels = labels_of(sample)
     bound = [pod["spec"]["nodeName"] for pod in pods if pod["spec"].get("nodeName")]
     began = max(map(began_at, (whole, *(pod for pod in pods if names.BEGAN_AT in annotations_of(pod)))))
@@ -114,8 +114,8 @@ def _holding(
     # The first release wrote a job's limit only as its pods' deadline.
     deadline = sample["spec"].get("activeDeadlineSeconds") if kind == "job" else None
     end = expiry_of(sample) or (began + timedelta(seconds=deadline) if deadline else None)
-    return Holding(
-        key=holding_key(sample),
+    return Allocation(
+        key=allocation_key(sample),
         kind=kind,
         owner=labels[names.OWNER],
         name=name,

@@ -18,7 +18,7 @@ from devpod_spawner.core.queue.admission import (
     usable_nodes,
     usual_requests,
 )
-from devpod_spawner.core.storage.affinity import DiskTie
+from devpod_spawner.core.storage.affinity import VolumeAffinity
 
 _MOST_REMEMBERED = 256
 
@@ -41,13 +41,13 @@ class _Pool:
                     self.obtainable[node.name] = obtainable(self.gpu, node, capacity)
             self._capacity = capacity
 
-    def candidates(self, constraints: Constraints, ties: Sequence[DiskTie]) -> Candidates:
+    def candidates(self, constraints: Constraints, affinities: Sequence[VolumeAffinity]) -> Candidates:
         usable = reachable = self._remembered(constraints, lambda: usable_nodes(self.gpu, constraints))
-        if terms := [tie.terms for tie in ties if tie.terms]:
+        if terms := [affinity.terms for affinity in affinities if affinity.terms]:
             reachable = self._remembered(
                 (constraints, terms), lambda: [node for node in usable if all(map(node.matches_any, terms))]
             )
-        for name in {tie.in_use_on for tie in ties if tie.in_use_on}:
+        for name in {affinity.in_use_on for affinity in affinities if affinity.in_use_on}:
             reachable = [node for node in reachable if node.name == name]
         roomiest = [max(reachable, key=lambda node: self.obtainable[node.name])] if reachable else []
         return Candidates(usable, reachable, roomiest)
@@ -68,19 +68,26 @@ class Availability:
         self._pools: list[_Pool] = []
 
     def __call__(
-        self, capacity: Capacity, groups: Collection[str], constraints: Constraints, ties: Sequence[DiskTie]
+        self,
+        capacity: Capacity,
+        groups: Collection[str],
+        constraints: Constraints,
+        affinities: Sequence[VolumeAffinity],
     ) -> list[results.Gpu]:
         """What one user sees: `free` is the same for all, while `fits` also heeds their disks."""
         if capacity.catalog is not self._catalog:
             self._catalog, self._pools = capacity.catalog, list(map(_Pool, capacity.catalog.values()))
         open_pools = (pool for pool in self._pools if is_open_to(pool.gpu.settings.groups, groups))
-        return [_offer(pool, capacity, constraints, ties) for pool in open_pools]
+        return [_offer(pool, capacity, constraints, affinities) for pool in open_pools]
 
 
 def availability(
-    capacity: Capacity, groups: Collection[str], constraints: Constraints, ties: Sequence[DiskTie]
+    capacity: Capacity,
+    groups: Collection[str],
+    constraints: Constraints,
+    affinities: Sequence[VolumeAffinity],
 ) -> list[results.Gpu]:
-    return Availability()(capacity, groups, constraints, ties)
+    return Availability()(capacity, groups, constraints, affinities)
 
 
 def free_gpus(gpu: GpuType, on_nodes: Iterable[int], capacity: Capacity) -> int:
@@ -89,9 +96,11 @@ def free_gpus(gpu: GpuType, on_nodes: Iterable[int], capacity: Capacity) -> int:
     return min([sum(on_nodes), *by_quota])
 
 
-def _offer(pool: _Pool, capacity: Capacity, constraints: Constraints, ties: Sequence[DiskTie]) -> results.Gpu:
+def _offer(
+    pool: _Pool, capacity: Capacity, constraints: Constraints, affinities: Sequence[VolumeAffinity]
+) -> results.Gpu:
     pool.follow(capacity)
-    gpu, nodes = pool.gpu, pool.candidates(constraints, ties)
+    gpu, nodes = pool.gpu, pool.candidates(constraints, affinities)
     return results.Gpu(
         name=gpu.name,
         title=gpu.title,
@@ -101,7 +110,9 @@ def _offer(pool: _Pool, capacity: Capacity, constraints: Constraints, ties: Sequ
         free=free_gpus(gpu, (pool.obtainable[node.name] for node in nodes.usable), capacity),
         shared=gpu.shared,
         can_grow=gpu.can_grow,
-        sizes=[_size(GpuChoice(gpu, n), capacity, constraints, ties, nodes) for n in gpu.counts_on_offer],
+        sizes=[
+            _size(GpuChoice(gpu, n), capacity, constraints, affinities, nodes) for n in gpu.counts_on_offer
+        ],
     )
 
 
@@ -109,11 +120,11 @@ def _size(
     choice: GpuChoice,
     capacity: Capacity,
     constraints: Constraints,
-    ties: Sequence[DiskTie],
+    affinities: Sequence[VolumeAffinity],
     nodes: Candidates,
 ) -> results.Size:
     requests = choice.type.requests(choice.count)
-    verdict = admit(Demand(choice, usual_requests(choice), constraints, ties), capacity, nodes)
+    verdict = admit(Demand(choice, usual_requests(choice), constraints, affinities), capacity, nodes)
     why_not = verdict.fact if isinstance(verdict, Wait) else None
     return results.Size(
         count=choice.count,

@@ -10,22 +10,22 @@ from devpod_spawner.core.hardware.capacity import Capacity
 from devpod_spawner.core.hardware.catalog import GpuChoice
 from devpod_spawner.core.objects import Load, Obj
 from devpod_spawner.core.queue.admission import Demand
-from devpod_spawner.core.queue.allocations import Holding
-from devpod_spawner.core.queue.items import NEVER, Ask, as_seconds
+from devpod_spawner.core.queue.allocations import Allocation
+from devpod_spawner.core.queue.items import NEVER, ResourceRequest, as_seconds
 from devpod_spawner.core.settings.devpod import Settings
-from devpod_spawner.core.storage.affinity import disk_ties
-from devpod_spawner.core.usage.recent import Standing
+from devpod_spawner.core.storage.affinity import volume_affinities
+from devpod_spawner.core.usage.recent import RecentUsage
 from devpod_spawner.core.users.people import Person
 
 
 @dataclass(frozen=True)
-class Situation:
+class ClusterState:
     at: datetime
     settings: Settings
     capacity: Capacity
-    holdings: Mapping[str, Holding] = field(default_factory=dict)
+    allocations: Mapping[str, Allocation] = field(default_factory=dict)
     people: Mapping[str, Person] = field(default_factory=dict)
-    standings: Mapping[str, Standing] = field(default_factory=dict)
+    recent_usages: Mapping[str, RecentUsage] = field(default_factory=dict)
     claims: Mapping[str, Obj] = field(default_factory=dict)
     volume_terms: Mapping[str, Sequence[Obj]] = field(default_factory=dict)
 
@@ -36,34 +36,38 @@ class Situation:
     def person(self, owner: str) -> Person:
         return self.people.get(owner) or Person(owner, owner)
 
-    def end_of(self, holding: Holding | None) -> float:
+    def end_of(self, allocation: Allocation | None) -> float:
         """What is overdue is expected to go at any moment. Pods that are not ours have no end."""
-        gone_by = holding.gone_by(self.at) if holding else None
+        gone_by = allocation.gone_by(self.at) if allocation else None
         return max(self.now + 1, as_seconds(gone_by)) if gone_by else NEVER
 
     @cached_property
     def ends(self) -> Mapping[str | None, float]:
         """By key."""
-        return {key: self.end_of(holding) for key, holding in self.holdings.items()}
+        return {key: self.end_of(allocation) for key, allocation in self.allocations.items()}
 
     @cached_property
     def preemptible(self) -> frozenset[str]:
-        return frozenset(key for key, holding in self.holdings.items() if holding.preemptible)
+        return frozenset(key for key, allocation in self.allocations.items() if allocation.preemptible)
 
-    def holding_of(self, load: Load) -> Holding | None:
-        return self.holdings.get(load.holding or "")
+    def allocation_of(self, load: Load) -> Allocation | None:
+        return self.allocations.get(load.allocation or "")
 
     @cached_property
-    def holdings_by_owner(self) -> Mapping[str, list[Holding]]:
+    def allocations_by_owner(self) -> Mapping[str, list[Allocation]]:
         found = defaultdict(list)
-        for holding in self.holdings.values():
-            found[holding.owner].append(holding)
+        for allocation in self.allocations.values():
+            found[allocation.owner].append(allocation)
         return dict(found)
 
-    def demand(self, ask: Ask) -> Demand | None:
+    def demand(self, request: ResourceRequest) -> Demand | None:
         """None if its GPU type has gone."""
-        gpu = self.capacity.catalog.get(ask.gpu_type or "")
-        if ask.gpu_type and not gpu:
+        gpu = self.capacity.catalog.get(request.gpu_type or "")
+        if request.gpu_type and not gpu:
             return None
-        ties = disk_ties(ask.claims, self.claims, self.volume_terms, self.capacity.node_using)
-        return Demand(GpuChoice(gpu, ask.gpus) if gpu else None, ask.requests, ask.constraints, ties)
+        affinities = volume_affinities(
+            request.claims, self.claims, self.volume_terms, self.capacity.node_using
+        )
+        return Demand(
+            GpuChoice(gpu, request.gpus) if gpu else None, request.requests, request.constraints, affinities
+        )

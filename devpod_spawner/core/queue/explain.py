@@ -6,9 +6,9 @@ from devpod_spawner.core.api import results
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.node_fit import could_reach_gpus
 from devpod_spawner.core.queue.admission import Demand, Refuse, Wait
-from devpod_spawner.core.queue.cluster_state import Situation
+from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.gang import admit_gang
-from devpod_spawner.core.queue.items import NEVER, Ask, Entry, as_moment, as_seconds
+from devpod_spawner.core.queue.items import NEVER, QueueItem, ResourceRequest, as_moment, as_seconds
 from devpod_spawner.core.queue.leases import seconds
 from devpod_spawner.core.queue.planner import Placement
 from devpod_spawner.core.queue.timelines.allowances import Limited
@@ -28,58 +28,58 @@ def place_of(waiting: results.Waiting) -> results.Place:
 
 
 class Explainer:
-    def __init__(self, situation: Situation) -> None:
-        self._situation = situation
+    def __init__(self, cluster_state: ClusterState) -> None:
+        self._cluster_state = cluster_state
         self._shortages: dict[str, Refusal | None] = {}
 
     def view(self, placement: Placement, stalled: Refusal | None = None) -> results.Waiting:
-        entry, ask, slot = placement.entry, placement.entry.ask, None if stalled else placement.slot
+        item, request, slot = placement.item, placement.item.request, None if stalled else placement.slot
         why = stalled or self.why(placement)
         return results.Waiting(
-            id=entry.id,
-            kind=entry.kind,
-            name=entry.name,
-            owner=self._situation.person(entry.owner).name,
-            gpu_type=ask.gpu_type,
-            gpus=ask.gpus,
-            nodes=ask.nodes,
-            duration_seconds=seconds(ask.duration),
-            priority=ask.priority,
-            preemptible=ask.preemptible,
-            moved=None if not entry.moved else "front" if entry.moved > 0 else "back",
-            queued_at=entry.queued_at,
+            id=item.id,
+            kind=item.kind,
+            name=item.name,
+            owner=self._cluster_state.person(item.owner).name,
+            gpu_type=request.gpu_type,
+            gpus=request.gpus,
+            nodes=request.nodes,
+            duration_seconds=seconds(request.duration),
+            priority=request.priority,
+            preemptible=request.preemptible,
+            moved=None if not item.moved else "front" if item.moved > 0 else "back",
+            queued_at=item.queued_at,
             position=placement.position,
             estimated_start=as_moment(slot.start) if slot else None,
-            held=bool(placement.promise and slot),
-            booked_for=ask.at,
+            held=bool(placement.reservation and slot),
+            booked_for=request.at,
             reason=why.reason,
             message=why.message,
             planned_nodes=[name for name in slot.nodes if not is_to_come(name)] if slot else [],
         )
 
     def why(self, placement: Placement) -> Refusal:
-        entry, now = placement.entry, self._situation.now
+        item, now = placement.item, self._cluster_state.now
         if placement.is_ready:
             return Refusal("its_turn", "Its turn has come.")
         if placement.start == now:
             return Refusal("preempting", "A preemptible job is making way for it.")
-        if entry.ask.at and placement.start == as_seconds(entry.ask.at):
+        if item.request.at and placement.start == as_seconds(item.request.at):
             return Refusal("booked", "It is booked, and starts by itself.")
         if placement.limited:
-            return self._limit(entry, placement.limited)
-        if entry.ask.at and as_seconds(entry.ask.at) > now:
+            return self._limit(item, placement.limited)
+        if item.request.at and as_seconds(item.request.at) > now:
             return Refusal(
                 "booking_at_risk", "The cluster has lost what this booking needs, so it will be late."
             )
-        if entry.not_before and placement.start == as_seconds(entry.not_before):
+        if item.not_before and placement.start == as_seconds(item.not_before):
             return Refusal("unplaced", "It was not placed whole in time, so it gave its GPUs back.")
-        why = self._shortage(entry.ask) or BEHIND
+        why = self._shortage(item.request) or BEHIND
         if placement.slot or why.reason not in ("no_free_gpus", _NO_ROOM.reason, BEHIND.reason):
             return why
         return Refusal(why.reason, f"{why.message} {_UNKNOWN}")
 
-    def _limit(self, entry: Entry, limited: Limited) -> Refusal:
-        cap, ask = limited.cap, entry.ask
+    def _limit(self, item: QueueItem, limited: Limited) -> Refusal:
+        cap, request = limited.cap, item.request
         if cap is None:
             return Refusal("max_parallel", "Its sweep is running as many trials as it may.")
         if limited.frees_at == NEVER and limited.is_budget:
@@ -87,35 +87,35 @@ class Explainer:
         elif limited.frees_at == NEVER:
             frees = "It has room only when other work is stopped or the quota is raised."
         else:
-            wait = timedelta(seconds=limited.frees_at - self._situation.now)
+            wait = timedelta(seconds=limited.frees_at - self._cluster_state.now)
             frees = f"It has room within {describe_duration(wait)}."
         if limited.is_budget:
-            need = round(ask.gpu_hours, 2)
+            need = round(request.gpu_hours, 2)
             return Refusal(
                 "weekly_budget",
                 f"{cap}, with {round(limited.used, 2):g} used or set aside, and this could use {need:g}. {frees} "
                 "A shorter request may start sooner.",
             )
-        need = cap.share_of(entry.kind, ask.gpu_type, ask.charged_gpus)
+        need = cap.share_of(item.kind, request.gpu_type, request.charged_gpus)
         kept = " The rest is kept for requests ahead of it." if limited.used + need <= cap.allowed else ""
         return Refusal(
             "user_quota", f"{cap}, with {limited.used:g} in use, and this needs {need}.{kept} {frees}"
         )
 
-    def _shortage(self, ask: Ask) -> Refusal | None:
-        if not (demand := self._situation.demand(ask)):
-            return Refusal("no_nodes", f"No node offers {ask.gpu_type} now.")
-        key = repr((ask.gpu_type, ask.nodes, ask.requests, demand.constraints, demand.ties))
+    def _shortage(self, request: ResourceRequest) -> Refusal | None:
+        if not (demand := self._cluster_state.demand(request)):
+            return Refusal("no_nodes", f"No node offers {request.gpu_type} now.")
+        key = repr((request.gpu_type, request.nodes, request.requests, demand.constraints, demand.affinities))
         if key not in self._shortages:
-            verdict = admit_gang(demand, ask.nodes, self._situation.capacity)
+            verdict = admit_gang(demand, request.nodes, self._cluster_state.capacity)
             why = verdict.why if isinstance(verdict, Wait | Refuse) else None
             self._shortages[key] = Refusal(why.reason, Wait(why).fact) if why else self._without_gpus(demand)
         return self._shortages[key]
 
     def _without_gpus(self, demand: Demand) -> Refusal | None:
-        if demand.gpu or not could_reach_gpus(demand, self._situation.capacity):
+        if demand.gpu or not could_reach_gpus(demand, self._cluster_state.capacity):
             return None
-        if tie := next((each for each in demand.ties if each.in_use_on), None):
-            where = f"The disk {tie.claim} holds it to {tie.in_use_on}."
+        if affinity := next((each for each in demand.affinities if each.in_use_on), None):
+            where = f"The disk {affinity.claim} holds it to {affinity.in_use_on}."
             return Refusal(_NO_ROOM.reason, f"{_NO_ROOM.message} {where}")
         return _NO_ROOM

@@ -29,7 +29,7 @@ from devpod_spawner.core.queue.admission import (
     wrong_architecture,
 )
 from devpod_spawner.core.queue.timelines.hosts import is_to_come
-from devpod_spawner.core.storage.affinity import DiskTie
+from devpod_spawner.core.storage.affinity import VolumeAffinity
 
 
 @dataclass(frozen=True)
@@ -44,14 +44,14 @@ class AdmitGang:
 
 def pin(
     nodes: Sequence[str],
-    ties: Sequence[DiskTie],
+    affinities: Sequence[VolumeAffinity],
     capacity: Capacity,
     constraints: Constraints | None = None,
     gpu_type: str | None = None,
 ) -> AdmitGang:
     """For a request that the queue has given these nodes. A pool only grows for pods that are not pinned."""
     if not (gpu_type or any(map(is_to_come, nodes))):
-        alone = admit_without_gpus(ties, capacity, constraints)
+        alone = admit_without_gpus(affinities, capacity, constraints)
         return AdmitGang(tuple(nodes) or ((alone.node,) if alone.node else ()), tuple(alone.tolerations))
     if not any(map(is_to_come, nodes)):
         return AdmitGang(tuple(nodes))
@@ -103,7 +103,9 @@ def _lacks_the_hardware(each: Demand, size: int, capacity: Capacity) -> Refusal 
         return None
     gpu, selector, nodes = each.gpu.type, each.constraints.node_selector, each.gpu.type.nodes
     if selects_dedicated(selector):
-        if why := too_few_dedicated(each.gpu, size, capacity.catalog) or disk_out_of_reach(gpu, each.ties):
+        if why := too_few_dedicated(each.gpu, size, capacity.catalog) or disk_out_of_reach(
+            gpu, each.affinities
+        ):
             return why
         nodes = tuple(filter(is_dedicated, nodes))
     # A pool that an autoscaler keeps can be made anew, in one domain.

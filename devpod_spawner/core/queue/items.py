@@ -17,7 +17,7 @@ NEVER = math.inf
 SLACK = 10
 
 
-class Ask(BaseModel):
+class ResourceRequest(BaseModel):
     """What a request needs. It is stored with a waiting pod, so a later release must be able to read it."""
 
     gpu_type: str | None = None
@@ -40,7 +40,7 @@ class Ask(BaseModel):
     """Only to be shown."""
 
     @classmethod
-    def of(cls, spec: Obj, **rest: object) -> "Ask":
+    def of(cls, spec: Obj, **rest: object) -> "ResourceRequest":
         constraints = Constraints.of(spec)
         return cls.model_validate(
             {"requests": pod_requests(spec), "claims": sorted(claims_of(spec)), "grace": grace_of(spec)}
@@ -84,14 +84,14 @@ class Slot:
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class QueueItem:
     id: str
     kind: Kind
     owner: str
     name: str | None
-    ask: Ask
+    request: ResourceRequest
     queued_at: datetime
-    promise: Slot | None = None
+    reservation: Slot | None = None
     """A held start, or where a booking is kept."""
     moved: int = 0
     """By an admin. Higher goes first."""
@@ -104,12 +104,12 @@ class Entry:
     """When a job's last attempt ended. It keeps the place of `queued_at`."""
 
     @property
-    def is_promised(self) -> bool:
-        return bool(self.promise or self.ask.at)
+    def is_reserved(self) -> bool:
+        return bool(self.reservation or self.request.at)
 
     @property
     def line(self) -> tuple[str, str | None]:
-        return self.owner, self.ask.gpu_type
+        return self.owner, self.request.gpu_type
 
 
 def as_seconds(moment: datetime) -> int:

@@ -4,11 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from devpod_spawner.core.objects import Node, Obj
-from devpod_spawner.core.storage.claims import WORKSPACE as WORKSPACE
 
 
 @dataclass(frozen=True)
-class DiskTie:
+class VolumeAffinity:
     """A claim that only some nodes can mount: by where its volume is, or because one node has it."""
 
     claim: str
@@ -42,20 +41,20 @@ class DiskTie:
         return f"on {' or '.join(dict.fromkeys(others)) or 'other nodes'}"
 
 
-def disk_ties(
+def volume_affinities(
     claim_names: Iterable[str],
     claims: Mapping[str, Obj],
     volume_terms: Mapping[str, Sequence[Obj]],
     node_using: Mapping[str, str],
-) -> list[DiskTie]:
-    ties = []
+) -> list[VolumeAffinity]:
+    affinities = []
     for name in sorted(claim_names):
         if claim := claims.get(name):
             terms = volume_terms.get(claim["spec"].get("volumeName", ""), ())
-            tie = DiskTie(name, terms, None if is_shareable(claim) else node_using.get(name))
-            if tie.terms or tie.in_use_on:
-                ties.append(tie)
-    return ties
+            affinity = VolumeAffinity(name, terms, None if is_shareable(claim) else node_using.get(name))
+            if affinity.terms or affinity.in_use_on:
+                affinities.append(affinity)
+    return affinities
 
 
 def is_shareable(claim: Obj) -> bool:

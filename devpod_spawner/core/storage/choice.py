@@ -10,7 +10,8 @@ from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Obj, annotations_of, labels_of
 from devpod_spawner.core.pods.containers import main_container
 from devpod_spawner.core.settings.devpod import Settings
-from devpod_spawner.core.storage.disks import WORKSPACE, Disk
+from devpod_spawner.core.storage.claims import WORKSPACE
+from devpod_spawner.core.storage.disks import Disk
 
 # Stands for no disk in a pod's annotation and in the picker. No disk can have this name.
 SCRATCH = "(scratch)"

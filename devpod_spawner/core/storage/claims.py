@@ -5,7 +5,7 @@ from itertools import count
 
 from devpod_spawner.core import names
 from devpod_spawner.core.objects import Obj, annotations_of, labels_of, name_of
-from devpod_spawner.core.storage.records import Shape, fill_of, is_filling, is_snapshot
+from devpod_spawner.core.storage.records import Shape, copy_state_of, is_filling, is_snapshot
 from devpod_spawner.core.units import amount, as_quantity
 from devpod_spawner.core.users.people import Person
 
@@ -19,8 +19,8 @@ def own_claims(person: Person, claims: Mapping[str, Obj]) -> list[Obj]:
 
 def is_a_disk(claim: Obj) -> bool:
     """A restore's claim stands for the disk only once it is verified. Until then the old one does."""
-    fill = fill_of(claim)
-    return not is_snapshot(claim) and not (fill and fill.replaces and not fill.is_verified)
+    copy_state = copy_state_of(claim)
+    return not is_snapshot(claim) and not (copy_state and copy_state.replaces and not copy_state.is_verified)
 
 
 def labelled(label: str, own: Iterable[Obj]) -> Obj | None:

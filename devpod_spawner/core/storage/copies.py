@@ -8,15 +8,16 @@ from pydantic import BaseModel, Field, ValidationError
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Obj, claims_of, created_at, has_ended, is_terminating, labels_of
-from devpod_spawner.core.pods.diagnosis import Progress, explain_ending, main_status
-from devpod_spawner.core.storage.records import Fill, note_of
+from devpod_spawner.core.pods.diagnosis import explain_ending, main_status
+from devpod_spawner.core.pods.progress import Progress
+from devpod_spawner.core.storage.records import CopyState, note_of
 from devpod_spawner.core.units import describe_duration
 from devpod_spawner.core.users.notices import plain
 
 COPY_FAILED = "disk_copy_failed"
 MOST_ATTEMPTS = 3
 
-_PATIENCE_FOR_A_NODE = timedelta(minutes=10)
+_TIMEOUT_FOR_A_NODE = timedelta(minutes=10)
 
 
 class Report(BaseModel):
@@ -26,8 +27,8 @@ class Report(BaseModel):
     used_bytes: int = Field(ge=0, lt=2**53)
 
 
-def failed(fill: Fill, why: str) -> Fill:
-    return fill.model_copy(update={"failure": plain(why, 600)})
+def failed(copy_state: CopyState, why: str) -> CopyState:
+    return copy_state.model_copy(update={"failure": plain(why, 600)})
 
 
 def report_of(pod: Obj) -> Report | None:
@@ -38,36 +39,37 @@ def report_of(pod: Obj) -> Report | None:
         return None
 
 
-def after_attempt(fill: Fill, pod: Obj | None) -> Fill:
-    """`pod` has ended or is gone. An unchanged `fill` asks for another attempt."""
+def after_attempt(copy_state: CopyState, pod: Obj | None) -> CopyState:
+    """`pod` has ended or is gone. An unchanged `copy_state` asks for another attempt."""
     cause = "Its pod was deleted."
     if pod and pod["status"]["phase"] == "Succeeded":
         report = report_of(pod)
-        if report and fill.expected_checksum not in (None, report.checksum):
+        if report and copy_state.expected_checksum not in (None, report.checksum):
             return failed(
-                fill, f"The files of {fill.source} have changed since it was taken: its checksum differs."
+                copy_state,
+                f"The files of {copy_state.source} have changed since it was taken: its checksum differs.",
             )
-        if report or not fill.from_claim:
-            return fill.model_copy(update={"is_verified": True, "checksum": report and report.checksum})
+        if report or not copy_state.from_claim:
+            return copy_state.model_copy(update={"is_verified": True, "checksum": report and report.checksum})
         cause = "Its pod gave no checksum."
     elif pod:
         ending = explain_ending(pod)
         if ending.reason == "cannot_start":
-            return failed(fill, ending.message)
+            return failed(copy_state, ending.message)
         if ending.reason == "out_of_memory":
-            return failed(fill, "The disk has more folders or hard links than the copy has memory for.")
+            return failed(copy_state, "The disk has more folders or hard links than the copy has memory for.")
         cause = ending.message
     return (
-        fill
-        if fill.attempts < MOST_ATTEMPTS
-        else failed(fill, f"It was cut short {MOST_ATTEMPTS} times. {cause}")
+        copy_state
+        if copy_state.attempts < MOST_ATTEMPTS
+        else failed(copy_state, f"It was cut short {MOST_ATTEMPTS} times. {cause}")
     )
 
 
 def why_it_cannot_start(pod: Obj, start: Progress | Refusal, now: datetime) -> str | None:
     if isinstance(start, Progress) or has_ended(pod) or is_terminating(pod):
         return None
-    if start.reason in ("unschedulable", "cannot_grow") and now - created_at(pod) < _PATIENCE_FOR_A_NODE:
+    if start.reason in ("unschedulable", "cannot_grow") and now - created_at(pod) < _TIMEOUT_FOR_A_NODE:
         return None
     return f"The pod that makes the copy did not start. {start.message}"
 
@@ -79,20 +81,22 @@ def with_wait(message: str | None, start: Progress | Refusal) -> str | None:
 
 
 def why_to_give_up(
-    claim: Obj, fill: Fill, dev_pods: Iterable[Obj], limit: timedelta, now: datetime
+    claim: Obj, copy_state: CopyState, dev_pods: Iterable[Obj], limit: timedelta, now: datetime
 ) -> str | None:
     if now - created_at(claim) > limit:
         return f"It took longer than {describe_duration(limit)}."
     if (note := note_of(claim)) and note.origin == "stop":
         begun = created_at(claim)
-        if any(fill.from_claim in claims_of(pod["spec"]) and created_at(pod) >= begun for pod in dev_pods):
+        if any(
+            copy_state.from_claim in claims_of(pod["spec"]) and created_at(pod) >= begun for pod in dev_pods
+        ):
             return "A pod was started with the disk before the copy was complete."
     return None
 
 
-def subject(claim: Obj, fill: Fill) -> str:
+def subject(claim: Obj, copy_state: CopyState) -> str:
     if note := note_of(claim):
         return f"The snapshot {note.name} of the disk {note.disk}"
-    if fill.kept:
-        return f"The restore of {fill.source} onto the disk {fill.kept.disk}, which is as it was,"
-    return f"The copy of {fill.source} to the disk {labels_of(claim)[names.DISK]}"
+    if copy_state.kept:
+        return f"The restore of {copy_state.source} onto the disk {copy_state.kept.disk}, which is as it was,"
+    return f"The copy of {copy_state.source} to the disk {labels_of(claim)[names.DISK]}"

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Obj, annotations_of, claims_of, has_ended, is_terminating, labels_of
-from devpod_spawner.core.queue.items import Entry
+from devpod_spawner.core.queue.items import QueueItem
 from devpod_spawner.core.storage.inventory import Snapshot
-from devpod_spawner.core.storage.records import fill_of, is_snapshot
+from devpod_spawner.core.storage.records import copy_state_of, is_snapshot
 
 _MOST_NAMED = 5
 
@@ -25,7 +25,7 @@ def dependants(
     *,
     pods: Iterable[Obj],
     jobs: Iterable[Obj],
-    waiting: Iterable[Entry],
+    waiting: Iterable[QueueItem],
     claims: Iterable[Obj],
     snapshots: Iterable[Snapshot],
     owed_a_snapshot: Iterable[str],
@@ -45,15 +45,17 @@ def dependants(
     # One whose pods have ended may be about to wait for another attempt.
     for template in (job["spec"]["template"] for job in jobs):
         add(claims_of(template["spec"]), _words_for(template), is_passing=True)
-    for entry in waiting:
+    for item in waiting:
         add(
-            entry.ask.claims,
-            f"the waiting {entry.kind} {entry.name if entry.kind == 'pod' else entry.sweep or entry.id}",
+            item.request.claims,
+            f"the waiting {item.kind} {item.name if item.kind == 'pod' else item.sweep or item.id}",
         )
     for claim in claims:
-        if (fill := fill_of(claim)) and not (fill.failure or is_snapshot(claim) or is_terminating(claim)):
+        if (copy_state := copy_state_of(claim)) and not (
+            copy_state.failure or is_snapshot(claim) or is_terminating(claim)
+        ):
             add(
-                [fill.from_claim, fill.from_volume_snapshot],
+                [copy_state.from_claim, copy_state.from_volume_snapshot],
                 f"the copy to the disk {labels_of(claim)[names.DISK]}",
             )
     for each in snapshots:

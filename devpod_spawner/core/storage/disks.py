@@ -9,8 +9,8 @@ from devpod_spawner.core.api import results
 from devpod_spawner.core.errors import Refusal, quoted, suggestion
 from devpod_spawner.core.objects import Obj, annotations_of, is_terminating, labels_of, moment, name_of
 from devpod_spawner.core.settings.devpod import Settings, VolumeSettings
-from devpod_spawner.core.storage.claims import WORKSPACE as WORKSPACE
 from devpod_spawner.core.storage.claims import (
+    WORKSPACE,
     find_home,
     is_a_disk,
     labelled,
@@ -20,7 +20,7 @@ from devpod_spawner.core.storage.claims import (
     unused_claim_name,
 )
 from devpod_spawner.core.storage.folder_names import folder_of, is_for_each_user, users_part
-from devpod_spawner.core.storage.records import Fill, Shape, fill_of, is_filling
+from devpod_spawner.core.storage.records import CopyState, Shape, copy_state_of, is_filling
 from devpod_spawner.core.units import amount
 from devpod_spawner.core.users.people import Person
 
@@ -49,11 +49,11 @@ class Disk:
         return self.named or (f"{self.name}.{names.slug(self.home_of)}" if self.home_of else self.name)
 
     @property
-    def fill(self) -> Fill | None:
+    def copy_state(self) -> CopyState | None:
         """The copy that keeps it from being used: one that is under way, or one that left it incomplete."""
-        if self.incoming and (restore := fill_of(self.incoming)) and not restore.failure:
+        if self.incoming and (restore := copy_state_of(self.incoming)) and not restore.failure:
             return restore
-        return fill_of(self.existing) if self.existing else None
+        return copy_state_of(self.existing) if self.existing else None
 
     @property
     def path(self) -> str:
@@ -167,7 +167,9 @@ def _personal(
     restores = (
         claim
         for claim in filter(is_filling, claims.values())
-        if (fill := fill_of(claim)) and fill.replaces == name_of(found) and not is_terminating(claim)
+        if (copy_state := copy_state_of(claim))
+        and copy_state.replaces == name_of(found)
+        and not is_terminating(claim)
     )
     return _in_folder(Disk(name, volume, name_of(found), found, incoming=next(restores, None)), person)
 
@@ -225,16 +227,16 @@ def check_claim(disk: Disk, claim: Obj, person: Person) -> None:
 
 
 def check_whole(disk: Disk) -> None:
-    if (fill := disk.fill) and fill.failure:
+    if (copy_state := disk.copy_state) and copy_state.failure:
         raise Refusal(
             "disk_not_ready",
-            f"The disk {disk.title} is an incomplete copy of {fill.source}. {fill.failure} "
+            f"The disk {disk.title} is an incomplete copy of {copy_state.source}. {copy_state.failure} "
             f"Remove it with `devpodctl disk rm {disk.title}`.",
         )
-    if fill:
+    if copy_state:
         raise Refusal(
             "disk_not_ready",
-            f"The disk {disk.title} is still being filled from {fill.source}. "
+            f"The disk {disk.title} is still being filled from {copy_state.source}. "
             "Try again when `devpodctl disk ls` shows it ready.",
         )
 

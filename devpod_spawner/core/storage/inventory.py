@@ -23,7 +23,7 @@ from devpod_spawner.core.storage.disks import (
     size_of,
     storage_class_of,
 )
-from devpod_spawner.core.storage.records import Shape, SnapshotNote, fill_of, note_of
+from devpod_spawner.core.storage.records import Shape, SnapshotNote, copy_state_of, note_of
 from devpod_spawner.core.storage.use import Use, warning
 from devpod_spawner.core.units import describe_amount
 from devpod_spawner.core.users.notices import plain
@@ -35,9 +35,9 @@ _DEFAULT_SNAPSHOT_CLASS = "snapshot.storage.kubernetes.io/is-default-class"
 # Its snapshots are archives of the live files, which it restores as root's.
 _DRIVERS_THAT_LOSE_OWNERS = ("nfs.csi.k8s.io",)
 # The snapshot controller reports errors that pass by themselves, too.
-_PATIENCE_WITH_AN_ERROR = timedelta(seconds=20)
-_PATIENCE_WITH_BUSY_STORAGE = timedelta(hours=1)
-_PATIENCE_WITH_SILENCE = timedelta(minutes=10)
+_TIMEOUT_FOR_AN_ERROR = timedelta(seconds=20)
+_TIMEOUT_FOR_BUSY_STORAGE = timedelta(hours=1)
+_TIMEOUT_FOR_SILENCE = timedelta(minutes=10)
 
 
 @dataclass(frozen=True)
@@ -54,8 +54,12 @@ class Snapshot:
     def status(self, now: datetime) -> tuple[SnapshotState, str | None]:
         status = self.obj.get("status") or {}
         if self.method == "copy":
-            if fill := fill_of(self.obj):
-                return ("failed", fill.failure) if fill.failure else ("creating", "Copying and verifying")
+            if copy_state := copy_state_of(self.obj):
+                return (
+                    ("failed", copy_state.failure)
+                    if copy_state.failure
+                    else ("creating", "Copying and verifying")
+                )
             return ("failed", "It has lost its volume.") if status.get("phase") == "Lost" else ("ready", None)
         if status.get("readyToUse"):
             return "ready", None
@@ -63,9 +67,9 @@ class Snapshot:
         if error := status.get("error"):
             said = f"The storage says: {plain(error.get('message', 'no detail'), 400).rstrip('.')}."
             is_busy = is_storage_busy(error.get("message", ""))
-            patience = _PATIENCE_WITH_BUSY_STORAGE if is_busy else _PATIENCE_WITH_AN_ERROR
+            patience = _TIMEOUT_FOR_BUSY_STORAGE if is_busy else _TIMEOUT_FOR_AN_ERROR
             return "failed" if age > patience else "creating", said
-        if not status and age > _PATIENCE_WITH_SILENCE:
+        if not status and age > _TIMEOUT_FOR_SILENCE:
             return "failed", "No snapshot controller took it up. Tell your administrator."
         return "creating", "The storage is taking it"
 
@@ -73,8 +77,8 @@ class Snapshot:
         """Until then, what is written to the disk may end up in the snapshot."""
         if self.status(now)[0] != "creating":
             return None
-        if fill := fill_of(self.obj):
-            return fill.from_claim
+        if copy_state := copy_state_of(self.obj):
+            return copy_state.from_claim
         is_cut = (self.obj.get("status") or {}).get("creationTime")
         return None if is_cut else str(self.obj["spec"]["source"]["persistentVolumeClaimName"])
 
@@ -214,10 +218,10 @@ class Inventory:
                 use.measured_at,
             )
             view.warning = warning(disk.title, use, size, mark, can_grow=view.can_grow)
-        if fill := disk.fill:
-            view.state = "failed" if fill.failure else "copying"
-            view.message = fill.failure or f"Being filled from {fill.source}"
-        elif disk.incoming and (failed := fill_of(disk.incoming)):
+        if copy_state := disk.copy_state:
+            view.state = "failed" if copy_state.failure else "copying"
+            view.message = copy_state.failure or f"Being filled from {copy_state.source}"
+        elif disk.incoming and (failed := copy_state_of(disk.incoming)):
             view.failed_restore = failed.failure
             view.message = f"The restore failed, and the disk is as it was. {failed.failure}"
         return view

@@ -32,7 +32,7 @@ class SnapshotNote(BaseModel):
     """The uid of the claim that it was taken of then. A later disk of that name has another."""
 
 
-class Fill(BaseModel):
+class CopyState(BaseModel):
     """A claim has this from its creation until it is whole, so no crash can pass a part off as the whole."""
 
     source: str
@@ -51,9 +51,9 @@ class Fill(BaseModel):
     failure: str | None = None
 
 
-def fill_of(claim: Obj) -> Fill | None:
-    text = annotations_of(claim).get(names.FILL)
-    return Fill.model_validate_json(text) if text else None
+def copy_state_of(claim: Obj) -> CopyState | None:
+    text = annotations_of(claim).get(names.COPY_STATE)
+    return CopyState.model_validate_json(text) if text else None
 
 
 def note_of(obj: Obj) -> SnapshotNote | None:
@@ -63,7 +63,7 @@ def note_of(obj: Obj) -> SnapshotNote | None:
 
 def is_filling(claim: Obj) -> bool:
     """Or was, until that failed."""
-    return names.FILL in annotations_of(claim)
+    return names.COPY_STATE in annotations_of(claim)
 
 
 def is_snapshot(obj: Obj) -> bool:

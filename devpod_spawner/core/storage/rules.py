@@ -13,10 +13,10 @@ from devpod_spawner.core.objects import Obj, is_terminating, labels_of
 from devpod_spawner.core.settings.devpod import Settings
 from devpod_spawner.core.settings.disks import StopSnapshotSettings
 from devpod_spawner.core.settings.policy import Limits
-from devpod_spawner.core.storage.claims import is_bound, requested_size
-from devpod_spawner.core.storage.disks import WORKSPACE, Disk, check_claim, check_whole, size_of
+from devpod_spawner.core.storage.claims import WORKSPACE, is_bound, requested_size
+from devpod_spawner.core.storage.disks import Disk, check_claim, check_whole, size_of
 from devpod_spawner.core.storage.inventory import Inventory, Snapshot, snapshots_among
-from devpod_spawner.core.storage.records import fill_of, is_snapshot
+from devpod_spawner.core.storage.records import copy_state_of, is_snapshot
 from devpod_spawner.core.units import MIB, amount, describe_amount
 from devpod_spawner.core.users.people import Person
 
@@ -101,7 +101,7 @@ def check_removable(disk: Disk, confirm: str) -> None:
         raise Refusal(
             "disk_not_ready", f"The disk {disk.title} has not been made, so there is nothing to remove."
         )
-    if (fill := disk.fill) and fill.replaces:
+    if (copy_state := disk.copy_state) and copy_state.replaces:
         raise Refusal("disk_in_use", f"The disk {disk.title} is being restored. Wait until that has ended.")
     check_confirmed(disk.title, confirm)
 
@@ -169,7 +169,7 @@ def growth(disk: Disk, size: int, inventory: Inventory) -> int:
             if storage_class
             else "it has no storage class"
         )
-        advice = "Create a larger one, or ask" if disk.name == WORKSPACE else "Ask"
+        advice = "Create a larger one, or ask" if disk.name == WORKSPACE else "ResourceRequest"
         raise Refusal(
             "disk_cannot_grow", f"The disk {disk.title} cannot grow: {why}. {advice} your administrator."
         )
@@ -185,7 +185,11 @@ def storage_used(settings: Settings, claims: Collection[Obj], volume_snapshots: 
     """Of one owner. Standard disks count before they are made, so that the quota never stops a start."""
     disks = [claim for claim in claims if not (is_snapshot(claim) or is_terminating(claim))]
     # A failed restore's claim is ours to clear away.
-    disks = [claim for claim in disks if not ((fill := fill_of(claim)) and fill.replaces and fill.failure)]
+    disks = [
+        claim
+        for claim in disks
+        if not ((copy_state := copy_state_of(claim)) and copy_state.replaces and copy_state.failure)
+    ]
     made = {labels_of(claim).get(names.DISK) for claim in disks}
     planned = (
         volume.size for name, volume in settings.disks.items() if not volume.claim and name not in made

@@ -7,7 +7,7 @@ from devpod_spawner.core.users.people import Person
 
 
 class Billing(TypedDict):
-    """Fields of a `Stint`."""
+    """Fields of a `UsageRecord`."""
 
     account: str | None
     price: float | None

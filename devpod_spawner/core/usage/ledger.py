@@ -9,8 +9,8 @@ from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 
 from devpod_spawner.core.objects import Obj, has_ended, moment
-from devpod_spawner.core.usage.pod_times import Stint, closed, end_of, ending_of, opened
-from devpod_spawner.core.usage.recent import Standing
+from devpod_spawner.core.usage.pod_times import UsageRecord, closed, end_of, ending_of, opened
+from devpod_spawner.core.usage.recent import RecentUsage
 from devpod_spawner.core.usage.running_totals import Tally
 
 K = TypeVar("K")
@@ -32,7 +32,7 @@ class Changes:
     """Stored together or not at all, so every open stint in the database was alive at its `seen_at`."""
 
     seen_at: datetime
-    stints: dict[str, Stint] = field(default_factory=dict)
+    usage_records: dict[str, UsageRecord] = field(default_factory=dict)
     reasons: dict[str, str] = field(default_factory=dict)
     """By run."""
     spells: dict[tuple[str, datetime], IdleSpell] = field(default_factory=dict)
@@ -40,22 +40,26 @@ class Changes:
 
 class Ledger:
     def __init__(
-        self, half_life: timedelta, stored: Iterable[Stint] = (), seen_at: datetime | None = None
+        self, half_life: timedelta, stored: Iterable[UsageRecord] = (), seen_at: datetime | None = None
     ) -> None:
         self.seen_at = seen_at or datetime.fromtimestamp(0, UTC)
         """The last time at which the open stints are known to have been alive."""
         self._restored_at = self.seen_at
-        self._stints = {stint.uid: stint for stint in stored}
+        self._usage_records = {usage_record.uid: usage_record for usage_record in stored}
         self._tally = Tally(half_life)
-        for stint in self._stints.values():
-            self._tally.add(stint)
+        for usage_record in self._usage_records.values():
+            self._tally.add(usage_record)
         self._last_spells: dict[str, IdleSpell] = {}
         self._idle_until: dict[str, datetime] = {}
         self._unsaved = Changes(self.seen_at)
 
-    def vanished(self, uids: Container[str]) -> list[Stint]:
+    def vanished(self, uids: Container[str]) -> list[UsageRecord]:
         """The open stints whose pods are not among these."""
-        return [stint for uid, stint in self._stints.items() if uid not in uids and not stint.ended_at]
+        return [
+            usage_record
+            for uid, usage_record in self._usage_records.items()
+            if uid not in uids and not usage_record.ended_at
+        ]
 
     def observe(
         self,
@@ -66,18 +70,18 @@ class Ledger:
     ) -> None:
         """`pods` are all our dev pods and ranks, by uid. `events` and `last_states` are of the vanished."""
         for uid, pod in pods.items():
-            known = self._stints.get(uid)
+            known = self._usage_records.get(uid)
             if known is None or (known.ended_at is not None) != has_ended(pod):
                 self._follow(pod, known, now)
         told_to_end = _kill_times(events)
-        for uid in self._stints.keys() - pods.keys():
-            if not (stint := self._stints[uid]).ended_at:
+        for uid in self._usage_records.keys() - pods.keys():
+            if not (usage_record := self._usage_records[uid]).ended_at:
                 # Nobody pays for time that nothing shows the pod to have had.
                 end = max(self.seen_at, told_to_end.get(uid, self.seen_at))
                 if uid in last_states:  # our last look may have been well before that, or of a stale cache
                     end = moment(last_states[uid]["metadata"].get("deletionTimestamp")) or end
-                self._put(closed(stint, end, "deleted", now))
-            del self._stints[uid]
+                self._put(closed(usage_record, end, "deleted", now))
+            del self._usage_records[uid]
             self._last_spells.pop(uid, None)
             self._idle_until.pop(uid, None)
         self.observe_no_change(now)
@@ -85,33 +89,33 @@ class Ledger:
     def observe_no_change(self, now: datetime) -> None:
         self.seen_at = max(self.seen_at, now)
 
-    def _follow(self, pod: Obj, known: Stint | None, now: datetime) -> None:
-        if not (stint := known or opened(pod, now)):
+    def _follow(self, pod: Obj, known: UsageRecord | None, now: datetime) -> None:
+        if not (usage_record := known or opened(pod, now)):
             return
         if has_ended(pod):
-            end = end_of(pod, self.seen_at if known else stint.started_at)
-            self._put(closed(stint, end, ending_of(pod), now))
+            end = end_of(pod, self.seen_at if known else usage_record.started_at)
+            self._put(closed(usage_record, end, ending_of(pod), now))
         else:
             # One that was taken for gone is back if the hub was pointed at another cluster for a while.
-            self._put(replace(stint, ended_at=None, ending=None))
+            self._put(replace(usage_record, ended_at=None, ending=None))
 
-    def _put(self, stint: Stint) -> None:
-        if old := self._stints.get(stint.uid):
+    def _put(self, usage_record: UsageRecord) -> None:
+        if old := self._usage_records.get(usage_record.uid):
             self._tally.remove(old)
-        self._tally.add(stint)
-        self._stints[stint.uid] = self._unsaved.stints[stint.uid] = stint
+        self._tally.add(usage_record)
+        self._usage_records[usage_record.uid] = self._unsaved.usage_records[usage_record.uid] = usage_record
 
     def note_reason(self, run: str, reason: str) -> None:
         self._unsaved.reasons.setdefault(run, reason)
 
     def add_idle(self, uid: str, gpu_seconds: float, at: datetime) -> None:
         """Time that is already counted, or from before this ledger watched the pod, is left out."""
-        stint, last = self._stints.get(uid), self._last_spells.get(uid)
-        if stint is None or not stint.gpus:
+        usage_record, last = self._usage_records.get(uid), self._last_spells.get(uid)
+        if usage_record is None or not usage_record.gpus:
             return
-        earliest = self._idle_until.get(uid) or max(stint.started_at, self._restored_at)
-        start = max(earliest, at - timedelta(seconds=gpu_seconds / stint.gpus))
-        end = min(at, stint.ended_at or at)
+        earliest = self._idle_until.get(uid) or max(usage_record.started_at, self._restored_at)
+        start = max(earliest, at - timedelta(seconds=gpu_seconds / usage_record.gpus))
+        end = min(at, usage_record.ended_at or at)
         if start >= end:
             return
         spell = IdleSpell(uid, start, end)
@@ -120,17 +124,17 @@ class Ledger:
         self._last_spells[uid] = self._unsaved.spells[uid, spell.started_at] = spell
         self._idle_until[uid] = end
 
-    def standings(self, at: datetime) -> Mapping[str, Standing]:
-        return self._tally.standings(at)
+    def recent_usages(self, at: datetime) -> Mapping[str, RecentUsage]:
+        return self._tally.recent_usages(at)
 
     @property
     def is_watching(self) -> bool:
-        return bool(self._stints)
+        return bool(self._usage_records)
 
     @property
     def has_news(self) -> bool:
         """Of starts and ends, which a crash could lose for good. Idle time can wait a little."""
-        return bool(self._unsaved.stints or self._unsaved.reasons)
+        return bool(self._unsaved.usage_records or self._unsaved.reasons)
 
     @property
     def is_saved(self) -> bool:
@@ -138,11 +142,11 @@ class Ledger:
 
     def unsaved(self) -> Changes:
         mine = self._unsaved
-        return Changes(self.seen_at, mine.stints.copy(), mine.reasons.copy(), mine.spells.copy())
+        return Changes(self.seen_at, mine.usage_records.copy(), mine.reasons.copy(), mine.spells.copy())
 
     def mark_saved(self, saved: Changes) -> None:
         """What has changed again since `unsaved` stays to be saved."""
-        _drop_unchanged(self._unsaved.stints, saved.stints)
+        _drop_unchanged(self._unsaved.usage_records, saved.usage_records)
         _drop_unchanged(self._unsaved.reasons, saved.reasons)
         _drop_unchanged(self._unsaved.spells, saved.spells)
 

@@ -7,7 +7,7 @@ from datetime import datetime
 
 from devpod_spawner.core.jobs.record import JobStatus
 from devpod_spawner.core.jobs.state import NODE_LOST, PREEMPTED, TIME_LIMIT, UNPLACED
-from devpod_spawner.core.queue.items import Entry
+from devpod_spawner.core.queue.items import QueueItem
 
 KINDS = ("pod", "job")
 OTHER = "other"
@@ -27,11 +27,11 @@ def one_of(known: Collection[str], reason: str | None) -> str:
     return reason if reason and reason in known else OTHER
 
 
-def seconds_waited(entry: Entry, now: datetime) -> float | None:
+def seconds_waited(item: QueueItem, now: datetime) -> float | None:
     """Since it could first have started. None where its own user has asked that it wait."""
-    if entry.max_parallel or (entry.ask.at and entry.ask.at > now):
+    if item.max_parallel or (item.request.at and item.request.at > now):
         return None
-    since = max(filter(None, (entry.queued_at, entry.requeued_at, entry.ask.at)))
+    since = max(filter(None, (item.queued_at, item.requeued_at, item.request.at)))
     return max(0, (now - since).total_seconds())
 
 
@@ -45,16 +45,16 @@ class QueueFigures:
     longest_wait: dict[tuple[str, str], float] = field(default_factory=dict)
 
 
-def queue_figures(entries: Iterable[Entry], now: datetime) -> QueueFigures:
+def queue_figures(items: Iterable[QueueItem], now: datetime) -> QueueFigures:
     figures = QueueFigures()
-    for entry in entries:
-        line = (entry.kind, type_label(entry.ask.gpu_type))
-        if entry.ask.at and entry.ask.at > now:
+    for item in items:
+        line = (item.kind, type_label(item.request.gpu_type))
+        if item.request.at and item.request.at > now:
             figures.booked[line] += 1
             continue
         figures.length[line] += 1
-        figures.gpus[line] += entry.ask.all_gpus
-        waited = seconds_waited(entry, now) or 0
+        figures.gpus[line] += item.request.all_gpus
+        waited = seconds_waited(item, now) or 0
         figures.longest_wait[line] = max(waited, figures.longest_wait.get(line, 0))
     return figures
 

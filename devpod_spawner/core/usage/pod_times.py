@@ -7,10 +7,10 @@ from typing import Literal
 from devpod_spawner.core import names
 from devpod_spawner.core.objects import (
     Obj,
+    allocation_key,
     annotations_of,
     condition,
     container_statuses,
-    holding_key,
     is_terminating,
     labels_of,
     moment,
@@ -20,7 +20,7 @@ from devpod_spawner.core.queue.allocations import blocked_by
 
 
 @dataclass(frozen=True, slots=True)
-class Stint:
+class UsageRecord:
     """The time that a dev pod, or one rank of a job, had on its node."""
 
     uid: str
@@ -48,7 +48,7 @@ class Stint:
         return self.gpus + self.blocked_gpus
 
 
-def opened(pod: Obj, now: datetime) -> Stint | None:
+def opened(pod: Obj, now: datetime) -> UsageRecord | None:
     """A pod holds its GPUs once it is bound, also while its image is pulled."""
     labels = labels_of(pod)
     if not pod["spec"].get("nodeName") or names.OWNER not in labels:
@@ -56,9 +56,9 @@ def opened(pod: Obj, now: datetime) -> Stint | None:
     scheduled = condition(pod, "PodScheduled")
     bound_at = scheduled.get("lastTransitionTime") if scheduled.get("status") == "True" else None
     job = labels.get(names.JOB)
-    return Stint(
+    return UsageRecord(
         uid=pod["metadata"]["uid"],
-        run=holding_key(pod),
+        run=allocation_key(pod),
         kind="job" if job else "pod",
         owner=labels[names.OWNER],
         name=job or names.pod_of_server(annotations_of(pod).get(names.HUB_SERVER, "")),
@@ -70,9 +70,9 @@ def opened(pod: Obj, now: datetime) -> Stint | None:
     )
 
 
-def closed(stint: Stint, end: datetime, ending: str, now: datetime) -> Stint:
+def closed(usage_record: UsageRecord, end: datetime, ending: str, now: datetime) -> UsageRecord:
     # A node's clock may be ahead of the hub's, or behind the scheduler's.
-    return replace(stint, ended_at=max(stint.started_at, min(end, now)), ending=ending)
+    return replace(usage_record, ended_at=max(usage_record.started_at, min(end, now)), ending=ending)
 
 
 def end_of(pod: Obj, last_seen: datetime) -> datetime:

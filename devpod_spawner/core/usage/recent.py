@@ -7,7 +7,7 @@ WEEK = timedelta(days=7)
 
 
 @dataclass(frozen=True, slots=True)
-class Standing:
+class RecentUsage:
     recent_gpu_hours: float = 0
     """Each hour is weighted by its age, with `queue.half_life`."""
     week_gpu_hours: float = 0

@@ -10,7 +10,7 @@ from devpod_spawner.core.api.usage import Run, Usage, UsageRow
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.settings.policy import UsageSettings
 from devpod_spawner.core.usage.csv_text import csv_text
-from devpod_spawner.core.usage.pod_times import Stint
+from devpod_spawner.core.usage.pod_times import UsageRecord
 from devpod_spawner.core.usage.recent import week_start
 from devpod_spawner.core.users.people import Person
 
@@ -98,35 +98,43 @@ def usage_report(
     )
 
 
-def run_report(stints: Sequence[Stint], reason: str | None, owner: str, seen_at: datetime) -> Run:
-    """`stints` are those of one run, and `reason` is why the hub ended it, if it did."""
-    first, ends = stints[0], [stint.ended_at for stint in stints if stint.ended_at]
-    is_over = len(ends) == len(stints)
+def run_report(
+    usage_records: Sequence[UsageRecord], reason: str | None, owner: str, seen_at: datetime
+) -> Run:
+    """`usage_records` are those of one run, and `reason` is why the hub ended it, if it did."""
+    first, ends = (
+        usage_records[0],
+        [usage_record.ended_at for usage_record in usage_records if usage_record.ended_at],
+    )
+    is_over = len(ends) == len(usage_records)
     held = [
-        stint.charged_gpus * max(0, ((stint.ended_at or seen_at) - stint.started_at) / timedelta(hours=1))
-        for stint in stints
+        usage_record.charged_gpus
+        * max(0, ((usage_record.ended_at or seen_at) - usage_record.started_at) / timedelta(hours=1))
+        for usage_record in usage_records
     ]
-    cost = _cost(zip(held, (stint.price for stint in stints), strict=True))
+    cost = _cost(zip(held, (usage_record.price for usage_record in usage_records), strict=True))
     return Run(
         kind=first.kind,
         name=first.name,
         owner=owner,
         gpu_type=first.gpu_type,
-        gpus=sum(stint.gpus for stint in stints),
+        gpus=sum(usage_record.gpus for usage_record in usage_records),
         preemptible=first.preemptible,
-        started_at=min(stint.started_at for stint in stints),
+        started_at=min(usage_record.started_at for usage_record in usage_records),
         ended_at=max(ends) if is_over else None,
         gpu_hours=_total(held),
         cost=cost,
-        reason=reason or _first_bad_ending(stints) if is_over else None,
-        charged_gpus=sum(stint.charged_gpus for stint in stints),
+        reason=reason or _first_bad_ending(usage_records) if is_over else None,
+        charged_gpus=sum(usage_record.charged_gpus for usage_record in usage_records),
         group=first.account,
         currency=None if cost is None else first.currency,
     )
 
 
-def _first_bad_ending(stints: Sequence[Stint]) -> str | None:
-    return min(stints, key=lambda stint: (stint.ending == "completed", stint.ended_at)).ending
+def _first_bad_ending(usage_records: Sequence[UsageRecord]) -> str | None:
+    return min(
+        usage_records, key=lambda usage_record: (usage_record.ending == "completed", usage_record.ended_at)
+    ).ending
 
 
 def _total(amounts: Iterable[float]) -> float:

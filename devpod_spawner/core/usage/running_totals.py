@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from devpod_spawner.core.usage.pod_times import Stint
-from devpod_spawner.core.usage.recent import Standing, week_start
+from devpod_spawner.core.usage.pod_times import UsageRecord
+from devpod_spawner.core.usage.recent import RecentUsage, week_start
 
 _HOUR = timedelta(hours=1)
 # What is older weighs less than 0.03%.
@@ -47,36 +47,36 @@ class Tally:
         self._half_life = half_life
         self._accounts: dict[str, _Account] = {}
 
-    def add(self, stint: Stint) -> None:
-        self._count(stint, stint.charged_gpus)
+    def add(self, usage_record: UsageRecord) -> None:
+        self._count(usage_record, usage_record.charged_gpus)
 
-    def remove(self, stint: Stint) -> None:
-        self._count(stint, -stint.charged_gpus)
+    def remove(self, usage_record: UsageRecord) -> None:
+        self._count(usage_record, -usage_record.charged_gpus)
 
-    def _count(self, stint: Stint, gpus: int) -> None:
-        if gpus and not stint.preemptible:
-            account = self._accounts.get(stint.owner) or _Account(stint.started_at)
-            account = account.changed(gpus, stint.started_at, self._half_life)
-            if stint.ended_at:
-                account = account.changed(-gpus, stint.ended_at, self._half_life)
-            self._accounts[stint.owner] = account
+    def _count(self, usage_record: UsageRecord, gpus: int) -> None:
+        if gpus and not usage_record.preemptible:
+            account = self._accounts.get(usage_record.owner) or _Account(usage_record.started_at)
+            account = account.changed(gpus, usage_record.started_at, self._half_life)
+            if usage_record.ended_at:
+                account = account.changed(-gpus, usage_record.ended_at, self._half_life)
+            self._accounts[usage_record.owner] = account
 
-    def standings(self, at: datetime) -> Mapping[str, Standing]:
-        return _Standings(self._accounts.copy(), at, self._half_life)
+    def recent_usages(self, at: datetime) -> Mapping[str, RecentUsage]:
+        return _RecentUsages(self._accounts.copy(), at, self._half_life)
 
 
-class _Standings(Mapping[str, Standing]):
+class _RecentUsages(Mapping[str, RecentUsage]):
     """Works out only those that are asked for."""
 
     def __init__(self, accounts: dict[str, _Account], at: datetime, half_life: timedelta) -> None:
         self._accounts, self._at, self._half_life = accounts, at, half_life
-        self._known: dict[str, Standing] = {}
+        self._known: dict[str, RecentUsage] = {}
 
-    def __getitem__(self, owner: str) -> Standing:
+    def __getitem__(self, owner: str) -> RecentUsage:
         if owner not in self._known:
             account = self._accounts[owner].later(self._at, self._half_life)
             # What rounding leaves of a sum must not decide between two who have used nothing.
-            self._known[owner] = Standing(
+            self._known[owner] = RecentUsage(
                 max(0.0, round(account.recent, 9)), max(0.0, round(account.week, 9))
             )
         return self._known[owner]

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from devpod_spawner.core.api.requests import Query
 from devpod_spawner.core.api.results import Activity
 from devpod_spawner.core.hardware.catalog import GpuType
-from devpod_spawner.core.queue.allocations import Holding
+from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.usage.utilisation import Utilisation
 
 
@@ -39,30 +39,32 @@ class Use(BaseModel):
     history_until: datetime | None = Field(description="The end of the last point, which may lie ahead.")
 
 
-def in_order(holdings: Iterable[Holding], owner: str) -> list[Holding]:
+def in_order(allocations: Iterable[Allocation], owner: str) -> list[Allocation]:
     """This owner's: those with GPUs first, pods before jobs, and the oldest first, so that rows stay put."""
-    own = (each for each in holdings if each.owner == owner and each.pods)
+    own = (each for each in allocations if each.owner == owner and each.pods)
     return sorted(own, key=lambda each: (not each.gpus, each.kind != "pod", each.started_at, each.name))
 
 
-def use_view(holding: Holding, activity: Activity | None, past: Utilisation, gpu: GpuType | None) -> Use:
+def use_view(
+    allocation: Allocation, activity: Activity | None, past: Utilisation, gpu: GpuType | None
+) -> Use:
     activity = activity or Activity(state="unknown", detail="It is starting.")
     first = next((index for index, each in enumerate(past.percents) if each is not None), len(past.percents))
-    history, nodes = list(past.percents[first:]), max(len(holding.nodes), len(holding.pods))
+    history, nodes = list(past.percents[first:]), max(len(allocation.nodes), len(allocation.pods))
     until = (past.last_point + 1) * past.seconds_per_point
     return Use(
-        kind=holding.kind,
-        name=holding.name,
-        gpu_type=holding.gpu_type,
-        gpus=holding.gpus // nodes,
+        kind=allocation.kind,
+        name=allocation.name,
+        gpu_type=allocation.gpu_type,
+        gpus=allocation.gpus // nodes,
         nodes=nodes,
         activity=activity.state,
         detail=activity.detail,
         gpu_percent=activity.gpu_percent,
         gpu_memory_bytes=activity.gpu_memory_bytes,
-        gpu_memory_gb=gpu.memory_gb * holding.gpus if gpu and gpu.memory_gb else None,
+        gpu_memory_gb=gpu.memory_gb * allocation.gpus if gpu and gpu.memory_gb else None,
         cpu_cores=activity.cpu_cores,
-        started_at=holding.started_at,
+        started_at=allocation.started_at,
         history=history,
         history_step_seconds=past.seconds_per_point,
         history_until=datetime.fromtimestamp(until, UTC) if history else None,

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from devpod_spawner.core.queue.allocations import Holding
+from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.storage.choice import scratch_warning
 from devpod_spawner.core.units import describe_duration
 
@@ -39,31 +39,33 @@ def slack_line(user: str, draft: Draft) -> str:
     return line.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
-def due_threshold(holding: Holding, thresholds: Collection[timedelta], now: datetime) -> timedelta | None:
+def due_threshold(
+    allocation: Allocation, thresholds: Collection[timedelta], now: datetime
+) -> timedelta | None:
     """The last one passed, so a hub that was down sends one warning and not each that it missed."""
-    end = holding.expires_at
-    if not thresholds or end is None or holding.stopping or not timedelta() < end - now <= max(thresholds):
+    end = allocation.expires_at
+    if not thresholds or end is None or allocation.stopping or not timedelta() < end - now <= max(thresholds):
         return None
     due = min(each for each in thresholds if each >= end - now)
     # One that had passed before the start is no news. Still, no pod ends without a warning.
-    is_news = due < end - holding.started_at or (holding.kind == "pod" and due == min(thresholds))
+    is_news = due < end - allocation.started_at or (allocation.kind == "pod" and due == min(thresholds))
     return due if is_news else None
 
 
-def lease_warning(holding: Holding, threshold: timedelta, now: datetime) -> Draft:
-    assert holding.expires_at
-    left = holding.expires_at - now
+def lease_warning(allocation: Allocation, threshold: timedelta, now: datetime) -> Draft:
+    assert allocation.expires_at
+    left = allocation.expires_at - now
     if left > timedelta(minutes=2):
         left = timedelta(minutes=round(left / timedelta(minutes=1)))
-    is_pod = holding.kind == "pod"
+    is_pod = allocation.kind == "pod"
     ends = "The lease of your pod {} ends" if is_pod else "Your job {} reaches its time limit"
     return Draft(
-        holding.owner,
+        allocation.owner,
         LEASE_ENDING,
-        f"{ends.format(holding.name)} in {describe_duration(left)}.{scratch_warning(holding.pods)} "
-        f"For more time, run `devpodctl extend {holding.name} --by 1h`.",
-        pod=holding.name if is_pod else None,
-        job=None if is_pod else holding.name,
-        once=f"{holding.key}/{holding.expires_at.timestamp():.0f}/{threshold.total_seconds():.0f}",
-        matters_until=holding.expires_at,
+        f"{ends.format(allocation.name)} in {describe_duration(left)}.{scratch_warning(allocation.pods)} "
+        f"For more time, run `devpodctl extend {allocation.name} --by 1h`.",
+        pod=allocation.name if is_pod else None,
+        job=None if is_pod else allocation.name,
+        once=f"{allocation.key}/{allocation.expires_at.timestamp():.0f}/{threshold.total_seconds():.0f}",
+        matters_until=allocation.expires_at,
     )

@@ -4,7 +4,7 @@ from devpod_spawner.core import names
 from devpod_spawner.core.api import results
 from devpod_spawner.core.api.requests import ListNotices
 from devpod_spawner.core.objects import labels_of
-from devpod_spawner.core.queue.allocations import pod_holding
+from devpod_spawner.core.queue.allocations import pod_allocation
 from devpod_spawner.hub.api.base import Call, endpoint
 
 
@@ -14,7 +14,7 @@ async def keep_pod(call: Call, name: str) -> results.Pod:
     server = call.servers.server_named(name)
     pod = call.servers.running_pod(server)
     if names.KIND in labels_of(pod):  # one of plain KubeSpawner is never culled
-        await call.control.idle.keep(pod_holding(pod))
+        await call.control.idle.keep(pod_allocation(pod))
     return await call.servers.view(server)
 
 

@@ -21,14 +21,14 @@ def _owner(call: Call) -> DiskOwner:
 async def _base_pod(call: Call) -> Obj:
     """A copy is a pod of the user's, with the ids and the nodes that the operator's hooks give them."""
     call.servers.check_may_start()
-    origin, _ = await call.servers.origin_for_work("", None, call)
+    origin, _ = await call.servers.base_pod_for_work("", None, call)
     return origin.base
 
 
 @endpoint("GET disks", {200: list[Disk]})
 async def list_disks(call: Call) -> list[Disk]:
     """The disks that your pods and jobs mount, and your named ones, with size and use."""
-    return await call.control.storage.shelf.disks(_owner(call))
+    return await call.control.storage.repository.disks(_owner(call))
 
 
 @endpoint("POST disks", {201: Disk}, body=CreateDisk)
@@ -42,7 +42,7 @@ async def create_disk(call: Call, request: CreateDisk) -> Disk:
 @endpoint("GET disks/{name}", {200: Disk})
 async def read_disk(call: Call, name: str) -> Disk:
     """One disk."""
-    return await call.control.storage.shelf.disk(_owner(call), name)
+    return await call.control.storage.repository.disk(_owner(call), name)
 
 
 @endpoint("DELETE disks/{name}", {204: None}, query=ConfirmRemoval)
@@ -78,13 +78,13 @@ async def clone_disk(call: Call, request: CloneDisk, name: str) -> Disk:
 @endpoint("GET disk-snapshots", {200: list[DiskSnapshot]})
 async def list_disk_snapshots(call: Call) -> list[DiskSnapshot]:
     """The snapshots of your disks, newest first."""
-    return await call.control.storage.shelf.snapshots(_owner(call))
+    return await call.control.storage.repository.snapshots(_owner(call))
 
 
 @endpoint("GET disk-snapshots/{name}", {200: DiskSnapshot})
 async def read_disk_snapshot(call: Call, name: str) -> DiskSnapshot:
     """One snapshot."""
-    return await call.control.storage.shelf.snapshot(_owner(call), name)
+    return await call.control.storage.repository.snapshot(_owner(call), name)
 
 
 @endpoint("DELETE disk-snapshots/{name}", {204: None}, query=ConfirmRemoval)
@@ -103,5 +103,5 @@ async def restore_disk_snapshot(call: Call, request: RestoreSnapshot, name: str)
 @endpoint("GET storage", {200: Storage})
 async def read_storage(call: Call) -> Storage:
     """How much storage you have, and may have."""
-    shelf = call.control.storage.shelf
-    return await shelf.storage(await shelf.inventory(_owner(call)))
+    repository = call.control.storage.repository
+    return await repository.storage(await repository.inventory(_owner(call)))

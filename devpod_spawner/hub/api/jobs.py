@@ -39,17 +39,17 @@ async def submit_job(call: Call, request: SubmitJob) -> results.Job | results.Dr
         return earlier
     with about("pod"):
         server = servers.server_named(request.pod or names.DEFAULT_POD)
-    origin, settled = await servers.origin_for_job(server, request, call)
+    base_pod, settled = await servers.origin_for_job(server, request, call)
     disk, notices = workspace_for_a_job(
         request, names.pod_of_server(server), servers.workspace_of(server), call.plugin.settings.home
     )
-    origin = replace(origin, disk=disk, notices=notices)
+    base_pod = replace(base_pod, disk=disk, notices=notices)
     settled = with_leading_variables(settled).model_copy(update={"disk": disk})
     if request.dry_run:
-        return await jobs.preview(origin, settled)
+        return await jobs.preview(base_pod, settled)
     # In the query, since an older hub refuses a body with a key that it does not know.
     notices_first = call.get_query_argument("notices", None) == "first"
-    return await jobs.submit(origin, settled, request, notices_first=notices_first)
+    return await jobs.submit(base_pod, settled, request, notices_first=notices_first)
 
 
 @endpoint("GET jobs/{job_id}", {200: results.Job})
@@ -78,9 +78,9 @@ async def extend_job(call: Call, request: ExtendPod, job_id: str) -> results.Job
     job = await call.control.jobs.row(job_id, call.owner)
     check_rank(job, 0)
     await call.control.cluster.current()
-    if not (holding := call.control.jobs.holding_of(job)):
+    if not (allocation := call.control.jobs.allocation_of(job)):
         raise Refusal("job_not_running", f"Job {job.id} is {job.state}. Only a running job can be extended.")
-    await call.control.leases.extend(holding, request.by)
+    await call.control.leases.extend(allocation, request.by)
     return await call.control.jobs.get(job.id)
 
 

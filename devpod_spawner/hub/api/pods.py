@@ -80,7 +80,7 @@ async def start_pod(call: Call, request: StartPod) -> results.Pod | results.DryR
     else:
         options = await servers.options_for(server, given)
     if request.dry_run:
-        spawner = await servers.rehearse(server, options, call)
+        spawner = await servers.dry_run_start(server, options, call)
         return await call.control.starts.preview(*await spawner.describe())
     await servers.start(server, options, call)
     return await servers.view(server)
@@ -105,8 +105,8 @@ async def extend_pod(call: Call, request: ExtendPod, name: str) -> results.Pod:
     """Add to a pod's lease, unless that would break a booking or a held start."""
     server = call.servers.server_named(name)
     await call.control.cluster.current()
-    holding = call.control.cluster.holdings().get(call.servers.running_pod(server)["metadata"]["uid"])
-    await call.control.leases.extend(holding, request.by)
+    allocation = call.control.cluster.allocations().get(call.servers.running_pod(server)["metadata"]["uid"])
+    await call.control.leases.extend(allocation, request.by)
     pod = await call.servers.view(server)
     if pod.started_at and pod.expires_at:
         await call.control.pods.note_lease(call.owner, server, pod.expires_at - pod.started_at)

@@ -12,7 +12,7 @@ from devpod_spawner.core.images.builds import Wish, settle_build
 from devpod_spawner.core.images.choice import resolve_image
 from devpod_spawner.core.manifests.workload import cpu_only_requests
 from devpod_spawner.core.queue.admission import Demand, usual_requests
-from devpod_spawner.core.queue.items import Ask, Entry
+from devpod_spawner.core.queue.items import QueueItem, ResourceRequest
 from devpod_spawner.core.queue.terms import settle_terms
 from devpod_spawner.hub.api.base import Call, endpoint
 from devpod_spawner.hub.api.pods import placements
@@ -22,7 +22,7 @@ from devpod_spawner.hub.api.pods import placements
 async def list_queue(call: Call, query: ListQueue) -> list[results.Waiting]:
     """Your bookings, and your pods and jobs that wait, in their order."""
     await call.control.queue.first_plan()
-    return [waiting for _, waiting in call.control.queue.entries(call.owner)[: query.limit]]
+    return [waiting for _, waiting in call.control.queue.items(call.owner)[: query.limit]]
 
 
 @endpoint("GET queue/forecast", {200: results.Forecast}, query=ForecastStart)
@@ -55,12 +55,12 @@ async def forecast_start(call: Call, query: ForecastStart) -> results.Forecast:
         gpu,
         requests,
         placement.constraints.for_profiling(query.profiling),
-        control.context.ties(frozenset(claims)),
+        control.context.affinities(frozenset(claims)),
     )
     with about("image"):
         image = resolve_image(query.image, call.plugin.settings, spawner.image, person.groups)
     build = settle_build(image, demand, control.cluster.capacity(), Wish(query.nodes))
-    ask = Ask(
+    request = ResourceRequest(
         gpu_type=gpu_type,
         gpus=gpu.count if gpu else 0,
         nodes=query.nodes,
@@ -69,7 +69,9 @@ async def forecast_start(call: Call, query: ForecastStart) -> results.Forecast:
         **vars(demand.constraints.held_to(build.architectures)),
         **vars(terms),
     )
-    planned, waiting = await control.queue.try_out(Entry("forecast", "pod", person.owner, None, ask, now()))
+    planned, waiting = await control.queue.try_out(
+        QueueItem("forecast", "pod", person.owner, None, request, now())
+    )
     return results.Forecast(
         starts_now=planned.is_ready,
         position=None if planned.is_ready else waiting.position,

@@ -12,5 +12,5 @@ async def read_top(call: Call, query: top.ReadTop) -> list[top.Use]:
     catalog = cluster.capacity().catalog
     return [
         top.use_view(each, idle.activity(each.key), idle.past_use(each.key), catalog.get(each.gpu_type or ""))
-        for each in top.in_order(cluster.holdings().values(), call.owner)[: query.limit]
+        for each in top.in_order(cluster.allocations().values(), call.owner)[: query.limit]
     ]

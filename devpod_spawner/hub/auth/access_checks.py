@@ -12,7 +12,7 @@ from oauthenticator.oauth2 import OAuthenticator
 from devpod_spawner.control.context import log
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.queue.items import Entry
+from devpod_spawner.core.queue.items import QueueItem
 from devpod_spawner.hub.api.errors import RefusalError
 from devpod_spawner.hub.auth.membership import Memberships
 from devpod_spawner.hub.auth.restored_users import (
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 # In place of "never", since the hub must ask us at least once for each user.
 _A_YEAR = 365 * 24 * 3600
-_PATIENCE_SECONDS = 5
+_TIMEOUT_SECONDS = 5
 
 
 def why_signed_out(handler: Any) -> str | None:
@@ -91,12 +91,12 @@ class AccessChecks:
         self.revocations.listen()
         self._withdrawn.listen()
 
-    def _why_held(self, entry: Entry) -> Refusal | None:
+    def _why_held(self, item: QueueItem) -> Refusal | None:
         if not self._has_settled_users:
             return Refusal("hub_starting", "The hub has just started, and is reading who may start work.")
-        if entry.owner in self._blocked_in_config:
+        if item.owner in self._blocked_in_config:
             return Refusal("no_access", "It waits while its owner is among the hub's blocked_users.")
-        return self._services.queue_access.why_held(entry)
+        return self._services.queue_access.why_held(item)
 
     async def _check_sign_in(self, name: str) -> None:
         """By name, so that deleting a blocked user does not let them back in as someone new."""
@@ -142,7 +142,7 @@ class AccessChecks:
                 self.revocations.enforce()
                 if self._access.is_merged:
                     with suppress(Refusal, TimeoutError):  # blocks hold meanwhile, and the loop tries again
-                        await asyncio.wait_for(self._withdrawn.enforce_once(), _PATIENCE_SECONDS)
+                        await asyncio.wait_for(self._withdrawn.enforce_once(), _TIMEOUT_SECONDS)
                     self._has_enforced = True
             if not self._has_read_the_jobs:
                 await self._services.queue_access.reconcile()

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _LONGEST_INTERVAL_SECONDS = 540
 _RETRY_SECONDS = 60
 _SECONDS_BETWEEN_ROUNDS = 5
-_PATIENCE_SECONDS = 3
+_TIMEOUT_SECONDS = 3
 _AT_ONCE = 6
 _ACTOR = "the hub"
 UPGRADE_STEP = (
@@ -79,7 +79,7 @@ class Memberships:
     async def bring_up_to_date(self, owner: str, name: str) -> None:
         """Before a request is served. A slow GitHub does not hold it up for long."""
         if self._applies and (check := self._check_if_due(owner, name)):
-            await asyncio.wait([check], timeout=_PATIENCE_SECONDS)
+            await asyncio.wait([check], timeout=_TIMEOUT_SECONDS)
 
     async def reconcile(self) -> None:
         """For those who make no request, but whose waiting work may start."""
@@ -185,7 +185,7 @@ class Memberships:
         person = await self._services.context.directory.person(owner)
         reason = bar.message if bar else "GitHub shows this account as a member again."
         await self._services.audit.record(_ACTOR, "suspend" if bar else "readmit", person, None, reason)
-        running = sum(each.owner == owner for each in self._services.cluster.holdings().values())
+        running = sum(each.owner == owner for each in self._services.cluster.allocations().values())
         if bar and (bar.kind == "left" or running):
             cause = "is no longer a member on GitHub" if bar.kind == "left" else "can no longer be checked"
             await self._plugin.tell_admins(

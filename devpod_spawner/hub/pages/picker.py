@@ -38,7 +38,7 @@ async def gpus_for(
     services: Services = spawner.plugin.services
     await services.cluster.current()
     disks = services.disks.plan(person, spawner.name, spawner.home_claim_names(), disk, persist)
-    ties = services.context.ties(frozenset(disk.claim for disk in disks))
+    affinities = services.context.affinities(frozenset(disk.claim for disk in disks))
     settings = spawner.plugin.settings
     with about("image"):
         chosen = resolve_image(image, settings, spawner.image, person.groups) if image else None
@@ -49,7 +49,10 @@ async def gpus_for(
     @cache
     def offers_under(index: int) -> dict[str, results.Gpu]:
         constraints = placements[index].constraints.held_to(architectures)
-        return {each.name: each for each in services.availability(capacity, person.groups, constraints, ties)}
+        return {
+            each.name: each
+            for each in services.availability(capacity, person.groups, constraints, affinities)
+        }
 
     offers = []
     for name, offer in offers_under(0).items():

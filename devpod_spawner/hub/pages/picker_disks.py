@@ -3,7 +3,8 @@
 from typing import Any, NamedTuple
 
 from devpod_spawner.core.storage.choice import SCRATCH
-from devpod_spawner.core.storage.disks import WORKSPACE, other_workspaces, size_of
+from devpod_spawner.core.storage.claims import WORKSPACE
+from devpod_spawner.core.storage.disks import other_workspaces, size_of
 from devpod_spawner.core.units import describe_amount
 from devpod_spawner.core.users.people import Person
 
@@ -28,7 +29,7 @@ async def workspaces_for(spawner: Any, person: Person, last: dict[str, Any]) -> 
             disk.title == last.get("disk"),
         )
         for disk in other_workspaces(plugin.settings, person, claims, spawner.home_claim_names())
-        if disk.existing and not disk.fill
+        if disk.existing and not disk.copy_state
     ]
     return [
         Choice("", "Your usual one"),

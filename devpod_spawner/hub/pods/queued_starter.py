@@ -36,7 +36,7 @@ class _Turn(BaseHandler):
         self._jupyterhub_user, self.waiting_id = user, waiting_id
 
 
-class Turns:
+class QueuedPodStarter:
     def __init__(self, plugin: Plugin) -> None:
         self._plugin, self._services = plugin, plugin.services
         self._under_way: dict[str, asyncio.Task[None]] = {}
@@ -44,8 +44,8 @@ class Turns:
     async def start_the_ready(self) -> None:
         queue = self._services.queue
         self._under_way = {key: task for key, task in self._under_way.items() if not task.done()}
-        for entry in (placement.entry for placement in queue.ready() if placement.entry.kind == "pod"):
-            pod = queue.records.pods.get((entry.owner, names.server_of_pod(entry.name or "")))
+        for item in (placement.item for placement in queue.ready() if placement.item.kind == "pod"):
+            pod = queue.records.pods.get((item.owner, names.server_of_pod(item.name or "")))
             if pod and pod.id not in self._under_way and queue.records.backoff.is_due(pod.id):
                 self._under_way[pod.id] = asyncio.create_task(self._take_turn(pod))
 

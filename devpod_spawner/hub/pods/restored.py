@@ -31,7 +31,7 @@ from devpod_spawner.core.pods.repeats import lease_of
 from devpod_spawner.core.queue.allocations import expiry_of
 from devpod_spawner.core.queue.scheduling_gates import began_at
 from devpod_spawner.core.storage.choice import SCRATCH, workspace_of_pod
-from devpod_spawner.core.storage.disks import WORKSPACE
+from devpod_spawner.core.storage.claims import WORKSPACE
 from devpod_spawner.store import database
 from devpod_spawner.store import pods as stored
 

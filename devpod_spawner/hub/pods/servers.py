@@ -12,7 +12,7 @@ from jupyterhub.utils import maybe_future, url_path_join
 from tornado.web import HTTPError
 
 from devpod_spawner.control.pods.starts import already_waiting
-from devpod_spawner.control.pods.workloads import Origin
+from devpod_spawner.control.pods.workloads import BasePod
 from devpod_spawner.core import names
 from devpod_spawner.core.api import results
 from devpod_spawner.core.api.requests import SubmitJob
@@ -30,7 +30,7 @@ from devpod_spawner.core.storage.choice import (
     workspace_of_options,
     workspace_of_pod,
 )
-from devpod_spawner.core.storage.disks import WORKSPACE
+from devpod_spawner.core.storage.claims import WORKSPACE
 from devpod_spawner.core.users.people import Person
 from devpod_spawner.hub.api.errors import RefusalError
 from devpod_spawner.hub.plugin import Plugin
@@ -41,7 +41,7 @@ from devpod_spawner.store.models import Pod as Remembered
 from devpod_spawner.store.models import WaitingPod
 
 # A start is answered once its pod exists, so that a refusal comes back as the answer itself.
-_PATIENCE_FOR_A_VERDICT = 20
+_TIMEOUT_FOR_A_VERDICT = 20
 
 _spawns: set[asyncio.Task[None]] = set()
 # By owner and server, so that the second of two starts at once finds what the first has become.
@@ -129,16 +129,16 @@ class Servers:
 
     def _while_waiting(self, pod: WaitingPod) -> dict[str, Any]:
         queue = self._services.queue
-        ask = queue.records.entry_of(pod).ask
-        facts: dict[str, Any] = {"state": "queued", "gpu_type": ask.gpu_type, "gpus": ask.gpus}
+        request = queue.records.item_of(pod).request
+        facts: dict[str, Any] = {"state": "queued", "gpu_type": request.gpu_type, "gpus": request.gpus}
         chosen = self._own_options(pod)
-        facts |= {"nodes": ask.nodes, "image": ask.image, "profiling": bool(chosen.get("profiling"))}
+        facts |= {"nodes": request.nodes, "image": request.image, "profiling": bool(chosen.get("profiling"))}
         workspace = workspace_of_options(chosen)
         facts |= workspace_facts(workspace)
         facts["notices"] = workspace_notices(workspace, workspace, self._plugin.settings.home)
         if waiting := queue.waiting(pod.id):
             return facts | {"reason": waiting.reason, "message": waiting.message, "queue": place_of(waiting)}
-        unplanned = results.Place(position=None, estimated_start=None, held=False, booked_for=ask.at)
+        unplanned = results.Place(position=None, estimated_start=None, held=False, booked_for=request.at)
         return facts | {"reason": "queued", "message": "Its place is being worked out.", "queue": unplanned}
 
     def _own_options(self, pod: WaitingPod) -> dict[str, Any]:
@@ -192,7 +192,7 @@ class Servers:
             kept["nodes"] = last["nodes"]
         return kept | given
 
-    async def rehearse(self, server: str, user_options: dict[str, Any], handler: Any) -> Any:
+    async def dry_run_start(self, server: str, user_options: dict[str, Any], handler: Any) -> Any:
         """A spawner that starts nothing, prepared by the operator's hooks as a real one would be."""
         spawner = self.user._new_spawner("", orm_spawner=orm.Spawner(name=server), user_options=user_options)
         spawner.clear_state()
@@ -204,26 +204,28 @@ class Servers:
         await maybe_future(spawner.run_pre_spawn_hook())
         return spawner
 
-    async def origin_for_work(
+    async def base_pod_for_work(
         self, server: str, image: str | None, handler: Any
-    ) -> tuple[Origin, str | None]:
+    ) -> tuple[BasePod, str | None]:
         """What a files pod or a copy takes from this dev pod, and the name of its image."""
-        spawner = await self.rehearse(server, await self.options_for(server, {"image": image}), handler)
-        origin, chosen = await spawner.describe()
-        return origin, chosen.image
+        spawner = await self.dry_run_start(server, await self.options_for(server, {"image": image}), handler)
+        base_pod, chosen = await spawner.describe()
+        return base_pod, chosen.image
 
-    async def origin_for_job(self, server: str, request: SubmitJob, handler: Any) -> tuple[Origin, SubmitJob]:
+    async def origin_for_job(
+        self, server: str, request: SubmitJob, handler: Any
+    ) -> tuple[BasePod, SubmitJob]:
         """With the request that names the image and the profile that it has come to, for a rerun."""
         given = request.model_dump(include={"image", "profile", "profile_options"})
-        spawner = await self.rehearse(server, await self.options_for(server, given), handler)
+        spawner = await self.dry_run_start(server, await self.options_for(server, given), handler)
         profile = options.profile_in(spawner.user_options, await options.profiles_of(spawner))
-        origin, chosen = await spawner.describe()
+        base_pod, chosen = await spawner.describe()
         settled: dict[str, Any] = {"image": chosen.image}
         if profile:
             choices = options.profile_choices(spawner.user_options, profile)
             as_text = {name: value for name, value in choices.items() if isinstance(value, str)}
             settled |= {"profile": profile["slug"], "profile_options": as_text}
-        return origin, request.model_copy(update=settled)
+        return base_pod, request.model_copy(update=settled)
 
     def workspace_of(self, server: str) -> str:
         """That of a stopped pod is the one that it would start with."""
@@ -233,8 +235,8 @@ class Servers:
         return workspace_of_pod(pod) if pod else WORKSPACE
 
     async def files_pod(self, handler: Any) -> Obj:
-        origin, _ = await self.origin_for_work("", None, handler)
-        return await self._services.files.answering_pod(origin)
+        base_pod, _ = await self.base_pod_for_work("", None, handler)
+        return await self._services.files.answering_pod(base_pod)
 
     def check_may_start(self) -> None:
         held = get_scopes_for(self.user.orm_user)
@@ -286,7 +288,7 @@ class Servers:
         _spawns.add(spawn)
         spawn.add_done_callback(_forget)
 
-        for _ in range(_PATIENCE_FOR_A_VERDICT * 50):
+        for _ in range(_TIMEOUT_FOR_A_VERDICT * 50):
             await asyncio.sleep(0.02)
             if spawner.pod_uid or (spawn.done() and not spawner.active):
                 break

@@ -7,7 +7,7 @@ from typing import Any
 from jupyterhub.utils import url_path_join
 
 from devpod_spawner.cluster.cache import Cluster
-from devpod_spawner.cluster.pacing import gently
+from devpod_spawner.cluster.pacing import yielding
 from devpod_spawner.control.tasks import Tasks
 from devpod_spawner.core.manifests.sidecar import agent_url
 from devpod_spawner.core.objects import Obj, has_ended, name_of
@@ -57,7 +57,7 @@ class PodRoutes:
 
     async def drop_the_stale(self) -> None:
         async with self._changing:
-            async for spec, (name, target) in gently(list(self._added.items())):
+            async for spec, (name, target) in yielding(list(self._added.items())):
                 pod = self._cluster.pod(name)
                 if pod is None or has_ended(pod) or agent_url(pod) != target:
                     with self._removals.own_failure(name):

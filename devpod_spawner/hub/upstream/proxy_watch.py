@@ -11,7 +11,7 @@ from tornado.httpclient import HTTPClientError
 from devpod_spawner.control.context import log
 
 _SECONDS_BETWEEN_LOOKS = 2
-_PATIENCE_SECONDS = 30
+_TIMEOUT_SECONDS = 30
 
 
 async def outlast_proxy_restarts(app: Any) -> None:
@@ -51,7 +51,7 @@ def _retry_lost_connections(proxy: Any) -> None:
     theirs = proxy.api_request
 
     async def api_request(*args: Any, **kwargs: Any) -> Any:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
         while True:
             try:
                 return await theirs(*args, **kwargs)

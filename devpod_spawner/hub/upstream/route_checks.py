@@ -9,7 +9,7 @@ from typing import Any
 from jupyterhub.app import JupyterHub
 from sqlalchemy.exc import SQLAlchemyError
 
-from devpod_spawner.cluster.pacing import gently
+from devpod_spawner.cluster.pacing import yielding
 
 _SERVERS_IN_A_COMMIT = 20
 
@@ -29,7 +29,7 @@ async def _update_last_activity(app: Any) -> None:
     batches = (
         data[start : start + _SERVERS_IN_A_COMMIT] for start in range(0, len(data), _SERVERS_IN_A_COMMIT)
     )
-    async for batch in gently(batches):
+    async for batch in yielding(batches):
         try:
             active += sum(seen > recently for seen in _note_activity(batch, users))
             app.db.commit()

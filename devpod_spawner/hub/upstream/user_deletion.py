@@ -13,7 +13,7 @@ from devpod_spawner.hub.auth.revocations import credentials_of
 if TYPE_CHECKING:
     from devpod_spawner.hub.plugin import Plugin
 
-_PATIENCE_SECONDS = 50
+_TIMEOUT_SECONDS = 50
 
 
 def follow_user_deletions(plugin: "Plugin") -> None:
@@ -39,7 +39,7 @@ def follow_user_deletions(plugin: "Plugin") -> None:
 
 
 async def _stop_pods(user: Any, services: Services) -> None:
-    for _ in range(_PATIENCE_SECONDS * 10):
+    for _ in range(_TIMEOUT_SECONDS * 10):
         active = [spawner for spawner in user.spawners.values() if spawner.active]
         if not active:
             return

@@ -21,7 +21,7 @@ log = logging.getLogger("policies")
 
 # The sandbox has a /run of its own, so these are its nodes and nothing else.
 _NODES = Path("/run/netns")
-_PATIENCE_FOR_A_POD_SECONDS = 30
+_TIMEOUT_FOR_A_POD_SECONDS = 30
 
 
 class Enforcer:
@@ -60,7 +60,7 @@ class Enforcer:
         """Returns once every node has rules that know this pod."""
         with self._changed:
             if not self._changed.wait_for(
-                lambda: len(self._known) == 3 and uid in self._known["pods"], _PATIENCE_FOR_A_POD_SECONDS
+                lambda: len(self._known) == 3 and uid in self._known["pods"], _TIMEOUT_FOR_A_POD_SECONDS
             ):
                 raise LookupError(f"Kubernetes has not shown the pod {uid}")
             # A node that was taken away has not detached its pods, and comes back with no rules.

@@ -136,6 +136,6 @@ def test_a_kernel_that_does_not_load_fails_the_start_with_its_error(image):
 
 def test_a_silent_sidecar_is_named(image, monkeypatch):
     paths.SUPPLIES_SOCKET.unlink()
-    monkeypatch.setattr(bundled, "PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(bundled, "TIMEOUT_SECONDS", 0.1)
     with pytest.raises(CannotStart, match="the sidecar does not answer"):
         image.choose()

@@ -57,7 +57,7 @@ def test_held_memory_is_idle_use_is_busy_and_no_reading_is_blind(empty_pod, driv
 
 
 def test_a_driver_that_hangs_is_blind_and_holds_up_nothing(empty_pod):
-    empty_pod.hasten("probe/sampler.py", LEAST_PATIENCE_SECONDS=1)
+    empty_pod.hasten("probe/sampler.py", LEAST_TIMEOUT_SECONDS=1)
     watched = WatchedPod(empty_pod, driver="nvml")
     watched.when(lambda sample: not sample["blind"])
     watched.set_load("hang")

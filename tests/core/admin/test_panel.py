@@ -18,7 +18,7 @@ from devpod_spawner.core.api.admin import ListNodes, ListWork, ReadTimeline
 from devpod_spawner.core.api.results import Activity, Waiting
 from devpod_spawner.core.hardware.capacity import Capacity, Quota
 from devpod_spawner.core.queue.admission import Constraints
-from devpod_spawner.core.queue.allocations import Holding
+from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.queue.availability import availability
 from devpod_spawner.core.users.people import Person
 from tests.core.values import NOON, load, node, settings
@@ -30,7 +30,7 @@ GROUPS = {"ada": "vision", "Bob": "speech", "cy": "vision"}
 
 
 def row(owner, name, gpus=1, *, on="a", kind="pod", state=None, idle=0, use=None, left=None):
-    holding = Holding(
+    allocation = Allocation(
         key=f"{owner}-{name}",
         kind=kind,
         owner=owner,
@@ -47,7 +47,7 @@ def row(owner, name, gpus=1, *, on="a", kind="pod", state=None, idle=0, use=None
     )
     since = NOON - idle * HOUR if state == "idle" else None
     activity = state and Activity(state=state, detail="", idle_since=since, gpu_percent=use)
-    return Row(holding, Person(owner, owner, frozenset({GROUPS[owner]})), activity)
+    return Row(allocation, Person(owner, owner, frozenset({GROUPS[owner]})), activity)
 
 
 def request(name, *, starts=None, booked=None, held=False):
@@ -119,13 +119,15 @@ def test_pages_show_each_row_in_reach_once_whatever_order_the_cache_has(made, so
 
 
 def node_map():
-    ours = [replace(load(r.holding.nodes[0], r.holding.gpus), holding=r.holding.key) for r in ROWS]
+    ours = [
+        replace(load(r.allocation.nodes[0], r.allocation.gpus), allocation=r.allocation.key) for r in ROWS
+    ]
     nodes = [node("a"), node("b"), node("c", unschedulable=True)]
     return NodeMap(Capacity(settings(), nodes, [*ours, load("b", 2), load("b", 1), load("a")]), Constraints())
 
 
 def seats(see, **wanted):
-    page = node_map().page({each.holding.key: each for each in ROWS}, ListNodes(**wanted), see)
+    page = node_map().page({each.allocation.key: each for each in ROWS}, ListNodes(**wanted), see)
     return {each.name: [(seat.kind, seat.owner, seat.gpus) for seat in each.seats] for each in page.items}
 
 

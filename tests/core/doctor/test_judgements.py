@@ -17,7 +17,7 @@ from devpod_spawner.core.hardware.catalog import build_catalog
 from devpod_spawner.core.manifests import doctor as manifests
 from devpod_spawner.core.objects import Load
 from devpod_spawner.core.queue.admission import Constraints
-from devpod_spawner.core.queue.items import Ask, Entry, Slot, as_seconds
+from devpod_spawner.core.queue.items import QueueItem, ResourceRequest, Slot, as_seconds
 from sandbox.layout import REPO
 from tests.core.values import GPU, H100, NOON, POOL, claim, load, node, settings
 
@@ -187,8 +187,14 @@ def place(*present, loads=(), waiting=(), quotas=()):
 
 def booking(on, seconds):
     at = NOON + timedelta(seconds=seconds)
-    return Entry(
-        "b", "pod", "o", None, Ask(gpu_type="h100", gpus=8, at=at), NOON, Slot(as_seconds(at), (on,))
+    return QueueItem(
+        "b",
+        "pod",
+        "o",
+        None,
+        ResourceRequest(gpu_type="h100", gpus=8, at=at),
+        NOON,
+        Slot(as_seconds(at), (on,)),
     )
 
 
@@ -199,10 +205,10 @@ def test_a_probe_takes_only_a_gpu_that_nobody_wants():
     assert place(a, quotas=[Quota("q", GPU, 2, 2)]) == "no_free_gpus"
     assert place(node(ready=False)) == "no_nodes"
     assert (
-        place(a, waiting=[Entry("w", "job", "o", None, Ask(gpu_type="h100", gpus=8), NOON)])
+        place(a, waiting=[QueueItem("w", "job", "o", None, ResourceRequest(gpu_type="h100", gpus=8), NOON)])
         == "others_waiting"
     )
-    assert place(a, waiting=[Entry("w", "job", "o", None, Ask(), NOON)]) == "a"
+    assert place(a, waiting=[QueueItem("w", "job", "o", None, ResourceRequest(), NOON)]) == "a"
     assert place(a, waiting=[booking("a", 60)]) == "no_free_gpus"
     assert place(a, waiting=[booking("a", 3600)]) == "a"
     assert place(a, b, waiting=[booking("a", 3600)]) == "b"

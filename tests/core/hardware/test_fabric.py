@@ -167,7 +167,7 @@ def test_a_pool_grows_in_the_domain_that_needs_the_fewest_new_nodes():
     world = blocks("a1", "b1", "b2", **with_fabric(TOGETHER, **POOL | {"max_nodes": 6}))
     nodes = nodes_of(world, world.start("ada", 8, nodes=3))
     assert {name for name in nodes if not is_to_come(name)} == {"b1", "b2"}
-    place = pin(sorted(nodes), (), world.situation().capacity, gpu_type="h100")
+    place = pin(sorted(nodes), (), world.cluster_state().capacity, gpu_type="h100")
     assert place == AdmitGang((), node_selector={BLOCK: "b"})
     held = pinned(rank(settings(), nodes=3), *place.nodes, node_selector=place.node_selector)
     assert held["spec"]["nodeSelector"][BLOCK] == "b"
@@ -176,7 +176,7 @@ def test_a_pool_grows_in_the_domain_that_needs_the_fewest_new_nodes():
 def test_an_empty_pool_grows_wherever_the_autoscaler_can():
     world = blocks(**with_fabric(P5 | TOGETHER, **POOL))
     nodes = nodes_of(world, world.start("ada", 8, nodes=2, requests={EFA: 32}))
-    assert pin(sorted(nodes), (), world.situation().capacity, gpu_type="h100") == AdmitGang(())
+    assert pin(sorted(nodes), (), world.cluster_state().capacity, gpu_type="h100") == AdmitGang(())
 
 
 @pytest.mark.parametrize(

@@ -2,12 +2,12 @@
 
 import pytest
 
-from devpod_spawner.control.jobs.rows import ask_of
+from devpod_spawner.control.jobs.rows import request_of
 from devpod_spawner.core.hardware.catalog import GpuChoice
 from devpod_spawner.core.manifests.job_launch import job_manifest
 from devpod_spawner.core.objects import amounts
 from devpod_spawner.core.queue.admission import Constraints, usual_requests
-from devpod_spawner.core.queue.allocations import job_holding
+from devpod_spawner.core.queue.allocations import job_allocation
 from devpod_spawner.core.queue.availability import availability
 from devpod_spawner.core.queue.gang import pin
 from devpod_spawner.core.units import GIB
@@ -28,11 +28,11 @@ def memory(gib):
 
 
 def nodes_of(world, key):
-    return world.running[key].holding.nodes
+    return world.running[key].allocation.nodes
 
 
 def free_gpus(world):
-    return availability(world.situation().capacity, (), Constraints(), ())[0].free
+    return availability(world.cluster_state().capacity, (), Constraints(), ())[0].free
 
 
 @pytest.mark.parametrize("kind", ["job", "pod"])
@@ -156,8 +156,13 @@ def test_following_its_disk_onto_a_tainted_node_strands_nothing_either():
     assert "The disk home holds it to a" in world.view(large).message
 
     small = world.start("ada", 0, 1, claims=["home"], **memory(50))
-    situation, ask = world.situation(), world.running[small].entry.ask
-    place = pin(nodes_of(world, small), situation.demand(ask).ties, situation.capacity, ask.constraints)
+    cluster_state, request = world.cluster_state(), world.running[small].item.request
+    place = pin(
+        nodes_of(world, small),
+        cluster_state.demand(request).affinities,
+        cluster_state.capacity,
+        request.constraints,
+    )
     assert (place.nodes, world.nodes[0].blocking_taint(place.tolerations)) == (("a",), None)
 
 
@@ -165,7 +170,7 @@ def test_following_its_disk_onto_a_tainted_node_strands_nothing_either():
     ("wishes", "counted"), [({}, 1), ({"memory": "120Gi"}, 1), ({"memory": "490Gi"}, 4), ({"cpu": "90"}, 8)]
 )
 def test_a_job_counts_as_the_gpus_whose_part_of_the_node_it_takes(wishes, counted):
-    gpu = World(8).situation().capacity.catalog["h100"]
+    gpu = World(8).cluster_state().capacity.catalog["h100"]
     requests = {**usual_requests(GpuChoice(gpu, 1)), **amounts(wishes)}
     assert 1 + gpu.blocked_by(1, requests) == counted
 
@@ -183,11 +188,14 @@ def test_quotas_and_budgets_count_blocked_gpus():
 def test_a_job_is_told_what_it_blocks_and_its_launch_carries_that():
     large, usual = (launch(gpu="h100:1", nodes=2, memory=size) for size in ("500Gi", None))
     assert "counts as that many" in large.template.notices[-1]
-    assert (ask_of(large.template, nodes=2).charged_gpus, ask_of(usual.template, nodes=2).charged_gpus) == (
+    assert (
+        request_of(large.template, nodes=2).charged_gpus,
+        request_of(usual.template, nodes=2).charged_gpus,
+    ) == (
         8,
         2,
     )
     job = job_manifest(large)
     job["metadata"]["creationTimestamp"] = "2027-01-04T12:00:00Z"
-    holding = job_holding(job, [])
-    assert (holding.gpus, holding.charged_gpus) == (2, 8)
+    allocation = job_allocation(job, [])
+    assert (allocation.gpus, allocation.charged_gpus) == (2, 8)

@@ -7,7 +7,7 @@ from devpod_spawner.core.hardware.catalog import choose_gpu
 from devpod_spawner.core.hardware.profiling import DEDICATED, DEDICATED_LABEL, check_profiling
 from devpod_spawner.core.pods.security import forbidden_extra
 from devpod_spawner.core.queue.admission import Admit, Constraints, admit
-from devpod_spawner.core.queue.items import Ask
+from devpod_spawner.core.queue.items import ResourceRequest
 from tests.core.hardware.values import granter_of, machine, main_of, nodes_of, rank, with_fabric
 from tests.core.queue.world import World, refusal
 from tests.core.values import H100, POOL, ZONE, claim, demand, in_zone, load, node, settings
@@ -162,8 +162,8 @@ def test_a_disk_tied_elsewhere_is_a_refusal_and_one_on_a_tainted_node_stays_with
     assert "where no H100 node is set aside" in refusal(world.submit, "ada", 1, claims=["home"], **PROFILING)
     world.volume_terms = {"pv-home": in_zone("east")}
     world.start("ada", 1, claims=["home"], **PROFILING)
-    situation = world.situation()
-    beside_it = admit(situation.demand(Ask(claims=["home"])), situation.capacity)
+    cluster_state = world.cluster_state()
+    beside_it = admit(cluster_state.demand(ResourceRequest(claims=["home"])), cluster_state.capacity)
     assert (beside_it.node, kept.blocking_taint(beside_it.tolerations)) == ("a", None)
 
 

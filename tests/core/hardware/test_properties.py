@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.profiling import DEDICATED, is_dedicated
 from devpod_spawner.core.queue.items import NEVER
-from devpod_spawner.core.queue.timelines.free_capacity import Room
+from devpod_spawner.core.queue.timelines.free_capacity import FreeCapacity
 from devpod_spawner.core.queue.timelines.timeline import earliest_for_all
 from tests.core.hardware.values import BLOCK, TOGETHER, machine, with_fabric
 from tests.core.queue.test_properties import CLASSES, GROUPS, events, plain, play, seeded
@@ -36,12 +36,12 @@ def test_all_that_is_accepted_starts_in_one_domain_and_as_promised(world, histor
 
     def check():
         for run in world.running.values():
-            its = [nodes[name] for name in set(run.holding.nodes)]
-            assert len(its) == run.entry.ask.nodes
+            its = [nodes[name] for name in set(run.allocation.nodes)]
+            assert len(its) == run.item.request.nodes
             assert len(its) == 1 or len({node.labels[BLOCK] for node in its}) == 1
-            assert all(node.matches_labels(run.entry.ask.node_selector) for node in its)
+            assert all(node.matches_labels(run.item.request.node_selector) for node in its)
         for key, placement in world.plan.placements.items():
-            if placement.promise:
+            if placement.reservation:
                 promised[key] = min(placement.start, promised.get(key, NEVER))
 
     play(world, history, check)
@@ -61,11 +61,16 @@ def test_no_other_nodes_would_be_sooner_or_would_spare_all_profiling_nodes(world
         world.submit(**request)
     world.step()
     with suppress(Refusal):
-        entry = world.waiting[world.submit(**asked, nodes=size)]
-        room, ask = Room(world.situation()), entry.ask
-        slot = room.find(entry, world.now, ask.span)
+        item = world.waiting[world.submit(**asked, nodes=size)]
+        free_capacity, request = FreeCapacity(world.cluster_state()), item.request
+        slot = free_capacity.find(item, world.now, request.span)
         choices = [
-            (earliest_for_all(room.physical_needs(ask, [n.name for n in each]), world.now, ask.span), each)
+            (
+                earliest_for_all(
+                    free_capacity.physical_needs(request, [n.name for n in each]), world.now, request.span
+                ),
+                each,
+            )
             for each in combinations(world.nodes, size)
             if len({node.labels.get(BLOCK, node.name) for node in each}) == 1
         ]

@@ -48,5 +48,5 @@ def granter_of(pod):
 
 def nodes_of(world, key):
     return set(
-        world.running[key].holding.nodes if key in world.running else world.plan.placements[key].slot.nodes
+        world.running[key].allocation.nodes if key in world.running else world.plan.placements[key].slot.nodes
     )

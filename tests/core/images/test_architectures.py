@@ -17,8 +17,8 @@ from devpod_spawner.core.manifests.workload import Workload, workload_spec
 from devpod_spawner.core.queue.admission import Admit, Constraints, Refuse, admit
 from devpod_spawner.core.queue.availability import availability
 from devpod_spawner.core.queue.gang import pin
-from devpod_spawner.core.queue.items import Ask
-from devpod_spawner.core.storage.affinity import DiskTie
+from devpod_spawner.core.queue.items import ResourceRequest
+from devpod_spawner.core.storage.affinity import VolumeAffinity
 from devpod_spawner.core.storage.disks import plan_disks
 from tests.core.jobs.values import SERVER
 from tests.core.queue.world import World
@@ -45,8 +45,8 @@ def cluster(*nodes, loads=(), **given):
     return Capacity(settings(**given), nodes, loads)
 
 
-def verdict(gpu, capacity, constraints, ties=()):
-    return admit(demand(gpu, capacity, constraints=constraints, ties=ties), capacity)
+def verdict(gpu, capacity, constraints, affinities=()):
+    return admit(demand(gpu, capacity, constraints=constraints, affinities=affinities), capacity)
 
 
 def refused(*arguments):
@@ -56,9 +56,11 @@ def refused(*arguments):
     return answer.why.message
 
 
-def built(image, gpu, capacity, wish=None, ties=(), **given):
+def built(image, gpu, capacity, wish=None, affinities=(), **given):
     hub = settings(**{"images": IMAGES, "image_policy": {"allow": "any"}, **given})
-    return settle_build(resolve_image(image, hub, "", ()), demand(gpu, capacity, ties=ties), capacity, wish)
+    return settle_build(
+        resolve_image(image, hub, "", ()), demand(gpu, capacity, affinities=affinities), capacity, wish
+    )
 
 
 def pool(**selector):
@@ -70,16 +72,16 @@ def test_in_a_mixed_pool_it_takes_only_its_own_nodes_and_waits_for_them():
     first = world.start("ada", 8, node_terms=X86.node_terms)
     second = world.submit("bob", 8, node_terms=X86.node_terms)
     world.step()
-    assert world.running[first].holding.nodes == ("x86",)
+    assert world.running[first].allocation.nodes == ("x86",)
     assert world.plan.placements[second].slot.nodes == ("x86",)
     assert second in world.waiting
-    assert world.running[world.start("cy", 8, node_terms=ARM.node_terms)].holding.nodes == ("arm",)
+    assert world.running[world.start("cy", 8, node_terms=ARM.node_terms)].allocation.nodes == ("arm",)
 
 
 def test_all_ranks_get_such_nodes_and_too_many_are_refused():
     world = World(arm("a"), x86("b"), arm("c"), x86("d"))
     job = world.start("ada", 8, nodes=2, node_terms=ARM.node_terms)
-    assert sorted(world.running[job].holding.nodes) == ["a", "c"]
+    assert sorted(world.running[job].allocation.nodes) == ["a", "c"]
     with pytest.raises(Refusal, match="only 2 of the H100 nodes"):
         world.submit("bob", 1, nodes=3, node_terms=X86.node_terms)
 
@@ -119,10 +121,12 @@ def test_a_pod_without_gpus_needs_an_untainted_node_of_its_kind():
 def test_a_disk_never_draws_a_pod_to_the_wrong_kind():
     capacity = cluster(arm(), x86(), arm("far", zone="b"))
     on_two = [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["arm", "x86"]}]}]
-    assert pin((), [DiskTie("home", on_two)], capacity, X86).nodes == ("x86",)
-    assert "in use on arm, which is arm64" in refused("cpu", capacity, X86, [DiskTie("home", (), "arm")])
+    assert pin((), [VolumeAffinity("home", on_two)], capacity, X86).nodes == ("x86",)
+    assert "in use on arm, which is arm64" in refused(
+        "cpu", capacity, X86, [VolumeAffinity("home", (), "arm")]
+    )
     for gpu in ("cpu", "h100"):
-        assert "only arm64 nodes reach" in refused(gpu, capacity, X86, [DiskTie("home", in_zone("b"))])
+        assert "only arm64 nodes reach" in refused(gpu, capacity, X86, [VolumeAffinity("home", in_zone("b"))])
 
 
 def test_of_an_image_for_each_kind_the_one_that_can_start_is_taken():
@@ -131,14 +135,17 @@ def test_of_an_image_for_each_kind_the_one_that_can_start_is_taken():
     assert built("each", "h100", cluster(arm(), x86(), loads=[load("x86", 8)])).image == "t:arm"
     assert built("each", "h100", cluster(gpu_types=pool(**{ARCH: "arm64"}))).image == "t:arm"
     assert built("each", "cpu", cluster(arm(gpus=0), x86(taints=GPU_TAINT))).image == "t:arm"
-    assert built("each", "cpu", cluster(arm(), x86()), ties=[DiskTie("home", (), "arm")]).image == "t:arm"
+    assert (
+        built("each", "cpu", cluster(arm(), x86()), affinities=[VolumeAffinity("home", (), "arm")]).image
+        == "t:arm"
+    )
 
 
 def test_the_rest_of_a_request_bears_on_its_build():
     capacity = cluster(x86(), arm("a"), arm("b"), loads=[load("a", 8)])
     assert built("each", "h100", capacity, Wish(nodes=2)).image == "t:arm"
     assert built("each", "cpu", capacity, Wish(node_selector={ARCH: "arm64"})).image == "t:arm"
-    assert built("each", "h100", capacity, Wish(waited_as=Ask(image="t:arm"))).image == "t:arm"
+    assert built("each", "h100", capacity, Wish(waited_as=ResourceRequest(image="t:arm"))).image == "t:arm"
     assert built("docker.io/library/t:arm", "h100", capacity) == Build("t:arm", ("arm64",))
 
 
@@ -206,13 +213,13 @@ def test_the_list_says_what_each_image_runs_on():
 
 
 @pytest.mark.parametrize(
-    ("entry", "says"),
+    ("item", "says"),
     [
         ({"image": "t:1", "architectures": ["aarch64"]}, "'amd64' or 'arm64'"),
         ({"image": "t:1", "per_architecture": {"arm64": "t:2"}}, "takes the place"),
         ({"per_architecture": {}}, "image"),
     ],
 )
-def test_settings_that_leave_it_unclear_are_refused(entry, says):
+def test_settings_that_leave_it_unclear_are_refused(item, says):
     with pytest.raises(ValidationError, match=says):
-        settings(images={"t": entry})
+        settings(images={"t": item})

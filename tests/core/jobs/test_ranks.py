@@ -7,7 +7,7 @@ import pytest
 
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.jobs.state import RankRecord, Surroundings, follow_rank, progress_of
-from devpod_spawner.core.pods.diagnosis import Progress
+from devpod_spawner.core.pods.progress import Progress
 from tests.core.jobs.values import NOON, gpu_node, rank_pod, settings
 
 AROUND = Surroundings({"a": gpu_node("a")}, settings().jobs, NOON + timedelta(minutes=5), NOON)

@@ -3,7 +3,8 @@ from datetime import timedelta
 import pytest
 
 from devpod_spawner.core import names
-from devpod_spawner.core.pods.diagnosis import Progress, diagnose_start, explain_ending, restart_notice
+from devpod_spawner.core.pods.diagnosis import diagnose_start, explain_ending, restart_notice
+from devpod_spawner.core.pods.progress import Progress
 from tests.core.values import NOON
 
 NO_ROOM = "0/2 nodes are available: 2 Insufficient cpu. preemption: 0/2 nodes are available"

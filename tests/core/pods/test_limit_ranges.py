@@ -6,7 +6,7 @@ from devpod_spawner.core import names
 from devpod_spawner.core.api.requests import SubmitJob
 from devpod_spawner.core.doctor.pod_security import judge_bounds
 from devpod_spawner.core.hardware.catalog import build_catalog, choose_gpu
-from devpod_spawner.core.jobs.overrides import apply_wishes
+from devpod_spawner.core.jobs.overrides import apply_overrides
 from devpod_spawner.core.manifests.dev_pod import dev_pod_manifest
 from devpod_spawner.core.manifests.workload import Workload, hide_unrequested_gpus
 from devpod_spawner.core.pods.limit_ranges import Bounds, fit_pod, limited_by_quota
@@ -85,7 +85,7 @@ def test_a_share_that_is_cut_is_told_to_its_user_and_the_operator():
 def test_what_a_job_asks_for_is_never_cut():
     given = bounds(max={"cpu": "8", "memory": "8Gi"})
     pod = pod_under(given)
-    apply_wishes(pod["spec"], SubmitJob(command=["true"], cpu="9", memory="9Gi"), settings().jobs)
+    apply_overrides(pod["spec"], SubmitJob(command=["true"], cpu="9", memory="9Gi"), settings().jobs)
     fit_pod(pod["spec"], given, "sshd:1")
     assert (sizes(pod, "cpu")[:2], sizes(pod, "memory")[:2]) == (["9", "9"], ["9Gi", "9Gi"])
 

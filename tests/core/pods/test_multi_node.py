@@ -16,7 +16,7 @@ from devpod_spawner.core.manifests.placement import timestamp
 from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.objects import Load, chosen_nodes, labels_of, name_of, pod_requests
 from devpod_spawner.core.pods import multi_node
-from devpod_spawner.core.queue.allocations import group_holding
+from devpod_spawner.core.queue.allocations import multi_node_allocation
 from devpod_spawner.core.queue.gang import AdmitGang
 from devpod_spawner.core.settings.multi_node import MultiNodeSettings
 from devpod_spawner.core.storage.disks import plan_disks
@@ -25,7 +25,7 @@ from tests.core.values import ADA, GPU, NOON, claim, node, settings
 
 GROUP = "devpod-group-0a1b2c3d"
 END = NOON + timedelta(hours=8)
-PATIENCE = timedelta(minutes=1)
+TIMEOUT = timedelta(minutes=1)
 KEYS = manifests.GroupKeys("the private key", "ssh-ed25519 group", "ssh-ed25519 host")
 
 
@@ -38,7 +38,7 @@ def planned(gpu="h100:2", nodes=("a", "b", "c"), *, size=3, main=(), spec=(), **
         "spec": {"containers": [{"name": "notebook", **dict(main)}], **dict(spec)},
     }
     single = dev_pod_manifest(base, workload, server="train", ticket_key="key", expires_at=END, backstop=99)
-    return manifests.PodGroup(GROUP, size, "lab", single, workload, AdmitGang(nodes))
+    return manifests.MultiNodePod(GROUP, size, "lab", single, workload, AdmitGang(nodes))
 
 
 def made(group):
@@ -181,11 +181,16 @@ def test_refusals(size, most, mode, reason, words):
 
 def test_the_queue_and_the_ledger_see_one_holding_with_all_the_gpus():
     head, *peers = pods = running()
-    holding = group_holding(head, peers)
-    assert (holding.key, holding.name, holding.gpus, holding.nodes) == ("uid-0", "train", 6, ("a", "b", "c"))
-    assert (holding.pods, holding.stopping, holding.expires_at) == (pods, False, END)
+    allocation = multi_node_allocation(head, peers)
+    assert (allocation.key, allocation.name, allocation.gpus, allocation.nodes) == (
+        "uid-0",
+        "train",
+        6,
+        ("a", "b", "c"),
+    )
+    assert (allocation.pods, allocation.stopping, allocation.expires_at) == (pods, False, END)
     loads = [Load.read(pod, in_our_namespace=True) for pod in pods]
-    assert [(each.node, each.holding, each.requests[GPU]) for each in loads] == [
+    assert [(each.node, each.allocation, each.requests[GPU]) for each in loads] == [
         (n, "uid-0", 2) for n in "abc"
     ]
     assert {(s.run, s.kind, s.name) for s in (opened(pod, NOON) for pod in pods)} == {
@@ -195,23 +200,23 @@ def test_the_queue_and_the_ledger_see_one_holding_with_all_the_gpus():
 
 def test_a_peer_that_goes_does_not_stop_the_rest_but_the_head_does():
     head, first, second = running()
-    holding = group_holding(head, [deleted(first), second])
-    assert (holding.stopping, holding.gpus, holding.pods) == (False, 6, [head, second])
-    assert group_holding(deleted(head), [first, second]).stopping
-    headless = group_holding(None, [first, second])
+    allocation = multi_node_allocation(head, [deleted(first), second])
+    assert (allocation.stopping, allocation.gpus, allocation.pods) == (False, 6, [head, second])
+    assert multi_node_allocation(deleted(head), [first, second]).stopping
+    headless = multi_node_allocation(None, [first, second])
     assert (headless.key, headless.stopping, headless.gpus) == ("uid-0", True, 4)
 
 
 def losses(head, peers, down_for=None, now=NOON):
     nodes = {"b": replace(node("b"), down_since=down_for and now - down_for)}
-    return multi_node.losses(head, peers, nodes, PATIENCE, now)
+    return multi_node.losses(head, peers, nodes, TIMEOUT, now)
 
 
 def test_a_rank_is_lost_when_deleted_evicted_or_cut_off():
     head, first, second = running()
-    assert losses(head, [first, second]) == losses(head, [first, second], PATIENCE / 2) == {}
+    assert losses(head, [first, second]) == losses(head, [first, second], TIMEOUT / 2) == {}
     assert losses(head, [deleted(first)]) == dict.fromkeys((1, 2), "Its pod was deleted from the cluster.")
-    assert losses(head, [first, second], PATIENCE * 2) == {1: "Its node b does not answer."}
+    assert losses(head, [first, second], TIMEOUT * 2) == {1: "Its node b does not answer."}
     evicted = second | {"status": {"phase": "Failed", "reason": "Evicted", "message": "Low on memory."}}
     assert losses(head, [first, evicted]) == {2: "Kubernetes evicted it: Low on memory."}
 
@@ -248,7 +253,7 @@ def test_its_owner_sees_each_rank_and_cannot_enter_a_lost_one():
 def test_a_peers_end_follows_the_heads_only_forwards():
     head, peer, _ = running()
     assert not multi_node.is_behind(peer, head)
-    head["metadata"]["annotations"][names.EXPIRES_AT] = timestamp(END + PATIENCE)
+    head["metadata"]["annotations"][names.EXPIRES_AT] = timestamp(END + TIMEOUT)
     assert multi_node.is_behind(peer, head)
     assert not multi_node.is_behind(head, peer)
 

@@ -7,7 +7,7 @@ from devpod_spawner.core.hardware.capacity import Capacity, Quota, read_quotas
 from devpod_spawner.core.objects import Load, pod_requests
 from devpod_spawner.core.queue.admission import Admit, Constraints, Refuse, Wait, admit
 from devpod_spawner.core.queue.availability import availability
-from devpod_spawner.core.storage.affinity import DiskTie
+from devpod_spawner.core.storage.affinity import VolumeAffinity
 from devpod_spawner.core.units import GIB
 from tests.core.values import GPU, H100, POOL, ZONE, demand, in_zone, load, node, settings
 
@@ -22,8 +22,8 @@ def verdict(gpu, capacity, **rest):
     return admit(demand(gpu, capacity, **rest), capacity)
 
 
-def offer(capacity, ties=()):
-    return availability(capacity, (), Constraints(), ties)[0]
+def offer(capacity, affinities=()):
+    return availability(capacity, (), Constraints(), affinities)[0]
 
 
 def test_small_pods_pack_so_that_whole_nodes_stay_free():
@@ -135,32 +135,40 @@ def test_an_empty_pool_grows_until_its_limit_is_spoken_for():
 
 def test_a_pool_grows_only_where_the_disk_can_follow():
     capacity = cluster([], gpu_types={"pool": POOL | {"node_selector": {ZONE: "b"}}})
-    assert verdict("pool", capacity, ties=[DiskTie("home", in_zone("b"))]) == Admit(None)
-    refused = verdict("pool", capacity, ties=[DiskTie("home", in_zone("a"))])
+    assert verdict("pool", capacity, affinities=[VolumeAffinity("home", in_zone("b"))]) == Admit(None)
+    refused = verdict("pool", capacity, affinities=[VolumeAffinity("home", in_zone("a"))])
     assert isinstance(refused, Refuse)
     assert "The disk home is in the zone a" in refused.why.message
 
 
 def test_a_disk_in_another_zone_is_named():
     capacity = cluster([node(labels=H100 | {ZONE: "b"})])
-    ties = [DiskTie("home", in_zone("a"))]
-    refused = verdict("h100", capacity, ties=ties)
+    affinities = [VolumeAffinity("home", in_zone("a"))]
+    refused = verdict("h100", capacity, affinities=affinities)
     assert isinstance(refused, Refuse)
     assert "The disk home is in the zone a, where there is no H100" in refused.why.message
-    assert (offer(capacity, ties).free, offer(capacity, ties).sizes[0].fits) == (8, False)
+    assert (offer(capacity, affinities).free, offer(capacity, affinities).sizes[0].fits) == (8, False)
 
 
 def test_a_disk_in_use_holds_pods_to_its_node():
     capacity = cluster([node("a"), node("b"), node("plain", 0, {})], [load("a", 1), load("b", 6)])
 
     def using(where):
-        return [DiskTie("home", in_use_on=where)]
+        return [VolumeAffinity("home", in_use_on=where)]
 
     assert (
-        verdict("h100", capacity, ties=using("a")) == verdict("cpu", capacity, ties=using("a")) == Admit("a")
+        verdict("h100", capacity, affinities=using("a"))
+        == verdict("cpu", capacity, affinities=using("a"))
+        == Admit("a")
     )
-    assert "within reach of the disk home (on b)" in verdict("h100:4", capacity, ties=using("b")).why.message
-    assert "home attaches to one node at a time" in verdict("h100", capacity, ties=using("plain")).why.message
+    assert (
+        "within reach of the disk home (on b)"
+        in verdict("h100:4", capacity, affinities=using("b")).why.message
+    )
+    assert (
+        "home attaches to one node at a time"
+        in verdict("h100", capacity, affinities=using("plain")).why.message
+    )
 
 
 sizes = st.tuples(st.sampled_from([1, 2, 4, 8]), st.integers(2, 256), st.integers(8, 2048))

@@ -12,7 +12,7 @@ from devpod_spawner.core.manifests.job_launch import job_manifest
 from devpod_spawner.core.objects import Load, reservations
 from devpod_spawner.core.queue.admission import Demand, Refuse, Wait
 from devpod_spawner.core.queue.gang import AdmitGang, admit_gang
-from devpod_spawner.core.storage.affinity import DiskTie
+from devpod_spawner.core.storage.affinity import VolumeAffinity
 from tests.core.jobs.values import GPU, gpu_node, launch, settings
 
 POOL = {"h100": {"max_nodes": 4, "gpus_per_node": 8, "cpu_per_gpu": 8, "memory_per_gpu": "64Gi"}}
@@ -75,12 +75,12 @@ def test_admitted_jobs_are_whole_and_never_overfill_a_node(jobs):
 ON_A = [{"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": ["a"]}]}]
 
 
-@pytest.mark.parametrize("tie", [DiskTie("home", in_use_on="a"), DiskTie("home", ON_A)])
-def test_work_without_gpus_follows_its_disk_onto_a_tainted_gpu_node(tie):
+@pytest.mark.parametrize("affinity", [VolumeAffinity("home", in_use_on="a"), VolumeAffinity("home", ON_A)])
+def test_work_without_gpus_follows_its_disk_onto_a_tainted_gpu_node(affinity):
     taint = {"key": GPU, "value": "present", "effect": "NoSchedule"}
     node = replace(gpu_node("a"), taints=(taint,), labels={"kubernetes.io/hostname": "a"})
     capacity = Capacity(settings(), [node], [])
-    place = admit_gang(Demand(None, {}, ties=[tie]), 1, capacity)
+    place = admit_gang(Demand(None, {}, affinities=[affinity]), 1, capacity)
     spec = job_manifest(launch(), place.nodes, place.tolerations)["spec"]["template"]["spec"]
     assert (place.nodes, node.blocking_taint(spec["tolerations"])) == (("a",), None)
     assert admit_gang(Demand(None, {}), 1, capacity) == AdmitGang(())

@@ -57,9 +57,11 @@ def test_a_sweep_counts_as_one_waiting_request_and_keeps_to_its_width():
         "max_parallel",
         2,
     )
-    entry = world.waiting[trials[2]]
-    checks.check_may_wait(entry, list(world.waiting.values()), world.situation())
+    item = world.waiting[trials[2]]
+    checks.check_may_wait(item, list(world.waiting.values()), world.cluster_state())
     world.submit("ada", 8)
-    assert refusal(checks.check_may_wait, entry, list(world.waiting.values()), world.situation()).startswith(
+    assert refusal(
+        checks.check_may_wait, item, list(world.waiting.values()), world.cluster_state()
+    ).startswith(
         "too_many_waiting: This would have to wait. Your quota allows 2 waiting requests, with 2 in use."
     )

@@ -74,7 +74,7 @@ def play(world, history, after_each):
 
 
 def is_live(world, run):
-    return not run.holding.stopping and run.holding.expires_at.timestamp() > world.now
+    return not run.allocation.stopping and run.allocation.expires_at.timestamp() > world.now
 
 
 @seeded
@@ -84,14 +84,14 @@ def test_never_over_capacity_or_quota_and_never_part_of_a_gang(world, history, f
 
     def check():
         used = {node.name: Counter() for node in world.nodes}
-        for each in world.situation().capacity.loads:
+        for each in world.cluster_state().capacity.loads:
             used[each.node].update(each.requests)
         for node in world.nodes:
             assert all(amount <= node.allocatable[resource] for resource, amount in used[node.name].items())
         for run in world.running.values():
-            assert len(set(run.holding.nodes)) == run.entry.ask.nodes
+            assert len(set(run.allocation.nodes)) == run.item.request.nodes
         if world.settings.quotas.groups:
-            held = [run.holding for run in world.running.values() if not run.holding.preemptible]
+            held = [run.allocation for run in world.running.values() if not run.allocation.preemptible]
             assert sum(each.gpus for each in held if each.owner in ("ada", "bob")) <= 16
             for owner in GROUPS:
                 pods = [each.gpus for each in held if each.owner == owner and each.kind == "pod"]
@@ -100,7 +100,7 @@ def test_never_over_capacity_or_quota_and_never_part_of_a_gang(world, history, f
                 assert len(pods) <= 2
             # Grace periods are charged, but are not set aside beforehand.
             over = sum(key.startswith("di") for key in world.started) * 8 * GRACE / HOUR
-            assert "di" not in world.standings or world.standings["di"].week_gpu_hours <= 120 + over
+            assert "di" not in world.recent_usages or world.recent_usages["di"].week_gpu_hours <= 120 + over
 
     play(world, history, check)
 
@@ -116,12 +116,12 @@ def test_bookings_and_held_starts_are_kept_and_only_preemptible_jobs_are_preempt
 
     def note():
         for key, placement in world.plan.placements.items():
-            if placement.entry.ask.at:
-                booked[key] = placement.entry.ask.at.timestamp()
-            elif placement.promise:
+            if placement.item.request.at:
+                booked[key] = placement.item.request.at.timestamp()
+            elif placement.reservation:
                 promised[key] = min(placement.start, promised.get(key, NEVER))
                 assert placement.start <= promised[key] + grace()
-        assert all(world.running[key].holding.preemptible for key in world.plan.victims)
+        assert all(world.running[key].allocation.preemptible for key in world.plan.victims)
 
     play(world, history, note)
     assert not world.waiting
@@ -139,7 +139,7 @@ def test_backfill_makes_no_estimate_later(world, history, latecomers):
             world.run_for(0.01)
     world.step()
     # One that waits for its owner's quota goes last, so nothing is promised to it until its start is held.
-    estimates = {key: p.start for key, p in world.plan.placements.items() if p.promise or not p.limited}
+    estimates = {key: p.start for key, p in world.plan.placements.items() if p.reservation or not p.limited}
     for number, request in enumerate(latecomers):
         with suppress(Refusal):
             key = world.submit(**request | {"owner": f"late{number}"})
@@ -176,9 +176,9 @@ def test_a_restart_keeps_every_promise(world, submitted):
             world.submit(**request)
         world.run_for(0.5)
     before = world.step()
-    after = make_plan(world.situation(), list(world.waiting.values()))
+    after = make_plan(world.cluster_state(), list(world.waiting.values()))
     assert all(
-        p.start <= before.placements[key].start for key, p in after.placements.items() if p.entry.promise
+        p.start <= before.placements[key].start for key, p in after.placements.items() if p.item.reservation
     )
 
 

@@ -6,7 +6,7 @@ from datetime import timedelta
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.capacity import Quota
 from devpod_spawner.core.queue.planner import make_plan
-from devpod_spawner.core.usage.recent import Standing
+from devpod_spawner.core.usage.recent import RecentUsage
 from tests.core.queue.world import World, order, refusal
 from tests.core.values import GPU, H100, POOL, ZONE, claim, in_zone, load, node
 
@@ -31,7 +31,7 @@ def test_fifty_requests_for_the_last_gpu_admit_one():
 def test_the_order_is_priority_then_share_then_age():
     world = World(8, queue={"classes": {"high": {"priority": 5}, "low": {"priority": -5}}})
     world.start("zed", 8)
-    world.standings = {"heavy": Standing(100), "boss": Standing(900)}
+    world.recent_usages = {"heavy": RecentUsage(100), "boss": RecentUsage(900)}
     low, heavy = world.submit("low", 8, priority="low"), world.submit("heavy", 8)
     older, newer, high = (
         world.submit("older", 8),
@@ -54,7 +54,7 @@ def test_a_priority_class_counts_only_while_its_owner_is_in_its_group():
 
 def test_a_sweep_locks_out_neither_others_nor_its_owner():
     world = World(8)
-    world.standings = {"bob": Standing(100)}
+    world.recent_usages = {"bob": RecentUsage(100)}
     for _ in range(500):
         world.submit("ada", 1, 24, sweep="s")
     world.step()
@@ -76,7 +76,7 @@ def test_a_small_request_goes_ahead_only_where_it_delays_nobody():
 def test_small_requests_are_packed_so_that_whole_nodes_stay_free():
     world = World(8, 8)
     keys = [world.start("ada", gpus) for gpus in (1, 2, 4, 1)]
-    assert {world.running[key].holding.nodes for key in keys} == {("n0",)}
+    assert {world.running[key].allocation.nodes for key in keys} == {("n0",)}
 
 
 def test_behind_foreign_pods_the_estimate_is_unknown_and_others_may_pass():
@@ -101,10 +101,10 @@ def test_cpu_memory_taints_and_zones_count():
     taint = {"key": "team", "value": "x", "effect": "NoSchedule"}
     world = World(node("a", taints=[taint]), node("b"), node("c", labels=H100 | {ZONE: "east"}))
     world.foreign = [load("b", memory=990 * 2**30)]
-    assert world.running[world.start("ada", 4, 2, requests={"cpu": 90_000})].holding.nodes == ("c",)
+    assert world.running[world.start("ada", 4, 2, requests={"cpu": 90_000})].allocation.nodes == ("c",)
     short_of_cpu = world.submit("bob", 1)
     tolerant = world.start("cy", 1, tolerations=[{"key": "team", "operator": "Exists"}])
-    assert (world.starts_in(short_of_cpu), world.running[tolerant].holding.nodes) == (2, ("a",))
+    assert (world.starts_in(short_of_cpu), world.running[tolerant].allocation.nodes) == (2, ("a",))
     world.claims, world.volume_terms = {"home": claim("home")}, {"pv-home": in_zone("east")}
     zoned = world.submit("di", 1, claims=["home"], tolerations=[{"operator": "Exists"}])
     world.step()
@@ -155,7 +155,7 @@ def test_a_request_that_kubernetes_refuses_for_now_holds_nothing():
 def test_a_job_that_was_not_placed_keeps_its_turn_through_its_pause():
     world = World(8)
     again = world.submit("ada", 8)
-    pause_ends = world.situation().at + timedelta(seconds=20)
+    pause_ends = world.cluster_state().at + timedelta(seconds=20)
     world.waiting[again] = replace(world.waiting[again], not_before=pause_ends)
     world.submit("bob", 8)
     world.run_for(1)
@@ -167,7 +167,7 @@ def test_a_plan_pauses_for_each_node_and_each_request():
         world, made = World(*[8] * nodes), []
         for _ in range(requests):
             world.submit("ada", 8)
-        make_plan(world.situation(), list(world.waiting.values()), pause=lambda: made.append(1))
+        make_plan(world.cluster_state(), list(world.waiting.values()), pause=lambda: made.append(1))
         return len(made)
 
     assert min(pauses(21, 1), pauses(1, 21)) >= pauses(1, 1) + 20

@@ -71,9 +71,9 @@ def test_what_went_ahead_cannot_be_extended_into_the_one_that_it_passed():
 def test_a_job_that_is_stopping_is_gone_a_grace_period_after_it_was_told():
     world = World(8)
     run = world.running[world.start("ada", 8, 5)]
-    told = {STOPPED_AT: world.situation().at.isoformat()}
+    told = {STOPPED_AT: world.cluster_state().at.isoformat()}
     pod = {"metadata": {"annotations": told}, "spec": {"terminationGracePeriodSeconds": 1800}}
-    run.holding = replace(run.holding, stopping=True, pods=[pod])
+    run.allocation = replace(run.allocation, stopping=True, pods=[pod])
     waiting = world.submit("bob", 8)
     world.run_for(0.4)
     assert world.starts_in(waiting) == 0.1
@@ -101,7 +101,7 @@ def test_a_preemptible_job_gives_up_a_disk_that_is_wanted_on_another_node():
     world = World(node("a"), node("b", labels={"nvidia.com/gpu.product": "NVIDIA-A100-SXM4-40GB"}))
     world.claims = {"home": claim("home", mode="ReadWriteOnce")}
     booking = world.submit("ada", 8, in_hours=1, claims=["home"])
-    other_type = next(name for name in world.situation().capacity.catalog if name != "h100")
+    other_type = next(name for name in world.cluster_state().capacity.catalog if name != "h100")
     spare = world.start("ada", 1, gpu_type=other_type, preemptible=True, claims=["home"])
     world.run_for(2)
     assert (world.started[booking], world.preempted, spare in world.waiting) == (

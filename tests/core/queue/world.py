@@ -12,13 +12,13 @@ from devpod_spawner.core.hardware.catalog import GpuChoice
 from devpod_spawner.core.objects import Load
 from devpod_spawner.core.queue import checks
 from devpod_spawner.core.queue.admission import usual_requests
-from devpod_spawner.core.queue.allocations import Holding
-from devpod_spawner.core.queue.cluster_state import Situation
+from devpod_spawner.core.queue.allocations import Allocation
+from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.explain import Explainer
-from devpod_spawner.core.queue.items import Ask, Entry, as_moment
+from devpod_spawner.core.queue.items import QueueItem, ResourceRequest, as_moment
 from devpod_spawner.core.queue.planner import make_plan
 from devpod_spawner.core.queue.timelines.hosts import is_to_come
-from devpod_spawner.core.usage.recent import Standing, week_start
+from devpod_spawner.core.usage.recent import RecentUsage, week_start
 from devpod_spawner.core.users.people import Person
 from tests.core.values import NOON, node, settings
 
@@ -28,8 +28,8 @@ GRACE = 30
 
 @dataclass
 class Run:
-    entry: Entry
-    holding: Holding
+    item: QueueItem
+    allocation: Allocation
     loads: list[Load]
     ends: int
 
@@ -44,38 +44,44 @@ class World:
         self.foreign, self.resource_quotas, self.claims, self.volume_terms = [], [], {}, {}
         self.began = self.now = int(NOON.timestamp())
         self.waiting, self.running, self.started, self.preempted = {}, {}, {}, []
-        self.standings, self.plan = {}, None
+        self.recent_usages, self.plan = {}, None
         self._ids, self._lengths = count(), {}
 
-    def situation(self):
+    def cluster_state(self):
         loads = [*self.foreign, *(load for run in self.running.values() for load in run.loads)]
-        return Situation(
+        return ClusterState(
             as_moment(self.now),
             self.settings,
             Capacity(self.settings, self.nodes, loads, self.resource_quotas),
-            {key: run.holding for key, run in self.running.items()},
+            {key: run.allocation for key, run in self.running.items()},
             self.people,
-            self.standings,
+            self.recent_usages,
             self.claims,
             self.volume_terms,
         )
 
-    def submit(self, owner, gpus, hours=8, *, kind="job", runs=None, sweep=None, max_parallel=None, **ask):
+    def submit(
+        self, owner, gpus, hours=8, *, kind="job", runs=None, sweep=None, max_parallel=None, **request
+    ):
         """It `runs` for that many hours, or else to the end of its lease and its grace period."""
-        situation, gpu_type = self.situation(), ask.pop("gpu_type", "h100") if gpus else None
+        cluster_state, gpu_type = self.cluster_state(), request.pop("gpu_type", "h100") if gpus else None
         self.people.setdefault(owner, Person(owner, owner))
-        choice = GpuChoice(situation.capacity.catalog[gpu_type], gpus) if gpus else None
-        if (in_hours := ask.pop("in_hours", None)) is not None:
-            ask["at"] = as_moment(self.now + int(in_hours * HOUR))
-        requests = dict(usual_requests(choice)) | ask.pop("requests", {})
+        choice = GpuChoice(cluster_state.capacity.catalog[gpu_type], gpus) if gpus else None
+        if (in_hours := request.pop("in_hours", None)) is not None:
+            request["at"] = as_moment(self.now + int(in_hours * HOUR))
+        requests = dict(usual_requests(choice)) | request.pop("requests", {})
         duration = timedelta(hours=hours) if hours else None
-        ask = Ask(gpu_type=gpu_type, gpus=gpus, requests=requests, duration=duration, **ask)
+        request = ResourceRequest(
+            gpu_type=gpu_type, gpus=gpus, requests=requests, duration=duration, **request
+        )
         key = f"{sweep}-{next(self._ids)}" if sweep else f"{owner}{next(self._ids)}"
-        entry = Entry(key, kind, owner, key, ask, situation.at, sweep=sweep, max_parallel=max_parallel)
-        checks.check_could_ever_start(entry, situation)
-        if ask.at:
-            entry = replace(entry, promise=checks.book(entry, list(self.waiting.values()), situation))
-        self.waiting[key], self._lengths[key] = entry, runs
+        item = QueueItem(
+            key, kind, owner, key, request, cluster_state.at, sweep=sweep, max_parallel=max_parallel
+        )
+        checks.check_could_ever_start(item, cluster_state)
+        if request.at:
+            item = replace(item, reservation=checks.book(item, list(self.waiting.values()), cluster_state))
+        self.waiting[key], self._lengths[key] = item, runs
         return key
 
     def start(self, *arguments, **options):
@@ -86,35 +92,37 @@ class World:
 
     def extend(self, key, hours):
         run, extra = self.running[key], timedelta(hours=hours)
-        checks.check_extension(run.holding, extra, list(self.waiting.values()), self.situation())
-        run.holding = replace(run.holding, expires_at=run.holding.expires_at + extra)
+        checks.check_extension(run.allocation, extra, list(self.waiting.values()), self.cluster_state())
+        run.allocation = replace(run.allocation, expires_at=run.allocation.expires_at + extra)
         run.ends += int(extra.total_seconds())
 
     def step(self):
         """One pass of the hub. Only what it does to the world may be read from the plan afterwards."""
-        self.plan = make_plan(self.situation(), list(self.waiting.values()), self.plan)
+        self.plan = make_plan(self.cluster_state(), list(self.waiting.values()), self.plan)
         for key, placement in self.plan.placements.items():
-            self.waiting[key] = replace(placement.entry, promise=placement.promise)
+            self.waiting[key] = replace(placement.item, reservation=placement.reservation)
             if placement.is_ready:
                 self.begin(self.waiting.pop(key), placement.slot.nodes, placement.passed)
         for key in self.plan.victims:
             run = self.running[key]
             gone = [{"metadata": {"deletionTimestamp": as_moment(self.now + GRACE).isoformat()}}]
-            run.holding, run.ends = replace(run.holding, stopping=True, pods=gone), self.now + GRACE
+            run.allocation, run.ends = replace(run.allocation, stopping=True, pods=gone), self.now + GRACE
             self.preempted.append(key)
         return self.plan
 
-    def begin(self, entry, nodes, passed=None):
-        ask, at = entry.ask, as_moment(self.now)
-        end = at + ask.duration if ask.duration else None
-        facts = (entry.id, entry.kind, entry.owner, entry.id, ask.gpu_type, ask.all_gpus, nodes, at, end)
-        holding = Holding(*facts, ask.grace, ask.preemptible, stopping=False, pods=[], passed=passed)
-        each = Load(None, ask.requests, False, ask.gpu_type, frozenset(ask.claims), entry.id)
+    def begin(self, item, nodes, passed=None):
+        request, at = item.request, as_moment(self.now)
+        end = at + request.duration if request.duration else None
+        facts = (item.id, item.kind, item.owner, item.id, request.gpu_type, request.all_gpus, nodes, at, end)
+        allocation = Allocation(
+            *facts, request.grace, request.preemptible, stopping=False, pods=[], passed=passed
+        )
+        each = Load(None, request.requests, False, request.gpu_type, frozenset(request.claims), item.id)
         loads = [replace(each, node=None if is_to_come(name) else name) for name in nodes] or [each]
-        runs = self._lengths.get(entry.id)
-        length = ask.seconds + GRACE if runs is None else min(ask.seconds, max(1, int(runs * HOUR)))
-        self.running[entry.id] = Run(entry, holding, loads, self.now + length)
-        self.started.setdefault(entry.id, self.now)
+        runs = self._lengths.get(item.id)
+        length = request.seconds + GRACE if runs is None else min(request.seconds, max(1, int(runs * HOUR)))
+        self.running[item.id] = Run(item, allocation, loads, self.now + length)
+        self.started.setdefault(item.id, self.now)
 
     def run_for(self, hours, after_each=lambda: None):
         """A pass is made at each moment at which something can change."""
@@ -130,27 +138,29 @@ class World:
         yield from (run.ends for run in self.running.values())
         for placement in self.plan.placements.values():
             yield from (placement.start - GRACE, placement.start)
-            yield int((placement.entry.queued_at + self.settings.queue.hold_after).timestamp())
+            yield int((placement.item.queued_at + self.settings.queue.hold_after).timestamp())
         yield int(week_start(as_moment(self.now)).timestamp()) + 7 * 24 * HOUR
 
     def _move_to(self, moment):
         for key, run in list(self.running.items()):
-            if not run.holding.preemptible:
-                before = self.standings.get(run.entry.owner, Standing())
-                hours = run.holding.gpus * (moment - self.now) / HOUR
-                self.standings[run.entry.owner] = Standing(
+            if not run.allocation.preemptible:
+                before = self.recent_usages.get(run.item.owner, RecentUsage())
+                hours = run.allocation.gpus * (moment - self.now) / HOUR
+                self.recent_usages[run.item.owner] = RecentUsage(
                     before.recent_gpu_hours + hours, before.week_gpu_hours + hours
                 )
             if run.ends <= moment:
                 del self.running[key]
-                if run.holding.stopping:
-                    self.waiting[key] = run.entry
+                if run.allocation.stopping:
+                    self.waiting[key] = run.item
         if week_start(as_moment(moment)) != week_start(as_moment(self.now)):
-            self.standings = {owner: replace(its, week_gpu_hours=0) for owner, its in self.standings.items()}
+            self.recent_usages = {
+                owner: replace(its, week_gpu_hours=0) for owner, its in self.recent_usages.items()
+            }
         self.now = int(moment)
 
     def view(self, key):
-        return Explainer(self.plan.situation).view(self.plan.placements[key])
+        return Explainer(self.plan.cluster_state).view(self.plan.placements[key])
 
     def starts_in(self, key):
         """In hours, without the grace periods and the slack between requests."""

@@ -7,11 +7,11 @@ from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.profiling import DEDICATED
 from devpod_spawner.core.manifests.disk_copy import copy_pod_manifest, runner_from_pod, runner_from_settings
-from devpod_spawner.core.pods.diagnosis import Progress
-from devpod_spawner.core.queue.items import Ask, Entry
+from devpod_spawner.core.pods.progress import Progress
+from devpod_spawner.core.queue.items import QueueItem, ResourceRequest
 from devpod_spawner.core.storage.copies import after_attempt, why_it_cannot_start, why_to_give_up
 from devpod_spawner.core.storage.dependents import check_unused, dependants
-from tests.core.storage.values import copied, cut, disk, fill, filling, inventory
+from tests.core.storage.values import copied, copy_state, cut, disk, filling, inventory
 from tests.core.values import ADA, H100, NOON, settings
 
 SUM = "a" * 64
@@ -45,15 +45,15 @@ def mounting(kind="pod", *, created=NOON, labels=(), phase="Running", **metadata
 
 
 def test_only_a_pod_that_reports_its_checksum_makes_a_copy_whole():
-    whole = after_attempt(fill(attempts=1, expected_checksum=SUM), ended(0, REPORT))
+    whole = after_attempt(copy_state(attempts=1, expected_checksum=SUM), ended(0, REPORT))
     assert (whole.is_verified, whole.checksum, whole.failure) == (True, SUM, None)
-    assert after_attempt(fill(from_claim=None, from_volume_snapshot="s"), ended(0)).is_verified
+    assert after_attempt(copy_state(from_claim=None, from_volume_snapshot="s"), ended(0)).is_verified
 
 
 @pytest.mark.parametrize("pod", [None, ended(137), ended(137, REPORT), ended(0), ended(0, REPORT[:30])])
 def test_a_copy_that_is_cut_short_is_tried_three_times(pod):
-    assert after_attempt(fill(attempts=2), pod) == fill(attempts=2)
-    last = after_attempt(fill(attempts=3), pod)
+    assert after_attempt(copy_state(attempts=2), pod) == copy_state(attempts=2)
+    last = after_attempt(copy_state(attempts=3), pod)
     assert (last.is_verified, last.failure.startswith("It was cut short 3 times.")) == (False, True)
 
 
@@ -66,7 +66,7 @@ def test_a_copy_that_is_cut_short_is_tried_three_times(pod):
     ],
 )
 def test_what_another_try_would_not_mend_fails_at_once(pod, why):
-    outcome = after_attempt(fill(attempts=1, expected_checksum="b" * 64), pod)
+    outcome = after_attempt(copy_state(attempts=1, expected_checksum="b" * 64), pod)
     assert (outcome.is_verified, why in outcome.failure, outcome.failure.isprintable()) == (False, True, True)
 
 
@@ -80,10 +80,10 @@ def test_a_copy_waits_a_while_for_a_node_but_not_for_a_missing_image():
 
 def test_only_a_stops_copy_gives_way_to_a_pod_that_starts():
     at_stop, manual = copied("s", "creating", origin="stop"), copied("s", "creating")
-    assert "A pod was started" in why_to_give_up(at_stop, fill(), [mounting()], DAY, NOON)
-    assert why_to_give_up(at_stop, fill(), [mounting(created=NOON - DAY)], DAY, NOON) is None
-    assert why_to_give_up(manual, fill(), [mounting()], DAY, NOON) is None
-    assert why_to_give_up(manual, fill(), [], DAY, NOON + 2 * DAY) == "It took longer than 1d."
+    assert "A pod was started" in why_to_give_up(at_stop, copy_state(), [mounting()], DAY, NOON)
+    assert why_to_give_up(at_stop, copy_state(), [mounting(created=NOON - DAY)], DAY, NOON) is None
+    assert why_to_give_up(manual, copy_state(), [mounting()], DAY, NOON) is None
+    assert why_to_give_up(manual, copy_state(), [], DAY, NOON + 2 * DAY) == "It took longer than 1d."
 
 
 def test_all_that_holds_a_claim_is_named():
@@ -95,7 +95,7 @@ def test_all_that_holds_a_claim_is_named():
             mounting("job", labels={names.JOB: "sweep-2"}),
         ],
         jobs=[{"spec": {"template": mounting("job", labels={names.JOB: "again"})}}],
-        waiting=[Entry("pod_1", "pod", "gh1", "later", Ask(claims=["source"]), NOON)],
+        waiting=[QueueItem("pod_1", "pod", "gh1", "later", ResourceRequest(claims=["source"]), NOON)],
         claims=[filling(disk("clone")), filling(disk("broken"), failure="It broke.")],
         snapshots=inventory(cut("slow", None), copied("done")).snapshots,
         owed_a_snapshot=["source"],
@@ -113,7 +113,7 @@ def test_a_copy_runs_as_its_user_with_the_source_read_only_and_nothing_else_of_t
     main = {"name": "notebook", "image": "i", "env": [{"name": "TOKEN", "value": "hush"}]}
     base = {"spec": {"containers": [main], "securityContext": {"runAsUser": 2001, "supplementalGroups": [7]}}}
     runner = runner_from_settings(base, settings(), ADA, [{"key": "gpu"}])
-    pod = copy_pod_manifest(disk("clone"), fill(runner=runner), settings())
+    pod = copy_pod_manifest(disk("clone"), copy_state(runner=runner), settings())
     (container,) = pod["spec"]["containers"]
     assert (container["securityContext"]["runAsUser"], container["image"]) == (2001, "sshd:1")
     assert (pod["spec"]["securityContext"]["supplementalGroups"], pod["spec"]["tolerations"]) == (

@@ -2,7 +2,7 @@ import pytest
 
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.storage.affinity import DiskTie, disk_ties
+from devpod_spawner.core.storage.affinity import VolumeAffinity, volume_affinities
 from devpod_spawner.core.storage.disks import (
     check_disks,
     claim_manifest,
@@ -119,5 +119,7 @@ def test_set_up_warns_of_a_zonal_class_that_binds_immediately():
 
 def test_only_claims_that_bind_a_pod_are_ties():
     claims = {"once": claim("once", mode="ReadWriteOnce"), "many": claim("many"), "zonal": claim("zonal")}
-    ties = disk_ties([*claims, "new"], claims, {"pv-zonal": in_zone("a")}, dict.fromkeys(claims, "node"))
-    assert ties == [DiskTie("once", (), "node"), DiskTie("zonal", in_zone("a"), None)]
+    affinities = volume_affinities(
+        [*claims, "new"], claims, {"pv-zonal": in_zone("a")}, dict.fromkeys(claims, "node")
+    )
+    assert affinities == [VolumeAffinity("once", (), "node"), VolumeAffinity("zonal", in_zone("a"), None)]

@@ -11,7 +11,7 @@ from devpod_spawner.core.manifests.job import job_template
 from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.names import OWNER
 from devpod_spawner.core.storage.disks import plan_disks
-from devpod_spawner.core.storage.records import Fill
+from devpod_spawner.core.storage.records import CopyState
 from devpod_spawner.core.storage.shared_volumes import SharedPlan, plan_shared
 from devpod_spawner.core.users.people import Person
 from tests.core.values import NOON, claim, settings, z2jh_home
@@ -160,6 +160,6 @@ def test_the_operators_scratch_claim_and_secret_stay_usable_without_fs_group():
 def test_a_copy_leaves_its_source_alone_and_can_write_to_its_target():
     work = workload([z2jh_home("claim-ada", "ada")])
     runner = runner_from_pod(dev_pod(base(), work), work.settings, ADA, (), ())
-    fill = Fill(source="the disk workspace", from_claim="claim-ada", runner=runner)
+    fill = CopyState(source="the disk workspace", from_claim="claim-ada", runner=runner)
     target = claim("devpod-trial-gh1", labels={OWNER: "gh1"}, uid="2")
     assert rewritten(copy_pod_manifest(target, fill, work.settings)) == {"devpod-trial-gh1"}

@@ -5,7 +5,7 @@ from datetime import timedelta
 from devpod_spawner.core import names
 from devpod_spawner.core.manifests.disk_copy import snapshot_manifest, to_be_filled
 from devpod_spawner.core.storage.inventory import Classes, Inventory
-from devpod_spawner.core.storage.records import Fill, Shape, SnapshotNote
+from devpod_spawner.core.storage.records import CopyState, Shape, SnapshotNote
 from devpod_spawner.core.units import GIB
 from tests.core.values import ADA, NOON, claim, settings
 
@@ -31,12 +31,12 @@ def disk(name, *, claim_name=None, person=ADA, storage_class="csi", **rest):
     return made
 
 
-def fill(**given):
-    return Fill(**{"source": "the snapshot s", "from_claim": "source", "runner": {}} | given)
+def copy_state(**given):
+    return CopyState(**{"source": "the snapshot s", "from_claim": "source", "runner": {}} | given)
 
 
 def filling(made, **given):
-    return to_be_filled(made, fill(**given))
+    return to_be_filled(made, copy_state(**given))
 
 
 def note(name, *, of="workspace", origin="manual", hours_old=0, **rest):
@@ -50,7 +50,7 @@ def copied(name, state="ready", *, person=ADA, **about):
     made = snapshot_manifest("source", note(name, **about), person, None, {})
     made["metadata"]["creationTimestamp"] = NOON.isoformat()
     if state == "ready":
-        del made["metadata"]["annotations"][names.FILL]
+        del made["metadata"]["annotations"][names.COPY_STATE]
     return filling(made, failure="It broke.") if state == "failed" else made
 
 

@@ -8,9 +8,9 @@ from datetime import timedelta
 import pytest
 
 from devpod_spawner.core.usage.ledger import Ledger
-from devpod_spawner.core.usage.recent import Standing, week_start
+from devpod_spawner.core.usage.recent import RecentUsage, week_start
 from devpod_spawner.core.usage.running_totals import horizon
-from tests.core.usage.values import DAY, at, killing, pod, stint
+from tests.core.usage.values import DAY, at, killing, pod, usage_record
 
 HOUR = timedelta(hours=1)
 
@@ -20,12 +20,12 @@ def look(ledger, hours, *pods, events=()):
 
 
 def times(ledger):
-    return {uid: (each.started_at, each.ended_at) for uid, each in ledger.unsaved().stints.items()}
+    return {uid: (each.started_at, each.ended_at) for uid, each in ledger.unsaved().usage_records.items()}
 
 
-def standing_from_scratch(stints, owner, now):
+def recent_usage_from_scratch(usage_records, owner, now):
     recent = week = 0
-    for each in stints:
+    for each in usage_records:
         if each.owner == owner and not each.preemptible:
             start, end = each.started_at, each.ended_at or now
             weights = 0.5 ** ((now - end) / DAY) - 0.5 ** ((now - start) / DAY)
@@ -74,15 +74,17 @@ def test_no_crash_or_failed_save_counts_an_hour_twice_or_loses_one_that_was_save
         look(ledger, now, *(life.seen(now) for life in there), events=events)
 
         changes = ledger.unsaved()
-        known = (rows | changes.stints).values()
+        known = (rows | changes.usage_records).values()
         for owner in "abc":
-            standing = ledger.standings(at(now + 0.5)).get(owner, Standing())
-            expected = standing_from_scratch(known, owner, at(now + 0.5))
-            assert (standing.recent_gpu_hours, standing.week_gpu_hours) == pytest.approx(expected, abs=1e-6)
+            recent_usage = ledger.recent_usages(at(now + 0.5)).get(owner, RecentUsage())
+            expected = recent_usage_from_scratch(known, owner, at(now + 0.5))
+            assert (recent_usage.recent_gpu_hours, recent_usage.week_gpu_hours) == pytest.approx(
+                expected, abs=1e-6
+            )
 
         fate = "saved" if is_calm else dice.choice(("saved", "saved", "refused", "answer lost"))
         if fate != "refused":
-            rows, seen_at = rows | changes.stints, changes.seen_at
+            rows, seen_at = rows | changes.usage_records, changes.seen_at
             at_least |= {life.uid: min(now, life.end) for life in there}
             exactly |= {life.uid for life in there if now >= life.end or life.leaves_an_event}
         if fate == "saved":
@@ -106,14 +108,16 @@ def test_hours_start_when_a_pod_gets_its_node():
 
 
 def test_a_pod_that_vanished_while_the_hub_was_down_counts_as_far_as_anything_shows():
-    ledger = Ledger(DAY, [stint("told", 0), stint("traceless", 0), stint("restarted", 0)], at(2))
+    ledger = Ledger(
+        DAY, [usage_record("told", 0), usage_record("traceless", 0), usage_record("restarted", 0)], at(2)
+    )
     others = killing("traceless", 9) | {"reason": "FailedMount"}
     look(ledger, 10, events=[killing("told", 7), others, killing("restarted", 1)])
     assert times(ledger) == {"told": (at(0), at(7)), "traceless": (at(0), at(2)), "restarted": (at(0), at(2))}
 
 
 def test_a_pod_whose_node_lost_its_container_does_not_end_when_its_init_container_did():
-    ledger, lost = Ledger(DAY, [stint("a", 0)], at(5)), pod("a", 0, 0.1, code=137)
+    ledger, lost = Ledger(DAY, [usage_record("a", 0)], at(5)), pod("a", 0, 0.1, code=137)
     lost["status"]["initContainerStatuses"] = [lost["status"]["containerStatuses"][0] | {"name": "init"}]
     unknown = {"exitCode": 137, "reason": "ContainerStatusUnknown", "finishedAt": None}
     lost["status"]["containerStatuses"][0]["state"] = {"terminated": unknown}
@@ -128,20 +132,23 @@ def test_clocks_that_disagree_give_no_negative_or_future_hours():
 
 
 def test_a_pod_that_was_taken_for_gone_and_is_back_counts_once():
-    ledger = Ledger(DAY, [stint("a", 0, 1)], at(1))
+    ledger = Ledger(DAY, [usage_record("a", 0, 1)], at(1))
     look(ledger, 3, pod("a", 0))
     assert times(ledger) == {"a": (at(0), None)}
-    assert ledger.standings(at(3))["gh1"].week_gpu_hours == 6
+    assert ledger.recent_usages(at(3))["gh1"].week_gpu_hours == 6
 
 
 def test_a_week_starts_empty_and_an_hour_counts_half_after_the_half_life():
-    ledger = Ledger(DAY, [stint("a", 0, 1), stint("b", 11, owner="gh2"), stint("c", 0, preemptible=True)])
-    assert ledger.standings(at(11.5))["gh1"].week_gpu_hours == 2
-    assert {owner: each.week_gpu_hours for owner, each in ledger.standings(at(13)).items()} == {
+    ledger = Ledger(
+        DAY,
+        [usage_record("a", 0, 1), usage_record("b", 11, owner="gh2"), usage_record("c", 0, preemptible=True)],
+    )
+    assert ledger.recent_usages(at(11.5))["gh1"].week_gpu_hours == 2
+    assert {owner: each.week_gpu_hours for owner, each in ledger.recent_usages(at(13)).items()} == {
         "gh1": 0,
         "gh2": 2,
     }
-    first, later = (ledger.standings(at(hours))["gh1"].recent_gpu_hours for hours in (20, 44))
+    first, later = (ledger.recent_usages(at(hours))["gh1"].recent_gpu_hours for hours in (20, 44))
     assert later == pytest.approx(first / 2)
 
 
@@ -169,7 +176,7 @@ def test_idle_time_is_counted_once_and_within_its_stint():
 
 
 def test_idle_time_that_may_be_stored_is_not_counted_again_after_a_restart():
-    ledger = Ledger(DAY, [stint("a", 0)], at(4))
+    ledger = Ledger(DAY, [usage_record("a", 0)], at(4))
     look(ledger, 5, pod("a", 0))
     ledger.add_idle("a", 2 * 5 * 3600, at(5))
     assert idle_hours(ledger) == [1]

@@ -8,8 +8,8 @@ import pytest
 from devpod_spawner.control.usage.meters import Meters
 from devpod_spawner.core.jobs.record import JobStatus
 from devpod_spawner.core.jobs.state import Outcome
-from devpod_spawner.core.queue.allocations import Holding
-from devpod_spawner.core.queue.items import Ask, Entry
+from devpod_spawner.core.queue.allocations import Allocation
+from devpod_spawner.core.queue.items import QueueItem, ResourceRequest
 from devpod_spawner.core.usage.metrics import JobStep, job_step, queue_figures, seconds_waited
 from devpod_spawner.core.usage.top import in_order, use_view
 from devpod_spawner.core.usage.utilisation import Utilisation
@@ -20,19 +20,21 @@ def at(seconds):
     return NOON + timedelta(seconds=seconds)
 
 
-def entry(kind="job", booked=None, gpu_type="h100", **rest):
-    return Entry("id", kind, "gh1", None, Ask(gpu_type=gpu_type, gpus=4, nodes=2, at=booked), NOON, **rest)
+def item(kind="job", booked=None, gpu_type="h100", **rest):
+    return QueueItem(
+        "id", kind, "gh1", None, ResourceRequest(gpu_type=gpu_type, gpus=4, nodes=2, at=booked), NOON, **rest
+    )
 
 
 @pytest.mark.parametrize(
     ("waiting", "seconds"),
     [
-        (entry(), 100),
-        (entry(requeued_at=at(70)), 30),
-        (entry(booked=at(90)), 10),
-        (entry(booked=at(101)), None),
-        (entry(sweep="s"), 100),
-        (entry(sweep="s", max_parallel=2), None),
+        (item(), 100),
+        (item(requeued_at=at(70)), 30),
+        (item(booked=at(90)), 10),
+        (item(booked=at(101)), None),
+        (item(sweep="s"), 100),
+        (item(sweep="s", max_parallel=2), None),
     ],
 )
 def test_a_wait_counts_from_when_the_request_could_first_have_started(waiting, seconds):
@@ -40,8 +42,8 @@ def test_a_wait_counts_from_when_the_request_could_first_have_started(waiting, s
 
 
 def test_bookings_are_not_in_the_queues_length():
-    entries = [entry(requeued_at=at(70)), entry(), entry(booked=at(200)), entry("pod", gpu_type=None)]
-    figures = queue_figures(entries, at(100))
+    items = [item(requeued_at=at(70)), item(), item(booked=at(200)), item("pod", gpu_type=None)]
+    figures = queue_figures(items, at(100))
     assert figures.length == {("job", "h100"): 2, ("pod", "cpu"): 1}
     assert (figures.gpus["job", "h100"], figures.longest_wait["job", "h100"]) == (16, 100)
     assert figures.booked == {("job", "h100"): 1}
@@ -105,7 +107,7 @@ def test_every_series_is_there_from_the_start_whatever_happens():
     }
 
 
-POD = Holding(
+POD = Allocation(
     "k", "pod", "gh1", "default", "h100", 16, ("a", "b"), NOON, None, timedelta(), False, False, [{}]
 )
 

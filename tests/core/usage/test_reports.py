@@ -13,7 +13,7 @@ from devpod_spawner.core.usage.billing import billing
 from devpod_spawner.core.usage.csv_text import csv_text
 from devpod_spawner.core.usage.reports import Hours, history_csv, period, run_report, usage_csv, usage_report
 from devpod_spawner.core.users.people import Person
-from tests.core.usage.values import at, stint
+from tests.core.usage.values import at, usage_record
 
 PRICED = UsageSettings(prices={"h100": 2.5}, currency="EUR")
 PEOPLE = {
@@ -108,12 +108,15 @@ def test_a_time_that_is_unclear_or_out_of_range_is_refused_with_an_example(text)
 
 
 def test_a_run_is_its_ranks_together_and_has_a_reason_once_all_have_ended():
-    first, second = stint("a", 0, 2, **BILLED), stint("b", 1, 3, ending="out_of_memory", **BILLED)
+    first, second = (
+        usage_record("a", 0, 2, **BILLED),
+        usage_record("b", 1, 3, ending="out_of_memory", **BILLED),
+    )
     run = run_report([first, second], None, "ada", at(9))
     assert (run.gpus, run.started_at, run.ended_at, run.gpu_hours, run.cost) == (4, at(0), at(3), 8, 20)
     assert run.reason == "out_of_memory"
     assert run_report([first, second], "preempted", "ada", at(9)).reason == "preempted"
-    run = run_report([first, stint("b", 1, **BILLED)], "preempted", "ada", at(9))
+    run = run_report([first, usage_record("b", 1, **BILLED)], "preempted", "ada", at(9))
     assert (run.ended_at, run.gpu_hours, run.reason) == (None, 20, None)
 
 
@@ -124,7 +127,7 @@ def test_the_columns_of_the_csv_files():
         == "since,until,user,group,gpu_type,gpu_hours,preemptible_gpu_hours,idle_gpu_hours,cost,currency"
     )
     assert lines[4] == "2026-03-01T12:00:00Z,2026-03-02T00:00:00Z,'=cy,,h100,1,0,0,2.5,EUR"
-    assert history_csv([run_report([stint("a", 0, **BILLED)], None, "ada", at(0.25))]) == (
+    assert history_csv([run_report([usage_record("a", 0, **BILLED)], None, "ada", at(0.25))]) == (
         "kind,name,owner,gpu_type,gpus,preemptible,started_at,ended_at,gpu_hours,cost,reason,"
         "charged_gpus,group,currency\r\n"
         "pod,default,ada,h100,2,false,2026-03-01T12:00:00Z,,0.5,1.25,,2,speech,EUR\r\n"

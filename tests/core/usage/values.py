@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from devpod_spawner.core import names
 from devpod_spawner.core.manifests.job_launch import RANK_ANNOTATION
-from devpod_spawner.core.usage.pod_times import Stint
+from devpod_spawner.core.usage.pod_times import UsageRecord
 from tests.core.values import NOON
 
 DAY = timedelta(days=1)
@@ -44,7 +44,7 @@ def killing(uid, hours):
     }
 
 
-def stint(uid, start, end=None, **fields):
+def usage_record(uid, start, end=None, **fields):
     usual = {"run": uid, "kind": "pod", "owner": "gh1", "name": "default", "gpu_type": "h100", "gpus": 2}
     ending = {} if end is None else {"ended_at": at(end), "ending": "completed"}
-    return Stint(uid=uid, started_at=at(start), **{**usual, "preemptible": False, **ending, **fields})
+    return UsageRecord(uid=uid, started_at=at(start), **{**usual, "preemptible": False, **ending, **fields})

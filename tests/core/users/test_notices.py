@@ -4,7 +4,7 @@ from datetime import timedelta
 import pytest
 
 from devpod_spawner.core import names
-from devpod_spawner.core.queue.allocations import Holding
+from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.storage.choice import SCRATCH
 from devpod_spawner.core.users.notices import Draft, due_threshold, lease_warning, plain, slack_line
 from tests.core.values import NOON
@@ -14,7 +14,7 @@ THRESHOLDS = [30 * MINUTE, 5 * MINUTE]
 
 
 def lease(minutes, kind="pod"):
-    return Holding(
+    return Allocation(
         key="uid",
         kind=kind,
         owner="gh1",
@@ -31,12 +31,12 @@ def lease(minutes, kind="pod"):
     )
 
 
-def warnings(holding, minutes=range(600)):
+def warnings(allocation, minutes=range(600)):
     """The first of each, by the minute in which it is due."""
     first = {}
     for minute in minutes:
-        if threshold := due_threshold(holding, THRESHOLDS, now := NOON + minute * MINUTE):
-            draft = lease_warning(holding, threshold, now)
+        if threshold := due_threshold(allocation, THRESHOLDS, now := NOON + minute * MINUTE):
+            draft = lease_warning(allocation, threshold, now)
             first.setdefault(draft.once, (minute, draft))
     return dict(first.values())
 
@@ -56,8 +56,8 @@ def test_a_hub_that_missed_both_sends_one_with_the_time_that_is_really_left():
 
 
 def test_a_lease_warning_says_that_a_scratch_workspace_will_be_lost():
-    holding = replace(lease(3), pods=[{"metadata": {"annotations": {names.WORKSPACE: SCRATCH}}}])
-    assert "ends in 3m. Its scratch workspace will be lost. For more" in warnings(holding)[0].message
+    allocation = replace(lease(3), pods=[{"metadata": {"annotations": {names.WORKSPACE: SCRATCH}}}])
+    assert "ends in 3m. Its scratch workspace will be lost. For more" in warnings(allocation)[0].message
 
 
 def test_each_end_has_its_own_warnings():

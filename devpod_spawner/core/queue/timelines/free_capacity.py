@@ -10,15 +10,15 @@ from devpod_spawner.core.hardware.node_fit import constraints_on_nodes, could_re
 from devpod_spawner.core.hardware.profiling import is_dedicated, new_node_would_do, selects_dedicated
 from devpod_spawner.core.objects import Resources
 from devpod_spawner.core.queue.admission import Constraints, Demand
-from devpod_spawner.core.queue.cluster_state import Situation
-from devpod_spawner.core.queue.items import NEVER, Ask, Entry, Slot
+from devpod_spawner.core.queue.cluster_state import ClusterState
+from devpod_spawner.core.queue.items import NEVER, QueueItem, ResourceRequest, Slot
 from devpod_spawner.core.queue.pacing import Pause, no_pause
 from devpod_spawner.core.queue.timelines.allowances import Allowances
 from devpod_spawner.core.queue.timelines.hosts import Host, Hosts, laid
 from devpod_spawner.core.queue.timelines.mounts import Mounts
 from devpod_spawner.core.queue.timelines.node_choice import NodeChoice
 from devpod_spawner.core.queue.timelines.timeline import Need, Timeline, earliest_for_all
-from devpod_spawner.core.storage.affinity import DiskTie, disk_ties
+from devpod_spawner.core.storage.affinity import VolumeAffinity, volume_affinities
 
 
 class _Allowed(dict[str, bool]):
@@ -30,9 +30,15 @@ class _Allowed(dict[str, bool]):
         gpu: GpuType,
         key: str | None,
         constraints: Constraints,
-        ties: Sequence[DiskTie],
+        affinities: Sequence[VolumeAffinity],
     ) -> None:
-        self._hosts, self._gpu, self._key, self._constraints, self._ties = hosts, gpu, key, constraints, ties
+        self._hosts, self._gpu, self._key, self._constraints, self._affinities = (
+            hosts,
+            gpu,
+            key,
+            constraints,
+            affinities,
+        )
 
     def __missing__(self, name: str) -> bool:
         self[name] = name in self._hosts and self._would_do(self._hosts[name])
@@ -44,150 +50,175 @@ class _Allowed(dict[str, bool]):
             return (
                 suits_pool(gpu, constraints.architectures)
                 and new_node_would_do(constraints.node_selector, gpu)
-                and all(tie.could_reach_a_new_node(gpu.settings.node_selector) for tie in self._ties)
+                and all(
+                    affinity.could_reach_a_new_node(gpu.settings.node_selector)
+                    for affinity in self._affinities
+                )
             )
         if self._key and self._key not in node.labels:
             return False
-        return not constraints.obstacle(node, gpu) and all(tie.reaches(node) for tie in self._ties)
+        return not constraints.obstacle(node, gpu) and all(
+            affinity.reaches(node) for affinity in self._affinities
+        )
 
 
-class Room:
-    def __init__(self, situation: Situation, pause: Pause = no_pause) -> None:
-        self._situation, self._now, self._pause = situation, situation.now, pause
-        self.hosts = Hosts(situation, pause)
-        self.allowances = Allowances(situation)
+class FreeCapacity:
+    def __init__(self, cluster_state: ClusterState, pause: Pause = no_pause) -> None:
+        self._cluster_state, self._now, self._pause = cluster_state, cluster_state.now, pause
+        self.hosts = Hosts(cluster_state, pause)
+        self.allowances = Allowances(cluster_state)
         self._resource_quotas = [
-            self._resource_quota(q.resource, q.limit, q.used) for q in situation.capacity.quotas
+            self._resource_quota(q.resource, q.limit, q.used) for q in cluster_state.capacity.quotas
         ]
         self._allowed: dict[str, _Allowed] = {}
-        self._allowed_by_entry: dict[str, _Allowed] = {}
+        self._allowed_by_item: dict[str, _Allowed] = {}
         self._allowed_without_gpus: dict[str, Mapping[str, bool] | None] = {}
-        self.mounts = Mounts(situation)
-        self._dedicated = {node.name for node in situation.capacity.nodes if is_dedicated(node)}
+        self.mounts = Mounts(cluster_state)
+        self._dedicated = {node.name for node in cluster_state.capacity.nodes if is_dedicated(node)}
 
     def _resource_quota(self, resource: str, limit: int, used: int) -> tuple[str, Timeline]:
-        loads = self._situation.capacity.loads
-        ours = [(load, amount) for load in loads if load.holding and (amount := load.requests.get(resource))]
+        loads = self._cluster_state.capacity.loads
+        ours = [
+            (load, amount) for load in loads if load.allocation and (amount := load.requests.get(resource))
+        ]
         others = used - sum(amount for _, amount in ours)
-        return resource, laid(Timeline, limit - max(0, others), self._situation, ours)
+        return resource, laid(Timeline, limit - max(0, others), self._cluster_state, ours)
 
     def namespace_needs(self, requests: Resources, pods: int) -> list[Need]:
         if not self._resource_quotas:
             return []
         return [(line, requests[r] * pods) for r, line in self._resource_quotas if requests.get(r)]
 
-    def physical_needs(self, ask: Ask, nodes: Iterable[str]) -> list[Need]:
-        return self.namespace_needs(ask.requests, ask.nodes) + self.hosts.needs(ask.requests, nodes)
+    def physical_needs(self, request: ResourceRequest, nodes: Iterable[str]) -> list[Need]:
+        return self.namespace_needs(request.requests, request.nodes) + self.hosts.needs(
+            request.requests, nodes
+        )
 
-    def must_preempt(self, ask: Ask, nodes: Sequence[str]) -> bool:
-        if not self._situation.preemptible:
+    def must_preempt(self, request: ResourceRequest, nodes: Sequence[str]) -> bool:
+        if not self._cluster_state.preemptible:
             return False
         is_borrowed = any(
-            line.is_borrowed(self._now, amount) for line, amount in self.physical_needs(ask, nodes)
+            line.is_borrowed(self._now, amount) for line, amount in self.physical_needs(request, nodes)
         )
-        return is_borrowed or self.mounts.is_borrowed_elsewhere(ask, nodes)
+        return is_borrowed or self.mounts.is_borrowed_elsewhere(request, nodes)
 
-    def allowed_from(self, entry: Entry, start: float, span: float, others: Sequence[Need] = ()) -> float:
+    def allowed_from(self, item: QueueItem, start: float, span: float, others: Sequence[Need] = ()) -> float:
         """The first moment that its quotas and budgets allow."""
-        needs, budgets = [*self.allowances.needs(entry), *others], self.allowances.budgets_of(entry).values()
+        needs, budgets = [*self.allowances.needs(item), *others], self.allowances.budgets_of(item).values()
         while True:
             start = before = earliest_for_all(needs, start, span)
             for budget in budgets:
-                start = budget.earliest(start, entry.ask.seconds, entry.ask.charged_gpus)
+                start = budget.earliest(start, item.request.seconds, item.request.charged_gpus)
             if start == before:
                 return start
 
     def find(
-        self, entry: Entry, start: float, span: float, prefer: Sequence[str] = (), *, paid: bool = False
+        self, item: QueueItem, start: float, span: float, prefer: Sequence[str] = (), *, paid: bool = False
     ) -> Slot | None:
         """The earliest slot from `start`. For one that is `paid`, budgets are not asked again."""
         self._pause()
-        ask, choice = entry.ask, None
-        if ask.gpu_type:
-            if not (gpu := self._situation.capacity.catalog.get(ask.gpu_type)):
+        request, choice = item.request, None
+        if request.gpu_type:
+            if not (gpu := self._cluster_state.capacity.catalog.get(request.gpu_type)):
                 return None
-            allowed = self._allowed_for(entry, gpu)
-            choice = NodeChoice(self.hosts, ask, gpu, span, allowed, self.mounts.in_the_way_of(ask))
-        elif (open_nodes := self._open_without_gpus(ask)) is not None:
-            choice = NodeChoice(self.hosts, ask, None, span, open_nodes, self.mounts.in_the_way_of(ask))
-        slot = self._find(entry, choice, start, span, prefer, paid)
+            allowed = self._allowed_for(item, gpu)
+            choice = NodeChoice(self.hosts, request, gpu, span, allowed, self.mounts.in_the_way_of(request))
+        elif (open_nodes := self._open_without_gpus(request)) is not None:
+            choice = NodeChoice(
+                self.hosts, request, None, span, open_nodes, self.mounts.in_the_way_of(request)
+            )
+        slot = self._find(item, choice, start, span, prefer, paid)
         if (
             not (slot and choice)
             or self._dedicated.isdisjoint(slot.nodes)
-            or selects_dedicated(ask.node_selector)
+            or selects_dedicated(request.node_selector)
         ):
             return slot
         return slot if paid and slot.nodes == tuple(prefer) else choice.sparing(self._dedicated, slot)
 
     def _find(
         self,
-        entry: Entry,
+        item: QueueItem,
         choice: NodeChoice | None,
         start: float,
         span: float,
         prefer: Sequence[str],
         paid: bool,
     ) -> Slot | None:
-        ask = entry.ask
-        shared = self.namespace_needs(ask.requests, ask.nodes)
+        request = item.request
+        shared = self.namespace_needs(request.requests, request.nodes)
         while start < NEVER:
             if paid:
-                start = earliest_for_all([*self.allowances.needs(entry), *shared], start, span)
+                start = earliest_for_all([*self.allowances.needs(item), *shared], start, span)
             else:
-                start = self.allowed_from(entry, start, span, shared)
+                start = self.allowed_from(item, start, span, shared)
             if start == NEVER or not choice:
                 break
             stays = choice.would_do(prefer, start)
-            if stays and (paid or start > self._now or not self.must_preempt(ask, prefer)):
+            if stays and (paid or start > self._now or not self.must_preempt(request, prefer)):
                 return Slot(start, tuple(prefer))
             if start > self._now and (nodes := choice.just_in_time(start)):
                 return Slot(start, nodes)
             best = choice.soonest(start)
             if best.start == start:
-                return Slot(start, tuple(prefer)) if stays and self.must_preempt(ask, best.nodes) else best
+                return (
+                    Slot(start, tuple(prefer)) if stays and self.must_preempt(request, best.nodes) else best
+                )
             start = best.start
         return Slot(start) if start < NEVER else None
 
-    def _allowed_for(self, entry: Entry, gpu: GpuType) -> _Allowed:
-        if entry.id not in self._allowed_by_entry:
-            situation, ask, key = self._situation, entry.ask, topology_key(gpu, entry.ask.nodes)
-            ties = disk_ties(ask.claims, situation.claims, situation.volume_terms, {})
-            terms = [tie.terms for tie in ties]
-            kind = repr((gpu.name, key, ask.tolerations, ask.node_selector, ask.node_terms, terms))
+    def _allowed_for(self, item: QueueItem, gpu: GpuType) -> _Allowed:
+        if item.id not in self._allowed_by_item:
+            cluster_state, request, key = (
+                self._cluster_state,
+                item.request,
+                topology_key(gpu, item.request.nodes),
+            )
+            affinities = volume_affinities(
+                request.claims, cluster_state.claims, cluster_state.volume_terms, {}
+            )
+            terms = [affinity.terms for affinity in affinities]
+            kind = repr(
+                (gpu.name, key, request.tolerations, request.node_selector, request.node_terms, terms)
+            )
             if kind not in self._allowed:
-                self._allowed[kind] = _Allowed(self.hosts.of_type(gpu), gpu, key, ask.constraints, ties)
-            self._allowed_by_entry[entry.id] = self._allowed[kind]
-        return self._allowed_by_entry[entry.id]
+                self._allowed[kind] = _Allowed(
+                    self.hosts.of_type(gpu), gpu, key, request.constraints, affinities
+                )
+            self._allowed_by_item[item.id] = self._allowed[kind]
+        return self._allowed_by_item[item.id]
 
-    def _open_without_gpus(self, ask: Ask) -> Mapping[str, bool] | None:
+    def _open_without_gpus(self, request: ResourceRequest) -> Mapping[str, bool] | None:
         """None if it can reach no GPU node. The scheduler places it then, so an autoscaler can add a node."""
-        situation, capacity = self._situation, self._situation.capacity
-        ties = disk_ties(ask.claims, situation.claims, situation.volume_terms, capacity.node_using)
-        places = [(tie.terms, tie.in_use_on) for tie in ties]
-        kind = repr((ask.tolerations, ask.node_selector, ask.node_terms, places))
+        cluster_state, capacity = self._cluster_state, self._cluster_state.capacity
+        affinities = volume_affinities(
+            request.claims, cluster_state.claims, cluster_state.volume_terms, capacity.node_using
+        )
+        places = [(affinity.terms, affinity.in_use_on) for affinity in affinities]
+        kind = repr((request.tolerations, request.node_selector, request.node_terms, places))
         if kind not in self._allowed_without_gpus:
-            demand, allowed = Demand(None, ask.requests, ask.constraints, ties), None
+            demand, allowed = Demand(None, request.requests, request.constraints, affinities), None
             if could_reach_gpus(demand, capacity):
                 self.hosts.of_type(None)
                 on, allowed = constraints_on_nodes(demand, capacity), defaultdict[str, bool](bool)
                 for node in capacity.nodes:
-                    is_reached = all(tie.reaches_when_idle(node) for tie in ties)
+                    is_reached = all(affinity.reaches_when_idle(node) for affinity in affinities)
                     allowed[node.name] = is_reached and not on(node).obstacle(node, None)
             self._allowed_without_gpus[kind] = allowed
         return self._allowed_without_gpus[kind]
 
-    def take_allowances(self, entry: Entry, start: float, span: float, sign: int = 1) -> None:
-        for timeline, amount in self.allowances.needs(entry):
+    def take_allowances(self, item: QueueItem, start: float, span: float, sign: int = 1) -> None:
+        for timeline, amount in self.allowances.needs(item):
             timeline.take(start, start + span, sign * amount)
-        for budget in self.allowances.budgets_of(entry).values():
-            budget.take(start, entry.ask.seconds, sign * entry.ask.charged_gpus)
+        for budget in self.allowances.budgets_of(item).values():
+            budget.take(start, item.request.seconds, sign * item.request.charged_gpus)
 
-    def take(self, entry: Entry, slot: Slot, span: float, sign: int = 1) -> None:
+    def take(self, item: QueueItem, slot: Slot, span: float, sign: int = 1) -> None:
         """A sign of -1 gives back what was taken."""
         self._pause()
-        self.take_allowances(entry, slot.start, span, sign)
-        for timeline, amount in self.physical_needs(entry.ask, slot.nodes):
+        self.take_allowances(item, slot.start, span, sign)
+        for timeline, amount in self.physical_needs(item.request, slot.nodes):
             timeline.take(slot.start, slot.start + span, sign * amount)
             timeline.wanted |= amount
         self.hosts.changed(slot.nodes)
-        self.mounts.take(entry.ask, slot, span, sign)
+        self.mounts.take(item.request, slot, span, sign)

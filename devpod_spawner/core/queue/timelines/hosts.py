@@ -7,7 +7,7 @@ from typing import TypeVar
 from devpod_spawner.core.hardware.catalog import GpuType
 from devpod_spawner.core.hardware.profiling import is_dedicated
 from devpod_spawner.core.objects import Load, Node, Resources
-from devpod_spawner.core.queue.cluster_state import Situation
+from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.items import NEVER
 from devpod_spawner.core.queue.pacing import Pause, paced
 from devpod_spawner.core.queue.timelines.node_timeline import NodeTimeline, Packing
@@ -28,15 +28,15 @@ def is_to_come(name: str) -> bool:
     return name.startswith(_TO_COME)
 
 
-def laid(kind: type[_T], size: int, situation: Situation, uses: Iterable[tuple[Load, int]]) -> _T:
+def laid(kind: type[_T], size: int, cluster_state: ClusterState, uses: Iterable[tuple[Load, int]]) -> _T:
     """A timeline with these amounts taken, each until its pod has gone."""
-    held, borrowed, ends, preemptible = [], 0, situation.ends, situation.preemptible
+    held, borrowed, ends, preemptible = [], 0, cluster_state.ends, cluster_state.preemptible
     for load, amount in uses:
-        if load.holding in preemptible:
+        if load.allocation in preemptible:
             borrowed += amount
         else:
-            held.append((ends.get(load.holding, NEVER), amount))
-    timeline = kind(size, situation.now, held)
+            held.append((ends.get(load.allocation, NEVER), amount))
+    timeline = kind(size, cluster_state.now, held)
     timeline.borrowed = borrowed
     return timeline
 
@@ -48,7 +48,7 @@ class Host:
 
     def __init__(
         self,
-        situation: Situation,
+        cluster_state: ClusterState,
         pack: Callable[[Resources], int],
         name: str,
         node: Node | None,
@@ -57,17 +57,17 @@ class Host:
     ) -> None:
         self.name, self.node, self.loads, self._size = name, node, loads, size
         uses = [(load, pack(load.requests)) for load in loads]
-        self.timeline = laid(NodeTimeline, self._size, situation, uses)
+        self.timeline = laid(NodeTimeline, self._size, cluster_state, uses)
 
     def known(self, amount: int) -> int:
         return amount if self.node else self.timeline.part(amount, self._size)
 
 
 class Hosts:
-    def __init__(self, situation: Situation, pause: Pause) -> None:
-        self._situation, self._pause = situation, pause
+    def __init__(self, cluster_state: ClusterState, pause: Pause) -> None:
+        self._cluster_state, self._pause = cluster_state, pause
         self._loads: dict[str | None, list[Load]] = defaultdict(list)
-        for load in situation.capacity.loads:
+        for load in cluster_state.capacity.loads:
             self._loads[load.node].append(load)
         self.named: dict[str, Host] = {}
         self._of_type: dict[str | None, dict[str, Host]] = {}
@@ -76,7 +76,7 @@ class Hosts:
         self._changed: list[str] = []
 
     def pack(self, requests: Resources) -> int:
-        if any(map(requests.get, self._situation.capacity.gpu_resources)):
+        if any(map(requests.get, self._cluster_state.capacity.gpu_resources)):
             return self.packing.pack(requests)
         spare = {name: requests.get(resource, 0) for resource, name in _SPARE.items()}
         return self.packing.pack({**requests, **spare, _PREFERENCE: 1})
@@ -85,7 +85,7 @@ class Hosts:
         """None stands for work without GPUs, which any node might take."""
         key = gpu.name if gpu else None
         if key not in self._of_type:
-            nodes = self._situation.capacity.nodes
+            nodes = self._cluster_state.capacity.nodes
             if gpu:
                 nodes = [node for node in gpu.nodes if node.allocatable.get(gpu.resource)]
             hosts = [self.named.get(node.name) or self._present(node) for node in paced(nodes, self._pause)]
@@ -95,11 +95,11 @@ class Hosts:
         return self._of_type[key]
 
     def _present(self, node: Node) -> Host:
-        kept = self._situation.capacity.kept_for_gpus.get(node.name, {})
+        kept = self._cluster_state.capacity.kept_for_gpus.get(node.name, {})
         spare = {name: max(0, node.allocatable.get(r, 0) - kept.get(r, 0)) for r, name in _SPARE.items()}
         preference = _PREFERENCE_STEP * (1 if is_dedicated(node) else 2 if kept else 3)
         size = self.packing.pack({**node.allocatable, **spare, _PREFERENCE: preference})
-        return Host(self._situation, self.pack, node.name, node, size, self._loads[node.name])
+        return Host(self._cluster_state, self.pack, node.name, node, size, self._loads[node.name])
 
     def _to_come(self, gpu: GpuType, equipped: int) -> list[Host]:
         size = gpu.settings.gpus_per_node or 0
@@ -116,7 +116,7 @@ class Hosts:
             left[number] -= gpus
         packed = self.packing.pack({gpu.resource: size})
         return [
-            Host(self._situation, self.pack, f"{_TO_COME}{gpu.name}/{n:05}", None, packed, its)
+            Host(self._cluster_state, self.pack, f"{_TO_COME}{gpu.name}/{n:05}", None, packed, its)
             for n, its in enumerate(loads)
         ]
 
@@ -136,7 +136,7 @@ class Hosts:
         else:
             resource, sign = (gpu.resource, 1) if gpu else (_PREFERENCE, -1)
             openings = self._openings[key] = Openings(
-                self._situation.now, self.packing.reader(resource), sign
+                self._cluster_state.now, self.packing.reader(resource), sign
             )
         for name in stale:
             self._pause()

@@ -7,7 +7,7 @@ from itertools import chain, islice
 
 from devpod_spawner.core.hardware.catalog import GpuType
 from devpod_spawner.core.hardware.fabric import first_to_fill, topology_key
-from devpod_spawner.core.queue.items import NEVER, Ask, Slot
+from devpod_spawner.core.queue.items import NEVER, ResourceRequest, Slot
 from devpod_spawner.core.queue.timelines.hosts import Hosts
 from devpod_spawner.core.queue.timelines.mounts import Mount
 from devpod_spawner.core.queue.timelines.openings import Opening
@@ -19,16 +19,16 @@ class NodeChoice:
     def __init__(
         self,
         hosts: Hosts,
-        ask: Ask,
+        request: ResourceRequest,
         gpu: GpuType | None,
         span: float,
         allowed: Mapping[str, bool],
         mounts: Sequence[Mount],
     ) -> None:
-        self._hosts, self._ask, self._gpu, self._span = hosts, ask, gpu, span
+        self._hosts, self._request, self._gpu, self._span = hosts, request, gpu, span
         self._allowed, self._mounts = allowed, mounts
-        self._amount = hosts.pack(ask.requests)
-        self._key = topology_key(gpu, ask.nodes) if gpu else None
+        self._amount = hosts.pack(request.requests)
+        self._key = topology_key(gpu, request.nodes) if gpu else None
 
     def _soonest_on(self, name: str, start: float) -> float:
         if not self._allowed[name]:
@@ -47,7 +47,7 @@ class NodeChoice:
         return self._hosts.openings(self._gpu, self._amount).soonest_first(self._span)
 
     def would_do(self, names: Sequence[str], start: float) -> bool:
-        if len(names) != self._ask.nodes:
+        if len(names) != self._request.nodes:
             return False
         for name in names:
             if self._soonest_on(name, start) != start:
@@ -68,7 +68,7 @@ class NodeChoice:
         if self._key:
             return self._soonest_together(start)
         best: list[tuple[float, int, str]] = []
-        count, to_beat = self._ask.nodes, NEVER
+        count, to_beat = self._request.nodes, NEVER
         for place, (bound, _, _, _, name, _, _) in enumerate(self._soonest_first()):
             if (bound := max(bound, start)) >= to_beat:
                 break
@@ -85,9 +85,9 @@ class NodeChoice:
 
     def _first_together(self, names: Iterable[str]) -> tuple[str, ...]:
         if self._key:
-            return first_to_fill(names, self._ask.nodes, self._domain_of)
-        nodes = tuple(islice(names, self._ask.nodes))
-        return nodes if len(nodes) == self._ask.nodes else ()
+            return first_to_fill(names, self._request.nodes, self._domain_of)
+        nodes = tuple(islice(names, self._request.nodes))
+        return nodes if len(nodes) == self._request.nodes else ()
 
     def _soonest_together(self, start: float) -> Slot:
         seen: dict[str, float] = {}

@@ -51,12 +51,12 @@ async def extend_users_pod(call: Call, request: Extend, user_name: str, name: st
 async def exempt_users_pod(call: Call, request: Exempt, user_name: str, name: str) -> None:
     """Keep someone's pod from being culled for a time, or end that. Its lease still holds."""
     target, _ = await targets.users_pod(call, user_name, name)
-    holding = target.holding()
-    activity = call.control.idle.activity(holding.key)
+    allocation = target.allocation()
+    activity = call.control.idle.activity(allocation.key)
     if activity and activity.exempt_until:
         target.rights.check_change_of_exemption(await call.control.audit.last_actor("exempt", target.id))
     if request.duration is None:
-        await call.control.idle.exempt(holding, None)
+        await call.control.idle.exempt(allocation, None)
         await target.report("exempt", "ended the exemption of {} from idle culling", request.reason, "ended")
         return
     with about("duration"):
@@ -64,10 +64,10 @@ async def exempt_users_pod(call: Call, request: Exempt, user_name: str, name: st
     waiting = (
         person
         for person, each in await call.control.panel.waiting()
-        if each.gpu_type == holding.gpu_type and not each.booked_for
+        if each.gpu_type == allocation.gpu_type and not each.booked_for
     )
-    target.rights.check_exempt(target.person, holding.gpu_type, waiting)
-    await call.control.idle.exempt(holding, now() + duration)
+    target.rights.check_exempt(target.person, allocation.gpu_type, waiting)
+    await call.control.idle.exempt(allocation, now() + duration)
     detail = f"for {describe_duration(duration)}"
     await target.report("exempt", f"exempted {{}} from idle culling {detail}", request.reason, detail)
 
@@ -95,7 +95,7 @@ async def _extend(target: targets.Target, request: Extend) -> None:
     with about("by"):
         detail = f"by {describe_duration(parse_duration(request.by))}"
     await control.cluster.current()
-    await control.leases.extend(target.holding(), request.by, as_admin=target.rights.overrules)
+    await control.leases.extend(target.allocation(), request.by, as_admin=target.rights.overrules)
     await target.report("extend", f"extended {{}} {detail}", request.reason, detail)
 
 
@@ -104,7 +104,7 @@ async def move_request(call: Call, request: Move, request_id: str) -> None:
     """Move a waiting request, or a trial's whole sweep. To the front takes `admin:servers` over everyone."""
     request_id = names.sweep_of(request_id) or request_id
     await call.control.queue.first_plan()
-    owner, waiting = call.control.queue.entry(request_id)
+    owner, waiting = call.control.queue.item(request_id)
     name = waiting.name if waiting.kind == "pod" and waiting.name else request_id
     target = await targets.owners_work(call, owner, waiting.kind, name)
     target.rights.check_move(waiting, request.to, await call.control.audit.last_actor("move", target.id))

@@ -73,7 +73,7 @@ async def _operators_pod(call: Call) -> Obj | Refusal:
     if not users:
         return Refusal("not_for_you", "The hub's hooks need a user, and it has no admin user yet.")
     try:
-        spawner = await (await Servers.of(call.plugin, users[0])).rehearse("", {}, call)
+        spawner = await (await Servers.of(call.plugin, users[0])).dry_run_start("", {}, call)
         base: Obj = (await spawner.describe())[0].base
     except Refusal as why:
         return why

@@ -8,7 +8,7 @@ from devpod_spawner.core.admin.rights import Rights
 from devpod_spawner.core.admin.table import pod_id
 from devpod_spawner.core.api.results import Waiting
 from devpod_spawner.core.errors import Refusal, quoted, suggestion
-from devpod_spawner.core.queue.allocations import Holding
+from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.storage.choice import SCRATCH
 from devpod_spawner.core.users.people import Person
 from devpod_spawner.hub.api.admin.rights import rights_of
@@ -31,9 +31,9 @@ class Target:
     def id(self) -> str:
         return pod_id(self.person, self.name) if self.kind == "pod" else self.name
 
-    def holding(self) -> Holding:
+    def allocation(self) -> Allocation:
         wanted = (self.kind, self.person.owner, self.name)
-        for each in self.call.control.cluster.holdings().values():
+        for each in self.call.control.cluster.allocations().values():
             if (each.kind, each.owner, each.name) == wanted and not each.stopping:
                 return each
         if self.kind == "pod":
@@ -79,7 +79,7 @@ async def users_pod(call: Call, user_name: str, name: str) -> tuple[Target, Serv
 
 
 def waiting_pods(call: Call, person: Person) -> list[Waiting]:
-    return [each for _, each in call.control.queue.entries(person.owner) if each.kind == "pod"]
+    return [each for _, each in call.control.queue.items(person.owner) if each.kind == "pod"]
 
 
 async def users_job(call: Call, job_id: str, *, or_ended: bool = False) -> Target:
