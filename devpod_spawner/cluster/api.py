@@ -13,7 +13,7 @@ from typing import Any
 import aiohttp
 from kubernetes_asyncio.client import ApiClient
 
-from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.errors import Outage, Refusal, Transient
 from devpod_spawner.core.objects import Obj
 from devpod_spawner.core.pods.security import forbidden_extra
 from devpod_spawner.core.queue.admission import quota_exceeded
@@ -53,11 +53,15 @@ class Missing(Refusal):
     """The object does not exist."""
 
 
-class Conflict(Refusal):
+class Conflict(Transient):
     """An object of that name exists, or it has changed since it was read."""
 
 
-class QuotaFull(Refusal):
+class QuotaExceeded(Refusal):
+    """A ResourceQuota does not allow the object."""
+
+
+class QuotaFull(QuotaExceeded, Transient):
     """A ResourceQuota has no room for the object now, but would have once other work has ended."""
 
 
@@ -69,8 +73,8 @@ class Rejected(Refusal):
         self.said = said
 
 
-class Unavailable(Refusal):
-    """No answer, or none that says anything about the request. It may work later."""
+class Unavailable(Transient):
+    """The hub cannot use Kubernetes just now: either `NoAnswer` or `Forbidden`."""
 
     def __init__(self, cause: str, retry_after: float = 0) -> None:
         super().__init__(
@@ -85,10 +89,8 @@ class Forbidden(Unavailable):
     """The hub's account lacks the right."""
 
 
-def is_outage(refusal: Refusal) -> bool:
-    """Whether it may say nothing about the request, which may even have been carried out."""
-    is_unclear = isinstance(refusal, Unavailable) and not isinstance(refusal, Forbidden)
-    return is_unclear or refusal.reason == "database_unavailable"
+class NoAnswer(Unavailable, Outage):
+    """The API server gave no answer, or none that says anything about the request."""
 
 
 class KubernetesApi:
@@ -198,7 +200,7 @@ class KubernetesApi:
             yield response
 
 
-class _Busy(Unavailable):
+class _Busy(NoAnswer):
     """The API server turned the call away unseen, so it is safe to repeat."""
 
     def __init__(self, cause: str, retry_after: float, pauses: Sequence[float]) -> None:
@@ -211,7 +213,7 @@ def _network_errors() -> Iterator[None]:
     try:
         yield
     except (aiohttp.ClientError, OSError, json.JSONDecodeError) as error:
-        raise Unavailable(f"no answer: {type(error).__name__}") from error
+        raise NoAnswer(f"no answer: {type(error).__name__}") from error
 
 
 def _translate(method: str, status: int, body: str, retry_after: str) -> Refusal:
@@ -236,7 +238,7 @@ def _translate(method: str, status: int, body: str, retry_after: str) -> Refusal
         return _Busy(f"HTTP {status}", seconds, pauses)
     # A new ResourceQuota refuses everything until Kubernetes has counted what is in use.
     if status >= 500 or status in (401, 410) or "status unknown for quota" in said:
-        return Unavailable(said[:300], seconds)
+        return NoAnswer(said[:300], seconds)
     if quota := re.search(r"exceeded quota: (\S+), requested: (\S+), used: (\S+), limited: (\S+)", said):
         return _over_quota(quota[1], *(dict(re.findall(r"([^,=]+)=([^,]+)", p)) for p in quota.groups()[1:]))
     if re.search(r"cannot \w+ resource", said):
@@ -249,4 +251,4 @@ def _over_quota(quota: str, asked: dict[str, str], used: dict[str, str], limit: 
     too_large = [name for name in asked if parse_quantity(asked[name]) > parse_quantity(limit[name])]
     name = next(iter(too_large or asked))
     why = quota_exceeded(quota, name.removeprefix("requests."), asked[name], used[name], limit[name])
-    return why if too_large else QuotaFull(why.reason, why.message)
+    return (QuotaExceeded if too_large else QuotaFull)(why.reason, why.message)

@@ -17,7 +17,7 @@ from devpod_spawner.cluster.signal import Signal
 from devpod_spawner.cluster.snapshots import SnapshotCache
 from devpod_spawner.cluster.watch import OptionalWatch, Watch
 from devpod_spawner.core import names
-from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.errors import Outage, Refusal
 from devpod_spawner.core.hardware.capacity import Capacity, read_quotas
 from devpod_spawner.core.manifests.job_launch import rank_of
 from devpod_spawner.core.objects import (
@@ -116,7 +116,7 @@ class Cluster(Signal):
     async def current(self, patience: float = 5) -> None:
         await self.until(lambda: self.trouble is None, patience)
         if trouble := self.trouble:
-            raise Refusal(trouble.reason, trouble.message)
+            raise Outage(trouble.reason, trouble.message)
 
     def pod(self, name: str) -> Obj | None:
         entry = self._pods.items.get(name)

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
-from devpod_spawner.cluster.api import JOBS, Kind, KubernetesApi, is_outage
+from devpod_spawner.cluster.api import JOBS, Kind, KubernetesApi
 from devpod_spawner.cluster.running_capacity import RunningCapacity
-from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.errors import Outage, Refusal
 from devpod_spawner.core.objects import Load, Obj, name_of, reservations
 from devpod_spawner.core.queue.allocations import Allocation, job_allocation, pod_allocation
 
@@ -62,7 +62,7 @@ class Expected:
         try:
             yield
         except Refusal as refusal:
-            if not is_outage(refusal):
+            if not isinstance(refusal, Outage):
                 for name in names:
                     self.drop(kind, name)
             raise

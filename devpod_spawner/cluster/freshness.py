@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Collection, Iterable
 
-from devpod_spawner.cluster.api import CLAIMS, JOBS, NODES, PODS, Kind, Unavailable
+from devpod_spawner.cluster.api import CLAIMS, JOBS, NODES, PODS, Kind, NoAnswer
 from devpod_spawner.cluster.cache import Cluster
 from devpod_spawner.cluster.snapshots import VOLUME_SNAPSHOTS
 from devpod_spawner.core import names
@@ -34,7 +34,7 @@ async def catch_up(
         )
     ):
         if time.monotonic() >= deadline:
-            raise Unavailable("what it knows of the cluster is behind")
+            raise NoAnswer("what it knows of the cluster is behind")
 
 
 async def catch_up_with_disks(cluster: Cluster, owner: str) -> None:

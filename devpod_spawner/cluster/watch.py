@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import aclosing, suppress
 from typing import Generic, TypeVar
 
-from devpod_spawner.cluster.api import Forbidden, KubernetesApi, Missing, Unavailable, log
+from devpod_spawner.cluster.api import Forbidden, KubernetesApi, Missing, NoAnswer, Unavailable, log
 from devpod_spawner.cluster.pacing import yielding
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Obj, name_of
@@ -40,7 +40,7 @@ class Watch(Generic[T]):
         self._listed: dict[str, str] = {}
         """The resourceVersion of each item that is still as the last list had it."""
         self.version = 0
-        self.trouble: Refusal | None = Unavailable("the hub has only just started")
+        self.trouble: Refusal | None = NoAnswer("the hub has only just started")
 
     async def run(self) -> None:
         failures = 0
@@ -50,13 +50,13 @@ class Watch(Generic[T]):
                 failures = 0
                 while position:
                     position = await self._watch(position)
-                self.trouble = Unavailable("the hub is reading the cluster anew")
+                self.trouble = NoAnswer("the hub is reading the cluster anew")
             except Exception as error:
                 if not isinstance(error, Refusal):
                     log.exception("Watching %s failed", self._path)
                 elif failures % 20 == 0:
                     log.warning("Watching %s failed: %s", self._path, error)
-                self.trouble = trouble = error if isinstance(error, Unavailable) else Unavailable(str(error))
+                self.trouble = trouble = error if isinstance(error, Unavailable) else NoAnswer(str(error))
                 self._changed()
                 await asyncio.sleep(max(trouble.retry_after, min(0.2 * 2 ** min(failures, 5), 3)))
                 failures += 1
@@ -98,7 +98,7 @@ class Watch(Generic[T]):
                     if event["type"] == "ERROR":
                         if event["object"].get("code") == 410:
                             return ""
-                        raise Unavailable(event["object"].get("message", "the watch ended"))
+                        raise NoAnswer(event["object"].get("message", "the watch ended"))
                     position = event["object"]["metadata"]["resourceVersion"]
                     if event["type"] != "BOOKMARK":
                         self._apply(event["type"], event["object"])

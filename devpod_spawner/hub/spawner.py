@@ -23,7 +23,7 @@ from devpod_spawner.cluster.signal import Signal
 from devpod_spawner.control.pods.workloads import BasePod
 from devpod_spawner.core import names
 from devpod_spawner.core.api.requests import PodOptions
-from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.errors import Cancelled, Queued, Refusal
 from devpod_spawner.core.hardware.profile_gpus import take_gpus
 from devpod_spawner.core.objects import Obj, annotations_of, has_ended, labels_of
 from devpod_spawner.core.pods.containers import put_main_first
@@ -181,7 +181,7 @@ class DevPodSpawner(KubeSpawner):
             refusal = self._timed_out()
         except Refusal as error:
             refusal = error
-        if refusal.reason != "queued":
+        if not isinstance(refusal, Queued):
             await self._give_up(refusal)
         elif self.start_cancelled:
             owner = (await self.plugin.person(self.user)).owner
@@ -197,7 +197,7 @@ class DevPodSpawner(KubeSpawner):
             base_pod, self._report, lambda: self.start_cancelled
         )
         if self.start_cancelled:
-            raise Refusal("cancelled", "The pod was stopped before it had started.")
+            raise Cancelled("The pod was stopped before it had started.")
         turn = getattr(self.handler, "waiting_id", None)
         pod = await self.plugin.services.starts.create(base_pod, chosen, dict(self.user_options), turn)
         self.pod_uid, self._has_run_before = pod["metadata"]["uid"], True
@@ -290,7 +290,7 @@ class DevPodSpawner(KubeSpawner):
             self._new_stage.notify()
 
     async def _give_up(self, refusal: Refusal) -> None:
-        pods, failed = self.plugin.services.pods, refusal.reason != "cancelled"
+        pods, failed = self.plugin.services.pods, not isinstance(refusal, Cancelled)
         if failed and self.pod_uid:  # a request that was refused is no failed start
             self.plugin.services.context.meters.pod_failed_to_start(self._gpu_type, refusal.reason)
         with suppress(Refusal):

@@ -14,7 +14,7 @@ from sqlalchemy import URL, Connection, create_engine, event
 from sqlalchemy.exc import DBAPIError, OperationalError, PendingRollbackError
 from sqlalchemy.orm import Session
 
-from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.errors import Outage
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -96,8 +96,8 @@ def is_outage(error: object) -> bool:
     )
 
 
-def unavailable() -> Refusal:
-    return Refusal(
+def unavailable() -> Outage:
+    return Outage(
         "database_unavailable",
         "The hub cannot use its database just now. Try again shortly, and tell your administrator if it lasts.",
     )

@@ -16,7 +16,7 @@ from devpod_spawner.control.idle.culler import Idle
 from devpod_spawner.control.idle.watch import ASKED_AT_ONCE
 from devpod_spawner.control.users.notices import Notices
 from devpod_spawner.core import names
-from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.errors import Outage, Refusal
 from devpod_spawner.core.queue.allocations import pod_allocation
 from devpod_spawner.store.database import Database
 from devpod_spawner.store.location import database_url
@@ -143,7 +143,7 @@ async def test_what_changes_in_the_last_moment_spares_the_pod(start, hub, change
             case "exempted":
                 await hub.idle.exempt(hub.allocations["a"], now() + timedelta(hours=1))
             case "cache breaks":
-                hub.cluster.trouble = Refusal("cluster_unavailable", "Away.")
+                hub.cluster.trouble = Outage("cluster_unavailable", "Away.")
         return dev_pod("another" if change == "replaced" else "a")
 
     hub.api.read.side_effect = read_pod
@@ -193,7 +193,7 @@ async def test_silent_probes_are_asked_a_few_at_a_time_and_hold_up_no_other(star
 
 async def test_a_warning_that_cannot_be_stored_does_not_run(start):
     hub = await start(dev_pod("a"), after="1s", warning="1s", sample_every="1s")
-    hub.notices.deliver = AsyncMock(side_effect=Refusal("database_unavailable", "Away."))
+    hub.notices.deliver = AsyncMock(side_effect=Outage("database_unavailable", "Away."))
     await until(lambda: hub.idle.idle_for(timedelta(seconds=1.2)))
     assert hub.notices.deliver.await_count > 1
     assert hub.idle.activity("a").stops_at is None

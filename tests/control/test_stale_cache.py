@@ -18,7 +18,7 @@ from devpod_spawner.control.queue import leases
 from devpod_spawner.control.storage import disks
 from devpod_spawner.control.storage.repository import DiskOwner
 from devpod_spawner.core import names
-from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.errors import Outage, Refusal
 from devpod_spawner.core.jobs.record import JobFacts, JobStatus
 from devpod_spawner.core.manifests.job_launch import job_manifest
 from devpod_spawner.core.manifests.placement import timestamp
@@ -153,7 +153,7 @@ async def test_a_job_that_is_adopted_outlasts_a_moment_without_the_database(clus
     await add_job(cluster, "queued")
     await cluster.refresh()
     with monkeypatch.context() as patch:
-        patch.setattr(JobLaunches, "_plan", AsyncMock(side_effect=Refusal("database_unavailable", "Away.")))
+        patch.setattr(JobLaunches, "_plan", AsyncMock(side_effect=Outage("database_unavailable", "Away.")))
         await cluster.services.jobs.runner.reconcile()
     assert (await cluster.services.jobs.row(LAUNCH.job_id)).state == "queued"
     cluster.services.queue.records.backoff.clear(LAUNCH.job_id)

@@ -6,7 +6,7 @@ from devpod_spawner.control.admin.audit import Audit
 from devpod_spawner.control.context import Context, now
 from devpod_spawner.core.admin.rights import Reach
 from devpod_spawner.core.api.admin import ReadAudit
-from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.errors import Outage
 from devpod_spawner.core.users.people import Person
 from devpod_spawner.store import audit as stored
 from devpod_spawner.store.models import Owner
@@ -45,7 +45,7 @@ async def test_an_entry_waits_for_the_database_and_an_old_one_is_pruned(db, monk
     await db.run(stored.add, aged)
 
     async def away(*_):
-        raise Refusal("database_unavailable", "It is away.")
+        raise Outage("database_unavailable", "It is away.")
 
     with monkeypatch.context() as patch:
         patch.setattr(db, "run", away)

@@ -18,7 +18,7 @@ from devpod_spawner.control.context import Context
 from devpod_spawner.control.usage import ledger as keeper
 from devpod_spawner.core import names
 from devpod_spawner.core.api.usage import Period, ReadHistory
-from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.errors import Outage, Refusal
 from devpod_spawner.core.usage.ledger import Changes, IdleSpell
 from devpod_spawner.store import usage as stored
 from devpod_spawner.store.database import Database
@@ -170,7 +170,7 @@ async def test_a_cache_that_is_behind_ends_nothing_and_proves_nothing(bench):
     bench.hours = 2
     await usage.reconcile()
     usage = bench.start_hub(8)
-    bench.cluster.nodes.trouble = Refusal("cluster_unavailable", "")
+    bench.cluster.nodes.trouble = Outage("cluster_unavailable", "")
     assert await history(usage) == [(3, None), (4, None)]
     bench.cluster.nodes.trouble = None
     bench.tell(9, "ADDED", killing("a", 6))

@@ -7,7 +7,7 @@ from functools import partial
 from typing import TypeVar
 
 from devpod_spawner.cluster import api as kinds
-from devpod_spawner.cluster.api import Kind, Missing, Unavailable
+from devpod_spawner.cluster.api import Kind, Missing, NoAnswer, QuotaExceeded, Unavailable
 from devpod_spawner.cluster.snapshots import SNAPSHOT_CLASSES
 from devpod_spawner.control.context import Context
 from devpod_spawner.control.doctor.network_check import NetworkCheck
@@ -147,10 +147,10 @@ class Doctor:
             if "failed calling webhook" in why.cause:
                 return why.cause
             raise
+        except QuotaExceeded:
+            pass  # quotas are asked last, so everything else has admitted it
         except Refusal as why:
-            # Quotas are asked last, so everything else has admitted it.
-            if why.reason != "quota_exceeded":
-                return why.said if isinstance(why, kinds.Rejected) else why.message
+            return why.said if isinstance(why, kinds.Rejected) else why.message
         return None
 
     async def _list(
@@ -170,7 +170,7 @@ async def _or_why(facts: Awaitable[T]) -> T | Refusal:
         async with asyncio.timeout(_SECONDS_FOR_A_CHECK):
             return await facts
     except TimeoutError:
-        return Unavailable(f"no answer in {_SECONDS_FOR_A_CHECK} s")
+        return NoAnswer(f"no answer in {_SECONDS_FOR_A_CHECK} s")
     except Refusal as why:
         return why
 

@@ -13,7 +13,7 @@ from devpod_spawner.control.pods.ssh import Ssh
 from devpod_spawner.control.usage.ledger import Usage
 from devpod_spawner.control.users.notices import Notices
 from devpod_spawner.core.api import results
-from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.errors import Refusal, StillStopping
 from devpod_spawner.core.idle import policy as idle
 from devpod_spawner.core.idle.policy import Verdict
 from devpod_spawner.core.idle.probe import JupyterProblem
@@ -106,8 +106,7 @@ class Idle:
 
     def _check_not_stopping(self, each: Watched) -> None:
         if each.allocation.stopping or each.allocation.key in self._being_stopped:
-            raise Refusal(
-                "pod_stopping",
+            raise StillStopping(
                 f"The pod {each.allocation.name} is already stopping. Start it again in a moment.",
             )
 

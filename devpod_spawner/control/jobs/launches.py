@@ -5,7 +5,15 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
 
-from devpod_spawner.cluster.api import JOBS, NETWORK_POLICIES, PODS, SERVICES, Forbidden, Missing, Unavailable
+from devpod_spawner.cluster.api import (
+    JOBS,
+    NETWORK_POLICIES,
+    PODS,
+    SERVICES,
+    Forbidden,
+    Missing,
+    QuotaExceeded,
+)
 from devpod_spawner.control.context import CACHE_SYNC_SECONDS, Context, log, now
 from devpod_spawner.control.jobs.launchers import launcher_named
 from devpod_spawner.control.jobs.rows import facts_of, status_of
@@ -13,7 +21,7 @@ from devpod_spawner.control.pods.ssh import Ssh
 from devpod_spawner.control.queue.records import QueueRecords
 from devpod_spawner.control.storage.files import Files
 from devpod_spawner.core.api.requests import SubmitJob
-from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.errors import Refusal, Transient
 from devpod_spawner.core.jobs.record import JobStatus
 from devpod_spawner.core.jobs.state import Outcome
 from devpod_spawner.core.jobs.sweeps import trial_request
@@ -28,7 +36,6 @@ from devpod_spawner.store.models import Job
 
 CANNOT_LAUNCH = Refusal("cannot_start", "The hub could not launch it. Its log has the cause.")
 
-_PASSING = ("quota_exceeded", "conflict", "database_unavailable")
 _KINDS = {"NetworkPolicy": NETWORK_POLICIES, "Service": SERVICES, "Pod": PODS}
 _COLLECTOR_TICKET_LIFE = timedelta(days=3650)
 
@@ -91,11 +98,10 @@ class JobLaunches:
     async def _own_failure(self, job: Job) -> AsyncIterator[None]:
         try:
             yield
+        except (Transient, Missing, QuotaExceeded) as refusal:
+            self._records.note_refusal(job.sweep_id or job.id, refusal)
         except Refusal as refusal:
-            if isinstance(refusal, Unavailable | Missing) or refusal.reason in _PASSING:
-                self._records.note_refusal(job.sweep_id or job.id, refusal)
-            else:
-                await self.fail(job, refusal)
+            await self.fail(job, refusal)
         except Exception:
             # An operator's launcher is the likely cause.
             log.exception("Launching job %s failed", job.id)

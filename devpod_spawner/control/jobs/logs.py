@@ -12,7 +12,7 @@ from devpod_spawner.control.context import Context
 from devpod_spawner.control.jobs.rows import check_rank, facts_of, status_of
 from devpod_spawner.control.pods.ssh import Ssh
 from devpod_spawner.core.api.requests import LogQuery
-from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.errors import Refusal, StillStarting
 from devpod_spawner.core.jobs.logs import Piece, Tail
 from devpod_spawner.core.jobs.record import JobStatus
 from devpod_spawner.core.manifests.sidecar import agent_url
@@ -180,7 +180,7 @@ class LogReader:
                     cause = "the hub cannot reach your disk just now"
                 except Refusal as refusal:
                     cause = refusal.message.rstrip(".")
-                    if refusal.reason != "pod_starting":
+                    if not isinstance(refusal, StillStarting):
                         break
             if tail is None or (offset or 0) < tail.offset:
                 part = f"{tail.offset - (offset or 0):,} bytes of the log" if tail else "The rest of the log"

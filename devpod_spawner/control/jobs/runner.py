@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
 
-from devpod_spawner.cluster.api import JOBS, PODS, Missing, is_outage
+from devpod_spawner.cluster.api import JOBS, PODS, Missing
 from devpod_spawner.cluster.cache import job_has_ended
 from devpod_spawner.cluster.freshness import catch_up
 from devpod_spawner.cluster.pacing import yielding
@@ -22,7 +22,7 @@ from devpod_spawner.control.tasks import Tasks
 from devpod_spawner.control.usage.ledger import Usage
 from devpod_spawner.control.users.notices import Notices
 from devpod_spawner.core import names
-from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.errors import Outage, Refusal
 from devpod_spawner.core.jobs.record import JobStatus
 from devpod_spawner.core.jobs.state import (
     NODE_LOST,
@@ -209,7 +209,7 @@ class JobRunner:
             with suppress(Missing):
                 await self._cluster.api.patch(PODS, name_of(pod), changes)
         except Refusal as refusal:
-            if is_outage(refusal) and "failed calling webhook" not in refusal.message:
+            if isinstance(refusal, Outage) and "failed calling webhook" not in refusal.message:
                 raise
             return refusal
         return None

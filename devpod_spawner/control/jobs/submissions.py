@@ -20,7 +20,7 @@ from devpod_spawner.control.storage.shared_volumes import provide_shared
 from devpod_spawner.core import names
 from devpod_spawner.core.api import results
 from devpod_spawner.core.api.requests import ListJobs, SubmitJob
-from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.errors import Refusal, StillStarting
 from devpod_spawner.core.images.builds import Wish
 from devpod_spawner.core.jobs import sweeps
 from devpod_spawner.core.jobs.command import shown_command
@@ -201,9 +201,7 @@ class Jobs:
         status = status_of(job)
         record = status.ranks[rank] if status.ranks else None
         if record and record.state == "starting":
-            raise Refusal(
-                "pod_starting", f"Rank {rank} of job {job.id} is still starting. Try again in a moment."
-            )
+            raise StillStarting(f"Rank {rank} of job {job.id} is still starting. Try again in a moment.")
         pod = self._cluster.pod(record.pod or "") if record and record.state == "running" else None
         if pod is None or has_ended(pod):
             raise Refusal(

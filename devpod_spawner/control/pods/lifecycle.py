@@ -14,7 +14,7 @@ from devpod_spawner.control.tasks import Tasks
 from devpod_spawner.control.usage.ledger import Usage
 from devpod_spawner.control.users.notices import Notices
 from devpod_spawner.core import names
-from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.errors import Cancelled, Refusal
 from devpod_spawner.core.objects import (
     Obj,
     annotations_of,
@@ -66,7 +66,7 @@ class Pods:
     async def _if_running(self, pod: Obj, report: Callable[[Progress], None]) -> Obj | None:
         current = await self.find(name_of(pod), pod["metadata"]["uid"])
         if current is None or is_terminating(current):
-            raise Refusal("cancelled", "The pod was stopped before it had started.")
+            raise Cancelled("The pod was stopped before it had started.")
         progress = self._context.diagnose(current)
         if isinstance(progress, Refusal):
             if await is_current(self._cluster, current):

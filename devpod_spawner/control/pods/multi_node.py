@@ -30,7 +30,7 @@ from devpod_spawner.control.pods.ssh import Ssh
 from devpod_spawner.control.tasks import Tasks, Work
 from devpod_spawner.control.users.notices import Notices
 from devpod_spawner.core import names
-from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.errors import Cancelled, Refusal
 from devpod_spawner.core.manifests import multi_node as manifests
 from devpod_spawner.core.manifests.masking import MASK, masked
 from devpod_spawner.core.manifests.multi_node import GroupKeys, MultiNodePod
@@ -133,7 +133,7 @@ class MultiNodePods:
         # After the peers: a stop deletes the head first, and must not pass for a loss.
         current = await self._pods.find(name_of(head), head["metadata"]["uid"])
         if current is None or is_terminating(current):
-            raise Refusal("cancelled", "The pod was stopped before it had started.")
+            raise Cancelled("The pod was stopped before it had started.")
         stages = []
         for rank, pod in enumerate([current, *peers]):
             if pod is None or is_terminating(pod):

@@ -20,7 +20,7 @@ from devpod_spawner.control.storage.shared_volumes import provide_shared
 from devpod_spawner.core import names
 from devpod_spawner.core.api import results
 from devpod_spawner.core.api.requests import PodOptions
-from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.errors import Cancelled, Queued, Refusal
 from devpod_spawner.core.images.builds import Wish
 from devpod_spawner.core.manifests.dev_pod import dev_pod_manifest
 from devpod_spawner.core.manifests.masking import masked
@@ -116,9 +116,9 @@ class PodStarts:
     def _waiting(self, base_pod: BasePod, turn: str | None) -> QueueItem | None:
         waiting = self._records.pods.get((base_pod.person.owner, base_pod.server))
         if waiting and not turn:
-            raise Refusal("queued", already_waiting(names.pod_of_server(base_pod.server)))
+            raise Queued(already_waiting(names.pod_of_server(base_pod.server)))
         if turn and not (waiting and waiting.id == turn):
-            raise Refusal("cancelled", "The pod was stopped before it had started.")
+            raise Cancelled("The pod was stopped before it had started.")
         return self._records.item_of(waiting) if waiting else None
 
     async def _place(
@@ -164,7 +164,7 @@ class PodStarts:
         with suppress(Refusal):  # it waits, whether or not its place can be worked out just now
             await self._queue.replan()
         why = f" {waiting.message}" if (waiting := self._queue.waiting(item.id)) else ""
-        return Refusal("queued", f"The pod {item.name} is in the queue, and will start by itself.{why}")
+        return Queued(f"The pod {item.name} is in the queue, and will start by itself.{why}")
 
     def _item(
         self, base_pod: BasePod, workload: Workload, options: PodOptions, waiting: QueueItem | None = None

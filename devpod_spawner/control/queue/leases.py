@@ -10,7 +10,7 @@ from devpod_spawner.control.context import CACHE_SYNC_SECONDS, Context, now
 from devpod_spawner.control.jobs.rows import facts_of
 from devpod_spawner.control.queue.planning import Queue
 from devpod_spawner.core import names
-from devpod_spawner.core.errors import Refusal, about
+from devpod_spawner.core.errors import Refusal, StillStarting, StillStopping, about
 from devpod_spawner.core.manifests.placement import timestamp
 from devpod_spawner.core.objects import name_of
 from devpod_spawner.core.queue.allocations import Allocation, expiry_of
@@ -88,7 +88,7 @@ class Leases:
     def _as_it_is_now(self, seen: Allocation) -> tuple[Allocation, datetime]:
         allocation = self._cluster.allocations().get(seen.key)
         if allocation and not allocation.has_begun:
-            raise Refusal("pod_starting", f"The {seen.kind}'s time has not begun. Extend it once it runs.")
+            raise StillStarting(f"The {seen.kind}'s time has not begun. Extend it once it runs.")
         if allocation and allocation.expires_at is None:
             raise _no_time_limit()
         if (
@@ -96,9 +96,9 @@ class Leases:
             or allocation.stopping
             or allocation.expires_at <= now()
         ):
-            raise Refusal("pod_stopping", f"It is too late: the {seen.kind} is stopping. Start it again.")
+            raise StillStopping(f"It is too late: the {seen.kind} is stopping. Start it again.")
         if not allocation.pods:
-            raise Refusal("pod_starting", "The job is still starting. Try again in a moment.")
+            raise StillStarting("The job is still starting. Try again in a moment.")
         return allocation, allocation.expires_at
 
     async def _most(self, allocation: Allocation, as_admin: bool) -> timedelta | None:

@@ -6,13 +6,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from devpod_spawner.cluster.api import JOBS, Unavailable, is_outage
+from devpod_spawner.cluster.api import JOBS, QuotaExceeded, Unavailable
 from devpod_spawner.cluster.pacing import between_slices, yielding
 from devpod_spawner.control.context import Context, log
 from devpod_spawner.control.jobs.rows import facts_of, request_of, status_of
 from devpod_spawner.control.tasks import LONGEST_PAUSE_SECONDS, Backoff
 from devpod_spawner.core import names
-from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.errors import Outage, Refusal, TooManyRequests
 from devpod_spawner.core.manifests.job import JobTemplate
 from devpod_spawner.core.queue.admission import Wait
 from devpod_spawner.core.queue.items import QueueItem, ResourceRequest, Slot, as_moment, as_seconds
@@ -226,11 +226,11 @@ class QueueRecords:
 
     def note_refusal(self, key: str, why: Refusal) -> None:
         """A request, or a sweep, could not start for a cause that may pass. It backs off, and others go first."""
-        lacks_room = why.reason in ("quota_exceeded", "too_many_requests")
+        lacks_room = isinstance(why, QuotaExceeded | TooManyRequests)
         failures = self.backoff.failed(key, _LONGEST_PAUSE_FOR_ROOM if lacks_room else LONGEST_PAUSE_SECONDS)
         if failures == 1:
             log.warning("The start of %s will be tried again: %s", key, why)
-        if failures > _TRIES_THAT_KEEP_THE_TURN or not is_outage(why):
+        if failures > _TRIES_THAT_KEEP_THE_TURN or not isinstance(why, Outage):
             self._stalls[key] = Refusal(why.reason, Wait(why).fact if lacks_room else _tried_again(why))
             self.version += 1
 

@@ -33,9 +33,9 @@ class StalledPods:
         try:
             for kind, manifest in self._samples.get(item_id, ()):
                 await self._api.create(kind, manifest, dry_run=True)
-        except Refusal as refusal:
-            # Any other refusal is for the start itself to meet, which tells the owner.
-            if isinstance(refusal, Unavailable | QuotaFull):
-                self._records.note_refusal(item_id, refusal)
-                return
+        except (Unavailable, QuotaFull) as refusal:
+            self._records.note_refusal(item_id, refusal)
+            return
+        except Refusal:
+            pass  # the start itself will meet it, and tell the owner
         self._records.lift_stall(item_id)

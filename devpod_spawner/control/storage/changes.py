@@ -7,7 +7,7 @@ from devpod_spawner.control.context import CACHE_SYNC_SECONDS, Context, log, now
 from devpod_spawner.control.storage.disks import Disks
 from devpod_spawner.control.storage.repository import DiskOwner, DiskRepository
 from devpod_spawner.core import names
-from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.errors import DiskInUse, Refusal
 from devpod_spawner.core.manifests.disk_copy import runner_from_settings, snapshot_manifest, to_be_filled
 from devpod_spawner.core.objects import Obj, name_of
 from devpod_spawner.core.storage import rules
@@ -112,12 +112,8 @@ class DiskChanges:
                     counted = planned_shape(disk.settings).size if disk else 0
                     disk = disk or self._new_disk(title, inventory, "to")
                     await self._make(disk, shape, inventory, shape.size - counted, copy_state)
-        except Refusal as refusal:
-            if refusal.reason == "disk_in_use":
-                raise Refusal(
-                    refusal.reason, f"{refusal.message} Or restore to a new disk (--to NAME)."
-                ) from None
-            raise
+        except DiskInUse as refusal:
+            raise DiskInUse(f"{refusal.message} Or restore to a new disk (--to NAME).") from None
         return title
 
     async def _replace(self, disk: Disk, shape: Shape, inventory: Inventory, copy_state: CopyState) -> None:

@@ -9,7 +9,7 @@ from devpod_spawner.control.context import CACHE_SYNC_SECONDS, Context, log
 from devpod_spawner.control.pods.workloads import BasePod
 from devpod_spawner.core import names
 from devpod_spawner.core.api import results
-from devpod_spawner.core.errors import Refusal, quoted
+from devpod_spawner.core.errors import DiskInUse, Refusal, quoted
 from devpod_spawner.core.objects import (
     Obj,
     annotations_of,
@@ -136,7 +136,7 @@ class Disks:
             )
         pods = [pod for kind in ("pod", "job", "files", "copy") for pod in self._cluster.pods(kind)]
         if any(claim_name in claims_of(pod["spec"]) and not has_ended(pod) for pod in pods):
-            raise Refusal("disk_in_use", f"A pod still uses {claim_name}. Try again when it has stopped.")
+            raise DiskInUse(f"A pod still uses {claim_name}. Try again when it has stopped.")
         log.warning("%s removes the disk %s", admin, claim_name)
         await self.delete(*found)
 

@@ -15,7 +15,7 @@ from devpod_spawner.control.pods.workloads import BasePod, plan_workload
 from devpod_spawner.control.storage.disks import Disks
 from devpod_spawner.control.tasks import Tasks
 from devpod_spawner.core import names
-from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.errors import Refusal, StillStarting
 from devpod_spawner.core.manifests.files_pod import files_pod_manifest
 from devpod_spawner.core.manifests.placement import pinned
 from devpod_spawner.core.manifests.sidecar import agent_url
@@ -67,7 +67,7 @@ class Files:
             if isinstance(start, Progress) and start.stage != "jupyter"
             else "Try again in a moment."
         )
-        raise Refusal("pod_starting", f"The pod that moves your files is still starting. {stage}")
+        raise StillStarting(f"The pod that moves your files is still starting. {stage}")
 
     async def _create(self, base_pod: BasePod) -> None:
         workload = await plan_workload(self._context, base_pod, None, None, gets_secrets=False)

@@ -14,7 +14,7 @@ from devpod_spawner.control.storage.stop_snapshots import StopSnapshots
 from devpod_spawner.control.storage.use import DiskUse
 from devpod_spawner.core import names
 from devpod_spawner.core.api import disks as disk_results
-from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.errors import Outage
 from devpod_spawner.core.objects import Obj, annotations_of, has_ended
 from devpod_spawner.core.storage.copies import with_wait
 from devpod_spawner.core.storage.dependents import Dependant, check_unused, dependants
@@ -46,7 +46,7 @@ class DiskRepository:
         if with_snapshots and not await cluster.until(lambda: not cluster.snapshots.trouble, 5):
             trouble = cluster.snapshots.trouble
             assert trouble
-            raise Refusal(trouble.reason, trouble.message)
+            raise Outage(trouble.reason, trouble.message)
         return Inventory(
             self._context.settings,
             owner.person,

@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from datetime import timedelta
 from functools import partial
 
-from devpod_spawner.cluster.api import Forbidden, Unavailable
 from devpod_spawner.cluster.freshness import catch_up_with_disks
 from devpod_spawner.control.context import Context, log, now
 from devpod_spawner.control.pods.workloads import BasePod
@@ -13,7 +12,7 @@ from devpod_spawner.control.storage.disks import Disks, classes_of
 from devpod_spawner.control.tasks import Tasks
 from devpod_spawner.control.users.notices import Notices
 from devpod_spawner.core import names
-from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.errors import Outage, Refusal
 from devpod_spawner.core.manifests.disk_copy import runner_from_pod, snapshot_manifest
 from devpod_spawner.core.objects import Obj, is_terminating, labels_of, name_of
 from devpod_spawner.core.pods.diagnosis import main_status
@@ -166,9 +165,9 @@ class StopSnapshots:
             await self._disks.create(
                 snapshot_manifest(pending.claim, note, person, snapshot_class, pending.runner)
             )
+        except Outage:
+            raise
         except Refusal as refusal:
-            if isinstance(refusal, Unavailable) and not isinstance(refusal, Forbidden):
-                raise
             message = f"The disk {pending.disk} got no snapshot when its pod stopped. {refusal.message}"
             log.warning("%s: %s", pending.claim, message)
             await self._notices.send(pending.owner, COPY_FAILED, message)

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from devpod_spawner.control.context import Context, log
 from devpod_spawner.control.users.access_copies import by_secret, read_copies, write_copies
-from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.errors import Outage, Refusal
 from devpod_spawner.core.users.access import AccessRecord, Bar, OwnerCopy, bar_of
 from devpod_spawner.store import access as stored
 
@@ -54,7 +54,7 @@ class Access:
         try:
             copies = await asyncio.wait_for(read_copies(self._api), _TIMEOUT_SECONDS)
         except TimeoutError:
-            raise Refusal("cluster_unavailable", "Kubernetes did not answer. Try again shortly.") from None
+            raise Outage("cluster_unavailable", "Kubernetes did not answer. Try again shortly.") from None
         if lost := await self._db.run(stored.merge, copies):
             log.warning("Taking back users whom our database had lost: %s", ", ".join(sorted(lost)))
         for owner, record in (await self._db.run(stored.records)).items():

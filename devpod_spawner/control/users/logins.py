@@ -5,7 +5,7 @@ import secrets
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.errors import Refusal, TooManyRequests
 
 LOGIN_LIFE = timedelta(minutes=10)
 ADMIN_TOKEN_LIFE = timedelta(hours=8)
@@ -36,9 +36,7 @@ class Logins:
         self._pending = {code: login for code, login in self._pending.items() if login.expires_at > now}
         from_there = sum(login.address == address for login in self._pending.values())
         if from_there >= _MOST_PENDING_PER_ADDRESS or len(self._pending) >= _MOST_PENDING:
-            raise Refusal(
-                "too_many_requests", "Too many logins are waiting for approval. Try again in ten minutes."
-            )
+            raise TooManyRequests("Too many logins are waiting for approval. Try again in ten minutes.")
         letters = "".join(secrets.choice(_CODE_LETTERS) for _ in range(8))
         login = Login(
             secrets.token_urlsafe(32),

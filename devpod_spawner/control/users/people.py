@@ -8,7 +8,7 @@ from devpod_spawner.control.jobs.submissions import Jobs
 from devpod_spawner.control.users.access import Access
 from devpod_spawner.control.users.secrets import Secrets
 from devpod_spawner.core import names
-from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.errors import Outage
 from devpod_spawner.core.objects import labels_of
 from devpod_spawner.core.users.access import AccessRecord, Deletion
 from devpod_spawner.store import keys, owners
@@ -53,7 +53,7 @@ class People:
     def check_may_make_owner(self, hub_user: str | None) -> None:
         """A user whom only a lost database does not know must not get a second owner, with empty disks."""
         if hub_user in self.users_at_start and not self._access.is_merged:
-            raise Refusal(
+            raise Outage(
                 "cluster_unavailable",
                 "The hub cannot tell whose disks are yours until it has read its Secrets in Kubernetes. "
                 "Try again shortly, and tell your administrator if it lasts.",

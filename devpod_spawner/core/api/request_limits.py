@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.errors import Refusal, TooManyRequests
 from devpod_spawner.core.settings.types import Quantity, Section
 
 MOST_REMEMBERED = 20_000
@@ -75,13 +75,11 @@ class Throttle:
     def _refusal(self, caller: Hashable, place_in_line: float) -> Refusal | None:
         limits = self._settings
         if self._unanswered[caller] >= limits.at_once:
-            return Refusal(
-                "too_many_requests",
+            return TooManyRequests(
                 f"You have {limits.at_once} requests open, which is the limit. Let some end, then try again.",
             )
         if place_in_line > limits.waiting:
-            return Refusal(
-                "too_many_requests",
+            return TooManyRequests(
                 f"You are over this hub's limit of {limits.per_second} requests a second. Slow down, then try again.",
             )
         return None

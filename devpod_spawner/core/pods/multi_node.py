@@ -7,7 +7,7 @@ from typing import Any
 
 from devpod_spawner.core import names
 from devpod_spawner.core.api import results
-from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.errors import Refusal, StillStarting
 from devpod_spawner.core.objects import (
     Node,
     Obj,
@@ -160,7 +160,7 @@ def pod_of_rank(head: Obj, peers: Sequence[Obj], rank: int) -> Obj:
         raise Refusal("no_such_rank", f"The pod {name} has {has}.", "rank")
     pod = next((each for each in (head, *peers) if rank_of(each) == rank), None)
     if pod is None and is_half_made(head):
-        raise Refusal("pod_starting", f"The pod {name} is still starting. Try again in a moment.")
+        raise StillStarting(f"The pod {name} is still starting. Try again in a moment.")
     why = reported_losses(head).get(rank)
     if why or pod is None or is_terminating(pod) or has_ended(pod):
         raise Refusal("node_lost", loss_message(name, rank, why or _DELETED))

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from devpod_spawner.core import names
-from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.errors import DiskInUse
 from devpod_spawner.core.objects import Obj, annotations_of, claims_of, has_ended, is_terminating, labels_of
 from devpod_spawner.core.queue.items import QueueItem
 from devpod_spawner.core.storage.inventory import Snapshot
@@ -78,6 +78,4 @@ def check_unused(what: str, found: Sequence[Dependant]) -> None:
     if found:
         listed = ", ".join(each.words for each in found[:_MOST_NAMED])
         more = f" and {len(found) - _MOST_NAMED} more" if len(found) > _MOST_NAMED else ""
-        raise Refusal(
-            "disk_in_use", f"{what} is in use by {listed}{more}. Stop that, or wait until it has ended."
-        )
+        raise DiskInUse(f"{what} is in use by {listed}{more}. Stop that, or wait until it has ended.")

@@ -8,7 +8,7 @@ from itertools import count
 
 from devpod_spawner.core import names
 from devpod_spawner.core.api import disks as disk_results
-from devpod_spawner.core.errors import Refusal, quoted
+from devpod_spawner.core.errors import DiskInUse, Refusal, quoted
 from devpod_spawner.core.objects import Obj, is_terminating, labels_of
 from devpod_spawner.core.settings.devpod import Settings
 from devpod_spawner.core.settings.disks import StopSnapshotSettings
@@ -102,7 +102,7 @@ def check_removable(disk: Disk, confirm: str) -> None:
             "disk_not_ready", f"The disk {disk.title} has not been made, so there is nothing to remove."
         )
     if (copy_state := disk.copy_state) and copy_state.replaces:
-        raise Refusal("disk_in_use", f"The disk {disk.title} is being restored. Wait until that has ended.")
+        raise DiskInUse(f"The disk {disk.title} is being restored. Wait until that has ended.")
     check_confirmed(disk.title, confirm)
 
 

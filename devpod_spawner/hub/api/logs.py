@@ -13,7 +13,7 @@ from devpod_spawner.control.jobs.logs import LogReader
 from devpod_spawner.control.jobs.rows import status_of
 from devpod_spawner.core.api import results
 from devpod_spawner.core.api.requests import LogQuery, ReadLog, StreamLog
-from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.errors import Refusal, TooManyRequests
 from devpod_spawner.core.jobs.logs import MergedText, parse_cursor
 from devpod_spawner.hub.api.base import Call, Lines, endpoint
 from devpod_spawner.store.models import Job
@@ -98,9 +98,7 @@ async def _send(
 ) -> None:
     owner = call.owner
     if _open_logs[owner] >= _MOST_OPEN_LOGS:
-        raise Refusal(
-            "too_many_requests", f"You have {_MOST_OPEN_LOGS} logs open, which is the limit. Close some."
-        )
+        raise TooManyRequests(f"You have {_MOST_OPEN_LOGS} logs open, which is the limit. Close some.")
     call.set_header("Content-Type", content_type)
     if encoding:
         call.set_header("Content-Encoding", encoding)

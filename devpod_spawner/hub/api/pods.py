@@ -6,7 +6,7 @@ from devpod_spawner.control.pods.first_session import once_it_takes_ssh
 from devpod_spawner.core import names
 from devpod_spawner.core.api import results
 from devpod_spawner.core.api.requests import EnterPod, ExtendPod, ListGpus, StartPod, WithWorkspace
-from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.errors import Refusal, StillStarting
 from devpod_spawner.core.hardware.catalog import images_on_offer
 from devpod_spawner.core.images.choice import policy_for
 from devpod_spawner.core.objects import labels_of
@@ -123,5 +123,5 @@ async def issue_ticket(call: Call, request: EnterPod, name: str) -> results.Tick
         )
     pod = pod_of_rank(pod, call.control.cluster.peers_of(pod), request.rank)
     if not (running := await once_it_takes_ssh(call.control.cluster, pod)):
-        raise Refusal("pod_starting", f"The pod {name} is still starting. Try again in a moment.")
+        raise StillStarting(f"The pod {name} is still starting. Try again in a moment.")
     return await call.ticket_for(running, "ssh")

@@ -9,7 +9,7 @@ from typing import Any
 from requests.utils import parse_header_links
 from tornado.httpclient import HTTPClientError, HTTPResponse
 
-from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.errors import Outage, Refusal
 
 Headers = Mapping[str, str]
 
@@ -19,8 +19,8 @@ _MOST_PAGES = 50
 _MOST_REMEMBERED_PAGES = 20_000
 
 
-def unavailable(cause: object) -> Refusal:
-    return Refusal("github_unavailable", f"GitHub did not answer ({cause}). Try again in a few minutes.")
+def unavailable(cause: object) -> Outage:
+    return Outage("github_unavailable", f"GitHub did not answer ({cause}). Try again in a few minutes.")
 
 
 def broken_rule(response: HTTPResponse | None) -> Refusal | None:

@@ -16,7 +16,7 @@ from devpod_spawner.client.jobs.files.schema import job_schema
 from devpod_spawner.control.context import now
 from devpod_spawner.core import names
 from devpod_spawner.core.api.results import JobState
-from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.errors import Queued, Refusal
 from devpod_spawner.hub.api.echo import Echo
 from devpod_spawner.hub.api.errors import RefusalError
 from devpod_spawner.hub.api.front_probes import BodySink, QuietStream
@@ -43,7 +43,7 @@ def _waiting_page(user: Any, error_message: str | None) -> str | None:
         error = spawner._failed
         if (
             isinstance(error, RefusalError)
-            and error.refusal.reason == "queued"
+            and isinstance(error.refusal, Queued)
             and error_message == str(error)
         ):
             return str(url_path_join("spawn-pending", user.escaped_name, url_escape_path(server)))

@@ -9,19 +9,24 @@ from jupyterhub.handlers.base import BaseHandler
 from tornado.httputil import HTTPServerRequest, RequestStartLine
 from tornado.web import HTTPError
 
-from devpod_spawner.cluster.api import QuotaFull
+from devpod_spawner.cluster.api import Conflict
 from devpod_spawner.control.context import log
 from devpod_spawner.core import names
-from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.errors import (
+    Cancelled,
+    PodExists,
+    Queued,
+    Refusal,
+    StillStopping,
+    TooManyRequests,
+    Transient,
+)
 from devpod_spawner.hub.api.errors import RefusalError
 from devpod_spawner.hub.plugin import Plugin
 from devpod_spawner.hub.pods.servers import Servers
 from devpod_spawner.store import database
 from devpod_spawner.store.models import WaitingPod
 
-# The first are tried again with a backoff, and the second keep their turn.
-_PASSING = ("cluster_unavailable", "database_unavailable", "github_unavailable", "too_many_requests")
-_MOMENTARY = ("pod_exists", "pod_stopping", "conflict", "cancelled")
 _PAUSE_BEFORE_A_RETRY = 1
 
 
@@ -54,9 +59,11 @@ class QueuedPodStarter:
             await self._start(pod)
         except Exception as error:
             why = _refusal(error)
-            if why.reason in _PASSING or isinstance(why, QuotaFull):
+            if isinstance(why, PodExists | StillStopping | Conflict | Cancelled):
+                pass  # it keeps its turn, with no backoff
+            elif isinstance(why, Transient):
                 self._services.queue.records.note_refusal(pod.id, why)
-            elif why.reason not in _MOMENTARY:
+            else:
                 with suppress(Refusal):
                     await self._drop(pod, why)
             await asyncio.sleep(_PAUSE_BEFORE_A_RETRY)
@@ -74,7 +81,7 @@ class QueuedPodStarter:
             try:
                 await asyncio.shield(starting) if starting else None
             except Exception as error:
-                if (why := _refusal(error)).reason not in ("queued", "cancelled"):
+                if not isinstance(why := _refusal(error), Queued | Cancelled):
                     if servers.waiting(pod.server):
                         raise
                     await self._tell_of_failure(pod, why)
@@ -102,7 +109,7 @@ def _refusal(error: Exception) -> Refusal:
     if database.is_outage(error):
         return database.unavailable()
     if isinstance(error, HTTPError) and error.status_code == 429:
-        return Refusal("too_many_requests", "The hub has as many servers running or starting as it allows.")
+        return TooManyRequests("The hub has as many servers running or starting as it allows.")
     if isinstance(error, HTTPError) and error.status_code == 403:
         return Refusal("not_signed_in", "Your sign-in had ended. Sign in, and start it again.")
     log.error("A waiting pod could not be spawned", exc_info=error)

@@ -16,7 +16,15 @@ from devpod_spawner.control.pods.workloads import BasePod
 from devpod_spawner.core import names
 from devpod_spawner.core.api import results
 from devpod_spawner.core.api.requests import SubmitJob
-from devpod_spawner.core.errors import Refusal, quoted, suggestion
+from devpod_spawner.core.errors import (
+    PodExists,
+    Queued,
+    Refusal,
+    StillStarting,
+    StillStopping,
+    quoted,
+    suggestion,
+)
 from devpod_spawner.core.objects import Obj, has_ended, is_terminating
 from devpod_spawner.core.pods.diagnosis import has_just_begun
 from devpod_spawner.core.pods.jupyter_problem import jupyter_facts
@@ -78,14 +86,12 @@ class Servers:
         pod: Obj | None = spawner.cached_pod if spawner else None
         if pod and not is_terminating(pod) and not has_ended(pod):
             if gated := gate_message(pod):
-                raise Refusal("queued", f"The pod {name} has not started. {gated}")
+                raise Queued(f"The pod {name} has not started. {gated}")
             return pod
         if self.waiting(server):
-            raise Refusal(
-                "queued", f"The pod {name} is waiting for its turn. `devpodctl queue` says how long."
-            )
+            raise Queued(f"The pod {name} is waiting for its turn. `devpodctl queue` says how long.")
         if spawner and spawner.pending == "spawn":
-            raise Refusal("pod_starting", f"The pod {name} is still starting. Try again in a moment.")
+            raise StillStarting(f"The pod {name} is still starting. Try again in a moment.")
         command = f"devpodctl up {server}".strip()
         raise Refusal("pod_stopped", f"The pod {name} is not running. Start it with `{command}`.")
 
@@ -270,13 +276,11 @@ class Servers:
         await self._services.cluster.current()
         await self._plugin.restored.take_back_once()  # or this start would replace a pod that runs
         if (waiting := self.waiting(server)) and waiting.id != getattr(handler, "waiting_id", None):
-            raise Refusal("pod_exists", already_waiting(name))
+            raise PodExists(already_waiting(name))
         if active := self.active(server):
             if self._while_active(active).get("stage") == "stopping":
-                raise Refusal("pod_stopping", f"The pod {name} is still stopping. Try again in a moment.")
-            raise Refusal(
-                "pod_exists", f"The pod {name} is already starting or running. Stop it first to change it."
-            )
+                raise StillStopping(f"The pod {name} is still stopping. Try again in a moment.")
+            raise PodExists(f"The pod {name} is already starting or running. Stop it first to change it.")
         is_new = server not in self.user.orm_spawners
         if hasattr(self.user, "get_or_create_spawner"):  # JupyterHub 6
             self.user.get_or_create_spawner(server, server, replace_failed=True)
@@ -297,8 +301,8 @@ class Servers:
             self._plugin.app.db.rollback()
             raise database.unavailable()
         if isinstance(error, RuntimeError) and spawner.active:
-            raise Refusal("pod_exists", f"The pod {name} is already starting.")
-        is_queued = isinstance(error, RefusalError) and error.refusal.reason == "queued"
+            raise PodExists(f"The pod {name} is already starting.")
+        is_queued = isinstance(error, RefusalError) and isinstance(error.refusal, Queued)
         if error and not (spawner.active or is_queued):
             if is_new and server:
                 await self._remove(server)

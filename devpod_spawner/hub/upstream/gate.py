@@ -25,7 +25,7 @@ from tornado.web import Application, RequestHandler
 from devpod_spawner.cluster import pacing
 from devpod_spawner.core.api import results
 from devpod_spawner.core.api.request_limits import RETRY_SECONDS, RequestSettings, Throttle
-from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.errors import Refusal, TooManyRequests
 from devpod_spawner.core.units import MIB, amount
 from devpod_spawner.hub.api.errors import status_of
 from devpod_spawner.hub.auth.own_origin import keep_pages_on_the_hubs_host
@@ -104,7 +104,7 @@ class _UnfinishedBodies:
         self._total += size
         while self._total > self._most:
             message = "The hub is receiving too much at once, and this request was the slowest. Try again."
-            next(iter(self._sizes)).refuse(Refusal("too_many_requests", message))
+            next(iter(self._sizes)).refuse(TooManyRequests(message))
 
     def forget(self, passage: "_Passage") -> None:
         self._total -= self._sizes.pop(passage, 0)

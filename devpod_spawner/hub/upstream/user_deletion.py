@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from jupyterhub.utils import maybe_future
 
 from devpod_spawner.control.services import Services
-from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.errors import Refusal, StillStopping
 from devpod_spawner.hub.api.errors import RefusalError
 from devpod_spawner.hub.auth.revocations import credentials_of
 
@@ -48,4 +48,4 @@ async def _stop_pods(user: Any, services: Services) -> None:
             if pod := spawner.cached_pod:
                 await services.pods.stop(pod, "stopped_by_admin", "Its owner was being deleted.")
         await asyncio.sleep(0.1)
-    raise Refusal("pod_stopping", f"The pods of {user.name} are still stopping. Try again in a moment.")
+    raise StillStopping(f"The pods of {user.name} are still stopping. Try again in a moment.")
