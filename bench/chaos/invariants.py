@@ -202,7 +202,7 @@ def _has_a_use(kind: str, obj: Obj, accounts: Mapping[str, Account]) -> bool:
     launched = (
         job for each in accounts.values() for job in each.jobs if job["state"] in ("starting", "running")
     )
-    return any(name_of(obj).startswith(names.group(job["id"], 0).removesuffix("0")) for job in launched)
+    return any(name_of(obj).startswith(names.launch(job["id"], 0).removesuffix("0")) for job in launched)
 
 
 def _wrong_culls(journal: Journal, survey: Survey) -> Found:

@@ -123,7 +123,7 @@ class SeenPod:
             kind=labels.get(names.KIND, ""),
             user=notes.get(names.USER, ""),
             work=labels.get(names.JOB) or names.pod_of_server(notes.get(names.HUB_SERVER, "")),
-            run=labels.get(names.GROUP, metadata["uid"]),
+            run=labels.get(names.LAUNCH, metadata["uid"]),
             lease=notes.get(LEASE_MARK, ""),
             gpus=int(labels.get(names.GPUS, 0)),
             nodes=(node,) if node else tuple(chosen_nodes(pod)),

@@ -69,7 +69,7 @@ class Churn:
         site.start_pod(user)
 
     def _replace_a_job(self) -> None:
-        site, name = self._site, pod_of_job(names.group(f"j{self._jobs.pop():08}", 1))
+        site, name = self._site, pod_of_job(names.launch(f"j{self._jobs.pop():08}", 1))
         ended = status(site.kubernetes.get(f"{PODS}/{name}").raise_for_status().json(), "Succeeded")
         site.kubernetes.patch(
             f"{PODS}/{name}/status", json={"status": ended}, headers=MERGE

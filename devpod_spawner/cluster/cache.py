@@ -11,7 +11,7 @@ from devpod_spawner.cluster import api as kinds
 from devpod_spawner.cluster.api import KubernetesApi, log
 from devpod_spawner.cluster.expected import Expected
 from devpod_spawner.cluster.index import Index
-from devpod_spawner.cluster.interning import Sharer
+from devpod_spawner.cluster.interning import Interner
 from devpod_spawner.cluster.running_capacity import RunningCapacity
 from devpod_spawner.cluster.signal import Signal
 from devpod_spawner.cluster.snapshots import SnapshotCache
@@ -67,11 +67,11 @@ class Cluster(Signal):
         self._allocations: dict[str, Allocation] = {}
         self._changed_work: dict[str, None] = {}
         """The keys of the holdings that are out of date."""
-        self._sharers: dict[str | None, Sharer] = defaultdict(Sharer)
+        self._interners: dict[str | None, Interner] = defaultdict(Interner)
         self._by_kind = Index(lambda pod: [_kind(pod)])
         self._by_owner = Index(lambda pod: [labels_of(pod).get(names.OWNER)])
         self._by_allocation = Index(lambda pod: [allocation_key(pod)] if _kind(pod) in ("pod", "job") else [])
-        self._groups = Index(lambda pod: [labels_of(pod).get(names.GROUP)] if _kind(pod) == "job" else [])
+        self._launches = Index(lambda pod: [labels_of(pod).get(names.LAUNCH)] if _kind(pod) == "job" else [])
         self._peers = Index(lambda pod: [labels_of(pod).get(names.HEAD)] if _kind(pod) == "pod" else [])
         self._claims_by_owner = Index(_whom_it_concerns)
         self._events_by_uid = Index(lambda event: [event["involvedObject"].get("uid")])
@@ -91,17 +91,19 @@ class Cluster(Signal):
         self.nodes = Watch(api, everywhere(kinds.NODES), Node.read, self.notify)
         self.volume_terms = Watch(api, everywhere(kinds.VOLUMES), self._keep_volume, self.notify)
         self.storage_classes = Watch(api, everywhere(kinds.STORAGE_CLASSES), _whole, self.notify)
-        self.claims = Watch(api, api.path(kinds.CLAIMS), Sharer(), self.notify, on_replace=self._file_claim)
+        self.claims = Watch(api, api.path(kinds.CLAIMS), Interner(), self.notify, on_replace=self._file_claim)
         self.jobs = Watch(
-            api, api.path(kinds.JOBS), Sharer(), self.notify, _OUR_WORK, on_replace=self._file_job
+            api, api.path(kinds.JOBS), Interner(), self.notify, _OUR_WORK, on_replace=self._file_job
         )
-        self.services = Watch(api, api.path(kinds.SERVICES), Sharer(), self.notify, _OURS)
+        self.services = Watch(api, api.path(kinds.SERVICES), Interner(), self.notify, _OURS)
         self._quotas = Watch(api, api.path(kinds.QUOTAS), read_quotas, self.notify)
         self._limited_by_quotas = Watch(api, api.path(kinds.QUOTAS), limited_by_quota, self.notify)
         # The chart of an earlier release gave no right to them.
         self._limit_ranges = OptionalWatch(api, api.path(kinds.LIMIT_RANGES), _whole, self.notify)
         api.before_create = self._within_bounds
-        self._events = Watch(api, api.path(kinds.EVENTS), Sharer(), self.notify, on_replace=self._file_event)
+        self._events = Watch(
+            api, api.path(kinds.EVENTS), Interner(), self.notify, on_replace=self._file_event
+        )
         self.snapshots = SnapshotCache(api, self.notify)
         self._watches: list[Watch[Any]] = [each for each in vars(self).values() if isinstance(each, Watch)]
 
@@ -132,9 +134,9 @@ class Cluster(Signal):
     def pods_of(self, owner: str, kinds: Collection[str]) -> list[Obj]:
         return [pod for pod in self._by_owner.get(owner, []) if _kind(pod) in kinds]
 
-    def groups(self) -> Mapping[str, list[Obj]]:
+    def launches(self) -> Mapping[str, list[Obj]]:
         """The ranks' pods of each launch."""
-        return self._groups
+        return self._launches
 
     def peers(self) -> Mapping[str, list[Obj]]:
         """The other nodes of each multi-node dev pod, by the uid of its rank 0."""
@@ -194,7 +196,7 @@ class Cluster(Signal):
     def _file_pod(self, key: str, before: _Pod | None, after: _Pod | None) -> None:
         self._capacity.set_loads(key, [after.load] if after and after.load else [])
         old, new = (each.whole if each else None for each in (before, after))
-        for index in (self._by_kind, self._by_owner, self._groups, self._peers):
+        for index in (self._by_kind, self._by_owner, self._launches, self._peers):
             index.replace(old, new)
         self._changed_work |= dict.fromkeys(self._by_allocation.replace(old, new))
         if new:
@@ -214,7 +216,7 @@ class Cluster(Signal):
     def _keep_last_words(self, pod: Obj) -> None:
         if pod["metadata"]["namespace"] == self.api.namespace and _kind(pod) in ("pod", "job"):
             ignore_outliving(pod)
-            self._deleted_ranks.append(self._sharers[_kind(pod)](pod))
+            self._deleted_ranks.append(self._interners[_kind(pod)](pod))
 
     def _keep_pod(self, pod: Obj) -> _Pod:
         local = pod["metadata"]["namespace"] == self.api.namespace
@@ -222,7 +224,7 @@ class Cluster(Signal):
             del pod["metadata"]["labels"][names.KIND]
         if local:
             ignore_outliving(pod)
-        whole = self._sharers[_kind(pod)](pod) if local else None
+        whole = self._interners[_kind(pod)](pod) if local else None
         return _Pod(Load.read(whole or pod, in_our_namespace=local), whole)
 
     def _keep_volume(self, volume: Obj) -> Sequence[Obj] | None:

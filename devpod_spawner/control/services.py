@@ -53,8 +53,8 @@ class Services:
         self.queue = Queue(context, self.usage)
         self.leases = Leases(context, self.queue)
         self.pods = Pods(context, self.usage, self.notices)
-        self.groups = MultiNodePods(context, self.pods, self.ssh, self.notices)
-        self.starts = PodStarts(context, self.queue, self.pods, self.disks, self.ssh, self.groups)
+        self.multi_node = MultiNodePods(context, self.pods, self.ssh, self.notices)
+        self.starts = PodStarts(context, self.queue, self.pods, self.disks, self.ssh, self.multi_node)
         self.idle = Idle(context, self.ssh, self.pods, self.notices, self.usage)
         self.files = Files(context, self.disks, self.ssh)
         self.storage = DiskServices(context, self.disks, self.queue, self.files, self.ssh, self.notices)
@@ -80,7 +80,7 @@ class Services:
             GatedLeases(self.cluster).reconcile,
             *hub_steps,
             self.starts.stalled.reconcile,
-            self.groups.reconcile,
+            self.multi_node.reconcile,
             OutlivedPods(self.cluster).reconcile,
             self.jobs.runner.reconcile,
             self.idle.reconcile,

@@ -11,7 +11,7 @@ KIND = "devpod-spawner.io/kind"
 OWNER = "devpod-spawner.io/owner"
 POD = "devpod-spawner.io/pod"
 JOB = "devpod-spawner.io/job"
-GROUP = "devpod-spawner.io/group"
+LAUNCH = "devpod-spawner.io/group"
 DISK = "devpod-spawner.io/disk"
 GPU_TYPE = "devpod-spawner.io/gpu-type"
 GPUS = "devpod-spawner.io/gpus"
@@ -39,7 +39,7 @@ FOLDER = "devpod-spawner.io/folder"
 TOPOLOGY_KEY = "devpod-spawner.io/topology-key"
 NODE_PORT = "devpod-spawner.io/node-port"
 KEYS_VERSION = "devpod-spawner.io/keys-version"
-GROUP_SIZE = "devpod-spawner.io/nodes"
+NODE_COUNT = "devpod-spawner.io/nodes"
 HEAD_NAME = "devpod-spawner.io/head-name"
 LOST_RANKS = "devpod-spawner.io/lost-ranks"
 WORKSPACE = "devpod-spawner.io/workspace"
@@ -109,18 +109,18 @@ def files_pod(owner: str) -> str:
     return f"devpod-files-{owner}"
 
 
-def group(job_id: str, launch: int) -> str:
+def launch(job_id: str, number: int) -> str:
     """One launch's Job, Service and NetworkPolicy. Each launch has its own, so no rank meets a stale peer."""
-    return f"devpod-job-{job_id}-r{launch}"
+    return f"devpod-job-{job_id}-r{number}"
 
 
-def pod_group(token: str) -> str:
+def multi_node_pod(token: str) -> str:
     """The Service, NetworkPolicy and Secret of one start of a multi-node dev pod."""
     return f"devpod-group-{token}"
 
 
-def peer_pod(group_name: str, rank: int) -> str:
-    return f"{group_name}-{rank}"
+def peer_pod(multi_node_name: str, rank: int) -> str:
+    return f"{multi_node_name}-{rank}"
 
 
 def rank_host(rank: int | str) -> str:

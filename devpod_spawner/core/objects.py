@@ -32,7 +32,7 @@ def chosen_nodes(pod: Obj) -> list[str]:
 
 def allocation_key(pod: Obj) -> str:
     labels = labels_of(pod)
-    return labels.get(names.GROUP) or labels.get(names.HEAD) or str(pod["metadata"].get("uid", ""))
+    return labels.get(names.LAUNCH) or labels.get(names.HEAD) or str(pod["metadata"].get("uid", ""))
 
 
 def is_terminating(obj: Obj) -> bool:

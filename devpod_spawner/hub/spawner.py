@@ -116,7 +116,7 @@ class DevPodSpawner(KubeSpawner):
             await super()._run_apply_user_options(user_options)
 
     def get_env(self) -> dict[str, Any]:
-        # The launcher supplies a Jupyter where the image's does not match it.
+        # The pod's init brings a Jupyter where the image's does not match it.
         return {**super().get_env(), "DEVPOD_HUB_VERSION": jupyterhub.__version__}
 
     async def describe(self) -> tuple[BasePod, PodOptions]:
@@ -206,7 +206,7 @@ class DevPodSpawner(KubeSpawner):
             await pods.stop(pod, "stopped", "It was stopped before it had started.")
         if self.after_pod_created_hook:
             await maybe_future(self.after_pod_created_hook(self, pod))
-        await self.plugin.services.groups.watch_start(pod, self._report)
+        await self.plugin.services.multi_node.watch_start(pod, self._report)
         # Asking often here spares the user the hub's own wait, which backs off by seconds.
         async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=5, sock_connect=1)) as http:
             while True:
@@ -255,8 +255,8 @@ class DevPodSpawner(KubeSpawner):
         """Of a pod that was on its way when the hub restarted. To the hub, its server runs already."""
         if self.pod_uid or self.is_starting:
             return
-        groups = self.plugin.services.groups
-        if groups.is_let_go(pod) if is_half_made(pod) else pod["status"]["phase"] == "Pending":
+        multi_node = self.plugin.services.multi_node
+        if multi_node.is_let_go(pod) if is_half_made(pod) else pod["status"]["phase"] == "Pending":
             self.pod_uid, self._gpu_type = pod["metadata"]["uid"], labels_of(pod).get(names.GPU_TYPE)
             self._resuming = asyncio.create_task(self._see_start_through(pod))
 
@@ -264,7 +264,7 @@ class DevPodSpawner(KubeSpawner):
         self._start_clock = StartClock(self.start_timeout)
         try:
             async with self._start_clock.limit():
-                await self.plugin.services.groups.watch_start(pod, self._report)
+                await self.plugin.services.multi_node.watch_start(pod, self._report)
                 await self.plugin.services.pods.watch_start(pod, self._report)
             await self._note_running()
         except TimeoutError:
@@ -363,9 +363,9 @@ class DevPodSpawner(KubeSpawner):
             if has_ended(pod):
                 await pods.clear_ended(pod)
                 return explain_ending(pod).exit_code or 0
-            # A group behind its gate never starts by itself, so a later poll makes up for one that could not tell.
+            # A gated multi-node pod never starts by itself, so a later poll makes up for one that could not tell.
             is_left_over = is_half_made(pod) and not (self.pod_uid or self.is_starting)
-            if is_left_over and not self.plugin.services.groups.is_let_go(pod):
+            if is_left_over and not self.plugin.services.multi_node.is_let_go(pod):
                 await pods.stop(
                     pod,
                     "interrupted",

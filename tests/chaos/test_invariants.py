@@ -133,12 +133,15 @@ PLANTED = {
     "a GPU that is not given back": (GPUS, lambda w: setattr(w.survey, "free_gpus", 0)),
     "a wait beside a free GPU": (GPUS, lambda w: w.job.update(state="queued")),
     "a copy's pod": (STRAYS, lambda w: w.add_pod(kind="copy", gpus=0)),
-    "a finished job's Job": (STRAYS, lambda w: w.survey.objects["jobs"].append(obj(names.group("j", 1)))),
+    "a finished job's Job": (STRAYS, lambda w: w.survey.objects["jobs"].append(obj(names.launch("j", 1)))),
     "a claim that is no disk": (
         STRAYS,
         lambda w: w.survey.objects["persistentvolumeclaims"].append(obj("x")),
     ),
-    "a group's Secret": (STRAYS, lambda w: w.survey.objects["secrets"].append(obj(names.pod_group("x")))),
+    "a group's Secret": (
+        STRAYS,
+        lambda w: w.survey.objects["secrets"].append(obj(names.multi_node_pod("x"))),
+    ),
     "a busy pod's cull": (CULLS, lambda w: w.end_pod("idle")),
     "time counted twice": (HOURS, lambda w: w.count(1, 30)),
     "time not counted": (HOURS, lambda w: w.count(0, -10)),

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from devpod_spawner.cluster.cache import Cluster
-from devpod_spawner.cluster.interning import Sharer
+from devpod_spawner.cluster.interning import Interner
 from devpod_spawner.core import names
 from devpod_spawner.core.hardware.capacity import Capacity
 from devpod_spawner.core.hardware.catalog import GpuChoice
@@ -54,7 +54,7 @@ def some_spec(chance):
 
 
 def of_job(number):
-    return {names.KIND: "job", names.OWNER: "gh2", names.GROUP: f"job{number}", names.JOB: str(number)}
+    return {names.KIND: "job", names.OWNER: "gh2", names.LAUNCH: f"job{number}", names.JOB: str(number)}
 
 
 def some_pod(chance):
@@ -184,7 +184,7 @@ def test_an_owners_disks_are_planned_without_other_peoples():
 
 
 def test_objects_share_their_equal_parts_and_stay_equal():
-    share, chance = Sharer(), random.Random(0)
+    share, chance = Interner(), random.Random(0)
     for pod in (some_pod(chance) for _ in range(50)):
         assert share(copy.deepcopy(pod)) == pod
     first, second = (share({"name": name, "env": [{"a": [1]}, {"b": name}]}) for name in "xy")

@@ -132,13 +132,13 @@ async def test_a_job_whose_service_is_refused_waits_with_the_cause_and_holds_not
     await passes(cluster)
     assert await states(cluster, "wide", "other") == ["queued", "starting"]
     assert cause in (await cluster.services.jobs.get("wide")).message
-    assert made(cluster) == [names.group("other", 1)]
+    assert made(cluster) == [names.launch("other", 1)]
 
     await cluster.services.jobs.cancel(["wide"], "No more.")
     cluster.admission = None
     await passes(cluster, 2)
     assert await states(cluster, "wide") == ["cancelled"]
-    assert made(cluster) == [names.group("other", 1)]
+    assert made(cluster) == [names.launch("other", 1)]
 
 
 async def test_a_launch_that_fails_halfway_is_undone_and_goes_again(cluster):
@@ -148,12 +148,12 @@ async def test_a_launch_that_fails_halfway_is_undone_and_goes_again(cluster):
     await cluster.refresh()
     cluster.admission = None
     await passes(cluster)
-    assert cluster.written("DELETE") == [names.group("wide", 1)]
-    del cluster.objects["jobs", names.group("wide", 1)]
+    assert cluster.written("DELETE") == [names.launch("wide", 1)]
+    del cluster.objects["jobs", names.launch("wide", 1)]
     await cluster.refresh()
     await passes(cluster, 2)
     job = await cluster.services.jobs.get("wide")
-    assert (job.state, job.attempts, made(cluster)) == ("starting", [], [names.group("wide", 2)])
+    assert (job.state, job.attempts, made(cluster)) == ("starting", [], [names.launch("wide", 2)])
 
 
 async def test_a_job_that_can_never_be_launched_fails_alone(cluster):
@@ -167,7 +167,7 @@ async def test_a_job_that_can_never_be_launched_fails_alone(cluster):
 
 
 async def test_a_call_that_hangs_holds_up_neither_another_job_nor_its_own_cancel(cluster):
-    reached = hang(cluster, names.group("slow", 1))
+    reached = hang(cluster, names.launch("slow", 1))
     await add_job(cluster, "slow")
     await cluster.services.jobs.runner.reconcile()
     await reached.wait()
@@ -258,11 +258,11 @@ async def test_gpus_stay_taken_until_the_cache_shows_their_job_or_it_is_known_to
         await add_job(cluster, job_id)
         await passes(cluster)
         await cluster.services.cluster.expected.reconcile()
-    assert made(cluster) == [names.group("first", 1), names.group("second", 1)]
+    assert made(cluster) == [names.launch("first", 1), names.launch("second", 1)]
     await passes(cluster)
     assert (await cluster.services.jobs.get("third")).queue.estimated_start
 
-    del cluster.objects["jobs", names.group("first", 1)]
+    del cluster.objects["jobs", names.launch("first", 1)]
     await cluster.services.cluster.expected.reconcile()
     await add_job(cluster, "fourth")
     capacity = cluster.services.cluster.capacity()
@@ -315,20 +315,20 @@ async def test_a_multi_node_pod_that_cannot_be_followed_holds_up_no_other(cluste
         cluster.put("pods", peer)
     await cluster.refresh()
     refuse(cluster, "pods/stuck", NO_BACKEND)
-    await cluster.services.groups.reconcile()
+    await cluster.services.multi_node.reconcile()
     assert cluster.written("DELETE") == ["free"]
 
 
 @pytest.mark.parametrize(("gates", "goes_on"), [([], True), ([GATE], False), (None, False)])
 async def test_a_multi_node_start_needs_the_hub_until_all_its_pods_are_let_go(cluster, gates, goes_on):
     head, peer = dev_pod(), dev_pod(uid="peer")
-    head["metadata"]["annotations"][names.GROUP_SIZE] = "2"
+    head["metadata"]["annotations"][names.NODE_COUNT] = "2"
     if gates is not None:
         peer["metadata"]["name"], peer["metadata"]["labels"][names.HEAD] = "peer", "first"
         peer["spec"]["schedulingGates"] = gates
         cluster.put("pods", peer)
     await cluster.refresh()
-    assert cluster.services.groups.is_let_go(head) == goes_on
+    assert cluster.services.multi_node.is_let_go(head) == goes_on
 
 
 async def test_the_queue_is_planned_before_it_is_first_shown(cluster):

@@ -13,7 +13,7 @@ PORTS = (22, 2222, 2223, 2224, 8888, 29500, 43210)
 def group_of(user, name):
     group = multi_node.MultiNodePod(name, 3, NAMESPACE, workloads.dev_pod(user), workloads._workload(user))
     head = multi_node.head_manifest(group)
-    shared = multi_node.shared_manifests(group, head, multi_node.GroupKeys("", "", ""))
+    shared = multi_node.shared_manifests(group, head, multi_node.PeerKeys("", "", ""))
     return [head, *multi_node.peer_manifests(group, head)], one(shared, "NetworkPolicy")
 
 

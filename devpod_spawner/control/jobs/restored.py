@@ -42,7 +42,7 @@ class RestoredJobs:
                 latest[job_id] = max(latest.get(job_id, 0), _number_of(name))
         for job in await db.run(stored.active):
             number, status = latest.get(job.id, 0), status_of(job)
-            name = names.group(job.id, number)
+            name = names.launch(job.id, number)
             if number > status.launches + (job.state == "queued") and (
                 created := await cluster.api.read(JOBS, name)
             ):
@@ -52,7 +52,7 @@ class RestoredJobs:
                 self._context.jobs_changed.notify()
         known = {job.id for job in await db.run(stored.among, latest)}
         for job_id in latest.keys() - known:
-            if created := await cluster.api.read(JOBS, names.group(job_id, latest[job_id])):
+            if created := await cluster.api.read(JOBS, names.launch(job_id, latest[job_id])):
                 await self._take_on_unknown(job_id, created)
         self._has_caught_up = True
 

@@ -108,7 +108,7 @@ class JobRunner:
 
     async def _follow(self, job: Job) -> None:
         status = status_of(job)
-        name = names.group(job.id, status.launches)
+        name = names.launch(job.id, status.launches)
         allocation = self._cluster.allocations().get(name)
         status = _without_the_wait(status, allocation)
         pods = {rank_of(pod): pod for pod in self._cluster.groups().get(name, [])}
@@ -137,7 +137,7 @@ class JobRunner:
             mark = {"metadata": {"annotations": {names.CHECKED_AT: now().isoformat()}}}
             await self._patch(pods[min(pods)], mark)
         nodes = {rank.node for rank in ranks if rank.node and rank.reason == NODE_LOST}
-        await catch_up(self._cluster, names.GROUP, name, (PODS, JOBS), nodes)
+        await catch_up(self._cluster, names.LAUNCH, name, (PODS, JOBS), nodes)
         if is_first_victim:
             async with self._context.admitting:
                 await self._queue.replan()
@@ -228,7 +228,7 @@ class JobRunner:
             cancel_message=job.cancel_message,
             time_left=facts.time_limit - status.already_ran - (at - began) if facts.time_limit else None,
         )
-        await self._usage.note_reason(names.group(job.id, status.launches), outcome.reason or "completed")
+        await self._usage.note_reason(names.launch(job.id, status.launches), outcome.reason or "completed")
         await self._save(job, outcome.state, status.concluded(outcome, tails, at))
         if drafts := notices_of_attempt(job.owner_id, job.id, job.sweep_id, status, outcome):
             await self._notices.deliver(drafts)
@@ -254,7 +254,7 @@ class JobRunner:
     async def _clear_past_launches(self, active: Sequence[Job]) -> None:
         """A Job that the database has never heard of is left to run: the database may be an old backup."""
         present = {
-            names.group(job.id, job.status.get("launches", 0) + (job.state == "queued"))
+            names.launch(job.id, job.status.get("launches", 0) + (job.state == "queued"))
             async for job in yielding(active)
         }
         others = [job for name, job in self._cluster.jobs.items.items() if name not in present]

@@ -21,7 +21,7 @@ from devpod_spawner.core import names
 from devpod_spawner.core.api import results
 from devpod_spawner.core.api.requests import ListJobs, SubmitJob
 from devpod_spawner.core.errors import Refusal, StillStarting
-from devpod_spawner.core.images.builds import Wish
+from devpod_spawner.core.images.builds import BuildNeeds
 from devpod_spawner.core.jobs import sweeps
 from devpod_spawner.core.jobs.command import shown_command
 from devpod_spawner.core.jobs.record import JobFacts
@@ -115,9 +115,14 @@ class Jobs:
 
     async def _plan(self, base_pod: BasePod, request: SubmitJob, ticket_key: str) -> _Plan:
         job_id, launcher, trials = _new_id(), launcher_named(request.launcher), sweeps.expand(request)
-        wish = Wish(request.nodes, request.node_selector)
+        build_needs = BuildNeeds(request.nodes, request.node_selector)
         workload = await plan_workload(
-            self._context, base_pod, request.gpu, request.image, wish=wish, profiling=request.profiling
+            self._context,
+            base_pod,
+            request.gpu,
+            request.image,
+            build_needs=build_needs,
+            profiling=request.profiling,
         )
         new_claims = [claim_manifest(disk, base_pod.person) for disk in workload.disks if not disk.existing]
         new_claims += workload.shared.new_claims
@@ -218,7 +223,7 @@ class Jobs:
         return view
 
     def allocation_of(self, job: Job) -> Allocation | None:
-        launch = names.group(job.id, job.status.get("launches", 0))
+        launch = names.launch(job.id, job.status.get("launches", 0))
         return self._cluster.allocations().get(launch) if job.state in ("starting", "running") else None
 
 

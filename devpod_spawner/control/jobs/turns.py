@@ -127,4 +127,4 @@ class JobQueue:
 
 
 def _next_launch(job: Job) -> str:
-    return names.group(job.id, job.status.get("launches", 0) + 1)
+    return names.launch(job.id, job.status.get("launches", 0) + 1)

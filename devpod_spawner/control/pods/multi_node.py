@@ -33,7 +33,7 @@ from devpod_spawner.core import names
 from devpod_spawner.core.errors import Cancelled, Refusal
 from devpod_spawner.core.manifests import multi_node as manifests
 from devpod_spawner.core.manifests.masking import MASK, masked
-from devpod_spawner.core.manifests.multi_node import GroupKeys, MultiNodePod
+from devpod_spawner.core.manifests.multi_node import MultiNodePod, PeerKeys
 from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.objects import Obj, annotations_of, has_ended, is_terminating, labels_of, name_of
 from devpod_spawner.core.pods import multi_node
@@ -59,34 +59,39 @@ class MultiNodePods:
         claims = {disk.claim: claim_manifest(disk, person) for disk in disks if not disk.existing}
         claims |= self._cluster.claims.items
         mounted = [claims[name] for name in claim_names if name in claims]
-        multi_node.check_group(size, self._context.settings.multi_node, mounted)
+        multi_node.check_multi_node(size, self._context.settings.multi_node, mounted)
 
     def sample(self, single: Obj, workload: Workload, size: int) -> Obj:
         return manifests.head_manifest(self.plan(single, workload, size, AdmitGang(())))
 
     def samples(self, single: Obj, workload: Workload, size: int) -> list[tuple[Kind, Obj]]:
         """For dry runs: its head, and then what its nodes share."""
-        group = self.plan(single, workload, size, AdmitGang(()))
-        return [(PODS, manifests.head_manifest(group)), *_with_kinds(_shared_samples(group))]
+        multi_node_pod = self.plan(single, workload, size, AdmitGang(()))
+        return [
+            (PODS, manifests.head_manifest(multi_node_pod)),
+            *_with_kinds(_shared_samples(multi_node_pod)),
+        ]
 
     def preview(self, single: Obj, workload: Workload, size: int, place: AdmitGang) -> list[Obj]:
-        group = self.plan(single, workload, size, place)
-        return [masked(each) for each in (*members(group), *_shared_samples(group))]
+        multi_node_pod = self.plan(single, workload, size, place)
+        return [masked(each) for each in (*members(multi_node_pod), *_shared_samples(multi_node_pod))]
 
-    async def create(self, group: MultiNodePod) -> Obj:
+    async def create(self, multi_node_pod: MultiNodePod) -> Obj:
         """Returns the head. No pod gets a node unless all were made."""
         # Or each try of a start that waits for a quota would make a pod and delete it.
-        await _all(self._api.create(*each, dry_run=True) for each in _with_kinds(_shared_samples(group)))
-        keys = _new_keys((await self._ssh.access(group.workload.person.owner)).host_key)
-        made = [head := await self._api.create(PODS, manifests.head_manifest(group))]
+        await _all(
+            self._api.create(*each, dry_run=True) for each in _with_kinds(_shared_samples(multi_node_pod))
+        )
+        keys = _new_keys((await self._ssh.access(multi_node_pod.workload.person.owner)).host_key)
+        made = [head := await self._api.create(PODS, manifests.head_manifest(multi_node_pod))]
 
         async def make_peer(manifest: Obj) -> None:
             made.append(await self._api.create(PODS, manifest))
 
         try:
-            shared = manifests.shared_manifests(group, head, keys)
+            shared = manifests.shared_manifests(multi_node_pod, head, keys)
             await _all(self._api.create(*each) for each in _with_kinds(shared))
-            await _all(map(make_peer, manifests.peer_manifests(group, head)))
+            await _all(map(make_peer, manifests.peer_manifests(multi_node_pod, head)))
             await _all(self._api.patch(PODS, name_of(pod), manifests.without_gate(pod)) for pod in made)
         except Refusal:
             await self._take_back(made)
@@ -95,7 +100,7 @@ class MultiNodePods:
         return head
 
     def plan(self, single: Obj, workload: Workload, size: int, place: AdmitGang) -> MultiNodePod:
-        name = names.pod_group(secrets.token_hex(4))
+        name = names.multi_node_pod(secrets.token_hex(4))
         return MultiNodePod(name, size, self._api.namespace, single, workload, place)
 
     async def _take_back(self, made: Sequence[Obj]) -> None:
@@ -150,7 +155,7 @@ class MultiNodePods:
         return list(filter(None, peers))
 
     async def _all_answer(self, peers: Iterable[Obj]) -> bool:
-        """A launcher starts its probe after its SSH."""
+        """A pod's init starts its probe after its SSH."""
         with suppress(Silent):
             await _all(read_probe(self._ssh, peer) for peer in peers)
             return True
@@ -213,14 +218,16 @@ class MultiNodePods:
             await self._api.patch(PODS, name_of(head), {"metadata": changes})
 
 
-def members(group: MultiNodePod) -> list[Obj]:
+def members(multi_node_pod: MultiNodePod) -> list[Obj]:
     """Its pods, as far as they are known before the head is made."""
-    head = manifests.head_manifest(group)
-    return [head, *manifests.peer_manifests(group, head)]
+    head = manifests.head_manifest(multi_node_pod)
+    return [head, *manifests.peer_manifests(multi_node_pod, head)]
 
 
-def _shared_samples(group: MultiNodePod) -> list[Obj]:
-    return manifests.shared_manifests(group, manifests.head_manifest(group), GroupKeys(MASK, MASK, MASK))
+def _shared_samples(multi_node_pod: MultiNodePod) -> list[Obj]:
+    return manifests.shared_manifests(
+        multi_node_pod, manifests.head_manifest(multi_node_pod), PeerKeys(MASK, MASK, MASK)
+    )
 
 
 def _with_kinds(shared: Iterable[Obj]) -> list[tuple[Kind, Obj]]:
@@ -234,9 +241,9 @@ async def _all(calls: Iterable[Awaitable[object]]) -> None:
             raise outcome
 
 
-def _new_keys(host_key: str) -> GroupKeys:
+def _new_keys(host_key: str) -> PeerKeys:
     key = Ed25519PrivateKey.generate()
-    return GroupKeys(
+    return PeerKeys(
         private=key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption()).decode(),
         public=key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode(),
         host=host_key,

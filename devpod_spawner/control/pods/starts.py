@@ -21,7 +21,7 @@ from devpod_spawner.core import names
 from devpod_spawner.core.api import results
 from devpod_spawner.core.api.requests import PodOptions
 from devpod_spawner.core.errors import Cancelled, Queued, Refusal
-from devpod_spawner.core.images.builds import Wish
+from devpod_spawner.core.images.builds import BuildNeeds
 from devpod_spawner.core.manifests.dev_pod import dev_pod_manifest
 from devpod_spawner.core.manifests.masking import masked
 from devpod_spawner.core.manifests.multi_node import MultiNodePod
@@ -42,11 +42,11 @@ def already_waiting(name: str) -> str:
 
 class PodStarts:
     def __init__(
-        self, context: Context, queue: Queue, pods: Pods, disks: Disks, ssh: Ssh, groups: MultiNodePods
+        self, context: Context, queue: Queue, pods: Pods, disks: Disks, ssh: Ssh, multi_node: MultiNodePods
     ) -> None:
         self._context, self._cluster, self._db = context, context.cluster, context.db
         self._queue, self._records = queue, queue.records
-        self._pods, self._disks, self._ssh, self._groups = pods, disks, ssh, groups
+        self._pods, self._disks, self._ssh, self._multi_node = pods, disks, ssh, multi_node
         self.stalled = StalledPods(context.cluster.api, queue.records)
 
     async def preview(self, base_pod: BasePod, options: PodOptions) -> results.DryRun:
@@ -59,8 +59,8 @@ class PodStarts:
         new_claims = [claim_manifest(disk, base_pod.person) for disk in workload.disks if not disk.existing]
         new_claims += workload.shared.new_claims
         if item.request.nodes > 1:
-            group = self._groups.preview(manifest, workload, item.request.nodes, place)
-            return results.DryRun(manifests=[*new_claims, *group], warnings=warnings)
+            pods = self._multi_node.preview(manifest, workload, item.request.nodes, place)
+            return results.DryRun(manifests=[*new_claims, *pods], warnings=warnings)
         pod = masked(pinned(manifest, *place.nodes, tolerations=place.tolerations))
         return results.DryRun(manifests=[*new_claims, pod], warnings=warnings)
 
@@ -95,9 +95,9 @@ class PodStarts:
                 if not (placement and placement.is_ready):
                     raise await self._wait(base_pod, item, placement, user_options)
                 manifest = self._manifest(base_pod, workload, item.request, now(), ticket_key, notices)
-                group, pods = self._reserve(manifest, workload, placement)
+                multi_node_pod, pods = self._reserve(manifest, workload, placement)
             try:
-                return await self._create(group, pods, placement.item)
+                return await self._create(multi_node_pod, pods, placement.item)
             except QuotaFull as full:
                 async with self._context.admitting:
                     self._records.note_refusal(item.id, full)
@@ -108,9 +108,14 @@ class PodStarts:
     async def _workload(
         self, base_pod: BasePod, options: PodOptions, waiting: QueueItem | None = None
     ) -> Workload:
-        wish = Wish(options.nodes or 1, waited_as=waiting.request if waiting else None)
+        build_needs = BuildNeeds(options.nodes or 1, waited_as=waiting.request if waiting else None)
         return await plan_workload(
-            self._context, base_pod, options.gpu, options.image, wish=wish, profiling=bool(options.profiling)
+            self._context,
+            base_pod,
+            options.gpu,
+            options.image,
+            build_needs=build_needs,
+            profiling=bool(options.profiling),
         )
 
     def _waiting(self, base_pod: BasePod, turn: str | None) -> QueueItem | None:
@@ -137,19 +142,27 @@ class PodStarts:
     def _reserve(
         self, manifest: Obj, workload: Workload, placement: Placement
     ) -> tuple[MultiNodePod | None, list[Obj]]:
-        """Count its GPUs as taken. Returns its pods, and their group if there are several."""
+        """Count its GPUs as taken. Returns its pods, and the multi-node pod if there are several."""
         place, nodes = self._context.pin(placement), placement.item.request.nodes
         note_passed(manifest, placement.passed)
-        group = self._groups.plan(manifest, workload, nodes, place) if nodes > 1 else None
-        pods = members(group) if group else [pinned(manifest, *place.nodes, tolerations=place.tolerations)]
+        multi_node_pod = self._multi_node.plan(manifest, workload, nodes, place) if nodes > 1 else None
+        pods = (
+            members(multi_node_pod)
+            if multi_node_pod
+            else [pinned(manifest, *place.nodes, tolerations=place.tolerations)]
+        )
         for pod in pods:
             self._cluster.expected.add(PODS, pod)
-        return group, pods
+        return multi_node_pod, pods
 
-    async def _create(self, group: MultiNodePod | None, pods: Sequence[Obj], item: QueueItem) -> Obj:
+    async def _create(self, multi_node_pod: MultiNodePod | None, pods: Sequence[Obj], item: QueueItem) -> Obj:
         with self._records.starting(item.id):
             with self._cluster.expected.creating(PODS, list(map(name_of, pods))):
-                pod = await (self._groups.create(group) if group else self._cluster.api.create(PODS, pods[0]))
+                pod = await (
+                    self._multi_node.create(multi_node_pod)
+                    if multi_node_pod
+                    else self._cluster.api.create(PODS, pods[0])
+                )
             self._context.meters.got_its_turn(item, now())
             await self._cluster.until(lambda: self._pods.cached(pod), CACHE_SYNC_SECONDS)
             await self._records.remove_started(item.id)
@@ -177,7 +190,7 @@ class PodStarts:
             terms = settle_terms(options, gpu_type, person.groups, self._context.settings, now())
         nodes = options.nodes or 1
         spec = self._sample(base_pod, workload, nodes)["spec"]
-        self._groups.check(nodes, person, workload.disks, claims_of(spec))
+        self._multi_node.check(nodes, person, workload.disks, claims_of(spec))
         request = ResourceRequest.of(
             spec,
             nodes=nodes,
@@ -201,7 +214,7 @@ class PodStarts:
     def _sample(self, base_pod: BasePod, workload: Workload, nodes: int) -> Obj:
         """What would run on each node, wherever that is."""
         single = self._manifest(base_pod, workload, ResourceRequest(), now())
-        return self._groups.sample(single, workload, nodes) if nodes > 1 else single
+        return self._multi_node.sample(single, workload, nodes) if nodes > 1 else single
 
     def _samples(
         self, base_pod: BasePod, workload: Workload, request: ResourceRequest
@@ -209,7 +222,9 @@ class PodStarts:
         """One pod, and then what its nodes would share."""
         single = self._manifest(base_pod, workload, request, now())
         return (
-            self._groups.samples(single, workload, request.nodes) if request.nodes > 1 else [(PODS, single)]
+            self._multi_node.samples(single, workload, request.nodes)
+            if request.nodes > 1
+            else [(PODS, single)]
         )
 
     def _manifest(

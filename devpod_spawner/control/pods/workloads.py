@@ -11,7 +11,7 @@ from devpod_spawner.core.hardware.catalog import choose_gpu
 from devpod_spawner.core.hardware.node_fit import nodes_without_gpus
 from devpod_spawner.core.hardware.profile_gpus import ProfileGpus, check_selector_reaches
 from devpod_spawner.core.hardware.profiling import check_profiling
-from devpod_spawner.core.images.builds import Wish, settle_build
+from devpod_spawner.core.images.builds import BuildNeeds, settle_build
 from devpod_spawner.core.images.choice import resolve_image
 from devpod_spawner.core.images.user_groups import check_unlisted_image, uses_strict_groups
 from devpod_spawner.core.manifests.fs_group import claims_allowing_fs_group
@@ -54,7 +54,7 @@ async def plan_workload(
     gpu: str | None,
     image: str | None,
     *,
-    wish: Wish | None = None,
+    build_needs: BuildNeeds | None = None,
     profiling: bool = False,
     gets_secrets: bool = True,
 ) -> Workload:
@@ -68,7 +68,7 @@ async def plan_workload(
     with about("gpu"):
         choice = choose_gpu(gpu, cluster.capacity().catalog, person.groups)
         if choice and base_pod.profile_gpus:
-            base_pod.profile_gpus.check(choice, wish.nodes if wish else 1)
+            base_pod.profile_gpus.check(choice, build_needs.nodes if build_needs else 1)
         if choice:
             check_selector_reaches(base_pod.profile_selector, choice.type)
     if profiling:
@@ -87,7 +87,7 @@ async def plan_workload(
         Constraints.of(base_pod.base["spec"]).for_profiling(profiling),
         affinities,
     )
-    build = settle_build(chosen_image, demand, cluster.capacity(), wish)
+    build = settle_build(chosen_image, demand, cluster.capacity(), build_needs)
     # Nobody has checked that an unlisted image's ENTRYPOINT runs the command that it is given.
     entry = chosen_image.entry or ImageSettings(image=build.image, entrypoint=False)
     shared = checked_shared_plan(context, person, base_pod.base)

@@ -15,7 +15,7 @@ from devpod_spawner.core.manifests.placement import timestamp
 from devpod_spawner.core.objects import name_of
 from devpod_spawner.core.queue.allocations import Allocation, expiry_of
 from devpod_spawner.core.queue.checks import check_extension
-from devpod_spawner.core.queue.leases import check_total, lease_rule, room_under_backstop
+from devpod_spawner.core.queue.leases import check_total, lease_rule, time_under_backstop
 from devpod_spawner.core.units import parse_duration
 from devpod_spawner.core.users.group_privileges import lost_privilege, privileges_of
 from devpod_spawner.store import jobs as stored
@@ -104,7 +104,7 @@ class Leases:
     async def _most(self, allocation: Allocation, as_admin: bool) -> timedelta | None:
         leases, person = self._context.settings.leases, await self._context.directory.person(allocation.owner)
         rule = lease_rule(leases, allocation.kind, allocation.gpu_type, person.groups)
-        limits = (rule.ceiling if as_admin else rule.most, room_under_backstop(allocation.pods[0]["spec"]))
+        limits = (rule.ceiling if as_admin else rule.most, time_under_backstop(allocation.pods[0]["spec"]))
         return min(filter(None, limits), default=None)
 
     async def _write(self, allocation: Allocation, end: datetime) -> None:

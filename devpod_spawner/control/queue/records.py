@@ -120,7 +120,7 @@ class QueueRecords:
         resource_requests, items, by_row = {}, {}, {}
         async for job in yielding(await self._db.run(self._context.active_jobs.read)):
             if job.state == "queued" and job.kind == "job" and job.cancel_message is None:
-                root, launch = job.sweep_id or job.id, names.group(job.id, job.status.get("launches", 0) + 1)
+                root, launch = job.sweep_id or job.id, names.launch(job.id, job.status.get("launches", 0) + 1)
                 try:
                     resource_requests[root] = self._requests[root] = self._requests.get(
                         root

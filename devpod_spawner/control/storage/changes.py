@@ -8,7 +8,7 @@ from devpod_spawner.control.storage.disks import Disks
 from devpod_spawner.control.storage.repository import DiskOwner, DiskRepository
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import DiskInUse, Refusal
-from devpod_spawner.core.manifests.disk_copy import runner_from_settings, snapshot_manifest, to_be_filled
+from devpod_spawner.core.manifests.disk_copy import runner_from_settings, snapshot_manifest, with_copy_state
 from devpod_spawner.core.objects import Obj, name_of
 from devpod_spawner.core.storage import rules
 from devpod_spawner.core.storage.claims import is_bound, requested_size, unused_claim_name
@@ -130,7 +130,7 @@ class DiskChanges:
             await self._disks.delete(disk.incoming)
         copy_state = copy_state.model_copy(update={"replaces": disk.claim, "kept": kept})
         await self._disks.create(
-            to_be_filled(claim_manifest(replace(disk, claim=claim), inventory.person, shape), copy_state)
+            with_copy_state(claim_manifest(replace(disk, claim=claim), inventory.person, shape), copy_state)
         )
 
     async def remove(self, owner: DiskOwner, name: str, confirm: str) -> None:
@@ -178,7 +178,7 @@ class DiskChanges:
         """`more` is what it adds to the quota's count."""
         rules.check_quota(await self._repository.storage(inventory), more)
         manifest = claim_manifest(disk, inventory.person, shape)
-        await self._disks.create(to_be_filled(manifest, copy_state) if copy_state else manifest)
+        await self._disks.create(with_copy_state(manifest, copy_state) if copy_state else manifest)
 
     def _runner(self, owner: DiskOwner, base: Obj) -> Obj:
         return runner_from_settings(

@@ -28,7 +28,7 @@ from devpod_spawner.core.storage import copies as disk_copies
 from devpod_spawner.core.storage.copies import COPY_FAILED, failed
 from devpod_spawner.core.storage.disks import size_of
 from devpod_spawner.core.storage.inventory import owned_by
-from devpod_spawner.core.storage.records import CopyState, copy_state_of, is_filling, note_of
+from devpod_spawner.core.storage.records import CopyState, awaits_copy, copy_state_of, note_of
 from devpod_spawner.core.storage.use import Use
 from devpod_spawner.core.users.people import Person
 from devpod_spawner.store import pods as stored
@@ -49,7 +49,7 @@ class DiskCopies:
         claims = self._cluster.claims
         if self._filling[0] != claims.version:
             found = sorted(
-                filter(is_filling, claims.items.values()), key=lambda c: c["metadata"]["creationTimestamp"]
+                filter(awaits_copy, claims.items.values()), key=lambda c: c["metadata"]["creationTimestamp"]
             )
             self._filling = (claims.version, list(map(name_of, found)))
         for name in self._filling[1]:

@@ -30,7 +30,7 @@ from devpod_spawner.core.storage.disks import (
     size_of,
 )
 from devpod_spawner.core.storage.inventory import Classes, Snapshot
-from devpod_spawner.core.storage.records import copy_state_of, is_filling, is_snapshot, note_of
+from devpod_spawner.core.storage.records import awaits_copy, copy_state_of, is_snapshot, note_of
 from devpod_spawner.core.users.people import Person
 from devpod_spawner.store import pods as stored
 
@@ -84,7 +84,7 @@ class Disks:
     def check_unchanged(self, disks: Sequence[Disk]) -> None:
         """Under the owner's lock, which a removal or a restore holds too."""
         claims = self._cluster.claims.items
-        copy_states = (copy_state_of(claim) for claim in filter(is_filling, claims.values()))
+        copy_states = (copy_state_of(claim) for claim in filter(awaits_copy, claims.values()))
         replaced = {
             copy_state.replaces for copy_state in copy_states if copy_state and not copy_state.failure
         }
@@ -93,7 +93,7 @@ class Disks:
             is_gone = (
                 disk.existing is not None if claim is None else is_terminating(claim) or is_snapshot(claim)
             )
-            if disk.is_personal and (is_gone or disk.claim in replaced or (claim and is_filling(claim))):
+            if disk.is_personal and (is_gone or disk.claim in replaced or (claim and awaits_copy(claim))):
                 raise Refusal(
                     "disk_not_ready", f"The disk {disk.title} has just been removed or restored. Try again."
                 )

@@ -101,7 +101,7 @@ class Files:
 
     async def reconcile(self) -> None:
         for pod in self._cluster.pods("files"):
-            if self._is_over(pod) and not is_terminating(pod) and names.GROUP not in labels_of(pod):
+            if self._is_over(pod) and not is_terminating(pod) and names.LAUNCH not in labels_of(pod):
                 await self._removals.run(name_of(pod), partial(self._cluster.api.delete, PODS, pod))
 
     def _is_over(self, pod: Obj) -> bool:

@@ -19,7 +19,7 @@ from devpod_spawner.core.objects import Obj, annotations_of, has_ended
 from devpod_spawner.core.storage.copies import with_wait
 from devpod_spawner.core.storage.dependents import Dependant, check_unused, dependants
 from devpod_spawner.core.storage.inventory import Inventory, Snapshot, owned_by
-from devpod_spawner.core.storage.records import is_filling
+from devpod_spawner.core.storage.records import awaits_copy
 from devpod_spawner.core.storage.rules import storage_view
 from devpod_spawner.core.users.people import Person
 
@@ -143,13 +143,13 @@ class DiskRepository:
                 waiting=waiting,
                 claims=owned_by(owner, inventory.claims.values()),
                 snapshots=inventory.snapshots,
-                owed_a_snapshot=pending,
+                pending_snapshots=pending,
                 now=inventory.now,
             )
         )
         # An admin's own pod, or a copy that is ending.
         for disk in inventory.disks:
             node = cluster.capacity().node_using.get(disk.claim)
-            if node and disk.existing and not is_filling(disk.existing):
+            if node and disk.existing and not awaits_copy(disk.existing):
                 found.setdefault(disk.claim, [Dependant(f"a pod on {node}", is_passing=True)])
         return found

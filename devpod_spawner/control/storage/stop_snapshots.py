@@ -22,7 +22,7 @@ from devpod_spawner.core.storage.choice import own_mounts, title_in_pod
 from devpod_spawner.core.storage.claims import WORKSPACE
 from devpod_spawner.core.storage.copies import COPY_FAILED
 from devpod_spawner.core.storage.inventory import Snapshot, owned_by, snapshots_among
-from devpod_spawner.core.storage.records import SnapshotNote, copy_state_of, is_filling, is_snapshot
+from devpod_spawner.core.storage.records import SnapshotNote, awaits_copy, copy_state_of, is_snapshot
 from devpod_spawner.core.storage.rules import snapshot_name, to_prune
 from devpod_spawner.core.users.notices import Draft
 from devpod_spawner.store import disks as stored
@@ -196,7 +196,7 @@ class StopSnapshots:
         async with self._context.owner_locks[owner]:
             await self._cluster.current()
             await catch_up_with_disks(self._cluster, owner)
-            copy_states = map(copy_state_of, filter(is_filling, self._cluster.claims.items.values()))
+            copy_states = map(copy_state_of, filter(awaits_copy, self._cluster.claims.items.values()))
             read = {f.from_claim or f.from_volume_snapshot for f in copy_states if f and not f.failure}
             for each in self._doomed(self._everyones()):
                 is_free = each.owner == owner and name_of(each.obj) not in read

@@ -22,7 +22,7 @@ class Build:
 
 
 @dataclass(frozen=True)
-class Wish:
+class BuildNeeds:
     """What else of a request bears on its build."""
 
     nodes: int = 1
@@ -31,11 +31,13 @@ class Wish:
     """It keeps the build that it has waited for, or its place or its booking would be for other nodes."""
 
 
-def settle_build(choice: ImageChoice, demand: Demand, capacity: Capacity, wish: Wish | None = None) -> Build:
+def settle_build(
+    choice: ImageChoice, demand: Demand, capacity: Capacity, build_needs: BuildNeeds | None = None
+) -> Build:
     """The one that can start soonest."""
-    wish = wish or Wish()
-    nodes, keep = wish.nodes, wish.waited_as.image if wish.waited_as else None
-    selector = {**wish.node_selector, **demand.constraints.node_selector}
+    build_needs = build_needs or BuildNeeds()
+    nodes, keep = build_needs.nodes, build_needs.waited_as.image if build_needs.waited_as else None
+    selector = {**build_needs.node_selector, **demand.constraints.node_selector}
     demand = replace(demand, constraints=replace(demand.constraints, node_selector=selector))
     builds = [Build(image, supported) for image, supported in choice.builds.items()]
     if choice.is_a_guess and _USUAL in (choice.architectures or [_USUAL]):

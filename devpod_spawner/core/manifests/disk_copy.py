@@ -116,7 +116,7 @@ def copy_pod_manifest(target: Obj, copy_state: CopyState, settings: Settings) ->
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 
 
-def to_be_filled(claim: Obj, copy_state: CopyState) -> Obj:
+def with_copy_state(claim: Obj, copy_state: CopyState) -> Obj:
     claim = copy.deepcopy(claim)
     claim["metadata"]["annotations"][names.COPY_STATE] = copy_state.model_dump_json(exclude_defaults=True)
     if copy_state.from_volume_snapshot:
@@ -139,6 +139,6 @@ def snapshot_manifest(
     metadata = {"name": names.disk_snapshot(person.owner, note.name), **snapshot_marks(note, person)}
     if snapshot_class is None:
         copy_state = CopyState(source=f"the disk {note.disk}", from_claim=claim, runner=runner)
-        return to_be_filled(shaped_claim(metadata, note.shape), copy_state)
+        return with_copy_state(shaped_claim(metadata, note.shape), copy_state)
     spec = {"volumeSnapshotClassName": snapshot_class, "source": {"persistentVolumeClaimName": claim}}
     return {"apiVersion": f"{SNAPSHOT_API}/v1", "kind": "VolumeSnapshot", "metadata": metadata, "spec": spec}

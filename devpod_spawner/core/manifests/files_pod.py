@@ -54,7 +54,7 @@ def files_pod_manifest(base: Obj, workload: Workload, ticket_key: str, toleratio
     variables = {
         "DEVPOD_TICKET_KEY": ticket_key,
         "DEVPOD_OUTPUTS": workload.settings.volumes["outputs"].mount_path,
-        "DEVPOD_SNAPSHOTS": workload.snapshots_folder or "",
+        "DEVPOD_SNAPSHOTS": workload.code_snapshots_folder or "",
         "DEVPOD_IDLE_SECONDS": str(IDLE_SECONDS),
     }
     set_env(server, variables)

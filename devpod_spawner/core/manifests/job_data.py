@@ -44,7 +44,7 @@ def add_data(spec: Obj, workload: Workload, sources: Sequence[DataSource], claim
                 "This hub has no writable data disk to stage into. Tell your administrator.",
                 "data",
             )
-        main["env"].append(from_field("DEVPOD_LAUNCH", f"metadata.labels['{names.GROUP}']"))
+        main["env"].append(from_field("DEVPOD_LAUNCH", f"metadata.labels['{names.LAUNCH}']"))
         spec["initContainers"].append(stager := _stager(main, workload, staged))
         if disk.sub_path:
             # The kubelet follows a link to anywhere on the claim, and the user can change that link.

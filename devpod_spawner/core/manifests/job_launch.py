@@ -45,11 +45,11 @@ class JobLaunch:
 
     @property
     def name(self) -> str:
-        return names.group(self.job_id, self.number)
+        return names.launch(self.job_id, self.number)
 
     @property
     def labels(self) -> dict[str, str]:
-        return {names.JOB: self.job_id, names.GROUP: self.name}
+        return {names.JOB: self.job_id, names.LAUNCH: self.name}
 
 
 def rank_of(pod: Obj) -> int:
@@ -78,7 +78,7 @@ def job_manifest(
     if request.nodes > 1:
         pod["spec"]["subdomain"] = launch.name
         _keep_ranks_apart(pod["spec"], launch)
-        keep_together(pod, {names.GROUP: launch.name, names.KIND: "job"})
+        keep_together(pod, {names.LAUNCH: launch.name, names.KIND: "job"})
     ours = {key: value for key, value in labels_of(pod).items() if key.startswith("devpod-spawner.io/")}
     return {
         "apiVersion": "batch/v1",
@@ -188,7 +188,7 @@ def rank_defaults(group: Group, main: Obj, grace_seconds: int) -> dict[str, str]
 
 
 def _keep_ranks_apart(spec: Obj, launch: JobLaunch) -> None:
-    peers = {"matchLabels": {names.GROUP: launch.name, names.KIND: "job"}}
+    peers = {"matchLabels": {names.LAUNCH: launch.name, names.KIND: "job"}}
     term = {"labelSelector": peers, "topologyKey": "kubernetes.io/hostname"}
     apart = spec.setdefault("affinity", {}).setdefault("podAntiAffinity", {})
     apart.setdefault("requiredDuringSchedulingIgnoredDuringExecution", []).append(term)
@@ -219,7 +219,7 @@ def companions(launch: JobLaunch, job: Obj, collector_node: str | None = None) -
         metadata["ownerReferences"] = [
             {"apiVersion": "batch/v1", "kind": "Job", "name": name_of(job), "uid": uid}
         ]
-    made = meeting_place(metadata, {names.GROUP: launch.name})
+    made = meeting_place(metadata, {names.LAUNCH: launch.name})
     if launch.template.collector:
         collector = pinned(launch.template.collector, collector_node)
         labels = labels_of(collector) | launch.labels

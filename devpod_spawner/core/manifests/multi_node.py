@@ -24,7 +24,7 @@ _SECRET_MOUNT = {"name": "devpod-group", "mountPath": "/etc/devpod/group", "read
 
 
 @dataclass(frozen=True)
-class GroupKeys:
+class PeerKeys:
     private: str = field(repr=False)
     public: str
     host: str
@@ -51,7 +51,7 @@ def peer_manifests(group: MultiNodePod, head: Obj) -> list[Obj]:
     return [_peer(group, rank, head) for rank in range(1, group.size)]
 
 
-def shared_manifests(group: MultiNodePod, head: Obj, keys: GroupKeys) -> list[Obj]:
+def shared_manifests(group: MultiNodePod, head: Obj, keys: PeerKeys) -> list[Obj]:
     labels = {**names.MANAGED_BY, names.OWNER: labels_of(head)[names.OWNER], names.PEERS: group.name}
     metadata = {"name": group.name, "labels": labels, **_owned_by(head)}
     secret = {
@@ -83,7 +83,7 @@ def _member(group: MultiNodePod, rank: int) -> Obj:
     join_fabric(pod, group.workload, group.size, {names.PEERS: group.name})
     metadata, spec = pod["metadata"], pod["spec"]
     metadata["labels"] |= {names.PEERS: group.name, names.RANK: str(rank)}
-    metadata["annotations"][names.GROUP_SIZE] = str(group.size)
+    metadata["annotations"][names.NODE_COUNT] = str(group.size)
 
     spec |= {"hostname": names.rank_host(rank), "subdomain": group.name}
     # mpirun and NCCL pass a node's short name around.

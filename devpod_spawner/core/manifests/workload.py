@@ -83,7 +83,7 @@ class Workload:
         return None if disk and disk.named else disk
 
     @property
-    def snapshots_folder(self) -> str | None:
+    def code_snapshots_folder(self) -> str | None:
         return f"{self.transfer_disk.path}/.devpod/snapshots" if self.transfer_disk else None
 
 
@@ -292,8 +292,8 @@ def _describe(main: Obj, workload: Workload) -> None:
         "JUPYTER_IMAGE": workload.image,
         "JUPYTER_IMAGE_SPEC": workload.image,
     }
-    if workload.snapshots_folder:
-        facts["DEVPOD_SNAPSHOTS"] = workload.snapshots_folder
+    if workload.code_snapshots_folder:
+        facts["DEVPOD_SNAPSHOTS"] = workload.code_snapshots_folder
     set_env(main, {name: value for name, value in defaults.items() if name not in given} | facts)
 
 

@@ -26,7 +26,7 @@ from devpod_spawner.core.storage.affinity import is_shareable
 _DELETED = "Its pod was deleted from the cluster."
 
 
-def check_group(size: int, settings: MultiNodeSettings, claims: Iterable[Obj]) -> None:
+def check_multi_node(size: int, settings: MultiNodeSettings, claims: Iterable[Obj]) -> None:
     """`claims` are those that each node would mount, with the ones that this start would make."""
     if size == 1:
         return
@@ -44,7 +44,7 @@ def check_group(size: int, settings: MultiNodeSettings, claims: Iterable[Obj]) -
 
 
 def size_of(pod: Obj) -> int:
-    return int(annotations_of(pod).get(names.GROUP_SIZE, 1))
+    return int(annotations_of(pod).get(names.NODE_COUNT, 1))
 
 
 def rank_of(pod: Obj) -> int:
@@ -119,7 +119,7 @@ def loss_message(pod: str, rank: int, why: str) -> str:
     )
 
 
-def group_facts(head: Obj, peers: Sequence[Obj], notices: Sequence[str]) -> dict[str, Any]:
+def multi_node_facts(head: Obj, peers: Sequence[Obj], notices: Sequence[str]) -> dict[str, Any]:
     """Fields of `views.Pod`. `notices` are the head's own."""
     if size_of(head) == 1:
         return {}

@@ -67,7 +67,7 @@ def backstop(
     return None
 
 
-def room_under_backstop(pod_spec: Obj) -> timedelta | None:
+def time_under_backstop(pod_spec: Obj) -> timedelta | None:
     """The longest lease that a pod can have, whatever the settings have become since it started."""
     deadline = pod_spec.get("activeDeadlineSeconds")
     return timedelta(seconds=deadline) - _BACKSTOP_MARGIN if deadline else None

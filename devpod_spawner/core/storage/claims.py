@@ -5,7 +5,7 @@ from itertools import count
 
 from devpod_spawner.core import names
 from devpod_spawner.core.objects import Obj, annotations_of, labels_of, name_of
-from devpod_spawner.core.storage.records import Shape, copy_state_of, is_filling, is_snapshot
+from devpod_spawner.core.storage.records import Shape, awaits_copy, copy_state_of, is_snapshot
 from devpod_spawner.core.units import amount, as_quantity
 from devpod_spawner.core.users.people import Person
 
@@ -24,7 +24,7 @@ def is_a_disk(claim: Obj) -> bool:
 
 
 def labelled(label: str, own: Iterable[Obj]) -> Obj | None:
-    return max((c for c in own if labels_of(c).get(names.DISK) == label), key=is_filling, default=None)
+    return max((c for c in own if labels_of(c).get(names.DISK) == label), key=awaits_copy, default=None)
 
 
 def server_of(claim: Obj, home_names: Collection[str]) -> str:
@@ -49,7 +49,7 @@ def find_home(
     def rank(claim: Obj) -> tuple[bool, bool, bool, bool, str]:
         return (
             server_of(claim, home_names) != server,
-            not is_filling(claim),
+            not awaits_copy(claim),
             names.OWNER not in labels_of(claim),
             name_of(claim) not in home_names,
             claim["metadata"].get("creationTimestamp", ""),

@@ -28,7 +28,7 @@ def dependants(
     waiting: Iterable[QueueItem],
     claims: Iterable[Obj],
     snapshots: Iterable[Snapshot],
-    owed_a_snapshot: Iterable[str],
+    pending_snapshots: Iterable[str],
     now: datetime,
 ) -> Mapping[str, list[Dependant]]:
     """By the name of the claim or VolumeSnapshot."""
@@ -61,7 +61,7 @@ def dependants(
     for each in snapshots:
         words = f"the unfinished snapshot {each.note.name}"
         add([each.claim_being_read(now)], words, is_passing=each.note.origin == "stop")
-    add(owed_a_snapshot, "the snapshot of its last stop", is_passing=True)
+    add(pending_snapshots, "the snapshot of its last stop", is_passing=True)
     return found
 
 

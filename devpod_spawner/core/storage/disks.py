@@ -20,7 +20,7 @@ from devpod_spawner.core.storage.claims import (
     unused_claim_name,
 )
 from devpod_spawner.core.storage.folder_names import folder_of, is_for_each_user, users_part
-from devpod_spawner.core.storage.records import CopyState, Shape, copy_state_of, is_filling
+from devpod_spawner.core.storage.records import CopyState, Shape, awaits_copy, copy_state_of
 from devpod_spawner.core.units import amount
 from devpod_spawner.core.users.people import Person
 
@@ -166,7 +166,7 @@ def _personal(
         return _in_folder(Disk(name, volume, unused_claim_name(first, claims), None), person)
     restores = (
         claim
-        for claim in filter(is_filling, claims.values())
+        for claim in filter(awaits_copy, claims.values())
         if (copy_state := copy_state_of(claim))
         and copy_state.replaces == name_of(found)
         and not is_terminating(claim)

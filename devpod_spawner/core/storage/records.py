@@ -61,7 +61,7 @@ def note_of(obj: Obj) -> SnapshotNote | None:
     return SnapshotNote.model_validate_json(text) if text else None
 
 
-def is_filling(claim: Obj) -> bool:
+def awaits_copy(claim: Obj) -> bool:
     """Or was, until that failed."""
     return names.COPY_STATE in annotations_of(claim)
 

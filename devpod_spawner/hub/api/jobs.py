@@ -39,7 +39,7 @@ async def submit_job(call: Call, request: SubmitJob) -> results.Job | results.Dr
         return earlier
     with about("pod"):
         server = servers.server_named(request.pod or names.DEFAULT_POD)
-    base_pod, settled = await servers.origin_for_job(server, request, call)
+    base_pod, settled = await servers.base_pod_for_job(server, request, call)
     disk, notices = workspace_for_a_job(
         request, names.pod_of_server(server), servers.workspace_of(server), call.plugin.settings.home
     )

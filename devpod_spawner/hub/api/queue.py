@@ -8,7 +8,7 @@ from devpod_spawner.core.hardware.catalog import choose_gpu
 from devpod_spawner.core.hardware.fabric import fabric_requests
 from devpod_spawner.core.hardware.profile_gpus import check_selector_reaches
 from devpod_spawner.core.hardware.profiling import check_profiling
-from devpod_spawner.core.images.builds import Wish, settle_build
+from devpod_spawner.core.images.builds import BuildNeeds, settle_build
 from devpod_spawner.core.images.choice import resolve_image
 from devpod_spawner.core.manifests.workload import cpu_only_requests
 from devpod_spawner.core.queue.admission import Demand, usual_requests
@@ -59,7 +59,7 @@ async def forecast_start(call: Call, query: ForecastStart) -> results.Forecast:
     )
     with about("image"):
         image = resolve_image(query.image, call.plugin.settings, spawner.image, person.groups)
-    build = settle_build(image, demand, control.cluster.capacity(), Wish(query.nodes))
+    build = settle_build(image, demand, control.cluster.capacity(), BuildNeeds(query.nodes))
     request = ResourceRequest(
         gpu_type=gpu_type,
         gpus=gpu.count if gpu else 0,

@@ -170,7 +170,7 @@ def _choice_of(pod: Obj) -> dict[str, Any]:
     """What its jobs inherit, and a restart repeats."""
     labels = labels_of(pod)
     gpu = f"{labels[names.GPU_TYPE]}:{labels[names.GPUS]}" if labels.get(names.GPU_TYPE) else "cpu"
-    nodes = {"nodes": int(size)} if (size := annotations_of(pod).get(names.GROUP_SIZE)) else {}
+    nodes = {"nodes": int(size)} if (size := annotations_of(pod).get(names.NODE_COUNT)) else {}
     lease = {"duration": lease_of(end - began_at(pod))} if (end := expiry_of(pod)) else {}
     disk = workspace_of_pod(pod)
     workspace = {"persist": False} if disk == SCRATCH else {} if disk == WORKSPACE else {"disk": disk}

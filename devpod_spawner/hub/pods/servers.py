@@ -28,7 +28,7 @@ from devpod_spawner.core.errors import (
 from devpod_spawner.core.objects import Obj, has_ended, is_terminating
 from devpod_spawner.core.pods.diagnosis import has_just_begun
 from devpod_spawner.core.pods.jupyter_problem import jupyter_facts
-from devpod_spawner.core.pods.multi_node import group_facts
+from devpod_spawner.core.pods.multi_node import multi_node_facts
 from devpod_spawner.core.pods.view import pod_facts
 from devpod_spawner.core.queue.explain import place_of
 from devpod_spawner.core.queue.scheduling_gates import gate_message, gated_facts
@@ -154,7 +154,7 @@ class Servers:
         cluster, pod = self._services.cluster, spawner.cached_pod
         facts = pod_facts(pod) if pod else options.asked_facts(spawner)
         if pod:
-            facts |= group_facts(pod, cluster.peers_of(pod), facts["notices"])
+            facts |= multi_node_facts(pod, cluster.peers_of(pod), facts["notices"])
             facts["activity"] = self._services.idle.activity(pod["metadata"]["uid"])
         if pod and (service := cluster.services.items.get(names.ssh_service(pod["metadata"]["uid"]))):
             node = cluster.nodes.items.get(facts["node"])
@@ -218,7 +218,7 @@ class Servers:
         base_pod, chosen = await spawner.describe()
         return base_pod, chosen.image
 
-    async def origin_for_job(
+    async def base_pod_for_job(
         self, server: str, request: SubmitJob, handler: Any
     ) -> tuple[BasePod, SubmitJob]:
         """With the request that names the image and the profile that it has come to, for a rerun."""

@@ -8,7 +8,7 @@ from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.architectures import ARCH, held_terms
 from devpod_spawner.core.hardware.capacity import Capacity
 from devpod_spawner.core.hardware.catalog import images_on_offer
-from devpod_spawner.core.images.builds import Build, Wish, settle_build
+from devpod_spawner.core.images.builds import Build, BuildNeeds, settle_build
 from devpod_spawner.core.images.choice import resolve_image
 from devpod_spawner.core.manifests.files_pod import files_pod_manifest
 from devpod_spawner.core.manifests.job import job_template
@@ -56,10 +56,10 @@ def refused(*arguments):
     return answer.why.message
 
 
-def built(image, gpu, capacity, wish=None, affinities=(), **given):
+def built(image, gpu, capacity, build_needs=None, affinities=(), **given):
     hub = settings(**{"images": IMAGES, "image_policy": {"allow": "any"}, **given})
     return settle_build(
-        resolve_image(image, hub, "", ()), demand(gpu, capacity, affinities=affinities), capacity, wish
+        resolve_image(image, hub, "", ()), demand(gpu, capacity, affinities=affinities), capacity, build_needs
     )
 
 
@@ -143,9 +143,11 @@ def test_of_an_image_for_each_kind_the_one_that_can_start_is_taken():
 
 def test_the_rest_of_a_request_bears_on_its_build():
     capacity = cluster(x86(), arm("a"), arm("b"), loads=[load("a", 8)])
-    assert built("each", "h100", capacity, Wish(nodes=2)).image == "t:arm"
-    assert built("each", "cpu", capacity, Wish(node_selector={ARCH: "arm64"})).image == "t:arm"
-    assert built("each", "h100", capacity, Wish(waited_as=ResourceRequest(image="t:arm"))).image == "t:arm"
+    assert built("each", "h100", capacity, BuildNeeds(nodes=2)).image == "t:arm"
+    assert built("each", "cpu", capacity, BuildNeeds(node_selector={ARCH: "arm64"})).image == "t:arm"
+    assert (
+        built("each", "h100", capacity, BuildNeeds(waited_as=ResourceRequest(image="t:arm"))).image == "t:arm"
+    )
     assert built("docker.io/library/t:arm", "h100", capacity) == Build("t:arm", ("arm64",))
 
 

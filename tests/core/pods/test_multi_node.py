@@ -26,7 +26,7 @@ from tests.core.values import ADA, GPU, NOON, claim, node, settings
 GROUP = "devpod-group-0a1b2c3d"
 END = NOON + timedelta(hours=8)
 TIMEOUT = timedelta(minutes=1)
-KEYS = manifests.GroupKeys("the private key", "ssh-ed25519 group", "ssh-ed25519 host")
+KEYS = manifests.PeerKeys("the private key", "ssh-ed25519 group", "ssh-ed25519 host")
 
 
 def planned(gpu="h100:2", nodes=("a", "b", "c"), *, size=3, main=(), spec=(), **ours):
@@ -173,9 +173,9 @@ def test_no_pod_may_go_to_its_node_until_its_gate_is_taken_and_an_operators_gate
 )
 def test_refusals(size, most, mode, reason, words):
     claims = [claim("models", mode="ReadOnlyMany"), claim("devpod-data-gh1", mode=mode)]
-    multi_node.check_group(1, MultiNodeSettings(max_nodes=most), claims)
+    multi_node.check_multi_node(1, MultiNodeSettings(max_nodes=most), claims)
     with pytest.raises(Refusal, match=words) as raised:
-        multi_node.check_group(size, MultiNodeSettings(max_nodes=most), claims)
+        multi_node.check_multi_node(size, MultiNodeSettings(max_nodes=most), claims)
     assert (raised.value.reason, raised.value.field) == (reason, "nodes")
 
 
@@ -237,7 +237,7 @@ def test_nothing_is_lost_in_a_start_a_stop_or_at_the_end_of_the_lease():
 
 def test_its_owner_sees_each_rank_and_cannot_enter_a_lost_one():
     head, first, _ = running(lost={2: "It was evicted."})
-    facts = multi_node.group_facts(head, [first], ["Old news."])
+    facts = multi_node.multi_node_facts(head, [first], ["Old news."])
     assert [(each.hostname, each.state, each.node, each.ssh_host) for each in facts["ranks"]] == [
         ("rank-0", "running", "a", "devpod-train_0"),
         ("rank-1", "running", "b", "devpod-train_1"),

@@ -98,7 +98,7 @@ def test_all_that_holds_a_claim_is_named():
         waiting=[QueueItem("pod_1", "pod", "gh1", "later", ResourceRequest(claims=["source"]), NOON)],
         claims=[filling(disk("clone")), filling(disk("broken"), failure="It broke.")],
         snapshots=inventory(cut("slow", None), copied("done")).snapshots,
-        owed_a_snapshot=["source"],
+        pending_snapshots=["source"],
         now=NOON,
     )
     with pytest.raises(Refusal) as refused:

@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from devpod_spawner.core import names
-from devpod_spawner.core.manifests.disk_copy import snapshot_manifest, to_be_filled
+from devpod_spawner.core.manifests.disk_copy import snapshot_manifest, with_copy_state
 from devpod_spawner.core.storage.inventory import Classes, Inventory
 from devpod_spawner.core.storage.records import CopyState, Shape, SnapshotNote
 from devpod_spawner.core.units import GIB
@@ -36,7 +36,7 @@ def copy_state(**given):
 
 
 def filling(made, **given):
-    return to_be_filled(made, copy_state(**given))
+    return with_copy_state(made, copy_state(**given))
 
 
 def note(name, *, of="workspace", origin="manual", hours_old=0, **rest):

@@ -18,7 +18,7 @@ def pod(uid, start, end=None, *, owner="gh1", gpus=2, job=None, preemptible=Fals
     """With no `start`, it has no node yet."""
     labels = {names.KIND: "job" if job else "pod", names.OWNER: owner, names.GPUS: str(gpus)}
     labels |= {names.GPU_TYPE: "h100"} if gpus else {}
-    labels |= {names.JOB: job, names.GROUP: names.group(job, 1)} if job else {}
+    labels |= {names.JOB: job, names.LAUNCH: names.launch(job, 1)} if job else {}
     labels |= {names.PREEMPTIBLE: "true"} if preemptible else {}
     metadata = {"uid": uid, "name": uid, "namespace": "hub", "labels": labels}
     metadata["annotations"] = {RANK_ANNOTATION: "0"} if job else {}

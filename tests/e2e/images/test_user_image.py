@@ -60,7 +60,7 @@ def test_vs_code_opens_in_the_browser_for_its_owner_alone(sandbox, owner, new_us
         assert status(**{"Sec-Fetch-Site": "same-origin"}) == 200
         # As a page on another user's subdomain would ask, with the owner's cookies.
         assert status(**{"Sec-Fetch-Site": "same-site"}) == 403
-        assert status(**WEBSOCKET, BasePod="http://other.hub.invalid") == 403
+        assert status(**WEBSOCKET, Origin="http://other.hub.invalid") == 403
 
 
 @pytest.mark.slow
