@@ -64,7 +64,7 @@ def too_few_dedicated(choice: GpuChoice, size: int, catalog: Mapping[str, GpuTyp
         return Refusal("no_profiling_nodes", f"{fact} Ask for fewer.", "nodes")
     open_to_all = (each for each in catalog.values() if each is not gpu and not each.settings.groups)
     others = [each.name for each in open_to_all if any(map(is_dedicated, each.nodes))]
-    advice = f"Choose {' or '.join(others)}, or ask" if others else "ResourceRequest"
+    advice = f"Choose {' or '.join(others)}, or ask" if others else "Ask"
     return Refusal(
         "no_profiling_nodes",
         f"No node with {choice} is set aside for profiling. "

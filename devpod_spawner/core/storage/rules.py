@@ -169,7 +169,7 @@ def growth(disk: Disk, size: int, inventory: Inventory) -> int:
             if storage_class
             else "it has no storage class"
         )
-        advice = "Create a larger one, or ask" if disk.name == WORKSPACE else "ResourceRequest"
+        advice = "Create a larger one, or ask" if disk.name == WORKSPACE else "Ask"
         raise Refusal(
             "disk_cannot_grow", f"The disk {disk.title} cannot grow: {why}. {advice} your administrator."
         )
