@@ -31,7 +31,8 @@ class Environment:
     def ensure(self, extra: str) -> None:
         """Install the checkout with one of its extras, unless nothing has changed since."""
         stamp = self.folder / f".installed-{extra}"
-        wanted = fingerprint(str(REPO), (REPO / "setup.cfg").read_text(), *self.pins)
+        declarations = (REPO / "setup.cfg", *sorted(REPO.glob("devpod_spawner/*/requirements.txt")))
+        wanted = fingerprint(str(REPO), *(file.read_text() for file in declarations), *self.pins)
         if stamp.exists() and stamp.read_text() == wanted:
             return
         with locked(self.folder / ".installing"):

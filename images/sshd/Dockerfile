@@ -11,10 +11,11 @@ RUN apt-get update \
         ca-certificates libnss-wrapper openssh-client openssh-server python3 python3-venv rclone rsync tcc \
     && rm -rf /etc/ssh/ssh_host_* /var/lib/apt/lists/*
 
-# The first three are the sidecar's; the others go into devpodctl.pyz.
+# The sidecar's libraries, and the client's, which go into devpodctl.pyz.
+COPY devpod_spawner/client/requirements.txt /usr/src/
 RUN python3 -m venv /opt/agent \
     && /opt/agent/bin/pip install --no-cache-dir \
-        "cryptography>=42" "h11>=0.16" "websockets>=13" certifi "click>=8.5" "pathspec>=1" "pyyaml>=6" "rich>=13"
+        "cryptography>=42" "h11>=0.16" "websockets>=13" --requirement /usr/src/requirements.txt
 
 # Jupyter and a kernel, for users' images that lack them. It comes before our code, which changes more often.
 ARG JUPYTERHUB_VERSIONS="5 6"

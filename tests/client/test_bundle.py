@@ -39,10 +39,27 @@ def test_it_is_reproducible_and_holds_no_hub_code_and_nothing_compiled(archive):
     ours = [name for name in names if name.startswith("devpod_spawner/") and "/client/" not in name]
     assert ours == [
         f"devpod_spawner/{name}.py"
-        for name in ("__init__", "agent/__init__", "agent/code_folders", "agent/scripts")
+        for name in (
+            "__init__",
+            "agent/__init__",
+            "agent/common/__init__",
+            "agent/common/code_folders",
+            "agent/common/scripts",
+        )
     ]
     assert all(name.endswith((".py", ".pem", ".json")) or name.startswith("licenses/") for name in names)
-    assert {name.split("/")[1] for name in names if name.startswith("licenses/")} == set(bundle.LIBRARIES)
+    licensed = {name.split("/")[1] for name in names if name.startswith("licenses/")}
+    assert licensed == {"certifi", "click", "pathspec", "pyyaml", "rich"}
+
+
+def test_it_holds_all_that_the_client_imports(python310, archive):
+    script = (
+        "import importlib, pkgutil, devpod_spawner.client as client\n"
+        "for module in pkgutil.walk_packages(client.__path__, f'{client.__name__}.'):\n"
+        "    module.name.endswith('__main__') or print(importlib.import_module(module.name).__name__)"
+    )
+    imported = ctl("-c", script, command=[python310, "-S"], env={"PYTHONPATH": str(archive)}).stdout
+    assert "devpod_spawner.client.cli.app" in imported.split()
 
 
 def test_tables_stages_yaml_and_times_work(zipapp, signed_in):

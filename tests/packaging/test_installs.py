@@ -10,9 +10,11 @@ import httpx
 import pytest
 
 import devpod_spawner
+from devpod_spawner.client import bundle
 from sandbox.accounts import sign_in
+from sandbox.conda import ensure_prefix
 from sandbox.environments import MAIN
-from sandbox.layout import REPO
+from sandbox.layout import CACHE, REPO
 from sandbox.ports import Ports, url
 from sandbox.process import run
 from tests.support import wait_until
@@ -99,6 +101,9 @@ def test_what_is_installed_runs_a_hub(venv, sources, repository, sandbox, namesp
         signed_in = {"DEVPOD_URL": address, "DEVPOD_TOKEN": token, "DEVPOD_CONFIG_DIR": str(tmp_path)}
         assert "h100" in run(venv / "bin/devpodctl", "gpus", env=signed_in, cwd=tmp_path)
 
+        client = install_as_tool(f"{address}/hub/devpod/{bundle.WHEEL_NAME}", tmp_path)
+        assert "h100" in run(client, "gpus", env=signed_in, cwd=tmp_path)
+
 
 @contextmanager
 def _hub(venv, repository, sandbox, namespace, folder):
@@ -138,11 +143,15 @@ def _hub(venv, repository, sandbox, namespace, folder):
             hub.terminate()
 
 
+def install_as_tool(source, folder):
+    folders = {"UV_TOOL_DIR": str(folder / "tools"), "UV_TOOL_BIN_DIR": str(folder / "bin")}
+    uv("tool", "install", source, cwd=folder, **folders)
+    assert [program.name for program in (folder / "bin").iterdir()] == ["devpodctl"]
+    return folder / "bin/devpodctl"
+
+
 def test_it_installs_as_a_tool(sources, tmp_path):
-    folders = {"UV_TOOL_DIR": str(tmp_path / "tools"), "UV_TOOL_BIN_DIR": str(tmp_path / "bin")}
-    uv("tool", "install", sources["wheel"], cwd=tmp_path, **folders)
-    assert [program.name for program in (tmp_path / "bin").iterdir()] == ["devpodctl"]
-    assert run(tmp_path / "bin/devpodctl", "--version", cwd=tmp_path) == VERSION_LINE
+    assert run(install_as_tool(sources["wheel"], tmp_path), "--version", cwd=tmp_path) == VERSION_LINE
 
 
 def test_on_windows_it_is_the_client_alone_and_needs_no_compiler(sources, tmp_path):
@@ -159,3 +168,59 @@ def test_on_windows_it_is_the_client_alone_and_needs_no_compiler(sources, tmp_pa
     alone = {"env": {"PYTHONPATH": str(target)}, "cwd": tmp_path}
     run(sys.executable, "-S", "-c", script, **alone)
     assert run(sys.executable, "-S", "-m", "devpod_spawner.client", "--version", **alone) == VERSION_LINE
+
+
+@pytest.fixture(scope="module")
+def client_wheel(tmp_path_factory):
+    path = tmp_path_factory.mktemp("download") / bundle.WHEEL_NAME
+    path.write_bytes(bundle.build_wheel())
+    return path
+
+
+def test_the_client_alone_takes_under_30_mb_on_python_310(client_wheel, tmp_path):
+    python310 = ensure_prefix(CACHE, "python310", ["python=3.10"]) / "bin/python3.10"
+    venv = tmp_path / "venv"
+    run(python310, "-m", "venv", "--without-pip", venv)
+    run(MAIN.program("python"), "-m", "pip", f"--python={venv}", "install", client_wheel)
+
+    megabytes = int(run("du", "--summarize", "--block-size=MB", venv).partition("MB")[0])
+    packages = sorted(info.name.partition("-")[0] for info in venv.glob("lib/*/site-packages/*.dist-info"))
+    print(f"{megabytes} MB in {len(packages)} packages: {packages}")
+    assert megabytes < 30
+    assert len(packages) <= 10
+    assert run(venv / "bin/devpodctl", "--version", cwd=tmp_path) == VERSION_LINE
+    script = "from devpod_spawner import Client; print(Client('https://hub.example.org', 'token').url)"
+    assert run(venv / "bin/python", "-c", script, cwd=tmp_path) == "https://hub.example.org/\n"
+
+
+@pytest.mark.parametrize("platform", ["macos", "windows"])
+def test_the_client_alone_needs_no_compiler(client_wheel, platform, tmp_path):
+    options = (f"--python-platform={platform}", "--python-version=3.10", "--only-binary=:all:")
+    uv("pip", "install", *options, f"--target={tmp_path}", client_wheel, cwd=tmp_path)
+    assert len(list(tmp_path.glob("*.dist-info"))) <= 10
+
+
+@pytest.mark.parametrize("kind", ["wheel", "editable"])
+def test_the_client_neither_hides_nor_harms_the_full_package(
+    kind, client_wheel, sources, repository, tmp_path
+):
+    def pip(*arguments):
+        uv("pip", *arguments, "--python=venv", cwd=tmp_path)
+
+    def has_hub():
+        script = "from importlib.util import find_spec; print(bool(find_spec('devpod_spawner.hub')))"
+        return run(tmp_path / "venv/bin/python", "-c", script, cwd=tmp_path) == "True\n"
+
+    uv("venv", "venv", cwd=tmp_path)
+    pip("install", client_wheel)
+    assert not has_hub()
+    pip("install", "--no-deps", sources["wheel"] if kind == "wheel" else f"--editable={repository}")
+    assert has_hub()
+    pip("install", "--reinstall-package=devpodctl", client_wheel)
+    assert has_hub()
+    pip("uninstall", "devpodctl")
+    assert has_hub()
+    assert (
+        run(tmp_path / "venv/bin/python", "-m", "devpod_spawner.client", "--version", cwd=tmp_path)
+        == VERSION_LINE
+    )
