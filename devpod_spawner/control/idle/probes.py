@@ -64,6 +64,4 @@ def _why_refused(status: int) -> str:
         return "Its probe has no sample."
     if status == HTTPStatus.UNAUTHORIZED:
         return "Its probe does not accept the hub's ticket. The cluster's clocks may disagree."
-    if HTTPStatus.BAD_REQUEST <= status < HTTPStatus.INTERNAL_SERVER_ERROR:
-        return "It was started without a probe. Stop it and start it again to get one."
     return f"Its probe failed with status {status}."
