@@ -1,10 +1,11 @@
-"""A Secret of the hub's own, used as a store of texts by key."""
+"""Reading and writing the values in Secrets, by key."""
 
 import base64
 from collections.abc import Mapping
 
 from devpod_spawner.cluster.api import SECRETS, KubernetesApi, Missing
 from devpod_spawner.core import names
+from devpod_spawner.core.objects import Obj, name_of
 
 
 async def read_values(api: KubernetesApi, secret: str) -> dict[str, bytes]:
@@ -16,12 +17,18 @@ async def write_values(
     api: KubernetesApi, secret: str, changes: Mapping[str, str | None], whole: Mapping[str, str]
 ) -> None:
     """Apply `changes`, where None removes a key. A Secret that is missing is made with `whole`."""
+    manifest = {"metadata": {"name": secret, "labels": names.MANAGED_BY}, "data": encoded(whole)}
+    await patch_or_create(api, manifest, {"data": encoded(changes)})
+
+
+async def patch_or_create(api: KubernetesApi, secret: Obj, patch: Obj | None = None) -> None:
+    """Merge `patch`, or else this manifest, into the Secret. One that is missing is made from the manifest."""
     try:
-        await api.patch(SECRETS, secret, {"data": _encoded(changes)})
+        await api.patch(SECRETS, name_of(secret), patch or secret)
     except Missing:
-        metadata = {"name": secret, "labels": names.MANAGED_BY}
-        await api.create(SECRETS, {"metadata": metadata, "data": _encoded(whole)})
+        await api.create(SECRETS, secret)
 
 
-def _encoded(values: Mapping[str, str | None]) -> dict[str, str | None]:
+def encoded(values: Mapping[str, str | None]) -> dict[str, str | None]:
+    """Texts as a Secret's `data` holds them."""
     return {key: text and base64.b64encode(text.encode()).decode() for key, text in values.items()}

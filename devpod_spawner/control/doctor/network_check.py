@@ -9,7 +9,8 @@ from datetime import timedelta
 
 from pydantic import ValidationError
 
-from devpod_spawner.cluster.api import NETWORK_POLICIES, PODS, SECRETS, Missing
+from devpod_spawner.cluster.api import NETWORK_POLICIES, PODS, SECRETS
+from devpod_spawner.cluster.secret_values import patch_or_create
 from devpod_spawner.control.context import Context, log
 from devpod_spawner.control.doctor.probe_pods import CLEARING_SECONDS, PAUSE_SECONDS, ProbePods, judged
 from devpod_spawner.core.doctor import network
@@ -150,7 +151,4 @@ class NetworkCheck:
 
     async def _store(self, verdict: Finding) -> None:
         metadata = {"name": _RECORD, "annotations": {_VERDICT: verdict.model_dump_json()}}
-        try:
-            await self._api.patch(SECRETS, _RECORD, {"metadata": metadata})
-        except Missing:
-            await self._api.create(SECRETS, {"apiVersion": "v1", "kind": "Secret", "metadata": metadata})
+        await patch_or_create(self._api, {"metadata": metadata})

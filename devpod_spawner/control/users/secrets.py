@@ -5,14 +5,16 @@ import base64
 import json
 import re
 from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import suppress
 
-from devpod_spawner.cluster.api import SECRETS, Missing
+from devpod_spawner.cluster.api import SECRETS, KubernetesApi, Missing
+from devpod_spawner.cluster.secret_values import encoded, patch_or_create, read_values
 from devpod_spawner.control.context import Context, now
 from devpod_spawner.core import names
 from devpod_spawner.core.api import results
 from devpod_spawner.core.api.requests import SetRegistry
-from devpod_spawner.core.errors import Refusal, quoted, suggestion
+from devpod_spawner.core.errors import Outage, Refusal, quoted, suggestion
 from devpod_spawner.core.objects import Obj
 from devpod_spawner.core.pods.variables import check_secret, check_stored_secrets
 from devpod_spawner.store import secrets as stored
@@ -26,6 +28,8 @@ _NOT_DOCKER_HUBS_NAMES = ("docker.com", "hub.docker.com", "registry-1.docker.io"
 
 
 class Secrets:
+    """Sets and removes users' secrets. The database has their names, and Kubernetes their values."""
+
     def __init__(self, context: Context) -> None:
         self._api, self._db = context.cluster.api, context.db
         self._changing: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -36,17 +40,13 @@ class Secrets:
     async def set_variable(self, owner: str, name: str, value: str) -> results.Secret:
         check_secret(name, value)
         async with self._changing[owner]:
-            await self._check_room(owner, "variable", name)
-            secret = await self._api.ensure(SECRETS, _empty(names.variables_secret(owner), owner))
-            data = secret.get("data", {}) | {name: _encoded(value)}
-            if sum(map(len, data.values())) * 3 // 4 > _MOST_BYTES:
+            secret = names.variables_secret(owner)
+            values = await read_values(self._api, secret) | {name: value.encode()}
+            if sum(map(len, values.values())) > _MOST_BYTES:
                 raise Refusal(
                     "too_large", "Your secret variables may come to 512 KiB in all. Remove some first."
                 )
-            # The name first: a crash in between must not leave a value that its owner cannot see or remove.
-            noted = await self._db.run(stored.note, owner, "variable", name, now())
-            await self._api.patch(SECRETS, names.variables_secret(owner), {"data": {name: data[name]}})
-        return _view(noted)
+            return await self._set(owner, "variable", name, _manifest(secret, owner, {name: value}))
 
     async def set_registry(self, owner: str, host: str, login: SetRegistry) -> results.Secret:
         host = host.lower()
@@ -59,13 +59,9 @@ class Secrets:
                 "bad_name", f"No node uses a login for {host}. For Docker Hub, set it for docker.io."
             )
         async with self._changing[owner]:
-            await self._check_room(owner, "registry", host)
-            logins = await self._registry_logins(owner)
-            noted = await self._db.run(stored.note, owner, "registry", host, now())
-            await self._save_logins(
-                owner, logins | {host: {"auth": _encoded(f"{login.username}:{login.password}")}}
-            )
-        return _view(noted)
+            auth = base64.b64encode(f"{login.username}:{login.password}".encode()).decode()
+            logins = await registry_logins(self._api, owner) | {host: {"auth": auth}}
+            return await self._set(owner, "registry", host, _registries_manifest(owner, logins))
 
     async def remove(self, owner: str, kind: str, name: str) -> None:
         async with self._changing[owner]:
@@ -78,48 +74,53 @@ class Secrets:
                 with suppress(Missing):
                     await self._api.patch(SECRETS, names.variables_secret(owner), {"data": {name: None}})
             else:
-                logins = await self._registry_logins(owner)
-                await self._save_logins(
-                    owner, {host: login for host, login in logins.items() if host != name}
-                )
+                logins = await registry_logins(self._api, owner)
+                logins.pop(name, None)
+                await patch_or_create(self._api, _registries_manifest(owner, logins))
             await self._db.run(stored.forget, owner, kind, name)
 
     async def remove_all(self, owner: str) -> None:
         for secret in await self.of_owner(owner):
             await self.remove(owner, secret.kind, secret.name)
 
-    async def _check_room(self, owner: str, kind: str, name: str) -> None:
-        others = [
-            secret for secret in await self.of_owner(owner) if (secret.kind, secret.name) != (kind, name)
-        ]
-        if len(others) >= _MOST_SECRETS:
+    async def _set(self, owner: str, kind: str, name: str, manifest: Obj) -> results.Secret:
+        theirs = {(secret.kind, secret.name) for secret in await self.of_owner(owner)}
+        if len(theirs - {(kind, name)}) >= _MOST_SECRETS:
             raise Refusal(
                 "too_many_secrets", f"You have {_MOST_SECRETS} secrets, which is the limit. Remove one first."
             )
+        # The name first: a crash in between must not leave a value that its owner cannot see or remove.
+        noted = await self._db.run(stored.note, owner, kind, name, now())
+        try:
+            await patch_or_create(self._api, manifest)
+        except Refusal as refusal:
+            if (kind, name) not in theirs and not isinstance(refusal, Outage):
+                await self._db.run(stored.forget, owner, kind, name)
+            raise
+        return _view(noted)
 
-    async def _registry_logins(self, owner: str) -> Obj:
-        empty = _empty(names.registry_secret(owner), owner)
-        empty |= {"type": "kubernetes.io/dockerconfigjson", "data": {_REGISTRIES: _encoded('{"auths": {}}')}}
-        secret = await self._api.ensure(SECRETS, empty)
-        return dict(json.loads(base64.b64decode(secret["data"][_REGISTRIES]))["auths"])
 
-    async def _save_logins(self, owner: str, logins: Obj) -> None:
-        data = {_REGISTRIES: _encoded(json.dumps({"auths": logins}))}
-        await self._api.patch(SECRETS, names.registry_secret(owner), {"data": data})
+async def registry_logins(api: KubernetesApi, owner: str) -> Obj:
+    """An owner's logins by host, as Docker's config.json has them."""
+    values = await read_values(api, names.registry_secret(owner))
+    return dict(json.loads(values[_REGISTRIES])["auths"]) if values else {}
 
 
 async def check_variables_of(context: Context, owner: str) -> None:
-    """Names a stored secret with which no container could start."""
-    secret = await context.cluster.api.read(SECRETS, names.variables_secret(owner)) or {}
-    check_stored_secrets({name: base64.b64decode(value) for name, value in secret.get("data", {}).items()})
+    """Refuse a start if the owner has a stored variable with which no container could start."""
+    check_stored_secrets(await read_values(context.cluster.api, names.variables_secret(owner)))
 
 
-def _empty(name: str, owner: str) -> Obj:
-    return {"metadata": {"name": name, "labels": {**names.MANAGED_BY, names.OWNER: owner}}}
+def _manifest(name: str, owner: str, values: Mapping[str, str]) -> Obj:
+    return {
+        "metadata": {"name": name, "labels": {**names.MANAGED_BY, names.OWNER: owner}},
+        "data": encoded(values),
+    }
 
 
-def _encoded(text: str) -> str:
-    return base64.b64encode(text.encode()).decode()
+def _registries_manifest(owner: str, logins: Obj) -> Obj:
+    manifest = _manifest(names.registry_secret(owner), owner, {_REGISTRIES: json.dumps({"auths": logins})})
+    return manifest | {"type": "kubernetes.io/dockerconfigjson"}
 
 
 def _view(secret: Secret) -> results.Secret:
