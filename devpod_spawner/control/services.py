@@ -1,6 +1,4 @@
-"""The control layer, put together, and its reconcile loop."""
-
-from collections.abc import Sequence
+"""The control layer, put together."""
 
 from devpod_spawner.control.admin.audit import Audit
 from devpod_spawner.control.admin.cull import Culling
@@ -13,31 +11,28 @@ from devpod_spawner.control.idle.culler import Idle
 from devpod_spawner.control.jobs.runner import JobRunner
 from devpod_spawner.control.jobs.submissions import Jobs
 from devpod_spawner.control.jobs.turns import JobQueue
-from devpod_spawner.control.pods.eviction_marks import EvictionMarks
 from devpod_spawner.control.pods.lifecycle import Pods
 from devpod_spawner.control.pods.multi_node import MultiNodePods
-from devpod_spawner.control.pods.outlived_pods import OutlivedPods
 from devpod_spawner.control.pods.ssh import Ssh
 from devpod_spawner.control.pods.starts import PodStarts
 from devpod_spawner.control.queue.access import QueueAccess
-from devpod_spawner.control.queue.gated_leases import GatedLeases
 from devpod_spawner.control.queue.leases import Leases
 from devpod_spawner.control.queue.planning import Queue
 from devpod_spawner.control.storage.disks import Disks
 from devpod_spawner.control.storage.files import Files
 from devpod_spawner.control.storage.services import DiskServices
-from devpod_spawner.control.tasks import Work
 from devpod_spawner.control.usage.ledger import Usage
 from devpod_spawner.control.users.access import Access
 from devpod_spawner.control.users.logins import Logins
 from devpod_spawner.control.users.notices import Notices
 from devpod_spawner.control.users.people import People
-from devpod_spawner.control.users.restored_secrets import RestoredSecrets
 from devpod_spawner.control.users.secrets import Secrets
 from devpod_spawner.core.queue.availability import Availability
 
 
 class Services:
+    """One of each of the control layer's objects, for the hub's handlers and the reconcile loop."""
+
     def __init__(self, context: Context) -> None:
         self.context = context
         self.cluster = context.cluster
@@ -71,28 +66,3 @@ class Services:
         self.queue.records.gates.append(lambda _: self.network.hold)
         self.doctor = Doctor(context, self.queue.records, self.network)
         self.culling = Culling(context, self.idle, self.audit)
-
-    async def reconcile_for_ever(self, hub_steps: Sequence[Work]) -> None:
-        # The ledger comes first: it reads ended pods before they are cleared away.
-        steps = (
-            self.usage.reconcile,
-            self.cluster.expected.reconcile,
-            GatedLeases(self.cluster).reconcile,
-            *hub_steps,
-            self.starts.stalled.reconcile,
-            self.multi_node.reconcile,
-            OutlivedPods(self.cluster).reconcile,
-            self.jobs.runner.reconcile,
-            self.idle.reconcile,
-            self.notices.reconcile,
-            self.ssh.reconcile,
-            self.files.reconcile,
-            *self.storage.steps,
-            self.audit.reconcile,
-            self.access.reconcile,
-            self.people.erase_the_long_deleted,
-            RestoredSecrets(self.context, self.access).reconcile,
-            self.doctor.probes.reconcile,
-            EvictionMarks(self.cluster).reconcile,
-        )
-        await self.context.loop.run(self.cluster, steps)

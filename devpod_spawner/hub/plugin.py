@@ -4,7 +4,7 @@ import asyncio
 from collections import defaultdict
 from contextlib import suppress
 from datetime import datetime
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from typing import Any
 
 from jupyterhub import orm
@@ -19,6 +19,7 @@ from devpod_spawner.cluster.garbage import keep_collections_short
 from devpod_spawner.cluster.pacing import yielding
 from devpod_spawner.control.context import Context, log
 from devpod_spawner.control.services import Services
+from devpod_spawner.control.steps import HubParts, run_controller
 from devpod_spawner.control.tasks import Tasks, keep_running
 from devpod_spawner.core.queue.admission import Constraints
 from devpod_spawner.core.settings.devpod import Settings
@@ -142,19 +143,13 @@ class Plugin:
         try:
             with in_the_hubs_metrics(services):
                 await asyncio.gather(
-                    keep_running(
-                        "The network check",
-                        partial(services.network.run, dev_pod_shape(self._config), self.tell_admins),
-                    ),
-                    services.cluster.run(),
-                    keep_running("The reconcile loop", self._reconcile),
-                    outlast_proxy_restarts(self.app),
+                    run_controller(services, self._parts()), outlast_proxy_restarts(self.app)
                 )
         finally:
             await services.cluster.api.close()
             self.database.close()
 
-    async def _reconcile(self) -> None:
+    async def _prepare(self) -> None:
         await asyncio.shield(self.app._start_future)
         with suppress(Exception):
             await self.services.cluster.current()
@@ -164,16 +159,20 @@ class Plugin:
         mounted = mount_paths(values_of(spawner_setting(self._config, "volume_mounts", None)))
         for warning in shared_warnings(self.settings, mounted):
             log.warning(warning)
+
+    def _parts(self) -> HubParts:
         # It needs the hub's handlers, which need this module.
         from devpod_spawner.hub.pods.queued_starter import QueuedPodStarter
 
-        steps = [
-            self.checks.reconcile,
-            self._settle_pods,
-            self.settle_servers,
-            QueuedPodStarter(self).start_the_ready,
-        ]
-        await self.services.reconcile_for_ever(steps)
+        return HubParts(
+            prepare=self._prepare,
+            check_access=self.checks.reconcile,
+            settle_pods=self._settle_pods,
+            follow_servers=self.settle_servers,
+            start_queued_pods=QueuedPodStarter(self).start_the_ready,
+            tell_admins=self.tell_admins,
+            pod_shape=dev_pod_shape(self._config),
+        )
 
     async def _settle_pods(self) -> None:
         await self.restored.take_back_once()

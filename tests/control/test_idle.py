@@ -56,7 +56,7 @@ async def until(holds):
 @pytest.fixture
 async def start(tmp_path, monkeypatch):
     """Each pod's probe is a function in `answers`."""
-    answers = defaultdict(lambda: quiet)
+    answers, watches = defaultdict(lambda: quiet), []
 
     async def answer(request):
         return await answers[request.match_info["pod"]]()
@@ -81,7 +81,7 @@ async def start(tmp_path, monkeypatch):
         ssh, stop = SimpleNamespace(sign=AsyncMock(return_value="ticket")), AsyncMock()
         notices = Notices(context, ssh)
         idle = Idle(context, ssh, SimpleNamespace(stop=stop), notices, AsyncMock())
-        await idle.reconcile()
+        watches.append(asyncio.create_task(idle.watch.run()))
         return SimpleNamespace(
             idle=idle,
             notices=notices,
@@ -154,8 +154,8 @@ async def test_what_changes_in_the_last_moment_spares_the_pod(start, hub, change
 @pytest.mark.parametrize(
     ("answer", "detail"),
     [
-        ({"status": 400}, "started without a probe"),
-        ({"status": 403}, "started without a probe"),
+        ({"status": 400}, "status 400"),
+        ({"status": 403}, "status 403"),
         ({"status": 401}, "clocks may disagree"),
         ({"status": 503}, "no sample"),
         ({"status": 302, "headers": {"Location": "/b/-/activity"}}, "status 302"),

@@ -1,6 +1,7 @@
 """One request's failure, or its slow call, touches that request alone."""
 
 import asyncio
+import time
 from datetime import timedelta
 from unittest.mock import AsyncMock
 
@@ -13,7 +14,7 @@ from devpod_spawner.control.jobs import launches
 from devpod_spawner.control.jobs.rows import facts_of
 from devpod_spawner.control.pods import lifecycle as pods
 from devpod_spawner.control.pods.workloads import BasePod
-from devpod_spawner.control.queue import leases
+from devpod_spawner.control.queue import leases, planning
 from devpod_spawner.control.storage import disks
 from devpod_spawner.control.storage.repository import DiskOwner
 from devpod_spawner.core import names
@@ -23,6 +24,7 @@ from devpod_spawner.core.jobs.record import JobFacts
 from devpod_spawner.core.manifests.job_launch import RANK_ANNOTATION
 from devpod_spawner.core.manifests.multi_node import GATE
 from devpod_spawner.core.manifests.placement import timestamp
+from devpod_spawner.core.queue.items import QueueItem, ResourceRequest
 from devpod_spawner.store import jobs as stored_jobs
 from devpod_spawner.store import owners
 from devpod_spawner.store.models import Job
@@ -334,3 +336,23 @@ async def test_a_multi_node_start_needs_the_hub_until_all_its_pods_are_let_go(cl
 async def test_the_queue_is_planned_before_it_is_first_shown(cluster):
     await add_job(cluster, "first")
     assert [request.id for _, request in await cluster.services.panel.waiting()] == ["first"]
+
+
+async def test_a_waiting_pod_is_planned_with_no_job_to_launch_and_once_in_a_pass(cluster):
+    queue, loop = cluster.services.queue, cluster.services.context.loop
+    for name in ("first", "second"):
+        item = QueueItem(name, "pod", ADA.owner, name, ResourceRequest(), now())
+        await queue.records.save_pod(item, name, {})
+        await queue.refresh()
+    assert [item.id for item in queue.requests()] == ["first"]
+    loop.pass_began, queue._next_refresh = time.monotonic(), 0
+    await queue.refresh()
+    assert [item.id for item in queue.requests()] == ["first", "second"]
+
+
+async def test_a_slow_plan_of_the_queues_own_step_delays_no_launch(cluster, monkeypatch):
+    monkeypatch.setattr(planning, "_QUICK_PASS", -60)
+    await add_job(cluster, "first")
+    await cluster.services.queue.refresh()
+    await cluster.services.jobs.runner.try_now(["first"])
+    assert await states(cluster, "first") == ["starting"]

@@ -1,16 +1,21 @@
 """The reconcile loop outlives whatever its steps do, and tells how far behind it is."""
 
 import asyncio
+import time
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 
 from devpod_spawner.cluster.signal import Signal
 from devpod_spawner.control import tasks
-from devpod_spawner.control.reconcile import ReconcileLoop
+from devpod_spawner.control.reconcile import ReconcileLoop, Step
+from devpod_spawner.control.steps import steps
 from devpod_spawner.control.tasks import Backoff, keep_running
 from devpod_spawner.core.doctor.reconcile_loop import StepAge, judge_loop
 from devpod_spawner.hub.plugin import Plugin
+from tests.control.silent_cluster import silent_cluster
+from tests.core.values import settings
 
 
 async def raises():
@@ -34,11 +39,36 @@ async def test_the_other_steps_go_on_and_the_bad_one_is_named(bad_step, monkeypa
     async def good_step():
         cluster.notify()
 
-    running = asyncio.create_task(loop.run(cluster, [bad_step, good_step]))
+    running = asyncio.create_task(loop.run(cluster, [Step("bad", bad_step), Step("good", good_step)]))
     assert await cluster.until(lambda: cluster.version >= 3, 30)
     running.cancel()
-    assert bad_step.__name__ in loop.oldest_step().name
+    assert loop.oldest_step().name == '"bad"'
     assert loop.oldest_step().error == ("no good" if bad_step is raises else None)
+
+
+async def test_a_periodic_step_waits_its_period_and_a_background_one_holds_up_nothing(monkeypatch):
+    monkeypatch.setattr(tasks, "TIMEOUT_SECONDS", 60)
+    cluster, loop = Signal(), ReconcileLoop()
+    cluster.trouble = None
+    hourly, slow = AsyncMock(), AsyncMock(side_effect=hangs)
+    listed = [
+        Step("slow", slow, background=True),
+        Step("hourly", hourly, every=3600),
+        Step("each pass", AsyncMock(side_effect=cluster.notify)),
+    ]
+    running = asyncio.create_task(loop.run(cluster, listed))
+    assert await cluster.until(lambda: cluster.version >= 2, 30)
+    since = time.monotonic()
+    assert await cluster.until(lambda: cluster.version >= 4, 30)
+    running.cancel()
+    assert (hourly.await_count, slow.await_count) == (1, 1)
+    assert loop.oldest_step().seconds <= time.monotonic() - since
+
+
+async def test_each_step_has_a_name_of_its_own(tmp_path):
+    async with silent_cluster(tmp_path, settings()) as cluster:
+        names = [step.name for step in steps(cluster.services, AsyncMock())]
+    assert len(set(names)) == len(names)
 
 
 async def test_a_task_that_dies_is_started_again(monkeypatch):

@@ -250,7 +250,7 @@ async def test_a_copys_pod_is_removed_only_if_its_claim_is_really_gone(cluster, 
 @pytest.mark.parametrize("is_stale", [True, False])
 async def test_pruning_never_costs_the_last_good_snapshot(cluster, is_stale):
     older, newer = (
-        cluster.put(CLAIMS, disk_values.copied(name, base_pod="stop", hours_old=age))["metadata"]["name"]
+        cluster.put(CLAIMS, disk_values.copied(name, origin="stop", hours_old=age))["metadata"]["name"]
         for name, age in (("older", 2), ("newer", 1))
     )
     await cluster.refresh()

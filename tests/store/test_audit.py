@@ -50,6 +50,7 @@ async def test_an_entry_waits_for_the_database_and_an_old_one_is_pruned(db, monk
     with monkeypatch.context() as patch:
         patch.setattr(db, "run", away)
         await audit.record("root", "stop", ADA, "ada/default", "late")
-    await audit.reconcile()
-    await audit.reconcile()
+    await audit.save()
+    await audit.save()
+    await audit.prune()
     assert await reasons(audit) == ["late", "29"]

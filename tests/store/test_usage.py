@@ -192,8 +192,8 @@ async def test_old_rows_are_pruned_but_never_an_open_one_or_this_weeks(bench, db
     idle = [("old0", 1, 2), ("open", 1, 2)]
     await save(db, 60, *old, usage_record("open", -900), usage_record("monday", 13, 14), idle=idle)
     usage = bench.start_hub(60, pod("open", -900), usage={"keep": "1h"})
-    for _ in range(2):
-        await usage.reconcile()
+    await usage.reconcile()
+    await usage.prune()
     assert [run.started_at for run in await usage.history(ReadHistory(), None)] == [at(13), at(-900)]
     assert await db.run(lambda session: session.scalar(select(func.count()).select_from(IdleSpellRow))) == 1
 

@@ -1,7 +1,6 @@
 """The audit log: who did what to whom, and why."""
 
 import asyncio
-import time
 from contextlib import suppress
 from typing import Any
 
@@ -12,15 +11,12 @@ from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.users.people import Person
 from devpod_spawner.store import audit as stored
 
-_SECONDS_BETWEEN_PRUNINGS = 3600
-
 
 class Audit:
     def __init__(self, context: Context) -> None:
         self._context, self._db = context, context.db
         self._unsaved: list[dict[str, Any]] = []
         self._saving = asyncio.Lock()
-        self._next_pruning = 0.0
 
     async def record(
         self,
@@ -38,9 +34,9 @@ class Audit:
         log.info("Audit: %r", deed | why)
         self._unsaved.append({**deed, **why, "at": now(), "owner_id": owner})
         with suppress(Refusal):
-            await self._save()
+            await self.save()
 
-    async def _save(self) -> None:
+    async def save(self) -> None:
         async with self._saving:
             if entries := list(self._unsaved):
                 await self._db.run(stored.add, entries)
@@ -55,12 +51,8 @@ class Audit:
         return [admin_results.AuditEntry.model_validate(row, from_attributes=True) for row in rows]
 
     async def last_actor(self, action: str, target: str) -> str | None:
-        await self._save()
+        await self.save()
         return await self._db.run(stored.last_actor, action, target)
 
-    async def reconcile(self) -> None:
-        if self._unsaved:
-            await self._save()
-        if time.monotonic() >= self._next_pruning:
-            self._next_pruning = time.monotonic() + _SECONDS_BETWEEN_PRUNINGS
-            await self._db.run(stored.prune, now() - self._context.settings.usage.keep)
+    async def prune(self) -> None:
+        await self._db.run(stored.prune, now() - self._context.settings.usage.keep)

@@ -30,60 +30,50 @@ class Idle:
     def __init__(self, context: Context, ssh: Ssh, pods: Pods, notices: Notices, usage: Usage) -> None:
         self._cluster, self._policy = context.cluster, context.settings.idle
         self._pods, self._notices = pods, notices
-        self._watch = IdleWatch(context, ssh, usage, self._act)
-        self._watching: asyncio.Task[None] | None = None
+        self.watch = IdleWatch(context, ssh, usage, self._act)
         self._culling = asyncio.Semaphore(ASKED_AT_ONCE)
         self._being_stopped: set[str] = set()
 
-    async def reconcile(self) -> None:
-        """Only keeps the watch going, which has its own pace."""
-        if self._watching is None:
-            await self._watch.read_back()
-            self._watching = asyncio.create_task(self._watch.run())
-        elif self._watching.done():
-            failed, self._watching = self._watching, None
-            failed.result()
-
     def activity(self, key: str) -> results.Activity | None:
         """Of the holding with this key, from memory."""
-        each = self._watch.watched.get(key)
+        each = self.watch.watched.get(key)
         return each.view if each else None
 
     def jupyter_problem(self, key: str) -> JupyterProblem | None:
-        each = self._watch.watched.get(key)
+        each = self.watch.watched.get(key)
         return each.jupyter_problem if each else None
 
     def notices(self, key: str) -> list[str]:
         """Those that the pod itself has for its owner."""
-        each = self._watch.watched.get(key)
+        each = self.watch.watched.get(key)
         return each.notices if each else []
 
     async def sample_now(self, key: str) -> None:
         """For news that should not wait for the next round."""
         if allocation := self._cluster.allocations().get(key):
             with suppress(Refusal):
-                await self._watch.sample(await self._watch.find(allocation))
+                await self.watch.sample(await self.watch.find(allocation))
 
     def past_use(self, key: str) -> Utilisation:
-        each = self._watch.watched.get(key)
+        each = self.watch.watched.get(key)
         return each.utilisation if each else Utilisation()
 
     def idle_for(self, least: timedelta) -> list[Allocation]:
         """The dev pods that are known to have been idle this long, and are not exempt."""
-        return [each.allocation for each in self._watch.watched.values() if self._has_idled(each, least)]
+        return [each.allocation for each in self.watch.watched.values() if self._has_idled(each, least)]
 
     async def cull(self, allocation: Allocation, least: timedelta, reason: str, message: str) -> bool:
         """Ask its probe once more, and stop it only if it is still idle. Says whether it was stopped."""
         await self._cluster.current()
-        each = await self._watch.find(allocation)
+        each = await self.watch.find(allocation)
         return await self._stop_if(each, lambda: self._has_idled(each, least), reason, message)
 
     async def keep(self, allocation: Allocation) -> None:
-        each = await self._watch.find(allocation)
+        each = await self.watch.find(allocation)
         self._check_not_stopping(each)
-        self._watch.set_clock(each, idle.kept(each.clock, now()))
+        self.watch.set_clock(each, idle.kept(each.clock, now()))
         self._notices.withdraw_idle_warning(allocation)
-        await self._watch.save(each)
+        await self.watch.save(each)
 
     async def exempt(self, allocation: Allocation, until: datetime | None) -> None:
         if allocation.kind != "pod":
@@ -92,14 +82,14 @@ class Idle:
             raise Refusal(
                 "bad_duration", f"An exemption lasts {describe_duration(longest)} at most.", "duration"
             )
-        each = await self._watch.find(allocation)
+        each = await self.watch.find(allocation)
         self._check_not_stopping(each)
         before = each.clock.exempt_until
-        self._watch.set_clock(each, idle.exempted(each.clock, until))
+        self.watch.set_clock(each, idle.exempted(each.clock, until))
         try:
-            await self._watch.save(each)
+            await self.watch.save(each)
         except Refusal:
-            self._watch.set_clock(each, idle.exempted(each.clock, before))
+            self.watch.set_clock(each, idle.exempted(each.clock, before))
             raise
         if until:
             self._notices.withdraw_idle_warning(allocation)
@@ -141,7 +131,7 @@ class Idle:
         message += scratch_warning(allocation.pods)
         await self._notices.deliver([Draft(allocation.owner, IDLE_WARNING, message, pod=allocation.name)])
         if self._verdict(each) is Verdict.WARN:
-            self._watch.set_clock(each, idle.warned(each.clock, self._policy, now()))
+            self.watch.set_clock(each, idle.warned(each.clock, self._policy, now()))
 
     async def _stop_if(self, each: Watched, is_due: Callable[[], bool], reason: str, message: str) -> bool:
         allocation = each.allocation
@@ -152,7 +142,7 @@ class Idle:
             pod = await self._cluster.api.read(PODS, name_of(allocation.pods[0]))
             if not pod or pod["metadata"]["uid"] != allocation.key or is_stopping(pod) or has_ended(pod):
                 return False
-            await self._watch.sample(each)
+            await self.watch.sample(each)
             if self._cluster.trouble or allocation.key in self._being_stopped or not is_due():
                 return False
             self._being_stopped.add(allocation.key)

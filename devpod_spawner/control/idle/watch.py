@@ -92,7 +92,6 @@ class IdleWatch:
         answering, silent = asyncio.Queue[Watched](), asyncio.Queue[Watched]()
         saved = await self.read_back()
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._save_for_ever())
             for lane in (answering, silent) * ASKED_AT_ONCE:
                 tasks.create_task(self._sample_from(lane))
             for each in self.watched.values():
@@ -170,15 +169,7 @@ class IdleWatch:
             each.utilisation = each.utilisation.with_sample(percent, moment, self._seconds_per_point)
         self.set_clock(each, clock)
 
-    async def _save_for_ever(self) -> None:
-        while True:
-            await asyncio.sleep(self._period)
-            try:
-                await self._save_changes()
-            except Refusal as refusal:
-                log.warning("Idle times will be saved later: %s", refusal)
-
-    async def _save_changes(self) -> None:
+    async def save_changes(self) -> None:
         for keys in _batches(self._unsaved):
             await between_slices()
             if some := [self.watched[key] for key in keys if key in self.watched]:

@@ -15,7 +15,6 @@ from devpod_spawner.core.objects import Obj, has_ended, is_terminating, name_of
 from devpod_spawner.store import jobs as stored
 
 _TIMEOUT_ONCE_OVER_SECONDS = 15
-_SECONDS_BETWEEN_PRUNES = 3600
 
 
 class LogTails:
@@ -23,7 +22,6 @@ class LogTails:
         self._context, self._cluster = context, context.cluster
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._over_since: dict[str, float] = {}
-        self._next_prune = 0.0
 
     def collect(
         self, job_id: str, attempt: int, ranks: Sequence[RankRecord], pods: Mapping[int, Obj]
@@ -77,11 +75,11 @@ class LogTails:
                 kept = (kept + chunk)[-4 * TAIL_BYTES :]
         return kept
 
-    async def tidy(self) -> None:
+    def forget_the_gone(self) -> None:
         for name, task in list(self._tasks.items()):
             if task.done() and not self._cluster.pod(name):
                 del self._tasks[name]
                 self._over_since.pop(name, None)
-        if time.monotonic() >= self._next_prune:
-            self._next_prune = time.monotonic() + _SECONDS_BETWEEN_PRUNES
-            await self._context.db.run(stored.prune_tails, now() - self._context.settings.jobs.keep_logs)
+
+    async def prune(self) -> None:
+        await self._context.db.run(stored.prune_tails, now() - self._context.settings.jobs.keep_logs)

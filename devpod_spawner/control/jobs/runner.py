@@ -57,7 +57,7 @@ class JobRunner:
     ) -> None:
         self._context, self._cluster, self._db = context, context.cluster, context.db
         self._launches, self._queue, self._usage, self._notices = launches, queue, usage, notices
-        self._tails = LogTails(context)
+        self.tails = LogTails(context)
         self._steady = SteadyJobs(self._cluster)
         self._restored = RestoredJobs(context)
         self._tasks, self._removals = launches.tasks, Tasks("Removing the Job")
@@ -104,22 +104,22 @@ class JobRunner:
             if sweep.kind == "sweep" and sweep.id not in busy:
                 await self._tasks.run(sweep.id, partial(self._sum_up, sweep))
         await self._restored.ended.note_the_ended()
-        await self._tails.tidy()
+        self.tails.forget_the_gone()
 
     async def _follow(self, job: Job) -> None:
         status = status_of(job)
         name = names.launch(job.id, status.launches)
         allocation = self._cluster.allocations().get(name)
         status = _without_the_wait(status, allocation)
-        pods = {rank_of(pod): pod for pod in self._cluster.groups().get(name, [])}
+        pods = {rank_of(pod): pod for pod in self._cluster.launches().get(name, [])}
         ranks = await self._look_at_ranks(job, status, name, pods)
         if not job.cancel_message and _gives_up_on_a_rank(status.ranks, ranks, pods):
             await self._catch_up(name, ranks, pods)
-            pods = {rank_of(pod): pod for pod in self._cluster.groups().get(name, [])}
+            pods = {rank_of(pod): pod for pod in self._cluster.launches().get(name, [])}
             ranks = await self._look_at_ranks(job, status, name, pods)
         status = status.with_ranks(ranks)
         stopping = _is_stopping(job, ranks)
-        tails_are_in = self._tails.collect(job.id, status.next_attempt, ranks, pods)
+        tails_are_in = self.tails.collect(job.id, status.next_attempt, ranks, pods)
         if tails_are_in and all(rank.is_over for rank in ranks):
             await self._conclude(job, status)
             return

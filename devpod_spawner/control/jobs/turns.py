@@ -58,7 +58,7 @@ class JobQueue:
             elif key not in retried:
                 retried.add(key)
                 self.tasks.start(job.id, partial(self._launches.try_again, job))
-        if not self._queue.is_resting:
+        if queued and not self._queue.is_resting:
             await self._launch_the_ready(active, waiting, busy)
 
     async def _launch_the_ready(

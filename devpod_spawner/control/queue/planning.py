@@ -60,7 +60,7 @@ class Queue:
         self._plan: Plan | None = None
         self._planned_from: tuple[object, int] = (None, 0)
         self._shown: _Shown | None = None
-        self._rests_until = self._stands_until = 0.0
+        self._rests_until = self._stands_until = self._replanned_at = self._next_refresh = 0.0
 
     async def cluster_state(self, owners: Collection[str]) -> ClusterState:
         cluster = self._cluster
@@ -85,12 +85,26 @@ class Queue:
         with holding_much():
             return await in_slices(lambda pause: make_plan(cluster_state, items, last, pause=pause))
 
+    async def refresh(self) -> None:
+        """Bring the plan up to date, unless that has been done during this pass of the reconcile loop."""
+
+        def is_due() -> bool:
+            is_old = self._replanned_at < self._context.loop.pass_began
+            return is_old and time.monotonic() >= self._next_refresh and not self.is_resting
+
+        if is_due():
+            async with self._context.admitting:
+                if is_due():
+                    await self.replan()
+                    # Only this step rests after its own plan, or it could keep jobs from ever being launched.
+                    self._next_refresh, self._rests_until = self._rests_until, 0
+
     async def replan(self) -> None:
         """The caller holds the lock for admitting."""
-        inputs = (self._versions(), int(now().timestamp()))
+        inputs, began = (self._versions(), int(now().timestamp())), time.monotonic()
         if inputs == self._planned_from:
+            self._replanned_at = began
             return
-        began = time.monotonic()
         items, before = await self.records.items(), self._next_steps()
         plan = None
         if items:
@@ -99,7 +113,7 @@ class Queue:
             await self.records.reservation({p.item.id: p.reservation for p in changed if p.reservation})
         await self.records.tidy()
         self._plan, self._planned_from, self._shown = plan, inputs, None
-        took = time.monotonic() - began
+        self._replanned_at, took = began, time.monotonic() - began
         self._rests_until = time.monotonic() + took - _QUICK_PASS
         self._stands_until = time.monotonic() + min(
             _IDLE_REST_FACTOR * (took - _QUICK_PASS), _LONGEST_IDLE_REST

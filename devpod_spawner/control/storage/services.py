@@ -1,7 +1,5 @@
 """All that follows users' disks once they exist, put together."""
 
-from collections.abc import Awaitable, Callable
-
 from devpod_spawner.control.context import Context
 from devpod_spawner.control.pods.ssh import Ssh
 from devpod_spawner.control.queue.planning import Queue
@@ -9,7 +7,6 @@ from devpod_spawner.control.storage.changes import DiskChanges
 from devpod_spawner.control.storage.copies import DiskCopies
 from devpod_spawner.control.storage.disks import Disks
 from devpod_spawner.control.storage.files import Files
-from devpod_spawner.control.storage.fs_group import FsGroupHelpers
 from devpod_spawner.control.storage.repository import DiskRepository
 from devpod_spawner.control.storage.stop_snapshots import StopSnapshots
 from devpod_spawner.control.storage.use import DiskUse
@@ -17,17 +14,13 @@ from devpod_spawner.control.users.notices import Notices
 
 
 class DiskServices:
+    """The objects that list, change, copy and measure users' disks."""
+
     def __init__(
         self, context: Context, disks: Disks, queue: Queue, files: Files, ssh: Ssh, notices: Notices
     ) -> None:
-        use = DiskUse(context, ssh, notices)
+        self.use = use = DiskUse(context, ssh, notices)
         self.at_stop = StopSnapshots(context, disks, notices)
         self.repository = DiskRepository(context, queue, use, self.at_stop)
         self.changes = DiskChanges(context, disks, self.repository)
         self.copies = DiskCopies(context, files, use, notices)
-        self.steps: list[Callable[[], Awaitable[None]]] = [
-            self.at_stop.reconcile,
-            self.copies.reconcile,
-            use.reconcile,
-            FsGroupHelpers(context.cluster).reconcile,
-        ]

@@ -43,8 +43,6 @@ class DiskUse:
         self._spacing = Spacing(self._pause)
         self._witnessed: tuple[object, dict[str, Obj]] = (None, {})
         self._claim_uids: tuple[int, set[str]] = (-1, set())
-        self._round: asyncio.Task[None] | None = None
-        self._next_round = 0.0
 
     async def known(self) -> dict[str, Use]:
         """By the claim's uid."""
@@ -58,16 +56,8 @@ class DiskUse:
         (await self.known())[claim["metadata"]["uid"]] = use
         self._unsaved.add(claim["metadata"]["uid"])
 
-    async def reconcile(self) -> None:
-        """In the background, since a silent pod takes seconds."""
-        if self._round and self._round.done():
-            ended, self._round = self._round, None
-            ended.result()
-        if self._round is None and time.monotonic() >= self._next_round:
-            self._next_round = time.monotonic() + 1
-            self._round = asyncio.create_task(self._measure_the_due())
-
-    async def _measure_the_due(self) -> None:
+    async def measure(self) -> None:
+        """Ask the pods that are due, and save their figures. A silent pod takes seconds."""
         if (allocations := self._cluster.allocations()) is not self._witnessed[0]:
             self._witnessed = (
                 allocations,

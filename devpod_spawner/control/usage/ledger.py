@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from datetime import datetime
 
+from devpod_spawner.cluster.pacing import between_slices
 from devpod_spawner.control.context import Context, log, now
 from devpod_spawner.core.api import usage as usage_results
 from devpod_spawner.core.errors import Refusal
@@ -18,7 +19,6 @@ from devpod_spawner.store import usage as stored
 
 # A pod that vanishes without a trace while the hub is down is counted up to the last of these saves.
 _SECONDS_BETWEEN_SAVES = 15
-_SECONDS_BETWEEN_PRUNINGS = 3600
 
 
 class Usage:
@@ -27,7 +27,7 @@ class Usage:
         self._ledger: Ledger | None = None
         self._loading, self._saving = asyncio.Lock(), asyncio.Lock()
         self._seen_version = -1
-        self._next_save = self._next_pruning = 0.0
+        self._next_save = 0.0
         # Seen before the ledger could be read. The pods may be cleared away by then.
         self._early_endings: dict[str, Obj] = {}
         self._reasons: dict[str, str] = {}
@@ -38,11 +38,12 @@ class Usage:
             time.monotonic() >= self._next_save and (ledger.is_watching or not ledger.is_saved)
         ):
             await self._save(ledger)
-        if time.monotonic() >= self._next_pruning:
-            # This week's budgets must survive a restart, however little is kept.
-            before = min(now() - self._context.settings.usage.keep, week_start(now()))
-            if not await self._db.run(stored.prune, before):
-                self._next_pruning = time.monotonic() + _SECONDS_BETWEEN_PRUNINGS
+
+    async def prune(self) -> None:
+        # This week's budgets must survive a restart, however little is kept.
+        before = min(now() - self._context.settings.usage.keep, week_start(now()))
+        while await self._db.run(stored.prune, before):
+            await between_slices()
 
     async def recent_usages(self, at: datetime) -> Mapping[str, RecentUsage]:
         """By owner, up to `at`, which is now or later. Preemptible jobs do not count."""

@@ -1,7 +1,6 @@
 """Telling users things: on the dashboard, in their pods and through the operator's webhook."""
 
 import asyncio
-import time
 from collections.abc import Coroutine, Sequence
 from contextlib import suppress
 from typing import Any
@@ -27,9 +26,7 @@ from devpod_spawner.core.users.notices import (
 )
 from devpod_spawner.store import notices as stored
 
-_SECONDS_BETWEEN_LEASE_CHECKS = 1
 _MOST_LEASE_WARNINGS_AT_ONCE = 200
-_SECONDS_BETWEEN_PRUNINGS = 600
 _MOST_PODS_TOLD_AT_ONCE = 32
 _PAUSES_BEFORE_TELLING_A_POD = (0, 2, 10)
 
@@ -41,7 +38,6 @@ class Notices:
         self._telling = asyncio.Semaphore(_MOST_PODS_TOLD_AT_ONCE)
         self._tasks: set[asyncio.Task[None]] = set()
         self._warned: set[object] = set()
-        self._next_lease_check = self._next_pruning = 0.0
         self._dev_pods: tuple[object, dict[str, list[Allocation]]] = (None, {})
 
     async def send(
@@ -68,16 +64,10 @@ class Notices:
         rows = await self._context.db.run(stored.newest, owner, limit)
         return [results.Notice.model_validate(row, from_attributes=True) for row in rows]
 
-    async def reconcile(self) -> None:
-        if time.monotonic() >= self._next_lease_check:
-            self._next_lease_check = time.monotonic() + _SECONDS_BETWEEN_LEASE_CHECKS
-            await self._warn_of_leases()
-        if time.monotonic() >= self._next_pruning:
-            keep = self._context.settings.usage.keep_samples
-            self._next_pruning = time.monotonic() + min(_SECONDS_BETWEEN_PRUNINGS, keep.total_seconds())
-            await self._context.db.run(stored.prune, now() - keep, now())
+    async def prune(self) -> None:
+        await self._context.db.run(stored.prune, now() - self._context.settings.usage.keep_samples, now())
 
-    async def _warn_of_leases(self) -> None:
+    async def warn_of_leases(self) -> None:
         thresholds, moment = self._context.settings.leases.warnings, now()
         due = {
             (key, allocation.expires_at, threshold): allocation

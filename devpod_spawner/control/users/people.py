@@ -1,6 +1,5 @@
 """Owners as hub users come and go. Only a deletion that the hub saw counts as one: absence proves nothing."""
 
-import time
 from collections.abc import Callable, Collection, Mapping
 
 from devpod_spawner.control.context import Context, log, now
@@ -16,8 +15,6 @@ from devpod_spawner.store import keys, owners
 HubUsers = Callable[[], Mapping[str, str]]
 """Gives the name of each hub user, by their key."""
 
-_SECONDS_BETWEEN_ERASURES = 600
-
 
 class People:
     """Ties hub users to owners, and carries out a deletion."""
@@ -26,7 +23,6 @@ class People:
         self._db, self._cluster = context.db, context.cluster
         self._access, self._jobs, self._secrets = access, jobs, secrets
         self._known: dict[tuple[str, str], str] = {}
-        self._next_erasure = 0.0
         self.users_at_start: Collection[str] = ()
         """The keys of the hub users who had been active before this start of the hub."""
 
@@ -106,9 +102,7 @@ class People:
         await self.note_return(owner)
 
     async def erase_the_long_deleted(self) -> None:
-        if time.monotonic() < self._next_erasure or not self._access.is_merged:
-            return
-        self._next_erasure = time.monotonic() + _SECONDS_BETWEEN_ERASURES
+        await self._access.merge_once()
         for owner in list(self._access.records):
             if (record := self._access.record(owner)).deletion and record.is_due_for_erasure(now()):
                 log.info(

@@ -1,0 +1,101 @@
+"""All that the hub does by itself: the steps of the reconcile loop, and the few tasks with a pace of their own."""
+
+import asyncio
+from dataclasses import dataclass
+from functools import partial
+
+from devpod_spawner.control.doctor.network_check import TellAdmins
+from devpod_spawner.control.pods.eviction_marks import EvictionMarks
+from devpod_spawner.control.pods.outlived_pods import OutlivedPods
+from devpod_spawner.control.queue.gated_leases import GatedLeases
+from devpod_spawner.control.reconcile import Step
+from devpod_spawner.control.services import Services
+from devpod_spawner.control.storage.fs_group import FsGroupHelpers
+from devpod_spawner.control.tasks import Work, keep_running
+from devpod_spawner.control.users.restored_secrets import RestoredSecrets
+from devpod_spawner.core.manifests.network_probe import PodShape
+
+_MINUTE, _HOUR = 60, 3600
+
+
+@dataclass(frozen=True)
+class HubParts:
+    """The parts that need JupyterHub, which this layer does not know."""
+
+    prepare: Work
+    """Returns once the hub has started, and the first pass may begin."""
+    check_access: Work
+    settle_pods: Work
+    follow_servers: Work
+    start_queued_pods: Work
+    tell_admins: TellAdmins
+    pod_shape: PodShape
+
+
+def steps(services: Services, hub: HubParts) -> list[Step]:
+    """The steps of one pass, in order."""
+    context, cluster, storage = services.context, services.cluster, services.storage
+    sampling = context.settings.idle.sample_every.total_seconds()
+    notice_life = context.settings.usage.keep_samples.total_seconds()
+    return [
+        # First, since it reads ended pods before they are cleared away.
+        Step("record usage", services.usage.reconcile),
+        Step("drop expected objects that never came", cluster.expected.reconcile),
+        Step("defer the leases of gated work", GatedLeases(cluster).reconcile),
+        Step("check users' access", hub.check_access),
+        # Dev pods, jobs and the queue.
+        Step("stop expired, ended and orphaned pods", hub.settle_pods),
+        Step("follow the hub's servers", hub.follow_servers),
+        Step("retry refused pods", services.starts.stalled.reconcile),
+        Step("follow multi-node pods", services.multi_node.reconcile),
+        Step("end pods in which only added containers run", OutlivedPods(cluster).reconcile),
+        Step("follow and launch jobs", services.jobs.runner.reconcile),
+        Step("plan the queue", services.queue.refresh),
+        Step("start queued pods", hub.start_queued_pods),
+        Step("warn of ending leases", services.notices.warn_of_leases, every=1),
+        Step("save idle times", services.idle.watch.save_changes, every=sampling, background=True),
+        Step("publish SSH keys and ports", services.ssh.reconcile),
+        # Storage.
+        Step("remove files pods", services.files.reconcile),
+        Step("take and prune snapshots at stop", storage.at_stop.reconcile),
+        Step("copy disks", storage.copies.reconcile),
+        Step("measure disks", storage.use.measure, every=1, background=True),
+        Step("make new disks writable", FsGroupHelpers(cluster).reconcile),
+        # Writes that failed, and what a restart, a restore or an upgrade has left.
+        Step("save the audit log", services.audit.save),
+        Step("copy access records to Kubernetes", services.access.reconcile),
+        Step("list restored secrets", RestoredSecrets(context, services.access).reconcile),
+        Step("clear the doctor's probes", services.doctor.probes.reconcile),
+        Step("protect older pods from eviction", EvictionMarks(cluster).reconcile),
+        # Retention.
+        Step(
+            "erase deleted users' keys and secrets",
+            services.people.erase_the_long_deleted,
+            every=10 * _MINUTE,
+        ),
+        Step("prune notices", services.notices.prune, every=min(10 * _MINUTE, notice_life)),
+        Step("prune log tails", services.jobs.runner.tails.prune, every=_HOUR),
+        Step("prune the audit log", services.audit.prune, every=_HOUR),
+        Step("prune the ledger", services.usage.prune, every=_HOUR, background=True),
+    ]
+
+
+async def run_controller(services: Services, hub: HubParts) -> None:
+    """Run the loop, and the tasks that cannot be steps of it, for as long as the hub runs."""
+
+    async def once_the_hub_has_started() -> None:
+        await keep_running("Preparing the reconcile loop", hub.prepare)
+        loop = partial(services.context.loop.run, services.cluster, steps(services, hub))
+        await asyncio.gather(
+            keep_running("The reconcile loop", loop),
+            # It spreads its calls evenly over the period, and goes on while Kubernetes is away.
+            keep_running("Sampling for idleness", services.idle.watch.run),
+        )
+
+    await asyncio.gather(
+        # It must hold the queue before the hub serves anyone, and its last verdict sets its pace.
+        keep_running("The network check", partial(services.network.run, hub.pod_shape, hub.tell_admins)),
+        # The watches, which wake the loop.
+        services.cluster.run(),
+        once_the_hub_has_started(),
+    )
