@@ -21,6 +21,10 @@ def write(file, text):
     return file
 
 
+def install(folder, package, version):
+    write(folder / f"{package}-{version}.dist-info" / "METADATA", f"Name: {package}\nVersion: {version}\n")
+
+
 def said(*command):
     return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
 
@@ -36,15 +40,25 @@ def test_the_script_and_its_children_find_all_as_it_would_have_been(tmp_path):
     assert said(sys.executable, RUNNER_SOURCE, script, "--debug") == said(script, "--debug")
 
 
+KNOWN = "from rfc3987_syntax import is_valid_syntax"
+
+
 @pytest.mark.parametrize(
-    ("statement", "is_installed", "expected"),
+    ("version", "statement", "is_installed", "expected"),
     [
-        ("from rfc3987_syntax import is_valid_syntax", True, ["started", "parser", "valid"]),
-        ("from rfc3987_syntax import is_valid_syntax", False, ["without", "started", "unchecked"]),
-        ("from rfc3987_syntax import is_valid_syntax, new", True, ["parser", "started", "valid"]),
+        ("4.26.7", KNOWN, True, ["started", "parser", "valid"]),
+        ("4.26.7", KNOWN, False, ["without", "started", "unchecked"]),
+        ("4.26.7", f"{KNOWN}, new", True, ["parser", "started", "valid"]),
+        ("4.260.0", KNOWN, True, ["parser", "started", "valid"]),
+        ("4.2.0", KNOWN, True, ["parser", "started", "valid"]),
+        (None, KNOWN, True, ["parser", "started", "valid"]),
     ],
 )
-def test_only_a_known_import_of_an_installed_package_is_put_off(tmp_path, statement, is_installed, expected):
+def test_only_a_known_import_in_a_tested_version_is_put_off(
+    tmp_path, version, statement, is_installed, expected
+):
+    if version:
+        install(tmp_path, "jsonschema", version)
     if is_installed:
         write(tmp_path / "rfc3987_syntax.py", "print('parser')\nis_valid_syntax = new = lambda: 'valid'")
     write(
@@ -59,6 +73,7 @@ def test_only_a_known_import_of_an_installed_package_is_put_off(tmp_path, statem
 
 
 def test_the_client_for_pypi_is_made_at_its_first_request(tmp_path):
+    install(tmp_path, "jupyterlab", "4.7.0")
     write(tmp_path / "jupyterlab" / "__init__.py", "")
     write(
         tmp_path / "jupyterlab" / "extensions" / "pypi.py",

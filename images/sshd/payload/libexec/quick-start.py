@@ -1,8 +1,8 @@
 """`python quick-start.py SCRIPT ARGUMENT...` runs Jupyter's server without the imports that it seldom or never uses.
 
-Each entry of STAND_INS names one statement in one module, which alone gets a stand-in. Any other import of the
-same package is the real thing, and so is a statement that a release has changed. No variable is set, so nothing
-of this reaches a kernel or a terminal. It runs on the Python of the image's Jupyter, which may be old.
+Each entry of STAND_INS names one statement in one module, which alone gets a stand-in, and only in the versions
+of TESTED_VERSIONS. Any other version is imported plainly. No variable is set, so nothing of this reaches a kernel
+or a terminal. It runs on the Python of the image's Jupyter, which may be old.
 """
 
 import builtins
@@ -11,6 +11,7 @@ import runpy
 import sys
 from contextlib import suppress
 from importlib.machinery import PathFinder, SourceFileLoader, SourcelessFileLoader
+from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
 from types import ModuleType, SimpleNamespace
 
@@ -39,7 +40,7 @@ def only_in_the_hub(_load):
 
 
 def with_late_clients(load):
-    """httpx, where making a client imports its transports and reads every certificate."""
+    """httpx with clients that are made at their first use, since that imports transports and reads certificates."""
 
     class AsyncClient(Late):
         def __init__(self, *arguments, **options):
@@ -69,9 +70,27 @@ STAND_INS = {
     # For the list of extensions on PyPI.
     "jupyterlab.extensions.pypi": {"import httpx": with_late_clients, "import httpx2": with_late_clients},
 }
+# Add a minor version once its server has started, run a cell and proxied a port with the stand-ins above.
+TESTED_VERSIONS = {
+    "jsonschema": ["4.26"],
+    "jupyter_server_proxy": ["4.6"],
+    "jupyterhub": ["5.5", "6.1"],
+    "jupyterlab": ["4.7"],
+    "jupyterlab_server": ["2.29"],
+}
+
+
+def is_tested(module):
+    package = module.partition(".")[0]
+    try:
+        return ".".join(str(version(package)).split(".")[:2]) in TESTED_VERSIONS[package]
+    except PackageNotFoundError:
+        return False
 
 
 def importer(stand_ins):
+    """An `__import__` that answers the statements in `stand_ins` with their stand-ins."""
+
     def import_or_stand_in(name, globals=None, locals=None, fromlist=(), level=0):
         def load():
             return builtins.__import__(name, globals, locals, fromlist, level)
@@ -95,7 +114,7 @@ class Finder:
 
     @staticmethod
     def find_spec(name, path=None, target=None):
-        spec = PathFinder.find_spec(name, path, target) if name in STAND_INS else None
+        spec = PathFinder.find_spec(name, path, target) if name in STAND_INS and is_tested(name) else None
         if not (spec and isinstance(spec.loader, (SourceFileLoader, SourcelessFileLoader))):
             return None
         module = ModuleType(name)
