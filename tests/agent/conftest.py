@@ -15,7 +15,7 @@ def new_pod():
             # Not tmp_path, which can be too long for a Unix socket.
             pod = LocalPod(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pod"))), **options)
             stack.callback(pod.stop)
-            pod.hasten("watchers.py", LEASE_SECONDS=0.1)
+            pod.hasten("init/watchers.py", LEASE_SECONDS=0.1)
             return pod
 
         yield create

@@ -105,7 +105,9 @@ class LocalPod:
 
     def hasten(self, module, **seconds):
         """Shorten some of the agent's waits, in the payload and in any installed copy."""
-        for file in self.folder.glob(f"*/agent/devpod_spawner/agent/{module}"):
+        files = list(self.folder.glob(f"*/agent/devpod_spawner/agent/{module}"))
+        assert files, module
+        for file in files:
             text = file.read_text()
             for name, value in seconds.items():
                 text, count = re.subn(rf"^{name} = .*", f"{name} = {value}", text, flags=re.MULTILINE)

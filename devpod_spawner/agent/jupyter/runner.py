@@ -53,7 +53,7 @@ class Jupyter:
         self._cpu_by_pid: dict[int, float] = {}
         home = server.environment["HOME"]
         self._config = Path(server.environment.get("JUPYTER_CONFIG_DIR") or f"{home}/.jupyter")
-        # etc/jupyter/jupyter_server_config.py takes both DEVPOD_ variables out again.
+        # The config and the extension in etc/jupyter take both DEVPOD_ variables out again.
         self._environment = server.environment | {
             "DEVPOD_SIGNALLED_MARKER": str(SIGNALLED_MARKER),
             # A Jupyter that finds an IPython folder writes a note to home first, and dies if that is full.

@@ -82,7 +82,7 @@ def pod(pod):
     files["singleton.py"] = SINGLETON
     for name, text in files.items():
         (pod.home / name).write_text(text)
-    pod.hasten("shutdown.py", FOLLOW_SECONDS=0.5)
+    pod.hasten("init/processes/shutdown.py", FOLLOW_SECONDS=0.5)
     return pod
 
 
@@ -128,7 +128,7 @@ def test_a_pods_trainers_are_signalled_once_and_keep_their_helpers(pod, typed, a
 
 
 def test_where_tracing_is_forbidden_a_script_still_waits_and_takes_no_next_step(pod):
-    pod.hasten("held_exits.py", PTRACE_SEIZE=-1)
+    pod.hasten("init/processes/held_exits.py", PTRACE_SEIZE=-1)
     stop(pod, pod.start_job("bash", "run.sh", "a", **PIPES), "a")
 
 
@@ -148,6 +148,6 @@ def test_where_tracing_is_forbidden_a_script_still_waits_and_takes_no_next_step(
 def test_a_script_with_a_trap_saves_once(pod, script, may_trace):
     (pod.home / "usr1.py").write_text(TRAINER.replace("SIGTERM, lambda", "SIGUSR1, lambda"))
     if not may_trace:
-        pod.hasten("held_exits.py", PTRACE_SEIZE=-1)
+        pod.hasten("init/processes/held_exits.py", PTRACE_SEIZE=-1)
     save = "save() { sleep 0.2 && printf 'signals=1 loader=True' >>a.saved; }; "
     stop(pod, pod.start_job("bash", "-c", save + script + NEXT, **PIPES), "a")

@@ -16,18 +16,18 @@ from tests.support.free_ports import free_ports
 # They need no cluster, but only its tier has a browser.
 pytestmark = [pytest.mark.cluster, pytest.mark.slow]
 
-FOLDER = REPO / "images/sshd/payload/etc/jupyter/devpod_jupyter"
+FOLDER = REPO / "images/sshd/payload/etc/jupyter"
 EXTENSION = f"""
 import runpy
 from tornado.web import RequestHandler
-parts = runpy.run_path("{FOLDER}/parts.py")
+parts = runpy.run_path("{FOLDER}/devpod_jupyter/parts.py")
 
 class Forget(RequestHandler):
     def get(self):
         parts["_bodies"].clear()
 
 def _load_jupyter_server_extension(server):
-    parts["accept_parts"](server.web_app)
+    parts["load"](server)
     server.web_app.add_handlers(".*", [("/forget", Forget)])
 """
 # `mishap` decides what becomes of each request of the script's. A restart of Jupyter forgets the parts.
@@ -48,7 +48,8 @@ const put = (name, model) => {
   const options = { method: "PUT", headers: { Authorization: "token t" }, body };
   return fetch(new Request(`/api/contents/${name}`, options)).then((answer) => answer.ok, (error) => error.message);
 };
-</script><script src="/devpod-notices/parts.js"></script>"""
+</script><script type="module" src="/plugins/parts.js"></script>"""
+LAB = "export const PageConfig = { getBaseUrl: () => `${location.origin}/` };"
 TEXT = "aé€" * 100_000
 AT_THE_END = "(name) => { mishap = (_, to) => to.includes('contents') && (mishap = () => {}) && name; }"
 
@@ -80,7 +81,9 @@ def file(jupyter):
 def page(browser, jupyter):
     with closing(browser.new_page()) as page:
         page.route("**/page", lambda route: route.fulfill(body=PAGE, content_type="text/html"))
-        page.route("**/parts.js", lambda route: route.fulfill(path=FOLDER / "parts.js"))
+        plugin = FOLDER / "labextensions/devpod-lab/plugins/parts.js"
+        page.route("**/parts.js", lambda route: route.fulfill(path=plugin))
+        page.route("**/lab.js", lambda route: route.fulfill(body=LAB, content_type="text/javascript"))
         page.goto(f"{jupyter[0]}/page")
         page.unroute_all()
         yield page

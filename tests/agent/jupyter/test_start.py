@@ -74,6 +74,51 @@ def test_a_laptops_config_moves_nothing_and_folders_and_disks_can_be_handled(pod
     assert jupyter.post("devpod-notices/key", headers={"Authorization": ""}).status_code == 403
 
 
+# As jupytext does, it brings a contents manager of its own. As JupyterLab does, it copies a user's old settings.
+LATER_EXTENSION = """
+from jupyter_server.services.contents.largefilemanager import AsyncLargeFileManager
+from traitlets.config import Config
+
+class Manager(AsyncLargeFileManager):
+    async def get(self, path, **options):
+        return await super().get(path, **options) | {"name": "from the image"}
+
+def _link_jupyter_server_extension(server):
+    server.update_config(Config(ServerApp={"port": 1, "base_url": "/mine/", "contents_manager_class": Manager}))
+
+def _load_jupyter_server_extension(server):
+    pass
+"""
+
+
+def test_the_images_extensions_keep_their_manager_and_one_that_has_changed_is_named(pod):
+    site, team = pod.folder / "site", pod.home / "team"
+    replace_file(site / "later.py", LATER_EXTENSION)
+    replace_file(site / "jupyter_server_proxy" / "handlers.py", "class ProxyHandler: pass")
+    team.mkdir()
+    disks = json.dumps([{"name": "team", "path": str(team), "read_only": False}])
+    enable = "--ServerApp.jpserver_extensions=later=1"
+    jupyter = start(pod, *JUPYTER, enable, PYTHONPATH=str(site), DEVPOD_DISKS=disks)
+    assert jupyter.get("api/contents/team").json()["name"] == "from the image"
+    assert "whole disk" in jupyter.delete("api/contents/team").json()["message"]
+    log = pod.root / "run" / "jupyter.log"
+    wait_until(lambda: "is running at" in log.read_text())
+    assert log.read_text().count("has no ProxyHandler._build_proxy_request") == 1
+    assert "does not fit" not in log.read_text()
+    assert not (pod.root / "run" / "jupyter-unwatched").exists()
+
+
+@pytest.mark.slow
+def test_a_jupyter_whose_kernels_cannot_be_followed_runs_and_is_never_taken_for_idle(pod):
+    (pod.root / "etc/jupyter/devpod_jupyter/kernels.py").write_text("from zmq import gone")
+    jupyter = start(pod, *JUPYTER)
+    assert jupyter.post("devpod-notices/key").status_code == 200
+    assert (pod.root / "run" / "jupyter-unwatched").exists()
+    wait_until(
+        lambda: "devpod_jupyter.kernels does not fit" in (pod.root / "run" / "jupyter.log").read_text()
+    )
+
+
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [
@@ -83,7 +128,7 @@ def test_a_laptops_config_moves_nothing_and_folders_and_disks_can_be_handled(pod
     ],
 )
 def test_a_config_that_jupyter_does_not_start_with_is_left_out(pod, fault, cause):
-    pod.hasten("jupyter_runner.py", STALLED_SECONDS=1)
+    pod.hasten("jupyter/runner.py", STALLED_SECONDS=1)
     configure(pod, fault)
     script = (
         'config=${JUPYTER_CONFIG_DIR:-~/.jupyter}/jupyter_server_config.py; [ ! -e "$config" ] || . "$config"\n'
@@ -97,7 +142,7 @@ def test_a_config_that_jupyter_does_not_start_with_is_left_out(pod, fault, cause
 
 def test_the_hub_is_told_why_jupyter_cannot_start_until_it_does(empty_pod):
     pod = empty_pod
-    pod.hasten("jupyter_runner.py", PAUSES=(0.1, 0.1, 0.3))
+    pod.hasten("jupyter/runner.py", PAUSES=(0.1, 0.1, 0.3))
     script = f"[ -e repaired ] && exec python3 -m http.server {pod.jupyter_port}; python3 -c 'import gone'"
     watched = WatchedPod(pod, server=("sh", "-c", script))
     reading = Reading.model_validate(watched.when(lambda sample: "jupyter" in sample))
@@ -110,8 +155,8 @@ def test_the_hub_is_told_why_jupyter_cannot_start_until_it_does(empty_pod):
 
 def test_a_jupyter_that_freezes_is_named_until_it_goes_on(empty_pod):
     pod = empty_pod
-    pod.hasten("jupyter_problem.py", FROZEN_SECONDS=1)
-    extension = pod.folder / "payload/etc/jupyter/devpod_jupyter/__init__.py"
+    pod.hasten("jupyter/problem.py", FROZEN_SECONDS=1)
+    extension = pod.folder / "payload/etc/jupyter/devpod_jupyter/heartbeat.py"
     extension.write_text(extension.read_text().replace("BEAT_SECONDS = 10", "BEAT_SECONDS = 0.1"))
     watched = WatchedPod(pod, server=("sh", "-c", f"echo $$ >pid; exec {' '.join(JUPYTER)}"))
     wait_until((pod.root / "run" / "jupyter-heartbeat").exists)

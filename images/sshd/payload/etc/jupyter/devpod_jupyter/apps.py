@@ -3,22 +3,33 @@
 import importlib.util
 import os
 
-
-def has_proxy():
-    return importlib.util.find_spec("jupyter_server_proxy") is not None
+from .lab import page_config
 
 
-def adapt_proxy(base_url):
-    if not has_proxy():
+def load(server):
+    if not importlib.util.find_spec("jupyter_server_proxy"):
         return
+    page_config(server)["devpodHasProxy"] = True
+    # For `%tensorboard`, in the kernels of this server alone: an editor reaches the port by itself.
+    os.environ.setdefault("TENSORBOARD_PROXY_URL", f"{server.base_url}proxy/%PORT%/")
+    _patch_proxy_for_gradio(server.log)
+
+
+def _patch_proxy_for_gradio(log):
+    """Tell Gradio its address. It reads no header for a prefix, and would send its page's requests to the hub's root.
+
+    This is a patch, because jupyter-server-proxy has no setting for the headers of /proxy/PORT/.
+    """
     from jupyter_server_proxy.handlers import ProxyHandler
 
-    # For `%tensorboard`, in the kernels of this server alone: an editor reaches the port by itself.
-    os.environ.setdefault("TENSORBOARD_PROXY_URL", f"{base_url}proxy/%PORT%/")
+    if not hasattr(ProxyHandler, "_build_proxy_request"):
+        log.warning(
+            "jupyter-server-proxy has no ProxyHandler._build_proxy_request, so Gradio needs its root_path"
+        )
+        return
     build_request = ProxyHandler._build_proxy_request
 
     def build_with_address(self, *arguments, **options):
-        """Gradio reads no header for a prefix, and would send its page's requests to the hub's root."""
         request = build_request(self, *arguments, **options)
         if prefix := request.headers.get("X-Forwarded-Context"):
             # Gradio prefers this header to its own. Host says the same from here on.

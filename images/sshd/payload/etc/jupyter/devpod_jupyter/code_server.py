@@ -69,7 +69,7 @@ class CodeServer:
 
 
 async def _has_routes():
-    """It listens before it has any, and answers 404 meanwhile."""
+    """Whether code-server is ready. It listens before it has any routes, and answers 404 meanwhile."""
     reader, writer = await asyncio.open_unix_connection(SOCKET)
     with contextlib.closing(writer):
         writer.write(b"GET / HTTP/1.0\r\nHost: localhost\r\n\r\n")
@@ -115,10 +115,10 @@ class CodeHandler(JupyterHandler):
         self._server = server
 
     def check_xsrf_cookie(self):
-        """VS Code cannot send Jupyter's token. `_is_from_another_site` takes its place."""
+        """Check nothing, since VS Code cannot send Jupyter's token. `_is_from_another_site` takes its place."""
 
     def _is_from_another_site(self):
-        """Other users' subdomains are "same-site", so their pages' requests carry this user's cookies."""
+        # Other users' subdomains are "same-site", so their pages' requests carry this user's cookies.
         headers = self.request.headers
         is_link = self.request.method == "GET" and headers.get("Sec-Fetch-Dest") == "document"
         is_foreign = headers.get("Sec-Fetch-Site") in ("same-site", "cross-site") and not is_link
@@ -162,7 +162,10 @@ class CodeHandler(JupyterHandler):
 
 
 async def _relay(head, reader, writer, browser):
-    """Only a WebSocket is read any further: the proxy's next request on this connection may be anyone's."""
+    """Pass code-server's answer to the browser, and a WebSocket's bytes both ways.
+
+    Nothing else is read any further: the proxy's next request on this connection may be anyone's.
+    """
     is_websocket = head.split()[1] == b"101"
     status, *headers = head.rstrip().split(b"\r\n")
     headers = [line for line in headers if not line.lower().startswith((b"connection:", b"keep-alive:"))]
@@ -184,6 +187,6 @@ async def _relay(head, reader, writer, browser):
         uploading.cancel()
 
 
-def serve_code_server(web_app):
-    route = re.escape(web_app.settings["base_url"]) + "code(/.*|)"
-    web_app.add_handlers(".*", [(route, CodeHandler, {"server": CodeServer()})])
+def load(server):
+    route = re.escape(server.base_url) + "code(/.*|)"
+    server.web_app.add_handlers(".*", [(route, CodeHandler, {"server": CodeServer()})])

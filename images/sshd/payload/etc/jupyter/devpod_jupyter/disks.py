@@ -5,43 +5,71 @@ import json
 import os
 from pathlib import Path
 
-from jupyter_server.base.handlers import AuthenticatedFileHandler
-from tornado.web import HTTPError
+from tornado.web import HTTPError, StaticFileHandler
 
 # Not ~/data: much code downloads to ./data, and would then write to another disk.
 # The second is for a user who has something by the first name.
 FOLDERS = ("disks", "devpod-disks")
 # For a workspace that is a repository, or is sent along with a job. It also marks the folder as ours.
 GITIGNORE = b"# Links to the pod's other disks, for JupyterLab.\n*\n"
+_links = {}  # the disks' mount points, by the links to them
 
 
-def link_disks(root):
-    """Never replaces anything, nor adds to a folder of the user's. A workspace that is full goes without."""
-    root = Path(root)
+def link(server):
+    """Derive our contents manager from whichever one the image or a later extension, such as jupytext, chooses."""
+
+    def derive(_change=None):
+        if not issubclass(server.contents_manager_class, WithDisks):
+            server.contents_manager_class = _with(WithDisks, server.contents_manager_class)
+
+    derive()
+    server.observe(derive, "contents_manager_class")
+
+
+def load(server):
+    """Link to each disk. It replaces nothing, and adds to no folder of the user's. A full workspace goes without."""
+    root = Path(server.root_dir)
     mounts = [mount for mount in _disks() if mount not in (root, *root.parents) and root not in mount.parents]
     folder = mounts and next(filter(_claim, (root / name for name in FOLDERS)), None)
     if not folder:
         return
-    links = {folder / "-".join(mount.parts[1:]): mount for mount in mounts}
-    for link, mount in links.items():
+    _links.update({folder / "-".join(mount.parts[1:]): mount for mount in mounts})
+    for path, mount in _links.items():
         with contextlib.suppress(OSError):
-            link.symlink_to(mount)
-    _serve_downloads(links)
+            path.symlink_to(mount)
 
 
-def protect_disks(contents):
-    """A volume that is mounted in the workspace looks like any folder, and deleting that would empty it."""
-    delete = contents.delete_file
+class WithDisks:
+    """A mixin for a contents manager, which serves downloads from linked disks and deletes no whole disk."""
 
-    def delete_unless_a_disk(path):
-        target = Path(contents.root_dir, path.strip("/"))
+    def __init__(self, **options):
+        super().__init__(**options)
+        if self.files_handler_class and issubclass(self.files_handler_class, StaticFileHandler):
+            self.files_handler_class = _with(DownloadsFromDisks, self.files_handler_class)
+
+    def delete_file(self, path):
+        # A volume that is mounted in the workspace looks like any folder, and deleting that would empty it.
+        target = Path(self.root_dir, path.strip("/"))
         for mount in _mounts() if target.is_dir() else ():
             if target.resolve() in (mount, *mount.parents):
                 message = f"{mount} is a whole disk or shared volume. Open it, and delete what you mean to."
                 raise HTTPError(400, message)
-        return delete(path)
+        return super().delete_file(path)
 
-    contents.delete_file = delete_unless_a_disk
+
+class DownloadsFromDisks:
+    """A mixin for the handler of /files/, which serves each disk as a root. Tornado follows no link out of one."""
+
+    def validate_absolute_path(self, root, absolute_path):
+        for path, mount in _links.items():
+            if path in Path(absolute_path).parents and path.resolve() == mount.resolve():
+                root, absolute_path = str(mount), str(mount / Path(absolute_path).relative_to(path))
+                break
+        return super().validate_absolute_path(root, absolute_path)
+
+
+def _with(mixin, base):
+    return type(base.__name__, (mixin, base), {})
 
 
 def _disks():
@@ -50,7 +78,7 @@ def _disks():
 
 
 def _mounts():
-    """With the operator's own. The kernel writes a space in a name as an octal escape."""
+    """Every mount point, the operator's own too. The kernel writes a space in a name as an octal escape."""
     points = (line.split()[1] for line in Path("/proc/self/mounts").read_bytes().splitlines())
     return [*_disks(), *(Path(os.fsdecode(point.replace(rb"\040", b" "))) for point in points)]
 
@@ -63,16 +91,3 @@ def _claim(folder):
             (folder / ".gitignore").write_bytes(GITIGNORE)
         return (folder / ".gitignore").read_bytes() == GITIGNORE
     return False
-
-
-def _serve_downloads(links):
-    """Tornado follows no link out of the folder that it serves. So each disk is served as a folder of its own."""
-    validate = AuthenticatedFileHandler.validate_absolute_path
-
-    def validate_on_its_disk(self, root, absolute_path):
-        for link, mount in links.items():
-            if link in Path(absolute_path).parents and link.resolve() == mount.resolve():
-                return validate(self, str(mount), str(mount / Path(absolute_path).relative_to(link)))
-        return validate(self, root, absolute_path)
-
-    AuthenticatedFileHandler.validate_absolute_path = validate_on_its_disk

@@ -3,30 +3,32 @@
 Jupyter's own `execution_state` will not do: a tab that reconnects sets it to idle in the middle of a cell.
 """
 
+import contextlib
 import json
 
 import zmq
 from tornado.ioloop import PeriodicCallback
 
-from .marks import RUN, mark
+from .marks import UNWATCHED, mark
 
-TICK_MILLISECONDS = 1000
+KERNEL_ACTIONS = "https://events.jupyter.org/jupyter_server/kernel_actions/v1"
+# Shorter than a kernel's start, since an image's own kernel manager may send no events.
+TICK_MILLISECONDS = 250
 RECONNECT_MILLISECONDS = 10
 # Cells and widgets' callbacks. A tab sends the other requests by itself.
 WORK = {"execute_request", "comm_msg"}
 
 
 class KernelWatch:
+    """Reads one kernel's broadcasts, and marks its cells and the time that it is busy."""
+
     def __init__(self, kernel):
         self._kernel = kernel
         self._running = {}
         self._stream = _subscribe(kernel)
         self._stream.on_recv(self._note)
-        self._timer = PeriodicCallback(self._tick, TICK_MILLISECONDS)
-        self._timer.start()
 
     def close(self):
-        self._timer.stop()
         self._stream.close()
 
     def _process(self):
@@ -45,14 +47,14 @@ class KernelWatch:
             elif self._running.get(request.get("subshell_id"), [None])[0] == request["msg_id"]:
                 del self._running[request.get("subshell_id")]
 
-    def _tick(self):
+    def mark_if_busy(self):
         # A kernel that died in a cell never said that it was done.
         if any(process == self._process() for _, process in self._running.values()):
             mark("kernel")
 
 
 def _subscribe(kernel):
-    """The kernel is not listening yet. At ZeroMQ's usual 100 to 200 ms between tries, a first cell can go unseen."""
+    # The kernel is not listening yet. At ZeroMQ's usual 100 to 200 ms between tries, a first cell can go unseen.
     context = kernel.context
     usual = dict(context.sockopts)
     context.setsockopt(zmq.RECONNECT_IVL, RECONNECT_MILLISECONDS)
@@ -62,25 +64,44 @@ def _subscribe(kernel):
         context.sockopts = usual
 
 
-def watch_kernels(manager):
-    watches = {}
-    start, stop = manager.start_watching_activity, manager.stop_watching_activity
+class KernelWatches:
+    """Keeps a watch on each of the server's kernels."""
 
-    def forget(kernel_id):
-        if kernel_id in watches:
-            watches.pop(kernel_id).close()
+    def __init__(self, server):
+        self._server = server
+        self._watches = {}  # by kernel and port, which a restart may change
+        self._has_failed = False
 
-    def start_watching(kernel_id):
-        forget(kernel_id)
-        start(kernel_id)
+    def update(self):
+        if self._has_failed:
+            return
         try:
-            watches[kernel_id] = KernelWatch(manager.get_kernel(kernel_id))
+            self._update(self._server.kernel_manager)
         except Exception:
-            manager.log.exception("devpod cannot follow this kernel, so the pod is never taken for idle")
-            (RUN / "jupyter-unwatched").touch()
+            self._server.log.exception("devpod cannot follow the kernels, so the pod is never taken for idle")
+            UNWATCHED.touch()
+            self._has_failed = True
 
-    def stop_watching(kernel_id):
-        forget(kernel_id)
-        stop(kernel_id)
+    def _update(self, manager):
+        kernels = {
+            (kernel, kernel.iopub_port) for kernel in map(manager.get_kernel, manager.list_kernel_ids())
+        }
+        for gone in self._watches.keys() - kernels:
+            self._watches.pop(gone).close()
+        for kernel, port in kernels - self._watches.keys():
+            if port and kernel.has_kernel:  # a gateway's has no port, and one that is starting no process
+                self._watches[kernel, port] = KernelWatch(kernel)
+        for watch in self._watches.values():
+            watch.mark_if_busy()
 
-    manager.start_watching_activity, manager.stop_watching_activity = start_watching, stop_watching
+
+def load(server):
+    watches = KernelWatches(server)
+    PeriodicCallback(watches.update, TICK_MILLISECONDS).start()
+    with contextlib.suppress(AttributeError, ImportError, KeyError):  # an old Jupyter has no such events
+        from jupyter_events import EventLogger
+
+        async def on_action(logger: EventLogger, schema_id: str, data: dict) -> None:  # it checks these types
+            watches.update()
+
+        server.event_logger.add_listener(schema_id=KERNEL_ACTIONS, listener=on_action)

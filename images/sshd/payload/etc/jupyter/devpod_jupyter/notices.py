@@ -1,37 +1,26 @@
-"""Putting notices.js in Jupyter's pages, and answering it.
+"""The routes from which the lab extension reads the pod's notices, and marks activity.
 
 Jupyter's own sign-in asks the hub every few minutes, and warnings must work with the hub down. So the
-script gets a key with its page, which opens nothing but the notices and the two marks below. A page that has
+extension gets a key with its page, which opens nothing but the notices and the two marks below. A page that has
 outlived its pod signs in once to get the new pod's key.
 """
 
 import hmac
-import html
 import json
 import re
 import secrets
 import time
-from pathlib import Path
 
 from jupyter_server.base.handlers import APIHandler, JupyterHandler
-from tornado.web import HTTPError, OutputTransform, RequestHandler, authenticated
+from tornado.log import access_log
+from tornado.web import HTTPError, RequestHandler, authenticated
 
-from .apps import has_proxy
+from .lab import page_config
 from .marks import RUN, mark
-from .parts import accept_parts
-
-APPS = ("lab", "doc", "tree", "notebooks", "edit", "consoles", "terminals")
-
-
-class ScriptHandler(RequestHandler):
-    def get(self, name):
-        self.set_header("Content-Type", "text/javascript; charset=utf-8")
-        self.set_header("Cache-Control", "no-cache")
-        self.finish(Path(__file__).with_name(name).read_bytes())
 
 
 class SignInHandler(JupyterHandler):
-    """Opened in a hidden frame, it takes the browser through the hub's sign-in, which renews its cookies."""
+    """Takes a hidden frame through the hub's sign-in, which renews the browser's cookies."""
 
     @authenticated
     def get(self):
@@ -50,11 +39,13 @@ class KeyHandler(APIHandler):
 
 
 class KeyedHandler(RequestHandler):
+    """The base of handlers that take the page's key in place of Jupyter's sign-in."""
+
     def initialize(self, key):
         self._key = key
 
     def check_xsrf_cookie(self):
-        """Another site cannot send the key."""
+        """Check nothing, since another site cannot send the key."""
 
     def prepare(self):
         if not hmac.compare_digest(self.request.headers.get("X-Devpod-Key", "").encode(), self._key.encode()):
@@ -62,6 +53,8 @@ class KeyedHandler(RequestHandler):
 
 
 class NoticesHandler(KeyedHandler):
+    """Gives the notices to show, and the pod's time."""
+
     def get(self):
         try:
             notices = json.loads((RUN / "showing.json").read_bytes())
@@ -72,57 +65,32 @@ class NoticesHandler(KeyedHandler):
 
 
 class MarkHandler(KeyedHandler):
+    """Records typing, or a click on "Keep this pod"."""
+
     def post(self, what):
         mark(what)
         self.set_status(204)
 
 
-def serve_notices(web_app):
-    base_url, key = web_app.settings["base_url"], _key()
-    prefix = f"{base_url}devpod-notices/"
-    tag = f'<script src="{html.escape(prefix)}parts.js"></script>'
-    tag += f'<script type="module" id="devpod-script" src="{html.escape(prefix)}notices.js" data-key="{key}">'
-    if has_proxy():
-        tag += f'</script><script type="module" src="{html.escape(prefix)}apps.js">'
-
-    class AddScript(OutputTransform):
-        def __init__(self, request):
-            self._is_app = request.path.removeprefix(base_url).partition("/")[0] in APPS
-
-        def transform_first_chunk(self, status_code, headers, chunk, finishing):
-            is_page = self._is_app and finishing and headers.get("Content-Type", "").startswith("text/html")
-            if is_page and status_code == 200 and b'id="jupyter-config-data"' in chunk:
-                chunk = chunk.replace(b"</head>", f"{tag}</script></head>".encode(), 1)
-                headers["Content-Length"] = str(len(chunk))
-            return status_code, headers, chunk
-
-    web_app.transforms.insert(0, AddScript)  # before any compression
+def load(server):
+    prefix = re.escape(f"{server.base_url}devpod-notices/")
+    key = page_config(server)["devpodKey"] = _key()
     routes = [
-        (r"(notices\.js|parts\.js|apps\.js)", ScriptHandler, {}),
         ("sign-in", SignInHandler, {}),
         ("key", KeyHandler, {}),
         ("current", NoticesHandler, {"key": key}),
         ("(keep|edit)", MarkHandler, {"key": key}),
     ]
-    web_app.add_handlers(".*", [(re.escape(prefix) + path, *rest) for path, *rest in routes])
-    accept_parts(web_app)
-    _log_quietly(web_app)
+    server.web_app.add_handlers(".*", [(prefix + path, *rest) for path, *rest in routes])
+    # Each open tab would add a line every few seconds.
+    polls = re.compile(f"{prefix}(current|keep|edit) ")
+    access_log.addFilter(lambda record: not polls.search(record.getMessage()))
 
 
 def _key():
-    """Kept in a file, because open pages outlive a restart of Jupyter."""
+    """The pod's key. It is kept in a file, because open pages outlive a restart of Jupyter."""
     file = RUN / "notices-key"
     if not file.exists() or not file.stat().st_size:
         file.touch(0o600)
         file.write_text(secrets.token_hex())
     return file.read_text()
-
-
-def _log_quietly(web_app):
-    log_request = web_app.log_request
-
-    def log_others(handler):
-        if not isinstance(handler, (ScriptHandler, KeyedHandler)):
-            log_request(handler)
-
-    web_app.log_request = log_others

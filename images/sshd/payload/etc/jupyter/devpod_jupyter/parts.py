@@ -1,4 +1,4 @@
-"""Putting together the saves and uploads that parts.js sends in parts.
+"""Putting together the saves and uploads that the lab extension's parts.js sends in parts.
 
 The last part is the body of the page's own request, so Jupyter checks and handles that as it does any other.
 The earlier parts wait in memory, where Jupyter would hold the whole body too.
@@ -46,7 +46,7 @@ class PartsHandler(APIHandler):
             raise HTTPError(400, "Jupyter saves at most 512 MiB at once. Use devpodctl cp.")
         if offset == str(len(body.data)) and not body.is_used:
             body.data += part
-        _make_room()
+        _drop_oldest()
         self._tell(body)
 
     def _tell(self, body):
@@ -55,7 +55,10 @@ class PartsHandler(APIHandler):
 
 
 class JoinParts(OutputTransform):
-    """A transform is made when a request has arrived, just before its handler runs."""
+    """Puts the earlier parts before a request's own body, and keeps the answer.
+
+    Tornado makes a transform when a request has arrived, just before its handler runs.
+    """
 
     def __init__(self, request):
         self._body = None
@@ -78,14 +81,14 @@ class JoinParts(OutputTransform):
         return status_code, headers, chunk
 
 
-def accept_parts(web_app):
-    route = re.escape(web_app.settings["base_url"]) + "api/devpod-parts/([0-9a-f]{32})"
-    web_app.add_handlers(".*", [(route, PartsHandler)])
-    web_app.transforms.insert(0, JoinParts)  # before any compression
+def load(server):
+    route = re.escape(server.base_url) + "api/devpod-parts/([0-9a-f]{32})"
+    server.web_app.add_handlers(".*", [(route, PartsHandler)])
+    server.web_app.transforms.insert(0, JoinParts)  # before any compression
     PeriodicCallback(_drop_stale, 60_000).start()
 
 
-def _make_room():
+def _drop_oldest():
     while len(_bodies) > MOST_BODIES or sum(len(body.data) for body in _bodies.values()) > MOST_BYTES:
         del _bodies[next(iter(_bodies))]
 

@@ -1,4 +1,4 @@
-"""Which of Jupyter's HTTP requests are a person's."""
+"""Counting a person's saves, uploads and downloads in Jupyter as activity."""
 
 import re
 
@@ -10,7 +10,7 @@ _UPLOAD = re.compile(rb'"format":\s*"base64"')
 
 
 class RequestWatch(OutputTransform):
-    """A transform sees each piece of every answer, so a long download counts until its end."""
+    """Marks a person's requests. It sees each piece of every answer, so a long download counts until its end."""
 
     base_url = "/"
 
@@ -41,6 +41,6 @@ def _activity(request, path):
     return None if request.method == "PUT" and "Origin" in request.headers else "save"
 
 
-def watch_requests(web_app):
-    RequestWatch.base_url = web_app.settings["base_url"]
-    web_app.add_transform(RequestWatch)
+def load(server):
+    RequestWatch.base_url = server.base_url
+    server.web_app.add_transform(RequestWatch)

@@ -1,8 +1,10 @@
 // Leads a cell's frames and links for the pod's own ports, such as Gradio's, through /proxy/PORT/.
 // As they are, they would go to the machine that the browser runs on.
 
+import { PageConfig } from "../lab.js";
+
 const LOOPBACK = ["127.0.0.1", "localhost", "0.0.0.0"];
-const { baseUrl } = JSON.parse(document.getElementById("jupyter-config-data").textContent);
+const baseUrl = PageConfig.getOption("baseUrl");
 
 function leadThroughProxy(element, attribute) {
   if (!element?.closest(".jp-OutputArea") || !/^http:/.test(element[attribute])) return;
@@ -12,7 +14,15 @@ function leadThroughProxy(element, attribute) {
   }
 }
 
-const frames = document.getElementsByTagName("iframe");
-const leadFrames = () => [...frames].forEach((frame) => leadThroughProxy(frame, "src"));
-new MutationObserver(leadFrames).observe(document.body, { childList: true, subtree: true });
-addEventListener("pointerdown", (event) => leadThroughProxy(event.target.closest?.("a"), "href"), { capture: true });
+export default {
+  id: "devpod-lab:apps",
+  description: "Leads frames and links for the pod's own ports through its proxy.",
+  autoStart: true,
+  activate() {
+    if (PageConfig.getOption("devpodHasProxy") !== "true") return;
+    const frames = document.getElementsByTagName("iframe");
+    const leadFrames = () => [...frames].forEach((frame) => leadThroughProxy(frame, "src"));
+    new MutationObserver(leadFrames).observe(document.body, { childList: true, subtree: true });
+    addEventListener("pointerdown", (event) => leadThroughProxy(event.target.closest?.("a"), "href"), { capture: true });
+  },
+};

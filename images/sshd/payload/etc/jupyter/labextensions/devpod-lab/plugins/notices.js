@@ -1,9 +1,9 @@
-// Shows the pod's warnings and the hub's notices over JupyterLab, and tells the pod when someone types or scrolls.
+// Shows the pod's warnings and the hub's notices over JupyterLab.
+
+import { PageConfig } from "../lab.js";
+import { isSignedOut, requestPod } from "../pod.js";
 
 const POLL_MS = 3000;
-const TYPING_MS = 5000;
-const TIMEOUT_MS = 10000;
-const SIGN_IN_MS = 60000;
 const SIGNED_OUT = {
   id: `signed-out-${Date.now()}`,
   message: "The pod was restarted, and this page is no longer signed in to it. Copy any unsaved changes, then reload the page.",
@@ -21,17 +21,13 @@ const STYLE = `
     cursor: pointer; text-decoration: none; }
   #devpod-notices .devpod-main { background: #1565c0; border-color: #1565c0; color: white; }`;
 
-let key = document.getElementById("devpod-script").dataset.key;
-const config = JSON.parse(document.getElementById("jupyter-config-data").textContent);
-const dashboard = config.hubPrefix && `${config.hubHost ?? ""}${config.hubPrefix}devpod/`;
+const hubPrefix = PageConfig.getOption("hubPrefix");
+const dashboard = hubPrefix && `${PageConfig.getOption("hubHost")}${hubPrefix}devpod/`;
+const list = element("div", { id: "devpod-notices" });
 const cards = new Map();
 const dismissedNow = new Set();
 // A laptop's clock may be wrong, so the time left is counted on the pod's.
 let podAheadMs = 0;
-let typedAt = -Infinity;
-let signedInAt = 0;
-let isSignedOut = false;
-let renewal = null;
 
 function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -39,52 +35,7 @@ function element(tag, properties, ...children) {
   return made;
 }
 
-function send(path, method, headers) {
-  // While no pod runs, the hub answers with a redirect.
-  const options = { method, headers, redirect: "error", signal: AbortSignal.timeout(TIMEOUT_MS) };
-  return fetch(new URL(path, import.meta.url), options);
-}
-
-// In the way that JupyterLab saves a file.
-function askForKey() {
-  const xsrf = document.cookie.match(/\b_xsrf=([^;]*)/)?.[1] ?? "";
-  return send("key", "POST", { "X-XSRFToken": xsrf, ...(config.token && { Authorization: `token ${config.token}` }) });
-}
-
-// The hub ends a pod's sign-ins with it. JupyterLab needs the new one too, in order to save.
-async function signIn() {
-  signedInAt = Date.now();
-  const frame = element("iframe", { hidden: true, src: new URL("sign-in", import.meta.url) });
-  await new Promise((done) => {
-    frame.onload = done;
-    setTimeout(done, TIMEOUT_MS);
-    document.body.append(frame);
-  });
-  frame.remove();
-}
-
-// Each pod has a key of its own.
-async function renewKey() {
-  let response = await askForKey();
-  if (response.status === 403 && Date.now() - signedInAt > SIGN_IN_MS) {
-    await signIn();
-    response = await askForKey();
-  }
-  isSignedOut = response.status === 403;
-  if (response.ok) [{ key }, signedInAt] = [await response.json(), 0];
-}
-
-async function ask(path, method = "GET") {
-  let response = await send(path, method, { "X-Devpod-Key": key });
-  if (response.status === 403) {
-    await (renewal ??= renewKey().finally(() => (renewal = null)));
-    response = await send(path, method, { "X-Devpod-Key": key });
-  }
-  if (!response.ok) throw new Error(`The pod answered ${response.status}.`);
-  return response;
-}
-
-const storageKey = (id) => `devpod-dismissed:${config.baseUrl}:${id}`;
+const storageKey = (id) => `devpod-dismissed:${PageConfig.getOption("baseUrl")}:${id}`;
 const isDismissed = (id) => dismissedNow.has(id) || localStorage.getItem(storageKey(id));
 
 function remove(id) {
@@ -110,7 +61,7 @@ function textOf(notice) {
 
 async function keep(notice, button) {
   try {
-    await ask("keep", "POST");
+    await requestPod("keep", "POST");
     dismiss(notice.id);
   } catch {
     button.textContent = "The pod did not answer. Try again";
@@ -141,7 +92,7 @@ function show(notices) {
 
 async function poll(known) {
   try {
-    const { now, notices } = await (await ask("current")).json();
+    const { now, notices } = await (await requestPod("current")).json();
     [podAheadMs, known] = [now * 1000 - Date.now(), notices];
   } catch {
     // Jupyter may be restarting. What is known goes on counting down, unless it was about an earlier pod.
@@ -151,15 +102,13 @@ async function poll(known) {
   show(known);
 }
 
-function noteTyping(event) {
-  if (!event.isTrusted || event.timeStamp - typedAt < TYPING_MS) return;
-  typedAt = event.timeStamp;
-  ask("edit", "POST").catch(() => {});
-}
-
-const list = element("div", { id: "devpod-notices" });
-document.head.append(element("style", {}, STYLE));
-document.body.append(list);
-// Not "scroll", which a cell's growing output sets off too.
-for (const kind of ["keydown", "wheel", "touchmove"]) addEventListener(kind, noteTyping, { capture: true, passive: true });
-poll([]);
+export default {
+  id: "devpod-lab:notices",
+  description: "Shows the pod's warnings and the hub's notices.",
+  autoStart: true,
+  activate() {
+    document.head.append(element("style", {}, STYLE));
+    document.body.append(list);
+    poll([]);
+  },
+};

@@ -1,0 +1,60 @@
+// Requests to devpod_jupyter/notices.py. They work with the hub down, and after the pod has been started again.
+
+import { PageConfig } from "./lab.js";
+
+const TIMEOUT_MS = 10000;
+const SIGN_IN_MS = 60000;
+
+const prefix = `${PageConfig.getBaseUrl()}devpod-notices/`;
+let key = PageConfig.getOption("devpodKey");
+let signedInAt = 0;
+let renewal = null;
+
+// Whether the pod is a new one that this page could not sign in to.
+export let isSignedOut = false;
+
+function send(path, method, headers) {
+  // While no pod runs, the hub answers with a redirect.
+  return fetch(prefix + path, { method, headers, redirect: "error", signal: AbortSignal.timeout(TIMEOUT_MS) });
+}
+
+// It authenticates as JupyterLab does when it saves a file.
+function requestKey() {
+  const xsrf = document.cookie.match(/\b_xsrf=([^;]*)/)?.[1] ?? "";
+  const token = PageConfig.getToken();
+  return send("key", "POST", { "X-XSRFToken": xsrf, ...(token && { Authorization: `token ${token}` }) });
+}
+
+// The hub ends a pod's sign-ins with it. JupyterLab needs the new one too, in order to save.
+async function signIn() {
+  signedInAt = Date.now();
+  const frame = Object.assign(document.createElement("iframe"), { hidden: true, src: `${prefix}sign-in` });
+  await new Promise((done) => {
+    frame.onload = done;
+    setTimeout(done, TIMEOUT_MS);
+    document.body.append(frame);
+  });
+  frame.remove();
+}
+
+// Each pod has a key of its own.
+async function renewKey() {
+  let response = await requestKey();
+  if (response.status === 403 && Date.now() - signedInAt > SIGN_IN_MS) {
+    await signIn();
+    response = await requestKey();
+  }
+  isSignedOut = response.status === 403;
+  if (response.ok) [{ key }, signedInAt] = [await response.json(), 0];
+}
+
+// Returns a successful response, or throws.
+export async function requestPod(path, method = "GET") {
+  let response = await send(path, method, { "X-Devpod-Key": key });
+  if (response.status === 403) {
+    await (renewal ??= renewKey().finally(() => (renewal = null)));
+    response = await send(path, method, { "X-Devpod-Key": key });
+  }
+  if (!response.ok) throw new Error(`The pod answered ${response.status}.`);
+  return response;
+}
