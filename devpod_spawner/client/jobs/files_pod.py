@@ -139,7 +139,7 @@ class FilesPod:
                     raise _Cut("A part of the upload took longer than its ticket lasts. Try again.")
                 _check(response)
                 response.body(4096)
-                if response.leaves_connection_open:
+                if not response.will_close:
                     kept.append(connection)
                 return Answer(is_whole=response.status == 201, kept_connection=bool(kept))
             except OSError as error:

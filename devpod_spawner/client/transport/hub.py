@@ -129,7 +129,7 @@ class Hub:
             if response.status >= 300:
                 raise self._refusal(response)
             yield from response.pieces()
-            if self._keeps_connection and response.leaves_connection_open:
+            if self._keeps_connection and not response.will_close:
                 if self._kept:
                     self._kept.close()
                 self._kept = connection

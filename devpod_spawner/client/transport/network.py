@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import binascii
+import base64
 import os
 import socket
 from urllib.parse import SplitResult, unquote, urlsplit
@@ -92,8 +92,8 @@ def _tunnel(connection: Connection, proxy: SplitResult, host: str, port: int) ->
     headers = {"Host": authority}
     if proxy.username is not None:
         credentials = f"{unquote(proxy.username)}:{unquote(proxy.password or '')}".encode()
-        headers["Proxy-Authorization"] = f"Basic {binascii.b2a_base64(credentials, newline=False).decode()}"
-    status = connection.request("CONNECT", authority, headers).status
+        headers["Proxy-Authorization"] = f"Basic {base64.b64encode(credentials).decode()}"
+    status = connection.send("CONNECT", authority, headers).status
     if status >= 500:
         raise ConnectionError(f"it answered {status}")
     if status != 200:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import binascii
+import base64
 import hashlib
 import os
 import queue
@@ -99,7 +99,7 @@ class WebSocket:
             length = b"\xff" + size.to_bytes(8, "big")
         frame = b"".join([bytes([0x80 | opcode]), length, key, mask(payload, key)])
         with self._sending:
-            self._connection.sender.sendall(frame)
+            self._connection.sendall(frame)
 
     def _keep_alive(self) -> None:
         with suppress(OSError):
@@ -110,17 +110,13 @@ class WebSocket:
                     self._send_frame(_PING, b"")
 
 
-def _base64(data: bytes) -> str:
-    return binascii.b2a_base64(data, newline=False).decode()
-
-
 def _upgrade(connection: Connection, url: str, headers: dict[str, str]) -> None:
-    nonce = _base64(os.urandom(16))
+    nonce = base64.b64encode(os.urandom(16))
     upgrade = {
         "Connection": "Upgrade",
         "Upgrade": "websocket",
         "Sec-WebSocket-Version": "13",
-        "Sec-WebSocket-Key": nonce,
+        "Sec-WebSocket-Key": nonce.decode(),
     }
     try:
         response = connection.ask("GET", url, upgrade | headers)
@@ -128,7 +124,7 @@ def _upgrade(connection: Connection, url: str, headers: dict[str, str]) -> None:
         raise Unreachable(f"The pod's SSH server did not answer: {cause_of(error)}.") from error
     if response.status != 101:
         raise _refusal(response)
-    expected = _base64(hashlib.sha1(nonce.encode() + _ACCEPT_SALT, usedforsecurity=False).digest())
+    expected = base64.b64encode(hashlib.sha1(nonce + _ACCEPT_SALT, usedforsecurity=False).digest()).decode()
     if response.headers.get("sec-websocket-accept") != expected:
         raise DevPodError("Something on the way to the pod garbled the WebSocket handshake.", "bad_answer")
 

@@ -1,39 +1,33 @@
-"""One HTTP/1.1 exchange on a connection that may then become a tunnel or a WebSocket.
-
-http.client takes longer to import than the rest of the ProxyCommand takes to run.
-"""
+"""HTTP requests, by http.client, on a connection that may then become a tunnel or a WebSocket."""
 
 from __future__ import annotations
 
 import io
 import socket
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from http.client import HTTPConnection, HTTPException, HTTPResponse, IncompleteRead
 from urllib.parse import quote, urlsplit
 
 from ... import __version__
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
-
-    from .tls import TlsStream
+from .tls import TlsStream
 
 _BUFFER_BYTES = 64 * 1024
-_MAX_HEADERS = 200
+_CUT = "the connection closed early"
 
 
 class Connection:
+    """An open connection. http.client takes it for its socket, and so works through any layers of TLS."""
+
     def __init__(self, opened: socket.socket) -> None:
         self.socket = opened
-        self.sender: socket.socket | TlsStream = opened
-        self.reader: io.BufferedIOBase = io.BufferedReader(opened.makefile("rb", 0), _BUFFER_BYTES)
+        self._sender: socket.socket | TlsStream = opened
+        self._raw = opened.makefile("rb", 0)
+        self.reader: io.BufferedIOBase = _Reader(self._raw, _BUFFER_BYTES)
 
     def start_tls(self, host: str, ca_file: str | None) -> None:
-        from .tls import TlsStream
-
-        self.reader.close()
-        self.sender = TlsStream(self.sender, host, ca_file)
-        self.reader = io.BufferedReader(self.sender, _BUFFER_BYTES)
+        self._sender = TlsStream(self._sender, host, ca_file)
+        self.reader = _Reader(self._sender, _BUFFER_BYTES)
 
     def ask(
         self, method: str, url: str, headers: dict[str, str], body: Iterable[bytes] = (), size: int = 0
@@ -41,66 +35,67 @@ class Connection:
         parts = urlsplit(url)
         target = quote(parts.path or "/", safe="/%@~+") + (f"?{parts.query}" if parts.query else "")
         headers = {"Host": parts.netloc, "User-Agent": f"devpodctl/{__version__}", **headers}
-        if method not in ("GET", "HEAD"):
-            headers["Content-Length"] = str(size)
-        return self.request(method, target, headers, body)
+        if method in ("GET", "HEAD"):
+            return self.send(method, target, headers)
+        return self.send(method, target, headers | {"Content-Length": str(size)}, body)
 
-    def request(
-        self, method: str, target: str, headers: dict[str, str], body: Iterable[bytes] = ()
+    def send(
+        self, method: str, target: str, headers: dict[str, str], body: Iterable[bytes] | None = None
     ) -> Response:
-        lines = [f"{method} {target} HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items())]
-        if not all(line.isascii() and line.isprintable() for line in lines):
-            raise ConnectionError("the request holds characters that HTTP cannot carry")
-        pieces = iter(body)
-        with suppress(ConnectionError):  # a server that refuses an upload hangs up, but says why first
-            self.sender.sendall("\r\n".join([*lines, "", ""]).encode() + next(pieces, b""))
-            for piece in pieces:
-                self.sender.sendall(piece)
-        response = Response(self.reader)
-        while response.status in (100, 102, 103):
-            response = Response(self.reader)
+        """Send a request with just these headers, and read the head of its final answer."""
+        writer = HTTPConnection("")
+        writer.sock = self
+        try:
+            with suppress(ConnectionError):  # a server that refuses an upload hangs up, but says why first
+                writer.request(method, target, body, headers)
+        except (ValueError, HTTPException):  # whose text may quote a token
+            raise ConnectionError("the request holds characters that HTTP cannot carry") from None
+        while (response := Response(self, method)).status in (102, 103):
+            pass
         return response
 
+    def sendall(self, data: bytes) -> None:
+        self._sender.sendall(data)
+
+    def makefile(self, _mode: str) -> io.BufferedIOBase:
+        return self.reader
+
     def close(self) -> None:
-        self.reader.close()
+        self._raw.close()
         self.socket.close()
 
 
-class Response:
-    """Anything malformed or cut short raises ConnectionError."""
+class _Reader(io.BufferedReader):
+    """The buffer that all answers on a connection, and then a WebSocket, are read from."""
 
-    def __init__(self, reader: io.BufferedIOBase) -> None:
-        self._reader = reader
-        version, _, rest = self._line().partition(" ")
-        if not version.startswith("HTTP/1."):
-            raise ConnectionError("the answer was not HTTP")
-        self.status = _number(rest[:3], 10)
-        self.headers: dict[str, str] = {}
-        for _count in range(_MAX_HEADERS):
-            name, colon, value = self._line().partition(":")
-            if not colon:
-                return
-            self.headers[name.lower()] = value.strip()
-        raise ConnectionError("the answer had too many headers")
+    def readline(self, size: int | None = -1, /) -> bytes:
+        # http.client would take an answer that is cut among its headers for a whole one with no body.
+        if not (line := super().readline(size)).endswith(b"\n"):
+            raise ConnectionError(_CUT)
+        return line
 
-    @property
-    def leaves_connection_open(self) -> bool:
-        """After `pieces`, which would leave the trailer of a chunked body unread."""
-        is_sized = "content-length" in self.headers and "transfer-encoding" not in self.headers
-        return is_sized and "close" not in self.headers.get("connection", "").lower()
+    def close(self) -> None:
+        """Do nothing: each answer closes its reader, but the connection goes on."""
+
+    flush = close
+
+
+class Response(HTTPResponse):
+    """An answer whose head has been read. Anything malformed or cut short raises ConnectionError."""
+
+    def __init__(self, connection: Connection, method: str) -> None:
+        super().__init__(connection, method=method)  # type: ignore[arg-type]
+        with _as_connection_error():
+            self.begin()
+            if self.length is None and not self.chunked and "content-length" in self.headers:
+                raise HTTPException
 
     def pieces(self) -> Iterator[bytes]:
         """The body, as it arrives."""
-        if self.status in (204, 304):
-            return
-        if "chunked" in self.headers.get("transfer-encoding", "").lower():
-            while size := _number(self._line().partition(";")[0], 16):
-                yield from self._exactly(size)
-                self._line()
-        elif "content-length" in self.headers:
-            yield from self._exactly(_number(self.headers["content-length"], 10))
-        else:
-            yield from iter(self._reader.read1, b"")
+        with _as_connection_error():
+            yield from iter(lambda: self.read1(_BUFFER_BYTES), b"")
+        if self.length:
+            raise ConnectionError(_CUT)
 
     def body(self, limit: int) -> bytes:
         whole = bytearray()
@@ -117,25 +112,12 @@ class Response:
                 return self.body(4096).decode(errors="replace").strip()
         return ""
 
-    def _exactly(self, size: int) -> Iterator[bytes]:
-        while size:
-            piece = self._reader.read1(min(size, _BUFFER_BYTES))
-            if not piece:
-                raise ConnectionError("the connection closed early")
-            size -= len(piece)
-            yield piece
 
-    def _line(self) -> str:
-        line = self._reader.readline(_BUFFER_BYTES)
-        if not line.endswith(b"\n"):
-            raise ConnectionError("the connection closed early")
-        return line.decode("latin-1").strip()
-
-
-def _number(text: str, base: int) -> int:
+@contextmanager
+def _as_connection_error() -> Iterator[None]:
     try:
-        if (number := int(text, base)) >= 0:
-            return number
-    except ValueError:
-        pass
-    raise ConnectionError("the answer was not HTTP")
+        yield
+    except HTTPException as error:
+        raise ConnectionError(
+            _CUT if isinstance(error, IncompleteRead) else "the answer was not HTTP"
+        ) from error

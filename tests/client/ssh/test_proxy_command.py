@@ -37,7 +37,8 @@ def ticket(port, origin="http://127.0.0.1"):
 
 def with_pings_every(seconds):
     code = (
-        f"from devpod_spawner.client import main, websocket; websocket.PING_SECONDS = {seconds}; main.main()"
+        "from devpod_spawner.client import main; from devpod_spawner.client.transport import websocket; "
+        f"websocket.PING_SECONDS = {seconds}; main.main()"
     )
     return [sys.executable, "-c", code]
 
@@ -165,16 +166,7 @@ def test_it_imports_no_library_and_none_of_the_slow_standard_modules(sidecar):
         log = process.stderr.read().decode().partition("| site\n")[2]
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in log.splitlines()}
     assert imported - sys.stdlib_module_names == {"devpod_spawner"}
-    assert not imported & {
-        "asyncio",
-        "dataclasses",
-        "email",
-        "http",
-        "logging",
-        "ssl",
-        "subprocess",
-        "typing",
-    }
+    assert not imported & {"asyncio", "dataclasses", "logging", "subprocess", "typing"}
 
 
 @pytest.mark.parametrize(

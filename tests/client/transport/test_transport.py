@@ -1,12 +1,14 @@
 import socket
+import threading
+from contextlib import closing
 from urllib.parse import urlsplit
 
 import pytest
 
 from devpod_spawner.client import Client, DevPodError, NotSignedIn, Unreachable
-from devpod_spawner.client.transport.network import proxy_for
+from devpod_spawner.client.transport.network import connect, proxy_for
 from tests.client.relays import ConnectProxy, Relay
-from tests.client.scripted import TOKEN, ScriptedHub, ctl, in_turn, pod, refusal
+from tests.client.scripted import TOKEN, ScriptedHub, chunked, ctl, in_turn, pod, refusal
 
 
 @pytest.fixture
@@ -96,6 +98,9 @@ def test_a_redirect_is_reported_and_not_followed(signed_in):
         (b"HTTP/1.1 503 Busy\r\n\r\n<html>", Unreachable, "unreachable"),
         (b"HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\n{", Unreachable, "unreachable"),
         (b"HTTP/1.1 200 OK\r\nContent-Length: -1\r\n\r\n", Unreachable, "unreachable"),
+        (b"HTTP/1.1 200 OK\r\nContent-Le", Unreachable, "unreachable"),
+        (chunked(b"{}", whole=False), Unreachable, "unreachable"),
+        (b"HTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.1 500 Oops\r\n\r\n", DevPodError, "hub_error"),
         (b"SSH-2.0-OpenSSH\r\n", Unreachable, "unreachable"),
         (b"", Unreachable, "unreachable"),
         ({"hello": 1}, DevPodError, "bad_answer"),
@@ -117,6 +122,19 @@ def test_a_closed_port_and_a_silent_one_are_unreachable():
         server.listen()
         with pytest.raises(Unreachable, match="timed out"):
             client.whoami()
+
+
+def test_a_refusal_that_comes_before_the_upload_ends_is_read():
+    def refuse():
+        with server.accept()[0] as client:
+            client.recv(1)
+            client.sendall(b"HTTP/1.1 413 Too Large\r\nContent-Length: 0\r\n\r\n")
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        threading.Thread(target=refuse, daemon=True).start()
+        url = f"http://127.0.0.1:{server.getsockname()[1]}/"
+        with closing(connect(url, None, 30)) as connection:
+            assert connection.ask("PUT", url, {}, [bytes(2**20)] * 64, 64 * 2**20).status == 413
 
 
 def test_names_and_tokens_cannot_change_the_request(signed_in):
