@@ -8,7 +8,6 @@ from urllib.parse import quote, urlsplit
 
 from .errors import DevPodError, NotSignedIn
 from .files import config_dir, read_if_present, write_atomically
-from .text import read_utf8
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -62,9 +61,11 @@ class Config:
         raise DevPodError(f"'{text}' does not name one saved hub. Saved: {saved}.", "no_such_hub")
 
     def _read(self) -> dict[str, Any]:
-        text = read_utf8(read_if_present(self.path) or b"", str(self.path), "bad_config")
+        content = read_if_present(self.path) or b""
         try:
-            stored = json.loads(text) if text.strip() else {"version": FORMAT_VERSION}
+            stored = json.loads(content) if content.strip() else {"version": FORMAT_VERSION}
+        except UnicodeDecodeError:
+            raise self._damaged("it is not UTF-8 text") from None
         except ValueError as error:
             raise self._damaged(str(error)) from error
         if not isinstance(stored, dict) or not isinstance(stored.get("version"), int):

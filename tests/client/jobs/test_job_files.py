@@ -80,17 +80,17 @@ def test_the_schemas_examples_pass_it_load_and_suit_the_hub():
         jsonschema.validate({"nodez": 1}, job_schema())
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
-@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize(("name", "text"), [("job.yaml", AS_YAML), ("job.json", AS_JSON), ("stdin", AS_JSON)])
 def test_values_stay_as_typed_however_the_file_was_saved(name, text, newline, encoding):
     assert parse(name, text.replace("\n", newline).encode(encoding)).options == EXPECTED
 
 
-@pytest.mark.parametrize(("encoding", "line"), [("cp1252", 2), ("utf-16", 1)])
-def test_a_file_that_is_not_utf8_is_refused(encoding, line):
-    with pytest.raises(DevPodError, match=f"job.yaml is not UTF-8 text, at line {line}"):
-        parse("job.yaml", AS_YAML.encode(encoding))
+@pytest.mark.parametrize(("name", "text"), [("j.yaml", AS_YAML), ("j.json", '{\n"name": "café"}')])
+def test_a_file_that_is_not_unicode_is_refused(name, text):
+    with pytest.raises(DevPodError, match=f"{name}, line 2: This is not UTF-8 text"):
+        parse(name, text.encode("cp1252"))
 
 
 @pytest.mark.parametrize(
@@ -116,10 +116,15 @@ def test_comments_and_backslashes_work_in_every_style_of_yaml_text(block):
             "command:\n- t.py\n- {{ lr }}\nenv: {A: {{x}}}",
             {"command": ["t.py", "{{ lr }}"], "env": {"A": "{{x}}"}},
         ),
-        ("env:\n\xa0\xa0A:\xa0b\xa0c", {"env": {"A": "b\xa0c"}}),
+        ("env:\n  A: b\xa0c", {"env": {"A": "b\xa0c"}}),
+        (
+            "env: {A: 1e-4, B: no, C: 12:30, D: 007}",
+            {"env": {"A": "1e-4", "B": "no", "C": "12:30", "D": "007"}},
+        ),
+        ('{"command": ["a", # b]\n"c",]}', {"command": ["a", "c"]}),
         ("for: 2h\nmax-parallel: '3'\ngpu:", {"duration": "2h", "max_parallel": 3}),
         ("x-base: &b {A: 1, B: 2}\nenv:\n  <<: *b\n  B: 3", {"env": {"A": "1", "B": "3"}}),
-        ("nodes:\t2\t# two\n\t\nname: 'a\tb'\t", {"nodes": 2, "name": "a\tb"}),
+        ("nodes: 2 # two\n \nname: 'a\tb' ", {"nodes": 2, "name": "a\tb"}),
         ("---\n{nodes: 2, image_pull_policy: always}\n---\n", {"nodes": 2, "image_pull_policy": "Always"}),
         ('{"name": "\\ud83d\\ude00 // #"}', {"name": "😀 // #"}),
     ],
@@ -149,6 +154,11 @@ def test_what_people_write(text, expected):
         ("j.yaml", "for: 1h\nduration: 2h", "line 2: duration: It is already set on line 1"),
         ("j.yaml", "detach: true", "Give --detach on the command line"),
         ("j.yaml", "env:\n\tA: 1", "Use spaces, not tabs"),
+        ("j.yaml", "gpu: a\nnodes:\t2", "line 2: This is not valid YAML"),
+        ("j.yaml", "gpu: a\r\nnodes: 2\t# two", "Use spaces, not tabs"),
+        ("j.yaml", "env:\n\xa0\xa0A: b", "line 2: Replace its no-break space"),
+        ("j.json", '{/* a\nb */ "data": [{},\n{"uri": 1}]}', "line 2: data.0: It needs 'name'"),
+        ("j.json", '{"env": {"A": null},\n\n"nodez": 1}', "line 3: nodez"),
         ("j.yaml", "gpu: a\ncommand: [--lr={{ lr }}]", "line 2: This is not valid YAML"),
         ("j.yaml", "name: 'open\ngpu: a\n", "line 1: This is not valid YAML"),
         ("j.yaml", "name: !!python/name:os.system", "line 1: The tag"),

@@ -2,32 +2,29 @@
 
 from __future__ import annotations
 
-import re
+import json
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import reduce
 from typing import Any
 
 import yaml
-from yaml.constructor import SafeConstructor
-from yaml.resolver import Resolver
 
 from ...errors import DevPodError, cause_of
 from ...jobs.files.tree import Problem
-from ...jobs.files.yaml_reader import TabTolerantLoader, yaml_advice
-from ...text import read_utf8
+from ...jobs.files.yaml_reader import open_yaml
 
 Values = dict[str, Any]
 
 MAX_FILE_BYTES = 4 * 1024 * 1024
 _MOST_VALUES = 500_000
-_PASTED_SPACE = re.compile(r"^[ -]*(?:[\w.-]+: *)?\xa0", re.MULTILINE)
 _SECTIONS = ("hub", "singleuser", "proxy", "ingress", "cull", "scheduling", "prePuller")
 _OTHER_KEYS = ("custom", "debug", "global", "rbac", "imagePullSecret", "imagePullSecrets", "fullnameOverride")
 
 
-class _Loader(TabTolerantLoader, SafeConstructor, Resolver):
-    """To Helm, a date or a value with an unknown tag is text."""
+class _Loader(yaml.SafeLoader):
+    """Reads a date, or a value with an unknown tag, as text. So does Helm."""
 
 
 def _untagged(loader: _Loader, node: Any) -> Any:
@@ -50,7 +47,13 @@ def read_values(path: str) -> Values:
         raise _bad(f"Cannot read {name}: {cause_of(error)}.") from None
     if len(content) > MAX_FILE_BYTES:
         raise _bad(f"{name} is larger than the {MAX_FILE_BYTES >> 20} MiB that a values file may be.")
-    documents = _documents(name, read_utf8(content, name, "bad_values"))
+    try:
+        given = _documents(name, content)
+        documents = [_written_out(each, iter(range(_MOST_VALUES))) for each in given if each is not None]
+    except Problem as problem:
+        raise _bad(f"{name}, line {problem.line}: {problem}") from None
+    except (RecursionError, OverflowError):
+        raise _bad(f"{name} is too deep or too large with its aliases written out. Use fewer.") from None
     if not all(isinstance(each, dict) for each in documents):
         raise _bad(f"{name} is not a mapping of Helm values. `helm get values RELEASE -o yaml` prints yours.")
     if any("sops" in each for each in documents):
@@ -67,27 +70,17 @@ def read_values(path: str) -> Values:
     return values
 
 
-def _documents(name: str, text: str) -> list[Any]:
-    """An error gives the line and not the parser's words, which may quote a secret."""
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
-    try:
-        documents = yaml.load_all(text, Loader=_Loader)
-        return [_written_out(each, iter(range(_MOST_VALUES))) for each in documents if each is not None]
-    except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark or error.context_mark
-        line = text.count("\n", 0, mark.index if mark else 0) + 1
-    except yaml.reader.ReaderError as error:
-        line = text.count("\n", 0, error.position) + 1
-    except Problem as problem:
-        line = problem.line
-    except (RecursionError, OverflowError):
-        raise _bad(f"{name} is too deep or too large with its aliases written out. Use fewer.") from None
-    except (ValueError, KeyError):
-        raise _bad(f"{name} has a value that does not suit its tag. Remove the tag.") from None
-    advice = yaml_advice(text.split("\n")[line - 1])
-    if pasted := _PASTED_SPACE.search(text):
-        line, advice = text.count("\n", 0, pasted.end()) + 1, "Replace its no-break space with a plain one."
-    raise _bad(f"{name}, line {line}: This is not valid YAML. {advice}")
+def _documents(name: str, content: bytes) -> list[Any]:
+    with suppress(ValueError):  # PyYAML cannot read JSON that is indented with tabs
+        return [json.loads(content)]
+    with open_yaml(_Loader, content, may_quote=False) as loader:
+        nodes = []
+        while loader.check_node():
+            nodes.append(loader.get_node())
+        try:
+            return [loader.construct_document(node) for node in nodes]
+        except (ValueError, KeyError):
+            raise _bad(f"{name} has a value that does not suit its tag. Remove the tag.") from None
 
 
 def _written_out(value: Any, allowance: Iterator[int]) -> Any:

@@ -1,92 +1,83 @@
-"""JSON as people write it, with comments and trailing commas. The standard parser keeps no lines."""
+"""JSON as people write it, with comments and trailing commas, read by `json` and given its lines."""
 
 from __future__ import annotations
 
 import json
 import re
+from collections.abc import Iterator
+from typing import Any
 
-from .tree import Node, Problem, check_depth, put
+from .tree import Node, Problem, check_depth, not_text, put
 
-_BLANK = re.compile(r"(?:\s+|(?://|#)[^\n]*|/\*.*?\*/)*", re.DOTALL)
-_BARE = re.compile(r"true|false|null|[-+]?[0-9.]+(?:[eE][-+]?[0-9]+)?")
-_STRINGS = json.JSONDecoder(strict=False)
-
-
-def looks_like_json(text: str) -> bool:
-    return _Reader(text).next_character() == "{"
-
-
-def read_json(text: str) -> Node:
-    reader = _Reader(text)
-    root = reader.value(0)
-    if reader.next_character():
-        raise reader.unexpected("the end of the file")
-    return root
+_STRING = r'"(?:[^"\\\n]|\\.)*"?'
+_COMMENT = re.compile(rf"({_STRING})|(?://|#)[^\n]*|/\*(?s:.*?)(?:\*/|\Z)|[^\S\n]")
+_BARE = r"true|false|NaN|-?Infinity|[-+]?[0-9.]+(?:[eE][-+]?[0-9]+)?"
+_TOKEN = re.compile(rf"{_STRING}|(?P<bare>{_BARE})|null|[][{{}}\n]|,(?=\s*[]}}])")
+# By the start of json's own message.
+_EXPECTED = {
+    "Expecting ','": "a comma or } or ]",
+    "Expecting ':'": "a colon",
+    "Expecting property": "a key in double quotes",
+    "Expecting value": "a value, with text in double quotes",
+    "Extra data": "the end of the file",
+}
 
 
-class _Reader:
-    def __init__(self, text: str) -> None:
-        self._text, self._position, self._line = text, 0, 1
+def read_json(content: bytes) -> Node:
+    try:
+        text = content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError as error:
+        raise not_text(error.object.count(b"\n", 0, error.start) + 1) from None
+    text = _COMMENT.sub(
+        lambda found: found[1] or " " + "\n" * found[0].count("\n"), re.sub(r"\r\n?", "\n", text)
+    )
+    strict, lines = _strict(text)
+    try:
+        document = json.loads(strict, object_pairs_hook=tuple, strict=False)
+    except json.JSONDecodeError as error:
+        raise Problem(error.lineno, _explain(error, text.split("\n")[error.lineno - 1].strip())) from None
+    return _node(document, iter(lines))
 
-    def next_character(self) -> str:
-        if blank := _BLANK.match(self._text, self._position):
-            self._move_to(blank.end())
-        return self._text[self._position : self._position + 1]
 
-    def value(self, depth: int) -> Node:
-        first, line = self.next_character(), self._line
-        check_depth(depth, line)
-        if self._take("{"):
-            entries: dict[str, Node] = {}
-            while self._has_more("}", is_first=not entries):
-                key, key_line = self._string("a key in double quotes"), self._line
-                if not self._take(":"):
-                    raise self.unexpected(f"a colon after {key!r}")
-                put(entries, key, key_line, self.value(depth + 1))
-            return Node(entries, line)
-        if self._take("["):
-            items: list[Node] = []
-            while self._has_more("]", is_first=not items):
-                items.append(self.value(depth + 1))
-            return Node(items, line)
-        if first != '"' and (bare := _BARE.match(self._text, self._position)):
-            self._move_to(bare.end())
-            return Node(bare[0], line, is_null=bare[0] == "null")
-        return Node(self._string("a value, with text in double quotes"), line)
+def _strict(text: str) -> tuple[str, list[int]]:
+    """The text with no trailing commas and with numbers quoted as typed, and the line of each key and value."""
+    lines, line, depth = [], 1, 0
 
-    def unexpected(self, wanted: str) -> Problem:
-        found = self._text[self._position : self._position + 20].partition("\n")[0]
-        return Problem(
-            self._line, f"Expected {wanted}, but {f'found: {found}' if found else 'the file ends.'}"
-        )
+    def visit(token: re.Match[str]) -> str:
+        nonlocal line, depth
+        if (word := token[0]) == ",":
+            return ""
+        if word == "\n":
+            line += 1
+        elif word in "]}":
+            depth -= 1
+        elif word[0] == '"' and not word[1:].endswith('"'):
+            raise Problem(line, "This text runs past the end of its line. Close it with a double quote.")
+        else:
+            check_depth(depth, line)
+            lines.append(line)
+            depth += word in "[{"
+        return f'"{word}"' if token["bare"] else word
 
-    def _has_more(self, closer: str, *, is_first: bool) -> bool:
-        if not (is_first or self._take(",") or self.next_character() == closer):
-            raise self.unexpected(f"a comma or {closer}")
-        return not self._take(closer)
+    return _TOKEN.sub(visit, text), lines
 
-    def _string(self, wanted: str) -> str:
-        if self.next_character() != '"':
-            raise self.unexpected(wanted)
-        try:
-            text, end = _STRINGS.raw_decode(self._text, self._position)
-        except ValueError as error:
-            advice = (
-                "Write a backslash as \\\\." if "escape" in str(error) else "Close it with a double quote."
-            )
-            raise Problem(self._line, f"This text is not valid JSON. {advice}") from None
-        if self._text.find("\n", self._position, end) >= 0:
-            raise Problem(
-                self._line, "This text runs past the end of its line. Close it with a double quote."
-            )
-        self._move_to(end)
-        return str(text)
 
-    def _take(self, character: str) -> bool:
-        if is_next := self.next_character() == character:
-            self._position += 1
-        return is_next
+def _explain(error: json.JSONDecodeError, source: str) -> str:
+    for start, wanted in _EXPECTED.items():
+        if error.msg.startswith(start):
+            found = f"found: {source[:60]}" if error.doc[error.pos :].strip() else "the file ends."
+            return f"Expected {wanted}, but {found}"
+    advice = "Write a backslash as \\\\." if "escape" in error.msg else "Close it with a double quote."
+    return f"This text is not valid JSON. {advice}"
 
-    def _move_to(self, position: int) -> None:
-        self._line += self._text.count("\n", self._position, position)
-        self._position = position
+
+def _node(value: Any, lines: Iterator[int]) -> Node:
+    line = next(lines)
+    if isinstance(value, tuple):
+        entries: dict[str, Node] = {}
+        for key, each in value:
+            put(entries, key, next(lines), _node(each, lines))
+        return Node(entries, line)
+    if isinstance(value, list):
+        return Node([_node(each, lines) for each in value], line)
+    return Node("null" if value is None else value, line, is_null=value is None)

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import codecs
 import sys
+from contextlib import suppress
 
 from ...errors import DevPodError, cause_of
-from ...text import read_utf8
 from . import madengine
 from .job_file import JobFile
-from .json_reader import looks_like_json, read_json
+from .json_reader import read_json
 from .schema import Reader, job_schema
 from .tree import Node, Problem
 from .yaml_reader import read_yaml
 
 MAX_FILE_BYTES = 1024 * 1024
+_BLANK_BYTES = b" \t\r\n\0" + codecs.BOM_UTF8 + codecs.BOM_UTF16
 
 
 def load(path: str) -> JobFile:
-    """`-` is stdin."""
+    """Read a job file, or stdin if the path is `-`."""
     try:
         if path == "-":
             return parse("stdin", sys.stdin.buffer.read(MAX_FILE_BYTES + 1))
@@ -31,13 +33,12 @@ def parse(name: str, content: bytes) -> JobFile:
     if len(content) > MAX_FILE_BYTES:
         raise DevPodError(f"{name} is larger than the 1 MiB that a job file may be.", "bad_job_file")
     job = JobFile(name)
-    text = read_utf8(content, name, "bad_job_file").replace("\r\n", "\n").replace("\r", "\n")
-    if not text.strip():
+    if not content.strip(_BLANK_BYTES):
         raise DevPodError(
             f"{name} is empty. A job file starts like: command: [python, train.py]", "bad_job_file"
         )
     try:
-        root = _read(name, text)
+        root = _read(name, content)
         if isinstance(root.value, dict) and madengine.is_config(root.value):
             madengine.Importer(job).read(root.value)
         else:
@@ -48,12 +49,11 @@ def parse(name: str, content: bytes) -> JobFile:
     return job
 
 
-def _read(name: str, text: str) -> Node:
+def _read(name: str, content: bytes) -> Node:
     if name.lower().endswith((".json", ".jsonc")):
-        return read_json(text)
-    if looks_like_json(text):
-        try:
-            return read_json(text)
-        except Problem:
-            pass  # YAML's own braces, then
-    return read_yaml(text)
+        return read_json(content)
+    # YAML cannot read JSON's tabs, comments and surrogate pairs.
+    with suppress(Problem):
+        if isinstance((root := read_json(content)).value, dict):
+            return root
+    return read_yaml(content)

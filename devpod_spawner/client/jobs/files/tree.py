@@ -9,6 +9,8 @@ MAX_DEPTH = 32
 
 @dataclass
 class Node:
+    """A scalar, a list or a mapping, with the line that it is on."""
+
     value: str | list[Node] | dict[str, Node]
     line: int
     is_null: bool = False
@@ -18,9 +20,15 @@ class Node:
 
 
 class Problem(Exception):
+    """A mistake at a line of a file."""
+
     def __init__(self, line: int, message: str, key: str = "") -> None:
         super().__init__(f"{key}: {message}" if key else message)
         self.line = line
+
+
+def not_text(line: int) -> Problem:
+    return Problem(line, "This is not UTF-8 text. Save the file as UTF-8, not as ANSI.")
 
 
 def check_depth(depth: int, line: int) -> None:
@@ -29,7 +37,7 @@ def check_depth(depth: int, line: int) -> None:
 
 
 def put(entries: dict[str, Node], key: str, line: int, node: Node) -> None:
-    """An entry is found by its key's line, wherever its value starts."""
+    """Add an entry, which takes its key's line wherever its value starts. A repeated key is refused."""
     if key in entries and not key.startswith("_"):
         raise Problem(line, f"It is already set on line {entries[key].line}. Keep one of the two.", key)
     entries[key] = replace(node, line=line)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import json
 import re
 import textwrap
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import yaml
 
-from .tree import Node, Problem, check_depth, put
+from .tree import Node, Problem, check_depth, not_text, put
 
 # Characters, with every alias written out.
 MAX_EXPANDED_SIZE = 4 * 1024 * 1024
@@ -19,29 +21,54 @@ _TAGS = [
     None,
     *(f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "seq", "map")),
 ]
-# Text pasted from a web page has no-break spaces here, which look right and mean something else.
-_LAYOUT = re.compile(r"^[ \xa0-]*(?:[\w-]+:[ \xa0]+)?", re.MULTILINE)
-_TABS = re.compile(r"\t[ \t]*")
+# Text pasted from a web page has no-break spaces in its layout, which look right and mean something else.
+_PASTED_SPACE = re.compile(r"(?:^|(?<=[\r\ufeff]))[ -]*(?:[\w.-]+: *)?\xa0", re.MULTILINE)
+_PASTED_ADVICE = "Replace its no-break space with a plain one."
+_LINE_END = re.compile(r"\r\n?|\n")
 _PLACEHOLDER = re.compile(r"\{\{ *\w[\w.-]* *\}\}")
 
 
-def read_yaml(text: str) -> Node:
-    text = _LAYOUT.sub(lambda layout: layout[0].replace("\xa0", " "), text)
+def read_yaml(content: bytes) -> Node:
+    with open_yaml(yaml.BaseLoader, content) as loader:
+        if pasted := _PASTED_SPACE.search(loader.buffer):
+            raise Problem(_line_at(loader.buffer, pasted.end()), _PASTED_ADVICE)
+        return _Composer(loader).document()
+
+
+@contextmanager
+def open_yaml(loader_class: type[Any], content: bytes, *, may_quote: bool = True) -> Iterator[Any]:
+    """Yield a loader of PyYAML's, and turn its errors into Problems. Its own words may quote a secret."""
     try:
-        return _Composer(text).document()
+        loader = loader_class(content)
     except yaml.reader.ReaderError as error:
-        line = text.count("\n", 0, error.position) + 1
-        raise Problem(line, f"It holds the control character {error.character:#04x}. Remove it.") from None
+        encoding = json.detect_encoding(content)
+        if error.encoding != "unicode":  # the position counts bytes
+            raise not_text(content[: error.position].decode(encoding, "replace").count("\n") + 1) from None
+        line = _line_at(content.decode(encoding, "replace"), error.position)
+        advice = "Remove it." if error.character else "Remove it, or save the file as UTF-8."
+        raise Problem(line, f"It holds the control character {error.character:#04x}. {advice}") from None
+    try:
+        yield loader
     except yaml.MarkedYAMLError as error:
         marks = [mark for mark in (error.problem_mark, error.context_mark) if mark]
         # What is left open is noticed only further on.
         is_unclosed = "stream" in str(error.problem) or "simple key" in str(error.context)
-        line = text.count("\n", 0, marks[-1 if is_unclosed else 0].index)
-        advice = yaml_advice(text.split("\n")[line])
-        raise Problem(line + 1, f"This is not valid YAML: {error.problem}. {advice}") from None
+        line = _line_at(loader.buffer, marks[-1 if is_unclosed else 0].index)
+        advice = _advice(_LINE_END.split(loader.buffer)[line - 1])
+        if pasted := _PASTED_SPACE.search(loader.buffer):
+            line, advice = _line_at(loader.buffer, pasted.end()), _PASTED_ADVICE
+        detail = f": {error.problem}" if may_quote else ""
+        raise Problem(line, f"This is not valid YAML{detail}. {advice}") from None
+    except (ValueError, OverflowError):  # PyYAML hands these numbers to chr() and int() unchecked
+        message = "An escape or a version is out of range. For a backslash, use single quotes."
+        raise Problem(loader.line + 1, message) from None
 
 
-def yaml_advice(line: str) -> str:
+def _line_at(text: str, position: int) -> int:
+    return len(_LINE_END.findall(text, 0, position)) + 1
+
+
+def _advice(line: str) -> str:
     if "\t" in line:
         return "Use spaces, not tabs."
     if line.startswith("```"):
@@ -51,34 +78,12 @@ def yaml_advice(line: str) -> str:
     return "Check the indentation, and put text that holds a colon or a bracket in quotes."
 
 
-class TabTolerantLoader(yaml.BaseLoader):
-    """YAML allows tabs between tokens, except to indent. PyYAML allows none."""
-
-    def fetch_more_tokens(self) -> None:
-        fetch: Callable[[], None] = super().fetch_more_tokens
-        try:
-            fetch()
-        except (ValueError, OverflowError):  # PyYAML hands these numbers to chr() and int() unchecked
-            raise Problem(
-                self.line + 1, "An escape or a version is out of range. For a backslash, use single quotes."
-            ) from None
-
-    def scan_to_next_token(self) -> None:
-        skip_blanks: Callable[[], None] = super().scan_to_next_token
-        skip_blanks()
-        while tabs := _TABS.match(self.buffer, self.pointer):
-            follows_text = self.buffer[self.pointer - self.column : self.pointer].strip()
-            if not (follows_text or self.flow_level or self.buffer[tabs.end()] in "#\n\0"):
-                return
-            forward: Callable[[int], None] = self.forward
-            forward(len(tabs[0]))
-            skip_blanks()
-
-
 class _Composer:
-    def __init__(self, text: str) -> None:
-        self._text = text
-        self._events = yaml.parse(text, Loader=TabTolerantLoader)
+    """Builds Nodes. `yaml.compose` would refuse an anchor that is set twice, and has no limits."""
+
+    def __init__(self, loader: Any) -> None:
+        self._text: str = loader.buffer
+        self._events = iter(loader.get_event, None)
         self._anchors: dict[str, tuple[Node, int]] = {}
         self._size = 0
 
@@ -122,7 +127,7 @@ class _Composer:
         return node
 
     def _folded_lines(self, event: Any) -> str | None:
-        source = self._text[event.start_mark.index : event.end_mark.index]
+        source = _LINE_END.sub("\n", self._text[event.start_mark.index : event.end_mark.index])
         if "\n" not in source or event.style not in (None, ">"):
             return None
         if event.style:
