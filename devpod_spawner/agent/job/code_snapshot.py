@@ -6,8 +6,8 @@ import zlib
 from collections.abc import Callable
 from pathlib import Path
 
+from devpod_spawner.agent.common.archives import BUFFER_BYTES, BadArchive, unpack
 from devpod_spawner.agent.common.report import CannotStart
-from devpod_spawner.agent.storage.archives import BUFFER_BYTES, BadArchive, unpack
 
 
 def unpack_snapshot(

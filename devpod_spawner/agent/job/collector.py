@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from devpod_spawner.agent.storage.archives import BadArchive, pack, unpack
+from devpod_spawner.agent.common.archives import BadArchive, pack, unpack
 
 SILENCE_SECONDS = 120
 RETRY_SECONDS = 0.5

@@ -10,6 +10,15 @@ from http import HTTPStatus
 from itertools import islice
 from pathlib import Path
 
+from devpod_spawner.agent.common.archives import (
+    BUFFER_BYTES,
+    BadArchive,
+    pack,
+    pack_chosen,
+    unpack,
+    version_of,
+    walk,
+)
 from devpod_spawner.agent.common.code_folders import not_yet_kept
 from devpod_spawner.agent.common.http_port import Exchange, HttpPort
 from devpod_spawner.agent.common.limits import Slots
@@ -19,15 +28,6 @@ from devpod_spawner.agent.common.sockets import AGENT_PORT, listen_everywhere
 from devpod_spawner.agent.common.tickets import Refusal, TicketChecker
 from devpod_spawner.agent.job.log import LogReader, log_file
 from devpod_spawner.agent.sidecar.log_stream import send_log
-from devpod_spawner.agent.storage.archives import (
-    BUFFER_BYTES,
-    BadArchive,
-    pack,
-    pack_chosen,
-    unpack,
-    version_of,
-    walk,
-)
 from devpod_spawner.agent.storage.uploads import Uploads
 
 MOST_TRANSFERS = 32

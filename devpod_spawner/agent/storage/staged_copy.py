@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 
+from devpod_spawner.agent.common.archives import walk
 from devpod_spawner.agent.common.files import replace_file
-from devpod_spawner.agent.storage.archives import walk
 
 
 class StagedCopy:

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from http import HTTPStatus
 from pathlib import Path
 
+from devpod_spawner.agent.common.archives import BUFFER_BYTES, Source
 from devpod_spawner.agent.common.tickets import Refusal
-from devpod_spawner.agent.storage.archives import BUFFER_BYTES, Source
 
 STALE_SECONDS = 24 * 3600
 MOST_DRAFTS = 32

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from devpod_spawner.agent.storage.archives import BadArchive, pack, unpack
+from devpod_spawner.agent.common.archives import BadArchive, pack, unpack
 from tests.agent.storage.tars import contents, tar_of
 
 

@@ -10,7 +10,7 @@ import subprocess
 import httpx
 import pytest
 
-from devpod_spawner.agent.storage.archives import unpack
+from devpod_spawner.agent.common.archives import unpack
 from tests.agent.local_pod import PIPES, finish, sign
 from tests.agent.storage.tars import contents, tar_of
 from tests.support import wait_until
