@@ -22,6 +22,7 @@ _OURS = (
     "__init__.py",
     "agent/__init__.py",
     "agent/common/__init__.py",
+    "agent/common/archives.py",
     "agent/common/code_folders.py",
     "agent/common/scripts.py",
     "client",

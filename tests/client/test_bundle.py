@@ -43,6 +43,7 @@ def test_it_is_reproducible_and_holds_no_hub_code_and_nothing_compiled(archive):
             "__init__",
             "agent/__init__",
             "agent/common/__init__",
+            "agent/common/archives",
             "agent/common/code_folders",
             "agent/common/scripts",
         )

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from devpod_spawner.agent.common.archives import BadArchive, pack, unpack
+from devpod_spawner.agent.common.archives import BadArchive, pack_folder, unpack
 
 SILENCE_SECONDS = 120
 RETRY_SECONDS = 0.5
@@ -65,7 +65,7 @@ class Collector:
                 connection.endheaders()
                 # A collector that stops reading has usually said why.
                 with contextlib.suppress(ConnectionError):
-                    pack(output_dir, _Chunks(connection))
+                    pack_folder(output_dir, _Chunks(connection))
                     connection.send(b"0\r\n\r\n")
                 _checked(connection.getresponse())
 

@@ -13,8 +13,9 @@ from pathlib import Path
 from devpod_spawner.agent.common.archives import (
     BUFFER_BYTES,
     BadArchive,
+    Item,
     pack,
-    pack_chosen,
+    pack_folder,
     unpack,
     version_of,
     walk,
@@ -220,11 +221,10 @@ def _send_chosen(exchange: Exchange, folder: Path) -> None:
                 return path
         return folder / name
 
-    def is_past_no_link(name: str) -> bool:
-        return os.path.realpath(parent := locate(name).parent) == str(parent)
-
+    items = (Item(name, locate(name), version, offset) for name, version, offset in wanted)
+    past_no_link = (each for each in items if os.path.realpath(each.path.parent) == str(each.path.parent))
     with exchange.streaming({"Content-Type": "application/x-tar"}):
-        pack_chosen(locate, exchange, (each for each in wanted if is_past_no_link(each[0])))
+        pack(past_no_link, exchange, missing_ok=True)
 
 
 def _send_outputs(exchange: Exchange, folder: Path) -> None:
@@ -232,7 +232,7 @@ def _send_outputs(exchange: Exchange, folder: Path) -> None:
     rank = exchange.number("rank") if "rank" in exchange.query else None
     folder = _existing(folder / f"rank-{rank}" if rank else folder)
     with exchange.streaming({"Content-Type": "application/x-tar"}):
-        pack(
+        pack_folder(
             folder,
             exchange,
             lambda name: rank == 0 and (RANK_LOG.fullmatch(name) or RANK_FOLDER.fullmatch(name)),

@@ -6,8 +6,6 @@ import gzip
 import hashlib
 import os
 import stat
-import sys
-import tarfile
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
+from ...agent.common.archives import Item, pack
 from .. import formats
 from ..errors import DevPodError, cause_of
 from . import git
@@ -47,7 +46,8 @@ def freeze(folder: Path) -> Iterator[Snapshot]:
             files = CodeFiles(folder)
             entries = files.entries
             _check_size(folder, entries)
-            _pack(entries, archive)
+            with gzip.GzipFile("", "wb", compresslevel=3, fileobj=archive, mtime=0) as compressed:
+                pack((Item(each.name, each.path) for each in entries), compressed, mtime=_TIMESTAMP)
         except OSError as error:
             message = f"Cannot take a snapshot of {error.filename or folder}: {cause_of(error)}. {ADVICE}"
             raise DevPodError(message, "snapshot_failed") from error
@@ -92,29 +92,6 @@ def _check_size(folder: Path, entries: list[Entry]) -> None:
             f"Nothing was uploaded. The largest files:\n{largest}{ADVICE}",
             "snapshot_too_large",
         )
-
-
-def _pack(entries: list[Entry], archive: IO[bytes]) -> None:
-    with (
-        gzip.GzipFile("", "wb", compresslevel=3, fileobj=archive, mtime=0) as compressed,
-        tarfile.open(fileobj=compressed, mode="w", format=tarfile.PAX_FORMAT) as tar,
-    ):
-        for name, path, status, _ in entries:
-            member = tarfile.TarInfo(name)
-            member.mode, member.mtime = status.st_mode & 0o777, _TIMESTAMP
-            if stat.S_ISREG(status.st_mode):
-                with path.open("rb") as file:
-                    if sys.platform == "win32":  # which has no modes
-                        member.mode = 0o755 if file.peek(2)[:2] == b"#!" else 0o644
-                    member.size = os.fstat(file.fileno()).st_size
-                    tar.addfile(member, file)
-                continue
-            if stat.S_ISDIR(status.st_mode):
-                member.type = tarfile.DIRTYPE
-            else:
-                member.type, member.mode = tarfile.SYMTYPE, 0o777
-                member.linkname = os.readlink(path).replace(os.sep, "/")
-            tar.addfile(member)
 
 
 def _git_state(files: CodeFiles) -> dict[str, Any]:

@@ -3,29 +3,23 @@
 from __future__ import annotations
 
 import os
-import re
 import shutil
-import sys
 import tarfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import IO, cast
+from types import SimpleNamespace
+from typing import IO
 
+from ...agent.common import archives
 from ...agent.common.code_folders import not_yet_kept
 from ..errors import DevPodError, Unreachable, cause_of
 from . import fetch_record
 from .fetch_record import FetchRecord
 
-_PIECE_BYTES = 1024 * 1024
-_END_MARKER_BYTES = 2 * tarfile.BLOCKSIZE
-_NOT_ON_WINDOWS = re.compile(
-    r'[\\:*?"<>|]|(^|/)(con|prn|aux|nul|com\d|lpt\d)($|[./])|[. ]($|/)', re.IGNORECASE
-)
-
 
 def copy_folder(source: Path, destination: Path) -> None:
-    """For a pod, which has the disk."""
+    """Copy the outputs straight from the disk, as a pod can."""
     if destination.resolve() == source.resolve():
         return
     if destination.resolve().is_relative_to(source.resolve()):
@@ -53,99 +47,51 @@ def copy_folder(source: Path, destination: Path) -> None:
 
 
 def unpack(pieces: Iterator[bytes], record: FetchRecord, report: Callable[[str], None]) -> None:
-    """Nothing is written outside the record's folder, and no file gets its name before it is whole."""
-    stream, root = _Stream(pieces), record.root
-    links = []
+    """Extract a download into the record's folder, and report each member that is not safe to write."""
+    root, links = record.root, []
+
+    def take(member: tarfile.TarInfo, content: IO[bytes] | None) -> None:
+        try:
+            if (parts := archives.safe_parts(member.name))[:1] == (fetch_record.NAME,):
+                raise archives.UnsafeMember(f"{fetch_record.NAME} is this folder's own record")
+            if member.issym():
+                links.append(member)
+            elif member.isdir():
+                archives.make_folders(root, parts)
+                record.add(member.name)
+            else:
+                version = member.pax_headers.get(archives.VERSION_HEADER, "")
+                member.mode = member.mode & 0o755 | 0o600
+                archives.extract(member, content, root, record.draft(member.name, version))
+                record.add(member.name, version)
+        except archives.UnsafeMember as error:
+            report(f"Left out {member.name}: {error}.")
+
     try:
-        with tarfile.open(fileobj=cast(IO[bytes], stream), mode="r|", bufsize=64 * 1024) as tar:
-            root.mkdir(parents=True, exist_ok=True)
-            for member in tar:
-                if not (path := _inside(root, member.name)):
-                    report(f"Left out {member.name}: that name cannot be written safely here.")
-                elif member.isdir():
-                    path.mkdir(parents=True, exist_ok=True)
-                    record.add(member.name)
-                elif member.isreg() and (content := tar.extractfile(member)):
-                    _write(path, content, member, record)
-                elif member.islnk() and (original := _inside(root, member.linkname)) and original.is_file():
-                    with original.open("rb") as content:
-                        _write(path, content, member, record)
-                elif member.issym():
-                    links.append(member)
-                else:
-                    report(f"Left out {member.name}: it is not a file.")
-            while stream.read(_PIECE_BYTES):
-                pass
-            if stream.count < tar.offset + _END_MARKER_BYTES:
-                raise tarfile.ReadError
+        # tarfile accepts reads of any size.
+        archives.read_members(SimpleNamespace(read=lambda _size: next(pieces, b"")), root, take)
         for member in links:
             _link(record, member, report)
-    except tarfile.TarError as error:
+    except archives.BadArchive as error:
         raise Unreachable("The download was cut short.") from error
     except OSError as error:
-        raise DevPodError(
-            f"Cannot write {error.filename or root}: {cause_of(error)}.", "local_file"
-        ) from error
-
-
-class _Stream:
-    """Gives whatever has arrived, which tarfile accepts."""
-
-    def __init__(self, pieces: Iterator[bytes]) -> None:
-        self._pieces = pieces
-        self.count = 0
-
-    def read(self, _size: int) -> bytes:
-        piece = next(self._pieces, b"")
-        self.count += len(piece)
-        return piece
-
-
-def _inside(root: Path, name: str) -> Path | None:
-    parts = PurePosixPath(name).parts
-    if (
-        name.startswith("/")
-        or ".." in parts
-        or parts[:1] == (fetch_record.NAME,)
-        or (sys.platform == "win32" and _NOT_ON_WINDOWS.search("/".join(parts)))
-    ):
-        return None
-    path = root.joinpath(*parts)
-    return path if Path(os.path.realpath(path)).is_relative_to(root) else None
-
-
-def _write(path: Path, content: IO[bytes], member: tarfile.TarInfo, record: FetchRecord) -> None:
-    """The member may be only the rest of a file, whose beginning an earlier download left."""
-    version = member.pax_headers.get("DEVPOD.version", "")
-    draft = record.draft(member.name, version or os.urandom(8).hex())
-    draft.touch()
-    with draft.open("r+b") as file:
-        file.seek(int(member.pax_headers.get("DEVPOD.offset", 0)))
-        shutil.copyfileobj(content, file, _PIECE_BYTES)
-    draft.chmod(member.mode & 0o755 | 0o600)
-    os.utime(draft, (member.mtime, member.mtime))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft.replace(path)
-    record.add(member.name, version)
+        message = f"Cannot write {error.filename or root}: {cause_of(error)}."
+        raise DevPodError(message, "local_file") from error
 
 
 def _link(record: FetchRecord, member: tarfile.TarInfo, report: Callable[[str], None]) -> None:
-    root = record.root
-    path, target = root / member.name, PurePosixPath(member.linkname)
+    """Make a link only if it stays inside the folder: on a laptop, a pod's other paths mean something else."""
+    root, target = record.root, PurePosixPath(member.linkname)
     # After a name, `..` depends on whether that name is itself a link, now or later.
     climbs_late = ".." in "/".join(target.parts).lstrip("./").split("/")
-    leads_to = Path(os.path.realpath(path.parent / target))
-    if (
-        climbs_late
-        or target.is_absolute()
-        or not (_inside(root, member.name) and leads_to.is_relative_to(root))
-    ):
+    leads_to = Path(os.path.realpath((root / member.name).parent / target))
+    if climbs_late or target.is_absolute() or not leads_to.is_relative_to(root):
         report(f"Left out the link {member.name}: it leads outside, to {member.linkname}.")
         return
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.unlink(missing_ok=True)
-        path.symlink_to(target)
+        archives.extract(member, None, root)
         record.add(member.name)
+    except archives.UnsafeMember as error:
+        report(f"Left out the link {member.name}: {error}.")
     except OSError as error:  # Windows lets few users make them
         report(f"Left out the link {member.name}: {cause_of(error)}.")

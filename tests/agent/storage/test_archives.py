@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from devpod_spawner.agent.common.archives import BadArchive, pack, unpack
+from devpod_spawner.agent.common.archives import BadArchive, pack_folder, unpack
 from tests.agent.storage.tars import contents, tar_of
 
 
@@ -22,7 +22,7 @@ def test_a_folder_comes_back_with_its_modes_links_and_odd_names(tmp_path):
     (source / "twin").hardlink_to(source / "run")
     (source / "data").symlink_to("/etc")
     os.mkfifo(source / "pipe")
-    pack(source, archive)
+    pack_folder(source, archive)
     unpack(io.BytesIO(archive.getvalue()), copy)
     assert contents(copy) == contents(source)
     assert (copy / "a b" / "empty").is_dir()
@@ -53,6 +53,11 @@ def test_a_cut_file_does_not_replace_a_whole_one(tmp_path):
     with pytest.raises(BadArchive):
         unpack(io.BytesIO(tar_of(("model", bytes(50_000)))[:20_000]), tmp_path)
     assert contents(tmp_path) == {"model": b"earlier"}
+
+
+def test_an_archive_that_stops_between_two_members_is_not_whole(tmp_path):
+    with pytest.raises(BadArchive, match="cut short"):
+        unpack(io.BytesIO(tar_of(("a", b"a"), ("b", b"b"))[:1024]), tmp_path)
 
 
 NAMES = st.lists(st.sampled_from(["a", "b", "..", ".", "kept"]), min_size=1, max_size=3).map("/".join)

@@ -352,19 +352,20 @@ def test_a_download_cannot_write_outside_its_folder(tmp_path):
         ("climbing-link", link, "../../outside"),
         ("late-link", link, "here/../x"),
         ("hard", tarfile.LNKTYPE, "planted/secret"),
+        ("best", tarfile.LNKTYPE, "steps/9.pt"),  # no files pod sends hard links
+        (".devpod-fetch/files", file, b"x"),
         ("pipe", tarfile.FIFOTYPE, ""),
     ]
     kept = [
         ("steps/9.pt", file, b"w"),
         ("latest", link, "steps/9.pt"),
-        ("best", tarfile.LNKTYPE, "steps/9.pt"),
     ]
     for _twice in range(2):
         assert len(unpacked(archive(*refused, *kept, ("here", link, ".")), folder)) == len(refused)
     assert [path.name for path in (*outside.iterdir(), *folder.parent.iterdir())] == ["secret", "side"]
-    assert {path.name for path in folder.glob("[!.]*")} == {"planted", "steps", "latest", "best", "here"}
-    assert (folder / "latest").read_bytes() == (folder / "best").read_bytes() == b"w"
-    assert (folder / "best").stat().st_mode & 0o7777 == 0o755
+    assert {path.name for path in folder.glob("[!.]*")} == {"planted", "steps", "latest", "here"}
+    assert (folder / "latest").read_bytes() == b"w"
+    assert (folder / "steps/9.pt").stat().st_mode & 0o7777 == 0o755
 
 
 @pytest.mark.parametrize("size", [0, 100, 1024, 1100, 2000, 3584])
