@@ -47,6 +47,12 @@ def condition(obj: Obj, kind: str) -> Obj:
     return next((each for each in obj.get("status", {}).get("conditions") or [] if each["type"] == kind), {})
 
 
+def container_named(spec: Obj, name: str) -> Obj:
+    """The container or init container of this name. Empty if there is none."""
+    containers: list[Obj] = spec["containers"] + spec.get("initContainers", [])
+    return next((each for each in containers if each["name"] == name), {})
+
+
 def container_status(pod: Obj, name: str) -> Obj:
     return next((each for each in container_statuses(pod) if each["name"] == name), {})
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping
 from datetime import timedelta
 from decimal import Decimal
 
@@ -41,6 +42,10 @@ def as_quantity(resource: str, value: int) -> str:
         if value and value % size == 0:
             return f"{value // size}{suffix}"
     return str(value)
+
+
+def quantities(values: Mapping[str, int]) -> dict[str, str]:
+    return {resource: as_quantity(resource, value) for resource, value in values.items()}
 
 
 def describe_amount(resource: str, value: int) -> str:

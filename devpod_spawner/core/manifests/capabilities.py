@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.images.user_groups import has_own_ids
-from devpod_spawner.core.manifests.workload import agent_container, hide_unrequested_gpus
-from devpod_spawner.core.objects import Obj
+from devpod_spawner.core.manifests.parts import agent_container, hide_unrequested_gpus
+from devpod_spawner.core.objects import Obj, container_named
 from devpod_spawner.core.settings.devpod import Settings
 
 GRANTER = "devpod-capabilities"
@@ -27,8 +27,7 @@ def grant(
     context["capabilities"]["add"] = list(dict.fromkeys([*held, *wanted]))
     if context["runAsUser"] == 0:
         return
-    granter = next((each for each in spec["initContainers"] if each["name"] == GRANTER), None)
-    if granter is None:
+    if not (granter := container_named(spec, GRANTER)):
         if not (image_is_listed or context.get("allowPrivilegeEscalation")):
             _check_unlisted(wanted, settings)
         granter = _granter(main, settings)

@@ -9,21 +9,20 @@ from devpod_spawner.core import names
 from devpod_spawner.core.manifests.fs_group import limit_fs_group
 from devpod_spawner.core.manifests.hardware import follow_profiling
 from devpod_spawner.core.manifests.library_variables import add_defaults, process_defaults
+from devpod_spawner.core.manifests.parts import (
+    hide_unrequested_gpus,
+    owner_reference,
+    pod_manifest,
+    set_env,
+)
 from devpod_spawner.core.manifests.placement import set_lease
 from devpod_spawner.core.manifests.privileges import grant_privileges
 from devpod_spawner.core.manifests.shared_volumes import add_shared_volumes
 from devpod_spawner.core.manifests.sidecar import PLAIN_SSH_PORT, PROFILE_ANNOTATION, add_sidecar, under_agent
-from devpod_spawner.core.manifests.workload import (
-    Workload,
-    hide_unrequested_gpus,
-    meet_bounds,
-    set_env,
-    workload_spec,
-)
-from devpod_spawner.core.objects import Obj, labels_of, name_of
+from devpod_spawner.core.manifests.workload import Workload, meet_bounds, workload_spec
+from devpod_spawner.core.objects import Obj, labels_of
+from devpod_spawner.core.pods.containers import NOTEBOOK
 from devpod_spawner.core.storage.choice import workspace_annotation
-
-NOTEBOOK = "notebook"
 
 
 def dev_pod_manifest(
@@ -62,7 +61,7 @@ def dev_pod_manifest(
         annotations[names.NODE_PORT] = "true"
     if notices:
         annotations[names.NOTICES] = json.dumps(list(notices))
-    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+    pod = pod_manifest(metadata, spec)
     set_lease(pod, expires_at, backstop)
     follow_profiling(pod, workload)
     return pod
@@ -77,7 +76,7 @@ def node_port_manifest(pod: Obj) -> Obj:
         "metadata": {
             "name": names.ssh_service(uid),
             "labels": {**names.MANAGED_BY, names.OWNER: labels[names.OWNER]},
-            "ownerReferences": [{"apiVersion": "v1", "kind": "Pod", "name": name_of(pod), "uid": uid}],
+            **owner_reference("Pod", pod),
         },
         "spec": {
             "type": "NodePort",

@@ -8,17 +8,18 @@ from devpod_spawner.core.hardware.architectures import hold_to
 from devpod_spawner.core.manifests.files_pod import INHERITED_FIELDS
 from devpod_spawner.core.manifests.fs_group import restore_fs_group
 from devpod_spawner.core.manifests.hardware import hardware_selectors
-from devpod_spawner.core.manifests.privileges import reach_roots_files
-from devpod_spawner.core.manifests.workload import (
-    Workload,
+from devpod_spawner.core.manifests.parts import (
+    RUN_ONCE,
     agent_container,
+    helper_pod,
     hide_unrequested_gpus,
     set_env,
     tolerate,
-    workload_spec,
 )
+from devpod_spawner.core.manifests.privileges import reach_roots_files
+from devpod_spawner.core.manifests.workload import Workload, workload_spec
 from devpod_spawner.core.objects import Obj, annotations_of, labels_of, name_of
-from devpod_spawner.core.pods.containers import NO_MESH_ANNOTATIONS, NO_MESH_LABELS, main_container
+from devpod_spawner.core.pods.containers import main_container
 from devpod_spawner.core.settings.devpod import Settings
 from devpod_spawner.core.storage.claims import shaped_claim
 from devpod_spawner.core.storage.records import CopyState, SnapshotNote
@@ -94,9 +95,7 @@ def copy_pod_manifest(target: Obj, copy_state: CopyState, settings: Settings) ->
             ),
             {"name": "tmp", "emptyDir": {}},
         ],
-        "restartPolicy": "Never",
-        "automountServiceAccountToken": False,
-        "enableServiceLinks": False,
+        **RUN_ONCE,
         "terminationGracePeriodSeconds": 1,
         "activeDeadlineSeconds": int(settings.storage.copy_timeout.total_seconds()),
     }
@@ -104,16 +103,10 @@ def copy_pod_manifest(target: Obj, copy_state: CopyState, settings: Settings) ->
     uid = target["metadata"]["uid"]
     metadata = {
         "name": names.copy_pod(uid, copy_state.attempts + 1),
-        "labels": {**names.MANAGED_BY, names.OWNER: labels_of(target)[names.OWNER], names.KIND: "copy"}
-        | NO_MESH_LABELS,
-        "annotations": {
-            **NO_MESH_ANNOTATIONS,
-            names.USER: annotations_of(target).get(names.USER, ""),
-            names.COPY_STATE: uid,
-            **names.DO_NOT_EVICT,
-        },
+        "labels": {**names.MANAGED_BY, names.OWNER: labels_of(target)[names.OWNER]},
+        "annotations": {names.USER: annotations_of(target).get(names.USER, ""), names.COPY_STATE: uid},
     }
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+    return helper_pod("copy", metadata, spec)
 
 
 def with_copy_state(claim: Obj, copy_state: CopyState) -> Obj:

@@ -6,9 +6,14 @@ from collections.abc import Iterable
 from devpod_spawner.core import names
 from devpod_spawner.core.hardware.architectures import hold_to
 from devpod_spawner.core.hardware.catalog import GpuType
-from devpod_spawner.core.manifests.workload import hide_unrequested_gpus, tolerate
+from devpod_spawner.core.manifests.parts import (
+    RUN_ONCE,
+    helper_pod,
+    hide_unrequested_gpus,
+    owner_reference,
+    tolerate,
+)
 from devpod_spawner.core.objects import Obj
-from devpod_spawner.core.pods.containers import NO_MESH_ANNOTATIONS, NO_MESH_LABELS
 from devpod_spawner.core.settings.devpod import Settings
 
 KIND = "probe"
@@ -41,12 +46,8 @@ def gpu_probe_manifest(anchor: Obj, settings: Settings, base_spec: Obj, gpu: Gpu
     if gpu.runtime_class:
         spec["runtimeClassName"] = gpu.runtime_class
     hide_unrequested_gpus(spec)
-    return {
-        "apiVersion": "v1",
-        "kind": "Pod",
-        "metadata": _metadata(anchor, _gpu_part(gpu.name)),
-        "spec": spec,
-    }
+    # With its kind, its GPU counts as taken before the scheduler has bound it.
+    return helper_pod(KIND, {"name": _pod_name(anchor, gpu.name), **owner_reference("Job", anchor)}, spec)
 
 
 def _take_users_ids(spec: Obj, base_spec: Obj) -> None:
@@ -60,25 +61,11 @@ def _take_users_ids(spec: Obj, base_spec: Obj) -> None:
 
 
 def pod_names(anchor: Obj, gpu_types: Iterable[str]) -> list[str]:
-    return [_metadata(anchor, part)["name"] for part in map(_gpu_part, gpu_types)]
+    return [_pod_name(anchor, gpu_type) for gpu_type in gpu_types]
 
 
-def _gpu_part(gpu_type: str) -> str:
-    return f"gpu-{names.digest(gpu_type)[:8]}"
-
-
-def _metadata(anchor: Obj, part: str) -> Obj:
-    uid = anchor["metadata"]["uid"]
-    name = f"{ANCHOR}-{names.digest(uid)[:6]}-{part}"
-    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": ANCHOR, "uid": uid}
-    # With the kind, its GPU counts as taken before the scheduler has bound it.
-    labels = {**names.MANAGED_BY, **NO_MESH_LABELS, names.KIND: KIND}
-    return {
-        "name": name,
-        "labels": labels,
-        "annotations": NO_MESH_ANNOTATIONS | names.DO_NOT_EVICT,
-        "ownerReferences": [owner],
-    }
+def _pod_name(anchor: Obj, gpu_type: str) -> str:
+    return f"{ANCHOR}-{names.digest(anchor['metadata']['uid'])[:6]}-gpu-{names.digest(gpu_type)[:8]}"
 
 
 def probe_spec(settings: Settings, base_spec: Obj, command: list[str]) -> Obj:
@@ -115,8 +102,6 @@ def confined_spec(image: str, command: list[str]) -> Obj:
         "containers": [container],
         "initContainers": [],
         "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
-        "restartPolicy": "Never",
-        "automountServiceAccountToken": False,
-        "enableServiceLinks": False,
+        **RUN_ONCE,
         "terminationGracePeriodSeconds": 1,
     }

@@ -6,18 +6,18 @@ from dataclasses import replace
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.manifests.fs_group import limit_fs_group
-from devpod_spawner.core.manifests.sidecar import AGENT_PORT, from_field
-from devpod_spawner.core.manifests.workload import (
-    FOLDER_MAKER,
-    Workload,
+from devpod_spawner.core.manifests.parts import (
+    RUN_ONCE,
     agent_container,
+    from_field,
+    helper_pod,
     hide_unrequested_gpus,
     set_env,
     tolerate,
-    workload_spec,
 )
+from devpod_spawner.core.manifests.sidecar import AGENT_PORT
+from devpod_spawner.core.manifests.workload import FOLDER_MAKER, Workload, workload_spec
 from devpod_spawner.core.objects import Obj
-from devpod_spawner.core.pods.containers import NO_MESH_ANNOTATIONS, NO_MESH_LABELS
 
 IDLE_SECONDS = 120
 
@@ -63,18 +63,15 @@ def files_pod_manifest(base: Obj, workload: Workload, ticket_key: str, toleratio
         "containers": [server],
         "initContainers": [each for each in whole["initContainers"] if each["name"] == FOLDER_MAKER],
         "volumes": [volume for volume in whole["volumes"] if volume["name"] in mounted],
-        "restartPolicy": "Never",
-        "automountServiceAccountToken": False,
-        "enableServiceLinks": False,
+        **RUN_ONCE,
         "terminationGracePeriodSeconds": 2,
     }
     limit_fs_group(spec, base["spec"], workload)
     tolerate(spec, tolerations)
     hide_unrequested_gpus(spec)
     owner = workload.person.owner
-    metadata = {
-        "name": names.files_pod(owner),
-        "labels": {**names.MANAGED_BY, names.OWNER: owner, names.KIND: "files"} | NO_MESH_LABELS,
-        "annotations": {names.USER: workload.person.name} | NO_MESH_ANNOTATIONS | names.DO_NOT_EVICT,
+    marks = {
+        "labels": {**names.MANAGED_BY, names.OWNER: owner},
+        "annotations": {names.USER: workload.person.name},
     }
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+    return helper_pod("files", {"name": names.files_pod(owner), **marks}, spec)

@@ -7,9 +7,22 @@ else's volume goes without one, and a small pod beside it has the kubelet apply 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from devpod_spawner.core import names
-from devpod_spawner.core.manifests.workload import Workload, agent_container, set_env
-from devpod_spawner.core.objects import Obj, annotations_of, labels_of, name_of
-from devpod_spawner.core.pods.containers import NO_MESH_ANNOTATIONS, NO_MESH_LABELS
+from devpod_spawner.core.manifests.parts import (
+    RUN_ONCE,
+    agent_container,
+    helper_pod,
+    owner_reference,
+    set_env,
+)
+from devpod_spawner.core.manifests.workload import Workload
+from devpod_spawner.core.objects import (
+    Obj,
+    annotations_of,
+    container_named,
+    container_status,
+    labels_of,
+    name_of,
+)
 
 # A label by which an operator allows fsGroup on a claim of theirs.
 ALLOWED = "devpod-spawner.io/allow-fs-group"
@@ -120,19 +133,9 @@ def _writable_among(spec: Obj, claims: Collection[str]) -> Iterator[str]:
             yield volume["name"]
 
 
-def _waiter_state(pod: Obj) -> Obj:
-    statuses = pod.get("status", {}).get("initContainerStatuses", ())
-    return next((each.get("state", {}) for each in statuses if each["name"] == WAITER), {})
-
-
-def _waiter(pod: Obj) -> Obj:
-    containers: list[Obj] = pod["spec"]["initContainers"]
-    return next(each for each in containers if each["name"] == WAITER)
-
-
 def _awaited(pod: Obj) -> tuple[str, list[str]]:
     """The group, and the claims that it must be able to write to."""
-    waiter = _waiter(pod)
+    waiter = container_named(pod["spec"], WAITER)
     mounted = {mount["name"] for mount in waiter["volumeMounts"]}
     claims = [
         volume.get("persistentVolumeClaim", {}).get("claimName", f"{name_of(pod)}-{volume['name']}")
@@ -143,12 +146,12 @@ def _awaited(pod: Obj) -> tuple[str, list[str]]:
 
 
 def awaits_fs_group(pod: Obj) -> bool:
-    return "running" in _waiter_state(pod)
+    return "running" in container_status(pod, WAITER).get("state", {})
 
 
 def newly_writable(pod: Obj, claims: Mapping[str, Obj]) -> dict[str, Obj]:
     """Patches for the claims that this pod has found writable, so that later pods need not look."""
-    if _waiter_state(pod).get("terminated", {}).get("message") != _WRITABLE:
+    if container_status(pod, WAITER).get("state", {}).get("terminated", {}).get("message") != _WRITABLE:
         return {}
     group, awaited = _awaited(pod)
     return {
@@ -167,31 +170,21 @@ def helper_manifest(pod: Obj) -> Obj:
     """A pod that only mounts the claims that `pod` waits for, on its node, and goes when that one does."""
     spec, (group, claims) = pod["spec"], _awaited(pod)
     volumes = {f"disk-{number}": claim for number, claim in enumerate(claims)}
-    container = {key: _waiter(pod)[key] for key in ("name", "image", "env", "resources", "securityContext")}
+    waiter = container_named(spec, WAITER)
+    container = {key: waiter[key] for key in ("name", "image", "env", "resources", "securityContext")}
     container["command"] = ["sh", "-c", ":"]
     container["volumeMounts"] = [{"name": name, "mountPath": f"/mnt/{name}"} for name in volumes]
     inherited = ("imagePullSecrets", "nodeName", "priorityClassName", "tolerations")
-    owner = {"apiVersion": "v1", "kind": "Pod", "name": name_of(pod), "uid": pod["metadata"]["uid"]}
-    return {
-        "apiVersion": "v1",
-        "kind": "Pod",
-        "metadata": {
-            "name": helper_name(pod),
-            "labels": {**names.MANAGED_BY, names.KIND: HELPER_KIND} | NO_MESH_LABELS,
-            "annotations": NO_MESH_ANNOTATIONS | names.DO_NOT_EVICT,
-            "ownerReferences": [owner],
-        },
-        "spec": {field: spec[field] for field in inherited if field in spec}
-        | {
-            "securityContext": spec["securityContext"] | {"fsGroup": int(group)},
-            "containers": [container],
-            "volumes": [
-                {"name": name, "persistentVolumeClaim": {"claimName": claim}}
-                for name, claim in volumes.items()
-            ],
-            "restartPolicy": "Never",
-            "automountServiceAccountToken": False,
-            "enableServiceLinks": False,
-            "terminationGracePeriodSeconds": 1,
-        },
+    own = {
+        "securityContext": spec["securityContext"] | {"fsGroup": int(group)},
+        "containers": [container],
+        "volumes": [
+            {"name": name, "persistentVolumeClaim": {"claimName": claim}} for name, claim in volumes.items()
+        ],
+        **RUN_ONCE,
+        "terminationGracePeriodSeconds": 1,
     }
+    metadata = {"name": helper_name(pod), **owner_reference("Pod", pod)}
+    return helper_pod(
+        HELPER_KIND, metadata, {field: spec[field] for field in inherited if field in spec} | own
+    )

@@ -7,7 +7,8 @@ from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.fabric import fabric_requests
 from devpod_spawner.core.hardware.profiling import DEDICATED, DEDICATED_LABEL, TOLERATION, selects_dedicated
 from devpod_spawner.core.manifests.capabilities import grant
-from devpod_spawner.core.manifests.workload import Workload, set_env, tolerate
+from devpod_spawner.core.manifests.parts import set_env, tolerate
+from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.objects import Obj, annotations_of
 from devpod_spawner.core.units import as_quantity
 
@@ -41,8 +42,8 @@ def check_selector(selector: Mapping[str, str], workload: Workload) -> None:
         )
 
 
-def join_fabric(pod: Obj, workload: Workload, nodes: int, peers: Mapping[str, str] | None = None) -> None:
-    """For one of `nodes` pods that work together. Without their labels, `keep_together` must follow."""
+def join_fabric(pod: Obj, workload: Workload, nodes: int) -> None:
+    """Give one of `nodes` pods its part of the GPU type's fast network. `Ranks.place` must follow."""
     fabric = workload.gpu.type.settings.fabric if workload.gpu else None
     if nodes == 1 or not (workload.gpu and fabric):
         return
@@ -56,17 +57,6 @@ def join_fabric(pod: Obj, workload: Workload, nodes: int, peers: Mapping[str, st
     pod["metadata"]["annotations"] = annotations_of(pod) | fabric.annotations
     if fabric.topology_key:
         pod["metadata"]["annotations"][names.TOPOLOGY_KEY] = fabric.topology_key
-    if peers:
-        keep_together(pod, peers)
-
-
-def keep_together(pod: Obj, peers: Mapping[str, str]) -> None:
-    """The queue chooses nodes that are together. This binds the scheduler and the autoscaler when a pool grows."""
-    if key := annotations_of(pod).get(names.TOPOLOGY_KEY):
-        near = pod["spec"].setdefault("affinity", {}).setdefault("podAffinity", {})
-        near.setdefault("requiredDuringSchedulingIgnoredDuringExecution", []).append(
-            {"labelSelector": {"matchLabels": dict(peers)}, "topologyKey": key}
-        )
 
 
 def hardware_selectors(pod: Obj) -> list[str]:

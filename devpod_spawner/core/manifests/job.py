@@ -16,17 +16,15 @@ from devpod_spawner.core.manifests.fs_group import limit_fs_group
 from devpod_spawner.core.manifests.hardware import check_selector, follow_profiling, join_fabric
 from devpod_spawner.core.manifests.job_data import add_data
 from devpod_spawner.core.manifests.library_variables import keep_compiler_caches_local
+from devpod_spawner.core.manifests.parts import (
+    RUN_ONCE,
+    hide_unrequested_gpus,
+    set_env,
+)
 from devpod_spawner.core.manifests.privileges import grant_privileges
 from devpod_spawner.core.manifests.shared_volumes import add_shared_volumes
 from devpod_spawner.core.manifests.sidecar import PROFILE_ANNOTATION, add_sidecar
-from devpod_spawner.core.manifests.workload import (
-    Workload,
-    follow_resources,
-    hide_unrequested_gpus,
-    meet_bounds,
-    set_env,
-    workload_spec,
-)
+from devpod_spawner.core.manifests.workload import Workload, follow_resources, meet_bounds, workload_spec
 from devpod_spawner.core.objects import Obj, amounts, annotations_of, claims_of, labels_of, pod_requests
 from devpod_spawner.core.pods.local_disk import LOCAL_DISK
 from devpod_spawner.core.pods.variables import check_variable_name
@@ -80,7 +78,7 @@ def job_template(
     main["env"] = [each for each in main["env"] if not _HUB_VARIABLE.match(each["name"])]
     apply_overrides(spec, request, workload.settings.jobs)
     follow_resources(spec)
-    spec |= {"restartPolicy": "Never", "automountServiceAccountToken": False, "enableServiceLinks": False}
+    spec |= RUN_ONCE
 
     outputs = workload.writable_disk("outputs")
     add_shared_volumes(spec, workload)

@@ -11,14 +11,18 @@ from devpod_spawner.core import names
 from devpod_spawner.core.api.requests import SubmitJob
 from devpod_spawner.core.errors import about
 from devpod_spawner.core.jobs.command import with_job_values
-from devpod_spawner.core.launchers import Group, Launcher
-from devpod_spawner.core.manifests.hardware import keep_together
+from devpod_spawner.core.launchers import Launcher
 from devpod_spawner.core.manifests.job import GRACE_WITH_SENDING, JobTemplate
-from devpod_spawner.core.manifests.library_variables import process_defaults
+from devpod_spawner.core.manifests.parts import (
+    from_field,
+    literal,
+    owner_reference,
+    set_env,
+)
 from devpod_spawner.core.manifests.placement import pinned, set_lease
-from devpod_spawner.core.manifests.sidecar import AGENT_PORT, SIDECAR, from_field, under_agent
-from devpod_spawner.core.manifests.workload import literal, set_env
-from devpod_spawner.core.objects import Obj, labels_of, name_of
+from devpod_spawner.core.manifests.ranks import Ranks
+from devpod_spawner.core.manifests.sidecar import AGENT_PORT, SIDECAR, under_agent
+from devpod_spawner.core.objects import Obj, labels_of
 from devpod_spawner.core.pods.diagnosis import STAGER
 from devpod_spawner.core.pods.variables import held_back, is_read_at_start
 
@@ -51,6 +55,13 @@ class JobLaunch:
     def labels(self) -> dict[str, str]:
         return {names.JOB: self.job_id, names.LAUNCH: self.name}
 
+    @property
+    def ranks(self) -> Ranks:
+        request, template = self.request, self.template
+        hardware = (request.nodes, template.gpus, template.gpu_type, template.vendor)
+        host = f"{self.name}-{{rank}}"  # as an Indexed Job names its pods' hosts
+        return Ranks(self.name, names.LAUNCH, host, *hardware, request.nproc_per_node, request.master_port)
+
 
 def rank_of(pod: Obj) -> int:
     return int(pod["metadata"]["annotations"][RANK_ANNOTATION])
@@ -76,9 +87,7 @@ def job_manifest(
     # On the pods, not the Job: that one's deadline deletes them.
     set_lease(pod, launch.expires_at, launch.backstop)
     if request.nodes > 1:
-        pod["spec"]["subdomain"] = launch.name
-        _keep_ranks_apart(pod["spec"], launch)
-        keep_together(pod, {names.LAUNCH: launch.name, names.KIND: "job"})
+        launch.ranks.place(pod, only={names.KIND: "job"})
     ours = {key: value for key, value in labels_of(pod).items() if key.startswith("devpod-spawner.io/")}
     return {
         "apiVersion": "batch/v1",
@@ -98,18 +107,8 @@ def job_manifest(
 
 def _set_command(spec: Obj, launch: JobLaunch) -> None:
     request, template, main = launch.request, launch.template, spec["containers"][0]
-    peers = f"{launch.name}-{{rank}}.{launch.name}" if request.nodes > 1 else "localhost"
-    group = Group(
-        nodes=request.nodes,
-        nproc_per_node=request.nproc_per_node or template.gpus or 1,
-        gpus_per_node=template.gpus,
-        master_addr=peers.format(rank=0) if request.nodes > 1 else "127.0.0.1",
-        master_port=request.master_port,
-        gpu_type=template.gpu_type,
-        vendor=template.vendor,
-        image=main["image"],
-    )
-    facts = _facts(launch, group, spec) | {"DEVPOD_PEERS": peers}
+    ranks, group = launch.ranks, launch.ranks.group(main["image"])
+    facts = ranks.variables() | _facts(launch, main)
     users = request.env
     if template.expands_variables:
         request = with_job_values(
@@ -122,9 +121,7 @@ def _set_command(spec: Obj, launch: JobLaunch) -> None:
 
     if started.worker_arguments:
         facts["DEVPOD_WORKER_ARGS"] = json.dumps(list(started.worker_arguments))
-    operators = {each["name"] for each in main["env"]}
-    defaults = rank_defaults(group, main, _grace_seconds(template)) | dict(started.env)
-    defaults = {name: value for name, value in defaults.items() if name not in operators}
+    defaults = ranks.defaults(main, _grace_seconds(template), started.env)
     ours = {each["name"]: each for each in spec["initContainers"]}
     for_stager = {name: value for name, value in request.env.items() if not is_read_at_start(name)}
     for container, variables in (
@@ -146,25 +143,17 @@ def _with_pod_facts(text: str) -> str:
     return re.sub("\0(\\w+)\0", r"$(\1)", text.replace("$", "$$")) if "\0" in text else literal(text)
 
 
-def _facts(launch: JobLaunch, group: Group, spec: Obj) -> dict[str, str]:
-    request = launch.request
+def _facts(launch: JobLaunch, main: Obj) -> dict[str, str]:
+    code, submitted_at = launch.request.snapshot, launch.submitted_at
     facts = {
-        "MASTER_ADDR": group.master_addr,
-        "MASTER_PORT": group.master_port,
-        "NNODES": group.nodes,
-        "NPROC_PER_NODE": group.nproc_per_node,
         "DEVPOD_JOB_ID": launch.job_id,
         "DEVPOD_ATTEMPT": launch.attempt,
         "DEVPOD_GRACE": _grace_seconds(launch.template),
         "DEVPOD_PEER_WAIT": int(launch.peer_wait.total_seconds()),
         "DEVPOD_OUTPUT_DIR": output_dir(launch.template, launch.job_id),
-        "DEVPOD_SNAPSHOT": request.snapshot.digest if request.snapshot else None,
-        "DEVPOD_WORKDIR": None
-        if request.snapshot
-        else request.workdir or spec["containers"][0]["workingDir"],
-        "DEVPOD_SUBMITTED_AT": launch.submitted_at.timestamp()
-        if launch.submitted_at and not request.snapshot
-        else None,
+        "DEVPOD_SNAPSHOT": code.digest if code else None,
+        "DEVPOD_WORKDIR": None if code else launch.request.workdir or main["workingDir"],
+        "DEVPOD_SUBMITTED_AT": submitted_at.timestamp() if submitted_at and not code else None,
         "DEVPOD_PARAMETERS": json.dumps(dict(launch.parameters)) if launch.parameters else None,
     }
     if launch.template.collector:
@@ -179,54 +168,17 @@ def _grace_seconds(template: JobTemplate) -> int:
     return max(1, int(whole / GRACE_WITH_SENDING)) if template.collector else whole
 
 
-def rank_defaults(group: Group, main: Obj, grace_seconds: int) -> dict[str, str]:
-    # torchrun would give its workers only 30 s to checkpoint.
-    defaults = {"PYTHONUNBUFFERED": "1", "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": str(grace_seconds)}
-    if group.vendor:
-        defaults["NCCL_DEBUG"] = "WARN"
-    return defaults | process_defaults(main, group.vendor, group.nproc_per_node)
-
-
-def _keep_ranks_apart(spec: Obj, launch: JobLaunch) -> None:
-    peers = {"matchLabels": {names.LAUNCH: launch.name, names.KIND: "job"}}
-    term = {"labelSelector": peers, "topologyKey": "kubernetes.io/hostname"}
-    apart = spec.setdefault("affinity", {}).setdefault("podAntiAffinity", {})
-    apart.setdefault("requiredDuringSchedulingIgnoredDuringExecution", []).append(term)
-
-
-def meeting_place(metadata: Obj, group: Mapping[str, str]) -> list[Obj]:
-    """Lets the pods with these labels reach one another, and gives them names."""
-    one_another = [{"podSelector": {"matchLabels": group}}]
-    policy = {
-        "podSelector": {"matchLabels": group},
-        "policyTypes": ["Ingress", "Egress"],
-        "ingress": [{"from": one_another}],
-        "egress": [{"to": one_another}],
-    }
-    service = {"clusterIP": "None", "selector": group, "publishNotReadyAddresses": True}
-    return [
-        {"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": metadata, "spec": policy},
-        {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": service},
-    ]
-
-
 def companions(launch: JobLaunch, job: Obj, collector_node: str | None = None) -> list[Obj]:
     """The Job owns them, so they are made after it and go with it: none can be left astray."""
     if launch.request.nodes == 1:
         return []
-    metadata: Obj = {"name": launch.name, "labels": labels_of(job)}
-    if uid := job["metadata"].get("uid"):
-        metadata["ownerReferences"] = [
-            {"apiVersion": "batch/v1", "kind": "Job", "name": name_of(job), "uid": uid}
-        ]
-    made = meeting_place(metadata, {names.LAUNCH: launch.name})
+    metadata = {"name": launch.name, "labels": labels_of(job), **owner_reference("Job", job)}
+    made = launch.ranks.network(metadata)
     if launch.template.collector:
         collector = pinned(launch.template.collector, collector_node)
         labels = labels_of(collector) | launch.labels
         collector["metadata"] |= metadata | {"name": f"{launch.name}-collector", "labels": labels}
-        collector["metadata"]["annotations"] |= (
-            names.DO_NOT_EVICT
-        )  # its template may be of an earlier release
+        collector["metadata"]["annotations"] |= names.DO_NOT_EVICT  # an earlier release's template lacks it
         collector["spec"] |= {"hostname": "collector", "subdomain": launch.name, "restartPolicy": "OnFailure"}
         # Its ticket is signed before it exists, so it goes by the launch's name.
         set_env(

@@ -4,19 +4,22 @@ import copy
 from dataclasses import dataclass, field
 
 from devpod_spawner.core import names
-from devpod_spawner.core.launchers import Group
 from devpod_spawner.core.launchers.training import plain
 from devpod_spawner.core.manifests.hardware import join_fabric
 from devpod_spawner.core.manifests.job import SERVER_ONLY_FIELDS
-from devpod_spawner.core.manifests.job_launch import meeting_place, rank_defaults
 from devpod_spawner.core.manifests.library_variables import keep_compiler_caches_local
+from devpod_spawner.core.manifests.parts import (
+    from_field,
+    owner_reference,
+    set_env,
+)
 from devpod_spawner.core.manifests.placement import pinned
-from devpod_spawner.core.manifests.sidecar import SIDECAR, from_field, under_agent
-from devpod_spawner.core.manifests.workload import Workload, set_env
-from devpod_spawner.core.objects import Obj, labels_of, name_of
+from devpod_spawner.core.manifests.ranks import Ranks
+from devpod_spawner.core.manifests.sidecar import SIDECAR, under_agent
+from devpod_spawner.core.manifests.workload import Workload
+from devpod_spawner.core.objects import Obj, container_named, labels_of, name_of
 from devpod_spawner.core.queue.gang import AdmitGang
 
-MASTER_PORT = 29500
 GATE = {"name": "devpod-spawner.io/whole-group"}
 """Keeps each pod from its node until all the group's objects exist."""
 
@@ -42,18 +45,24 @@ class MultiNodePod:
     workload: Workload
     place: AdmitGang = field(default_factory=lambda: AdmitGang(()))
 
-
-def head_manifest(group: MultiNodePod) -> Obj:
-    return _member(group, 0)
-
-
-def peer_manifests(group: MultiNodePod, head: Obj) -> list[Obj]:
-    return [_peer(group, rank, head) for rank in range(1, group.size)]
+    @property
+    def ranks(self) -> Ranks:
+        gpu, host = self.workload.gpu, names.rank_host("{rank}")
+        count, gpu_type = (gpu.count, gpu.type.name) if gpu else (0, None)
+        return Ranks(self.name, names.PEERS, host, self.size, count, gpu_type, self.workload.vendor)
 
 
-def shared_manifests(group: MultiNodePod, head: Obj, keys: PeerKeys) -> list[Obj]:
-    labels = {**names.MANAGED_BY, names.OWNER: labels_of(head)[names.OWNER], names.PEERS: group.name}
-    metadata = {"name": group.name, "labels": labels, **_owned_by(head)}
+def head_manifest(multi_node: MultiNodePod) -> Obj:
+    return _member(multi_node, 0)
+
+
+def peer_manifests(multi_node: MultiNodePod, head: Obj) -> list[Obj]:
+    return [_peer(multi_node, rank, head) for rank in range(1, multi_node.size)]
+
+
+def shared_manifests(multi_node: MultiNodePod, head: Obj, keys: PeerKeys) -> list[Obj]:
+    labels = {**names.MANAGED_BY, names.OWNER: labels_of(head)[names.OWNER], names.PEERS: multi_node.name}
+    metadata = {"name": multi_node.name, "labels": labels, **owner_reference("Pod", head)}
     secret = {
         "apiVersion": "v1",
         "kind": "Secret",
@@ -61,7 +70,7 @@ def shared_manifests(group: MultiNodePod, head: Obj, keys: PeerKeys) -> list[Obj
         "immutable": True,
         "stringData": {"key": keys.private, "authorized_keys": keys.public, "host_key.pub": keys.host},
     }
-    return [copy.deepcopy(each) for each in (secret, *meeting_place(metadata, {names.PEERS: group.name}))]
+    return [copy.deepcopy(each) for each in (secret, *multi_node.ranks.network(metadata))]
 
 
 def without_gate(pod: Obj) -> Obj:
@@ -70,84 +79,50 @@ def without_gate(pod: Obj) -> Obj:
     return {"metadata": {"uid": pod["metadata"]["uid"]}, "spec": {"schedulingGates": others or None}}
 
 
-def _owned_by(head: Obj) -> Obj:
-    """So Kubernetes removes it with the head, also with the hub down. A dry run's head has no uid."""
-    owner = {"apiVersion": "v1", "kind": "Pod", "name": name_of(head), "uid": head["metadata"].get("uid")}
-    return {"ownerReferences": [owner]} if owner["uid"] else {}
-
-
-def _member(group: MultiNodePod, rank: int) -> Obj:
-    place = group.place
-    node = place.nodes[rank] if len(place.nodes) == group.size else None
-    pod = pinned(group.single, node, tolerations=place.tolerations, node_selector=place.node_selector)
-    join_fabric(pod, group.workload, group.size, {names.PEERS: group.name})
+def _member(multi_node: MultiNodePod, rank: int) -> Obj:
+    place = multi_node.place
+    node = place.nodes[rank] if len(place.nodes) == multi_node.size else None
+    pod = pinned(multi_node.single, node, tolerations=place.tolerations, node_selector=place.node_selector)
+    join_fabric(pod, multi_node.workload, multi_node.size)
+    multi_node.ranks.place(pod)
     metadata, spec = pod["metadata"], pod["spec"]
-    metadata["labels"] |= {names.PEERS: group.name, names.RANK: str(rank)}
-    metadata["annotations"][names.NODE_COUNT] = str(group.size)
+    metadata["labels"] |= {names.PEERS: multi_node.name, names.RANK: str(rank)}
+    metadata["annotations"][names.NODE_COUNT] = str(multi_node.size)
 
-    spec |= {"hostname": names.rank_host(rank), "subdomain": group.name}
+    spec["hostname"] = names.rank_host(rank)
     # mpirun and NCCL pass a node's short name around.
-    domain = f"{group.name}.{group.namespace}.svc.{group.workload.settings.multi_node.cluster_domain}"
+    domain = f"{multi_node.name}.{multi_node.namespace}.svc.{multi_node.workload.settings.multi_node.cluster_domain}"
     spec.setdefault("dnsConfig", {}).setdefault("searches", []).insert(0, domain)
     spec.setdefault("schedulingGates", []).append(dict(GATE))
-    apart = spec.setdefault("affinity", {}).setdefault("podAntiAffinity", {})
-    apart.setdefault("requiredDuringSchedulingIgnoredDuringExecution", []).append(
-        {"labelSelector": {"matchLabels": {names.PEERS: group.name}}, "topologyKey": "kubernetes.io/hostname"}
-    )
 
-    spec["volumes"].append({"name": _SECRET_MOUNT["name"], "secret": {"secretName": group.name}})
-    for container in (spec["containers"][0], _sidecar(spec)):
+    spec["volumes"].append({"name": _SECRET_MOUNT["name"], "secret": {"secretName": multi_node.name}})
+    for container in (spec["containers"][0], container_named(spec, SIDECAR)):
         container["volumeMounts"].append(dict(_SECRET_MOUNT))
-    _describe_rank(spec, group, rank)
+    _describe_rank(spec, multi_node.ranks, rank)
     keep_compiler_caches_local(spec["containers"][0])
     return pod
 
 
-def _describe_rank(spec: Obj, group: MultiNodePod, rank: int) -> None:
-    """As a job's ranks are with the launcher `plain`, so that a bare `torchrun` joins the group."""
-    main, gpu, peers = spec["containers"][0], group.workload.gpu, f"{names.rank_host('{rank}')}.{group.name}"
-    shape = Group(
-        nodes=group.size,
-        nproc_per_node=gpu.count if gpu else 1,
-        gpus_per_node=gpu.count if gpu else 0,
-        master_addr=peers.format(rank=0),
-        master_port=MASTER_PORT,
-        gpu_type=gpu.type.name if gpu else None,
-        vendor=group.workload.vendor,
-        node_rank=str(rank),
-    )
-    given = {each["name"] for each in main["env"]}
-    defaults = rank_defaults(shape, main, spec.get("terminationGracePeriodSeconds", 30))
-    defaults |= {"PDSH_RCMD_TYPE": "ssh", **plain(shape, []).env}
-    facts = {
-        "NNODES": str(shape.nodes),
-        "NODE_RANK": shape.node_rank,
-        "NPROC_PER_NODE": str(shape.nproc_per_node),
-        "MASTER_ADDR": shape.master_addr,
-        "MASTER_PORT": str(shape.master_port),
-        "DEVPOD_PEERS": peers,
-        "DEVPOD_HOSTFILE": shape.hostfile,
-    }
-    set_env(main, {name: value for name, value in defaults.items() if name not in given} | facts)
+def _describe_rank(spec: Obj, ranks: Ranks, rank: int) -> None:
+    """Set the variables of a job's rank under the launcher `plain`, so that a bare `torchrun` finds its peers."""
+    main, group = spec["containers"][0], ranks.group(node_rank=str(rank))
+    more = {"PDSH_RCMD_TYPE": "ssh", **plain(group, []).env}
+    defaults = ranks.defaults(main, spec.get("terminationGracePeriodSeconds", 30), more)
+    set_env(main, defaults | ranks.variables() | {"NODE_RANK": str(rank), "DEVPOD_HOSTFILE": group.hostfile})
     main["env"].insert(0, from_field("DEVPOD_POD_IP", "status.podIP"))
 
 
-def _peer(group: MultiNodePod, rank: int, head: Obj) -> Obj:
+def _peer(multi_node: MultiNodePod, rank: int, head: Obj) -> Obj:
     """The head's twin, but with no Jupyter and no NodePort."""
-    pod = _member(group, rank)
+    pod = _member(multi_node, rank)
     metadata, main = pod["metadata"], pod["spec"]["containers"][0]
-    metadata |= {"name": names.peer_pod(group.name, rank), **_owned_by(head)}
+    metadata |= {"name": names.peer_pod(multi_node.name, rank), **owner_reference("Pod", head)}
     metadata["labels"][names.HEAD] = head["metadata"].get("uid", "")
     metadata["annotations"][names.HEAD_NAME] = name_of(head)
     del metadata["labels"][names.POD]
     metadata["annotations"].pop(names.NODE_PORT, None)
-    set_env(_sidecar(pod["spec"]), {"DEVPOD_SSH_BIND": "127.0.0.1"})
+    set_env(container_named(pod["spec"], SIDECAR), {"DEVPOD_SSH_BIND": "127.0.0.1"})
     for key in set(SERVER_ONLY_FIELDS) - {"lifecycle"}:  # an operator's hook may be what sets the node up
         main.pop(key, None)
     main["args"] = under_agent("launch", ["sleep", "infinity"])
     return pod
-
-
-def _sidecar(spec: Obj) -> Obj:
-    sidecar: Obj = next(each for each in spec["initContainers"] if each["name"] == SIDECAR)
-    return sidecar

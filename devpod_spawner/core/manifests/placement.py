@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 
 from devpod_spawner.core import names
-from devpod_spawner.core.manifests.workload import tolerate
+from devpod_spawner.core.manifests.parts import tolerate
 from devpod_spawner.core.objects import Obj
 
 

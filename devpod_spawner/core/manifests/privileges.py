@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 
+from devpod_spawner.core.manifests.parts import set_env
 from devpod_spawner.core.manifests.sidecar import SIDECAR
-from devpod_spawner.core.manifests.workload import Workload, set_env
-from devpod_spawner.core.objects import Obj
+from devpod_spawner.core.manifests.workload import Workload
+from devpod_spawner.core.objects import Obj, container_named
 from devpod_spawner.core.users.accounts import can_be_root, privilege_of
 
 # What package managers need. A container runtime would add NET_RAW and MKNOD.
@@ -28,7 +29,7 @@ def grant_privileges(spec: Obj, workload: Workload) -> None:
         main["securityContext"]["allowPrivilegeEscalation"] = True
         set_env(main, {"DEVPOD_SUDO": "1"})
     else:
-        sidecar = next(each for each in spec["initContainers"] if each["name"] == SIDECAR)
+        sidecar = container_named(spec, SIDECAR)
         _make_root(sidecar, ["DAC_OVERRIDE"])
 
 

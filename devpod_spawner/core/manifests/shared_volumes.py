@@ -3,7 +3,8 @@
 import json
 from pathlib import PurePosixPath
 
-from devpod_spawner.core.manifests.workload import Workload, agent_container, claim_volume, set_env
+from devpod_spawner.core.manifests.parts import agent_container, claim_volume, set_env
+from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.objects import Obj
 from devpod_spawner.core.storage.shared_volumes import OWNERS_FOLDER, link_name, writable_path
 

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from devpod_spawner.core import names
-from devpod_spawner.core.manifests.workload import Workload, agent_container
+from devpod_spawner.core.manifests.parts import agent_container, from_field
+from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.objects import Obj
 from devpod_spawner.core.settings.devpod import AGENT_FOLDER
 
@@ -21,10 +22,6 @@ def under_agent(program: str, command: Sequence[str]) -> list[str]:
     # The sidecar has no startup probe, which would cost a second, so it may still be copying.
     wait = f"until [ -e {AGENT_FOLDER}/ready ]; do sleep 0.05; done"
     return ["sh", "-c", f'{wait}; exec {AGENT_FOLDER}/libexec/{program} "$@"', "devpod", *command]
-
-
-def from_field(variable: str, path: str) -> Obj:
-    return {"name": variable, "valueFrom": {"fieldRef": {"fieldPath": path}}}
 
 
 def agent_url(pod: Obj) -> str | None:

@@ -3,14 +3,13 @@
 import copy
 import json
 import math
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.architectures import hold_to
-from devpod_spawner.core.hardware.catalog import SIDECAR_REQUESTS, GpuChoice
+from devpod_spawner.core.hardware.catalog import GpuChoice
 from devpod_spawner.core.hardware.gpu_labels import is_gpu_resource
 from devpod_spawner.core.manifests.home_volume import resolve_home_volume, settle_home_mount
 from devpod_spawner.core.manifests.library_variables import (
@@ -19,14 +18,21 @@ from devpod_spawner.core.manifests.library_variables import (
     TORCH_COMPILERS,
     compiler_caches,
 )
+from devpod_spawner.core.manifests.parts import (
+    agent_container,
+    claim_volume,
+    literal,
+    set_env,
+    tolerate,
+)
 from devpod_spawner.core.objects import Obj, amounts, container_requests
-from devpod_spawner.core.pods.limit_ranges import HELPER_LIMITS, Bounds, cut_notices, fit_pod
+from devpod_spawner.core.pods.limit_ranges import Bounds, cut_notices, fit_pod
 from devpod_spawner.core.pods.local_disk import LOCAL_DISK, temporary_limit
 from devpod_spawner.core.settings.devpod import AGENT_FOLDER, Settings
 from devpod_spawner.core.settings.images import ImageSettings
 from devpod_spawner.core.storage.disks import Disk
 from devpod_spawner.core.storage.shared_volumes import SharedPlan
-from devpod_spawner.core.units import GIB, as_quantity
+from devpod_spawner.core.units import GIB, as_quantity, quantities
 from devpod_spawner.core.users.people import Person
 
 FOLDER_MAKER = "devpod-folders"
@@ -34,8 +40,6 @@ FOLDER_MAKER = "devpod-folders"
 _CPU_ONLY_REQUESTS = {"cpu": 500, "memory": GIB}
 _CPU_ONLY_MEMORY_LIMIT = 8 * GIB
 _LONGEST_PROBE_PAUSE = 5
-# Each vendor's container runtime hands out every GPU when an image sets its variable to `all`.
-_HIDE_GPUS = {"nvidia.com": ("NVIDIA_VISIBLE_DEVICES", "void"), "amd.com": ("AMD_VISIBLE_DEVICES", "none")}
 
 
 @dataclass(frozen=True)
@@ -85,23 +89,6 @@ class Workload:
     @property
     def code_snapshots_folder(self) -> str | None:
         return f"{self.transfer_disk.path}/.devpod/snapshots" if self.transfer_disk else None
-
-
-def literal(text: str) -> str:
-    """Kubernetes would expand $(NAME) and halve $$ in arguments and variables."""
-    return re.sub(r"\$(?=[$(])", "$$", text)
-
-
-def set_env(container: Obj, variables: Mapping[str, str]) -> None:
-    """Ours go first, so that the operator's variables can refer to them."""
-    others = [each for each in container.get("env", []) if each["name"] not in variables]
-    container["env"] = [{"name": name, "value": literal(value)} for name, value in variables.items()] + others
-
-
-def tolerate(spec: Obj, tolerations: Iterable[Obj]) -> None:
-    for toleration in tolerations:
-        if toleration not in spec.setdefault("tolerations", []):
-            spec["tolerations"].append(toleration)
 
 
 def workload_spec(base_spec: Obj, workload: Workload) -> Obj:
@@ -176,13 +163,9 @@ def _size(spec: Obj, main: Obj, workload: Workload) -> None:
     usual = temporary_limit(workload.settings.storage, gpu, workload.node_disk)
     limits.setdefault(LOCAL_DISK, max(usual, requests[LOCAL_DISK]))
     main["resources"] = main.get("resources", {}) | {
-        part: _quantities({resource: workload.bounds.capped(resource, n) for resource, n in values.items()})
+        part: quantities({resource: workload.bounds.capped(resource, n) for resource, n in values.items()})
         for part, values in (("requests", requests), ("limits", limits))
     }
-
-
-def _quantities(values: Mapping[str, int]) -> dict[str, str]:
-    return {resource: as_quantity(resource, value) for resource, value in values.items()}
 
 
 def cpu_only_size(cpu: float | None, guarantee: int | None, limit: int | None) -> tuple[float, int]:
@@ -194,15 +177,6 @@ def cpu_only_requests(cpu: float | None, memory: int | None) -> dict[str, int]:
     """What the user's container requests in a pod with no GPU, given the operator's own figures."""
     given = {"cpu": math.ceil((cpu or 0) * 1000), "memory": memory}
     return {resource: given[resource] or usual for resource, usual in _CPU_ONLY_REQUESTS.items()}
-
-
-def claim_volume(spec: Obj, claim: str, name: str) -> str:
-    """The volume that has this claim, added under `name` if none has: the kubelet hangs on a claim listed twice."""
-    for volume in spec["volumes"]:
-        if volume.get("persistentVolumeClaim", {}).get("claimName") == claim:
-            return str(volume["name"])
-    spec["volumes"].append({"name": name, "persistentVolumeClaim": {"claimName": claim}})
-    return name
 
 
 def _mount_disks(spec: Obj, main: Obj, workload: Workload) -> None:
@@ -329,36 +303,3 @@ def _add_users_secrets(spec: Obj, main: Obj, workload: Workload) -> None:
     )
     if workload.has_registry_logins:
         spec.setdefault("imagePullSecrets", []).append({"name": names.registry_secret(owner)})
-
-
-def agent_container(name: str, main: Obj, settings: Settings) -> Obj:
-    """A container of our own image, under the user's ids so that they can share files and sockets."""
-    user = main["securityContext"]
-    return {
-        "name": name,
-        "image": settings.ssh.image,
-        "resources": {
-            "requests": _quantities(SIDECAR_REQUESTS),
-            "limits": _quantities({"memory": HELPER_LIMITS["memory"]}),
-        },
-        "securityContext": {
-            "runAsUser": user["runAsUser"],
-            "runAsGroup": user["runAsGroup"],
-            "runAsNonRoot": user["runAsUser"] != 0,
-            "allowPrivilegeEscalation": False,
-            "readOnlyRootFilesystem": True,
-            "capabilities": {"drop": ["ALL"]},
-        },
-        "terminationMessagePolicy": "FallbackToLogsOnError",
-        "volumeMounts": [{"name": "devpod", "mountPath": AGENT_FOLDER}],
-    }
-
-
-def hide_unrequested_gpus(spec: Obj) -> None:
-    for container in spec["initContainers"] + spec["containers"]:
-        vendors = {resource.partition("/")[0] for resource in +container_requests(container)}
-        for vendor, (variable, nothing) in _HIDE_GPUS.items():
-            # Where GPUs are requested the device plugin sets it, and the pod's value would win.
-            container["env"] = [each for each in container.get("env", []) if each["name"] != variable]
-            if vendor not in vendors:
-                container["env"].append({"name": variable, "value": nothing})

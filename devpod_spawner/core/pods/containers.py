@@ -5,18 +5,14 @@ from devpod_spawner.core.objects import Obj, annotations_of, container_status, h
 
 # Marks a pod that the hub ended because only added containers still ran in it.
 OUTLIVED = "devpod-spawner.io/outlived"
-# For pods that may call nobody, so that a mesh's proxy would never get ready in them. It would also take
-# every connection of a network probe, which then could not tell a closed port from an open one.
-NO_MESH_LABELS = {"sidecar.istio.io/inject": "false", "istio.io/dataplane-mode": "none"}
-NO_MESH_ANNOTATIONS = {"linkerd.io/inject": "disabled"}
 
-_NOTEBOOK = "notebook"
+NOTEBOOK = "notebook"
 
 
 def main_container(pod: Obj) -> Obj:
     """The user's container, or the one that does a helper pod's work. Takes a Job's template too."""
     kind = labels_of(pod).get(names.KIND, "pod") if "metadata" in pod else "pod"
-    name = _NOTEBOOK if kind == "pod" else kind
+    name = NOTEBOOK if kind == "pod" else kind
     containers: list[Obj] = pod["spec"]["containers"]
     return next((each for each in containers if each.get("name") == name), containers[0])
 

@@ -21,7 +21,7 @@ from devpod_spawner.core.queue.items import QueueItem, ResourceRequest, Slot, as
 from sandbox.layout import REPO
 from tests.core.values import GPU, H100, NOON, POOL, claim, load, node, settings
 
-ANCHOR = {"metadata": {"uid": "1"}}
+ANCHOR = {"metadata": {"name": "devpod-doctor", "uid": "1"}}
 
 
 def verdicts(findings):

@@ -9,9 +9,9 @@ from devpod_spawner.core.manifests.job_launch import job_manifest
 from devpod_spawner.core.manifests.network_probe import PodShape, ProbePair
 from devpod_spawner.core.objects import annotations_of
 from tests.core.jobs.values import launch
-from tests.core.pods import test_multi_node as test_pod_group
+from tests.core.pods import test_multi_node
 from tests.core.pods.test_dev_pod_manifest import base, build
-from tests.core.storage import test_copies as test_disk_copies
+from tests.core.storage import test_copies
 from tests.core.values import ADA, node, settings
 from tests.helm.workloads import files_pod
 
@@ -23,18 +23,18 @@ def job_of_an_earlier_release():
 
 
 def copy_pod():
-    fill = test_disk_copies.fill(runner=runner_from_settings(base(), settings(), ADA, []))
-    return copy_pod_manifest(test_disk_copies.disk("clone"), fill, settings())
+    state = test_copies.copy_state(runner=runner_from_settings(base(), settings(), ADA, []))
+    return copy_pod_manifest(test_copies.disk("clone"), state, settings())
 
 
 def gpu_probe():
     [gpu] = build_catalog(settings(), [node()], []).values()
-    return gpu_probe_manifest({"metadata": {"uid": "1"}}, settings(), {}, gpu)
+    return gpu_probe_manifest({"metadata": {"name": "devpod-doctor", "uid": "1"}}, settings(), {}, gpu)
 
 
 PODS = {
     "dev pod": build,
-    "dev pod's other node": lambda: test_pod_group.running()[1],
+    "dev pod's other node": lambda: test_multi_node.running()[1],
     "job": lambda: job_manifest(launch())["spec"]["template"],
     "job that waited through an upgrade": job_of_an_earlier_release,
     "files pod": lambda: files_pod("ada"),

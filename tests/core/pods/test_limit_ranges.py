@@ -8,7 +8,8 @@ from devpod_spawner.core.doctor.pod_security import judge_bounds
 from devpod_spawner.core.hardware.catalog import build_catalog, choose_gpu
 from devpod_spawner.core.jobs.overrides import apply_overrides
 from devpod_spawner.core.manifests.dev_pod import dev_pod_manifest
-from devpod_spawner.core.manifests.workload import Workload, hide_unrequested_gpus
+from devpod_spawner.core.manifests.parts import hide_unrequested_gpus
+from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.pods.limit_ranges import Bounds, fit_pod, limited_by_quota
 from tests.core.pods.test_dev_pod_manifest import base, env, main, mounted
 from tests.core.values import ADA, GPU, node, settings
