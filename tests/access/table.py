@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from devpod_spawner.client.bundle import WHEEL_NAME
 from tests.access.world import API, PRIVATE
 
 OK = "ok"
@@ -55,6 +56,8 @@ TABLE = [
     page("PUT /echo/body", ANYONE),
     page("GET /echo/quiet", ANYONE),
     page("GET /devpodctl.pyz", ANYONE),
+    page(f"GET /{WHEEL_NAME}", ANYONE),
+    page(f"HEAD /{WHEEL_NAME}", ANYONE),
     page("GET /job.schema.json", ANYONE),
     page("GET /static/lib/api.js", ANYONE),
     page("HEAD /static/lib/api.js", ANYONE),

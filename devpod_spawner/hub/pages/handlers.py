@@ -1,6 +1,7 @@
 """Our pages. They hold no data themselves: their scripts read the API."""
 
 import asyncio
+import re
 from functools import cache
 from pathlib import Path
 from typing import Any, get_args
@@ -62,7 +63,9 @@ class ToDashboard(Page):
 class Dashboard(Page):
     @web.authenticated
     async def get(self) -> None:
-        page = await self.render_template("devpod/dashboard.html", named_servers=self.allow_named_servers)
+        page = await self.render_template(
+            "devpod/dashboard.html", named_servers=self.allow_named_servers, wheel=bundle.WHEEL_NAME
+        )
         self.finish(page)
 
 
@@ -149,17 +152,19 @@ class ApproveLogin(Page):
 
 
 class DownloadCli(Throttled):
-    """Open to all: it holds nothing of this hub, and a headless machine needs it to sign in."""
+    """Serves the client's zipapp and wheel to anyone, since a machine needs one of them to sign in."""
 
-    async def get(self) -> None:
+    async def get(self, name: str) -> None:
         self.set_header("Content-Type", "application/octet-stream")
-        self.set_header("Content-Disposition", 'attachment; filename="devpodctl.pyz"')
-        self.write(await asyncio.shield(_zipapp(asyncio.get_running_loop())))
+        self.set_header("Content-Disposition", f'attachment; filename="{name}"')
+        self.write(await asyncio.shield(_bundle(name, asyncio.get_running_loop())))
+
+    head = get  # uv asks this first
 
 
 @cache
-def _zipapp(loop: asyncio.AbstractEventLoop) -> "asyncio.Future[bytes]":
-    return loop.run_in_executor(None, bundle.build)
+def _bundle(name: str, loop: asyncio.AbstractEventLoop) -> "asyncio.Future[bytes]":
+    return loop.run_in_executor(None, bundle.build_wheel if name == bundle.WHEEL_NAME else bundle.build)
 
 
 class JobSchema(Throttled):
@@ -189,7 +194,7 @@ HANDLERS = [
     ("/devpod/echo", Echo),
     ("/devpod/echo/body", BodySink),
     ("/devpod/echo/quiet", QuietStream),
-    (r"/devpod/devpodctl\.pyz", DownloadCli),
+    (rf"/devpod/(devpodctl\.pyz|{re.escape(bundle.WHEEL_NAME)})", DownloadCli),
     (r"/devpod/job\.schema\.json", JobSchema),
     ("/devpod/static/(.*)", StaticFile, {"path": str(Path(__file__).parents[1] / "static")}),
 ]

@@ -1,8 +1,11 @@
 """The picker, the progress page and the dashboard, in Chromium."""
 
+import io
 import json
 import re
+import zipfile
 
+import httpx
 from playwright.sync_api import expect
 
 from tests.support import unique
@@ -139,6 +142,14 @@ def test_the_dashboard_follows_a_pod_and_shows_names_as_text(lab, lab_user, lab_
     page.keyboard.press("Enter")
     expect(page).to_have_url(re.compile("/hub/spawn/.*/second$"))
     expect(page.get_by_label("2 × H100")).to_be_checked()
+
+
+def test_the_dashboards_install_command_names_a_wheel_that_anyone_can_fetch(lab_user, lab_page):
+    steps = lab_page(lab_user().name).locator("#cli-steps")
+    expect(steps).to_contain_text("devpodctl login")
+    address = steps.inner_text().splitlines()[0].removeprefix("pip install ")
+    wheel = zipfile.ZipFile(io.BytesIO(httpx.get(address, trust_env=False, timeout=60).content))
+    assert "devpodctl.pth" in wheel.namelist()
 
 
 def test_keys_are_added_and_removed_and_a_private_one_is_never_sent(lab_user, lab_page, tmp_path):

@@ -80,10 +80,9 @@ document.getElementById("add-key").addEventListener("submit", async (event) => {
   }
 });
 
-document.getElementById("cli-steps").textContent = [
-  "mkdir -p ~/.local/bin",
-  `curl -fo ~/.local/bin/devpodctl ${hubAddress}/hub/devpod/devpodctl.pyz`,
-  "chmod +x ~/.local/bin/devpodctl",
+const steps = document.getElementById("cli-steps");
+steps.textContent = [
+  `pip install ${hubAddress}/hub/devpod/${steps.dataset.wheel}`,
   `devpodctl login ${hubAddress}`,
   "devpodctl ssh-config",
 ].join("\n");
