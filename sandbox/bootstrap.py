@@ -1,4 +1,4 @@
-"""What ./scripts/demo, test and bench run first: make the environments, then go on inside them."""
+"""What ./scripts/demo, test, lint and bench run first: make the environments, then go on inside them."""
 
 import os
 import sys
@@ -6,7 +6,7 @@ import sys
 from sandbox.environments import LATEST, MAIN
 from sandbox.errors import SandboxError
 
-_WITH_TEST_TOOLS = {"sandbox.checks": (MAIN, LATEST), "bench": (MAIN,)}
+_WITH_TEST_TOOLS = {"sandbox.checks": (MAIN, LATEST), "sandbox.linters": (MAIN,), "bench": (MAIN,)}
 
 
 def main(module: str, arguments: list[str]) -> None:

@@ -21,6 +21,7 @@ from sandbox.embedded import Embedded, temporary_sandbox
 from sandbox.environments import LATEST, LAZY_GC, MAIN, Environment
 from sandbox.errors import SandboxError
 from sandbox.layout import CACHE, REPO
+from sandbox.linters import LINTERS
 from sandbox.postgres import install_postgres
 from sandbox.process import run
 from sandbox.prometheus import install_prometheus
@@ -29,7 +30,7 @@ from sandbox.tools import CHROMIUM
 from sandbox.vm.machine import run_in_guest
 
 _HOST_PACKAGES = {"gcc": "gcc", "git": "git", "openssh-client": "ssh-keygen", "rsync": "rsync"}
-_LINTERS = (("ruff", "check"), ("ruff", "format", "--check"), ("mypy",), ("lint-imports", "--no-cache"))
+_LINT = ("-m", "sandbox.linters")
 # The markers of the tests that each tier leaves out.
 _FAST, _USUAL, _FULL = ("cluster", "root", "slow"), ("slow",), ()
 _END_TO_END = "tests/e2e"
@@ -72,7 +73,7 @@ _Finish = Callable[[], list[str]]
 
 def _check_selection(left_out: Sequence[str], arguments: list[str]) -> list[str]:
     """Return the checks that failed. The first test that needs a sandbox starts it."""
-    failed = [" ".join(linter) for linter in _LINTERS if _show(MAIN.program(linter[0]), *linter[1:])]
+    failed = ["the linters"] if _show(MAIN.program("python"), *_LINT) else []
     arguments = [*_selecting(left_out), *arguments]
     if _show(MAIN.program("pytest"), *arguments):
         failed.append("pytest")
@@ -96,7 +97,7 @@ def _check_tier(left_out: Sequence[str]) -> list[str]:
             return start(hub.program("pytest"), *_selecting(left_out, "cluster"), *paths, on=sandbox)
 
         no_cluster = _selecting(left_out, "not cluster")
-        checks = [start(MAIN.program(name), *rest) for name, *rest in _LINTERS]
+        checks = [start(MAIN.program("python"), *_LINT, name) for name in LINTERS]
         checks.append(start(MAIN.program("pytest"), *no_cluster, "--numprocesses=3", "--dist=loadfile"))
         checks.append(start(LATEST.program("pytest"), *no_cluster, _ON_BOTH_HUBS))
         if "cluster" in left_out:

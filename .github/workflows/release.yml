@@ -1,4 +1,4 @@
-# For a tag such as v0.1.0: the images on ghcr.io, for amd64 and arm64, and a release with the wheel and the chart.
+# For a tag such as v0.1.0: every test, then the images on ghcr.io, for amd64 and arm64, and a release with the wheel and the chart.
 name: Release
 
 on:
@@ -15,9 +15,17 @@ jobs:
       - uses: actions/checkout@v5
       - name: Check that the tag is the package's version
         run: grep -Fx "__version__ = \"${GITHUB_REF_NAME#v}\"" devpod_spawner/__init__.py
+      - name: Check that the changelog has its section
+        run: grep -Fx "## ${GITHUB_REF_NAME#v}" CHANGELOG.md
+
+  test:
+    needs: version
+    uses: ./.github/workflows/test.yml
+    with:
+      full: true
 
   build:
-    needs: version
+    needs: test
     strategy:
       fail-fast: false
       matrix:
@@ -64,4 +72,7 @@ jobs:
       - name: Release
         env:
           GH_TOKEN: ${{ github.token }}
-        run: gh release create "$GITHUB_REF_NAME" dist/* --generate-notes --verify-tag
+        run: |
+          awk -v heading="## ${GITHUB_REF_NAME#v}" '/^## / { within = ($0 == heading); next } within' CHANGELOG.md |
+            sed "s|](docs/|]($GITHUB_SERVER_URL/$GITHUB_REPOSITORY/blob/$GITHUB_REF_NAME/docs/|g" > "$RUNNER_TEMP/notes.md"
+          gh release create "$GITHUB_REF_NAME" dist/* --notes-file "$RUNNER_TEMP/notes.md" --verify-tag

@@ -5,7 +5,8 @@ from functools import cache
 from pathlib import Path
 
 REPO = Path(__file__).parents[2]
-PAGES = [REPO / "README.md", *sorted((REPO / "docs").glob("*.md"))]
+MANUAL = sorted((REPO / "docs").glob("*.md"))
+PAGES = [*sorted(REPO.glob("*.md")), *MANUAL]
 SOURCES = ("bench", "chart", "devpod_spawner", "examples", "helm-values", "images", "sandbox", "scripts")
 
 
@@ -33,7 +34,7 @@ def test_every_link_leads_to_a_file_and_a_heading():
 
 
 def test_every_page_is_in_the_readmes_table():
-    assert set(PAGES[1:]) - {path for path, _ in links(PAGES[0])} == set()
+    assert set(MANUAL) - {path for path, _ in links(REPO / "README.md")} == set()
 
 
 def test_every_page_and_section_that_the_source_names_is_there():

@@ -80,3 +80,18 @@ def test_the_release_joins_exactly_what_its_builds_have_pushed():
     joined = [part for command in commands_of("publish") for part in command.split()[5:]]
     assert sorted(joined) == sorted(pushed)
     assert len(pushed) == sum(len(recipe.architectures) for recipe in build_images.RECIPES.values())
+
+
+def test_no_job_of_the_release_can_publish_before_every_test_has_passed():
+    jobs = yaml.safe_load((ROOT / ".github/workflows/release.yml").read_text())["jobs"]
+
+    def after_the_tests(job):
+        return (
+            "if" not in job
+            and "needs" in job
+            and (job["needs"] == "test" or after_the_tests(jobs[job["needs"]]))
+        )
+
+    assert (jobs["test"]["uses"], jobs["test"]["with"]) == ("./.github/workflows/test.yml", {"full": True})
+    writers = [job for job in jobs.values() if "write" in job.get("permissions", {}).values()]
+    assert [after_the_tests(job) for job in writers] == [True, True]
