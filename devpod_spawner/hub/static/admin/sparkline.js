@@ -1,6 +1,6 @@
 // GPU use over the last hours, small enough for a table's row.
 
-import { meanAndPeak, outline, svg } from "../lib/use_shape.js";
+import { meanAndPeak, outline, svg } from "../lib/plot.js";
 
 const [WIDTH, HEIGHT] = [96, 24];
 

@@ -1,9 +1,9 @@
 import { api, hubUrl, keepCurrent, say } from "../lib/api.js";
 import { stateBadge, useInWords } from "../disks/parts.js";
-import { GPU_USE_PATH, showGpuUse } from "../lib/gpu_use.js";
+import { GPU_USE_PATH, showGpuUse } from "./gpu_use.js";
 import { jobTable } from "../jobs/parts.js";
 import { quotaMeters, readLimits } from "../lib/limits.js";
-import { showNotices } from "../lib/notices.js";
+import { showNotices } from "./notices.js";
 import { hubPage, neverStarted, podCard } from "./pod_card.js";
 import { action, code, el, prose, show, table } from "../lib/view.js";
 

@@ -1,5 +1,5 @@
 import { api, keepCurrent } from "../lib/api.js";
-import { ask } from "./dialog.js";
+import { ask } from "../lib/dialog.js";
 import { meter, nearlyFull, stateBadge, useInWords } from "./parts.js";
 import { action, ago, aside, bytes, code, el, show, table } from "../lib/view.js";
 

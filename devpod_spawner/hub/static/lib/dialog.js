@@ -1,6 +1,6 @@
 // Asking before a change. A dialog, because the page beneath is redrawn, which would wipe what is being typed.
 
-import { el } from "../lib/view.js";
+import { el } from "./view.js";
 
 function field({ name, label, help, value = "", required = true, choices }) {
   const id = `disk-dialog-${name}`;

@@ -1,7 +1,7 @@
 // What the hub and its admins have told the user. An admin's word stays on top until it is dismissed.
 
-import { moment } from "./times.js";
-import { action, el, show } from "./view.js";
+import { moment } from "../lib/times.js";
+import { action, el, show } from "../lib/view.js";
 
 const AT_FIRST = 5;
 let all = false;

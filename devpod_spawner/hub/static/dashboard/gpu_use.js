@@ -1,8 +1,8 @@
 // The dashboard's charts: one for each of the user's pods and jobs that holds GPUs.
 
-import { hubUrl } from "./api.js";
-import { meanAndPeak, outline, svg } from "./use_shape.js";
-import { bytes, code, el, gpus, show } from "./view.js";
+import { hubUrl } from "../lib/api.js";
+import { meanAndPeak, outline, svg } from "../lib/plot.js";
+import { bytes, code, el, gpus, show } from "../lib/view.js";
 
 const SHOWN = 12;
 const [WIDTH, HEIGHT] = [480, 100];

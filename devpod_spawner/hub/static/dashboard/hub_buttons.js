@@ -1,7 +1,7 @@
 // JupyterHub's own Home and Admin pages stop and delete servers. This asks first, with what will be lost.
 
-import { api } from "./api.js";
-import { stopQuestion } from "../dashboard/pod_losses.js";
+import { api } from "../lib/api.js";
+import { stopQuestion } from "./pod_losses.js";
 
 const UNKNOWN = "Its programs end. A scratch workspace, a booking or a place in the queue is lost.";
 const ADMINS = {
