@@ -86,7 +86,7 @@ def test_a_booking_is_made_in_the_browsers_zone_and_a_refusal_keeps_the_form(hub
     page.get_by_label("Book for a later time").fill(typed(later))
     page.get_by_role("button", name="Book this start").click()
     expect(page.get_by_role("heading", name="Your pod is booked")).to_be_visible()
-    expect(page.locator(".devpod-turn")).to_contain_text(
+    expect(page.locator(".devpod-queue-place")).to_contain_text(
         re.compile(f"Booked for .* {clock(later.isoformat())}")
     )
     assert datetime.fromisoformat(user.pod()["queue"]["booked_for"]) == later
@@ -171,8 +171,10 @@ def test_gpus_pass_from_a_warned_pod_to_one_that_waited(hub, hub_user, holder, v
         "It would be number 1 in the queue. Estimated start:"
     )
     page.get_by_role("button", name="Start when free").click()
-    expect(page.locator(".devpod-turn")).to_contain_text("Number 1 in the queue.")
-    expect(page.locator(".devpod-turn")).to_contain_text(clock(waiter.pod()["queue"]["estimated_start"]))
+    expect(page.locator(".devpod-queue-place")).to_contain_text("Number 1 in the queue.")
+    expect(page.locator(".devpod-queue-place")).to_contain_text(
+        clock(waiter.pod()["queue"]["estimated_start"])
+    )
 
     # No driver reports on these GPUs.
     expect(card.locator(".devpod-activity")).to_contain_text("activity unknown")

@@ -7,13 +7,13 @@ import { el } from "../lib/view.js";
 
 const DANGER = "btn-outline-danger";
 
-// For a row of the table or of the queue.
+// The name and the API path of the work in a row of the table or of the queue.
 function subject({ kind, owner, id, name }) {
   if (kind === "job") return { about: `${owner}'s job ${id}`, path: `admin/jobs/${id}` };
   return { about: `${owner}'s pod ${name}`, path: `admin/users/${encodeURIComponent(owner)}/pods/${encodeURIComponent(name)}` };
 }
 
-// A trial's id is its sweep's and a number.
+// The same for a trial's sweep, or false. A trial's id is its sweep's and a number.
 function sweepOf({ kind, owner, id }) {
   const [sweep, trial] = id.split("-");
   return kind === "job" && trial && { about: `${owner}'s sweep ${sweep}`, path: `admin/jobs/${sweep}` };

@@ -1,3 +1,5 @@
+// The admin panel: its parts, and the actions that the viewer may take.
+
 import { block, blockedUsers } from "./access.js";
 import { diskButtons, offboard, queueButtons, workButtons } from "./actions.js";
 import { cullIdle } from "./cull.js";
@@ -14,7 +16,13 @@ import { workTable } from "./work.js";
 const IDLE_MODES = { report: "Idle pods are reported, not culled.", off: "Idle culling is off." };
 let [mayReorder, requests] = [false, null];
 const queueRows = queueTable((request) => queueButtons(request, mayReorder));
-const queue = { ...queueRows, draw: (answer) => queueRows.draw((requests = answer)) };
+const queue = {
+  ...queueRows,
+  draw(answer) {
+    requests = answer;
+    queueRows.draw(answer);
+  },
+};
 
 function offerAction(id, allowed, onclick) {
   Object.assign(document.getElementById(id), { hidden: !allowed, onclick });

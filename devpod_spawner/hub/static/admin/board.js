@@ -1,3 +1,5 @@
+// The board: the admin panel's overview, without activity or actions, for every user.
+
 import { map } from "./map.js";
 import { queueTable } from "./queue.js";
 import { keepDrawn } from "./refresh.js";

@@ -1,5 +1,7 @@
 // What the viewer has chosen: filters, order and pages. It is kept in the address, so a reload or a link keeps it.
 
+import { offerOption } from "../lib/view.js";
+
 const DEFAULTS = {
   gpu_type: "",
   node_search: "",
@@ -39,11 +41,7 @@ export function choose(values) {
   changes.dispatchEvent(new Event("change"));
 }
 
-export function offerGpuType(name, title = name) {
-  const known = [...fields.gpu_type.options].find((option) => option.value === name);
-  if (!known) fields.gpu_type.append(new Option(title, name));
-  else if (known.text !== title) known.text = title;
-}
+export const offerGpuType = (name, title) => offerOption(fields.gpu_type, name, title);
 
 export const query = (values) => new URLSearchParams(Object.entries(values).filter(([, value]) => value !== ""));
 

@@ -4,6 +4,7 @@ import { ask, field, offer, reasonField, showProblem } from "./dialog.js";
 import { count, dataTable, lasting, note, number, quiet, size, userText } from "./parts.js";
 import { patch } from "./patch.js";
 import { api } from "../lib/api.js";
+import { formatDuration } from "../lib/times.js";
 import { el } from "../lib/view.js";
 
 const TYPING_PAUSE_MS = 300;
@@ -14,11 +15,6 @@ const COLUMNS = [
   { title: "GPUs", cell: (pod) => size(pod.gpus, pod.gpu_type) },
   { title: "Idle", cell: (pod) => pod.activity?.idle_since && lasting(pod.activity.idle_since) },
 ];
-
-function spelled(seconds) {
-  const [unit, length] = Object.entries({ h: 3600, m: 60, s: 1 }).find(([, each]) => seconds % each === 0);
-  return `${seconds / length}${unit}`;
-}
 
 function freed({ gpus }) {
   const types = Object.entries(gpus).filter(([, amount]) => amount);
@@ -38,7 +34,7 @@ function drawPreview(preview) {
 }
 
 export function cullIdle(idleAfterSeconds) {
-  const idleFor = field("idle_for", "Idle for at least", "Such as 30m or 2h.", { value: spelled(idleAfterSeconds) });
+  const idleFor = field("idle_for", "Idle for at least", "Such as 30m or 2h.", { value: formatDuration(idleAfterSeconds) });
   const input = idleFor.querySelector("input");
   let [shown, timer] = [[], undefined];
 

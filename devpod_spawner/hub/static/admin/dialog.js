@@ -34,7 +34,7 @@ export function showProblem(error) {
   for (const input of form.querySelectorAll("input")) input.classList.toggle("is-invalid", input.name === error?.field);
 }
 
-// `act` gets the fields' values, and returns the sentence that says what was done.
+// Opens the dialog. `act` gets the fields' values, and returns the sentence that says what was done.
 export function ask({ title, text, fields, label, danger = false, act }) {
   const opener = document.activeElement;
   asking = { act, opener, section: opener.closest("section, main"), busy: false };

@@ -1,9 +1,9 @@
-// The map: each node, and who sits on its GPUs.
+// The map: each node, and who holds its GPUs.
 
 import { choose, chosen, paging, query } from "./choices.js";
 import { LOOKS, count, legend, pager, quiet, sum, until } from "./parts.js";
 import { patch } from "./patch.js";
-import { el } from "../lib/view.js";
+import { el, pill } from "../lib/view.js";
 
 const pages = paging("node_page", 16);
 const REMARKS = { idle: ", idle", unknown: ", unknown" };
@@ -41,7 +41,7 @@ function seatTile(seat) {
 function nodeCard(node) {
   const unheld = { free: node.free, unavailable: node.gpus - node.free - sum(node.seats, (seat) => seat.gpus) };
   const unheldTile = ([look, gpus]) => gpus > 0 && tile(look, gpus, look, `${count(gpus, "GPU")} ${look}`);
-  const out = el("span", { class: "badge bg-danger-subtle text-danger-emphasis" }, "out of service");
+  const out = pill("out of service", "danger");
   const name = [el("b", {}, node.name), el("span", {}, `${node.gpus} × ${node.gpu_type}`), !node.in_service && out];
   const seats = [...node.seats.map(seatTile), ...Object.entries(unheld).map(unheldTile)];
   return el(

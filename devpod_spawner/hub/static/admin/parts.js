@@ -18,7 +18,7 @@ export const moment = (time) => el("time", { datetime: time, title: FULL.format(
 export const lasting = (from, to) => between(from, to).replace(" 0 min", "");
 export const until = (time) => lasting(Date.now(), time);
 
-// Each has its own sign and pattern in admin.css, as well as its colour.
+// The states in which a GPU is drawn, with their labels. Each has its own sign and pattern in admin.css, as well as its colour.
 export const LOOKS = {
   active: "working",
   idle: "idle",
@@ -54,7 +54,7 @@ export function button(label, about, onclick, style = "btn-outline-secondary") {
   return el("button", { ...attributes, "aria-label": `${label}: ${about}`, onclick }, label);
 }
 
-// At either end the button stays focusable, so that the keyboard keeps its place.
+// Previous and Next for a long list. At either end the button stays focusable, so that the keyboard keeps its place.
 export function pager(things, { total, page, perPage, turnTo, exact = true }) {
   if (total <= perPage) return null;
   function step(label, to) {

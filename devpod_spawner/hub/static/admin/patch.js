@@ -11,7 +11,7 @@ export function patch(id, ...children) {
   if (hadFocus && document.activeElement !== focused) refocus(focused, place);
 }
 
-// Where the element is gone, the keyboard goes on from its section, not from the top of the page.
+// Gives an element the focus back. If it is gone, the keyboard goes on from its section, not from the top of the page.
 export function refocus(element, place) {
   const usable = element.isConnected && !element.closest("[hidden]");
   (usable ? element : place.closest("[tabindex]"))?.focus({ preventScroll: true });

@@ -20,7 +20,7 @@ function what(request) {
   return [el("div", {}, `${request.kind} `, name), note(userText(facts.filter(Boolean).join(", ")))];
 }
 
-function wish(request) {
+function requested(request) {
   const seconds = request.duration_seconds;
   return [el("div", {}, gpus(request)), seconds !== null && note(`for ${lasting(0, 1000 * seconds)}`)];
 }
@@ -36,7 +36,7 @@ const COLUMNS = [
   { title: "Place", cell: (request) => (request.position === null ? "booked" : number(request.position)) },
   { title: "Owner", cell: (request) => el("b", {}, userText(request.owner)) },
   { title: "What", cell: what },
-  { title: "GPUs", cell: wish },
+  { title: "GPUs", cell: requested },
   { title: "Waited", cell: (request) => !request.booked_for && lasting(request.queued_at) },
   { title: "Starts", cell: start },
 ];

@@ -25,12 +25,12 @@ export function drawIdleUsers(users) {
   patch("idle-users", idlers.length ? list : quiet("Nobody has held a GPU idle."));
 }
 
-const deed = (entry) => [el("div", {}, entry.action.replaceAll("_", " "), " ", userText(entry.target)), note(entry.detail)];
+const actionCell = (entry) => [el("div", {}, entry.action.replaceAll("_", " "), " ", userText(entry.target)), note(entry.detail)];
 const AUDIT_COLUMNS = [
   { title: "When", cell: (entry) => moment(entry.at) },
   { title: "Admin", cell: (entry) => userText(entry.actor) },
   { title: "User", cell: (entry) => userText(entry.user) },
-  { title: "Action", cell: deed },
+  { title: "Action", cell: actionCell },
   { title: "Reason", style: "admin-wide", cell: (entry) => userText(entry.reason) },
 ];
 let entriesWanted = MORE_ENTRIES;

@@ -8,16 +8,16 @@ const EVERY_SECONDS = 3;
 
 // Returns a way to read them all again at once.
 export function keepDrawn(prefix, parts) {
-  const [askedFor, drawnTurn] = [new Map(), new Map()];
-  let turns = 0;
+  const [askedFor, drawnSerial] = [new Map(), new Map()];
+  let lastSerial = 0;
 
   async function load(part) {
-    const [path, turn] = [part.path(), ++turns];
+    const [path, serial] = [part.path(), ++lastSerial];
     askedFor.set(part, path);
     const answer = await api(prefix + path);
     // Answers can overtake each other.
-    if (path !== part.path() || turn < drawnTurn.get(part)) return;
-    drawnTurn.set(part, turn);
+    if (path !== part.path() || serial < drawnSerial.get(part)) return;
+    drawnSerial.set(part, serial);
     part.draw(answer);
   }
 

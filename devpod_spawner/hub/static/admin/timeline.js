@@ -15,7 +15,7 @@ const GROUPS = { Running: ["lease", "job"], Booked: ["booking"], Waiting: ["held
 const CLOCK = new Intl.DateTimeFormat(undefined, { hour: "numeric", minute: "2-digit" });
 const DAY = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric" });
 
-// On the wall clock's round hours, so also across a change to or from summer time.
+// The times to mark on the axis: the wall clock's round hours, so also across a change to or from summer time.
 function ticks(from, to) {
   const step = TICK_HOURS.find((hours) => (to - from) / (hours * HOUR) <= MOST_TICKS) ?? TICK_HOURS.at(-1);
   const start = new Date(from);

@@ -3,7 +3,7 @@
 import { chosen, offerGpuType } from "./choices.js";
 import { LOOKS, count, legend, number, quiet, sum } from "./parts.js";
 import { patch } from "./patch.js";
-import { el } from "../lib/view.js";
+import { el, pill } from "../lib/view.js";
 
 function headline(types, showsActivity) {
   const total = (field) => sum(types, (type) => type[field]);
@@ -21,7 +21,7 @@ function card(type, showsActivity) {
   const shares = Object.entries({ ...ours, foreign, unavailable, free });
   const segment = ([look, gpus]) => gpus > 0 && el("span", { class: `admin-${look}`, style: `flex-grow: ${gpus}` });
   const key = ([look, gpus]) => (gpus > 0 || look === "free") && legend(look, el("b", {}, number(gpus)), LOOKS[look]);
-  const waiting = el("span", { class: "badge bg-primary-subtle text-primary-emphasis" }, `${number(type.waiting)} waiting`);
+  const waiting = pill(`${number(type.waiting)} waiting`, "primary");
   return el(
     "div",
     { class: "card card-body admin-total", "data-key": type.gpu_type },

@@ -1,3 +1,5 @@
+// The dashboard: the user's pods, jobs, notices, disks and keys, and how to install the client.
+
 import { api, hubUrl, keepCurrent, say } from "../lib/api.js";
 import { stateBadge, useInWords } from "../disks/parts.js";
 import { GPU_USE_PATH, showGpuUse } from "./gpu_use.js";

@@ -9,7 +9,7 @@ const ADMINS = {
   ".stop-all": "Stop every server? Their programs end, and every scratch workspace is lost.",
 };
 
-// Null where nothing is lost: JupyterHub itself asks before it deletes a server.
+// The question for a button on the Home page, or null where nothing is lost: JupyterHub itself asks before it deletes a server.
 async function questionAtHome(button) {
   const row = button.closest("[data-server-name]");
   const name = row?.dataset.serverName ?? "default";
@@ -20,7 +20,7 @@ async function questionAtHome(button) {
 
 let agreed = null;
 
-// In the capture phase, ahead of JupyterHub's handlers, which get the click again once it is agreed to.
+// Holds a click back from JupyterHub's handlers, in the capture phase, and repeats it once the user agrees.
 async function askFirst(event) {
   const button = event.target.closest(["#stop", ".stop-server", ".delete-server", ...Object.keys(ADMINS)].join());
   if (!button || button === agreed) return;

@@ -1,4 +1,4 @@
-// What the hub and its admins have told the user. An admin's word stays on top until it is dismissed.
+// What the hub and its admins have told the user. An admin's notice stays on top until it is dismissed.
 
 import { moment } from "../lib/times.js";
 import { action, el, show } from "../lib/view.js";
@@ -6,7 +6,7 @@ import { action, el, show } from "../lib/view.js";
 const AT_FIRST = 5;
 let all = false;
 
-// By time, not by id: ids begin again when a hub gets a fresh database.
+// The browser stores the time of the last dismissed notice, since ids begin again when a hub gets a fresh database.
 const dismissedKey = (user) => `devpod-notices-dismissed:${user}`;
 
 function fromAdmins(notices, user) {

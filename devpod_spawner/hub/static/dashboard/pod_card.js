@@ -6,7 +6,7 @@ import { stopQuestion } from "./pod_losses.js";
 import { rankList } from "./pod_ranks.js";
 import { restartOffer } from "./pod_restart.js";
 import { moment, upcoming } from "../lib/times.js";
-import { action, aside, badge, between, bytes, el, gpus, isActive, link } from "../lib/view.js";
+import { action, aside, badge, between, bytes, el, gpus, isActive, link, pill } from "../lib/view.js";
 import { waitingBox } from "../lib/waiting.js";
 
 export function hubPage(page, user, pod) {
@@ -56,13 +56,12 @@ function facts(pod) {
 const ACTIVITY_COLOURS = { active: "success", idle: "warning", unknown: "secondary" };
 
 function activityLine({ state, detail, idle_since, exempt_until, gpu_percent, gpu_memory_bytes }) {
-  const colour = ACTIVITY_COLOURS[state];
   const label = { active: "active", idle: idle_since ? `idle for ${between(idle_since)}` : "idle", unknown: "activity unknown" }[state];
   const held = gpu_memory_bytes ? `, holding ${bytes(gpu_memory_bytes)}` : "";
   return el(
     "p",
     { class: "devpod-activity small mb-2" },
-    el("span", { class: `badge bg-${colour}-subtle text-${colour}-emphasis me-2` }, label),
+    pill(label, ACTIVITY_COLOURS[state], "me-2"),
     detail,
     gpu_percent != null && ` GPUs at ${Math.round(gpu_percent)}%${held}.`,
     exempt_until && [" It is not stopped for being idle before ", moment(exempt_until), "."],

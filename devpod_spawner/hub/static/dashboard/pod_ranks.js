@@ -1,16 +1,15 @@
 // The nodes of a dev pod that has several.
 
-import { el } from "../lib/view.js";
+import { el, pill } from "../lib/view.js";
 
 const COLOURS = { starting: "info", running: "success", stopping: "secondary", lost: "danger" };
 
 function rankLine({ hostname, state, node, ssh_host }) {
-  const colour = COLOURS[state];
   return el(
     "li",
     { class: "d-flex flex-wrap gap-2 align-items-baseline" },
     el("span", { class: "font-monospace" }, hostname),
-    el("span", { class: `badge bg-${colour}-subtle text-${colour}-emphasis` }, state),
+    pill(state, COLOURS[state]),
     node && el("span", {}, `on ${node}`),
     state === "running" && el("code", {}, `ssh ${ssh_host}`),
   );

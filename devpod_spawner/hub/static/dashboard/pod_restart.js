@@ -4,7 +4,7 @@ import { api } from "../lib/api.js";
 import { moment } from "../lib/times.js";
 import { action, el, gpus } from "../lib/view.js";
 
-// Null where there is nothing to repeat: a failed start, or a booking whose time has passed.
+// Returns the button and its terms, or null where there is nothing to repeat: a failed start, or a booking whose time has passed.
 export function restartOffer(pod, done) {
   const asked = pod.request;
   if (pod.state !== "stopped" || !pod.reason || !asked || new Date(asked.at) <= Date.now()) return null;

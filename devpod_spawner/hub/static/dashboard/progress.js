@@ -1,11 +1,11 @@
-// Gives the hub's progress page a way out. Its own event stream misses a start that fails at once.
+// Adds Cancel and a way to try again to the hub's progress page, and polls the pod: the page's own event stream misses a start that fails at once.
 
 import { api, hubUrl, keepCurrent, say } from "../lib/api.js";
 
 const byId = (id) => document.getElementById(id);
 const { user, server } = byId("devpod-progress").dataset;
 const path = `pods/${encodeURIComponent(server || "default")}`;
-// The hub also calls joining the queue a failure, so the stylesheet hides its word until we know better.
+// The hub also calls joining the queue a failure, so the stylesheet hides its message until the pod is known to have failed.
 const revealFailure = () => byId("devpod-progress").classList.remove("devpod-unsure");
 
 // An admin may be watching someone else's start, and our API is about the caller's own pods.

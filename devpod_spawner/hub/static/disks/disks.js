@@ -1,7 +1,9 @@
+// The Disks page: disks, their snapshots and shared volumes, and the dialogs that change them.
+
 import { api, keepCurrent } from "../lib/api.js";
 import { ask } from "../lib/dialog.js";
-import { meter, nearlyFull, stateBadge, useInWords } from "./parts.js";
-import { action, ago, aside, bytes, code, el, show, table } from "../lib/view.js";
+import { nearlyFull, stateBadge, useInWords } from "./parts.js";
+import { action, ago, aside, bytes, code, el, progressBar, show, table } from "../lib/view.js";
 
 const NAME_HELP = "Lower-case letters, digits and hyphens, starting with a letter.";
 const ORIGINS = { manual: "by you", stop: "when a pod stopped", restore: "before a restore" };
@@ -116,7 +118,7 @@ function diskCard(disk) {
     { class: "card-body" },
     el("div", { class: "devpod-heading" }, el("h2", { class: "h5 m-0" }, disk.name), stateBadge(disk)),
     el("div", { class: "devpod-heading" }, code(disk.mount_path), el("span", {}, useInWords(disk))),
-    meter(disk.used_percent ?? 0, disk.warning),
+    progressBar(disk.used_percent ?? 0, disk.warning),
     nearlyFull(disk),
     disk.message && (hasFailed ? el("p", { class: "alert alert-danger small py-1 px-2" }, disk.message) : note(disk.message)),
     facts.length > 0 && note(facts.join(" ")),
@@ -148,7 +150,7 @@ function snapshotRow(snapshot) {
 function quotaMeter({ group, used_bytes: used, allowed_bytes: allowed }) {
   const title = el("span", {}, group ? `Storage quota (group ${group}) ` : "Storage quota ");
   const line = el("div", { class: "devpod-heading" }, title, el("span", {}, `${bytes(used)} of ${bytes(allowed)}`));
-  return el("div", { class: "small" }, line, meter(allowed ? (100 * used) / allowed : 100, used >= allowed));
+  return el("div", { class: "small" }, line, progressBar(allowed ? (100 * used) / allowed : 100, used >= allowed));
 }
 
 const sharedRow = (volume) => [

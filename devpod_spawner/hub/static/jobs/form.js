@@ -1,8 +1,10 @@
+// The form for a new job: it offers the hub's choices, and submits or previews the request.
+
 import { api, say } from "../lib/api.js";
 import { jobUrl, newKey } from "./parts.js";
 import { readRequest } from "./request.js";
 import { BOOKING_HELP, leaseFor, quotaMeters } from "../lib/limits.js";
-import { spelled } from "../lib/times.js";
+import { formatDuration } from "../lib/times.js";
 import { el, show } from "../lib/view.js";
 
 const form = document.getElementById("new-job");
@@ -28,8 +30,8 @@ function offerWithin(limits) {
   show("quotas", quotaMeters(limits.quotas.filter(({ limit }) => !["pods", "pod_gpus"].includes(limit))));
   fields.gpu.onchange = () => {
     const lease = leaseFor(limits, fields.gpu.value.split(":")[0]);
-    if (lease) fields.duration.placeholder = spelled(lease.job_default_seconds);
-    show("duration-help", lease && `At most ${spelled(lease.job_max_seconds)}, with extensions.`);
+    if (lease) fields.duration.placeholder = formatDuration(lease.job_default_seconds);
+    show("duration-help", lease && `At most ${formatDuration(lease.job_max_seconds)}, with extensions.`);
   };
   fields.gpu.onchange();
 }

@@ -5,7 +5,7 @@ import { cancelButton, extendJobButton, jobLink, jobUrl, joinWords, newKey, ranF
 import { endsSoon, timeLeft } from "../lib/leases.js";
 import { readLimits } from "../lib/limits.js";
 import { reconnectLog, showLog } from "./log_panel.js";
-import { moment, spelled } from "../lib/times.js";
+import { formatDuration, moment } from "../lib/times.js";
 import { showTrials } from "./trials.js";
 import { action, ago, badge, code, el, gpus, isActive, prose, show, table } from "../lib/view.js";
 import { waitingBox } from "../lib/waiting.js";
@@ -32,7 +32,7 @@ function verdict(job) {
   ];
 }
 
-function turn(job) {
+function waitOrDeadline(job) {
   if (job.queue) return waitingBox(job);
   if (!isActive(job) || !endsSoon(job.expires_at)) return null;
   const text = ["It reaches its time limit ", moment(job.expires_at), ", and then gets SIGTERM. Extend it if it needs longer."];
@@ -41,7 +41,7 @@ function turn(job) {
 
 function timeLimit(job) {
   const left = isActive(job) && job.expires_at ? [" · ", timeLeft(job.expires_at), ", until ", moment(job.expires_at)] : [];
-  return job.time_limit_seconds && [spelled(job.time_limit_seconds), ...left];
+  return job.time_limit_seconds && [formatDuration(job.time_limit_seconds), ...left];
 }
 
 function facts(job) {
@@ -88,7 +88,7 @@ async function draw(job) {
   show("title", job.kind === "sweep" ? "Sweep " : "Job ", code(job.id), job.name && ` ${job.name}`);
   show("state", badge(job));
   show("buttons", extendJobButton(job, refresh), rerunButton(), cancelButton(job, refresh));
-  show("turn", turn(job));
+  show("turn", waitOrDeadline(job));
   show("verdict", verdict(job));
   show("facts", facts(job));
   if (reveal("ranks", job.ranks.length > 0)) {

@@ -3,26 +3,20 @@
 import { api, keepCurrent } from "../lib/api.js";
 import { jobTable } from "./parts.js";
 import { readLimits } from "../lib/limits.js";
-import { el, show } from "../lib/view.js";
+import { offerOption, show } from "../lib/view.js";
 
 const PAGE = 100;
 const MOST = 10000;
 const filters = document.getElementById("filters");
 const chosen = () => new URLSearchParams([...new FormData(filters)].filter(([, value]) => value));
 let limit = PAGE;
-
-function offerGpuType(name, title = name) {
-  const select = filters.elements.gpu_type;
-  const known = [...select.options].find((option) => option.value === name);
-  if (known) known.textContent = title;
-  else select.append(el("option", { value: name }, title));
-}
+const offerGpuType = ({ name, title }) => offerOption(filters.elements.gpu_type, name, title);
 
 const given = new URLSearchParams(location.search);
-if (given.get("gpu_type")) offerGpuType(given.get("gpu_type"));
+if (given.get("gpu_type")) offerGpuType({ name: given.get("gpu_type") });
 for (const field of filters.elements) field.value = given.get(field.name) ?? "";
 // Without the cluster there are no types to offer, and the list still works.
-api("gpus").then((types) => types.forEach((gpu) => offerGpuType(gpu.name, gpu.title)), () => {});
+api("gpus").then((types) => types.forEach(offerGpuType), () => {});
 
 const refresh = keepCurrent(async () => {
   const query = () => `${chosen()}&limit=${limit}`;

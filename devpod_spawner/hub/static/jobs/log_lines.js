@@ -1,12 +1,13 @@
 // Turns the bytes of several ranks' logs into lines of plain text, and keeps only the last of them.
 
-export const MOST_LINES = 5000;
+const MOST_LINES = 5000;
 const MOST_CHARACTERS = 1_000_000;
 const LONGEST_LINE = 4000;
 // Colours and cursor moves, window titles and links, other escapes, and control characters but for tab.
+// biome-ignore lint/suspicious/noControlCharactersInRegex: removing them is its purpose
 const NOT_TEXT = /\x1b\[[0-?]*[ -/]*(?:[@-~]|$)|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)?|\x1b[ -/]*[0-~]?|[\x00-\x08\x0b-\x1f\x7f-\x9f]/g;
 
-// A progress bar redraws itself after a carriage return, so its last drawing is the line.
+// The text that a terminal would show. A progress bar redraws itself after a carriage return, so its last drawing is the line.
 function visible(raw) {
   const drawings = raw.split("\r").map((drawing) => drawing.replace(NOT_TEXT, ""));
   return drawings.findLast((drawing) => drawing) ?? "";
@@ -47,7 +48,7 @@ export class LogLines {
     return [...this.#open].map(([rank, { raw }]) => ({ rank, text: visible(raw) })).filter(({ text }) => text);
   }
 
-  // For when what follows does not continue these lines: those of one rank, or of all.
+  // Ends the open lines of one rank, or of all, when what follows does not continue them.
   close(only) {
     for (const [rank, { decoder, raw }] of this.#open) {
       if (only !== undefined && rank !== only) continue;

@@ -44,7 +44,7 @@ function follow(job) {
   const tail = Math.max(4096, Math.floor(OPENING_BYTES / (merged ? job.nodes : 1)));
   stream = new LogStream(job.id, { ...chosen, tail }, lines, (now) => {
     words = now;
-    timer ??= setTimeout(draw, REDRAW_MS);
+    if (timer === null) timer = setTimeout(draw, REDRAW_MS);
   });
   stream.run();
 }
@@ -58,7 +58,7 @@ function offer(select, count, first, word) {
 
 export const reconnectLog = () => stream?.reconnect();
 
-// Call it with each new state of the job.
+// Starts to follow the log, and keeps the choices current. Call it with each new state of the job.
 export function showLog(job) {
   offer(rank, job.nodes, 0, "Rank");
   offer(attempt, job.attempt, 1, "Attempt");

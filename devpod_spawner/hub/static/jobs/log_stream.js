@@ -1,4 +1,4 @@
-// Follows a job's log through dropped connections, with no gap that goes unsaid and no repeat.
+// Follows a job's log through dropped connections, repeating nothing and noting any gap.
 
 import { request } from "../lib/api.js";
 
@@ -13,7 +13,7 @@ const pause = (ms) => new Promise((resume) => setTimeout(resume, ms));
 async function* records(response, onHeard) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
-  for (let read; !(read = await reader.read()).done; ) {
+  for (let read = await reader.read(); !read.done; read = await reader.read()) {
     onHeard();
     const lines = (rest + read.value).split("\n");
     rest = lines.pop();
@@ -70,9 +70,10 @@ export class LogStream {
     this.onChange(state);
   }
 
-  // Returns whether the log is complete.
+  // Reads from one connection, and returns whether the log is complete.
   async #read() {
-    const connection = (this.#connection = new AbortController());
+    const connection = new AbortController();
+    this.#connection = connection;
     const hangUp = () => connection.abort();
     let silence = setTimeout(hangUp, SILENCE_MS);
     const onHeard = () => {
@@ -101,7 +102,7 @@ export class LogStream {
     }
   }
 
-  // Returns the number of bytes that came.
+  // Adds a record to the lines, and returns the number of bytes in it.
   #take({ attempt, rank, offset, data, note }) {
     if (!data && !note) return 0;
     if (attempt !== this.#attempt) {

@@ -3,7 +3,7 @@
 import { api, hubUrl } from "../lib/api.js";
 import { extendButton, timeLeft } from "../lib/leases.js";
 import { action, ago, aside, badge, between, code, el, gpus, isActive, prose, table } from "../lib/view.js";
-import { turnOf } from "../lib/waiting.js";
+import { placeInQueue } from "../lib/waiting.js";
 
 const quote = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`);
 // A command as it could be typed again.
@@ -13,14 +13,14 @@ export const jobUrl = (id) => `${hubUrl}devpod/jobs/${id}`;
 export const jobLink = (id) => el("a", { href: jobUrl(id), "aria-label": `Job ${id}` }, code(id));
 export const shortened = (text, most = 200) => (text.length > most ? `${text.slice(0, most)}…` : text);
 
-// Of a job or one of its attempts, without the waits between attempts.
+// How long a job or one of its attempts has run, without the waits between attempts.
 export function ranFor({ started_at, finished_at, ran_seconds, attempt_started_at }) {
   if (!started_at) return null;
   if (typeof ran_seconds !== "number") return between(started_at, finished_at ?? undefined);
   return between(0, ran_seconds * 1000 + (attempt_started_at ? Date.now() - new Date(attempt_started_at) : 0));
 }
 
-// A repeat of a request with the same key makes no second job. randomUUID would need HTTPS.
+// An idempotency key: a repeat of a request with the same key makes no second job. randomUUID would need HTTPS.
 export const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
 export function trialCounts(sweep) {
@@ -43,7 +43,7 @@ function stateOf(job) {
   return [
     badge(job),
     job.preemptible && el("span", { class: "small text-body-secondary ms-2" }, "preemptible"),
-    job.queue && el("span", { class: "devpod-text small" }, turnOf(job.queue)),
+    job.queue && el("span", { class: "devpod-text small" }, placeInQueue(job.queue)),
     aside(job.kind === "sweep" ? `Sweep: ${trialCounts(job)}` : job.message),
     ...[...job.notices, ...job.warnings].map(aside),
   ];

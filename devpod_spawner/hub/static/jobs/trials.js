@@ -12,17 +12,17 @@ let order = null;
 function columnsOf(trials) {
   return ["parameters", "results"].flatMap((part) => {
     const names = new Set(trials.flatMap((trial) => Object.keys(trial[part])));
-    const valueOf = (name) => (trial) => (Object.hasOwn(trial[part], name) ? trial[part][name] : null);
-    return [...names].map((name) => ({ id: `${part}.${name}`, name, valueOf: valueOf(name) }));
+    const read = (name) => (trial) => (Object.hasOwn(trial[part], name) ? trial[part][name] : null);
+    return [...names].map((name) => ({ id: `${part}.${name}`, name, read: read(name) }));
   });
 }
 
 // Whichever way a column is sorted, figures come first, so that a trial with NaN or nothing never looks best.
-const rankOf = (value) => (value === null ? 2 : Number.isFinite(Number(value)) ? 0 : 1);
+const sortClass = (value) => (value === null ? 2 : Number.isFinite(Number(value)) ? 0 : 1);
 
 function compare(a, b, direction) {
-  if (rankOf(a) !== rankOf(b)) return rankOf(a) - rankOf(b);
-  return direction * (rankOf(a) ? String(a).localeCompare(String(b)) : Number(a) - Number(b));
+  if (sortClass(a) !== sortClass(b)) return sortClass(a) - sortClass(b);
+  return direction * (sortClass(a) ? String(a).localeCompare(String(b)) : Number(a) - Number(b));
 }
 
 function heading(column) {
@@ -42,11 +42,11 @@ function cell(value) {
 
 function draw() {
   const trials = [...known.trials];
-  if (order) trials.sort((a, b) => compare(order.valueOf(a), order.valueOf(b), order.direction));
+  if (order) trials.sort((a, b) => compare(order.read(a), order.read(b), order.direction));
   const columns = columnsOf(known.trials);
   const row = (trial) => [
     jobLink(trial.id),
-    ...columns.map((column) => cell(column.valueOf(trial))),
+    ...columns.map((column) => cell(column.read(trial))),
     [badge(trial), trial.state === "failed" && aside(trial.message)],
     ranFor(trial),
   ];

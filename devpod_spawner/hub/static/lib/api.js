@@ -6,8 +6,8 @@ export const apiUrl = `${hubUrl}api/devpod/v1/`;
 const MOST_TRIES = 4;
 const LONGEST_PAUSE_SECONDS = 5;
 
-// A request that is over the rate limit was not acted on, so it is safe to repeat.
-async function fetchPatiently(url, options) {
+// Repeats a request that is over the rate limit. That is safe, since the hub did not act on it.
+async function fetchWithRetries(url, options) {
   for (let tries = 1; ; tries++) {
     const response = await fetch(url, options);
     const seconds = response.status === 429 && Number(response.headers.get("Retry-After"));
@@ -21,7 +21,7 @@ export async function request(path, options) {
   const headers = { "Content-Type": "application/json", "X-XSRFToken": window.jhdata.xsrf_token };
   let response;
   try {
-    response = await fetchPatiently(apiUrl + path, { ...options, headers });
+    response = await fetchWithRetries(apiUrl + path, { ...options, headers });
   } catch {
     throw new Error("The hub does not answer.");
   }
@@ -37,6 +37,7 @@ export async function api(path, method = "GET", body = undefined) {
   return response.json().catch(() => null);
 }
 
+// Shows text in the box `id`, or hides the box if there is none.
 export function say(id, text) {
   const box = document.getElementById(id);
   box.textContent = text ?? "";

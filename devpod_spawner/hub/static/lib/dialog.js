@@ -1,9 +1,9 @@
-// Asking before a change. A dialog, because the page beneath is redrawn, which would wipe what is being typed.
+// A dialog that asks before a change. It is no part of the page, because that is redrawn, which would wipe what is being typed.
 
 import { el } from "./view.js";
 
 function field({ name, label, help, value = "", required = true, choices }) {
-  const id = `disk-dialog-${name}`;
+  const id = `devpod-dialog-${name}`;
   const input = el("input", { id, name, class: "form-control", autocomplete: "off", autocapitalize: "off", spellcheck: "false" });
   Object.assign(input, { value, required, maxLength: 100 });
   if (help) input.setAttribute("aria-describedby", `${id}-help`);
@@ -18,23 +18,23 @@ function field({ name, label, help, value = "", required = true, choices }) {
   );
 }
 
-// `submit` gets the fields that are not empty. Its refusal shows in the dialog, and what was typed stays.
+// Opens the dialog. `submit` gets the fields that are not empty. Its refusal shows in the dialog, and what was typed stays.
 // With `mustType`, the button works only once the first field holds that text.
-export function ask({ title, text, fields, verb, mustType, submit }) {
+export function ask({ title, text, fields, verb, dismiss = "Cancel", mustType, submit }) {
   const opener = document.activeElement?.getAttribute("aria-label");
   const refusal = el("p", { class: "alert alert-danger py-1 px-2 mt-2 mb-0", role: "alert", hidden: "" });
   const confirm = el("button", { class: `btn ${mustType ? "btn-danger" : "btn-jupyter"}` }, verb);
-  const cancel = el("button", { type: "button", class: "btn btn-outline-secondary", onclick: () => dialog.close() }, "Cancel");
+  const cancel = el("button", { type: "button", class: "btn btn-outline-secondary", onclick: () => dialog.close() }, dismiss);
   const form = el(
     "form",
     {},
-    el("h2", { id: "disk-dialog-title", class: "h5" }, title),
-    el("p", {}, text),
+    el("h2", { id: "devpod-dialog-title", class: "h5" }, title),
+    text && el("p", {}, text),
     fields.map(field),
     refusal,
     el("div", { class: "devpod-buttons mt-3" }, confirm, cancel),
   );
-  const dialog = el("dialog", { class: "devpod devpod-dialog", "aria-labelledby": "disk-dialog-title" }, form);
+  const dialog = el("dialog", { class: "devpod devpod-dialog", "aria-labelledby": "devpod-dialog-title" }, form);
   const first = form.querySelector("input");
   let isBusy = false;
   const allow = () => (confirm.disabled = isBusy || (Boolean(mustType) && first.value.trim() !== mustType));

@@ -2,14 +2,14 @@
 
 import { api } from "./api.js";
 import { zone } from "./times.js";
-import { el } from "./view.js";
+import { el, progressBar } from "./view.js";
 
 export const BOOKING_HELP = `Optional. In ${zone.replaceAll("_", " ")} time.`;
 
 // The last answer of `readLimits`, or null.
 export let limits = null;
 
-// Limits only add to a page, which must also work without them: they need the cluster, and a list of jobs does not.
+// Fetches the limits, or keeps the last ones. They need the cluster, and pages such as the list of jobs must work without it.
 export async function readLimits() {
   limits = await api("limits").catch(() => limits);
   return limits;
@@ -20,15 +20,14 @@ export const leaseFor = (known, gpuType) => known?.leases.find((lease) => lease.
 const figure = (number) => number.toLocaleString(undefined, { maximumFractionDigits: 1 });
 
 function meter({ title, group, used, allowed }) {
-  const percent = allowed ? Math.min(100, Math.round((100 * used) / allowed)) : 100;
-  const bar = el("div", { class: `progress-bar ${used >= allowed ? "bg-warning" : ""}`, style: `width: ${percent}%` });
+  const percent = allowed ? Math.round((100 * used) / allowed) : 100;
   const label = `${title[0].toUpperCase()}${title.slice(1)}${group ? ` (group ${group})` : ""}`;
   const share = el("span", { class: "text-nowrap" }, `${figure(used)} of ${figure(allowed)}`);
   return el(
     "div",
     { class: "small" },
     el("div", { class: "d-flex gap-3 align-items-end" }, el("span", { class: "me-auto" }, `${label} `), share),
-    el("div", { class: "progress", "aria-hidden": "true" }, bar),
+    progressBar(percent, used >= allowed),
   );
 }
 

@@ -1,4 +1,4 @@
-// The shape of GPU use over time, always from 0 to 100%. A gap is a time of which nothing is known.
+// SVG paths for GPU use over time, always from 0 to 100%. A gap is a time of which nothing is known.
 
 export function svg(tag, attributes, ...children) {
   const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
@@ -31,7 +31,7 @@ export function outline(history, width, height) {
   return { line, area };
 }
 
-// Null if nothing is known.
+// Such as "mean 40%, peak 95%", or null if nothing is known.
 export function meanAndPeak(history) {
   const known = history.filter((percent) => percent !== null);
   const mean = known.reduce((sum, percent) => sum + percent, 0) / known.length;

@@ -25,7 +25,7 @@ export function moment(time) {
 export const upcoming = (time) => [moment(time), new Date(time) > Date.now() ? ` (in ${between(Date.now(), time)})` : " (any moment)"];
 
 // Such as "1h 30m". Days begin past 72 hours, because people think of a lease in hours.
-export function spelled(seconds) {
+export function formatDuration(seconds) {
   const units = Object.entries({ ...(seconds > 72 * 3600 && { d: 86400 }), h: 3600, m: 60, s: 1 });
   let left = Math.floor(seconds);
   const parts = units.map(([unit, size]) => {

@@ -2,6 +2,7 @@
 
 import { say } from "./api.js";
 
+// Makes an element. Children that are false, null or empty are left out.
 export function el(tag, attributes = {}, ...children) {
   const element = document.createElement(tag);
   for (const [name, value] of Object.entries(attributes)) {
@@ -12,7 +13,7 @@ export function el(tag, attributes = {}, ...children) {
   return element;
 }
 
-// Leaves an unchanged part alone, and keeps the keyboard's place in one that changes.
+// Fills the element `id`. An unchanged one is left alone, and one that changes keeps the keyboard's place.
 export function show(id, ...children) {
   const place = document.getElementById(id);
   const fresh = el("div", {}, ...children);
@@ -52,12 +53,25 @@ export function action(label, about, confirmed, act, style = "btn-outline-danger
   return el("button", { ...attributes, onclick }, label);
 }
 
+export const pill = (text, colour, style = "") => el("span", { class: `badge bg-${colour}-subtle text-${colour}-emphasis ${style}` }, text);
+
+export function progressBar(percent, isAlarming) {
+  const bar = el("div", { class: `progress-bar ${isAlarming ? "bg-warning" : ""}`, style: `width: ${Math.min(100, percent)}%` });
+  return el("div", { class: "progress", "aria-hidden": "true" }, bar);
+}
+
+// Adds an option to a list, or gives the one that has this value its title.
+export function offerOption(select, value, title = value) {
+  const known = [...select.options].find((option) => option.value === value);
+  if (!known) select.append(new Option(title, value));
+  else if (known.text !== title) known.text = title;
+}
+
 const COLOURS = { running: "success", succeeded: "success", starting: "info", queued: "warning", failed: "danger" };
 
 export function badge({ state, stage }) {
   const word = stage === "stopping" ? stage : state;
-  const colour = COLOURS[word] ?? "secondary";
-  return el("span", { class: `badge bg-${colour}-subtle text-${colour}-emphasis` }, word);
+  return pill(word, COLOURS[word] ?? "secondary");
 }
 
 export const isActive = ({ state }) => ["queued", "starting", "running"].includes(state);
@@ -72,6 +86,7 @@ export function bytes(size) {
   return size == null ? "" : `${Number((size / factor).toFixed(1))} ${unit}`;
 }
 
+// The time between two moments, roughly, such as "2 h 5 min".
 export function between(from, to = Date.now()) {
   const minutes = Math.floor((new Date(to) - new Date(from)) / 60000);
   if (minutes < 1) return "under 1 min";

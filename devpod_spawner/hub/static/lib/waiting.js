@@ -3,7 +3,7 @@
 import { upcoming } from "./times.js";
 import { el } from "./view.js";
 
-export function turnOf({ position, estimated_start: start, held, booked_for: booked }) {
+export function placeInQueue({ position, estimated_start: start, held, booked_for: booked }) {
   if (booked) return ["Booked for ", ...upcoming(booked), "."];
   const place = position ? `Number ${position} in the queue. ` : "";
   if (!start) return [`${place}Estimated start: unknown.`];
@@ -11,11 +11,11 @@ export function turnOf({ position, estimated_start: start, held, booked_for: boo
 }
 
 export function waitingBox({ queue, message }) {
-  const promise = queue.held && !queue.booked_for && "No extension or priority can delay it.";
+  const guarantee = queue.held && !queue.booked_for && "No extension or priority can delay it.";
   return el(
     "div",
-    { class: "devpod-turn alert alert-info py-2 px-3 mb-2 text-break" },
-    el("div", { class: "fw-bold" }, turnOf(queue)),
-    el("div", {}, [promise, message].filter(Boolean).join(" ")),
+    { class: "devpod-queue-place alert alert-info py-2 px-3 mb-2 text-break" },
+    el("div", { class: "fw-bold" }, placeInQueue(queue)),
+    el("div", {}, [guarantee, message].filter(Boolean).join(" ")),
   );
 }

@@ -13,7 +13,9 @@ export function onImageChange(react) {
     settled = typed?.value.trim();
     list?.classList.toggle("text-body-tertiary", Boolean(settled));
   };
-  list?.addEventListener("input", () => typed && (typed.value = ""));
+  list?.addEventListener("input", () => {
+    if (typed) typed.value = "";
+  });
   for (const field of [list, typed]) {
     field?.addEventListener("change", () => {
       settle();

@@ -5,7 +5,7 @@ import { BOOKING_HELP, leaseFor, limits, quotaMeters, readLimits } from "../lib/
 import { chosenImage, listedImage, onImageChange } from "./image.js";
 import { showSizes } from "./sizes.js";
 import { restartOffer } from "../dashboard/pod_restart.js";
-import { spelled, upcoming, withOffset } from "../lib/times.js";
+import { formatDuration, upcoming, withOffset } from "../lib/times.js";
 import { el, show } from "../lib/view.js";
 
 const byId = (id) => document.getElementById(`devpod-${id}`);
@@ -41,8 +41,8 @@ function chosenProfile() {
 function showLease() {
   const lease = leaseFor(limits, chosenGpu()?.split(":")[0]);
   if (!limits) return;
-  byId("duration").placeholder = lease?.default_seconds ? spelled(lease.default_seconds) : "No limit";
-  const most = lease?.max_seconds && ` At most ${spelled(lease.max_seconds)} in all.`;
+  byId("duration").placeholder = lease?.default_seconds ? formatDuration(lease.default_seconds) : "No limit";
+  const most = lease?.max_seconds && ` At most ${formatDuration(lease.max_seconds)} in all.`;
   show("devpod-duration-help", "Such as 90m, 1.5h or 2d.", most);
 }
 
@@ -104,7 +104,7 @@ function showBefore(pod) {
   show("devpod-before", (text || offer) && el("div", { class: "alert alert-secondary py-2 px-3 text-break" }, text, offer));
 }
 
-// The hub answers a refusal with an empty form.
+// Puts back what was typed, since the hub answers a refusal with an empty form.
 function restoreTyped() {
   const typed = JSON.parse(sessionStorage.getItem(TYPED_KEY));
   if (!typed) return;

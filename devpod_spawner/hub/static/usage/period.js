@@ -30,7 +30,7 @@ const BOUNDS = {
   days: () => ({ since: startOf(from), until: startOf(to, 1) }),
 };
 
-// As a query. Null while the chosen days make no period.
+// The period as a query, or null while the chosen days make no period.
 export function chosenPeriod() {
   if (period.value === "days" && !(form.checkValidity() && from.value <= to.value)) return null;
   return Object.fromEntries(Object.entries(BOUNDS[period.value]()).map(([name, time]) => [name, time.toISOString()]));

@@ -6,13 +6,13 @@ import { aside, badge, between, code, el, gpus, prose, table } from "../lib/view
 
 const FORMAT = new Intl.NumberFormat(undefined, { minimumFractionDigits: 2, maximumFractionDigits: 2 });
 
-const spelled = (number) => (number > 0 && number < 0.005 ? `< ${FORMAT.format(0.01)}` : FORMAT.format(number));
+const formatFigure = (number) => (number > 0 && number < 0.005 ? `< ${FORMAT.format(0.01)}` : FORMAT.format(number));
 const rightAligned = (text) => el("span", { class: "devpod-figure" }, text);
-const figure = (number) => rightAligned(number == null ? "–" : spelled(number));
+const figure = (number) => rightAligned(number == null ? "–" : formatFigure(number));
 const costHeading = (currency) => (currency ? `Cost (${currency})` : "Cost");
 
 export function totals({ gpu_hours: hours, cost, currency, rows }) {
-  const total = (title, number) => el("div", {}, el("dt", {}, title), el("dd", {}, spelled(number)));
+  const total = (title, number) => el("div", {}, el("dt", {}, title), el("dd", {}, formatFigure(number)));
   return rows.length > 0 && el("dl", { class: "devpod-totals" }, total("GPU-hours", hours), cost != null && total(costHeading(currency), cost));
 }
 
@@ -61,7 +61,7 @@ function what(run, isOwn) {
 export function historyTable(runs, { isOwn }) {
   const currencies = [...new Set(runs.filter((run) => run.cost != null).map((run) => run.currency))];
   const [priced, mixed] = [currencies.length > 0, currencies.length > 1];
-  const cost = (run) => (mixed && run.cost != null ? rightAligned(`${spelled(run.cost)} ${run.currency}`) : figure(run.cost));
+  const cost = (run) => (mixed && run.cost != null ? rightAligned(`${formatFigure(run.cost)} ${run.currency}`) : figure(run.cost));
   const figures = ["GPU-hours", ...(priced ? [costHeading(!mixed && currencies[0])] : [])];
   const headings = [...(isOwn ? [] : ["User"]), "What", "GPUs", "Started", "For", ...figures.map(rightAligned), "End"];
   const cells = (run) => [

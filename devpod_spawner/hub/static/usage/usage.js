@@ -13,7 +13,7 @@ const byId = (id) => document.getElementById(id);
 const [by, whose, who] = ["by", "whose", "who"].map(byId);
 
 let [rowsShown, runsShown] = [PAGE, PAGE];
-let latestLook = 0;
+let lastSerial = 0;
 
 const address = (path, query) => `${path}?${new URLSearchParams(query)}`;
 
@@ -59,7 +59,7 @@ async function showQuotas() {
 }
 
 const refresh = keepCurrent(async () => {
-  const look = ++latestLook;
+  const serial = ++lastSerial;
   const period = chosenPeriod();
   const summed = by && period && { ...period, by: by.value };
   showQuotas();
@@ -69,7 +69,7 @@ const refresh = keepCurrent(async () => {
     readRuns(),
   ]);
   // A slow answer to an earlier choice must not replace that to a later one.
-  if (look !== latestLook) return;
+  if (serial !== lastSerial) return;
   showOwn(own, period);
   if (by) showEveryone(everyone, summed);
   showRuns(runs);

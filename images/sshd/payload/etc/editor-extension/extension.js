@@ -1,7 +1,8 @@
 // Runs in the pod, in VS Code's server or a fork's: it marks what a person does, and shows the pod's notices.
 // devpod_spawner/agent/init/editor_extension.py installs it.
 
-const fs = require("fs/promises");
+const fs = require("node:fs/promises");
+// biome-ignore lint/correctness/noUnresolvedImports: the editor provides it
 const vscode = require("vscode");
 
 const RUN = "/opt/devpod/run";
