@@ -52,7 +52,8 @@ async function renewKey() {
 export async function requestPod(path, method = "GET") {
   let response = await send(path, method, { "X-Devpod-Key": key });
   if (response.status === 403) {
-    await (renewal ??= renewKey().finally(() => (renewal = null)));
+    renewal ??= renewKey().finally(() => (renewal = null));
+    await renewal;
     response = await send(path, method, { "X-Devpod-Key": key });
   }
   if (!response.ok) throw new Error(`The pod answered ${response.status}.`);

@@ -21,7 +21,9 @@ export default {
   activate() {
     if (PageConfig.getOption("devpodHasProxy") !== "true") return;
     const frames = document.getElementsByTagName("iframe");
-    const leadFrames = () => [...frames].forEach((frame) => leadThroughProxy(frame, "src"));
+    const leadFrames = () => {
+      for (const frame of [...frames]) leadThroughProxy(frame, "src");
+    };
     new MutationObserver(leadFrames).observe(document.body, { childList: true, subtree: true });
     addEventListener("pointerdown", (event) => leadThroughProxy(event.target.closest?.("a"), "href"), { capture: true });
   },

@@ -90,7 +90,8 @@ async function sendInParts(request, whole, isPiece) {
   }
 
   function isStuck() {
-    return performance.now() - (fruitlessSince ??= performance.now()) > FRUITLESS_MS;
+    fruitlessSince ??= performance.now();
+    return performance.now() - fruitlessSince > FRUITLESS_MS;
   }
 
   function giveUpIfStuck(error) {
