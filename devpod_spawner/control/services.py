@@ -8,9 +8,9 @@ from devpod_spawner.control.context import Context
 from devpod_spawner.control.doctor.checks import Doctor
 from devpod_spawner.control.doctor.network_check import NetworkCheck
 from devpod_spawner.control.idle.culler import Idle
+from devpod_spawner.control.jobs.dispatcher import JobDispatcher
 from devpod_spawner.control.jobs.runner import JobRunner
 from devpod_spawner.control.jobs.submissions import Jobs
-from devpod_spawner.control.jobs.turns import JobQueue
 from devpod_spawner.control.pods.lifecycle import Pods
 from devpod_spawner.control.pods.multi_node import MultiNodePods
 from devpod_spawner.control.pods.ssh import Ssh
@@ -54,7 +54,7 @@ class Services:
         self.files = Files(context, self.disks, self.ssh)
         self.storage = DiskServices(context, self.disks, self.queue, self.files, self.ssh, self.notices)
         self.secrets = Secrets(context)
-        launches = JobQueue(context, self.queue, self.ssh, self.files)
+        launches = JobDispatcher(context, self.queue, self.ssh, self.files)
         runner = JobRunner(context, launches, self.queue, self.usage, self.notices)
         self.jobs = Jobs(context, self.disks, self.ssh, self.queue, runner)
         self.people = People(context, self.access, self.jobs, self.secrets)

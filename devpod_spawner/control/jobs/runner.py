@@ -12,11 +12,11 @@ from devpod_spawner.cluster.cache import job_has_ended
 from devpod_spawner.cluster.freshness import catch_up
 from devpod_spawner.cluster.pacing import yielding
 from devpod_spawner.control.context import Context, log, now
+from devpod_spawner.control.jobs.dispatcher import JobDispatcher
 from devpod_spawner.control.jobs.log_tails import LogTails
 from devpod_spawner.control.jobs.restored import RestoredJobs
 from devpod_spawner.control.jobs.rows import facts_of, status_of
 from devpod_spawner.control.jobs.steady import SteadyJobs
-from devpod_spawner.control.jobs.turns import JobQueue
 from devpod_spawner.control.queue.planning import Queue
 from devpod_spawner.control.tasks import Tasks
 from devpod_spawner.control.usage.ledger import Usage
@@ -53,7 +53,7 @@ _STEP_WHILE_HELD_BACK = timedelta(seconds=10)
 
 class JobRunner:
     def __init__(
-        self, context: Context, launches: JobQueue, queue: Queue, usage: Usage, notices: Notices
+        self, context: Context, launches: JobDispatcher, queue: Queue, usage: Usage, notices: Notices
     ) -> None:
         self._context, self._cluster, self._db = context, context.cluster, context.db
         self._launches, self._queue, self._usage, self._notices = launches, queue, usage, notices

@@ -28,7 +28,7 @@ _MOST_LAUNCHES_IN_A_PASS = 8
 _MOST_LAUNCHES_OF_ONE_USER = 8
 
 
-class JobQueue:
+class JobDispatcher:
     """Takes waiting jobs out of the queue: to their launch, or to their end if they are cancelled."""
 
     def __init__(self, context: Context, queue: Queue, ssh: Ssh, files: Files) -> None:
