@@ -64,7 +64,7 @@ def as_json(figures: list[Figure], failed: list[str]) -> str:
 
 @contextmanager
 def stdout_to_stderr() -> Iterator[None]:
-    """For the programs that a case starts, too."""
+    """Send stdout to stderr, also for the programs that a case starts."""
     saved = os.dup(1)
     os.dup2(2, 1)
     try:

@@ -1,4 +1,4 @@
-"""A kubelet looks at its containers once a second, and each sample ends on that beat."""
+"""Pauses that keep samples out of step with the kubelet, which looks at its containers once a second."""
 
 import time
 from collections.abc import Iterator

@@ -1,10 +1,12 @@
-"""Each case is a module with `measure(setting)`, which gives these figures and perhaps more."""
+"""The list of cases. Each is a module with `measure(setting)`, which gives these figures and perhaps more."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Case:
+    """A benchmark, and the names of the figures that it gives."""
+
     name: str
     figures: tuple[str, ...]
     needs_root: bool = True

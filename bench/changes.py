@@ -18,12 +18,16 @@ TIMEOUT_SECONDS = 120
 
 @dataclass(frozen=True)
 class Change:
+    """One event of a watch, with the time at which it was heard."""
+
     at: float
     kind: str
     object: Obj
 
 
 class Changes:
+    """Records the changes to one kind of object, and waits for one that matches."""
+
     def __init__(self, lines: IO[bytes]) -> None:
         self._changes: list[Change] = []
         self._changed = threading.Condition()

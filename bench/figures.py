@@ -10,6 +10,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Spread:
+    """The median of some samples, and how widely they vary."""
+
     median: float
     low: float
     high: float
@@ -26,7 +28,7 @@ class Spread:
 
 @dataclass(frozen=True)
 class Figure:
-    """`parts` are what it was worked out from, each named with its unit."""
+    """One reported number. `parts` are what it was worked out from, each named with its unit."""
 
     name: str
     value: Spread
@@ -47,12 +49,12 @@ def once(value: float) -> Spread:
 
 
 def ratio(ours: Sequence[float], peers: Sequence[float]) -> Spread:
-    """Round by round, so that a slow minute weighs on both sides."""
+    """Divide our samples by the peer's round by round, so that a slow minute weighs on both sides."""
     return Spread.of([our / peer for our, peer in zip(ours, peers, strict=True)])
 
 
 def interleaved(sides: Mapping[str, Callable[[], T]], rounds: int, *, warm_up: int = 1) -> dict[str, list[T]]:
-    """Every side runs once in each round, and another one goes first each time."""
+    """Sample every side once in each round, with another one going first each time."""
     names = list(sides)
     samples: dict[str, list[T]] = {name: [] for name in names}
     for number in range(warm_up + rounds):

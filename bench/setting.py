@@ -12,12 +12,14 @@ from tests.support.cluster import Sandbox
 
 
 class Setting:
+    """The options of a run, and the sandbox that its cases share."""
+
     def __init__(self, stack: ExitStack, *, names: frozenset[str], rounds: int | None, seed: int) -> None:
         self._stack, self._names, self._rounds = stack, names, rounds
         self.seed = seed
 
     def wants(self, *names: str) -> bool:
-        """A case may leave out the work for figures that nobody asked for."""
+        """Return whether any of these figures was asked for. A case may leave out the work for the others."""
         return not self._names.isdisjoint(names)
 
     def rounds(self, usual: int) -> int:
@@ -28,7 +30,7 @@ class Setting:
 
     @cached_property
     def sandbox(self) -> Sandbox:
-        """Started on first use, with kubectl and the proxy on PATH."""
+        """The sandbox, started on first use, with kubectl and the proxy on PATH."""
         tools = install_tools()
         os.environ["PATH"] = f"{tools.clients}:{os.environ['PATH']}:{tools.servers / 'bin'}"
         name = os.environ.get("DEVPOD_TEST_SANDBOX")

@@ -12,6 +12,8 @@ _FILE = "access.json"
 
 @dataclass(frozen=True)
 class Access:
+    """The addresses and files by which a demo is used."""
+
     url: str  # with the base path, and no slash at the end
     github_url: str
     namespace: str

@@ -19,6 +19,8 @@ from sandbox.process import run
 
 @dataclass(frozen=True)
 class Login:
+    """A signed-in user's credentials."""
+
     name: str
     token: str
     key: Path

@@ -14,6 +14,8 @@ from sandbox.errors import SandboxError
 
 
 class NotRunning(SandboxError):
+    """No sandbox listens on the socket."""
+
     def __init__(self) -> None:
         super().__init__("The sandbox is not running. Start it with ./scripts/demo.")
 

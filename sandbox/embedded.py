@@ -28,6 +28,8 @@ from sandbox.tools import install_tools
 
 
 class Embedded:
+    """Starts, stops and commands one named sandbox."""
+
     def __init__(self, name: str) -> None:
         self.layout = Layout(name)
         self._stores = [ImageStore(self.layout.node(node.name)) for node in NODES]

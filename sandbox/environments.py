@@ -21,6 +21,8 @@ _LAZY_GC_HOOK = f"import gc, os; {LAZY_GC!r} in os.environ and gc.set_threshold(
 
 @dataclass(frozen=True)
 class Environment:
+    """A virtual environment with the checkout, at some pinned versions."""
+
     folder: Path
     pins: tuple[str, ...]
     precompiled: bool = True

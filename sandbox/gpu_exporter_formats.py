@@ -11,6 +11,8 @@ _FELL_OFF_THE_BUS = 79
 
 @dataclass(frozen=True)
 class Gpu:
+    """One GPU's state at a scrape."""
+
     node: str
     index: int
     workload: Mapping[str, str]

@@ -34,6 +34,8 @@ class _Routing:
 
 
 class Hub:
+    """Starts, stops and restarts the hub's process."""
+
     def __init__(self, layout: Layout, programs: Programs, ports: Ports) -> None:
         self._layout = layout
         self._programs = programs

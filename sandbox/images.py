@@ -34,6 +34,8 @@ def reference(name: str) -> str:
 
 @dataclass(frozen=True)
 class Image:
+    """A built image."""
+
     name: str
     id: str
 

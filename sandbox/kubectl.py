@@ -19,6 +19,8 @@ _BRIEF_GO = {"GOMAXPROCS": "1", "GOGC": "1000"}
 
 @dataclass(frozen=True)
 class Kubectl:
+    """Runs kubectl and helm with one kubeconfig."""
+
     clients: Path
     kubeconfig: Path
 

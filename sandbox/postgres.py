@@ -20,6 +20,8 @@ from sandbox.process import last_lines, run, wait_for
 
 @dataclass(frozen=True)
 class Postgres:
+    """A running server, which gives out empty databases."""
+
     programs: Path
     folder: Path
 

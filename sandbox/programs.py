@@ -22,6 +22,8 @@ def python_module(name: str) -> tuple[str, ...]:
 
 
 class Programs:
+    """Starts programs, and watches for their ends."""
+
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self._running: dict[str, subprocess.Popen[bytes]] = {}

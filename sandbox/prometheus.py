@@ -21,6 +21,8 @@ from sandbox.process import last_lines, wait_for
 
 @dataclass(frozen=True)
 class Programs:
+    """The paths of prometheus and promtool."""
+
     prometheus: Path
     promtool: Path
 
@@ -35,6 +37,8 @@ def install_prometheus() -> Programs:
 
 @dataclass(frozen=True)
 class Prometheus:
+    """A running server, and queries to it."""
+
     api: httpx.Client
     log: Path
 

@@ -37,6 +37,8 @@ SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 @dataclass(frozen=True)
 class Tools:
+    """Where the installed programs are."""
+
     clients: Path
     servers: Path
     containerd: Path

@@ -20,6 +20,8 @@ Command = list[str]
 
 @dataclass(frozen=True)
 class Recipe:
+    """How one image is built, and for which architectures."""
+
     folder: str
     architectures: tuple[str, ...] = ARCHITECTURES
     build_args: tuple[str, ...] = ()

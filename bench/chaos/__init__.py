@@ -12,7 +12,7 @@ FAULTS = 200
 
 
 def measure(setting: Setting) -> Iterable[Figure]:
-    """Goes on until enough faults have taken effect, unless a number of rounds is given."""
+    """Run rounds until enough faults have taken effect, unless a number of rounds is given."""
     rounds = setting.rounds(0)
     outcome = run(
         setting.sandbox,

@@ -27,6 +27,8 @@ class _Watch:
 
 
 class ApiRelay:
+    """A proxy for the API server that can fail requests, and stall or expire watches."""
+
     url: str
 
     def __init__(self, server: str, trust: ssl.SSLContext, seed: int) -> None:
@@ -60,7 +62,7 @@ class ApiRelay:
         return time.time() if is_watching else self._pods_watched_until
 
     def expire_watches(self) -> None:
-        """What they have not yet passed on is lost."""
+        """End the open watches as expired. What they have not yet passed on is lost."""
 
         def expire() -> None:
             for watch in self._watches:

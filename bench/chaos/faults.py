@@ -1,4 +1,4 @@
-"""Each fault is undone before it returns, and says whether it took effect."""
+"""The faults. Each is undone before it returns, and returns whether it took effect."""
 
 import os
 import signal
@@ -17,7 +17,7 @@ _WATCHED = ("pods", "jobs", "persistentvolumeclaims", "nodes", "events")
 
 
 class Faults:
-    """It has a method for each of `schedule.KINDS`."""
+    """Causes faults, with a method for each of `schedule.KINDS`."""
 
     def __init__(self, lab: Lab, journal: Journal) -> None:
         self._lab, self._hub, self._relay, self._journal = lab, lab.hub, lab.relay, journal
@@ -63,7 +63,7 @@ class Faults:
         return _soon(expire)
 
     def watches_stalled(self, chance: Random) -> bool:
-        """The cache falls behind, in some kinds only, and nothing tells the hub."""
+        """Stall some kinds' watches, so that the cache falls behind and nothing tells the hub."""
         before = self._relay.hits["held back"]
         self._relay.stalled = frozenset({chance.choice(("pods", "events")), *chance.sample(_WATCHED, 2)})
         try:
@@ -130,7 +130,7 @@ class Faults:
 
 
 def _hold(has_hit: Callable[[], bool], seconds: float) -> bool:
-    """Until the fault has hit, and then for this long."""
+    """Wait until the fault has hit, and then for `seconds`. Return whether it hit."""
     if hit := _soon(has_hit):
         time.sleep(seconds)
     return hit

@@ -35,6 +35,8 @@ Found = Iterator[tuple[str, str]]
 
 @dataclass(frozen=True)
 class Violation:
+    """An invariant that does not hold, and for what."""
+
     invariant: str
     subject: str
     detail: str = field(compare=False)
@@ -44,7 +46,7 @@ class Violation:
 
 
 def violations(journal: Journal, survey: Survey) -> set[Violation]:
-    """Some may only be on their way to being put right."""
+    """Return what does not hold now. The hub may be about to put some of it right."""
     checks = {
         "files are intact": _damaged_files,
         "requests are there once": _lost_or_doubled_requests,
@@ -141,7 +143,7 @@ def _faults_of_copy(copy: Copy, journal: Journal, survey: Survey) -> Found:
 
 
 def _was_harmed(pod: SeenPod, journal: Journal, *, by_nodes: bool = True) -> bool:
-    """By a fault that was aimed at it, or at its node."""
+    """Return whether a fault was aimed at the pod, or at its node."""
     return pod.uid in journal.deleted_by_hand or (
         by_nodes
         and any(
@@ -214,7 +216,7 @@ def _wrong_culls(journal: Journal, survey: Survey) -> Found:
 
 
 def _wrong_hours(journal: Journal, survey: Survey) -> Found:
-    """Each run's GPU-seconds must lie between what its pods surely had and what they can have had."""
+    """Find runs whose GPU-seconds are less than their pods surely had, or more than they can have had."""
     runs: dict[str, list[SeenPod]] = defaultdict(list)
     for pod in survey.pods:
         if pod.gpus and pod.bound_at:

@@ -44,6 +44,8 @@ c.KubeSpawner.modify_pod_hook = mark
 
 @dataclass(frozen=True)
 class Lab:
+    """The hub under test, and the parts around it that faults act on."""
+
     sandbox: Sandbox
     hub: OwnHub
     relay: ApiRelay
@@ -89,7 +91,7 @@ class Lab:
 
 @contextmanager
 def open_lab(sandbox: Sandbox, seed: int = 0, more_config: str = "") -> Iterator[Lab]:
-    """Meanwhile this thread is in the cluster's network."""
+    """Start a lab. While it is open, this thread is in the cluster's network."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="devpod-")))
         volume = stack.enter_context(_small_volume(folder / "database"))

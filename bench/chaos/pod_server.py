@@ -6,6 +6,8 @@ from http.server import BaseHTTPRequestHandler
 
 
 class Handler(BaseHTTPRequestHandler):
+    """Answers every GET, and stores each PUT as a file."""
+
     def do_GET(self) -> None:
         self.send_response(204)
         self.end_headers()

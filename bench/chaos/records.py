@@ -29,6 +29,8 @@ LEASE_MARK = "example.com/asked-for"
 
 @dataclass
 class Start:
+    """A user's request for a dev pod, and what they did to it later."""
+
     user: str
     pod: str
     lease: str
@@ -43,6 +45,8 @@ class Start:
 
 @dataclass
 class Submit:
+    """A user's request for a job, and any cancel."""
+
     user: str
     name: str
     nodes: int
@@ -52,6 +56,8 @@ class Submit:
 
 @dataclass
 class Copy:
+    """A user's request to copy a disk, with the files that the copy must have."""
+
     user: str
     name: str
     makes: Literal["disk", "snapshot"]
@@ -61,6 +67,8 @@ class Copy:
 
 @dataclass
 class Journal:
+    """All that users asked for and that faults did."""
+
     starts: list[Start] = field(default_factory=list)
     submits: list[Submit] = field(default_factory=list)
     copies: list[Copy] = field(default_factory=list)
@@ -78,6 +86,8 @@ class Journal:
 
 @dataclass(frozen=True)
 class SeenPod:
+    """A pod's life, as the witness saw it."""
+
     uid: str
     name: str
     kind: str

@@ -33,6 +33,8 @@ _SECONDS_BETWEEN_WORDS = 30
 
 @dataclass
 class Outcome:
+    """The counts of a whole run, and its violations."""
+
     rounds: int = 0
     faults: Counter[str] = field(default_factory=Counter)
     misses: Counter[str] = field(default_factory=Counter)
@@ -66,7 +68,7 @@ def run(
 
 
 def lasting(look: Callable[[], set[Violation]], is_late: Callable[[], bool]) -> set[Violation]:
-    """Those that every look finds. The hub may take time to put things right, but not for ever."""
+    """Return the violations that every look finds. The hub may take time to put things right, but not for ever."""
     found = look()
     while found and not is_late():
         found = {each for each in look() if each in found}
@@ -87,7 +89,7 @@ class _Run:
         self._last: Survey | None = None
 
     def begin(self) -> None:
-        """So that the very first fault meets work of every kind."""
+        """Start work of every kind, so that the very first fault meets some."""
         first = self._users[:5]
         for user in first:
             user.start()
@@ -128,7 +130,7 @@ class _Run:
         return effects
 
     def end(self) -> Outcome:
-        """Once the pods are stopped, every job that waits must have its turn."""
+        """Stop the pods, after which every job that waits must run, and return the outcome."""
         for user in self._users:
             with suppress(httpx.HTTPError):
                 if user.pod()["state"] in ACTIVE:

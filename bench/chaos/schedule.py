@@ -18,6 +18,8 @@ _SECONDS_OF_PAUSES_IN_A_LANE = 14
 
 
 class Planned(NamedTuple):
+    """One fault in a lane, and the pause before it."""
+
     pause: float
     kind: str
     seed: int

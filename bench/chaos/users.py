@@ -24,6 +24,8 @@ _BEST_FIRST: tuple[Answer, ...] = ("accepted", "unknown", "refused")
 
 
 class User:
+    """A simulated researcher, whose actions are drawn at random."""
+
     def __init__(self, name: str, pod: str, api: httpx.Client, journal: Journal, chance: Random) -> None:
         self.name, self.api, self._pod, self._journal, self._chance = name, api, pod, journal, chance
         self._files = journal.files.setdefault(name, {})
@@ -40,7 +42,7 @@ class User:
                 pass
 
     def _gets_an_answer(self, act: Callable[[], None], seed: int) -> bool:
-        """With the same seed, it is the same wish."""
+        """Try an action, and return whether the hub answered. The same seed makes the same request."""
         self._chance, self._is_in_doubt = Random(seed), False
         try:
             act()
@@ -61,7 +63,7 @@ class User:
             start.stop = min(start.stop, answer, key=_BEST_FIRST.index)
 
     def pod(self) -> Obj:
-        """As the hub shows it. An end that nobody asked for is written down."""
+        """Return the pod as the hub shows it, and record an end that nobody asked for."""
         pod = next((each for each in self._read("pods") if each["name"] == self._pod), {"state": "stopped"})
         if pod["state"] not in ACTIVE:
             for start in self._open_starts():
@@ -70,7 +72,7 @@ class User:
         return pod
 
     def jobs(self) -> list[Obj]:
-        """The file of one that has succeeded counts as written."""
+        """Return the user's jobs, and record the file of each that has succeeded as written."""
         jobs: list[Obj] = self._read("jobs")
         for job in jobs:
             if job["state"] == "succeeded":

@@ -24,6 +24,8 @@ _GROUPS = {
 
 
 class Witness:
+    """Watches the namespace's pods, and records the life of each."""
+
     def __init__(self, kubeconfig: Path, namespace: str, folder: Path) -> None:
         config = yaml.safe_load(kubeconfig.read_text())
         cluster, user = config["clusters"][0]["cluster"], config["users"][0]["user"]
@@ -53,7 +55,7 @@ class Witness:
             self._http.close()
 
     def pods(self) -> list[SeenPod]:
-        """All that there have ever been."""
+        """Return every pod that there has been, deleted ones too."""
         return list(self._pods.copy().values())
 
     def objects(self, kind: str) -> list[Obj]:

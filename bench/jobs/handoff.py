@@ -33,7 +33,7 @@ def handoff_s(hub: OwnHub, pods: Changes, rounds: int) -> Figure:
 
 
 def _ask(user: User, kind: str, *, expected: str) -> Callable[[], None]:
-    """Returns what lets it run, and then ends it."""
+    """Request a pod or a job. Return a function that lets it run, and then ends it."""
     wait_for(lambda: not _is_active(user, kind), "the last one to have ended", interval=0.2)
     answer = user.api.post(kind, json={"gpu": "gpu", **_REQUESTS[kind]}).raise_for_status().json()
     if answer["state"] != expected:
@@ -56,7 +56,7 @@ def _uid(change: Change) -> str:
 
 
 def _frees(holder: Change) -> Callable[[Change], bool]:
-    """From then on the scheduler does not count it."""
+    """Return a test for the change after which the scheduler no longer counts this pod."""
     return lambda change: (
         _uid(change) == _uid(holder) and (change.kind == "DELETED" or has_ended(change.object))
     )

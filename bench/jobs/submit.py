@@ -47,7 +47,7 @@ class _Submits:
         return seconds
 
     def learn_the_job(self) -> None:
-        """From a real submit, which also makes the user's disks."""
+        """Get the Job's manifest from a real submit, which also makes the user's disks."""
         with self._one_job(OURS):
             self._user.ctl(*self._run, "--detach", "--", *self._command)
             (self._job,) = json.loads(self._hub.kubectl("get", "jobs", "--output=json"))["items"]
@@ -72,7 +72,7 @@ class _Submits:
 
 
 def _has_started(change: Change) -> bool:
-    """The kubelet serves no log before its status says so."""
+    """Return whether the container's status shows a start. Until then the kubelet serves no log."""
     return bool(main_status(change.object).get("state", {}).keys() & {"running", "terminated"})
 
 

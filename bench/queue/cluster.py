@@ -30,6 +30,8 @@ def _node(name: str) -> Node:
 
 
 class Cluster:
+    """A simulated cluster, which gives `core` its state."""
+
     def __init__(self, nodes: int, **settings: object) -> None:
         self.settings = Settings.model_validate({"ssh": {"image": "sshd:1"}, **settings})
         self.nodes = [_node(f"n{number:04}") for number in range(nodes)]

@@ -27,6 +27,8 @@ def _seconds(moment: datetime | None) -> float:
 
 
 class Ours:
+    """The replay's `Scheduler` that is backed by our queue's plan."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster, self._settings = cluster, cluster.settings
         self._tally = Tally(self._settings.queue.half_life)
@@ -80,7 +82,7 @@ class Ours:
         self._tally.add(replace(usage_record, ended_at=_moment(now)))
 
     def next_pass(self, now: int) -> float:
-        """At a planned start, or when a request has waited long enough to be held."""
+        """Return the next planned start, or when a request will have waited long enough to be held."""
         placements = self._plan.placements.values() if self._plan else ()
         starts = (each.start - MONDAY.timestamp() for each in placements)
         holds = (
@@ -104,7 +106,7 @@ class Ours:
         return True
 
     def cull_time(self, request: Request) -> float:
-        """Each pause is sampled at the hub's pace. Nobody who is away answers the warning."""
+        """Return when the pod is culled. Pauses are sampled at the hub's pace, and nobody answers the warning."""
         policy, clock = self._settings.idle, idle.IdleClock()
         for begin, end in request.pauses() if request.task.kind == "pod" else ():
             for second in range(begin, end, int(policy.sample_every.total_seconds())):

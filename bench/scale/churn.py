@@ -21,6 +21,8 @@ _STILL_SECONDS = 6
 
 
 class Churn:
+    """Ends and replaces pods and jobs, and has nodes report, at a real cluster's rate."""
+
     def __init__(self, site: Site, chance: random.Random) -> None:
         self._site, self._population, self._chance = site, site.population, chance
         # The first user reads the picker, and the first job's id is the hub's own.
@@ -29,7 +31,7 @@ class Churn:
         self._jobs = chance.sample(range(1, site.population.jobs), site.population.jobs - 1)
 
     def play(self, span: timedelta, over_seconds: float = 0) -> str:
-        """Spread over that long, or else as fast as the hub takes it. Returns once all has been taken in."""
+        """Play a span's changes over that many seconds, or as fast as the hub takes them. Then wait for the hub."""
         population = self._population
         pods, jobs = round(population.users * span / _LIFE), round(population.jobs * span / _LIFE)
         reports = round(population.nodes * span / _BETWEEN_NODE_REPORTS / _REPORTS_AT_ONCE)
@@ -53,11 +55,11 @@ class Churn:
         )
 
     def begin_with_the_same_users(self) -> None:
-        """The hub keeps more for a server that it started than for one it found, but only once for each."""
+        """Reuse the first users. The hub keeps more for a server that it started than for one it found, once each."""
         self._users = self._all_users.copy()
 
     def _wait_for_launches(self) -> None:
-        """Some GPUs stay free, kept for larger jobs, so the end shows only in the queue standing still."""
+        """Wait until the queue stands still. Free GPUs tell nothing, since some are kept for larger jobs."""
         waiting = None
         while waiting != (waiting := [each["waiting"] for each in self._site.totals()]):
             time.sleep(_STILL_SECONDS)

@@ -14,7 +14,7 @@ _AT_ONCE = 50
 
 
 def store(objects: Iterable[Obj]) -> None:
-    """The API server reads JSON there too, and tells its watchers of each."""
+    """Write objects straight to etcd. The API server reads JSON there too, and tells its watchers of each."""
     puts = (
         {"requestPut": {"key": _encoded(_key(obj)), "value": _encoded(json.dumps(obj))}} for obj in objects
     )

@@ -13,14 +13,14 @@ _LONG_AGO = "2025-01-01T00:00:00Z"
 
 @dataclass(frozen=True)
 class Population:
-    """A fifth of the nodes have five dev pods each. The rest are full, with four jobs and a DaemonSet's pod."""
+    """A cluster's contents. A fifth of the nodes have five dev pods, and the rest four jobs and a DaemonSet's pod."""
 
     nodes: int
     waiting: int
 
     @property
     def users(self) -> int:
-        """Each has one dev pod."""
+        """The number of users, each of whom has one dev pod."""
         return self.nodes // 5 * _PODS_ON_A_NODE
 
     @property
@@ -44,7 +44,7 @@ def user_name(number: int) -> str:
 
 
 def token_of(user: str) -> str:
-    """They are of use only inside the case's own network. The hub finds a token by its start."""
+    """Return a user's token, which works only in the case's own network. The hub finds a token by its start."""
     return f"{user[::-1]}-token-of-the-scale-case"
 
 

@@ -36,6 +36,8 @@ def p95(milliseconds: Sequence[float]) -> float:
 
 
 class Readers:
+    """Clients that keep reading the hubs' pages and API, and time each answer."""
+
     def __init__(self, sites: Mapping[str, Site], chance: random.Random) -> None:
         self._sites, self._chance = sites, chance
         self._cookies = {name: site.sign_in(user_name(0)) for name, site in sites.items()}
@@ -44,7 +46,7 @@ class Readers:
 
     @contextmanager
     def reading(self, pause: float) -> Iterator[dict[tuple[str, str], list[float]]]:
-        """Each read is due every `pause` seconds, on average. The milliseconds are there at the end."""
+        """Make each read every `pause` seconds on average, and fill in the milliseconds by the end."""
         times: dict[tuple[str, str], list[float]] = {}
         done = threading.Event()
         pauses = dict.fromkeys(READS, pause) | dict.fromkeys(_SCRAPES, _SECONDS_BETWEEN_SCRAPES)
@@ -61,7 +63,7 @@ class Readers:
         times |= {key: each.result() for key, each in running.items()}
 
     def _repeat(self, site: str, read: str, pause: float, done: threading.Event) -> list[float]:
-        """Times count from when a read was due, so a stall weighs as much as it lasts."""
+        """Repeat one read. Times count from when it was due, so a stall weighs as much as it lasts."""
         times, due = [], time.perf_counter()
         with self._sites[site].network():
             while not done.wait((due := due + pause * self._chance.uniform(0.5, 1.5)) - time.perf_counter()):

@@ -57,7 +57,7 @@ Vitals = Mapping[str, float]
 
 
 class _Programs(Programs):
-    """Started from one lasting thread, since they are killed when that ends, however it does."""
+    """Programs that are started from one lasting thread, since they are killed when that ends, however it does."""
 
     def __init__(self, layout: Layout, stack: ExitStack, network: Path) -> None:
         super().__init__(layout)
@@ -75,6 +75,8 @@ class _Programs(Programs):
 
 
 class Site:
+    """One cluster of the scale case, with its hub."""
+
     hub_config = str(Path(__file__).with_name("hub_config.py"))
 
     def __init__(self, stack: ExitStack, name: str, population: Population) -> None:
@@ -97,7 +99,7 @@ class Site:
         return linux.visit_network(self._network)
 
     def populate(self) -> None:
-        """The hub makes one user's things, and is started again on a cluster full of copies of them."""
+        """Have the hub make one user's things, and start it again on a cluster full of copies of them."""
         with self.network():
             self._start_kubernetes()
             self.programs.start(

@@ -71,6 +71,8 @@ def status(pod: Obj, phase: str) -> Obj:
 
 
 class Nodes:
+    """Follows new Jobs and pods, and writes the status that real nodes would."""
+
     def __init__(self, api: aiohttp.ClientSession) -> None:
         self._api = api
         self._addresses = map(address, count(10_000))
@@ -117,7 +119,7 @@ class Nodes:
 
 
 async def _answer(request: web.BaseRequest) -> web.Response:
-    """One pod in five is idle. Jupyter and the kubelet's logs need only say that they are there."""
+    """Answer for any pod. One in five is idle. Jupyter and the kubelet's logs need only say that they are there."""
     if request.path != "/-/activity":
         return web.Response()
     number = int(request.host.partition(":")[0].rpartition(".")[2])

@@ -35,7 +35,7 @@ def _note(name: str, seconds: float) -> None:
 
 
 async def _time_stalls() -> None:
-    """By the clock on the wall, so waiting for the interpreter or a core counts too. And by the hub's CPU time."""
+    """Time the loop's stalls by CPU time, and by the wall clock, which counts waits for the interpreter or a core."""
     while True:
         due, used = time.perf_counter() + _TICK, time.process_time()
         await asyncio.sleep(_TICK)
@@ -58,7 +58,7 @@ def _time_collections() -> None:
 
 
 def _count_calls() -> None:
-    """KubeSpawner's client and ours both end here. Tasks that a read starts inherit its mark."""
+    """Count calls to Kubernetes, KubeSpawner's and ours. Tasks that a read starts inherit its mark."""
     handler: Any = RequestHandler
     client: Any = RESTClientObject
     execute, request = handler._execute, client.request
@@ -76,7 +76,7 @@ def _count_calls() -> None:
 
 
 class Report(RequestHandler):
-    """Since the last report. Its own collection, for the count of blocks, is none of the hub's stalls."""
+    """Serves the figures since the last report. Its own garbage collection counts as no stall."""
 
     async def get(self) -> None:
         longest = _longest.copy()

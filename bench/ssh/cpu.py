@@ -25,7 +25,7 @@ _PROGRAMS = {
 
 @contextmanager
 def counting(seconds: defaultdict[str, float]) -> Iterator[None]:
-    """Adds to `seconds`, by program. Together they make the time that passed, on all cores."""
+    """Add each program's CPU time to `seconds`. Together they make the time that passed, on all cores."""
     clocks = dict(_clocks())
     before, idle_before, began = _read(clocks), _idle_seconds(), time.monotonic()
     yield

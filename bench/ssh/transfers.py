@@ -21,7 +21,7 @@ _READER = ["wc", "-c"]
 
 @dataclass
 class Way:
-    """`ssh` ends with the host."""
+    """One way into a pod: an `ssh` command that ends with the host, and its environment."""
 
     ssh: list[str]
     env: Mapping[str, str]
@@ -61,7 +61,7 @@ class Way:
 
     @contextmanager
     def _connection(self) -> Iterator[list[str]]:
-        """Opened beforehand, so that logging in is no part of a stream's time."""
+        """Open a shared connection beforehand, so that logging in is no part of a stream's time."""
         with tempfile.TemporaryDirectory(prefix="devpod-") as folder:
             control = Path(folder, "control")
             ssh = ["ssh", "-S", str(control), *self.ssh[1:]]

@@ -29,7 +29,7 @@ DIRECT, FORWARD, STOCK = "direct TCP", "kubectl port-forward", "jupyter-sshd-pro
 
 @contextmanager
 def open_ways(setting: Setting) -> Iterator[dict[str, Way]]:
-    """All but the stock one end at the same sshd of the same pod, under the config that users get."""
+    """Set up every way. All but the stock one end at the same sshd of the same pod, under users' own config."""
     sandbox, folder, image = setting.sandbox, setting.folder(), shared_image(setting)
     installed = _install(folder)
     with ExitStack() as stack:
@@ -71,7 +71,7 @@ def open_ways(setting: Setting) -> Iterator[dict[str, Way]]:
 
 
 def _install(folder: Path) -> Path:
-    """As the manual says to. The checkout's own devpodctl is an editable install, which starts slower."""
+    """Install devpodctl as the manual says. The checkout's own is an editable install, which starts slower."""
     source = folder / "source"
     shutil.copytree(REPO / "devpod_spawner", source / "devpod_spawner")
     for name in ("LICENSE", "README.md", "pyproject.toml", "setup.cfg"):
@@ -83,7 +83,7 @@ def _install(folder: Path) -> Path:
 
 
 def _zipapp(folder: Path) -> tuple[Path, Path]:
-    """On a Python with no packages."""
+    """Return the command that runs the zipapp on a Python with no packages."""
     archive = folder / "devpodctl.pyz"
     archive.write_bytes(bundle.build())
     run(sys.executable, "-m", "venv", "--without-pip", folder / "bare")

@@ -10,7 +10,7 @@ TUNED, PLAIN = "tuned", "plain"
 
 
 def load_images(setting: Setting) -> dict[str, str]:
-    """Ours, whose tuning speeds up the peer as well, and one that has had none."""
+    """Load our image, whose tuning speeds up the peer as well, and one that has had none."""
     builder, hub = setting.sandbox.builder, {"JUPYTERHUB_VERSION": version("jupyterhub")}
     plain = builder.build(PLAIN, Path(__file__).with_name("Dockerfile"), builder.base(), hub)
     return {TUNED: shared_image(setting), PLAIN: shared_image(setting, plain)}

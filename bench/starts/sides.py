@@ -23,7 +23,7 @@ _PROBE_SECONDS = 0.02
 
 @dataclass(frozen=True)
 class Start:
-    """Seconds from the request."""
+    """The stages of one start, in seconds from the request."""
 
     pod_created: float
     first_container: float
@@ -36,6 +36,8 @@ class Start:
 
 @dataclass(frozen=True)
 class Side:
+    """One of the two hubs, with a user whose starts are timed."""
+
     sandbox: Sandbox
     http: httpx.Client
     """At the proxy, with the user's token."""
@@ -47,7 +49,7 @@ class Side:
     ssh_waits_by_itself: bool = False
 
     def start(self, image: str) -> Start:
-        """The user asks for JupyterLab and for a shell at once."""
+        """Time one start, in which the user asks for JupyterLab and for a shell at once."""
         account = f"hub/api/users/{self.user}"
         began = time.monotonic()
         self.http.post(f"{account}/server", json={"image": image}).raise_for_status()
@@ -76,7 +78,7 @@ class Side:
         return created.at, started(""), started("{notebook}")
 
     def _await_ready(self) -> float:
-        """By the stream of events that a browser follows."""
+        """Wait for the server by the stream of events that a browser follows."""
         last = {}
         with self.http.stream("GET", f"hub/api/users/{self.user}/server/progress") as stream:
             for line in stream.raise_for_status().iter_lines():
@@ -97,7 +99,7 @@ class Side:
         return time.monotonic()
 
     def _first_answer(self, began: float) -> float:
-        """Asked at the pod's own address, as the hub does."""
+        """Return when Jupyter first answers at the pod's own address, where the hub asks too."""
         found = self.pods.first("an address", began, lambda change: change.object["status"].get("podIP"))
         url = f"http://{found.object['status']['podIP']}:8888/user/{self.user}/api"
         # Loading certificates, which plain HTTP has no use for, would take CPU from the start.

@@ -35,7 +35,7 @@ def shared_image(setting: Setting, base: Image | None = None) -> str:
 
 
 class StockHub:
-    """Made by `stock_hub`. `url` works on the host and in the cluster's network."""
+    """A running stock hub, from `stock_hub`. `url` works on the host and in the cluster's network."""
 
     user = "ada"
 
@@ -83,16 +83,19 @@ class StockHub:
         wait_for(lambda: not self.server(), "the stock server to stop", interval=0.25)
 
     def server(self) -> dict[str, Any]:
-        """The hub's model of it, which is empty while it is stopped."""
+        """The hub's model of the user's server, which is empty while that is stopped."""
         return dict(self.api.get(f"users/{self.user}").raise_for_status().json()["servers"].get("", {}))
 
     @property
     def ssh(self) -> list[str]:
-        """Add a command. It holds across restarts of the pod, whose host key is in its home."""
+        """The ssh command for the pod. It holds across restarts, since the host key is in the pod's home."""
         return self.ssh_by(Path(sys.executable))
 
     def ssh_by(self, python: Path, like: Path | None = None) -> list[str]:
-        """`python` has our client installed, and runs the ProxyCommand. `like` is a config of devpodctl's."""
+        """Return an ssh command whose ProxyCommand runs on `python`, which has our client.
+
+        `like` is devpodctl's config.
+        """
         address = f"{self.url}/user/{self.user}/sshd/"
         proxy = (python, "-I", _HERE / "proxy_command.py", address, self._folder / "token")
         options = {
@@ -162,6 +165,6 @@ class StockHub:
 
 @contextmanager
 def stock_hub(setting: Setting, *, config: str = "", image: str | None = None) -> Iterator[StockHub]:
-    """`config` is run after hub_config.py. The user's server is not yet started."""
+    """Run a stock hub, with `config` after hub_config.py. The user's server is not yet started."""
     with ExitStack() as stack:
         yield StockHub(setting, stack, config, image or shared_image(setting))

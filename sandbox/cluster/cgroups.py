@@ -16,6 +16,8 @@ _KUBELET_NEEDS = frozenset({"cpu", "cpuset", "memory", "pids"})
 
 @dataclass(frozen=True)
 class Hierarchy:
+    """One mounted cgroup filesystem of the host."""
+
     mount_point: Path
     filesystem: str
     options: str

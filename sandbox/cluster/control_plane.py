@@ -24,6 +24,8 @@ def internal_kubeconfig(layout: Layout) -> Path:
 
 
 class ControlPlane:
+    """Starts the control plane's programs, with their certificates."""
+
     def __init__(self, layout: Layout, programs: Programs, port: int) -> None:
         self._layout = layout
         self._programs = programs

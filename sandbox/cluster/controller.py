@@ -19,6 +19,8 @@ class NotNow(Exception):
 
 
 class Controller:
+    """A watch on one kind of object, with a queue of those to handle."""
+
     def __init__(
         self, handle: Callable[[Manifest], None], list_objects: Callable[..., object], *arguments: str
     ) -> None:

@@ -22,6 +22,8 @@ _WHOLE_TEMPLATES = CACHE / "whole-node-templates"
 
 @dataclass(frozen=True)
 class ImageStore:
+    """The folders and commands of one containerd."""
+
     folder: Path
 
     @property

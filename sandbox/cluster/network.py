@@ -13,6 +13,8 @@ SERVICE_RANGE = "10.96.0.0/16"
 
 @dataclass(frozen=True)
 class Node:
+    """A node's name and place in the network."""
+
     name: str
     address: str
     pod_range: str

@@ -20,6 +20,8 @@ _SELECTED_NODE = "volume.kubernetes.io/selected-node"
 
 
 class Provisioner:
+    """The stand-in for the storage classes' CSI driver."""
+
     def __init__(self, volumes: Path) -> None:
         self._volumes = volumes
         self._api = client.CoreV1Api()

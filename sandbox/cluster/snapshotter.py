@@ -16,6 +16,8 @@ _DEFAULT = "snapshot.storage.kubernetes.io/is-default-class"
 
 
 class Snapshotter:
+    """The stand-in for the snapshot controller."""
+
     def __init__(self, volumes: Path) -> None:
         self._volumes = volumes
         self._core = client.CoreV1Api()

@@ -16,6 +16,8 @@ _PROGRAMS = ("docker", "podman", "buildah")
 
 @dataclass(frozen=True)
 class ContainerTool:
+    """Builds, pushes and saves images with one such program."""
+
     program: str
 
     @classmethod

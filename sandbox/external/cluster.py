@@ -19,7 +19,7 @@ _OLDEST_KUBERNETES = (1, 29)
 
 
 class Unreachable(SandboxError):
-    pass
+    """The cluster's API server does not answer."""
 
 
 def remember(clients: Path, kubeconfig: Path) -> None:

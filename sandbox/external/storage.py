@@ -13,6 +13,8 @@ _DEFAULT = "storageclass.kubernetes.io/is-default-class"
 
 
 class Storage(NamedTuple):
+    """A storage class, and the access mode to ask of it."""
+
     storage_class: str
     access_mode: str
 

@@ -1,3 +1,5 @@
+"""Runs the stand-in for GitHub as a program."""
+
 import argparse
 import os
 from pathlib import Path

@@ -14,6 +14,8 @@ _HIDING_FAULTS = ("app_not_approved", "saml_required", "ip_not_allowed")
 
 
 class ApiCall:
+    """One request to the API, and its answer."""
+
     def __init__(self, state: State, request: Request) -> None:
         self._state = state
         self._request = request

@@ -11,6 +11,8 @@ FAULTS = ("outage", "rate_limit", "app_not_approved", "saml_required", "ip_not_a
 
 
 class Control:
+    """The commands that change accounts and cause faults."""
+
     def __init__(self, state: State) -> None:
         self._state = state
 

@@ -1,3 +1,5 @@
+"""The stand-in's organization, admin team and OAuth app."""
+
 ORGANIZATION = "example-lab"
 ADMIN_TEAM = f"{ORGANIZATION}:admins"
 CLIENT_ID = "devpod-sandbox"

@@ -10,6 +10,8 @@ from urllib.parse import parse_qsl
 
 @dataclass(frozen=True)
 class Request:
+    """An HTTP request to the stand-in."""
+
     method: str
     path: str
     query: dict[str, str]
@@ -37,6 +39,8 @@ class Request:
 
 @dataclass(frozen=True)
 class Response:
+    """An HTTP response from the stand-in."""
+
     status: int
     body: str = ""
     headers: dict[str, str] = field(default_factory=dict)
@@ -47,6 +51,8 @@ class Response:
 
 
 class Refusal(Exception):
+    """Ends a request early, with an error response."""
+
     def __init__(self, status: int, message: str, headers: dict[str, str] | None = None) -> None:
         super().__init__(message)
         self.response = Response.json({"message": message}, status, headers)

@@ -49,6 +49,8 @@ class _Code:
 
 
 class OAuth:
+    """The endpoints that sign a user in and give out tokens."""
+
     def __init__(self, state: State) -> None:
         self._state = state
         self._codes: dict[str, _Code] = {}

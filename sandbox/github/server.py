@@ -12,6 +12,8 @@ from .state import State
 
 
 class Server(socketserver.ThreadingTCPServer):
+    """Routes each request to OAuth, the API or the tests' commands."""
+
     allow_reuse_address = True
     daemon_threads = True
     request_queue_size = 128

@@ -13,6 +13,8 @@ _FIRST_ID = 1001
 
 @dataclass
 class Account:
+    """A GitHub user, with their memberships and keys."""
+
     id: int
     login: str
     organizations: list[str]  # every membership is private
@@ -24,11 +26,15 @@ class Account:
 
 @dataclass(frozen=True)
 class Grant:
+    """Whose a token is, and its scopes."""
+
     account_id: int
     scopes: list[str]
 
 
 class State:
+    """All accounts, tokens and faults."""
+
     def __init__(self, file: Path | None, client_id: str, client_secret: str) -> None:
         self._file = file
         saved = json.loads(file.read_text()) if file and file.exists() else {"accounts": [], "tokens": {}}
