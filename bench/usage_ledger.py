@@ -21,7 +21,7 @@ from sqlalchemy import make_url
 from devpod_spawner.control.context import Context, now
 from devpod_spawner.control.usage.ledger import Usage
 from devpod_spawner.core import names
-from devpod_spawner.core.api.usage import Period, ReadHistory
+from devpod_spawner.core.api.requests.usage import Period, ReadHistory
 from devpod_spawner.core.objects import Obj
 from devpod_spawner.core.settings.devpod import Settings
 from devpod_spawner.core.usage.ledger import Changes, IdleSpell

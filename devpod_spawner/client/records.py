@@ -1,58 +1,70 @@
-"""What all results share: their JSON, and how they look in a notebook."""
+"""The base of the client's results: reading them from JSON, and showing them as tables."""
 
 from __future__ import annotations
 
 import html
 from collections.abc import Sequence
-from dataclasses import MISSING, Field, dataclass, field, fields
+from dataclasses import FrozenInstanceError, astuple
 from datetime import datetime
-from typing import Any, ClassVar, TypeVar
+from functools import cache
+from typing import Any, ClassVar, TypeVar, get_args, get_type_hints
 
 from .errors import DevPodError
 
 R = TypeVar("R", bound="Record")
 
 
-@dataclass(frozen=True)
 class Record:
-    json: dict[str, Any] = field(repr=False, compare=False, kw_only=True)
+    """The client's side of a result. Its fields come from a dataclass of `core.api.results`, which is mixed in.
+
+    A subclass annotates again the fields that hold other results, to name the client's classes for them.
+    """
+
+    json: dict[str, Any]
     """The hub's answer, with any fields that are newer than this client."""
 
-    _parts: ClassVar[dict[str, type[Record]]] = {}
-    """The fields that hold other records, or lists of them."""
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+    _fallbacks: ClassVar[dict[str, Any]] = {}
+    """Values for required fields that the first release's hub does not send."""
 
     @classmethod
     def from_json(cls: type[R], answer: dict[str, Any]) -> R:
-        """A field with a default is one that an older hub does not send."""
+        """Read an answer. Unknown fields are left in `json`, and missing ones take their defaults."""
         try:
-            sent = [
-                each
-                for each in fields(cls)
-                if each.name != "json" and (each.default is MISSING or each.name in answer)
-            ]
-            return cls(**{each.name: cls._convert(each, answer[each.name]) for each in sent}, json=answer)
-        except (KeyError, TypeError, ValueError) as error:
+            sent = {name: _read(kind, answer[name]) for name, kind in cls._kinds().items() if name in answer}
+            record = cls(**cls._fallbacks | sent)
+        except (TypeError, ValueError) as error:
             message = f"The hub's answer is not a {cls.__name__} ({error!r}). Get the hub's own devpodctl."
             raise DevPodError(message, "bad_answer") from error
+        vars(record)["json"] = answer
+        return record
 
     @classmethod
-    def _convert(cls, declared: Field[Any], value: Any) -> Any:
-        if value is None:
-            return None
-        if part := cls._parts.get(declared.name):
-            return Records(map(part.from_json, value)) if isinstance(value, list) else part.from_json(value)
-        if str(declared.type).startswith("datetime"):
-            return datetime.fromisoformat(str(value).replace("Z", "+00:00"))  # Python 3.10 knows no Z
-        return value
+    @cache
+    def _kinds(cls) -> dict[str, Any]:
+        """Each field's type, without any `list[...]` or `| None` around it."""
+        hints = get_type_hints(cls)
+        return {name: (*get_args(hints[name]), hints[name])[0] for name in cls.__dataclass_fields__}
+
+    def __setattr__(self, name: str, value: object) -> None:
+        """Let each field be set only once. The hub's dataclasses are not frozen, since it fills some in steps."""
+        if name in vars(self) or name not in self.__dataclass_fields__:
+            raise FrozenInstanceError(f"cannot assign to field {name!r}")
+        vars(self)[name] = value
+
+    def __hash__(self) -> int:
+        return hash(astuple(self))
 
     def cells(self) -> dict[str, str]:
         """Headings and cells for a table, the most important first."""
-        own = [each.name for each in fields(self) if each.repr and each.name not in self._parts]
-        return {name: str(getattr(self, name)) for name in own}
+        return {
+            name: str(getattr(self, name)) for name, kind in self._kinds().items() if not _is_record(kind)
+        }
 
     def _repr_html_(self) -> str:
         # A page or a report has no cells of its own making, and is mostly its lists.
-        lists = [getattr(self, name) for name in self._parts] if type(self).cells is Record.cells else []
+        is_page = type(self).cells is Record.cells
+        lists = [each for each in vars(self).values() if is_page and isinstance(each, Records)]
         return "".join(_html_table(each) for each in ([self], *lists) if each)
 
 
@@ -61,6 +73,20 @@ class Records(list[R]):
 
     def _repr_html_(self) -> str:
         return _html_table(self) if self else "<p>None.</p>"
+
+
+def _is_record(kind: Any) -> bool:
+    return hasattr(kind, "from_json")
+
+
+def _read(kind: Any, value: Any) -> Any:
+    if value is None:
+        return None
+    if _is_record(kind):
+        return Records(map(kind.from_json, value)) if isinstance(value, list) else kind.from_json(value)
+    if kind is datetime:
+        return datetime.fromisoformat(str(value).replace("Z", "+00:00"))  # Python 3.10 knows no Z
+    return value
 
 
 def summaries(records: Sequence[Record]) -> tuple[list[str], list[list[str]]]:

@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from devpod_spawner.core.api.admin import ReadAudit
+from devpod_spawner.core.api.requests.admin import ReadAudit
 from devpod_spawner.store.models import AuditEntry
 
 

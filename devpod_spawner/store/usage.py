@@ -24,7 +24,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.orm import Session, aliased
 
-from devpod_spawner.core.api.usage import ReadHistory
+from devpod_spawner.core.api.requests.usage import ReadHistory
 from devpod_spawner.core.usage.billing import Billing
 from devpod_spawner.core.usage.ledger import Changes, Ledger
 from devpod_spawner.core.usage.pod_times import UsageRecord

@@ -71,7 +71,7 @@ def _recipes(cuda: bool) -> list[Recipe]:
     cpu_torch = Recipe("torch-cpu", Path(__file__).with_name("torch-cpu.Dockerfile"))
     return [
         recipe("hub", "devpod_spawner", "setup.cfg", "pyproject.toml"),
-        recipe("sshd", "devpod_spawner/agent", "devpod_spawner/client", "images/sshd"),
+        recipe("sshd", "devpod_spawner/agent", "devpod_spawner/client", "devpod_spawner/core", "images/sshd"),
         recipe("pytorch", base=None if cuda else cpu_torch),
     ]
 

@@ -5,11 +5,13 @@ import os
 import subprocess
 import sys
 import threading
+from dataclasses import MISSING, fields
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
 
 from devpod_spawner.core.api import results
+from devpod_spawner.core.api.encoding import adapter
 
 DEVPODCTL = str(Path(sys.executable).with_name("devpodctl"))
 TOKEN = "0123456789abcdef-secret"
@@ -40,7 +42,14 @@ def new_key(path, *options):
     return " ".join(Path(f"{path}.pub").read_text().split()[:2])
 
 
-# Answers are built with the hub's own models, so they cannot drift from what it sends.
+def made(kind, /, **values):
+    """A result as the hub would send it, with null for what is left out. It is checked against its type."""
+    required = [each.name for each in fields(kind) if each.default is each.default_factory is MISSING]
+    return adapter(kind).dump_python(
+        adapter(kind).validate_python(dict.fromkeys(required) | values), mode="json"
+    )
+
+
 def pod(**changes):
     usual = {
         "name": "default",
@@ -51,7 +60,7 @@ def pod(**changes):
         "home": "/workspace",
         "ssh_host": "devpod",
     }
-    return results.Pod(**usual | changes).model_dump(mode="json")
+    return made(results.Pod, **usual | changes)
 
 
 def job(**changes):
@@ -59,9 +68,7 @@ def job(**changes):
     usual |= {"gpus": 0, "nodes": 1, "launcher": "plain", "attempt": 1, "retries": 0, "git_dirty": False}
     usual |= {name: [] for name in ("notices", "last_lines", "ranks", "attempts")}
     usual |= {name: {} for name in ("parameters", "results", "trial_counts")}
-    required = [name for name, field in results.Job.model_fields.items() if field.is_required()]
-    fields = dict.fromkeys(required) | usual | {"submitted_at": NOON}
-    return results.Job(**fields | changes).model_dump(mode="json")
+    return made(results.Job, **usual | {"submitted_at": NOON} | changes)
 
 
 def place(**changes):
@@ -91,20 +98,20 @@ def waiting(**changes):
         "queued_at": NOON,
     }
     usual |= {"reason": "no_free_gpus", "message": "No h100 is free.", "planned_nodes": []}
-    return results.Waiting(**place() | usual | changes).model_dump(mode="json")
+    return made(results.Waiting, **place() | usual | changes)
 
 
 def gpu(**changes):
     size = {"count": 1, "cpu": 12, "memory_bytes": 200 << 30, "fits": True}
     usual = {"name": "h100", "title": "NVIDIA H100", "memory_gb": 80, "total": 16, "free": 9, "sizes": [size]}
-    return results.Gpu(
-        **usual | {"resource": "nvidia.com/gpu", "shared": False, "can_grow": False} | changes
-    ).model_dump(mode="json")
+    return made(
+        results.Gpu, **usual | {"resource": "nvidia.com/gpu", "shared": False, "can_grow": False} | changes
+    )
 
 
 def key(text):
-    fields = {"id": "k1", "source": "added", "title": "", "type": text.split()[0], "fingerprint": "SHA256:x"}
-    return results.Key(**fields, key=text, added_at=NOON).model_dump(mode="json")
+    usual = {"id": "k1", "source": "added", "title": "", "type": text.split()[0], "fingerprint": "SHA256:x"}
+    return made(results.Key, **usual, key=text, added_at=NOON)
 
 
 def refusal(status, reason, message="Refused."):

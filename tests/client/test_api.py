@@ -1,5 +1,6 @@
 import dataclasses
 import importlib
+import pickle
 import pkgutil
 from datetime import UTC, datetime
 from pathlib import Path
@@ -9,30 +10,49 @@ import pytest
 import devpod_spawner
 from devpod_spawner.client import Client, DevPodError, formats, models
 from devpod_spawner.client.api.admin import Admin
+from devpod_spawner.client.models.board import TypeTotals
 from devpod_spawner.client.records import Record
-from devpod_spawner.core.api import admin as admin_results
-from devpod_spawner.core.api import disks as disk_results
-from devpod_spawner.core.api import results
-from devpod_spawner.core.api import usage as usage_results
-from devpod_spawner.core.doctor.findings import Finding
-from devpod_spawner.core.storage.shared_volumes import SharedVolumeView
-from devpod_spawner.core.usage import top
-from tests.client.scripted import TOKEN, ctl, in_turn, job, pod, refusal
+from tests.client.scripted import TOKEN, ctl, in_turn, job, place, pod, refusal
 
 
-def declared_results():
-    for module in pkgutil.iter_modules(models.__path__):
-        for each in vars(importlib.import_module(f"{models.__name__}.{module.name}")).values():
-            if isinstance(each, type) and each is not Record and "__dataclass_fields__" in vars(each):
-                yield each
+def client_results():
+    modules = [f"{models.__name__}.{each.name}" for each in pkgutil.iter_modules(models.__path__)]
+    found = {
+        each
+        for name in modules
+        for each in vars(importlib.import_module(name)).values()
+        if isinstance(each, type)
+    }
+    return {each for each in found - {Record} if issubclass(each, Record)}
 
 
-def test_results_have_the_fields_that_the_hub_sends():
-    hubs = vars(results) | vars(admin_results) | vars(disk_results) | vars(usage_results)
-    hubs |= {"User": results.Me, "Finding": Finding, "SharedVolume": SharedVolumeView, "Use": top.Use}
-    ours = {each.__name__: {field.name for field in dataclasses.fields(each)} for each in declared_results()}
-    assert len(ours) > 30
-    assert ours == {name: {"json", *hubs[name].model_fields} for name in ours}
+def test_results_take_their_fields_from_the_hubs_and_hold_only_the_clients_own_classes():
+    assert len(client_results()) > 30
+    for result in client_results():
+        assert "__dataclass_fields__" not in vars(result)
+        assert {
+            kind for kind in result._kinds().values() if dataclasses.is_dataclass(kind)
+        } <= client_results()
+
+
+def test_a_result_is_frozen_and_reads_the_answers_of_newer_and_older_hubs():
+    answer = pod(queue=place()) | {"state": "hibernating", "colour": "red"}
+    del answer["ranks"]
+    read = models.Pod.from_json(answer)
+    assert (read.state, read.ranks, read.json) == ("hibernating", [], answer)
+    assert {read.queue} == {models.Place.from_json(place())}
+    assert pickle.loads(pickle.dumps(read)) == read
+    for name in ("state", "json", "colour"):
+        with pytest.raises(dataclasses.FrozenInstanceError):
+            setattr(read, name, None)
+    totals = dict.fromkeys(("total", "held", "idle", "unknown", "foreign", "free", "waiting"), 1)
+    assert TypeTotals.from_json(totals | {"gpu_type": "h100", "title": "H100"}).unavailable == 0
+
+
+@pytest.mark.parametrize("answer", [{"name": "default"}, [], None, pod() | {"started_at": "soon"}])
+def test_an_answer_of_another_shape_is_refused(answer):
+    with pytest.raises(DevPodError, match="not a Pod"):
+        models.Pod.from_json(answer)
 
 
 def test_every_method_is_documented():

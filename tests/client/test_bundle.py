@@ -37,16 +37,9 @@ def test_it_is_reproducible_and_holds_no_hub_code_and_nothing_compiled(archive):
     assert bundle.build() == archive.read_bytes()
     names = zipfile.ZipFile(io.BytesIO(archive.read_bytes())).namelist()
     ours = [name for name in names if name.startswith("devpod_spawner/") and "/client/" not in name]
-    assert ours == [
-        f"devpod_spawner/{name}.py"
-        for name in (
-            "__init__",
-            "agent/__init__",
-            "agent/common/__init__",
-            "agent/common/archives",
-            "agent/common/code_folders",
-            "agent/common/scripts",
-        )
+    shared = ("agent/common/", "core/api/results/", "core/durations.py")
+    assert [name for name in ours if not name.removeprefix("devpod_spawner/").startswith(shared)] == [
+        f"devpod_spawner/{package}__init__.py" for package in ("", "agent/", "core/", "core/api/")
     ]
     assert all(name.endswith((".py", ".pem", ".json")) or name.startswith("licenses/") for name in names)
     licensed = {name.split("/")[1] for name in names if name.startswith("licenses/")}

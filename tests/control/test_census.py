@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 from devpod_spawner.control.admin import panel
 from devpod_spawner.core import names
-from devpod_spawner.core.api.admin import ListWork
+from devpod_spawner.core.api.requests.admin import ListWork
 from tests.control.silent_cluster import silent_cluster
 from tests.core.jobs.values import rank_pod
 from tests.core.values import ADA, settings

@@ -5,7 +5,7 @@ from datetime import timedelta
 from devpod_spawner.control.admin.audit import Audit
 from devpod_spawner.control.context import Context, now
 from devpod_spawner.core.admin.rights import Reach
-from devpod_spawner.core.api.admin import ReadAudit
+from devpod_spawner.core.api.requests.admin import ReadAudit
 from devpod_spawner.core.errors import Outage
 from devpod_spawner.core.users.people import Person
 from devpod_spawner.store import audit as stored

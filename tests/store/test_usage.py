@@ -17,7 +17,7 @@ from devpod_spawner.cluster.cache import Cluster
 from devpod_spawner.control.context import Context
 from devpod_spawner.control.usage import ledger as keeper
 from devpod_spawner.core import names
-from devpod_spawner.core.api.usage import Period, ReadHistory
+from devpod_spawner.core.api.requests.usage import Period, ReadHistory
 from devpod_spawner.core.errors import Outage, Refusal
 from devpod_spawner.core.usage.ledger import Changes, IdleSpell
 from devpod_spawner.store import usage as stored

@@ -112,11 +112,12 @@ def nodes(**filters: Any) -> None:
     output.rest_of_list(len(page.items), page.total)
 
 
-@dataclass(frozen=True)
+@dataclass
 class _DrawnBar(Record):
     bar: Bar
     now: datetime
     hours: int
+    json: dict[str, Any]
 
     def cells(self) -> dict[str, str]:
         start, end, cells = self.bar.start, self.bar.end, self.bar.cells()

@@ -66,7 +66,7 @@ def doctor(url: str | None, deep: bool, ca_file: str | None, values: tuple[str, 
         findings.append(finding)
         if not output.as_json:
             _show(finding)
-    counts = Counter(finding.status for finding in findings)
+    counts: Counter[str] = Counter(finding.status for finding in findings)
     output.result([finding.json for finding in findings], "", _summary(counts))
     return 1 if counts["fault"] else 0
 

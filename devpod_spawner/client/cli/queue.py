@@ -55,7 +55,7 @@ def _foretell(gpu: str, forecast: Forecast) -> list[str]:
 
     if forecast.starts_now:
         return [f"A pod with {gpu} would start now."]
-    place = Place(forecast.position, forecast.estimated_start, held=False, booked_for=None, json={})
+    place = Place.from_json(forecast.json | {"held": False, "booked_for": None})
     why = [with_local_times(forecast.message)] if forecast.message else []
     return [f"A pod with {gpu} would wait. {place.outlook()}", *why]
 

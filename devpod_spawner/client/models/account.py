@@ -2,41 +2,24 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from datetime import datetime
-
+from ...core.api import results
 from .. import formats
 from ..records import Record
 
 
-@dataclass(frozen=True)
-class User(Record):
-    name: str
-    admin: bool
-    groups: list[str]
-    token_expires_at: datetime | None
-    version: str
+class User(Record, results.Me):
+    """The user who is signed in."""
 
 
-@dataclass(frozen=True)
-class Secret(Record):
-    kind: str
-    name: str
-    updated_at: datetime
+class Secret(Record, results.Secret):
+    """A variable or a registry login. Its value is never shown again."""
 
     def cells(self) -> dict[str, str]:
         return {"Name": self.name, "Kind": self.kind, "Updated": formats.ago(self.updated_at)}
 
 
-@dataclass(frozen=True)
-class Key(Record):
-    id: str
-    source: str
-    title: str
-    type: str
-    fingerprint: str
-    key: str
-    added_at: datetime
+class Key(Record, results.Key):
+    """An SSH public key."""
 
     def cells(self) -> dict[str, str]:
         return {

@@ -2,43 +2,24 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from datetime import datetime
-from typing import ClassVar
-
+from ...core.api.results import admin as admin_results
 from .. import formats
 from ..records import Record
 from .board import Work
 
 
-@dataclass(frozen=True)
-class Culled(Record):
+class Culled(Record, admin_results.Culled):
+    """The pods that a cull stopped, or would stop."""
+
     pods: list[Work]
-    gpus: dict[str, int]
-    spared: list[str]
-    dry_run: bool
-
-    _parts: ClassVar = {"pods": Work}
 
 
-@dataclass(frozen=True)
-class Offboarded(Record):
-    user: str
-    tokens: int
-    keys: int
-    pods: int
-    jobs: int
-    notes: list[str]
+class Offboarded(Record, admin_results.Offboarded):
+    """How much was ended in offboarding a user."""
 
 
-@dataclass(frozen=True)
-class BlockedUser(Record):
+class BlockedUser(Record, admin_results.BlockedUser):
     """Someone who is kept out of the hub, or soon will be."""
-
-    user: str
-    state: str
-    since: datetime
-    message: str
 
     def cells(self) -> dict[str, str]:
         return {
@@ -49,16 +30,8 @@ class BlockedUser(Record):
         }
 
 
-@dataclass(frozen=True)
-class AuditEntry(Record):
-    id: int
-    at: datetime
-    actor: str
-    action: str
-    user: str | None
-    target: str | None
-    reason: str
-    detail: str | None
+class AuditEntry(Record, admin_results.AuditEntry):
+    """One action of an admin."""
 
     def cells(self) -> dict[str, str]:
         return {
@@ -71,15 +44,8 @@ class AuditEntry(Record):
         }
 
 
-@dataclass(frozen=True)
-class LeftDisk(Record):
-    """A disk whose user was deleted."""
-
-    claim: str
-    disk: str
-    owner: str
-    size_bytes: int | None
-    snapshot: str | None = None
+class LeftDisk(Record, admin_results.LeftDisk):
+    """A disk or a snapshot whose user was deleted."""
 
     def cells(self) -> dict[str, str]:
         return {

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from datetime import datetime
 from typing import ClassVar
 
+from ...core.api.results import admin as admin_results
 from .. import formats
 from ..records import Record
 from .pods import Activity
@@ -16,25 +15,10 @@ _SEAT_MARKS = {"idle": "z", "unknown": "?"}
 _LONGEST_MAP = 16
 
 
-@dataclass(frozen=True)
-class Work(Record):
+class Work(Record, admin_results.Work):
     """A dev pod or a job that holds its place on nodes."""
 
-    id: str
-    kind: str
-    owner: str
-    name: str
-    state: str
-    gpu_type: str | None
-    gpus: int
-    nodes: list[str]
-    preemptible: bool
-    started_at: datetime
-    expires_at: datetime | None
     activity: Activity | None
-    may_manage: bool
-
-    _parts: ClassVar = {"activity": Activity}
 
     def cells(self) -> dict[str, str]:
         activity = self.activity
@@ -53,19 +37,14 @@ class Work(Record):
         }
 
 
-@dataclass(frozen=True)
-class WorkPage(Record):
-    total: int
+class WorkPage(Record, admin_results.WorkPage):
+    """A page of running pods and jobs."""
+
     items: list[Work]
 
-    _parts: ClassVar = {"items": Work}
 
-
-@dataclass(frozen=True)
-class QueueRow(Waiting):
-    """A request in a list of everyone's."""
-
-    may_manage: bool
+class QueueRow(Waiting, admin_results.QueueRow):
+    """A waiting request in a list of everyone's."""
 
     @property
     def target(self) -> str:
@@ -77,18 +56,10 @@ class QueueRow(Waiting):
         return {"ID": self.target, "User": self.owner, **usual}
 
 
-@dataclass(frozen=True)
-class TypeTotals(Record):
-    gpu_type: str
-    title: str
-    total: int
-    held: int
-    idle: int
-    unknown: int
-    foreign: int
-    free: int
-    waiting: int
-    unavailable: int = 0
+class TypeTotals(Record, admin_results.TypeTotals):
+    """The GPUs of one type, counted by what holds them."""
+
+    _fallbacks: ClassVar = {"unavailable": 0}
 
     def cells(self) -> dict[str, str]:
         counts = {"Total": self.total, "Free": self.free, "Held": self.held, "Idle": self.idle}
@@ -101,11 +72,8 @@ class TypeTotals(Record):
         }
 
 
-@dataclass(frozen=True)
-class IdleUser(Record):
-    user: str
-    idle_gpu_hours: float
-    gpu_hours: float
+class IdleUser(Record, admin_results.IdleUser):
+    """One user's idle GPU-hours."""
 
     def cells(self) -> dict[str, str]:
         return {
@@ -115,30 +83,15 @@ class IdleUser(Record):
         }
 
 
-@dataclass(frozen=True)
-class Summary(Record):
+class Summary(Record, admin_results.Summary):
+    """The totals of the admin panel, and what you may do there."""
+
     types: list[TypeTotals]
     idle_users: list[IdleUser]
-    idle_mode: str
-    idle_after_seconds: int
-    covers_everyone: bool
-    may_manage: bool
-    may_reorder: bool
-    may_offboard: bool
-
-    _parts: ClassVar = {"types": TypeTotals, "idle_users": IdleUser}
 
 
-@dataclass(frozen=True)
-class Seat(Record):
+class Seat(Record, admin_results.Seat):
     """Some of a node's GPUs, and who has them."""
-
-    gpus: int
-    kind: str
-    owner: str | None
-    name: str | None
-    activity: str | None
-    expires_at: datetime | None
 
     def marks(self) -> str:
         return self.gpus * (_SEAT_MARKS.get(self.activity or "", "#") if self.owner else "x")
@@ -149,16 +102,11 @@ class Seat(Record):
         return f"{self.owner}/{self.name}" if self.kind == "pod" else f"{self.owner}'s {self.name}"
 
 
-@dataclass(frozen=True)
-class NodeRow(Record):
-    name: str
-    gpu_type: str
-    gpus: int
-    in_service: bool
-    seats: list[Seat]
-    free: int = 0
+class NodeRow(Record, admin_results.NodeRow):
+    """A GPU node, and who has its GPUs."""
 
-    _parts: ClassVar = {"seats": Seat}
+    seats: list[Seat]
+    _fallbacks: ClassVar = {"free": 0}
 
     def cells(self) -> dict[str, str]:
         marks = ("".join(seat.marks() for seat in self.seats) + "." * self.free).ljust(self.gpus, "-")
@@ -172,23 +120,14 @@ class NodeRow(Record):
         }
 
 
-@dataclass(frozen=True)
-class NodePage(Record):
-    total: int
+class NodePage(Record, admin_results.NodePage):
+    """A page of GPU nodes."""
+
     items: list[NodeRow]
 
-    _parts: ClassVar = {"items": NodeRow}
 
-
-@dataclass(frozen=True)
-class Bar(Record):
-    kind: str
-    owner: str
-    name: str
-    gpu_type: str
-    gpus: int
-    start: datetime | None
-    end: datetime | None
+class Bar(Record, admin_results.Bar):
+    """A lease, a booking or an expected run on the timeline."""
 
     def cells(self) -> dict[str, str]:
         return {
@@ -201,10 +140,7 @@ class Bar(Record):
         }
 
 
-@dataclass(frozen=True)
-class Timeline(Record):
-    now: datetime
-    total: int
-    bars: list[Bar]
+class Timeline(Record, admin_results.Timeline):
+    """What holds GPUs now, and what is planned."""
 
-    _parts: ClassVar = {"bars": Bar}
+    bars: list[Bar]

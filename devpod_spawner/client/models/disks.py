@@ -2,40 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from datetime import datetime
-from typing import ClassVar
-
+from ...core.api.results import disks as disk_results
 from .. import formats
 from ..records import Record
 
 _ORIGINS = {"stop": "taken at a stop", "restore": "what a restore replaced"}
 
 
-@dataclass(frozen=True)
-class Disk(Record):
-    name: str
-    mount_path: str
-    state: str
-    claim: str | None
-    size_bytes: int | None
-    access_mode: str | None
-    storage_class: str | None
-    shared: bool
-    read_only: bool
-    kind: str = "standard"
-    message: str | None = None
-    failed_restore: str | None = None
-    used_bytes: int | None = None
-    used_percent: float | None = None
-    measured_at: datetime | None = None
-    warning: str | None = None
-    growing_to_bytes: int | None = None
-    can_grow: bool = False
-    snapshot_method: str | None = None
-    used_by: Sequence[str] = ()
-    created_at: datetime | None = None
+class Disk(Record, disk_results.Disk):
+    """One of your disks, with its size and use."""
 
     def cells(self) -> dict[str, str]:
         growing = f", growing to {formats.size(self.growing_to_bytes)}" if self.growing_to_bytes else ""
@@ -56,17 +31,8 @@ class Disk(Record):
         }
 
 
-@dataclass(frozen=True)
-class DiskSnapshot(Record):
-    name: str
-    disk: str
-    state: str
-    method: str
-    origin: str
-    size_bytes: int
-    created_at: datetime
-    message: str | None
-    checksum: str | None
+class DiskSnapshot(Record, disk_results.DiskSnapshot):
+    """A snapshot of a disk."""
 
     def cells(self) -> dict[str, str]:
         return {
@@ -80,37 +46,22 @@ class DiskSnapshot(Record):
         }
 
 
-@dataclass(frozen=True)
-class StorageQuota(Record):
-    group: str | None
-    allowed_bytes: int
-    used_bytes: int
+class StorageQuota(Record, disk_results.StorageQuota):
+    """One limit on storage, and how much of it is used."""
 
     def summary(self) -> str:
         whose = f"Storage quota of the group {self.group}" if self.group else "Storage quota"
         return f"{whose}: {formats.size(self.used_bytes)} of {formats.size(self.allowed_bytes)}."
 
 
-@dataclass(frozen=True)
-class Storage(Record):
-    used_bytes: int
+class Storage(Record, disk_results.Storage):
+    """Your use of storage, and its limits."""
+
     quotas: list[StorageQuota]
-    default_size_bytes: int
-    may_create: bool
-    snapshots_kept_at_stop: int
-
-    _parts: ClassVar = {"quotas": StorageQuota}
 
 
-@dataclass(frozen=True)
-class SharedVolume(Record):
-    name: str
-    mount_path: str
-    kind: str
-    writable_path: str | None
-    groups: list[str]
-    state: str
-    size_bytes: int | None
+class SharedVolume(Record, disk_results.SharedVolumeView):
+    """`/shared`, or the volume of a group."""
 
     def summary(self) -> str:
         readers = f"for {', '.join(self.groups)}" if self.groups else "all can read it"

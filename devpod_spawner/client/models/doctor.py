@@ -2,19 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from ...core.api.results import doctor as doctor_results
 from ..records import Record
 
 
-@dataclass(frozen=True)
-class Finding(Record):
-    check: str
-    status: str
-    """`ok`, `skipped`, `warning` or `fault`."""
-    reason: str
-    message: str
-    fix: str | None
+class Finding(Record, doctor_results.Finding):
+    """One result of a check by the doctor."""
 
     def cells(self) -> dict[str, str]:
         return {"Status": self.status, "Check": self.check, "Finding": self.message, "Fix": self.fix or ""}

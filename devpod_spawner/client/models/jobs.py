@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Sequence
-from dataclasses import dataclass
-from datetime import datetime, timedelta
-from typing import ClassVar
+from datetime import timedelta
 
+from ...core.api import results
 from .. import formats
 from ..records import Record
 from .queue import NO_PLACE, Place
@@ -17,13 +15,8 @@ def _cell(value: object) -> str:
     return "" if value is None else str(value)
 
 
-@dataclass(frozen=True)
-class Rank(Record):
-    rank: int
-    state: str
-    node: str | None
-    exit_code: int | None
-    message: str | None
+class Rank(Record, results.Rank):
+    """One node of a job's latest attempt."""
 
     def cells(self) -> dict[str, str]:
         cells = {
@@ -36,16 +29,8 @@ class Rank(Record):
         return {heading: _cell(value) for heading, value in cells.items()}
 
 
-@dataclass(frozen=True)
-class Attempt(Record):
-    attempt: int
-    reason: str | None
-    message: str | None
-    exit_code: int | None
-    failed_rank: int | None
-    started_at: datetime | None
-    finished_at: datetime
-    ran_seconds: float | None = None
+class Attempt(Record, results.Attempt):
+    """An attempt of a job that has ended."""
 
     def cells(self) -> dict[str, str]:
         ran = formats.between(self.started_at, self.finished_at)
@@ -59,55 +44,12 @@ class Attempt(Record):
         }
 
 
-@dataclass(frozen=True)
-class Job(Record):
+class Job(Record, results.Job):
     """A job, or a sweep of them."""
 
-    id: str
-    kind: str
-    name: str | None
-    owner: str
-    state: str
-    exit_code: int | None
-    reason: str | None
-    message: str | None
-    failed_rank: int | None
-    last_lines: list[str]
-    notices: list[str]
-    gpu_type: str | None
-    gpus: int
-    nodes: int
-    launcher: str
-    image: str
-    command: list[str]
-    node: str | None
     ranks: list[Rank]
-    attempt: int
     attempts: list[Attempt]
-    retries: int
-    output_dir: str | None
-    snapshot: str | None
-    git_commit: str | None
-    git_dirty: bool
-    sweep: str | None
-    parameters: dict[str, str]
-    results: dict[str, str | float | bool | None]
-    trial_counts: dict[str, int]
-    submitted_at: datetime
-    started_at: datetime | None
-    finished_at: datetime | None
-    priority: str | None = None
-    preemptible: bool = False
-    time_limit_seconds: int | None = None
-    expires_at: datetime | None = None
-    queue: Place | None = None
-    profiling: bool = False
-    requeue: bool = True
-    ran_seconds: float | None = None
-    attempt_started_at: datetime | None = None
-    warnings: Sequence[str] = ()
-
-    _parts: ClassVar = {"ranks": Rank, "attempts": Attempt, "queue": Place}
+    queue: Place | None
 
     @property
     def finished(self) -> bool:

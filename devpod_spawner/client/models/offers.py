@@ -2,37 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import ClassVar
-
+from ...core.api import results
 from .. import formats
 from ..records import Record
 
 
-@dataclass(frozen=True)
-class Size(Record):
-    count: int
-    cpu: float
-    memory_bytes: int
-    fits: bool
-    why_not: str | None
-    can_wait: bool = False
+class Size(Record, results.Size):
+    """A number of GPUs that one pod can have, with its CPU and memory."""
 
 
-@dataclass(frozen=True)
-class Gpu(Record):
-    name: str
-    title: str
-    resource: str
-    memory_gb: int | None
-    total: int
-    free: int
-    shared: bool
-    can_grow: bool
+class Gpu(Record, results.Gpu):
+    """A GPU type, and how many are free."""
+
     sizes: list[Size]
-
-    _parts: ClassVar = {"sizes": Size}
 
     def cells(self) -> dict[str, str]:
         brings = ""
@@ -53,13 +35,8 @@ class Gpu(Record):
         }
 
 
-@dataclass(frozen=True)
-class Image(Record):
-    name: str
-    title: str
-    image: str
-    default: bool
-    architectures: Sequence[str] = ()
+class Image(Record, results.Image):
+    """An image on the operator's list."""
 
     def cells(self) -> dict[str, str]:
         title = "" if self.title == self.image else self.title
@@ -72,11 +49,8 @@ class Image(Record):
         }
 
 
-@dataclass(frozen=True)
-class ImagePolicy(Record):
-    allow: str
-    """`list`, `patterns` or `any`."""
-    patterns: list[str]
+class ImagePolicy(Record, results.ImagePolicy):
+    """Which images you may run."""
 
     def describe(self) -> str:
         if self.allow == "patterns":
@@ -86,10 +60,8 @@ class ImagePolicy(Record):
         return "Only the images on the list are allowed."
 
 
-@dataclass(frozen=True)
-class Launcher(Record):
-    name: str
-    summary: str
+class Launcher(Record, results.Launcher):
+    """A way to start a job's processes, such as torchrun."""
 
     def cells(self) -> dict[str, str]:
         return {"Name": self.name, "Note": self.summary}

@@ -2,26 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from datetime import datetime
-from typing import Any, ClassVar
-
+from ...core.api import results
 from .. import formats
 from ..records import Record
 from .queue import NO_PLACE, Place, note
 
 
-@dataclass(frozen=True)
-class Activity(Record):
-    state: str
-    detail: str
-    idle_since: datetime | None
-    stops_at: datetime | None
-    exempt_until: datetime | None
-    gpu_percent: float | None
-    gpu_memory_bytes: int | None
-    cpu_cores: float | None
-    history: list[float | None]
+class Activity(Record, results.Activity):
+    """Whether a running pod or job is in use."""
 
     def summary(self) -> str:
         state = f"idle {formats.between(self.idle_since)}".strip() if self.state == "idle" else self.state
@@ -30,56 +18,16 @@ class Activity(Record):
         return f"{state}, exempt {formats.until(self.exempt_until)}" if self.exempt_until else state
 
 
-@dataclass(frozen=True)
-class PodRank(Record):
+class PodRank(Record, results.PodRank):
     """One node of a pod that has several."""
 
-    rank: int
-    state: str
-    message: str | None
-    hostname: str
-    ssh_host: str
-    node: str | None
-    kubernetes_name: str | None
 
+class Pod(Record, results.Pod):
+    """A dev pod, in any state."""
 
-@dataclass(frozen=True)
-class Pod(Record):
-    name: str
-    owner: str
-    state: str
-    stage: str | None
-    reason: str | None
-    message: str | None
-    notices: list[str]
-    gpu_type: str | None
-    gpus: int
-    cpu: float | None
-    memory_bytes: int | None
-    image: str | None
-    node: str | None
-    kubernetes_name: str | None
-    started_at: datetime | None
-    expires_at: datetime | None
-    last_activity: datetime | None
-    restarts: int
-    url: str
-    tensorboard_url: str
-    home: str
-    ssh_host: str
-    ssh_ready: bool
-    ssh_node_port: int | None
-    node_address: str | None
-    queue: Place | None = None
-    activity: Activity | None = None
-    nodes: int = 1
-    ranks: list[PodRank] = field(default_factory=list)
-    profiling: bool = False
-    disk: str | None = None
-    persist: bool = True
-    request: dict[str, Any] | None = None
-
-    _parts: ClassVar = {"queue": Place, "activity": Activity, "ranks": PodRank}
+    queue: Place | None
+    activity: Activity | None
+    ranks: list[PodRank]
 
     @property
     def active(self) -> bool:

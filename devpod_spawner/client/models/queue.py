@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from datetime import datetime
-
+from ...core.api import results
 from .. import formats
 from ..records import Record
 
@@ -16,12 +14,8 @@ def note(reason: str | None, message: str | None) -> str:
     return "" if reason == "booked" else formats.with_local_times(message or "")
 
 
-@dataclass(frozen=True)
-class Place(Record):
-    position: int | None
-    estimated_start: datetime | None
-    held: bool
-    booked_for: datetime | None
+class Place(Record, results.Place):
+    """A waiting request's place in the queue."""
 
     def outlook(self) -> str:
         """Has no countdown, so that it changes only when the place does."""

@@ -2,34 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from datetime import datetime
-from typing import ClassVar
-
+from ...core.api import results
 from .. import formats
 from ..records import Record
 from .queue import Place, note
 
 
-@dataclass(frozen=True)
-class Waiting(Place):
+class Waiting(Place, results.Waiting):
     """A dev pod or a job in the queue, or a booking."""
-
-    id: str
-    kind: str
-    name: str | None
-    owner: str
-    gpu_type: str | None
-    gpus: int
-    nodes: int
-    duration_seconds: int | None
-    priority: str | None
-    preemptible: bool
-    moved: str | None
-    queued_at: datetime
-    reason: str
-    message: str
-    planned_nodes: list[str]
 
     def cells(self) -> dict[str, str]:
         standing = [self.priority, self.preemptible and "preemptible", self.moved and f"moved {self.moved}"]
@@ -46,21 +26,12 @@ class Waiting(Place):
         }
 
 
-@dataclass(frozen=True)
-class Forecast(Record):
-    starts_now: bool
-    position: int | None
-    estimated_start: datetime | None
-    message: str | None
+class Forecast(Record, results.Forecast):
+    """When a dev pod that you asked for now would start."""
 
 
-@dataclass(frozen=True)
-class Lease(Record):
-    gpu_type: str
-    default_seconds: int | None
-    max_seconds: int | None
-    job_default_seconds: int
-    job_max_seconds: int
+class Lease(Record, results.Lease):
+    """The default and the longest time on one GPU type, for pods and for jobs."""
 
     def cells(self) -> dict[str, str]:
         seconds = {
@@ -73,14 +44,8 @@ class Lease(Record):
         return {"Lease on": self.gpu_type, **spans}
 
 
-@dataclass(frozen=True)
-class Quota(Record):
-    group: str | None
-    limit: str
-    gpu_type: str | None
-    title: str
-    allowed: float
-    used: float
+class Quota(Record, results.Quota):
+    """One quota, and how much of it is used."""
 
     def cells(self) -> dict[str, str]:
         return {
@@ -91,27 +56,15 @@ class Quota(Record):
         }
 
 
-@dataclass(frozen=True)
-class Limits(Record):
+class Limits(Record, results.Limits):
+    """Your leases, quotas and rights."""
+
     leases: list[Lease]
     quotas: list[Quota]
-    priorities: list[str]
-    may_book: bool
-    warning_seconds: list[int]
-    max_pod_nodes: int = 1
-    may_profile: bool = False
-
-    _parts: ClassVar = {"leases": Lease, "quotas": Quota}
 
 
-@dataclass(frozen=True)
-class Notice(Record):
-    id: int
-    at: datetime
-    kind: str
-    message: str
-    pod: str | None
-    job: str | None
+class Notice(Record, results.Notice):
+    """Something that the hub or an admin has told you."""
 
     def cells(self) -> dict[str, str]:
         return {

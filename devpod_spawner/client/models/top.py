@@ -2,32 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from datetime import datetime
-
+from ...core.api.results import usage as usage_results
 from .. import formats
 from ..records import Record
 
 _MARKS = 16
 
 
-@dataclass(frozen=True)
-class Use(Record):
-    kind: str
-    name: str
-    gpu_type: str | None
-    gpus: int
-    nodes: int
-    activity: str
-    detail: str
-    gpu_percent: float | None
-    gpu_memory_bytes: int | None
-    gpu_memory_gb: int | None
-    cpu_cores: float | None
-    started_at: datetime
-    history: list[float | None]
-    history_step_seconds: int
-    history_until: datetime | None
+class Use(Record, usage_results.Use):
+    """What one running pod or job uses."""
 
     def cells(self) -> dict[str, str]:
         unknown = "?" if self.gpus else ""

@@ -2,24 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from datetime import datetime
 from typing import ClassVar
 
+from ...core.api.results import usage as usage_results
 from .. import formats
 from ..records import Record
 
 
-@dataclass(frozen=True)
-class UsageRow(Record):
-    user: str | None
-    group: str | None
-    gpu_type: str
-    gpu_hours: float
-    preemptible_gpu_hours: float
-    idle_gpu_hours: float
-    cost: float | None
-    currency: str | None = None
+class UsageRow(Record, usage_results.UsageRow):
+    """The GPU-hours of one user or group on one type."""
 
     def cells(self) -> dict[str, str]:
         return {
@@ -33,16 +24,10 @@ class UsageRow(Record):
         }
 
 
-@dataclass(frozen=True)
-class Usage(Record):
-    since: datetime
-    until: datetime
-    gpu_hours: float
-    cost: float | None
-    currency: str | None
-    rows: list[UsageRow]
+class Usage(Record, usage_results.Usage):
+    """GPU-hours and their cost over a period."""
 
-    _parts: ClassVar = {"rows": UsageRow}
+    rows: list[UsageRow]
 
     def summary(self) -> str:
         cost = "" if self.cost is None else f", {formats.money(self.cost)} {self.currency or ''}".rstrip()
@@ -52,24 +37,10 @@ class Usage(Record):
         return f"{formats.number(self.gpu_hours)} GPU-hours{cost}, from {period}."
 
 
-@dataclass(frozen=True)
-class Run(Record):
+class Run(Record, usage_results.Run):
     """One run of a dev pod, or one attempt of a job."""
 
-    kind: str
-    name: str
-    owner: str
-    gpu_type: str | None
-    gpus: int
-    preemptible: bool
-    started_at: datetime
-    ended_at: datetime | None
-    gpu_hours: float
-    cost: float | None
-    reason: str | None
-    charged_gpus: int = 0
-    group: str | None = None
-    currency: str | None = None
+    _fallbacks: ClassVar = {"charged_gpus": 0, "group": None, "currency": None}
 
     def cells(self) -> dict[str, str]:
         return {

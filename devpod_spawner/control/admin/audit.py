@@ -6,7 +6,9 @@ from typing import Any
 
 from devpod_spawner.control.context import Context, log, now
 from devpod_spawner.core.admin.rights import Reach
-from devpod_spawner.core.api import admin as admin_results
+from devpod_spawner.core.api.encoding import from_attributes
+from devpod_spawner.core.api.requests.admin import ReadAudit
+from devpod_spawner.core.api.results import admin as admin_results
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.users.people import Person
 from devpod_spawner.store import audit as stored
@@ -42,13 +44,13 @@ class Audit:
                 await self._db.run(stored.add, entries)
                 del self._unsaved[: len(entries)]
 
-    async def latest(self, wanted: admin_results.ReadAudit, reach: Reach) -> list[admin_results.AuditEntry]:
+    async def latest(self, wanted: ReadAudit, reach: Reach) -> list[admin_results.AuditEntry]:
         owners = None
         if not reach.everyone:
             people = await self._context.directory.everyone()
             owners = [owner for owner, person in people.items() if reach.covers(person)]
         rows = await self._db.run(stored.latest, wanted, owners)
-        return [admin_results.AuditEntry.model_validate(row, from_attributes=True) for row in rows]
+        return [from_attributes(admin_results.AuditEntry, row) for row in rows]
 
     async def last_actor(self, action: str, target: str) -> str | None:
         await self.save()

@@ -8,7 +8,8 @@ from devpod_spawner.control.context import Context, log
 from devpod_spawner.control.idle.culler import Idle
 from devpod_spawner.core.admin.rights import Rights
 from devpod_spawner.core.admin.table import Row, in_order, work_view
-from devpod_spawner.core.api.admin import Cull, Culled
+from devpod_spawner.core.api.requests.admin import Cull
+from devpod_spawner.core.api.results.admin import Culled
 from devpod_spawner.core.errors import Refusal, about
 from devpod_spawner.core.units import describe_duration, parse_duration
 

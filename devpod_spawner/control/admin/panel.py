@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from devpod_spawner.cluster.pacing import yielding
@@ -17,8 +17,9 @@ from devpod_spawner.core.admin.node_map import NodeMap
 from devpod_spawner.core.admin.rights import Reach, Rights
 from devpod_spawner.core.admin.table import Row, in_order, is_of_type, work_page
 from devpod_spawner.core.admin.timeline import timeline
-from devpod_spawner.core.api import admin as admin_results
+from devpod_spawner.core.api.requests.admin import ListAllQueue, ListNodes, ListWork, ReadTimeline
 from devpod_spawner.core.api.results import Waiting
+from devpod_spawner.core.api.results import admin as admin_results
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.capacity import Capacity
 from devpod_spawner.core.queue.admission import Constraints
@@ -85,9 +86,9 @@ class Panel:
 
     async def summary(self, rights: Rights) -> admin_results.Summary:
         idle = self._context.settings.idle
-        hidden = {"idle": 0, "unknown": 0} if rights is PUBLIC else {}
+        totals = (await self._count()).totals
         return admin_results.Summary(
-            types=[each.model_copy(update=hidden) for each in (await self._count()).totals],
+            types=[replace(each, idle=0, unknown=0) if rights is PUBLIC else each for each in totals],
             idle_users=[] if rights is PUBLIC else await self._most_idle(rights.see),
             idle_mode=idle.mode,
             idle_after_seconds=int(idle.after.total_seconds()),
@@ -97,19 +98,19 @@ class Panel:
             may_offboard=rights.offboard.goes_beyond(rights.actor),
         )
 
-    async def work(self, wanted: admin_results.ListWork, rights: Rights) -> admin_results.WorkPage:
+    async def work(self, wanted: ListWork, rights: Rights) -> admin_results.WorkPage:
         return work_page((await self._count()).rows_for(rights).values(), wanted, rights)
 
-    async def nodes(self, wanted: admin_results.ListNodes, rights: Rights) -> admin_results.NodePage:
+    async def nodes(self, wanted: ListNodes, rights: Rights) -> admin_results.NodePage:
         census = await self._count()
         return census.nodes.page(census.rows_for(rights), wanted, rights.see)
 
-    async def timeline(self, wanted: admin_results.ReadTimeline, rights: Rights) -> admin_results.Timeline:
+    async def timeline(self, wanted: ReadTimeline, rights: Rights) -> admin_results.Timeline:
         rows = (row for row in (await self._count()).rows.values() if rights.see.covers(row.person))
         queue = (request for person, request in await self.waiting() if rights.see.covers(person))
         return timeline(rows, queue, wanted, now())
 
-    async def queue(self, wanted: admin_results.ListAllQueue, rights: Rights) -> list[admin_results.QueueRow]:
+    async def queue(self, wanted: ListAllQueue, rights: Rights) -> list[admin_results.QueueRow]:
         people = await self._owners_of_requests()
 
         def page(requests: list[QueueItem]) -> list[QueueItem]:
@@ -119,7 +120,7 @@ class Panel:
 
         return [
             admin_results.QueueRow(
-                **dict(_discreet(request) if rights is PUBLIC else request),
+                **vars(_discreet(request) if rights is PUBLIC else request),
                 may_manage=rights.may_manage(_person(people, owner)),
             )
             for owner, request in await self._queue.views_of(page)
@@ -198,4 +199,4 @@ def _discreet(request: Waiting) -> Waiting:
     """A job's name is its user's own text, and the cause of a wait may tell their budget."""
     name = request.name if request.kind == "pod" else None
     state = "booked" if request.booked_for else "waiting"
-    return request.model_copy(update={"name": name, "reason": state, "message": f"It is {state}."})
+    return replace(request, name=name, reason=state, message=f"It is {state}.")

@@ -13,8 +13,9 @@ from devpod_spawner.cluster.api import NETWORK_POLICIES, PODS, SECRETS
 from devpod_spawner.cluster.secret_values import patch_or_create
 from devpod_spawner.control.context import Context, log
 from devpod_spawner.control.doctor.probe_pods import CLEARING_SECONDS, PAUSE_SECONDS, ProbePods, judged
+from devpod_spawner.core.api.encoding import adapter
+from devpod_spawner.core.api.results.doctor import Finding
 from devpod_spawner.core.doctor import network
-from devpod_spawner.core.doctor.findings import Finding
 from devpod_spawner.core.doctor.network import NETWORK, Ports
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.manifests.doctor import KIND
@@ -146,9 +147,11 @@ class NetworkCheck:
     async def _load(self) -> Finding | None:
         record = await self._api.read(SECRETS, _RECORD)
         with suppress(ValidationError):
-            return Finding.model_validate_json(annotations_of(record).get(_VERDICT, "")) if record else None
+            return (
+                adapter(Finding).validate_json(annotations_of(record).get(_VERDICT, "")) if record else None
+            )
         return None
 
     async def _store(self, verdict: Finding) -> None:
-        metadata = {"name": _RECORD, "annotations": {_VERDICT: verdict.model_dump_json()}}
+        metadata = {"name": _RECORD, "annotations": {_VERDICT: adapter(Finding).dump_json(verdict).decode()}}
         await patch_or_create(self._api, {"metadata": metadata})

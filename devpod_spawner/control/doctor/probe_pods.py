@@ -7,8 +7,9 @@ from contextlib import aclosing, suppress
 
 from devpod_spawner.cluster.api import PODS, Unavailable
 from devpod_spawner.control.context import CACHE_SYNC_SECONDS, Context
+from devpod_spawner.core.api.results.doctor import Finding
 from devpod_spawner.core.doctor import probes
-from devpod_spawner.core.doctor.findings import Check, Finding
+from devpod_spawner.core.doctor.findings import Check
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.manifests.doctor import CONTAINER
 from devpod_spawner.core.objects import Obj, name_of

@@ -9,8 +9,8 @@ from devpod_spawner.control.context import Context, now
 from devpod_spawner.control.doctor.network_check import NetworkCheck
 from devpod_spawner.control.doctor.probe_pods import CLEARING_SECONDS, ProbePods, judged
 from devpod_spawner.control.queue.records import QueueRecords
+from devpod_spawner.core.api.results.doctor import Finding
 from devpod_spawner.core.doctor import probes
-from devpod_spawner.core.doctor.findings import Finding
 from devpod_spawner.core.doctor.probes import GPU_PROBE
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.manifests import doctor as manifests

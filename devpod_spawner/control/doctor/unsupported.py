@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
 from devpod_spawner.cluster.api import JOBS, PODS, Kind, KubernetesApi
-from devpod_spawner.core.doctor.findings import Finding
+from devpod_spawner.core.api.results.doctor import Finding
 from devpod_spawner.core.doctor.unsupported import gate_trials, judge_dra, judge_gates
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Node, Obj

@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from devpod_spawner.core.api import results
+from devpod_spawner.core.api.encoding import field_names
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.jobs.record import JobFacts, JobStatus
 from devpod_spawner.core.jobs.warnings import warnings_of
@@ -42,7 +43,7 @@ def job_view(
     job: Job, waiting: results.Waiting | None = None, expires_at: datetime | None = None
 ) -> results.Job:
     facts, status = facts_of(job), status_of(job)
-    fields = facts.model_dump() | status.model_dump()
+    fields = vars(facts) | vars(status)
     if waiting and job.state == "queued":
         fields |= {"reason": waiting.reason, "message": waiting.message, "queue": place_of(waiting)}
     columns = {name: getattr(job, name) for name in ("id", "kind", "state", "gpu_type", "submitted_at")}
@@ -56,4 +57,5 @@ def job_view(
         "time_limit_seconds": seconds(facts.time_limit),
         "expires_at": expires_at,
     }
-    return results.Job.model_validate(fields | columns | derived)
+    fields |= columns | derived
+    return results.Job(**{name: fields[name] for name in field_names(results.Job) if name in fields})

@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC
 
 from devpod_spawner.cluster.api import JOBS, QuotaFull
@@ -219,7 +219,7 @@ class Jobs:
         waiting = self._queue.waiting(job.id) if job.state == "queued" else None
         view = job_view(job, waiting, allocation.expires_at if allocation else None)
         if allocation and allocation.waits_for and job.state == "starting" and not job.cancel_message:
-            return view.model_copy(update=gated_facts(allocation.waits_for))
+            return replace(view, **gated_facts(allocation.waits_for))
         return view
 
     def allocation_of(self, job: Job) -> Allocation | None:

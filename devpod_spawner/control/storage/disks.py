@@ -8,7 +8,7 @@ from devpod_spawner.cluster.snapshots import VOLUME_SNAPSHOTS
 from devpod_spawner.control.context import CACHE_SYNC_SECONDS, Context, log
 from devpod_spawner.control.pods.workloads import BasePod
 from devpod_spawner.core import names
-from devpod_spawner.core.api import results
+from devpod_spawner.core.api.results import admin as admin_results
 from devpod_spawner.core.errors import DiskInUse, Refusal, quoted
 from devpod_spawner.core.objects import (
     Obj,
@@ -108,7 +108,7 @@ class Disks:
         is_there = any(disk.title == before for disk in others)
         return workspace_notices(now, before if is_there else now, settings.home)
 
-    def left_behind(self, present_owners: Collection[str]) -> list[results.LeftDisk]:
+    def left_behind(self, present_owners: Collection[str]) -> list[admin_results.LeftDisk]:
         return [_left_view(obj) for obj, _ in self._left(present_owners).values()]
 
     def _left(self, present_owners: Collection[str]) -> dict[str, tuple[Obj, Kind]]:
@@ -165,9 +165,9 @@ def classes_of(context: Context) -> Classes:
     return Classes(context.settings, cluster.storage_classes.items, cluster.snapshots.classes)
 
 
-def _left_view(obj: Obj) -> results.LeftDisk:
+def _left_view(obj: Obj) -> admin_results.LeftDisk:
     note = note_of(obj)
-    return results.LeftDisk(
+    return admin_results.LeftDisk(
         claim=name_of(obj),
         disk=note.disk if note else labels_of(obj).get(names.DISK, ""),
         owner=annotations_of(obj).get(names.USER, ""),

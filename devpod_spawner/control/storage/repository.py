@@ -13,7 +13,7 @@ from devpod_spawner.control.storage.disks import classes_of
 from devpod_spawner.control.storage.stop_snapshots import StopSnapshots
 from devpod_spawner.control.storage.use import DiskUse
 from devpod_spawner.core import names
-from devpod_spawner.core.api import disks as disk_results
+from devpod_spawner.core.api.results import disks as disk_results
 from devpod_spawner.core.errors import Outage
 from devpod_spawner.core.objects import Obj, annotations_of, has_ended
 from devpod_spawner.core.storage.copies import with_wait

@@ -8,7 +8,8 @@ from datetime import datetime
 
 from devpod_spawner.cluster.pacing import between_slices
 from devpod_spawner.control.context import Context, log, now
-from devpod_spawner.core.api import usage as usage_results
+from devpod_spawner.core.api.requests.usage import Period, ReadHistory
+from devpod_spawner.core.api.results import usage as usage_results
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Obj, has_ended
 from devpod_spawner.core.usage.billing import billing
@@ -74,18 +75,14 @@ class Usage:
             sums[each.owner] = (held + each.held, idle + each.idle)
         return sums
 
-    async def report(
-        self, wanted: usage_results.Period, by: By, owners: Collection[str] | None
-    ) -> usage_results.Usage:
+    async def report(self, wanted: Period, by: By, owners: Collection[str] | None) -> usage_results.Usage:
         """With no `owners`, everyone's."""
         span = period(wanted.since, wanted.until, now())
         hours = await self._hours(*span, owners)
         people = await self._context.directory.everyone({each.owner for each in hours})
         return await asyncio.to_thread(usage_report, hours, people, by, span, self._context.settings.usage)
 
-    async def history(
-        self, wanted: usage_results.ReadHistory, owners: Collection[str] | None
-    ) -> list[usage_results.Run]:
+    async def history(self, wanted: ReadHistory, owners: Collection[str] | None) -> list[usage_results.Run]:
         check_order(wanted.since, wanted.until)
         seen_at = await self._bring_database_up_to_date()
         runs = await self._db.run(stored.runs, wanted, owners)

@@ -11,6 +11,7 @@ from devpod_spawner.control.idle.probes import Silent, show_notice
 from devpod_spawner.control.pods.ssh import Ssh
 from devpod_spawner.control.users.webhook import Webhook
 from devpod_spawner.core.api import results
+from devpod_spawner.core.api.encoding import from_attributes
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Obj, name_of
 from devpod_spawner.core.pods.view import takes_ssh
@@ -62,7 +63,7 @@ class Notices:
 
     async def newest(self, owner: str, limit: int) -> list[results.Notice]:
         rows = await self._context.db.run(stored.newest, owner, limit)
-        return [results.Notice.model_validate(row, from_attributes=True) for row in rows]
+        return [from_attributes(results.Notice, row) for row in rows]
 
     async def prune(self) -> None:
         await self._context.db.run(stored.prune, now() - self._context.settings.usage.keep_samples, now())

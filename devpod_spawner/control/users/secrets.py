@@ -13,6 +13,7 @@ from devpod_spawner.cluster.secret_values import encoded, patch_or_create, read_
 from devpod_spawner.control.context import Context, now
 from devpod_spawner.core import names
 from devpod_spawner.core.api import results
+from devpod_spawner.core.api.encoding import from_attributes
 from devpod_spawner.core.api.requests import SetRegistry
 from devpod_spawner.core.errors import Outage, Refusal, quoted, suggestion
 from devpod_spawner.core.objects import Obj
@@ -124,4 +125,4 @@ def _registries_manifest(owner: str, logins: Obj) -> Obj:
 
 
 def _view(secret: Secret) -> results.Secret:
-    return results.Secret.model_validate(secret, from_attributes=True)
+    return from_attributes(results.Secret, secret)

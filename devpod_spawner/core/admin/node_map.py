@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 
 from devpod_spawner.core.admin.rights import Reach
 from devpod_spawner.core.admin.table import Row, is_of_type
-from devpod_spawner.core.api.admin import ListNodes, NodePage, NodeRow, Seat, TypeTotals
+from devpod_spawner.core.api.requests.admin import ListNodes
+from devpod_spawner.core.api.results.admin import NodePage, NodeRow, Seat, TypeTotals
 from devpod_spawner.core.hardware.capacity import Capacity
 from devpod_spawner.core.hardware.catalog import GpuType
 from devpod_spawner.core.objects import Load, Node

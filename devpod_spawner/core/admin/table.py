@@ -6,8 +6,9 @@ from operator import attrgetter
 from typing import Any, Literal
 
 from devpod_spawner.core.admin.rights import Rights
-from devpod_spawner.core.api.admin import ListWork, Work, WorkPage
+from devpod_spawner.core.api.requests.admin import ListWork
 from devpod_spawner.core.api.results import Activity
+from devpod_spawner.core.api.results.admin import Work, WorkPage
 from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.users.people import Person
 

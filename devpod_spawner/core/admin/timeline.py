@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 
 from devpod_spawner.core.admin.table import Row, is_of_type
-from devpod_spawner.core.api.admin import Bar, ReadTimeline, Timeline
+from devpod_spawner.core.api.requests.admin import ReadTimeline
 from devpod_spawner.core.api.results import Waiting
+from devpod_spawner.core.api.results.admin import Bar, Timeline
 
 
 def timeline(rows: Iterable[Row], queue: Iterable[Waiting], wanted: ReadTimeline, now: datetime) -> Timeline:

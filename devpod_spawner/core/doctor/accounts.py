@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from devpod_spawner.core.doctor.findings import Finding, some
+from devpod_spawner.core.api.results.doctor import Finding
+from devpod_spawner.core.doctor.findings import some
 from devpod_spawner.core.doctor.pod_security import POD_SECURITY
 from devpod_spawner.core.images.user_groups import accepts_images_groups, lax_nodes, needs_strict_groups
 from devpod_spawner.core.objects import Node

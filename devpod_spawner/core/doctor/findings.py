@@ -2,21 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-Status = Literal["ok", "skipped", "warning", "fault"]
+from devpod_spawner.core.api.results.doctor import Finding, Status
 
 _MOST_NAMED = 5
-
-
-class Finding(BaseModel):
-    check: str = Field(description="Such as `rbac` or `storage`. A check can have several findings.")
-    status: Status = Field(description="A `fault` stops or endangers work. A `warning` limits it.")
-    reason: str = Field(description="A stable code, such as `untolerated_taint`.")
-    message: str
-    fix: str | None = Field(description="What to do. Null only where the status is `ok`.")
 
 
 class RunProbes(BaseModel):

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
-from devpod_spawner.core.doctor.findings import Finding, some
+from devpod_spawner.core.api.results.doctor import Finding
+from devpod_spawner.core.doctor.findings import some
 from devpod_spawner.core.doctor.nodes import NODES
 from devpod_spawner.core.hardware.architectures import in_words, of_pool, suits_pool
 from devpod_spawner.core.hardware.catalog import GpuType

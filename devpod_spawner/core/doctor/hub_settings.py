@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 from urllib.parse import urlsplit
 
-from devpod_spawner.core.doctor.findings import Check, Finding, some
+from devpod_spawner.core.api.results.doctor import Finding
+from devpod_spawner.core.doctor.findings import Check, some
 from devpod_spawner.core.objects import Obj, has_ended, name_of
 
 CULLER, SUBDOMAINS, OAUTH = Check("culler"), Check("subdomains"), Check("oauth")

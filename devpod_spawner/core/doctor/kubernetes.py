@@ -3,7 +3,8 @@
 import re
 from collections.abc import Collection, Sequence
 
-from devpod_spawner.core.doctor.findings import Check, Finding, some
+from devpod_spawner.core.api.results.doctor import Finding
+from devpod_spawner.core.doctor.findings import Check, some
 from devpod_spawner.core.objects import Obj, name_of
 
 KUBERNETES = Check("kubernetes")

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from devpod_spawner.core.doctor.findings import Check, Finding, some
+from devpod_spawner.core.api.results.doctor import Finding
+from devpod_spawner.core.doctor.findings import Check, some
 from devpod_spawner.core.hardware.catalog import GpuType
 from devpod_spawner.core.hardware.gpu_labels import accelerators_of, is_gpu_resource, is_labelled_with_a_model
 from devpod_spawner.core.objects import Node, Obj, amounts, name_of

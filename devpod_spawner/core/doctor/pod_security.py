@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from devpod_spawner.core import names
-from devpod_spawner.core.doctor.findings import Check, Finding, some
+from devpod_spawner.core.api.results.doctor import Finding
+from devpod_spawner.core.doctor.findings import Check, some
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.catalog import GpuChoice, GpuType
 from devpod_spawner.core.manifests.capabilities import grant

@@ -4,7 +4,8 @@ import json
 from collections.abc import Sequence
 from datetime import datetime
 
-from devpod_spawner.core.doctor.findings import Check, Finding
+from devpod_spawner.core.api.results.doctor import Finding
+from devpod_spawner.core.doctor.findings import Check
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.capacity import Capacity
 from devpod_spawner.core.hardware.catalog import GpuChoice, GpuType

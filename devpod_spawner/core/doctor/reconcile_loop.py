@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from datetime import timedelta
 
-from devpod_spawner.core.doctor.findings import Check, Finding
+from devpod_spawner.core.api.results.doctor import Finding
+from devpod_spawner.core.doctor.findings import Check
 from devpod_spawner.core.units import describe_duration
 
 LOOP = Check("loop")

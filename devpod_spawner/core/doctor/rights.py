@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from devpod_spawner.core.doctor.findings import Check, Finding
+from devpod_spawner.core.api.results.doctor import Finding
+from devpod_spawner.core.doctor.findings import Check
 from devpod_spawner.core.objects import Obj
 
 RBAC = Check("rbac")

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from devpod_spawner.core.doctor.findings import Check, Finding, some
+from devpod_spawner.core.api.results.doctor import Finding
+from devpod_spawner.core.doctor.findings import Check, some
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Obj, is_terminating, name_of
 from devpod_spawner.core.pods.final_causes import is_storage_busy

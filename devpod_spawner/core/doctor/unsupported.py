@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from devpod_spawner.core import names
-from devpod_spawner.core.doctor.findings import Check, Finding, some
+from devpod_spawner.core.api.results.doctor import Finding
+from devpod_spawner.core.doctor.findings import Check, some
 from devpod_spawner.core.hardware.gpu_labels import accelerators_of
 from devpod_spawner.core.manifests.doctor import confined_spec
 from devpod_spawner.core.objects import Node, Obj, annotations_of, labels_of

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from devpod_spawner.core.api import results
 from devpod_spawner.core.errors import Refusal
@@ -69,9 +69,11 @@ def check_selector_reaches(selector: Mapping[str, str], gpu: GpuType) -> None:
 
 def out_of_reach(offer: results.Gpu, why: str, *, but: int = 0) -> results.Gpu:
     """Marks the sizes above `but` as not to be had."""
-    denied = {"fits": False, "can_wait": False, "why_not": why}
-    sizes = [size if size.count <= but else size.model_copy(update=denied) for size in offer.sizes]
-    return offer.model_copy(update={"sizes": sizes})
+    sizes = [
+        size if size.count <= but else replace(size, fits=False, can_wait=False, why_not=why)
+        for size in offer.sizes
+    ]
+    return replace(offer, sizes=sizes)
 
 
 def within_profiles(offer: results.Gpu, gpu: GpuType, profiles: Sequence[ProfileGpus]) -> results.Gpu:

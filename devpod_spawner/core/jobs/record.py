@@ -1,7 +1,7 @@
 """What is stored of a job, and how it moves on. A later release must be able to read these models."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from pydantic import BaseModel
@@ -42,7 +42,10 @@ class JobFacts(BaseModel):
     request_digest: str = ""
 
 
+@dataclass(kw_only=True)
 class AttemptRecord(api.Attempt):
+    """An ended attempt, as it is stored."""
+
     started_ranks: list[int]
 
     @property

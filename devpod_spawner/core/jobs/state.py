@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Literal
 
@@ -33,6 +33,7 @@ MOST_FREE_RESTARTS = 20
 _TIMEOUT_FOR_AN_EXIT_CODE = timedelta(seconds=30)
 
 
+@dataclass(kw_only=True)
 class RankRecord(api.Rank):
     """Stored as it changes, because a pod can be gone before its attempt is over."""
 
@@ -40,7 +41,7 @@ class RankRecord(api.Rank):
     pod: str | None = None
     started_at: datetime | None = None
     ended_at: datetime | None = None
-    results: Results = Field(default_factory=dict)
+    results: Results = field(default_factory=dict)
     edited: str | None = None
     """The code that had changed between the submit and its start."""
 
@@ -85,7 +86,7 @@ def follow_rank(
     """`pod` may be the last that was seen of a deleted one, and `start` is then None."""
     if known.is_over:
         return known
-    rank = known.model_copy()
+    rank = replace(known)
     # Its log can be read from then on. A short command is over, and its sidecar gone, before the status comes.
     has_just_begun = isinstance(start, Progress) and start.has_just_begun
     if pod:

@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 from devpod_spawner.core.api import results
+from devpod_spawner.core.api.encoding import from_attributes
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.node_fit import could_reach_gpus
 from devpod_spawner.core.queue.admission import Demand, Refuse, Wait
@@ -24,7 +25,7 @@ _UNKNOWN = "Its start is unknown: a node is away, or pods that are not ours or h
 
 
 def place_of(waiting: results.Waiting) -> results.Place:
-    return results.Place(**waiting.model_dump(include=set(results.Place.model_fields)))
+    return from_attributes(results.Place, waiting)
 
 
 class Explainer:

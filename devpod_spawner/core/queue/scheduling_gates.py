@@ -6,6 +6,7 @@ written on it. So the hub takes the end off a gated pod, and writes a new one wh
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from typing import Any
 
 from devpod_spawner.core import names
 from devpod_spawner.core.api import results
@@ -30,8 +31,8 @@ def suspension_message(job: Obj) -> str | None:
     return _SUSPENDED if is_suspended else None
 
 
-def gated_facts(message: str) -> dict[str, object]:
-    """Fields of `views.Pod` and `views.Job`. It has had its turn in our queue, and so has no place there."""
+def gated_facts(message: str) -> dict[str, Any]:
+    """Fields of `results.Pod` and `results.Job`. It has had its turn in our queue, and so has no place there."""
     place = results.Place(position=None, estimated_start=None, held=False, booked_for=None)
     return {"state": "queued", "reason": GATED, "message": message, "queue": place, "expires_at": None}
 

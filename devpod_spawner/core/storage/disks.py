@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from devpod_spawner.core import names
-from devpod_spawner.core.api import results
+from devpod_spawner.core.api.results import disks as disk_results
 from devpod_spawner.core.errors import Refusal, quoted, suggestion
 from devpod_spawner.core.objects import Obj, annotations_of, is_terminating, labels_of, moment, name_of
 from devpod_spawner.core.settings.devpod import Settings, VolumeSettings
@@ -297,12 +297,12 @@ def size_of(claim: Obj) -> int:
     return amount("storage", given["storage"])
 
 
-def disk_view(disk: Disk) -> results.Disk:
+def disk_view(disk: Disk) -> disk_results.Disk:
     """What its claim alone tells."""
     claim, wanted = disk.existing, disk.settings
     if claim is None:
         planned = disk.is_personal
-        return results.Disk(
+        return disk_results.Disk(
             name=disk.title,
             kind=_kind(disk),
             mount_path=disk.path,
@@ -315,7 +315,7 @@ def disk_view(disk: Disk) -> results.Disk:
             read_only=wanted.read_only,
         )
     phase = claim.get("status", {}).get("phase")
-    return results.Disk(
+    return disk_results.Disk(
         name=disk.title,
         kind=_kind(disk),
         created_at=moment(claim["metadata"].get("creationTimestamp")),

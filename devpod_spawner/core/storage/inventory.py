@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import Literal
 
 from devpod_spawner.core import names
-from devpod_spawner.core.api import disks as disk_results
-from devpod_spawner.core.api.disks import SnapshotMethod
+from devpod_spawner.core.api.results import disks as disk_results
+from devpod_spawner.core.api.results.disks import SnapshotMethod
 from devpod_spawner.core.errors import Refusal, quoted, suggestion
 from devpod_spawner.core.objects import Obj, annotations_of, is_terminating, labels_of, name_of
 from devpod_spawner.core.pods.final_causes import is_storage_busy

@@ -5,7 +5,7 @@ from datetime import datetime
 from pydantic import BaseModel
 
 from devpod_spawner.core import names
-from devpod_spawner.core.api.disks import SnapshotOrigin
+from devpod_spawner.core.api.results.disks import SnapshotOrigin
 from devpod_spawner.core.objects import Obj, annotations_of
 
 

@@ -7,7 +7,7 @@ from datetime import datetime
 from itertools import count
 
 from devpod_spawner.core import names
-from devpod_spawner.core.api import disks as disk_results
+from devpod_spawner.core.api.results import disks as disk_results
 from devpod_spawner.core.errors import DiskInUse, Refusal, quoted
 from devpod_spawner.core.objects import Obj, is_terminating, labels_of
 from devpod_spawner.core.settings.devpod import Settings

@@ -3,11 +3,9 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
-
-from pydantic import BaseModel, Field
 
 from devpod_spawner.core import names
+from devpod_spawner.core.api.results.disks import SharedVolumeView
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Obj, annotations_of, is_terminating, labels_of
 from devpod_spawner.core.settings.devpod import Settings
@@ -26,16 +24,6 @@ _LONGEST_FILE_NAME = 255
 def group_claim(name: str) -> str:
     # A user's claim ends in their owner id, which is never this word.
     return f"devpod-{name}-group"
-
-
-class SharedVolumeView(BaseModel):
-    name: str
-    mount_path: str
-    kind: Literal["everyone", "group"]
-    writable_path: str | None = Field(description="Where you can write. Null: you only read it.")
-    groups: list[str] = Field(description="Those of yours through which you have it.")
-    state: Literal["not_created", "pending", "ready", "lost"]
-    size_bytes: int | None
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
-from devpod_spawner.core.api.usage import Run, Usage, UsageRow
+from devpod_spawner.core.api.encoding import field_names
+from devpod_spawner.core.api.results.usage import Run, Usage, UsageRow
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.settings.policy import UsageSettings
 from devpod_spawner.core.usage.csv_text import csv_text
@@ -138,7 +139,7 @@ def _first_bad_ending(usage_records: Sequence[UsageRecord]) -> str | None:
 
 
 def _total(amounts: Iterable[float]) -> float:
-    return round(sum(amounts), _DIGITS)
+    return round(sum(amounts, 0.0), _DIGITS)
 
 
 def _cost(hours_and_prices: Iterable[tuple[float, float | None]]) -> float | None:
@@ -148,9 +149,9 @@ def _cost(hours_and_prices: Iterable[tuple[float, float | None]]) -> float | Non
 
 def usage_csv(usage: Usage) -> str:
     """Each row is whole by itself, so that the files of several periods can be joined."""
-    rows = ([usage.since, usage.until, *dict(row).values()] for row in usage.rows)
-    return csv_text(["since", "until", *UsageRow.model_fields], rows)
+    rows = ([usage.since, usage.until, *vars(row).values()] for row in usage.rows)
+    return csv_text(["since", "until", *field_names(UsageRow)], rows)
 
 
 def history_csv(runs: Iterable[Run]) -> str:
-    return csv_text(list(Run.model_fields), (dict(run).values() for run in runs))
+    return csv_text(field_names(Run), (vars(run).values() for run in runs))

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from devpod_spawner.core.api.requests import Query
 from devpod_spawner.core.api.results import Activity
+from devpod_spawner.core.api.results.usage import Use
 from devpod_spawner.core.hardware.catalog import GpuType
 from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.usage.utilisation import Utilisation
@@ -15,28 +15,6 @@ from devpod_spawner.core.usage.utilisation import Utilisation
 
 class ReadTop(Query):
     limit: int = Field(200, ge=1, le=10_000)
-
-
-class Use(BaseModel):
-    """One running dev pod or job, over all its nodes. A figure that is not known is null."""
-
-    kind: Literal["pod", "job"]
-    name: str = Field(description="The pod's name, or the job's id.")
-    gpu_type: str | None
-    gpus: int = Field(description="On each node.")
-    nodes: int
-    activity: Literal["active", "idle", "unknown"]
-    detail: str = Field(description="What is active, or why that is unknown, in words.")
-    gpu_percent: float | None = Field(description="The mean over its GPUs.")
-    gpu_memory_bytes: int | None = Field(description="The sum over its GPUs.")
-    gpu_memory_gb: int | None = Field(description="What its GPUs have in all, as their maker states it.")
-    cpu_cores: float | None
-    started_at: datetime
-    history: list[float | None] = Field(
-        description="GPU use in percent, oldest first, from the first that is known."
-    )
-    history_step_seconds: int = Field(description="The time that each point of `history` is the mean of.")
-    history_until: datetime | None = Field(description="The end of the last point, which may lie ahead.")
 
 
 def in_order(allocations: Iterable[Allocation], owner: str) -> list[Allocation]:

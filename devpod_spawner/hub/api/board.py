@@ -1,7 +1,8 @@
 """Who has what, for every user of a hub that sets `queue.public`."""
 
 from devpod_spawner.control.admin.panel import PUBLIC, Panel
-from devpod_spawner.core.api import admin as admin_results
+from devpod_spawner.core.api.requests.admin import ListAllQueue, ListNodes, ListWork, ReadTimeline
+from devpod_spawner.core.api.results import admin as admin_results
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.hub.api.base import Call, endpoint
 
@@ -18,25 +19,25 @@ async def read_board_summary(call: Call) -> admin_results.Summary:
     return await _panel(call).summary(PUBLIC)
 
 
-@endpoint("GET board/work", {200: admin_results.WorkPage}, query=admin_results.ListWork)
-async def list_board_work(call: Call, wanted: admin_results.ListWork) -> admin_results.WorkPage:
+@endpoint("GET board/work", {200: admin_results.WorkPage}, query=ListWork)
+async def list_board_work(call: Call, wanted: ListWork) -> admin_results.WorkPage:
     """A page of everyone's pods and jobs, without their activity."""
     return await _panel(call).work(wanted, PUBLIC)
 
 
-@endpoint("GET board/nodes", {200: admin_results.NodePage}, query=admin_results.ListNodes)
-async def list_board_nodes(call: Call, wanted: admin_results.ListNodes) -> admin_results.NodePage:
+@endpoint("GET board/nodes", {200: admin_results.NodePage}, query=ListNodes)
+async def list_board_nodes(call: Call, wanted: ListNodes) -> admin_results.NodePage:
     """A page of the GPU nodes, with who is on each."""
     return await _panel(call).nodes(wanted, PUBLIC)
 
 
-@endpoint("GET board/timeline", {200: admin_results.Timeline}, query=admin_results.ReadTimeline)
-async def read_board_timeline(call: Call, wanted: admin_results.ReadTimeline) -> admin_results.Timeline:
+@endpoint("GET board/timeline", {200: admin_results.Timeline}, query=ReadTimeline)
+async def read_board_timeline(call: Call, wanted: ReadTimeline) -> admin_results.Timeline:
     """Leases, jobs, bookings and waiting requests with GPUs."""
     return await _panel(call).timeline(wanted, PUBLIC)
 
 
-@endpoint("GET board/queue", {200: list[admin_results.QueueRow]}, query=admin_results.ListAllQueue)
-async def list_board_queue(call: Call, wanted: admin_results.ListAllQueue) -> list[admin_results.QueueRow]:
+@endpoint("GET board/queue", {200: list[admin_results.QueueRow]}, query=ListAllQueue)
+async def list_board_queue(call: Call, wanted: ListAllQueue) -> list[admin_results.QueueRow]:
     """Everyone's waiting requests and bookings, without jobs' names or the cause of each wait."""
     return await _panel(call).queue(wanted, PUBLIC)

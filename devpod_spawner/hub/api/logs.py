@@ -12,6 +12,7 @@ from tornado.iostream import StreamClosedError
 from devpod_spawner.control.jobs.logs import LogReader
 from devpod_spawner.control.jobs.rows import status_of
 from devpod_spawner.core.api import results
+from devpod_spawner.core.api.encoding import adapter
 from devpod_spawner.core.api.requests import LogQuery, ReadLog, StreamLog
 from devpod_spawner.core.errors import Refusal, TooManyRequests
 from devpod_spawner.core.jobs.logs import MergedText, parse_cursor
@@ -67,7 +68,7 @@ async def _as_records(reader: LogReader) -> Chunks:
                 record = results.LogRecord(
                     attempt=piece.attempt, rank=piece.rank, offset=piece.offset, data=data, note=piece.note
                 )
-                yield record.model_dump_json(exclude_none=True).encode() + b"\n"
+                yield adapter(results.LogRecord).dump_json(record, exclude_none=True) + b"\n"
     yield b'{"end":true}\n'
 
 

@@ -3,12 +3,13 @@
 import asyncio
 import re
 from functools import cache
-from typing import Any
+from typing import Any, get_type_hints
 
 from jupyterhub.utils import url_path_join
 from pydantic import TypeAdapter
-from pydantic.json_schema import JsonSchemaMode
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
 from pydantic_core import to_json
+from pydantic_core.core_schema import DataclassSchema
 
 import devpod_spawner
 from devpod_spawner.core.api import results
@@ -30,6 +31,17 @@ async def read_openapi(call: Call) -> None:
 def _written(loop: asyncio.AbstractEventLoop, hub_url: str) -> "asyncio.Future[bytes]":
     """Once, and off the loop: it is slow to make, and anyone may ask."""
     return loop.run_in_executor(None, lambda: to_json(describe(url_path_join(hub_url, PREFIX).rstrip("/"))))
+
+
+class _Described(GenerateJsonSchema):
+    """Adds the descriptions of results, which are plain dataclasses with their texts in `Annotated`."""
+
+    def dataclass_schema(self, schema: DataclassSchema) -> Schema:
+        described: Schema = super().dataclass_schema(schema) | {"description": schema["cls"].__doc__}
+        for name, hint in get_type_hints(schema["cls"], include_extras=True).items():
+            for text in getattr(hint, "__metadata__", ()):
+                described["properties"][name]["description"] = text
+        return described
 
 
 def describe(server_url: str) -> Schema:
@@ -85,7 +97,9 @@ def _content(kind: Any, components: Schema, mode: JsonSchemaMode = "serializatio
         ("application/x-ndjson", kind.model) if isinstance(kind, Lines) else ("application/json", kind)
     )
     schemas, shared = TypeAdapter.json_schemas(
-        [(0, mode, TypeAdapter(kind))], ref_template="#/components/schemas/{model}"
+        [(0, mode, TypeAdapter(kind))],
+        ref_template="#/components/schemas/{model}",
+        schema_generator=_Described,
     )
     components |= shared.get("$defs", {})
     return {"content": {media_type: {"schema": schemas[0, mode]}}}

@@ -1,6 +1,7 @@
 """The volumes that the caller has in common with others."""
 
-from devpod_spawner.core.storage.shared_volumes import SharedVolumeView, mount_paths, plan_shared, shared_view
+from devpod_spawner.core.api.results.disks import SharedVolumeView
+from devpod_spawner.core.storage.shared_volumes import mount_paths, plan_shared, shared_view
 from devpod_spawner.hub.api.base import Call, endpoint
 from devpod_spawner.hub.operator_config import values_of
 

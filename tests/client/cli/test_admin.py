@@ -7,20 +7,15 @@ from urllib.parse import parse_qs
 import pytest
 
 from devpod_spawner.client import Client, DevPodError, formats
-from devpod_spawner.core.api import admin as admin_results
 from devpod_spawner.core.api import results
-from devpod_spawner.core.api import usage as usage_results
-from tests.client.scripted import DEVPODCTL, ME, NOON, ctl, in_turn, refusal, waiting
+from devpod_spawner.core.api.requests.admin import ListWork
+from devpod_spawner.core.api.results import admin as admin_results
+from devpod_spawner.core.api.results import usage as usage_results
+from tests.client.scripted import DEVPODCTL, ME, NOON, ctl, in_turn, made, refusal, waiting
 from tests.client.terminal import on_terminal
 
 HOSTILE = "[red]x[/]\x1b]0;title\x07\x9b2J\u202e\r"
 DONE = b"HTTP/1.1 204 No Content\r\nContent-Length: 0\r\n\r\n"
-
-
-def made(model, **values):
-    """As the hub would send it, with null for what is left out."""
-    required = [name for name, field in model.model_fields.items() if field.is_required()]
-    return model(**dict.fromkeys(required) | values).model_dump(mode="json")
 
 
 def work(owner="ada"):
@@ -103,7 +98,7 @@ def test_filters_reach_the_hub_and_a_short_list_says_so(signed_in):
         "board", "ls", "--sort", "left", "--gpu", "H100", "--kind", "pod", "--search", "a&b", "--limit", "1"
     )
     query = {name: values[0] for name, values in parse_qs(signed_in.requests[0].query).items()}
-    assert admin_results.ListWork(**query) == admin_results.ListWork(
+    assert ListWork(**query) == ListWork(
         sort="left", descending=False, gpu_type="h100", kind="pod", search="a&b", limit=1
     )
     assert "1 of 5,000" in done.stderr

@@ -8,8 +8,8 @@ import subprocess
 import pytest
 
 from devpod_spawner.client import Client, DevPodError
-from devpod_spawner.core.api import disks as disk_results
-from tests.client.scripted import DEVPODCTL, NOON, ctl, in_turn, pod, refusal
+from devpod_spawner.core.api.results import disks as disk_results
+from tests.client.scripted import DEVPODCTL, NOON, ctl, in_turn, made, pod, refusal
 from tests.client.terminal import on_terminal
 from tests.support import wait_until
 
@@ -19,15 +19,13 @@ GIB = 2**30
 def disk(**changes):
     usual = {"name": "thesis", "mount_path": "/workspace", "state": "ready", "claim": "c", "kind": "named"}
     usual |= {"size_bytes": 10 * GIB, "access_mode": "ReadWriteMany", "storage_class": "nfs"}
-    return disk_results.Disk(**usual | {"shared": False, "read_only": False} | changes).model_dump(
-        mode="json"
-    )
+    return made(disk_results.Disk, **usual | {"shared": False, "read_only": False} | changes)
 
 
 def snapshot(**changes):
     usual = {"name": "monday", "disk": "thesis", "state": "ready", "method": "copy", "origin": "manual"}
     usual |= {"size_bytes": GIB, "created_at": NOON}
-    return disk_results.DiskSnapshot(**usual | changes).model_dump(mode="json")
+    return made(disk_results.DiskSnapshot, **usual | changes)
 
 
 def test_the_list_shows_use_and_warns_also_with_a_hub_that_has_no_quotas(signed_in):

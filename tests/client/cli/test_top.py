@@ -4,8 +4,8 @@ import os
 import re
 import signal
 
-from devpod_spawner.core.usage.top import Use
-from tests.client.scripted import DEVPODCTL, NOON, ctl, in_turn, refusal
+from devpod_spawner.core.api.results.usage import Use
+from tests.client.scripted import DEVPODCTL, NOON, ctl, in_turn, made, refusal
 from tests.client.terminal import on_terminal
 
 
@@ -14,7 +14,7 @@ def use(**changes):
     usual |= {"activity": "active", "detail": "The GPU is busy.", "gpu_percent": 87.4, "cpu_cores": 3.21}
     usual |= {"gpu_memory_bytes": 40 << 30, "gpu_memory_gb": 160}
     usual |= {"history": [0, None, 100], "history_step_seconds": 300, "history_until": NOON}
-    return Use(**usual | changes).model_dump(mode="json")
+    return made(Use, **usual | changes)
 
 
 def test_a_pipe_gets_one_table_in_which_unknown_is_not_zero(signed_in):

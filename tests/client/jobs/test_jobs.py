@@ -16,7 +16,7 @@ from devpod_spawner.client.jobs.logs import Merger
 from devpod_spawner.client.jobs.outputs import unpack
 from devpod_spawner.core.api import results
 from devpod_spawner.core.api.requests import StreamLog, SubmitJob
-from tests.client.scripted import NOON, TOKEN, chunked, ctl, in_turn, job, place, refusal
+from tests.client.scripted import NOON, TOKEN, chunked, ctl, in_turn, job, made, place, refusal
 
 
 @pytest.fixture
@@ -240,11 +240,7 @@ def test_logs_resume_without_gaps_or_repeats(signed_in):
 
 
 def test_a_silent_log_says_once_that_its_job_waits_again(signed_in, capsys):
-    ended = dict.fromkeys(results.Attempt.model_fields) | {
-        "attempt": 1,
-        "message": "It gave way.",
-        "finished_at": NOON,
-    }
+    ended = made(results.Attempt, attempt=1, message="It gave way.", finished_at=NOON)
     signed_in.routes["GET jobs/j1"] = in_turn(
         job(), job(), job(state="queued", attempts=[ended], queue=place(estimated_start=None))
     )

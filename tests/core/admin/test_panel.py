@@ -14,7 +14,8 @@ from devpod_spawner.core.admin.node_map import NodeMap
 from devpod_spawner.core.admin.rights import Reach, Rights
 from devpod_spawner.core.admin.table import Row, in_order, work_page
 from devpod_spawner.core.admin.timeline import timeline
-from devpod_spawner.core.api.admin import ListNodes, ListWork, ReadTimeline
+from devpod_spawner.core.api.encoding import field_names
+from devpod_spawner.core.api.requests.admin import ListNodes, ListWork, ReadTimeline
 from devpod_spawner.core.api.results import Activity, Waiting
 from devpod_spawner.core.hardware.capacity import Capacity, Quota
 from devpod_spawner.core.queue.admission import Constraints
@@ -50,8 +51,13 @@ def row(owner, name, gpus=1, *, on="a", kind="pod", state=None, idle=0, use=None
     return Row(allocation, Person(owner, owner, frozenset({GROUPS[owner]})), activity)
 
 
+def partly(kind, /, **values):
+    return kind(**dict.fromkeys(field_names(kind)) | values)
+
+
 def request(name, *, starts=None, booked=None, held=False):
-    return Waiting.model_construct(
+    return partly(
+        Waiting,
         id=name,
         kind="job",
         name="a private name",
@@ -145,7 +151,7 @@ def test_the_map_names_only_those_in_reach_and_a_search_does_not_give_the_others
 def test_totals_count_no_free_gpu_on_a_node_out_of_service():
     (totals,) = node_map().totals(ROWS, {"h100": 4, None: 1})
     expected = {"total": 24, "held": 7, "idle": 5, "unknown": 0, "foreign": 3, "free": 6, "waiting": 4}
-    assert totals.model_dump(include=set(expected)) == expected
+    assert {name: getattr(totals, name) for name in expected} == expected
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,8 @@ import pytest
 from devpod_spawner.client.cli import job_reports
 from devpod_spawner.client.models import Job as ClientJob
 from devpod_spawner.control.jobs.rows import job_view
+from devpod_spawner.core.api import results
+from devpod_spawner.core.api.encoding import adapter
 from devpod_spawner.core.jobs.record import JobFacts, JobStatus
 from devpod_spawner.core.jobs.state import conclude, follow_rank
 from devpod_spawner.core.jobs.warnings import notices_of_attempt
@@ -30,15 +32,13 @@ def as_the_client_sees(status, state):
     described = {"name": None, "owner": "ada", "launcher": "plain", "image": "i", "command": ["x"]}
     facts = JobFacts(**described, gpus=0, nodes=1, retries=0, output_dir=None).model_dump(mode="json")
     row = Job(id="job", kind="job", state=state, facts=facts, status=status.model_dump(), submitted_at=NOON)
-    return ClientJob.from_json(job_view(row).model_dump(mode="json"))
+    return ClientJob.from_json(adapter(results.Job).dump_python(job_view(row), mode="json", warnings="error"))
 
 
 def test_a_job_that_ran_again_says_so_and_counts_only_its_attempts():
     status, state, [notice] = ended(JobStatus(), rank(0, "node_lost", after=23))
     assert (state, notice.kind, as_the_client_sees(status, state).warnings) == ("queued", "requeued", [])
-    later = rank(0, state="succeeded", code=0, after=660).model_copy(
-        update={"started_at": NOON + timedelta(seconds=656)}
-    )
+    later = replace(rank(0, state="succeeded", code=0, after=660), started_at=NOON + timedelta(seconds=656))
     status, state, notices = ended(status, later)
     job = as_the_client_sees(status, state)
     assert (job_reports.outcome(job), notices) == ("Job job succeeded after 27s and 2 attempts.", [])

@@ -6,7 +6,7 @@ import re
 import pytest
 from pydantic import ValidationError
 
-from devpod_spawner.core.api.usage import Period
+from devpod_spawner.core.api.requests.usage import Period
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.settings.policy import UsageSettings
 from devpod_spawner.core.usage.billing import billing

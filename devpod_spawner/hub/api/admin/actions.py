@@ -2,7 +2,8 @@
 
 from devpod_spawner.control.context import now
 from devpod_spawner.core import names
-from devpod_spawner.core.api.admin import Act, Cull, Culled, Exempt, Extend, Move
+from devpod_spawner.core.api.requests.admin import Act, Cull, Exempt, Extend, Move
+from devpod_spawner.core.api.results.admin import Culled
 from devpod_spawner.core.errors import Refusal, about
 from devpod_spawner.core.units import describe_duration, parse_duration
 from devpod_spawner.hub.api.admin import targets

@@ -4,7 +4,8 @@ from typing import Any
 
 from devpod_spawner.core import names
 from devpod_spawner.core.api import results
-from devpod_spawner.core.api.admin import RemoveDisk
+from devpod_spawner.core.api.requests.admin import RemoveDisk
+from devpod_spawner.core.api.results import admin as admin_results
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.hub.api.admin import targets
 from devpod_spawner.hub.api.admin.rights import reach_of, rights_of
@@ -18,8 +19,8 @@ async def _not_deleted(call: Call) -> set[str]:
     return await call.control.people.not_deleted(call.plugin.hub_users)
 
 
-@endpoint("GET admin/overview", {200: results.Overview}, access="admin")
-async def read_overview(call: Call) -> results.Overview:
+@endpoint("GET admin/overview", {200: admin_results.Overview}, access="admin")
+async def read_overview(call: Call) -> admin_results.Overview:
     """Everyone's active pods and jobs, and the disks of deleted users. `admin/work` gives pages instead."""
     pods, see = [], reach_of(call, SEE)
     users: list[Any] = sorted(call.users.values(), key=lambda user: user.name)
@@ -31,7 +32,7 @@ async def read_overview(call: Call) -> results.Overview:
     active = await call.control.jobs.active()
     people = await call.control.context.directory.everyone({owner for owner, _ in active})
     jobs = [job for owner, job in active if see.covers(people[owner])]
-    return results.Overview(pods=pods, jobs=jobs, left_disks=await list_left_disks(call))
+    return admin_results.Overview(pods=pods, jobs=jobs, left_disks=await list_left_disks(call))
 
 
 @endpoint("DELETE admin/users/{user_name}/pods/{name}", {202: results.Pod}, access="admin")
@@ -51,8 +52,8 @@ async def cancel_users_job(call: Call, job_id: str) -> results.Job:
     return await call.control.jobs.get(job_id)
 
 
-@endpoint("GET admin/disks", {200: list[results.LeftDisk]}, access="admin")
-async def list_left_disks(call: Call) -> list[results.LeftDisk]:
+@endpoint("GET admin/disks", {200: list[admin_results.LeftDisk]}, access="admin")
+async def list_left_disks(call: Call) -> list[admin_results.LeftDisk]:
     """The disks of deleted users. Empty without the right to delete any user."""
     return call.control.disks.left_behind(await _not_deleted(call)) if call.has_scope(OFFBOARD) else []
 

@@ -1,6 +1,7 @@
 """What the admin panel reads. Beyond `admin-ui`, a user's rows take `read:servers` over that user."""
 
-from devpod_spawner.core.api import admin as admin_results
+from devpod_spawner.core.api.requests.admin import ListAllQueue, ListNodes, ListWork, ReadAudit, ReadTimeline
+from devpod_spawner.core.api.results import admin as admin_results
 from devpod_spawner.hub.api.admin.rights import rights_of
 from devpod_spawner.hub.api.base import Call, endpoint
 
@@ -11,37 +12,31 @@ async def read_summary(call: Call) -> admin_results.Summary:
     return await call.control.panel.summary(rights_of(call))
 
 
-@endpoint("GET admin/work", {200: admin_results.WorkPage}, access="admin", query=admin_results.ListWork)
-async def list_work(call: Call, wanted: admin_results.ListWork) -> admin_results.WorkPage:
+@endpoint("GET admin/work", {200: admin_results.WorkPage}, access="admin", query=ListWork)
+async def list_work(call: Call, wanted: ListWork) -> admin_results.WorkPage:
     """A page of the pods and jobs that are on nodes."""
     return await call.control.panel.work(wanted, rights_of(call))
 
 
-@endpoint("GET admin/nodes", {200: admin_results.NodePage}, access="admin", query=admin_results.ListNodes)
-async def list_nodes(call: Call, wanted: admin_results.ListNodes) -> admin_results.NodePage:
+@endpoint("GET admin/nodes", {200: admin_results.NodePage}, access="admin", query=ListNodes)
+async def list_nodes(call: Call, wanted: ListNodes) -> admin_results.NodePage:
     """A page of the GPU nodes, with who is on each."""
     return await call.control.panel.nodes(wanted, rights_of(call))
 
 
-@endpoint(
-    "GET admin/timeline", {200: admin_results.Timeline}, access="admin", query=admin_results.ReadTimeline
-)
-async def read_timeline(call: Call, wanted: admin_results.ReadTimeline) -> admin_results.Timeline:
+@endpoint("GET admin/timeline", {200: admin_results.Timeline}, access="admin", query=ReadTimeline)
+async def read_timeline(call: Call, wanted: ReadTimeline) -> admin_results.Timeline:
     """Leases, jobs, bookings and waiting requests with GPUs. `limit` keeps some of each."""
     return await call.control.panel.timeline(wanted, rights_of(call))
 
 
-@endpoint(
-    "GET admin/queue", {200: list[admin_results.QueueRow]}, access="admin", query=admin_results.ListAllQueue
-)
-async def list_all_queue(call: Call, wanted: admin_results.ListAllQueue) -> list[admin_results.QueueRow]:
+@endpoint("GET admin/queue", {200: list[admin_results.QueueRow]}, access="admin", query=ListAllQueue)
+async def list_all_queue(call: Call, wanted: ListAllQueue) -> list[admin_results.QueueRow]:
     """Everyone's waiting requests and bookings, in order."""
     return await call.control.panel.queue(wanted, rights_of(call))
 
 
-@endpoint(
-    "GET admin/audit", {200: list[admin_results.AuditEntry]}, access="admin", query=admin_results.ReadAudit
-)
-async def read_audit(call: Call, wanted: admin_results.ReadAudit) -> list[admin_results.AuditEntry]:
+@endpoint("GET admin/audit", {200: list[admin_results.AuditEntry]}, access="admin", query=ReadAudit)
+async def read_audit(call: Call, wanted: ReadAudit) -> list[admin_results.AuditEntry]:
     """What admins have done, newest first."""
     return await call.control.audit.latest(wanted, rights_of(call).see)
