@@ -1,18 +1,10 @@
 """The operator's settings, as checked values."""
 
-import re
 from collections.abc import Callable
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    Field,
-    PositiveInt,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, PositiveInt, ValidationInfo, field_validator, model_validator
 
 from devpod_spawner.core.api.request_limits import RequestSettings
 from devpod_spawner.core.hardware.gpu_variants import with_variants
@@ -36,22 +28,21 @@ from devpod_spawner.core.settings.types import (
     Name,
     Quantity,
     Section,
+    absolute_path,
     duration_field,
+    matching,
 )
 from devpod_spawner.core.storage.folder_names import check_template, is_for_each_user
 
 STANDARD_DISKS = {"workspace": "50Gi", "data": "100Gi", "cache": "50Gi", "outputs": "100Gi"}
 AGENT_FOLDER = "/opt/devpod"
+_DISK_NAME = matching(
+    r"[a-z]([a-z0-9-]{0,22}[a-z0-9])?", "a disk's name takes up to 24 lower-case letters, digits and hyphens"
+)
 
 
 def is_reserved_path(path: str) -> bool:
     return any(PurePosixPath(path).is_relative_to(ours) for ours in ("/etc/devpod", AGENT_FOLDER))
-
-
-def _disk_name(value: str) -> str:
-    if not re.fullmatch(r"[a-z]([a-z0-9-]{0,22}[a-z0-9])?", value):
-        raise ValueError("a disk's name takes up to 24 lower-case letters, digits and hyphens")
-    return value
 
 
 class Toleration(Section):
@@ -121,9 +112,7 @@ class VolumeSettings(Section):
     @field_validator("mount_path")
     @classmethod
     def _path_is_free(cls, path: str) -> str:
-        if not path.startswith("/") or ".." in path.split("/"):
-            raise ValueError("must be an absolute path")
-        path = str(PurePosixPath("/", path.lstrip("/")))
+        path = absolute_path(path)
         if path in ("/", "/tmp", "/dev/shm") or is_reserved_path(path):
             raise ValueError(f"{path} is taken; choose another folder")
         return path
@@ -181,7 +170,7 @@ class Settings(Section):
     images: dict[Name, ImageSettings] = {}
     image_policy: ImagePolicy = ImagePolicy()
     unlisted_pull_policy: Literal["Always", "IfNotPresent"] = "Always"
-    volumes: dict[Annotated[str, AfterValidator(_disk_name)], VolumeSettings] = {}
+    volumes: dict[Annotated[str, _DISK_NAME], VolumeSettings] = {}
     group_volumes: GroupVolumes = {}
     shared: SharedSettings = SharedSettings()
     storage: StorageSettings = StorageSettings()

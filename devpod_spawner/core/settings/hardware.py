@@ -8,10 +8,13 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, field_
 from devpod_spawner.core.errors import Refusal, quoted
 from devpod_spawner.core.hardware.gpu_labels import is_gpu_resource
 from devpod_spawner.core.pods.variables import check_variable_name
-from devpod_spawner.core.settings.types import Quantity, Section
+from devpod_spawner.core.settings.types import Quantity, Section, matching
 from devpod_spawner.core.units import parse_quantity
 
 _KEY = re.compile(r"([a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?", re.ASCII)
+_PAGE_SIZE = matching(
+    r"[1-9]\d{0,3}[KMG]i", "a page size is written as in the node's resources after hugepages-: 2Mi or 1Gi"
+)
 
 
 def _key(value: str) -> str:
@@ -27,12 +30,6 @@ def _device(value: str) -> str:
         raise ValueError("a device is an extended resource, such as vpc.amazonaws.com/efa or rdma/ib")
     if is_gpu_resource(value):
         raise ValueError("that is a GPU; offer it as a type of its own")
-    return value
-
-
-def _page_size(value: str) -> str:
-    if not re.fullmatch(r"[1-9]\d{0,3}[KMG]i", value):
-        raise ValueError("a page size is written as in the node's resources after hugepages-: 2Mi or 1Gi")
     return value
 
 
@@ -64,7 +61,7 @@ class FabricSettings(Section):
     shared_devices: Devices = Field(
         {}, description="Resources of which every pod takes this number, as with a shared RDMA device."
     )
-    huge_pages: dict[Annotated[str, AfterValidator(_page_size)], Quantity] = Field(
+    huge_pages: dict[Annotated[str, _PAGE_SIZE], Quantity] = Field(
         {}, description="A whole node's huge pages, by size: `{2Mi: 5120Mi}`. A pod gets its GPUs' part."
     )
     ipc_lock: bool = Field(

@@ -6,11 +6,15 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from devpod_spawner.core.settings.types import Quantity, Section
+from devpod_spawner.core.settings.types import Quantity, Section, absolute_path, matching
 
 SHARED_CLAIM = "devpod-shared"
 
 _TAKEN = ("/tmp", "/dev", "/etc/devpod", "/opt/devpod")
+_NAME = matching(
+    r"[a-z]([a-z0-9-]{0,38}[a-z0-9])?",
+    "a volume's name takes up to 40 lower-case letters, digits and hyphens",
+)
 
 
 def overlap(one: str, other: str) -> bool:
@@ -20,9 +24,7 @@ def overlap(one: str, other: str) -> bool:
 
 
 def _mount_path(path: str) -> str:
-    if not path.startswith("/") or ".." in path.split("/"):
-        raise ValueError("must be an absolute path")
-    path = str(PurePosixPath("/", path.lstrip("/")))
+    path = absolute_path(path)
     if any(overlap(path, taken) for taken in _TAKEN):
         raise ValueError(f"{path} is taken; choose another folder")
     return path
@@ -32,12 +34,6 @@ def _sub_path(path: str) -> str:
     if re.search(r"[{}]|^/", path) or ".." in path.split("/"):
         raise ValueError("must be a relative path, the same for every user")
     return "/".join(PurePosixPath(path).parts)
-
-
-def _name(value: str) -> str:
-    if not re.fullmatch(r"[a-z]([a-z0-9-]{0,38}[a-z0-9])?", value):
-        raise ValueError("a volume's name takes up to 40 lower-case letters, digits and hyphens")
-    return value
 
 
 MountPath = Annotated[str, AfterValidator(_mount_path)]
@@ -83,9 +79,7 @@ def _with_defaults(volumes: Any) -> Any:
     }
 
 
-GroupVolumes = Annotated[
-    dict[Annotated[str, AfterValidator(_name)], GroupVolumeSettings], BeforeValidator(_with_defaults)
-]
+GroupVolumes = Annotated[dict[Annotated[str, _NAME], GroupVolumeSettings], BeforeValidator(_with_defaults)]
 
 
 def check_shared_is_apart(shared: SharedSettings, key: str, claim: str | None, sub_path: str | None) -> None:

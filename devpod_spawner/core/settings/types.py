@@ -2,6 +2,7 @@
 
 import re
 from datetime import timedelta
+from pathlib import PurePosixPath
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt
@@ -23,15 +24,30 @@ def _duration(value: object) -> timedelta:
         raise ValueError(refusal.message) from None
 
 
-def _name(value: str) -> str:
-    if not re.fullmatch(r"[a-z0-9]([a-z0-9._-]{0,61}[a-z0-9])?", value):
-        raise ValueError("a name takes up to 63 lower-case letters, digits, dots, hyphens and underscores")
-    return value
+def matching(pattern: str, problem: str) -> AfterValidator:
+    """A validator that says `problem` of a text that does not match."""
+
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value):
+            raise ValueError(problem)
+        return value
+
+    return AfterValidator(check)
 
 
+def absolute_path(path: str) -> str:
+    if not path.startswith("/") or ".." in path.split("/"):
+        raise ValueError("must be an absolute path")
+    return str(PurePosixPath("/", path.lstrip("/")))
+
+
+_NAME = matching(
+    r"[a-z0-9]([a-z0-9._-]{0,61}[a-z0-9])?",
+    "a name takes up to 63 lower-case letters, digits, dots, hyphens and underscores",
+)
 Quantity = Annotated[str, BeforeValidator(_positive_quantity)]
 Duration = Annotated[timedelta, BeforeValidator(_duration)]
-Name = Annotated[str, AfterValidator(_name)]
+Name = Annotated[str, _NAME]
 Counts = Annotated[list[PositiveInt], Field(min_length=1)]
 Groups = Annotated[list[str], Field(description="Hub groups that may use it. Empty: everyone.")]
 
