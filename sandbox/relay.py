@@ -1,4 +1,7 @@
-"""Carries TCP connections from a listener to somewhere else, such as into the sandbox's network."""
+"""Carries TCP connections from a listener to somewhere else, such as into the sandbox's network.
+
+The tests' TLS fronts, proxies and bad links are subclasses of its Forwarder.
+"""
 
 import errno
 import fcntl
@@ -9,32 +12,48 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import Protocol
 
 _CHUNK = 1 << 20
 
 
+class Stream(Protocol):
+    """A socket, or a wrapper that watches or changes what passes through one."""
+
+    def recv(self, size: int, /) -> bytes: ...
+    def sendall(self, data: bytes, /) -> None: ...
+    def shutdown(self, how: int, /) -> None: ...
+
+
 class Forwarder:
-    """Runs in the background until it is closed. It connects in the network of the thread that makes it."""
+    """Relays a listener's connections in the background, into the network of the thread that makes it."""
 
     def __init__(self, listener: socket.socket, target: tuple[str, int]) -> None:
-        self._listener, self._target = listener, target
+        self._listener, self.target = listener, target
         self._open: set[socket.socket] = set()
         self._is_cut = False
-        threading.Thread(target=accept_each, args=(listener, self._carry), daemon=True).start()
+        threading.Thread(target=accept_each, args=(listener, self._track), daemon=True).start()
 
-    def _carry(self, near: socket.socket) -> None:
+    def carry(self, near: socket.socket) -> None:
+        """Relay one connection until it ends. Subclasses meddle here."""
+        join(near, self.target)
+
+    def _track(self, near: socket.socket) -> None:
         self._open.add(near)
         try:
             if not self._is_cut:
-                join(near, self._target)
+                self.carry(near)
         finally:
             self._open.discard(near)
 
+    def drop_connections(self) -> None:
+        _hang_up(*self._open)
+
     @contextmanager
     def cut(self) -> Iterator[None]:
-        """Open connections end, and meanwhile so does each new one."""
+        """End the open connections, and meanwhile each new one."""
         self._is_cut = True
-        _hang_up(*self._open)
+        self.drop_connections()
         try:
             yield
         finally:
@@ -46,7 +65,7 @@ class Forwarder:
 
 
 def serve(listener: socket.socket) -> None:
-    """A socket stays in the network it was made in, so this connects to the same address on our side."""
+    """Relay a listener that was made in another network to the same address in this one."""
     accept_each(listener, lambda outside: join(outside, listener.getsockname()))
 
 
@@ -55,6 +74,7 @@ def accept_each(listener: socket.socket, carry: Callable[[socket.socket], None])
 
     def carry_and_close(connection: socket.socket) -> None:
         with suppress(OSError), connection:
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             carry(connection)
 
     while True:
@@ -68,21 +88,24 @@ def accept_each(listener: socket.socket, carry: Callable[[socket.socket], None])
             threading.Thread(target=carry_and_close, args=(connection,), daemon=True).start()
 
 
-def join(near: socket.socket, address: tuple[str, int]) -> None:
+def join(near: Stream, address: tuple[str, int]) -> None:
     """Connect, and copy both ways until both have ended."""
     with socket.create_connection(address) as far:
-        for end in (near, far):
-            end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        far.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         upload = threading.Thread(target=copy, args=(near, far), daemon=True)
         upload.start()
         copy(far, near)
         upload.join()
 
 
-def copy(source: socket.socket, target: socket.socket) -> None:
+def copy(source: Stream, target: Stream) -> None:
     """Move bytes until the source ends, then pass the end on."""
     try:
-        if sys.platform == "linux":
+        if (
+            sys.platform == "linux"
+            and isinstance(source, socket.socket)
+            and isinstance(target, socket.socket)
+        ):
             _splice(source, target)
         else:
             while data := source.recv(_CHUNK):
@@ -93,7 +116,7 @@ def copy(source: socket.socket, target: socket.socket) -> None:
 
 
 def _splice(source: socket.socket, target: socket.socket) -> None:
-    """The bytes stay in the kernel."""
+    """Copy through a pipe, so that the bytes stay in the kernel."""
     pipe_out, pipe_in = os.pipe()
     with open(pipe_out, "rb", buffering=0), open(pipe_in, "wb", buffering=0):
         with suppress(PermissionError):  # over the user's allowance: a small pipe is only slower
@@ -103,7 +126,7 @@ def _splice(source: socket.socket, target: socket.socket) -> None:
                 count -= os.splice(pipe_out, target.fileno(), count)
 
 
-def _hang_up(*connections: socket.socket) -> None:
+def _hang_up(*connections: Stream) -> None:
     for connection in connections:
         with suppress(OSError):
             connection.shutdown(socket.SHUT_RDWR)

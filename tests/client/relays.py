@@ -1,12 +1,17 @@
 """What may stand between a laptop and a hub: a TLS front, a CONNECT proxy, an impatient load balancer."""
 
-import asyncio
 import base64
+import select
+import socket
 import ssl
 import threading
-from contextlib import suppress
+import time
+from contextlib import ExitStack, suppress
 
 import trustme
+
+from sandbox.ports import LOOPBACK
+from sandbox.relay import Forwarder, join
 
 
 class PrivateCa:
@@ -21,64 +26,103 @@ class PrivateCa:
         return context
 
 
-class Relay:
-    """Passes connections on to a loopback port, and drops those that are silent for `idle_seconds`."""
+class Tap:
+    """The client's end of a relayed connection. Subclasses watch or change what passes."""
+
+    def __init__(self, near):
+        self.near = near
+
+    def recv(self, size):
+        return self.near.recv(size)
+
+    def sendall(self, data):
+        self.near.sendall(data)
+
+    def shutdown(self, how):
+        self.near.shutdown(how)
+
+
+class Relay(Forwarder):
+    """Passes connections on to a loopback port. It can end TLS, and drop those that are silent for `idle_seconds`."""
 
     def __init__(self, target_port=None, *, tls=None, idle_seconds=None):
-        self.target_port = target_port
-        self.idle_seconds = idle_seconds
-        self.dropped = 0
-        self._writers = set()
-        self._loop = asyncio.new_event_loop()
-        self._server = self._loop.run_until_complete(
-            asyncio.start_server(self._serve, "127.0.0.1", 0, ssl=tls)
-        )
-        self.port = self._server.sockets[0].getsockname()[1]
-        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+        self.target_port, self.idle_seconds, self._tls = target_port, idle_seconds, tls
+        listener = socket.create_server((LOOPBACK, 0))
+        self.port = listener.getsockname()[1]
+        super().__init__(listener, (LOOPBACK, target_port))
 
     def __enter__(self):
         return self
 
     def __exit__(self, *error):
-        self._loop.call_soon_threadsafe(self._server.close)
-        self.cut_connections()
+        self.close()
+        self.drop_connections()
 
-    def cut_connections(self):
-        self._loop.call_soon_threadsafe(lambda: [writer.transport.abort() for writer in list(self._writers)])
+    def carry(self, near):
+        with ExitStack() as stack:
+            if self._tls:
+                near = _SharedTls(stack.enter_context(self._tls.wrap_socket(near.dup(), server_side=True)))
+            if self.idle_seconds:
+                near = _IdleLimit(near, self.idle_seconds)
+                stack.callback(near.ended.set)
+            self.pass_on(near)
 
-    async def _destination(self, reader, writer):
-        return self.target_port
+    def pass_on(self, near):
+        join(near, (LOOPBACK, self.target_port))
 
-    async def _serve(self, reader, writer):
-        writers = {writer}
-        with suppress(OSError, asyncio.IncompleteReadError):
-            if port := await self._destination(reader, writer):
-                far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
-                writers.add(far_writer)
-                self._writers |= writers
-                await self._join((reader, far_writer), (far_reader, writer))
-        self._writers -= writers
-        for each in writers:
-            each.close()
 
-    async def _join(self, *directions):
-        last_traffic = self._loop.time()
+class _SharedTls(Tap):
+    """Lets one thread read while another writes. OpenSSL takes one caller at a time."""
 
-        async def pump(source, sink):
-            nonlocal last_traffic
-            with suppress(OSError):
-                while data := await source.read(1 << 18):
-                    last_traffic = self._loop.time()
-                    sink.write(data)
-                    await sink.drain()
+    def __init__(self, near):
+        super().__init__(near)
+        self._lock = threading.Lock()
+        near.setblocking(False)
 
-        pumps = [asyncio.create_task(pump(*direction)) for direction in directions]
-        while not (await asyncio.wait(pumps, timeout=0.1, return_when=asyncio.FIRST_COMPLETED))[0]:
-            if self.idle_seconds and self._loop.time() - last_traffic > self.idle_seconds:
-                self.dropped += 1
-                break
-        for each in pumps:
-            each.cancel()
+    def recv(self, size):
+        return self._when_ready(self.near.recv, min(size, 16 * 1024))
+
+    def sendall(self, data):
+        rest = memoryview(data)
+        while rest:
+            rest = rest[self._when_ready(self.near.send, rest) :]
+
+    def shutdown(self, how):
+        socket.socket.shutdown(self.near, how)  # SSLSocket's own would end TLS in both directions
+
+    def _when_ready(self, call, argument):
+        while True:
+            try:
+                with self._lock:
+                    return call(argument)
+            except (ssl.SSLWantReadError, ssl.SSLWantWriteError) as error:
+                waiting = select.poll()
+                is_reading = isinstance(error, ssl.SSLWantReadError)
+                waiting.register(self.near, select.POLLIN if is_reading else select.POLLOUT)
+                waiting.poll()
+
+
+class _IdleLimit(Tap):
+    def __init__(self, near, seconds):
+        super().__init__(near)
+        self.ended, self._last_traffic = threading.Event(), time.monotonic()
+        threading.Thread(target=self._watch, args=(seconds,), daemon=True).start()
+
+    def recv(self, size):
+        data = self.near.recv(size)
+        self._last_traffic = time.monotonic()
+        return data
+
+    def sendall(self, data):
+        self._last_traffic = time.monotonic()
+        self.near.sendall(data)
+
+    def _watch(self, seconds):
+        while not self.ended.wait(0.1):
+            if time.monotonic() - self._last_traffic > seconds:
+                with suppress(OSError):
+                    self.shutdown(socket.SHUT_RDWR)
+                return
 
 
 class ConnectProxy(Relay):
@@ -93,14 +137,18 @@ class ConnectProxy(Relay):
     def hosts(self):
         return {request.split()[1].rpartition(":")[0] for request in self.requests}
 
-    async def _destination(self, reader, writer):
-        request = (await reader.readuntil(b"\r\n\r\n")).decode()
+    def pass_on(self, near):
+        request = ""
+        while not request.endswith("\r\n\r\n"):
+            if not (data := near.recv(4096)):
+                return
+            request += data.decode()
         self.requests.append(request)
         if (
             self.credentials
             and f"Basic {base64.b64encode(self.credentials.encode()).decode()}" not in request
         ):
-            writer.write(b"HTTP/1.1 407 Proxy Authentication Required\r\n\r\n")
-            return None
-        writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
-        return int(request.split()[1].rpartition(":")[2])
+            near.sendall(b"HTTP/1.1 407 Proxy Authentication Required\r\n\r\n")
+            return
+        near.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
+        join(near, (LOOPBACK, int(request.split()[1].rpartition(":")[2])))

@@ -3,50 +3,46 @@
 import base64
 import json
 import re
-import socket
-import threading
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 
-from sandbox import relay
-from tests.client.relays import PrivateCa, Relay
+from tests.client.relays import PrivateCa, Relay, Tap
 from tests.client.scripted import ScriptedHub
 from tests.support import unique, wait_until
 
 
-class Front:
+class Front(Relay):
     """An ingress before a hub, which mishandles WebSockets as `mode` says."""
 
     def __init__(self, port, mode):
-        self._port, self._mode = port, mode
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
-        threading.Thread(target=self._accept, daemon=True).start()
+        self._mode = mode
+        super().__init__(port)
+        self.url = f"http://127.0.0.1:{self.port}"
 
-    def __enter__(self):
-        return self
+    def pass_on(self, near):
+        head = near.recv(65536)
+        if self._mode == "passes only /hub/" and b" /hub/" not in head.partition(b"\r\n")[0]:
+            near.sendall(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n")
+            return
+        swallows = self._mode == "swallows frames" and b"Upgrade: websocket" in head
+        if self._mode == "drops the upgrade":
+            head = re.sub(rb"(Upgrade: websocket|Connection: Upgrade)\r\n", b"", head)
+        super().pass_on(_AfterHead(near, head, swallows))
 
-    def __exit__(self, *error):
-        self._listener.shutdown(socket.SHUT_RDWR)
-        self._listener.close()
 
-    def _accept(self):
-        with suppress(OSError):
-            while True:
-                threading.Thread(target=self._carry, args=self._listener.accept()[:1], daemon=True).start()
+class _AfterHead(Tap):
+    """Gives a request's head that was already read, and then the rest, unless it swallows that."""
 
-    def _carry(self, near):
-        with suppress(OSError), near, socket.create_connection(("127.0.0.1", self._port)) as far:
-            head = near.recv(65536)
-            if self._mode == "passes only /hub/" and b" /hub/" not in head.partition(b"\r\n")[0]:
-                near.sendall(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n")
-                return
-            is_upgrade = b"Upgrade: websocket" in head
-            if self._mode == "drops the upgrade":
-                head = re.sub(rb"(Upgrade: websocket|Connection: Upgrade)\r\n", b"", head)
-            far.sendall(head)
-            if not (self._mode == "swallows frames" and is_upgrade):
-                threading.Thread(target=relay.copy, args=(near, far), daemon=True).start()
-            relay.copy(far, near)
+    def __init__(self, near, head, swallows):
+        super().__init__(near)
+        self._head, self._swallows = head, swallows
+
+    def recv(self, size):
+        head, self._head = self._head, b""
+        if head:
+            return head
+        while (data := self.near.recv(size)) and self._swallows:
+            pass
+        return data
 
 
 @contextmanager

@@ -2,20 +2,21 @@
 
 import socket
 import threading
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from types import SimpleNamespace
 
 import httpx
 import pytest
 import yaml
 
-from sandbox import relay
 from sandbox.access import Access
 from sandbox.external import manifests
 from sandbox.github import defaults as github
 from sandbox.kubectl import Kubectl, write_kubeconfig
 from sandbox.ports import LOOPBACK, url
+from sandbox.relay import accept_each, join
 from tests.helm.charts import CHART, ROOT, Z2JH_CHART, helm, values_files
 from tests.support import unique, wait_until
 from tests.z2jh import stand_in_image
@@ -138,26 +139,17 @@ def _sandbox_values(images, hub_image, hub_url, github_url):
 def _relayed(sandbox, kubectl, service, port):
     """A URL on this machine for a Service, in place of a load balancer."""
 
-    def carry(outside, address):
-        with suppress(OSError), outside:
-            with sandbox.network():
-                inside = socket.create_connection((address, port))
-            with inside:
-                upload = threading.Thread(target=relay.copy, args=(outside, inside), daemon=True)
-                upload.start()
-                relay.copy(inside, outside)
-                upload.join()
+    @cache
+    def address():  # the Service is made only later
+        return kubectl.get("service", service)["spec"]["clusterIP"], port
 
-    def serve():
-        address = None
-        with suppress(OSError):
-            while True:
-                outside, _ = listener.accept()
-                address = address or kubectl.get("service", service)["spec"]["clusterIP"]
-                threading.Thread(target=carry, args=(outside, address), daemon=True).start()
+    def carry(outside):
+        target = address()
+        with sandbox.network():
+            join(outside, target)
 
     with socket.create_server((LOOPBACK, 0)) as listener:
-        threading.Thread(target=serve, daemon=True).start()
+        threading.Thread(target=accept_each, args=(listener, carry), daemon=True).start()
         try:
             yield url(listener.getsockname()[1])
         finally:

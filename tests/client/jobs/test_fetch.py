@@ -1,10 +1,8 @@
 """`fetch` against the real files server, through a relay that can go silent as the hub's proxy does."""
 
-import asyncio
 import random
 import tempfile
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
@@ -14,7 +12,7 @@ from devpod_spawner.client.jobs.code_snapshot import freeze
 from devpod_spawner.client.jobs.outputs import copy_folder
 from tests.agent.local_pod import LocalPod, sign
 from tests.agent.storage.tars import contents
-from tests.client.relays import Relay
+from tests.client.relays import Relay, Tap
 from tests.client.scripted import job
 
 MODEL = random.Random(0).randbytes(8 * 2**20)
@@ -26,18 +24,23 @@ class FailingRelay(Relay):
 
     allowance = float("inf")
 
-    async def _join(self, request, answer):
-        reader, left = answer[0], self.allowance
+    def pass_on(self, near):
+        super().pass_on(FallsSilent(near, self.allowance))
 
-        async def read(size):
-            nonlocal left
-            if left <= 0:
-                await asyncio.Event().wait()
-            data = await reader.read(min(size, left))
-            left -= len(data)
-            return data
 
-        await super()._join(request, (SimpleNamespace(read=read), answer[1]))
+class FallsSilent(Tap):
+    def __init__(self, near, allowance):
+        super().__init__(near)
+        self.left = allowance
+
+    def sendall(self, data):
+        data = data[: min(len(data), self.left)]
+        self.left -= len(data)
+        self.near.sendall(data)
+
+    def shutdown(self, how):
+        if self.left:
+            self.near.shutdown(how)
 
 
 @pytest.fixture
