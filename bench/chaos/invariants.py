@@ -16,8 +16,8 @@ from bench.chaos.records import (
     Survey,
     seconds,
 )
-from devpod_spawner.control.jobs import ended
-from devpod_spawner.control.users.access_copies import ACCESS_SECRETS
+from devpod_spawner.control.jobs.restored import ENDED_SECRET
+from devpod_spawner.control.users.access import ACCESS_SECRETS
 from devpod_spawner.core import names
 from devpod_spawner.core.objects import Obj, annotations_of, labels_of, name_of
 from devpod_spawner.core.storage.copies import MOST_ATTEMPTS
@@ -197,7 +197,7 @@ def _has_a_use(kind: str, obj: Obj, accounts: Mapping[str, Account]) -> bool:
         return name_of(obj) in (
             names.TICKET_KEY_SECRET,
             *ACCESS_SECRETS,
-            ended.SECRET,
+            ENDED_SECRET,
             withdrawn_rights.SECRET,
             names.ssh_secret(labels_of(obj).get(names.OWNER, "")),
         )

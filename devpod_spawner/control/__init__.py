@@ -1,1 +1,4 @@
-"""What the product does: read, ask the core, act."""
+"""What the product does: read the state, let `core` decide, act.
+
+`services.py` puts the parts together, and `steps.py` lists all that runs with no request.
+"""

@@ -1,4 +1,4 @@
-"""What every part of the control layer works with."""
+"""The shared state that every part of the control layer is given."""
 
 import asyncio
 import logging
@@ -37,19 +37,21 @@ def now() -> datetime:
 
 @dataclass(frozen=True)
 class Context:
+    """The settings, the cluster's cache, the database, and the locks and signals that the parts share."""
+
     settings: Settings
     cluster: Cluster
     db: Database
     admitting: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Held from a plan until its object is in `cluster.expected`, and never across a call to Kubernetes."""
     owner_locks: defaultdict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
-    """By owner, and taken before `admitting`. Their starts, extensions and changes to disks take turns."""
+    """One for each owner, held for a start, an extension or a change to a disk. Take it before `admitting`."""
     loop: ReconcileLoop = field(default_factory=ReconcileLoop)
     jobs_changed: Signal = field(default_factory=Signal)
     active_jobs: ActiveJobs = field(default_factory=ActiveJobs)
     meters: Meters = field(default_factory=Meters)
     constraints: Constraints = field(default_factory=Constraints)
-    """Those that the operator's settings give every pod."""
+    """Where the operator's settings let any pod go."""
 
     @cached_property
     def directory(self) -> Directory:
@@ -67,11 +69,13 @@ class Context:
         )
 
     def pin(self, placement: Placement) -> AdmitGang:
+        """The nodes, tolerations and selector that hold a request to its place in the plan."""
         request, nodes = placement.item.request, placement.slot.nodes if placement.slot else ()
         affinities = self.affinities(frozenset(request.claims))
         return pin(nodes, affinities, self.cluster.capacity(), request.constraints, request.gpu_type)
 
     def diagnose(self, pod: Obj) -> Progress | Refusal:
+        """How far a pod's start has come, or why it has failed."""
         claims = (self.cluster.claims.items.get(name) for name in claims_of(pod["spec"]))
         unbound = [claim for claim in claims if claim and claim.get("status", {}).get("phase") != "Bound"]
         events = self.cluster.events_about({each["metadata"]["uid"] for each in (pod, *unbound)})

@@ -1,4 +1,4 @@
-"""Short notes in a Secret, of what a restored database must not undo."""
+"""Short notes of what a restored database must not undo, kept in a Secret."""
 
 from collections.abc import Mapping
 
@@ -17,7 +17,7 @@ class LastingNotes:
     def __init__(self, api: KubernetesApi, secret: str) -> None:
         self._api, self._secret = api, secret
         self._notes: dict[str, str] | None = None
-        """Oldest first. Each begins with its time."""
+        """What the Secret holds, oldest first. Each note begins with its time."""
         self._unwritten: dict[str, str | None] = {}
         self._tasks = Tasks("Writing the Secret")
 
@@ -26,7 +26,7 @@ class LastingNotes:
         return {key: note.partition(" ")[2] for key, note in notes.items() if note}
 
     def put(self, changes: Mapping[str, str | None]) -> None:
-        """None removes a note. Call it on each pass, with no changes too: that tries a failed write again."""
+        """Queue changes for writing, where None removes a note. Call it on each pass: it retries a failed write."""
         at = int(now().timestamp())
         self._unwritten |= {key: None if text is None else f"{at} {text}" for key, text in changes.items()}
         if self._unwritten:

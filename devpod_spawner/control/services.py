@@ -18,9 +18,13 @@ from devpod_spawner.control.pods.starts import PodStarts
 from devpod_spawner.control.queue.access import QueueAccess
 from devpod_spawner.control.queue.leases import Leases
 from devpod_spawner.control.queue.planning import Queue
+from devpod_spawner.control.storage.changes import DiskChanges
+from devpod_spawner.control.storage.copies import DiskCopies
 from devpod_spawner.control.storage.disks import Disks
 from devpod_spawner.control.storage.files import Files
-from devpod_spawner.control.storage.services import DiskServices
+from devpod_spawner.control.storage.repository import DiskRepository
+from devpod_spawner.control.storage.stop_snapshots import StopSnapshots
+from devpod_spawner.control.storage.use import DiskUse
 from devpod_spawner.control.usage.ledger import Usage
 from devpod_spawner.control.users.access import Access
 from devpod_spawner.control.users.logins import Logins
@@ -28,6 +32,19 @@ from devpod_spawner.control.users.notices import Notices
 from devpod_spawner.control.users.people import People
 from devpod_spawner.control.users.secrets import Secrets
 from devpod_spawner.core.queue.availability import Availability
+
+
+class DiskServices:
+    """The objects that list, change, copy and measure users' disks."""
+
+    def __init__(
+        self, context: Context, disks: Disks, queue: Queue, files: Files, ssh: Ssh, notices: Notices
+    ) -> None:
+        self.use = use = DiskUse(context, ssh, notices)
+        self.at_stop = StopSnapshots(context, disks, notices)
+        self.repository = DiskRepository(context, queue, use, self.at_stop)
+        self.changes = DiskChanges(context, disks, self.repository)
+        self.copies = DiskCopies(context, files, use, notices)
 
 
 class Services:
@@ -54,10 +71,10 @@ class Services:
         self.files = Files(context, self.disks, self.ssh)
         self.storage = DiskServices(context, self.disks, self.queue, self.files, self.ssh, self.notices)
         self.secrets = Secrets(context)
-        launches = JobDispatcher(context, self.queue, self.ssh, self.files)
-        runner = JobRunner(context, launches, self.queue, self.usage, self.notices)
+        dispatcher = JobDispatcher(context, self.queue, self.ssh, self.files)
+        runner = JobRunner(context, dispatcher, self.queue, self.usage, self.notices)
         self.jobs = Jobs(context, self.disks, self.ssh, self.queue, runner)
-        self.people = People(context, self.access, self.jobs, self.secrets)
+        self.people = People(context, self.access, self.jobs.cancel_all_of, self.secrets)
         self.logins = Logins()
         self.audit = Audit(context)
         self.panel = Panel(context, self.idle, self.usage, self.queue)

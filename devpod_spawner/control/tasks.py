@@ -25,7 +25,7 @@ class _Failures(NamedTuple):
 
 
 class Backoff:
-    """When each thing that has failed may be tried again: after a second, and then twice as long each time."""
+    """Tracks when each failed key may be tried again: after a second, and then twice as long each time."""
 
     def __init__(self) -> None:
         self._failures: dict[str, _Failures] = {}
@@ -37,7 +37,7 @@ class Backoff:
         return key not in self._failures or time.monotonic() >= self._failures[key].retry_at
 
     def failed(self, key: str, longest: float = LONGEST_PAUSE_SECONDS) -> int:
-        """Returns its failures in a row. Those within one pause count as one."""
+        """Count a failure, and return how many there were in a row. Those within one pause count as one."""
         if self.is_due(key):
             moment = time.monotonic()
             recent = moment - _FORGOTTEN_AFTER_SECONDS
@@ -51,7 +51,7 @@ class Backoff:
 
 
 class Tasks:
-    """At most one task for each key. An error is logged, and that key alone rests for a while.
+    """Runs at most one task for each key. An error is logged, and only that key backs off.
 
     `what` begins the line in the log, and the key follows it.
     """
@@ -78,20 +78,20 @@ class Tasks:
         return True
 
     async def run(self, key: str, work: Work) -> None:
-        """Start it and wait, but not for long, and hardly at all for one that failed last time."""
+        """Start the work and wait for it, but not for long, and hardly at all if it failed last time."""
         is_doubtful = key in self.backoff or bool(self._lagging)
         if self.start(key, work):
             await self.wait([key], _BRIEF_TIMEOUT_SECONDS if is_doubtful else TIMEOUT_SECONDS)
             self._lagging.update({key} & self.running.keys())
 
     async def run_all(self, work: Mapping[str, Work]) -> None:
-        """As `run`, side by side."""
+        """Start all the work at once, and wait a short time for it."""
         started = [key for key, each in work.items() if self.start(key, each)]
         await self.wait([key for key in started if key not in self.backoff], TIMEOUT_SECONDS)
 
-    async def wait(self, keys: Iterable[str], patience: float) -> None:
+    async def wait(self, keys: Iterable[str], timeout: float) -> None:
         if tasks := [self.running[key] for key in keys if key in self.running]:
-            await asyncio.wait(tasks, timeout=patience)
+            await asyncio.wait(tasks, timeout=timeout)
 
     async def _guard(self, key: str, work: Work) -> None:
         with self.own_failure(key):
@@ -100,7 +100,7 @@ class Tasks:
 
     @contextmanager
     def own_failure(self, key: str) -> Iterator[None]:
-        """For work that is too small for a task, or that must be done in turn."""
+        """Handle an error as a task would, for work that is too small for one or must be done in order."""
         try:
             yield
         except Exception as error:
@@ -120,7 +120,7 @@ class Tasks:
 
 
 async def keep_running(what: str, work: Work) -> None:
-    """Start `work` again whenever it raises or is cancelled by itself. It may return."""
+    """Run `work` until it returns, and start it again whenever it raises or cancels itself."""
     while True:
         task = asyncio.ensure_future(work())
         try:

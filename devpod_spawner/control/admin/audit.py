@@ -15,6 +15,8 @@ from devpod_spawner.store import audit as stored
 
 
 class Audit:
+    """Writes and reads the entries of admins' actions."""
+
     def __init__(self, context: Context) -> None:
         self._context, self._db = context, context.db
         self._unsaved: list[dict[str, Any]] = []
@@ -29,12 +31,12 @@ class Audit:
         reason: str,
         detail: str | None = None,
     ) -> None:
-        """Never raises: the deed is done. While the database is away, the entry waits in memory."""
+        """Add an entry. It never raises, as the action is done: with the database away, the entry waits in memory."""
         owner, user = (person.owner, person.name) if person else (None, None)
-        deed = {"actor": actor, "action": action, "user": user, "target": target}
+        what = {"actor": actor, "action": action, "user": user, "target": target}
         why = {"reason": reason, "detail": detail}
-        log.info("Audit: %r", deed | why)
-        self._unsaved.append({**deed, **why, "at": now(), "owner_id": owner})
+        log.info("Audit: %r", what | why)
+        self._unsaved.append({**what, **why, "at": now(), "owner_id": owner})
         with suppress(Refusal):
             await self.save()
 

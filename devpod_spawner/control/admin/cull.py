@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from itertools import compress
 
 from devpod_spawner.control.admin.audit import Audit
 from devpod_spawner.control.context import Context, log
@@ -17,6 +18,8 @@ _AT_ONCE = 32
 
 
 class Culling:
+    """Stops the idle dev pods that an admin may manage, or lists them in a dry run."""
+
     def __init__(self, context: Context, idle: Idle, audit: Audit) -> None:
         self._context, self._idle, self._audit = context, idle, audit
 
@@ -26,11 +29,8 @@ class Culling:
                 "bad_request", "Give a reason: it goes to each user and to the audit log.", "reason"
             )
         with about("idle_for"):
-            least = (
-                self._context.settings.idle.after
-                if request.idle_for is None
-                else parse_duration(request.idle_for)
-            )
+            usual = self._context.settings.idle.after
+            least = usual if request.idle_for is None else parse_duration(request.idle_for)
         await self._context.cluster.current()
         allocations = self._idle.idle_for(least)
         people = await self._context.directory.everyone({allocation.owner for allocation in allocations})
@@ -55,9 +55,7 @@ class Culling:
                 return True
 
         if not request.dry_run:
-            rows = [
-                row for row, gone in zip(rows, await asyncio.gather(*map(stop, rows)), strict=True) if gone
-            ]
+            rows = list(compress(rows, await asyncio.gather(*map(stop, rows))))
         gpus: Counter[str] = Counter()
         for row in rows:
             if row.allocation.gpu_type:

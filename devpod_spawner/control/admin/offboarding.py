@@ -17,15 +17,16 @@ _AT_ONCE = 32
 
 
 class Offboarding:
+    """Ends one owner's pods and jobs, and removes their keys."""
+
     def __init__(self, context: Context, pods: Pods, jobs: Jobs, ssh: Ssh) -> None:
         self._db, self._cluster = context.db, context.cluster
         self._pods, self._jobs, self._ssh = pods, jobs, ssh
 
     async def cut_short(self, owner: str, message: str) -> int:
-        """Open sessions and transfers last as long as their pod, whose user may have chosen a long grace.
+        """Delete an owner's pods with a short grace, and return how many were stopping already and keep their own.
 
-        A kubelet keeps to the first grace that it is given, so this comes before any other stop.
-        Says how many pods were stopping already, and so keep their own.
+        Sessions last as long as their pod, and a kubelet keeps to the first grace, so this comes before any other stop.
         """
         await self._cluster.current()
         ours = (pod for kind in ("pod", "job", "files") for pod in self._cluster.pods(kind))
@@ -45,7 +46,7 @@ class Offboarding:
         return len(theirs) - len(running)
 
     async def cancel_jobs(self, owner: str, message: str) -> int:
-        """A sweep counts as one."""
+        """Cancel an owner's jobs, and return their number. A sweep counts as one."""
         job_ids = [job.id for theirs, job in await self._jobs.active() if theirs == owner and not job.sweep]
         await self._jobs.cancel(job_ids, message)
         return len(job_ids)

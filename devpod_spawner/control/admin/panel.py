@@ -29,7 +29,7 @@ from devpod_spawner.core.usage.recent import WEEK
 from devpod_spawner.core.users.people import Person
 
 PUBLIC = Rights(actor="", see=Reach(everyone=True))
-"""The board's reader, who is told who has what, and nothing of how they use it."""
+"""The rights of the board's readers, who see who has what, and nothing of how they use it."""
 
 # A census is fresh for a time that grows with its size. A small cluster is thus always counted anew,
 # and a large one takes a small share of the hub's time however many people watch.
@@ -40,7 +40,7 @@ _RANKING_FRESH_SECONDS, _RANKED_USERS = 10, 50
 @dataclass(frozen=True)
 class _Census:
     rows: Mapping[str, Row]
-    """By the key of their holding, and in order."""
+    """By the allocation's key, in the table's order."""
     people: Mapping[str, Person]
     capacity: Capacity
     constraints: Constraints
@@ -49,7 +49,7 @@ class _Census:
 
     @property
     def age(self) -> float:
-        """Below 1 it is fresh."""
+        """Its age as a share of the time for which it is fresh."""
         fresh_for = min((len(self.rows) + 1) * _FRESH_SECONDS_FOR_A_ROW, _LONGEST_FRESH_SECONDS)
         return (time.monotonic() - self.taken_at) / fresh_for
 
@@ -71,6 +71,8 @@ class _Census:
 
 
 class Panel:
+    """Answers the admin panel and the board from a census: a cached table of all running work."""
+
     def __init__(self, context: Context, idle: Idle, usage: Usage, queue: Queue) -> None:
         self._context, self._idle, self._usage, self._queue = context, idle, usage, queue
         self._counting = asyncio.Lock()
@@ -80,7 +82,7 @@ class Panel:
         self._hours_good_until = 0.0
 
     async def forget(self) -> None:
-        """An admin who has just acted sees the outcome."""
+        """Drop the census, so that an admin who has just acted sees the outcome."""
         async with self._counting:
             self._census = None
 
@@ -135,7 +137,7 @@ class Panel:
         return await self._context.directory.everyone({each.owner for each in self._queue.requests()})
 
     async def _count(self) -> _Census:
-        """One that has only just gone stale is still served, while the next is taken."""
+        """The census. One that has only just gone stale is still served, while the next is taken."""
         if self._census is None or self._census.age >= 2:
             return await self._fresh_census()
         if self._census.age >= 1 and (self._counting_aside is None or self._counting_aside.done()):
@@ -162,7 +164,7 @@ class Panel:
     async def _rows(
         self, allocations: Mapping[str, Allocation], people: Mapping[str, Person]
     ) -> dict[str, Row]:
-        """The last census has most of them, and in order."""
+        """The table's rows, reusing those of the last census that have not changed."""
         before = self._census.rows if self._census and self._census.people is people else {}
         rows, activity_of = dict(before), self._idle.activity
         for key in before.keys() - allocations.keys():
@@ -191,12 +193,12 @@ class Panel:
 
 
 def _person(people: Mapping[str, Person], owner: str) -> Person:
-    """A request may have come since `people` were read."""
+    """The person, or a stand-in if their request came after `people` were read."""
     return people.get(owner) or Person(owner, owner)
 
 
 def _discreet(request: Waiting) -> Waiting:
-    """A job's name is its user's own text, and the cause of a wait may tell their budget."""
+    """A request as the board shows it. A job's name is private, and a wait's cause may tell a budget."""
     name = request.name if request.kind == "pod" else None
     state = "booked" if request.booked_for else "waiting"
     return replace(request, name=name, reason=state, message=f"It is {state}.")

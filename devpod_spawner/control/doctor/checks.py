@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Awaitable, Mapping
 from contextlib import suppress
-from functools import partial
 from typing import TypeVar
 
 from devpod_spawner.cluster import api as kinds
@@ -12,7 +11,6 @@ from devpod_spawner.cluster.snapshots import SNAPSHOT_CLASSES
 from devpod_spawner.control.context import Context
 from devpod_spawner.control.doctor.network_check import NetworkCheck
 from devpod_spawner.control.doctor.probes import Probes
-from devpod_spawner.control.doctor.unsupported import find_dra_only, find_gates
 from devpod_spawner.control.queue.records import QueueRecords
 from devpod_spawner.core import names
 from devpod_spawner.core.api.results.doctor import Finding
@@ -23,7 +21,7 @@ from devpod_spawner.core.doctor.hardware import judge_hardware
 from devpod_spawner.core.doctor.hub_settings import HubFacts
 from devpod_spawner.core.doctor.network import NETWORK
 from devpod_spawner.core.doctor.reconcile_loop import judge_loop
-from devpod_spawner.core.doctor.unsupported import UNSUPPORTED
+from devpod_spawner.core.doctor.unsupported import UNSUPPORTED, gate_trials, judge_dra, judge_gates
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.catalog import GpuType, build_catalog
 from devpod_spawner.core.objects import Node, Obj, name_of
@@ -33,12 +31,15 @@ from devpod_spawner.core.storage.shared_volumes import mount_paths
 T = TypeVar("T")
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+_DRA = "apis/resource.k8s.io"
 _PAGE = 250
 _CALLS_AT_ONCE = 8
 _SECONDS_FOR_A_CHECK = 25
 
 
 class Doctor:
+    """Gathers facts from Kubernetes, and has `core.doctor` judge them."""
+
     def __init__(self, context: Context, waiting: QueueRecords, network: NetworkCheck) -> None:
         self._cluster, self._api, self._settings = context.cluster, context.cluster.api, context.settings
         self._calls = asyncio.Semaphore(_CALLS_AT_ONCE)
@@ -46,7 +47,7 @@ class Doctor:
         self._network, self._loop = network, context.loop
 
     async def examine(self, hub: HubFacts, base: Obj | Refusal) -> list[Finding]:
-        """`base` is the pod that KubeSpawner makes from the operator's settings, or why it makes none."""
+        """Run every check. `base` is the pod that KubeSpawner makes from its settings, or why it makes none."""
         spec = {} if isinstance(base, Refusal) else base["spec"]
         server = spec["containers"][0] if spec else None
         own = [*hub_settings.judge_subdomains(hub), *hub_settings.judge_sign_in(hub)]
@@ -69,10 +70,8 @@ class Doctor:
             _unless_unknown(storage.STORAGE, self._storage(server)),
             _unless_unknown(pod_security.POD_SECURITY, self._admission(catalog, base)),
             _unless_unknown(NETWORK, self._network.report()),
-            _unless_unknown(
-                UNSUPPORTED, find_dra_only(self._api, partial(self._list, everywhere=True), known)
-            ),
-            _unless_unknown(UNSUPPORTED, find_gates(self._api, self._settings, base)),
+            _unless_unknown(UNSUPPORTED, self._dra_only(known)),
+            _unless_unknown(UNSUPPORTED, self._gates(base)),
         )
         return [
             *kubernetes.judge_kubernetes(version, known, gpu_nodes, _cause(trouble) if trouble else None),
@@ -105,10 +104,8 @@ class Doctor:
         return bool(answer["status"]["allowed"])
 
     async def _storage(self, server: Obj | None) -> list[Finding]:
-        classes, claims = (
-            await self._list(kinds.STORAGE_CLASSES, everywhere=True),
-            await self._list(kinds.CLAIMS),
-        )
+        classes = await self._list(kinds.STORAGE_CLASSES, everywhere=True)
+        claims = await self._list(kinds.CLAIMS)
         snapshot_classes, failures = None, []
         with suppress(Missing, kinds.Forbidden):
             if await self._is_allowed(rights.TAKE_SNAPSHOTS):
@@ -140,7 +137,7 @@ class Doctor:
         return findings + pod_security.judge_bounds(catalog, bounds)
 
     async def _try(self, pod: Obj) -> str | None:
-        """Why it is refused, if it is."""
+        """Dry-run a pod, and return why it is refused, if it is."""
         try:
             async with self._calls:
                 await self._api.create(kinds.PODS, pod, dry_run=True)
@@ -154,16 +151,37 @@ class Doctor:
             return why.said if isinstance(why, kinds.Rejected) else why.message
         return None
 
+    async def _dra_only(self, known: list[Obj]) -> list[Finding]:
+        """Look for GPUs that only DRA offers. A cluster may serve that API in any version, or not at all."""
+        with suppress(Refusal):  # other checks report what cannot be asked
+            if known:
+                version = (await self._api.call("GET", f"/{_DRA}"))["preferredVersion"]["version"]
+                slices = await self._list(Kind("resourceslices", f"{_DRA}/{version}"), everywhere=True)
+                return judge_dra(slices, [Node.read(each) for each in known])
+        return []
+
+    async def _gates(self, base: Obj | Refusal) -> list[Finding]:
+        """Look for webhooks that hold work back. A dry run comes back as it would be stored."""
+
+        async def admitted(kind: Kind, trial: Obj) -> Obj | None:
+            with suppress(Refusal):
+                return await self._api.create(kind, trial, dry_run=True)
+            return None
+
+        pod, job = gate_trials(self._settings, {"metadata": {}} if isinstance(base, Refusal) else base)
+        stored = await asyncio.gather(admitted(kinds.PODS, pod), admitted(kinds.JOBS, job))
+        return judge_gates(*stored, self._api.namespace)
+
     async def _list(
         self, kind: Kind, query: Mapping[str, str] = {}, *, everywhere: bool = False
     ) -> list[Obj]:
-        path, asked, items = self._api.path(kind, everywhere=everywhere), {**query, "limit": str(_PAGE)}, []
+        path, params, items = self._api.path(kind, everywhere=everywhere), {**query, "limit": str(_PAGE)}, []
         while True:
-            page = await self._api.call("GET", path, asked)
+            page = await self._api.call("GET", path, params)
             items += page["items"]
             if not (more := page["metadata"].get("continue")):
                 return items
-            asked["continue"] = more
+            params["continue"] = more
 
 
 async def _or_why(facts: Awaitable[T]) -> T | Refusal:

@@ -40,18 +40,18 @@ class NetworkCheck:
         """Why no work may start now."""
         self._accepted = context.settings.accept_unenforced_network_policies
         self._shape = PodShape()
-        self._standing: Finding | None = None
+        self._verdict: Finding | None = None
         self._is_due = asyncio.Event()
         self._under_way: set[str] = set()
 
     async def run(self, shape: PodShape, tell_admins: TellAdmins) -> None:
-        """For as long as the hub runs. After a restart, the last verdict holds while the next is reached."""
+        """Repeat the check for as long as the hub runs. After a restart, the last verdict holds until the next."""
         self._shape = shape
         if not self._accepted:
-            self.hold = network.why_held(self._standing)
+            self.hold = network.why_held(self._verdict)
         while True:
             try:
-                if self._standing is None and not self._accepted and (stored := await self._load()):
+                if self._verdict is None and not self._accepted and (stored := await self._load()):
                     self._adopt(stored)
                     if news := network.news(None, stored):
                         log.warning("%s", news)
@@ -73,28 +73,28 @@ class NetworkCheck:
         self._is_due.set()
 
     async def report(self) -> list[Finding]:
-        return [await self._missing_policies() or network.report(self._standing, accepted=self._accepted)]
+        return [await self._missing_policies() or network.report(self._verdict, accepted=self._accepted)]
 
     async def probe(self, *, apart: bool) -> Finding:
-        """One try, with the two pods on one node or `apart`. It leaves nothing behind."""
+        """Try the policies once, with the two pods on one node or `apart`. It leaves nothing behind."""
         return await judged(self._probe(apart), NETWORK, "The network's probe")
 
     async def _check(self, tell_admins: TellAdmins) -> timedelta:
-        """Returns the time until the next."""
+        """Probe, act on the verdict, and return the time until the next check."""
         # On one node, where users' pods meet most, and where a plugin can mix up their rules.
-        latest, before = await self.probe(apart=False), self._standing
-        self._adopt(standing := network.updated(before, latest))
+        latest, before = await self.probe(apart=False), self._verdict
+        self._adopt(verdict := network.updated(before, latest))
         if network.is_verdict(latest):
             with suppress(Refusal):  # it only spares the next hub a wait
                 await self._store(latest)
         else:
             log.warning("The check of NetworkPolicies could not tell. %s", latest.message)
-        if news := network.news(before, standing):
+        if news := network.news(before, verdict):
             await tell_admins(news)
-        return network.next_check_in(standing, latest)
+        return network.next_check_in(verdict, latest)
 
     def _adopt(self, finding: Finding) -> None:
-        self._standing, self.hold = finding, network.why_held(finding)
+        self._verdict, self.hold = finding, network.why_held(finding)
         self._cluster.notify()  # wakes the queue
 
     async def _missing_policies(self) -> Finding | None:
@@ -128,7 +128,7 @@ class NetworkCheck:
                 await self._cluster.until(lambda: not self._leftovers(), CLEARING_SECONDS)
 
     async def _watch_ports(self, caller: Obj, hoped_for: Ports) -> Ports | None:
-        """A network plugin takes a moment to learn of a new pod or a new policy."""
+        """Read the ports until they are as hoped for: a network plugin takes a moment to learn of a pod or a policy."""
         deadline = time.monotonic() + _POLICY_SECONDS
         while True:
             ports = network.steady(await self._pods.output(caller))
@@ -140,7 +140,7 @@ class NetworkCheck:
         return [p for p in self._cluster.pods(KIND) if labels_of(p).get(PAIR) not in (None, *self._under_way)]
 
     async def _clear_leftovers(self) -> None:
-        """The pods own their policies."""
+        """Delete the probe pods that no check uses, and with them the policies that they own."""
         for pod in self._leftovers():
             await self._api.delete(PODS, pod)
 

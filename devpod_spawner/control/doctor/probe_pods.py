@@ -22,13 +22,13 @@ PAUSE_SECONDS = 0.5
 
 
 class ProbePods:
-    """Each method raises a `Refusal` that says why, if the pod ends or cannot start."""
+    """Runs probe pods. Each method raises a `Refusal` that says why, if the pod ends or cannot start."""
 
     def __init__(self, context: Context) -> None:
         self._context, self._cluster, self._api = context, context.cluster, context.cluster.api
 
     async def create(self, manifest: Obj) -> Obj:
-        """A cancellation waits until the cache shows the pod, since that is where the clean-up looks."""
+        """Create the pod. Even if cancelled, it waits until the cache shows the pod, since the clean-up looks there."""
         creating = asyncio.create_task(self._create(manifest))
         try:
             return await asyncio.shield(creating)
@@ -43,7 +43,7 @@ class ProbePods:
         return pod
 
     async def run(self, manifest: Obj) -> Obj:
-        """Returns once its program has printed its first line."""
+        """Create the pod, and return it once its program has printed its first line."""
         pod = await self.running(await self.create(manifest))
         deadline = time.monotonic() + _FIRST_LINE_SECONDS
         while not await self.output(pod) and time.monotonic() < deadline:

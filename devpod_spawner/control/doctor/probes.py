@@ -32,7 +32,7 @@ class Probes:
     async def running(
         self, base_spec: Obj, *, gpus: bool, network: bool
     ) -> AsyncIterator[list[asyncio.Task[Finding]]]:
-        """All at once. Leaving the context ends them, and clears their objects away."""
+        """Start all the probes at once. Leaving the context ends them, and clears their objects away."""
         if self._running.locked():
             raise Refusal("conflict", "The probes of another doctor are running. Try again in a minute.")
         async with self._running:
@@ -53,7 +53,7 @@ class Probes:
                     await self._clear(anchor)
 
     async def reconcile(self) -> None:
-        """After a crash. Had the hub stayed down, the Job's own deadline would have done this."""
+        """Clear the probes that a crash has left. Had the hub stayed down, their Job's deadline would have done it."""
         if self._may_have_left_some and not self._running.locked():
             async with self._running:
                 await self._drop_old_anchor()
@@ -64,6 +64,7 @@ class Probes:
             await self._api.delete(JOBS, old)
 
     async def _new_anchor(self) -> Obj:
+        """Create the Job that runs no pod but owns the probes, so that Kubernetes clears them at its deadline."""
         self._may_have_left_some = True
         try:
             return await self._api.create(JOBS, manifests.anchor_manifest(self._settings))
@@ -98,7 +99,7 @@ class Probes:
             await self._api.delete(PODS, pod)
 
     async def _probe_network(self) -> Finding:
-        """On two nodes, as a job's ranks are. The hub's own check follows, so that a repair counts at once."""
+        """Try the policies across two nodes. The hub's own check follows, so that a repair counts at once."""
         finding = await self._network.probe(apart=True)
         self._network.check_soon()
         return finding

@@ -27,6 +27,8 @@ from devpod_spawner.core.users.notices import IDLE_WARNING, Draft
 
 
 class Idle:
+    """Shows each pod's activity, and warns and stops the dev pods that the policy finds idle."""
+
     def __init__(self, context: Context, ssh: Ssh, pods: Pods, notices: Notices, usage: Usage) -> None:
         self._cluster, self._policy = context.cluster, context.settings.idle
         self._pods, self._notices = pods, notices
@@ -35,7 +37,7 @@ class Idle:
         self._being_stopped: set[str] = set()
 
     def activity(self, key: str) -> results.Activity | None:
-        """Of the holding with this key, from memory."""
+        """The last known activity of the allocation with this key."""
         each = self.watch.watched.get(key)
         return each.view if each else None
 
@@ -44,12 +46,12 @@ class Idle:
         return each.jupyter_problem if each else None
 
     def notices(self, key: str) -> list[str]:
-        """Those that the pod itself has for its owner."""
+        """The notices that the pod itself has for its owner."""
         each = self.watch.watched.get(key)
         return each.notices if each else []
 
     async def sample_now(self, key: str) -> None:
-        """For news that should not wait for the next round."""
+        """Ask a pod's probe now, for news that should not wait for the next round."""
         if allocation := self._cluster.allocations().get(key):
             with suppress(Refusal):
                 await self.watch.sample(await self.watch.find(allocation))
@@ -63,7 +65,7 @@ class Idle:
         return [each.allocation for each in self.watch.watched.values() if self._has_idled(each, least)]
 
     async def cull(self, allocation: Allocation, least: timedelta, reason: str, message: str) -> bool:
-        """Ask its probe once more, and stop it only if it is still idle. Says whether it was stopped."""
+        """Ask the pod's probe once more, stop the pod if it is still idle, and return whether it was stopped."""
         await self._cluster.current()
         each = await self.watch.find(allocation)
         return await self._stop_if(each, lambda: self._has_idled(each, least), reason, message)
@@ -125,7 +127,7 @@ class Idle:
         each.is_reported = verdict is Verdict.REPORT
 
     async def _warn(self, each: Watched) -> None:
-        """The warning's time runs only once it is stored: no database, no warning, and so no stop."""
+        """Warn the owner. The warning's time runs only once it is stored: no database, no warning, and so no stop."""
         allocation = each.allocation
         message = warning_message(allocation.name, each.clock, self._policy)
         message += scratch_warning(allocation.pods)

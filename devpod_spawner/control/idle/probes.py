@@ -18,7 +18,7 @@ _LONGEST_ANSWER = 16 * 1024
 
 
 class Silent(Exception):
-    """Why a pod gave no answer, in words for its user."""
+    """A pod gave no usable answer. The message says why, in words for its user."""
 
 
 async def read_probe(ssh: Ssh, pod: Obj) -> Reading:
@@ -29,7 +29,7 @@ async def read_probe(ssh: Ssh, pod: Obj) -> Reading:
 
 
 async def show_notice(ssh: Ssh, pod: Obj, notice: Mapping[str, object] | None) -> None:
-    """None takes an idle warning down."""
+    """Show a notice in the pod, or with None take an idle warning down."""
     await _call(ssh, pod, "POST" if notice else "DELETE", "notice", notice)
 
 

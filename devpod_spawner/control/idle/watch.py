@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from devpod_spawner.cluster.pacing import Spacing, between_slices, yielding
-from devpod_spawner.control.context import Context, log, now
+from devpod_spawner.control.context import Context, now
 from devpod_spawner.control.idle.probes import Silent, read_probe
 from devpod_spawner.control.pods.ssh import Ssh
+from devpod_spawner.control.tasks import Tasks
 from devpod_spawner.control.usage.ledger import Usage
 from devpod_spawner.core import names
 from devpod_spawner.core.api import results
-from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.idle import policy as idle
 from devpod_spawner.core.idle.policy import IdleClock
 from devpod_spawner.core.idle.probe import JupyterProblem, Reading, memory_notices, of_all_ranks
@@ -25,12 +25,14 @@ from devpod_spawner.core.usage.utilisation import POINTS, SAMPLES_IN_A_POINT, Ut
 from devpod_spawner.store import activity as stored
 
 ASKED_AT_ONCE = 32
-"""Of the probes that answer, and as many again of the silent ones, which must not hold up the others."""
+"""How many probes are asked at a time. Silent ones get as many again, so that they hold up no others."""
 _ROWS_AT_ONCE = 100
 
 
 @dataclass(eq=False)
 class Watched:
+    """What is known of the activity of one running dev pod or job."""
+
     allocation: Allocation
     clock: IdleClock
     utilisation: Utilisation
@@ -45,6 +47,8 @@ class Watched:
 
 
 class IdleWatch:
+    """Samples every running pod and job once in a period, and calls `after_sample` with each."""
+
     def __init__(
         self, context: Context, ssh: Ssh, usage: Usage, after_sample: Callable[[Watched], Awaitable[None]]
     ) -> None:
@@ -56,20 +60,21 @@ class IdleWatch:
         self._spacing = Spacing(self._period)
         self.watched: dict[str, Watched] = {}
         self._allocations: Mapping[str, Allocation] | None = None
-        self._from_before: dict[str, stored.Saved] | None = None
+        self._saved: dict[str, stored.Saved] | None = None
+        self._failures = Tasks("Watching")
         self._unsaved: set[str] = set()
         self._ended: set[str] = set()
 
     async def find(self, allocation: Allocation) -> Watched:
-        """Also one that is still starting."""
-        return self.watched.get(allocation.key) or self._begin(allocation, await self.read_back())
+        """What is known of an allocation, also of one that is still starting."""
+        return self.watched.get(allocation.key) or self._begin(allocation, await self._load())
 
-    async def read_back(self) -> dict[str, stored.Saved]:
-        if self._from_before is None:
+    async def _load(self) -> dict[str, stored.Saved]:
+        if self._saved is None:
             saved = await self._context.db.run(stored.load)
-            if self._from_before is None:
-                self._from_before = saved
-        return self._from_before
+            if self._saved is None:
+                self._saved = saved
+        return self._saved
 
     def _begin(self, allocation: Allocation, saved: dict[str, stored.Saved]) -> Watched:
         if allocation.key not in self.watched:
@@ -90,7 +95,7 @@ class IdleWatch:
 
     async def run(self) -> None:
         answering, silent = asyncio.Queue[Watched](), asyncio.Queue[Watched]()
-        saved = await self.read_back()
+        saved = await self._load()
         async with asyncio.TaskGroup() as tasks:
             for lane in (answering, silent) * ASKED_AT_ONCE:
                 tasks.create_task(self._sample_from(lane))
@@ -125,17 +130,10 @@ class IdleWatch:
             each = await lane.get()
             await self._spacing.wait(len(self.watched))
             began = time.monotonic()
-            try:
+            with self._failures.own_failure(each.allocation.key):
                 if each.allocation.key in self.watched and not each.allocation.stopping:
                     await self.sample(each)
                     await self._after_sample(each)
-            except Exception as error:
-                log.error(
-                    "Watching %s failed: %s",
-                    each.allocation.key,
-                    error,
-                    exc_info=not isinstance(error, Refusal),
-                )
             each.due = began + self._period
 
     async def sample(self, each: Watched) -> None:
@@ -186,7 +184,7 @@ def _batches(keys: set[str]) -> Iterator[list[str]]:
 
 
 def _has_begun(allocation: Allocation) -> bool:
-    """A dev pod's nodes start together, and asking before the last is up would leave it unknown for a period."""
+    """Whether to sample it yet. Asking before a dev pod's last node is up would leave it unknown for a period."""
     return (all if allocation.kind == "pod" else any)(map(_has_run, allocation.pods))
 
 

@@ -1,4 +1,4 @@
-"""Choosing the jobs whose turn has come. Each is launched by a task of its own, outside the lock."""
+"""Taking jobs out of the queue. Each is launched by a task of its own, outside the lock."""
 
 import math
 from collections import Counter
@@ -9,15 +9,13 @@ from devpod_spawner.cluster.api import JOBS
 from devpod_spawner.cluster.pacing import yielding
 from devpod_spawner.control.context import Context, now
 from devpod_spawner.control.jobs.launches import CANNOT_LAUNCH, JobLaunches
-from devpod_spawner.control.jobs.rows import status_of
+from devpod_spawner.control.jobs.rows import launch_of, save_states, status_of
 from devpod_spawner.control.pods.ssh import Ssh
 from devpod_spawner.control.queue.planning import Queue
 from devpod_spawner.control.storage.files import Files
 from devpod_spawner.control.tasks import Tasks
-from devpod_spawner.core import names
 from devpod_spawner.core.jobs.state import Outcome
 from devpod_spawner.core.objects import Obj
-from devpod_spawner.store import jobs as stored
 from devpod_spawner.store.models import Job
 
 # The scheduler places jobs without GPUs, so a few at a time: a sweep must not flood it with pending pods.
@@ -29,17 +27,17 @@ _MOST_LAUNCHES_OF_ONE_USER = 8
 
 
 class JobDispatcher:
-    """Takes waiting jobs out of the queue: to their launch, or to their end if they are cancelled."""
+    """Launches the waiting jobs that the plan finds ready, and ends those that are cancelled."""
 
     def __init__(self, context: Context, queue: Queue, ssh: Ssh, files: Files) -> None:
-        self._context, self._cluster, self._db = context, context.cluster, context.db
+        self._context, self._cluster = context, context.cluster
         self._queue, self._records = queue, queue.records
         self._launches = JobLaunches(context, queue.records, ssh, files)
         self.tasks = Tasks("Job")
-        """By id. The runner uses them too, so that only one task at a time writes a job's row."""
+        """By job. The runner uses them too, so that only one task at a time writes a job's row."""
 
     async def advance(self, active: Sequence[Job], busy: Collection[str]) -> None:
-        """`busy` are the jobs that had a task when their rows were read, which may be out of date by now."""
+        """Take each queued job a step on. `busy` had a task when their rows were read, so those rows may be old."""
         queued = [job async for job in yielding(active) if job.kind == "job" and job.state == "queued"]
         await self._end_the_cancelled([job for job in queued if job.cancel_message], busy)
         waiting, retried = {}, set[str]()
@@ -99,10 +97,10 @@ class JobDispatcher:
                 await self._queue.replan()
 
     def _created(self, job: Job) -> Obj | None:
-        return self._cluster.jobs.items.get(_next_launch(job))
+        return self._cluster.jobs.items.get(launch_of(job))
 
     async def _end_the_cancelled(self, cancelled: Sequence[Job], busy: Collection[str]) -> None:
-        """It takes no call to Kubernetes, so a cancel works whatever has become of the launch."""
+        """End these queued jobs with no call to Kubernetes, so that a cancel works whatever has become of a launch."""
         ended = []
         for job in cancelled:
             if job.id in self._launches.only_trying:
@@ -110,21 +108,13 @@ class JobDispatcher:
                 ended.append(job)
             elif job.id in busy:
                 continue
-            elif self._created(job) or (JOBS, _next_launch(job)) in self._cluster.expected:
+            elif self._created(job) or (JOBS, launch_of(job)) in self._cluster.expected:
                 await self._launches.note_launched(job)  # its ranks may run, and the runner stops them
             else:
                 ended.append(job)
-        at = now()
         endings = {
-            job.id: status_of(job).with_outcome(Outcome("cancelled", "cancelled", job.cancel_message), at)
+            job: status_of(job).with_outcome(Outcome("cancelled", "cancelled", job.cancel_message), now())
             for job in ended
         }
         if endings:
-            await self._db.run(stored.save_all, "cancelled", endings)
-            for job in ended:
-                self._context.meters.job_changed(job.gpu_type, status_of(job), endings[job.id], "cancelled")
-            self._context.jobs_changed.notify()
-
-
-def _next_launch(job: Job) -> str:
-    return names.launch(job.id, job.status.get("launches", 0) + 1)
+            await save_states(self._context, "cancelled", endings)

@@ -38,7 +38,7 @@ def launcher_named(name: str) -> Launcher:
 
 
 def launcher_views() -> list[results.Launcher]:
-    """One to a launcher: a second name is only another spelling."""
+    """One view for each launcher, under its first name."""
     first_names = {launcher: name for name, launcher in reversed(list(installed_launchers().items()))}
     return [
         results.Launcher(name=name, summary=(launcher.__doc__ or "").strip().partition("\n")[0])

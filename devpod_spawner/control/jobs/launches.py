@@ -16,7 +16,7 @@ from devpod_spawner.cluster.api import (
 )
 from devpod_spawner.control.context import CACHE_SYNC_SECONDS, Context, log, now
 from devpod_spawner.control.jobs.launchers import launcher_named
-from devpod_spawner.control.jobs.rows import facts_of, status_of
+from devpod_spawner.control.jobs.rows import facts_of, save_states, status_of
 from devpod_spawner.control.pods.ssh import Ssh
 from devpod_spawner.control.queue.records import QueueRecords
 from devpod_spawner.control.storage.files import Files
@@ -41,7 +41,7 @@ _COLLECTOR_TICKET_LIFE = timedelta(days=3650)
 
 
 class JobLaunches:
-    """Each method is about one job, and what goes wrong in it is written on that job alone."""
+    """Makes the objects of jobs' launches. Whatever goes wrong is recorded on that job alone."""
 
     def __init__(self, context: Context, records: QueueRecords, ssh: Ssh, files: Files) -> None:
         self._context, self._cluster, self._db = context, context.cluster, context.db
@@ -50,7 +50,7 @@ class JobLaunches:
         """The jobs whose task is at its dry runs, so that cancelling it leaves nothing behind."""
 
     async def reserve(self, job: Job, placement: Placement) -> JobLaunch | None:
-        """Count its GPUs as taken, with no call to Kubernetes. `create` must follow, unless this gives None."""
+        """Count the job's GPUs as taken, with no call to Kubernetes. `create` must follow, unless this gives None."""
         async with self._own_failure(job):
             launch = await self._plan(job)
             self._cluster.expected.add(JOBS, self._manifest(launch, placement))
@@ -75,7 +75,7 @@ class JobLaunches:
             await self._cluster.until(lambda: (JOBS, launch.name) not in expected, CACHE_SYNC_SECONDS)
 
     async def try_again(self, job: Job) -> None:
-        """A job that was refused takes no GPUs, and preempts nothing, until dry runs of its objects pass."""
+        """Dry-run the objects of a job that was refused. Until they pass, it takes no GPUs and preempts nothing."""
         async with self._own_failure(job), self._trying(job):
             launch = await self._plan(job)
             await self._cluster.api.create(JOBS, manifest := job_manifest(launch), dry_run=True)
@@ -151,7 +151,7 @@ class JobLaunches:
             await self._cluster.api.create(_KINDS[each["kind"]], each, dry_run=True)
 
     async def _complete(self, job: Job, launch: JobLaunch, created: Obj) -> None:
-        """The Service comes last. No rank runs the command without it, so until then a launch can be undone."""
+        """Make the Job's other objects. Ranks wait for the Service, which comes last so that a launch can be undone."""
         collector = launch.template.collector
         others = companions(launch, created, self._files.node_for(collector) if collector else None)
         try:
@@ -171,15 +171,12 @@ class JobLaunches:
         return launch.name in self._cluster.services.items
 
     async def _save(self, job: Job, state: str, status: JobStatus) -> None:
-        await self._db.run(stored.save_all, state, {job.id: status})
-        if state != job.state:
-            self._context.meters.job_changed(job.gpu_type, status_of(job), status, state)
-        self._context.jobs_changed.notify()
+        await save_states(self._context, state, {job: status})
         self._cluster.notify()  # wakes the reconcile loop
 
 
 async def try_pod_of(context: Context, job: Obj) -> None:
-    """The Job controller would meet a refusal of its pod in silence, and retry for ever."""
+    """Dry-run a Job's pod. The Job controller would meet a refusal of it in silence, and retry for ever."""
     template = job["spec"]["template"]
     pod = {"metadata": template["metadata"] | {"name": f"{name_of(job)}-0"}, "spec": template["spec"]}
     await context.cluster.api.create(PODS, pod, dry_run=True)

@@ -18,6 +18,8 @@ _TIMEOUT_ONCE_OVER_SECONDS = 15
 
 
 class LogTails:
+    """Reads each ending rank's last output from its sidecar, and stores it."""
+
     def __init__(self, context: Context) -> None:
         self._context, self._cluster = context, context.cluster
         self._tasks: dict[str, asyncio.Task[None]] = {}
@@ -26,18 +28,13 @@ class LogTails:
     def collect(
         self, job_id: str, attempt: int, ranks: Sequence[RankRecord], pods: Mapping[int, Obj]
     ) -> bool:
-        """Begin on each pod that has ended or is going. Returns whether nothing more is to be waited for."""
+        """Start reading each pod that has ended or is going, and return whether all the tails are in."""
         for rank in ranks:
             pod = pods.get(rank.rank)
-            if (
-                pod
-                and rank.started_at
-                and (has_ended(pod) or is_terminating(pod))
-                and name_of(pod) not in self._tasks
-            ):
-                task = self._tasks[name_of(pod)] = asyncio.create_task(
-                    self._save(job_id, attempt, rank.rank, pod)
-                )
+            is_ending = pod and rank.started_at and (has_ended(pod) or is_terminating(pod))
+            if pod and is_ending and name_of(pod) not in self._tasks:
+                task = asyncio.create_task(self._save(job_id, attempt, rank.rank, pod))
+                self._tasks[name_of(pod)] = task
                 task.add_done_callback(lambda _: self._cluster.notify())
         return not sum(map(self._is_awaited, ranks))
 
@@ -45,12 +42,10 @@ class LogTails:
         task = self._tasks.get(rank.pod or "")
         if not (task and rank.pod) or task.done():
             return False
-        if (
-            rank.is_over
-            and time.monotonic() - self._over_since.setdefault(rank.pod, time.monotonic())
-            > _TIMEOUT_ONCE_OVER_SECONDS
-        ):
-            task.cancel()
+        if rank.is_over:
+            since = self._over_since.setdefault(rank.pod, time.monotonic())
+            if time.monotonic() - since > _TIMEOUT_ONCE_OVER_SECONDS:
+                task.cancel()
         return True
 
     async def _save(self, job_id: str, attempt: int, rank: int, pod: Obj) -> None:
@@ -68,9 +63,8 @@ class LogTails:
     async def _sidecars_last_output(self, pod: Obj) -> bytes:
         api, kept = self._cluster.api, b""
         path = f"{api.path(PODS, name_of(pod))}/log"
-        async with aclosing(
-            api.stream(path, {"container": SIDECAR, "follow": "true"}, silence=None)
-        ) as chunks:
+        query = {"container": SIDECAR, "follow": "true"}
+        async with aclosing(api.stream(path, query, silence=None)) as chunks:
             async for chunk in chunks:
                 kept = (kept + chunk)[-4 * TAIL_BYTES :]
         return kept

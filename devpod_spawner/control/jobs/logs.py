@@ -27,11 +27,11 @@ _TIMEOUT_FOR_A_SIDECAR_SECONDS = 15
 # A pod that goes with bytes unsent, or with its node, never closes its connection. So ask again after this long.
 _SECONDS_OF_SILENCE = 5
 _FILES_POD_TRIES = 6
-_TROUBLES = (aiohttp.ClientError, TimeoutError, KeyError, ValueError)
+_POD_ERRORS = (aiohttp.ClientError, TimeoutError, KeyError, ValueError)
 
 
 class LogReader:
-    """One reading of one job. It holds a few chunks at most, and reads only as fast as it is read."""
+    """Streams one job's log to one client. It holds a few chunks at most, and reads only as fast as it is read."""
 
     def __init__(
         self,
@@ -67,9 +67,7 @@ class LogReader:
                     if query.attempt:
                         return
                     attempt += 1
-                    self._query = query.model_copy(
-                        update={"tail": None}
-                    )  # a new attempt is read from its start
+                    self._query = query.model_copy(update={"tail": None})  # a new attempt is read whole
                 elif status.finished_at or not query.follow:
                     return
                 else:
@@ -78,16 +76,14 @@ class LogReader:
     async def _present_status(self) -> JobStatus:
         async with self._reading_status:
             if self._read_at != (version := self._context.jobs_changed.version):
-                self._status, self._read_at = (
-                    status_of(await self._context.db.run(stored.get, self._job_id)),
-                    version,
-                )
+                self._status = status_of(await self._context.db.run(stored.get, self._job_id))
+                self._read_at = version
         return self._status
 
     async def _merged(self, attempt: int) -> Pieces:
         ready: asyncio.Queue[Piece | Exception | None] = asyncio.Queue(maxsize=2)
 
-        async def pour(rank: int) -> None:
+        async def forward(rank: int) -> None:
             try:
                 async with aclosing(self._of_rank(attempt, rank)) as pieces:
                     async for piece in pieces:
@@ -96,7 +92,7 @@ class LogReader:
             except Exception as error:
                 await ready.put(error)
 
-        tasks = [asyncio.create_task(pour(rank)) for rank in self.ranks]
+        tasks = [asyncio.create_task(forward(rank)) for rank in self.ranks]
         try:
             for _ in tasks:
                 while item := await ready.get():
@@ -119,11 +115,9 @@ class LogReader:
                     return
                 last_heard = time.monotonic()
             elif (pod := self._context.cluster.pod(status.ranks[rank].pod or "")) and not has_ended(pod):
-                with suppress(*_TROUBLES):
-                    place = {"tail": self._query.tail} if offset is None else {"offset": offset}
-                    async with aclosing(
-                        self._ask(pod, place | {"follow": int(self._query.follow)}, attempt, rank, offset)
-                    ) as pieces:
+                with suppress(*_POD_ERRORS):
+                    follow = {"follow": int(self._query.follow)}
+                    async with aclosing(self._fetch(pod, follow, attempt, rank, offset)) as pieces:
                         async for piece in pieces:
                             offset = piece.offset + len(piece.data)
                             yield piece
@@ -154,19 +148,13 @@ class LogReader:
             cause = "its file in the output folder is gone or cut short"
             for _ in range(_FILES_POD_TRIES):
                 try:
-                    place = {"tail": self._query.tail} if offset is None else {"offset": offset}
-                    asked = place | {"job": self._job_id, "attempt": attempt, "rank": rank}
-                    async with aclosing(
-                        self._ask(await self._files_pod(), asked, attempt, rank, offset)
-                    ) as pieces:
+                    pod = await self._files_pod()
+                    file = {"job": self._job_id, "attempt": attempt, "rank": rank}
+                    async with aclosing(self._fetch(pod, file, attempt, rank, offset)) as pieces:
                         async for piece in pieces:
                             if tail and piece.offset + len(piece.data) >= tail.offset:
-                                yield Piece(
-                                    attempt,
-                                    rank,
-                                    piece.offset,
-                                    piece.data[: max(0, tail.offset - piece.offset)],
-                                )
+                                before_the_tail = piece.data[: max(0, tail.offset - piece.offset)]
+                                yield Piece(attempt, rank, piece.offset, before_the_tail)
                                 offset = tail.offset
                                 break
                             offset = piece.offset + len(piece.data)
@@ -176,7 +164,7 @@ class LogReader:
                     break
                 except aiohttp.ClientResponseError:
                     break
-                except _TROUBLES:
+                except _POD_ERRORS:
                     cause = "the hub cannot reach your disk just now"
                 except Refusal as refusal:
                     cause = refusal.message.rstrip(".")
@@ -188,13 +176,14 @@ class LogReader:
         if tail and (start := max(offset or 0, tail.offset)) < tail.size:
             yield Piece(attempt, rank, start, tail.data[start - tail.offset :])
 
-    async def _ask(
+    async def _fetch(
         self, pod: Obj, query: Mapping[str, object], attempt: int, rank: int, wanted: int | None
     ) -> Pieces:
-        """The first piece has no data: it tells where the answer begins."""
+        """Stream a log from a pod, from the offset `wanted`. The first piece has no data: it tells where it begins."""
         headers = {
             "X-Devpod-Ticket": await self._ssh.sign(pod["metadata"]["uid"], timedelta(minutes=1), use="logs")
         }
+        query = {"tail": self._query.tail, **query} if wanted is None else {"offset": wanted, **query}
         url, params = f"{agent_url(pod)}/-/log", {name: str(value) for name, value in query.items()}
         async with self._http.get(url, params=params, headers=headers, allow_redirects=False) as answer:
             answer.raise_for_status()

@@ -1,21 +1,71 @@
-"""Following the jobs that were submitted, or went again, since what a lost or restored database knows."""
+"""Putting jobs right after the database was lost or restored: some have ended since, and some have begun."""
 
+import json
 import sys
-from datetime import datetime
+from collections import defaultdict
+from collections.abc import Iterable
 
 from devpod_spawner.cluster.api import JOBS
 from devpod_spawner.control.context import Context, log, now
-from devpod_spawner.control.jobs.ended import EndedJobs
 from devpod_spawner.control.jobs.rows import facts_of, status_of
+from devpod_spawner.control.lasting_notes import LastingNotes
 from devpod_spawner.core import names
 from devpod_spawner.core.jobs.record import JobFacts, JobStatus
+from devpod_spawner.core.jobs.state import RECORD_LOST, Outcome
 from devpod_spawner.core.manifests.sidecar import under_agent
-from devpod_spawner.core.objects import Obj, annotations_of, labels_of, name_of
+from devpod_spawner.core.objects import Obj, annotations_of, created_at, labels_of, name_of
 from devpod_spawner.core.pods.containers import main_container
 from devpod_spawner.core.queue.allocations import expiry_of
 from devpod_spawner.store import jobs as stored
 from devpod_spawner.store import owners
 from devpod_spawner.store.models import Job
+
+ENDED_SECRET = "devpod-ended-jobs"
+_MESSAGE = "It ended after the backup from which the hub was restored. Its outputs and logs are kept."
+
+
+class EndedJobs:
+    """Notes each job's end in Kubernetes, as `[state, exit code, attempts]`, so that no restore runs it again."""
+
+    def __init__(self, context: Context) -> None:
+        self._context, self._db = context, context.db
+        self._notes = LastingNotes(context.cluster.api, ENDED_SECRET)
+        self._active: set[str] = set()
+        self._jobs_seen = -1
+
+    async def end_again(self) -> None:
+        """End again the jobs that a restored database takes to be active. Call it before anything is launched."""
+        active = await self._db.run(stored.active)
+        self._active = {job.id for job in active}
+        notes = await self._notes.read() if active else {}
+        by_state: dict[str, dict[str, JobStatus]] = defaultdict(dict)
+        for job in (job for job in active if job.id in notes):
+            state, code, attempts = json.loads(notes[job.id])
+            if job.kind == "job":
+                status = status_of(job)
+                status = status.skipped_to(status.launches + 1, attempts + 1, facts_of(job).nodes, now())
+                outcome = Outcome(state, RECORD_LOST if state == "failed" else None, _MESSAGE, code)
+                by_state[state][job.id] = status.with_outcome(outcome, now())
+            elif state == "cancelled":  # any other sweep is summed up from its trials
+                await self._db.run(stored.request_cancel, [job.id], _MESSAGE)
+        for state, statuses in by_state.items():
+            log.warning("Ended since the database's backup, as %s: %s", state, ", ".join(statuses))
+            await self._db.run(stored.save_all, state, statuses)
+        self._context.jobs_changed.notify()
+
+    async def note_the_ended(self) -> None:
+        ended: Iterable[Job] = ()
+        if (version := self._context.jobs_changed.version) != self._jobs_seen:
+            rows = await self._db.run(self._context.active_jobs.read)
+            active = {job.id for job in rows}
+            if gone := self._active - active:
+                ended = await self._db.run(stored.among, gone)
+            self._active, self._jobs_seen = active, version
+        self._notes.put({job.id: _note_of(job) for job in ended})
+
+
+def _note_of(job: Job) -> str:
+    return json.dumps([job.state, job.status.get("exit_code"), len(job.status.get("attempts", ()))])
 
 
 class RestoredJobs:
@@ -27,9 +77,9 @@ class RestoredJobs:
         self.ended = EndedJobs(context)
 
     async def catch_up_once(self) -> None:
-        """The runner would take a later launch than it knows for a past one, and delete it.
+        """Record the launches that are newer than the database, which the runner would otherwise delete.
 
-        It does take on the next launch of a job that waits, so the job is made to wait for this one.
+        The runner adopts the next launch of a job that waits, so the job is made to wait for this one.
         """
         if self._has_caught_up:
             return
@@ -57,7 +107,7 @@ class RestoredJobs:
         self._has_caught_up = True
 
     async def _take_on_unknown(self, job_id: str, launch: Obj) -> None:
-        """So that its owner can see and cancel it. Its request is lost, so it cannot go again."""
+        """Add a row for it, so that its owner can see and cancel it. Its request is lost, so it cannot run again."""
         try:
             job = _row_from(job_id, launch)
         except (LookupError, ValueError):
@@ -71,10 +121,7 @@ class RestoredJobs:
 
 def _row_from(job_id: str, launch: Obj) -> Job:
     pod, labels, nodes = launch["spec"]["template"], labels_of(launch), launch["spec"]["completions"]
-    main, created_at = (
-        main_container(pod),
-        datetime.fromisoformat(launch["metadata"]["creationTimestamp"]),
-    )
+    main, submitted_at = main_container(pod), created_at(launch)
     end, command = expiry_of(pod), main["args"][len(under_agent("job", [])) :]
     facts = JobFacts(
         name=None,
@@ -87,11 +134,11 @@ def _row_from(job_id: str, launch: Obj) -> Job:
         retries=0,
         requeue=False,
         output_dir=_variable(launch, "DEVPOD_OUTPUT_DIR"),
-        time_limit=end - created_at if end else None,
+        time_limit=end - submitted_at if end else None,
         preemptible=names.PREEMPTIBLE in labels,
         notices=["The hub's database lost this job's request, so it cannot be retried or rerun."],
     )
-    status = JobStatus().skipped_to(_number_of(name_of(launch)), _attempt_of(launch), nodes, created_at)
+    status = JobStatus().skipped_to(_number_of(name_of(launch)), _attempt_of(launch), nodes, submitted_at)
     return Job(
         id=job_id,
         owner_id=labels[names.OWNER],
@@ -100,8 +147,8 @@ def _row_from(job_id: str, launch: Obj) -> Job:
         search_text=job_id,
         gpu_type=labels.get(names.GPU_TYPE),
         state="starting",
-        status=status.launched(nodes, created_at).model_dump(mode="json"),
-        submitted_at=created_at,
+        status=status.launched(nodes, submitted_at).model_dump(mode="json"),
+        submitted_at=submitted_at,
     )
 
 

@@ -1,7 +1,10 @@
-"""A job's row, as the models that it holds and as users see it."""
+"""A job's row: reading the models that it holds, saving its state, and showing it to users."""
 
+from collections.abc import Mapping
 from datetime import datetime
 
+from devpod_spawner.control.context import Context
+from devpod_spawner.core import names
 from devpod_spawner.core.api import results
 from devpod_spawner.core.api.encoding import field_names
 from devpod_spawner.core.errors import Refusal
@@ -12,6 +15,7 @@ from devpod_spawner.core.queue.allocations import blocked_by
 from devpod_spawner.core.queue.explain import place_of
 from devpod_spawner.core.queue.items import ResourceRequest
 from devpod_spawner.core.queue.leases import seconds
+from devpod_spawner.store import jobs as stored
 from devpod_spawner.store.models import Job
 
 
@@ -21,6 +25,20 @@ def facts_of(job: Job) -> JobFacts:
 
 def status_of(job: Job) -> JobStatus:
     return JobStatus.model_validate(job.status)
+
+
+def launch_of(job: Job) -> str:
+    """The name of the launch that runs, or that a queued job waits for."""
+    return names.launch(job.id, job.status.get("launches", 0) + (job.state == "queued"))
+
+
+async def save_states(context: Context, state: str, statuses: Mapping[Job, JobStatus]) -> None:
+    """Store the jobs' new state, count it in the metrics, and wake whoever waits for a change."""
+    await context.db.run(stored.save_all, state, {job.id: status for job, status in statuses.items()})
+    for job, status in statuses.items():
+        if job.kind == "job" and not job.state == state == "queued":
+            context.meters.job_changed(job.gpu_type, status_of(job), status, state)
+    context.jobs_changed.notify()
 
 
 def check_rank(job: Job, rank: int) -> None:

@@ -1,4 +1,4 @@
-"""Bring Kubernetes and our record of each job into agreement, whatever state either is in."""
+"""Bringing Kubernetes and our record of each job into agreement, whatever state either is in."""
 
 import asyncio
 from collections.abc import Collection, Mapping, Sequence
@@ -15,7 +15,7 @@ from devpod_spawner.control.context import Context, log, now
 from devpod_spawner.control.jobs.dispatcher import JobDispatcher
 from devpod_spawner.control.jobs.log_tails import LogTails
 from devpod_spawner.control.jobs.restored import RestoredJobs
-from devpod_spawner.control.jobs.rows import facts_of, status_of
+from devpod_spawner.control.jobs.rows import facts_of, launch_of, save_states, status_of
 from devpod_spawner.control.jobs.steady import SteadyJobs
 from devpod_spawner.control.queue.planning import Queue
 from devpod_spawner.control.tasks import Tasks
@@ -52,20 +52,22 @@ _STEP_WHILE_HELD_BACK = timedelta(seconds=10)
 
 
 class JobRunner:
+    """Follows the ranks of launched jobs, stops and concludes them, and has the dispatcher launch more."""
+
     def __init__(
-        self, context: Context, launches: JobDispatcher, queue: Queue, usage: Usage, notices: Notices
+        self, context: Context, dispatcher: JobDispatcher, queue: Queue, usage: Usage, notices: Notices
     ) -> None:
         self._context, self._cluster, self._db = context, context.cluster, context.db
-        self._launches, self._queue, self._usage, self._notices = launches, queue, usage, notices
+        self._dispatcher, self._queue, self._usage, self._notices = dispatcher, queue, usage, notices
         self.tails = LogTails(context)
         self._steady = SteadyJobs(self._cluster)
         self._restored = RestoredJobs(context)
-        self._tasks, self._removals = launches.tasks, Tasks("Removing the Job")
+        self._tasks, self._removals = dispatcher.tasks, Tasks("Removing the Job")
         self._one_pass = asyncio.Lock()
         self._begun = self._last_whole = self._checked_victims_in = 0
 
     async def try_now(self, job_ids: Collection[str] = ()) -> None:
-        """So that an answer shows these jobs' first step. If it fails, the reconcile loop goes on from there."""
+        """Make a pass now, so that an answer shows these jobs' first step. If it fails, the reconcile loop goes on."""
         if self._cluster.trouble:
             return
         for job_id in job_ids:
@@ -78,7 +80,7 @@ class JobRunner:
         await self._tasks.wait(theirs, _TIMEOUT_FOR_AN_ANSWER_SECONDS)
 
     async def reconcile(self) -> None:
-        """Callers that wait together share the next pass."""
+        """Make a pass over all active jobs. Callers that wait together share the next one."""
         asked_after = self._begun
         async with self._one_pass:
             if self._last_whole <= asked_after:
@@ -98,7 +100,7 @@ class JobRunner:
                 await self._tasks.run(job.id, partial(self._follow, job))
         busy.update(self._tasks.running)
         active = [job async for job in yielding(active) if job.state in stored.ACTIVE]
-        await self._launches.advance(active, busy)
+        await self._dispatcher.advance(active, busy)
         await self._clear_past_launches(active)
         for sweep in active:
             if sweep.kind == "sweep" and sweep.id not in busy:
@@ -130,6 +132,7 @@ class JobRunner:
             await asyncio.gather(*(self._stop(pod) for pod in pods.values()))
 
     async def _catch_up(self, name: str, ranks: Sequence[RankRecord], pods: Mapping[int, Obj]) -> None:
+        """Make sure that the cache and the plan are current, before a rank is given up on."""
         # One new plan settles it for all the victims of this pass.
         is_first_victim = name in self._queue.victims and self._checked_victims_in != self._begun
         if is_first_victim and pods:
@@ -159,11 +162,8 @@ class JobRunner:
             preempted=name in self._queue.victims,
             expires_at=await self._expiry(created, pods.values()),
         )
-        deleted = (
-            {rank_of(pod): pod for pod in self._cluster.deleted_ranks(name)}
-            if len(pods) < len(status.ranks)
-            else {}
-        )
+        gone = self._cluster.deleted_ranks(name) if len(pods) < len(status.ranks) else []
+        deleted = {rank_of(pod): pod for pod in gone}
 
         def look(known: Sequence[RankRecord], around: Surroundings) -> list[RankRecord]:
             return [
@@ -178,12 +178,9 @@ class JobRunner:
         return look(ranks, replace(around, stopping=True)) if newly_doomed else ranks
 
     async def _expiry(self, created: Obj | None, pods: Collection[Obj]) -> datetime | None:
-        """An extension is written on one rank first, so that a crash cannot leave a job with two ends."""
-        if (
-            gate_message(*pods)
-            or any(map(has_deferred_lease, pods))
-            or (created and suspension_message(created))
-        ):
+        """The job's end, which is also written on any rank that lacks it: an extension goes to one rank first."""
+        is_gated = gate_message(*pods) or any(map(has_deferred_lease, pods))
+        if is_gated or (created and suspension_message(created)):
             return None
         ends = [*map(expiry_of, pods), end_after_suspension(created) if created and pods else None]
         end = max(filter(None, ends), default=None)
@@ -204,7 +201,7 @@ class JobRunner:
                 await self._cluster.api.delete(PODS, pod)
 
     async def _patch(self, pod: Obj, changes: Obj) -> Refusal | None:
-        """Returns a refusal that may last, such as a webhook's, since that must not keep a job from ending."""
+        """Patch a rank. A refusal that may last, such as a webhook's, is returned: the job must still end."""
         try:
             with suppress(Missing):
                 await self._cluster.api.patch(PODS, name_of(pod), changes)
@@ -243,20 +240,13 @@ class JobRunner:
         await self._save(sweep, outcome.state, status)
 
     async def _save(self, job: Job, state: str, status: JobStatus) -> None:
-        before = status_of(job)
-        if (state, status) != (job.state, before):
-            await self._db.run(stored.save_all, state, {job.id: status})
-            if job.kind == "job":
-                self._context.meters.job_changed(job.gpu_type, before, status, state)
+        if (state, status) != (job.state, status_of(job)):
+            await save_states(self._context, state, {job: status})
             job.state, job.status = state, status.model_dump(mode="json")
-            self._context.jobs_changed.notify()
 
     async def _clear_past_launches(self, active: Sequence[Job]) -> None:
-        """A Job that the database has never heard of is left to run: the database may be an old backup."""
-        present = {
-            names.launch(job.id, job.status.get("launches", 0) + (job.state == "queued"))
-            async for job in yielding(active)
-        }
+        """Delete the Jobs of past launches. One that the database does not know stays: it may be an old backup."""
+        present = {launch_of(job) async for job in yielding(active)}
         others = [job for name, job in self._cluster.jobs.items.items() if name not in present]
         if others:
             rows = await self._db.run(stored.among, {labels_of(job).get(names.JOB, "") for job in others})
@@ -268,7 +258,7 @@ class JobRunner:
 
 
 def _without_the_wait(status: JobStatus, allocation: Allocation | None) -> JobStatus:
-    """A launch counts from when it was let go. While it is held back, its record keeps up in steps."""
+    """The status with its launch counted from when a gate let it go. Until then, the time moves on in steps."""
     if allocation is None or status.launched_at is None:
         return status
     began = allocation.started_at if allocation.has_begun else now()
@@ -285,7 +275,7 @@ def _is_stopping(job: Job, ranks: Sequence[RankRecord]) -> bool:
 def _gives_up_on_a_rank(
     before: Sequence[RankRecord], after: Sequence[RankRecord], pods: Mapping[int, Obj]
 ) -> bool:
-    """A pod's end is final, so even a cache that is behind is right about it. It may be wrong about all else."""
+    """Whether a rank is newly given up on for anything but its pod's end, which even a stale cache is right about."""
     return any(
         (new.is_doomed, new.is_over) != (old.is_doomed, old.is_over)
         and not (new.rank in pods and has_ended(pods[new.rank]))

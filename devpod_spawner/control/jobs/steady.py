@@ -1,4 +1,4 @@
-"""Most jobs just run, and a pass over thousands can leave those alone."""
+"""Finding the jobs that just run, which a pass over thousands can skip."""
 
 from collections.abc import Collection, Sequence
 
@@ -10,7 +10,7 @@ from devpod_spawner.store.models import Job
 
 
 class SteadyJobs:
-    """A row and a holding stay the same objects until they change. All else that can end a job is checked."""
+    """Remembers the jobs whose ranks all ran. A row and an allocation stay the same objects until they change."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
@@ -21,12 +21,13 @@ class SteadyJobs:
         self._last_pass, self._this_pass = self._this_pass, {}
 
     def note(self, job: Job, allocation: Allocation | None, ranks: Sequence[RankRecord]) -> None:
-        """`allocation` is from before the job was looked at."""
+        """Remember a job if all its ranks run. `allocation` is from before the job was looked at."""
         all_run = all(rank.state == "running" and not rank.is_doomed for rank in ranks)
         if allocation and all_run and len(allocation.pods) == len(ranks) and not job.cancel_message:
             self._this_pass[job] = allocation
 
     def still_runs(self, job: Job, victims: Collection[str]) -> bool:
+        """Whether nothing that can end the job has happened since the last pass."""
         allocation, nodes = self._last_pass.get(job), self._cluster.nodes.items
         if (
             allocation is None

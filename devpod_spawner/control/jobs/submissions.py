@@ -1,7 +1,7 @@
 """Submitting jobs, and reading and cancelling them. `JobRunner` does the rest."""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC
@@ -10,7 +10,7 @@ from devpod_spawner.cluster.api import JOBS, QuotaFull
 from devpod_spawner.control.context import Context, now
 from devpod_spawner.control.jobs.launchers import launcher_named
 from devpod_spawner.control.jobs.launches import try_pod_of
-from devpod_spawner.control.jobs.rows import check_rank, facts_of, job_view, request_of, status_of
+from devpod_spawner.control.jobs.rows import check_rank, facts_of, job_view, launch_of, request_of, status_of
 from devpod_spawner.control.jobs.runner import JobRunner
 from devpod_spawner.control.pods.ssh import Ssh
 from devpod_spawner.control.pods.workloads import BasePod, plan_workload
@@ -58,6 +58,8 @@ class _Plan:
 
 
 class Jobs:
+    """What users and admins do with jobs: preview, submit, read and cancel."""
+
     def __init__(self, context: Context, disks: Disks, ssh: Ssh, queue: Queue, runner: JobRunner) -> None:
         self._context, self._cluster, self._db = context, context.cluster, context.db
         self._disks, self._ssh, self._queue, self.runner = disks, ssh, queue, runner
@@ -84,7 +86,7 @@ class Jobs:
     async def submit(
         self, base_pod: BasePod, request: SubmitJob, as_sent: SubmitJob, *, notices_first: bool = False
     ) -> results.Job | results.DryRun:
-        """`request` is `as_sent` with its image and its disk settled.
+        """Check and store a job. `request` is `as_sent` with its image and its disk settled.
 
         With `notices_first`, a job that would have notices is not made, and the answer holds only those.
         """
@@ -167,7 +169,7 @@ class Jobs:
         raise Refusal("no_nodes", message, "node_selector")
 
     async def request_of(self, job: Job) -> SubmitJob:
-        """What would repeat it. A trial is repeated as a plain job."""
+        """The request that would repeat a job. A trial is repeated as a plain job."""
         request, _ = await self._db.run(stored.request_and_template, job)
         if not request:
             raise Refusal("conflict", f"The hub's database lost the request of {job.id}. Submit it anew.")
@@ -190,7 +192,7 @@ class Jobs:
         return [self._view(job) for job in await self._db.run(stored.trials, sweep_id)]
 
     async def active(self) -> list[tuple[str, results.Job]]:
-        """Everyone's, each with its owner's id. A sweep stands for those of its trials that wait."""
+        """All active jobs, each with its owner's id. A sweep stands for those of its trials that wait."""
         shown = (
             job for job in await self._db.run(stored.active) if not (job.sweep_id and job.state == "queued")
         )
@@ -200,6 +202,10 @@ class Jobs:
         await self._db.run(stored.request_cancel, job_ids, message)
         self._context.jobs_changed.notify()
         await self.runner.try_now(job_ids)
+
+    async def cancel_all_of(self, owners: Collection[str], message: str) -> None:
+        if job_ids := [job.id for owner, job in await self.active() if owner in owners]:
+            await self.cancel(job_ids, message)
 
     def pod_of_rank(self, job: Job, rank: int) -> Obj:
         check_rank(job, rank)
@@ -223,8 +229,9 @@ class Jobs:
         return view
 
     def allocation_of(self, job: Job) -> Allocation | None:
-        launch = names.launch(job.id, job.status.get("launches", 0))
-        return self._cluster.allocations().get(launch) if job.state in ("starting", "running") else None
+        return (
+            self._cluster.allocations().get(launch_of(job)) if job.state in ("starting", "running") else None
+        )
 
 
 def _new_id() -> str:

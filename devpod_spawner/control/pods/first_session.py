@@ -10,7 +10,7 @@ _TIMEOUT_SECONDS = 1.5
 
 
 async def once_it_takes_ssh(cluster: Cluster, pod: Obj) -> Obj | None:
-    """The sidecar holds a connection until the pod's init listens, so it is enough that the container has begun."""
+    """The pod as soon as its container has begun, or None. The sidecar holds a connection until init listens."""
     uid = pod["metadata"]["uid"]
 
     def if_open() -> Obj | None:

@@ -37,6 +37,8 @@ _LOST_AFTER = timedelta(seconds=60)
 
 
 class Pods:
+    """Follows a dev pod's start, stops it, and records how it ended."""
+
     def __init__(self, context: Context, usage: Usage, notices: Notices) -> None:
         self._context, self._usage, self._notices = context, usage, notices
         self._cluster, self._db = context.cluster, context.db
@@ -47,7 +49,7 @@ class Pods:
         return current if current and current["metadata"]["uid"] == pod["metadata"]["uid"] else None
 
     async def find(self, name: str, uid: str | None = None) -> Obj | None:
-        """The cache may be behind, so only the API server can say that a pod is gone, or is not `uid`."""
+        """The pod of this name. The cache may be behind, so the API server is asked if it is missing or not `uid`."""
         await self._cluster.current()
         cached = self._cluster.pod(name)
         if cached and uid in (None, cached["metadata"]["uid"]):
@@ -55,7 +57,7 @@ class Pods:
         return await self._cluster.api.read(PODS, name)
 
     async def watch_start(self, pod: Obj, report: Callable[[Progress], None]) -> Obj:
-        """Returns once the user's container runs, and raises as soon as it is clear that it will not."""
+        """Wait until the user's container runs, and raise as soon as it is clear that it will not."""
         while True:
             seen = self._cluster.version
             with suppress(Unavailable):
@@ -80,24 +82,24 @@ class Pods:
     async def note_ending(
         self, owner: str, server: str, reason: str, message: str, *, failed: bool, overwrite: bool = True
     ) -> None:
-        """Only a courtesy to the user: a database that is away must not hold up a stop."""
+        """Record why a pod ended, for its user. A database that is away must not hold up a stop."""
         with suppress(Refusal):
             await self._db.run(
                 stored.note_ending, owner, server, reason, message, failed=failed, overwrite=overwrite
             )
 
     async def note_running(self, owner: str, server: str) -> None:
-        """A database that is away must not cost a pod that has started."""
+        """Record that a pod runs. A database that is away must not cost a pod that has started."""
         with suppress(Refusal):
             await self._db.run(stored.note_running, owner, server)
 
     async def note_lease(self, owner: str, server: str, whole: timedelta) -> None:
-        """Its owner has extended it, and a restart should be as long."""
+        """Record an extended lease, so that a restart is as long."""
         with suppress(Refusal):
             await self._db.run(stored.note_lease, owner, server, lease_of(whole))
 
     async def fallback_notices(self, owner: str, server: str, options: Mapping[str, Any]) -> list[str]:
-        """For a start that has an earlier image or profile, since the one that its user chose last never started."""
+        """The notices for a start with an earlier image or profile, since the one chosen last never started."""
         last = (await self._db.run(stored.of_owner, owner)).get(server)
         if last is None or last.reason is None:
             return []
@@ -150,7 +152,7 @@ class Pods:
         await self._delete_all(pod, grace_seconds)
 
     async def _delete_all(self, pod: Obj, grace_seconds: int | None) -> None:
-        """Its other nodes get their grace at the same time, not after it."""
+        """Delete a pod and its other ranks together, so that their grace periods run at the same time."""
         api = self._cluster.api
         await api.delete(PODS, pod, grace_seconds=grace_seconds)
         peers = self._cluster.peers_of(pod)
@@ -159,14 +161,14 @@ class Pods:
     async def remove(self, pod: Obj, *, grace_seconds: int | None = None) -> None:
         """Delete the pod and wait until it is gone."""
         await self._delete_all(pod, grace_seconds)
-        patience = pod["spec"].get("terminationGracePeriodSeconds", 30) + _LOST_AFTER.total_seconds()
+        timeout = pod["spec"].get("terminationGracePeriodSeconds", 30) + _LOST_AFTER.total_seconds()
         if not await self._cluster.until(
-            lambda: not (self.cached(pod) or self._cluster.peers_of(pod)), patience
+            lambda: not (self.cached(pod) or self._cluster.peers_of(pod)), timeout
         ):
             await self._delete_all(pod, 0)
 
     async def reconcile(self, known: Collection[str]) -> None:
-        """`known` names the pods of the servers that the hub knows to be active."""
+        """Stop expired, ended, lost and unknown pods. `known` names the pods of the hub's active servers."""
         unsettled = (pod for pod in self._cluster.pods("pod") if self._is_unsettled(pod, known))
         await self._settling.run_all({name_of(pod): partial(self._settle, pod, known) for pod in unsettled})
 
@@ -187,7 +189,7 @@ class Pods:
 
 
 def _has_ended_itself(pod: Obj) -> bool:
-    """As it does at the end of its lease, with the hub down."""
+    """Whether the pod ended by itself at the end of its lease, as it does with the hub down."""
     ended = moment(main_status(pod).get("state", {}).get("terminated", {}).get("finishedAt"))
     end = expiry_of(pod)
     return ended is not None and end is not None and ended >= end

@@ -10,7 +10,6 @@ from dataclasses import replace
 from functools import partial
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 
 from devpod_spawner.cluster.api import (
     NETWORK_POLICIES,
@@ -26,7 +25,7 @@ from devpod_spawner.cluster.freshness import is_current
 from devpod_spawner.control.context import CACHE_SYNC_SECONDS, Context, log, now
 from devpod_spawner.control.idle.probes import Silent, read_probe
 from devpod_spawner.control.pods.lifecycle import Pods
-from devpod_spawner.control.pods.ssh import Ssh
+from devpod_spawner.control.pods.ssh import Ssh, private_text, public_text
 from devpod_spawner.control.tasks import Tasks, Work
 from devpod_spawner.control.users.notices import Notices
 from devpod_spawner.core import names
@@ -49,13 +48,15 @@ _STAGES = ("node", "disks", "image", "jupyter")
 
 
 class MultiNodePods:
+    """Makes multi-node dev pods, keeps their peers in step with the head (rank 0), and reports lost ranks."""
+
     def __init__(self, context: Context, pods: Pods, ssh: Ssh, notices: Notices) -> None:
         self._context, self._cluster, self._api = context, context.cluster, context.cluster.api
         self._pods, self._ssh, self._notices = pods, ssh, notices
         self._tasks = Tasks("Following the multi-node pod")
 
     def check(self, size: int, person: Person, disks: Iterable[Disk], claim_names: Iterable[str]) -> None:
-        """`claim_names` are all that a node would mount, the operator's own too."""
+        """Refuse a size or a disk that several nodes cannot have. `claim_names` include the operator's own claims."""
         claims = {disk.claim: claim_manifest(disk, person) for disk in disks if not disk.existing}
         claims |= self._cluster.claims.items
         mounted = [claims[name] for name in claim_names if name in claims]
@@ -65,7 +66,7 @@ class MultiNodePods:
         return manifests.head_manifest(self.plan(single, workload, size, AdmitGang(())))
 
     def samples(self, single: Obj, workload: Workload, size: int) -> list[tuple[Kind, Obj]]:
-        """For dry runs: its head, and then what its nodes share."""
+        """The objects to dry-run: the head, and then what the nodes share."""
         multi_node_pod = self.plan(single, workload, size, AdmitGang(()))
         return [
             (PODS, manifests.head_manifest(multi_node_pod)),
@@ -77,7 +78,7 @@ class MultiNodePods:
         return [masked(each) for each in (*members(multi_node_pod), *_shared_samples(multi_node_pod))]
 
     async def create(self, multi_node_pod: MultiNodePod) -> Obj:
-        """Returns the head. No pod gets a node unless all were made."""
+        """Make all its objects, and return the head. No pod gets a node unless all were made."""
         # Or each try of a start that waits for a quota would make a pod and delete it.
         await _all(
             self._api.create(*each, dry_run=True) for each in _with_kinds(_shared_samples(multi_node_pod))
@@ -104,7 +105,7 @@ class MultiNodePods:
         return MultiNodePod(name, size, self._api.namespace, single, workload, place)
 
     async def _take_back(self, made: Sequence[Obj]) -> None:
-        """The queue would take a request whose head is in the cache to have started."""
+        """Delete the pods of a failed start, and wait: the queue takes a head in the cache for a start that worked."""
         with suppress(Unavailable):  # the reconcile loop then removes them
             await self._cluster.until(lambda: all(map(self._pods.cached, made)), CACHE_SYNC_SECONDS)
             await _all(self._api.delete(PODS, pod, grace_seconds=0) for pod in made)
@@ -117,22 +118,22 @@ class MultiNodePods:
         return len(pods) == multi_node.size_of(head) and not is_held
 
     async def watch_start(self, head: Obj, report: Callable[[Progress], None]) -> None:
-        """Returns once every node takes SSH, and raises as soon as it is clear that one will not."""
+        """Wait until every node takes SSH, and raise as soon as it is clear that one will not."""
         if multi_node.size_of(head) == 1:
             return
-        patience_ends = None
+        deadline = None
         while True:
             seen = self._cluster.version
             with suppress(Unavailable):
                 if not self._cluster.trouble and (peers := await self._running_peers(head, report)):
-                    patience_ends = patience_ends or time.monotonic() + _TIMEOUT_FOR_PROBES_SECONDS
-                    if time.monotonic() > patience_ends or await self._all_answer(peers):
+                    deadline = deadline or time.monotonic() + _TIMEOUT_FOR_PROBES_SECONDS
+                    if time.monotonic() > deadline or await self._all_answer(peers):
                         await self._note_losses(head, {})
                         return
-            await self._cluster.after(seen, 0.25 if patience_ends else 1)
+            await self._cluster.after(seen, 0.25 if deadline else 1)
 
     async def _running_peers(self, head: Obj, report: Callable[[Progress], None]) -> list[Obj]:
-        """None of them, until all the nodes run."""
+        """The peers once all the nodes run, and until then an empty list."""
         ranks = range(1, multi_node.size_of(head))
         peers = [await self._pods.find(multi_node.peer_name(head, rank)) for rank in ranks]
         # After the peers: a stop deletes the head first, and must not pass for a loss.
@@ -155,7 +156,7 @@ class MultiNodePods:
         return list(filter(None, peers))
 
     async def _all_answer(self, peers: Iterable[Obj]) -> bool:
-        """A pod's init starts its probe after its SSH."""
+        """Whether every peer's probe answers. A pod's init starts that after its SSH."""
         with suppress(Silent):
             await _all(read_probe(self._ssh, peer) for peer in peers)
             return True
@@ -190,13 +191,12 @@ class MultiNodePods:
                 await self._api.patch(PODS, name_of(peer), {"metadata": changes})
 
     def _losses(self, head: Obj) -> dict[int, str]:
-        peers, patience = self._cluster.peers_of(head), self._context.settings.jobs.lost_node_after
-        return multi_node.losses(head, peers, self._cluster.nodes.items, patience, now())
+        peers, timeout = self._cluster.peers_of(head), self._context.settings.jobs.lost_node_after
+        return multi_node.losses(head, peers, self._cluster.nodes.items, timeout, now())
 
     def _has_news(self, pod: Obj) -> bool:
-        return names.LOST_RANKS in annotations_of(pod) and self._losses(pod) != multi_node.reported_losses(
-            pod
-        )
+        is_followed = names.LOST_RANKS in annotations_of(pod)
+        return is_followed and self._losses(pod) != multi_node.reported_losses(pod)
 
     async def _report_losses(self, seen: Obj) -> None:
         if not self._has_news(seen):
@@ -219,7 +219,7 @@ class MultiNodePods:
 
 
 def members(multi_node_pod: MultiNodePod) -> list[Obj]:
-    """Its pods, as far as they are known before the head is made."""
+    """The manifests of all ranks, as far as they are known before the head is made."""
     head = manifests.head_manifest(multi_node_pod)
     return [head, *manifests.peer_manifests(multi_node_pod, head)]
 
@@ -235,7 +235,7 @@ def _with_kinds(shared: Iterable[Obj]) -> list[tuple[Kind, Obj]]:
 
 
 async def _all(calls: Iterable[Awaitable[object]]) -> None:
-    """Raises the first failure, but only once all have ended, so that none makes an object unseen."""
+    """Await all the calls, and only then raise the first failure, so that none makes an object unseen."""
     for outcome in await asyncio.gather(*calls, return_exceptions=True):
         if isinstance(outcome, BaseException):
             raise outcome
@@ -243,8 +243,4 @@ async def _all(calls: Iterable[Awaitable[object]]) -> None:
 
 def _new_keys(host_key: str) -> PeerKeys:
     key = Ed25519PrivateKey.generate()
-    return PeerKeys(
-        private=key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption()).decode(),
-        public=key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode(),
-        host=host_key,
-    )
+    return PeerKeys(private=private_text(key), public=public_text(key), host=host_key)

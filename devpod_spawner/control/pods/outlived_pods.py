@@ -15,7 +15,7 @@ _KINDS = ("pod", "job", "files", "copy", "probe")
 
 
 class OutlivedPods:
-    """Kubernetes ends a pod only with its last container, so a finished job would keep its GPUs."""
+    """Ends such pods. Kubernetes waits for a pod's last container, so a finished job would keep its GPUs."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster

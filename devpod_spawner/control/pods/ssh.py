@@ -46,6 +46,8 @@ _SECONDS_OF_PUBLISHING_IN_A_PASS = 1
 
 
 class Ssh:
+    """Keeps users' keys and host keys, signs tickets for sidecars, and opens the plain SSH ports."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._cluster = context.cluster
@@ -114,7 +116,7 @@ class Ssh:
         )
 
     async def ticket_key(self) -> str:
-        """The public half, which is all that pods hold."""
+        """The public key that checks tickets, which is all that pods hold."""
         return base64.b64encode((await self._ticket_signer()).public_key().public_bytes_raw()).decode()
 
     async def ticket(self, owner: str, pod: Obj, use: str = "ssh") -> tuple[str, datetime]:
@@ -128,7 +130,7 @@ class Ssh:
         return sign_ticket(signer, pod["metadata"]["uid"], fingerprints, expires_at, use=use), expires_at
 
     async def sign(self, pod_uid: str, life: timedelta, **limits: str) -> str:
-        """A ticket for the hub's own use, or a job's."""
+        """Sign a ticket for the hub's own use, or a job's."""
         return sign_ticket(await self._ticket_signer(), pod_uid, (), now() + life, **limits)
 
     async def _ticket_signer(self) -> Ed25519PrivateKey:
@@ -138,18 +140,15 @@ class Ssh:
 
     async def _secret(self, owner: str) -> Obj:
         secret = await self._key_secret(names.ssh_secret(owner), "host_key", {names.OWNER: owner})
-        public = _private_key(secret, "host_key").public_key()
-        self._host_keys[owner] = public.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
+        self._host_keys[owner] = public_text(_private_key(secret, "host_key"))
         return secret
 
     async def _key_secret(self, name: str, field: str, labels: dict[str, str]) -> Obj:
         if secret := await self._cluster.api.read(SECRETS, name):
             return secret
-        key = Ed25519PrivateKey.generate().private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption())
+        key = private_text(Ed25519PrivateKey.generate())
         metadata = {"name": name, "labels": names.MANAGED_BY | labels}
-        return await self._cluster.api.ensure(
-            SECRETS, {"metadata": metadata, "stringData": {field: key.decode()}}
-        )
+        return await self._cluster.api.ensure(SECRETS, {"metadata": metadata, "stringData": {field: key}})
 
     async def publish(self, owner: str) -> None:
         """Put the owner's host key, and their keys for the plain port, where their pods mount them."""
@@ -175,11 +174,11 @@ class Ssh:
                 await self._cluster.api.patch(PODS, name_of(pod), nudge)
 
     def publish_later(self, owner: str) -> None:
-        """Leave it to the reconcile loop, which does it once the owner has a pod or a job."""
+        """Have the reconcile loop publish the owner's keys, once they have a pod or a job."""
         self._published.discard(owner)
 
     async def keys_changed(self, owner: str) -> None:
-        """A key is changed once it is stored. A job that waits will mount the keys too."""
+        """Publish the keys now if the owner has a pod or a job, even one that waits. A failure is made up for later."""
         self.publish_later(owner)
         if self._pods_of(owner) or owner in await self._owners_of_jobs():
             await self._try_to_publish(owner)
@@ -217,6 +216,14 @@ class Ssh:
         else:
             for name in wanted.keys() & services.keys():
                 await self._ports.run(name, partial(api.delete, SERVICES, services[name]))
+
+
+def private_text(key: Ed25519PrivateKey) -> str:
+    return key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption()).decode()
+
+
+def public_text(key: Ed25519PrivateKey) -> str:
+    return key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
 
 
 def _listens_in_public(pod: Obj) -> bool:

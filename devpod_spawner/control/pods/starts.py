@@ -1,4 +1,4 @@
-"""Starting a dev pod: at once if the queue has room for it now, or else when its turn comes."""
+"""Starting a dev pod: at once if the plan has a place for it now, or else when its turn comes."""
 
 import secrets
 from collections.abc import Collection, Sequence
@@ -41,6 +41,8 @@ def already_waiting(name: str) -> str:
 
 
 class PodStarts:
+    """Checks a dev pod's request, makes its disks, and then creates the pod or puts it in the queue."""
+
     def __init__(
         self, context: Context, queue: Queue, pods: Pods, disks: Disks, ssh: Ssh, multi_node: MultiNodePods
     ) -> None:
@@ -65,19 +67,19 @@ class PodStarts:
         return results.DryRun(manifests=[*new_claims, pod], warnings=warnings)
 
     async def create(
-        self, base_pod: BasePod, options: PodOptions, user_options: dict[str, Any], turn: str | None
+        self, base_pod: BasePod, options: PodOptions, user_options: dict[str, Any], queued_id: str | None
     ) -> Obj:
-        """Raises `queued` if it must wait. `turn` is the id of a waiting pod that the queue is starting."""
+        """Create the pod, or raise `Queued`. `queued_id` is that of a waiting pod that the queue is starting."""
         await self._records.load()
-        workload = await self._workload(base_pod, options, self._waiting(base_pod, turn))
-        item = self._item(base_pod, workload, options, self._waiting(base_pod, turn))
+        workload = await self._workload(base_pod, options, self._waiting(base_pod, queued_id))
+        item = self._item(base_pod, workload, options, self._waiting(base_pod, queued_id))
         # Every check that needs no disk comes before the first disk is made.
-        if not turn:
+        if not queued_id:
             await self._queue.check(item)
         await self._clear_name(base_pod)
         samples = self._samples(base_pod, workload, item.request)
-        if turn:
-            self.stalled.note_samples(turn, samples)
+        if queued_id:
+            self.stalled.note_samples(queued_id, samples)
         with suppress(QuotaFull):
             await self._cluster.api.create(*samples[0], dry_run=True)
 
@@ -90,7 +92,7 @@ class PodStarts:
         async with self._context.owner_locks[item.owner]:
             async with self._context.admitting:
                 self._disks.check_unchanged(workload.disks)
-                placement = await self._place(base_pod, item, user_options, turn)
+                placement = await self._place(base_pod, item, user_options, queued_id)
                 await self._db.run(stored.note_start, item.owner, base_pod.server, user_options, now())
                 if not (placement and placement.is_ready):
                     raise await self._wait(base_pod, item, placement, user_options)
@@ -118,23 +120,21 @@ class PodStarts:
             profiling=bool(options.profiling),
         )
 
-    def _waiting(self, base_pod: BasePod, turn: str | None) -> QueueItem | None:
+    def _waiting(self, base_pod: BasePod, queued_id: str | None) -> QueueItem | None:
         waiting = self._records.pods.get((base_pod.person.owner, base_pod.server))
-        if waiting and not turn:
+        if waiting and not queued_id:
             raise Queued(already_waiting(names.pod_of_server(base_pod.server)))
-        if turn and not (waiting and waiting.id == turn):
+        if queued_id and not (waiting and waiting.id == queued_id):
             raise Cancelled("The pod was stopped before it had started.")
         return self._records.item_of(waiting) if waiting else None
 
     async def _place(
-        self, base_pod: BasePod, item: QueueItem, user_options: dict[str, Any], turn: str | None
+        self, base_pod: BasePod, item: QueueItem, user_options: dict[str, Any], queued_id: str | None
     ) -> Placement | None:
         await self._cluster.current()
-        if not (waiting := self._waiting(base_pod, turn)):
+        if not (waiting := self._waiting(base_pod, queued_id)):
             return (await self._queue.try_out(item))[0]
-        if (
-            waiting.request != item.request
-        ):  # the operator's settings, or a node's size, have changed meanwhile
+        if waiting.request != item.request:  # the settings, or a node's size, have changed meanwhile
             await self._records.save_pod(item, base_pod.server, user_options)
         await self._queue.replan()
         return self._queue.placement(item.id)
@@ -212,14 +212,14 @@ class PodStarts:
         )
 
     def _sample(self, base_pod: BasePod, workload: Workload, nodes: int) -> Obj:
-        """What would run on each node, wherever that is."""
+        """The pod that would run on each node, wherever that is."""
         single = self._manifest(base_pod, workload, ResourceRequest(), now())
         return self._multi_node.sample(single, workload, nodes) if nodes > 1 else single
 
     def _samples(
         self, base_pod: BasePod, workload: Workload, request: ResourceRequest
     ) -> list[tuple[Kind, Obj]]:
-        """One pod, and then what its nodes would share."""
+        """The objects to dry-run: one pod, and then what its nodes would share."""
         single = self._manifest(base_pod, workload, request, now())
         return (
             self._multi_node.samples(single, workload, request.nodes)
@@ -247,7 +247,7 @@ class PodStarts:
         )
 
     async def _clear_name(self, base_pod: BasePod) -> None:
-        """The hub knows of no server under this name, so a pod that has it is a leftover, or not ours."""
+        """Remove a leftover pod that has the name, or refuse the start if that pod is not ours."""
         if old := self._cluster.pod(name_of(base_pod.base)):
             theirs = annotations_of(old)
             if (theirs.get(names.HUB_USER), theirs.get(names.HUB_SERVER, "")) != (

@@ -3,8 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from devpod_spawner.control.context import Context
-from devpod_spawner.control.storage.shared_volumes import checked_shared_plan
+from devpod_spawner.control.context import Context, now
 from devpod_spawner.control.users.secrets import check_variables_of
 from devpod_spawner.core.errors import about
 from devpod_spawner.core.hardware.catalog import choose_gpu
@@ -21,13 +20,14 @@ from devpod_spawner.core.pods.local_disk import smallest_disk
 from devpod_spawner.core.queue.admission import Constraints, Demand, usual_requests
 from devpod_spawner.core.settings.images import ImageSettings
 from devpod_spawner.core.storage.disks import Disk, check_disks, plan_disks
+from devpod_spawner.core.storage.shared_volumes import SharedPlan, check_shared, mount_paths, plan_shared
 from devpod_spawner.core.users.people import Person
 from devpod_spawner.store import secrets
 
 
 @dataclass(frozen=True)
 class BasePod:
-    """What the hub's spawner brings: the pod that KubeSpawner would make, with the operator's settings."""
+    """The pod that KubeSpawner would make with the operator's settings, and what else the spawner knows of a start."""
 
     person: Person
     server: str
@@ -38,7 +38,7 @@ class BasePod:
     notices: tuple[str, ...] = ()
     """What the user must be told of the choice of a job's workspace."""
     profile_gpus: ProfileGpus | None = None
-    """None where profiles have no say in who has GPUs."""
+    """The GPUs that the profile allows, or None where profiles have no say in that."""
     profile_selector: Mapping[str, str] = field(default_factory=dict)
     """The node labels that a profile, a group or a hook has added to those of every pod."""
 
@@ -58,6 +58,7 @@ async def plan_workload(
     profiling: bool = False,
     gets_secrets: bool = True,
 ) -> Workload:
+    """Settle and check the GPU, the image and the disks of a dev pod, a job or a files pod."""
     settings, cluster, person = context.settings, context.cluster, base_pod.person
     kinds = {each.kind for each in await context.db.run(secrets.of_owner, person.owner)}
     has_logins = "registry" in kinds
@@ -90,7 +91,9 @@ async def plan_workload(
     build = settle_build(chosen_image, demand, cluster.capacity(), build_needs)
     # Nobody has checked that an unlisted image's ENTRYPOINT runs the command that it is given.
     entry = chosen_image.entry or ImageSettings(image=build.image, entrypoint=False)
-    shared = checked_shared_plan(context, person, base_pod.base)
+    own_paths = mount_paths(base_pod.base["spec"]["containers"][0].get("volumeMounts", []))
+    shared = SharedPlan(plan_shared(settings, person, cluster.claims.items, own_paths), now())
+    check_shared(shared.volumes, cluster.storage_classes.items)
     mounted = (
         *claims_of(base_pod.base["spec"]),
         *(disk.claim for disk in disks),

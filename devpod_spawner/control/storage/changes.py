@@ -23,7 +23,7 @@ _MOMENT_SECONDS = 3
 
 
 class DiskChanges:
-    """`base` is the pod that KubeSpawner would make: a copy runs as that user. Each change is one write."""
+    """Changes a user's disks and snapshots, each in one write. A copy runs as the user of the pod `base`."""
 
     def __init__(self, context: Context, disks: Disks, repository: DiskRepository) -> None:
         self._context, self._cluster = context, context.cluster
@@ -64,7 +64,7 @@ class DiskChanges:
                 )
 
     async def snapshot(self, owner: DiskOwner, base: Obj, disk_name: str, name: str | None) -> str:
-        """Returns the snapshot's name."""
+        """Begin a snapshot, and return its name."""
         async with self._repository.locked(owner) as inventory:
             disk = inventory.disk(disk_name)
             claim = rules.whole_claim(disk, owner.person)
@@ -88,7 +88,7 @@ class DiskChanges:
             await self._make(self._new_disk(name, inventory), shape, inventory, shape.size, copy_state)
 
     async def restore(self, owner: DiskOwner, base: Obj, name: str, to: str | None) -> str:
-        """Always onto a new claim, so nothing is overwritten. Returns the disk's name."""
+        """Restore a snapshot onto a new claim, so that nothing is overwritten, and return the disk's name."""
 
         def target(inventory: Inventory) -> tuple[Snapshot, str, Disk | None]:
             snapshot = inventory.snapshot(name)
@@ -134,7 +134,7 @@ class DiskChanges:
         )
 
     async def remove(self, owner: DiskOwner, name: str, confirm: str) -> None:
-        """A standard disk is made anew, empty, at the next start. Snapshots stay."""
+        """Delete a disk, but not its snapshots. A standard disk is made anew, empty, at the next start."""
 
         def claim_of(inventory: Inventory) -> dict[str, str]:
             disk = inventory.disk(name)
@@ -175,7 +175,7 @@ class DiskChanges:
     async def _make(
         self, disk: Disk, shape: Shape, inventory: Inventory, more: int, copy_state: CopyState | None = None
     ) -> None:
-        """`more` is what it adds to the quota's count."""
+        """Create a disk's claim. `more` is what it adds to the quota's count."""
         rules.check_quota(await self._repository.storage(inventory), more)
         manifest = claim_manifest(disk, inventory.person, shape)
         await self._disks.create(with_copy_state(manifest, copy_state) if copy_state else manifest)

@@ -1,4 +1,4 @@
-"""Filling claims from claims and snapshots. Each step is written on the claim, so a crash costs only time."""
+"""Copying claims and snapshots into claims. Each step is written on the claim, so a crash costs only time."""
 
 from collections import Counter
 from datetime import timedelta
@@ -33,26 +33,28 @@ from devpod_spawner.core.storage.use import Use
 from devpod_spawner.core.users.people import Person
 from devpod_spawner.store import pods as stored
 
-# So that one user's copies leave room for others'.
+# So that one user's copies do not hold up others'.
 _MOST_COPIES_OF_ONE_USER = 2
 _FAILED_RESTORE_IS_SHOWN_FOR = timedelta(days=1)
 
 
 class DiskCopies:
+    """Runs a copy pod for each claim that awaits a copy, until the copy is verified or has failed."""
+
     def __init__(self, context: Context, files: Files, use: DiskUse, notices: Notices) -> None:
         self._context, self._cluster = context, context.cluster
         self._files, self._use, self._notices = files, use, notices
-        self._filling: tuple[int, list[str]] = (-1, [])
+        self._awaiting: tuple[int, list[str]] = (-1, [])
         self._copies, self._removals = Tasks("The copy into"), Tasks("Removing the copy's pod")
 
     async def reconcile(self) -> None:
         claims = self._cluster.claims
-        if self._filling[0] != claims.version:
+        if self._awaiting[0] != claims.version:
             found = sorted(
                 filter(awaits_copy, claims.items.values()), key=lambda c: c["metadata"]["creationTimestamp"]
             )
-            self._filling = (claims.version, list(map(name_of, found)))
-        for name in self._filling[1]:
+            self._awaiting = (claims.version, list(map(name_of, found)))
+        for name in self._awaiting[1]:
             await self._copies.run(name, partial(self._go_on, name))
         await self._removals.run_all(
             {name_of(pod): partial(self._clear, pod) for pod in self._unwanted_pods()}
@@ -94,9 +96,9 @@ class DiskCopies:
                 if later.is_verified and pod and (report := disk_copies.report_of(pod)):
                     await self._use.note(claim, Use(report.used_bytes, size_of(claim), size_of(claim), now()))
                 return later
-        return await self._attempt(claim, copy_state) if self._has_a_turn(claim) else copy_state
+        return await self._attempt(claim, copy_state) if self._is_within_limits(claim) else copy_state
 
-    def _has_a_turn(self, claim: Obj) -> bool:
+    def _is_within_limits(self, claim: Obj) -> bool:
         running = Counter(
             labels_of(pod)[names.OWNER]
             for pod in self._cluster.pods("copy")
@@ -128,7 +130,7 @@ class DiskCopies:
         return copy_state.model_copy(update={"attempts": copy_state.attempts + 1})
 
     async def _finish(self, claim: Obj, copy_state: CopyState) -> None:
-        """The old disk becomes a snapshot before the new one can be used, so no pod ever has the wrong one."""
+        """Release a verified copy. A disk that it replaces becomes a snapshot first, so no pod gets the wrong one."""
         owner = labels_of(claim)[names.OWNER]
         if copy_state.replaces and copy_state.kept:
             marks = snapshot_marks(copy_state.kept, Person(owner, annotations_of(claim)[names.USER]))
@@ -147,7 +149,7 @@ class DiskCopies:
         await self._patch(claim, changes)
 
     async def _patch(self, claim: Obj, annotations: dict[str, str | None]) -> None:
-        """Of the version that was read, so that a stale cache cannot turn a copy back."""
+        """Annotate the version of the claim that was read, so that a stale cache cannot turn a copy back."""
         metadata = {"resourceVersion": claim["metadata"]["resourceVersion"], "annotations": annotations}
         await self._cluster.api.patch(CLAIMS, name_of(claim), {"metadata": metadata})
         await self._cluster.until(

@@ -36,6 +36,8 @@ from devpod_spawner.store import pods as stored
 
 
 class Disks:
+    """Plans, makes and deletes the claims of users' disks."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._cluster = context.cluster
@@ -52,7 +54,7 @@ class Disks:
         return plan_disks(*known, workspace=disk, persist=persist)
 
     async def provide(self, person: Person, disks: Sequence[Disk]) -> list[str]:
-        """Returns what the user must be told about it."""
+        """Make or adopt the claims that are missing, and return what the user must be told."""
         personal = [disk for disk in disks if disk.is_personal]
         known = await self._context.db.run(stored.known_disks, person.owner)
         notices, gone = [], []
@@ -82,7 +84,7 @@ class Disks:
         return notices
 
     def check_unchanged(self, disks: Sequence[Disk]) -> None:
-        """Under the owner's lock, which a removal or a restore holds too."""
+        """Refuse a start if a disk has just been removed or restored. The caller holds the owner's lock."""
         claims = self._cluster.claims.items
         copy_states = (copy_state_of(claim) for claim in filter(awaits_copy, claims.values()))
         replaced = {
@@ -98,12 +100,12 @@ class Disks:
                     "disk_not_ready", f"The disk {disk.title} has just been removed or restored. Try again."
                 )
 
-    async def workspace_notices(self, origin: BasePod) -> list[str]:
-        last = await self._context.db.run(stored.last_choice, origin.person.owner, origin.server)
-        now = workspace_of_options({"disk": origin.disk, "persist": origin.persist})
+    async def workspace_notices(self, base_pod: BasePod) -> list[str]:
+        last = await self._context.db.run(stored.last_choice, base_pod.person.owner, base_pod.server)
+        now = workspace_of_options({"disk": base_pod.disk, "persist": base_pod.persist})
         settings, before = self._context.settings, workspace_of_options(last)
         others = other_workspaces(
-            settings, origin.person, self._cluster.claims_for(origin.person.owner), origin.home_names
+            settings, base_pod.person, self._cluster.claims_for(base_pod.person.owner), base_pod.home_names
         )
         is_there = any(disk.title == before for disk in others)
         return workspace_notices(now, before if is_there else now, settings.home)
@@ -141,13 +143,13 @@ class Disks:
         await self.delete(*found)
 
     async def create(self, manifest: Obj) -> None:
-        """A claim or a VolumeSnapshot. Returns once the cache has it."""
+        """Create a claim or a VolumeSnapshot, and wait until the cache has it."""
         kind = CLAIMS if manifest["kind"] == "PersistentVolumeClaim" else VOLUME_SNAPSHOTS
         await self._cluster.api.create(kind, manifest)
         await self._cluster.until(lambda: self._cached(kind, name_of(manifest)), CACHE_SYNC_SECONDS)
 
     async def delete(self, obj: Obj, kind: Kind = CLAIMS) -> None:
-        """Returns once the cache shows that."""
+        """Delete a claim or a VolumeSnapshot, and wait until the cache shows that."""
         await self._cluster.api.delete(kind, obj)
         await self._cluster.until(
             lambda: not (seen := self._cached(kind, name_of(obj))) or is_terminating(seen), CACHE_SYNC_SECONDS

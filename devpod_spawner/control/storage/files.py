@@ -36,6 +36,8 @@ _TIMEOUT_SECONDS = 20
 
 
 class Files:
+    """Starts and removes the pods that move a user's files to and from their disk."""
+
     def __init__(self, context: Context, disks: Disks, ssh: Ssh) -> None:
         self._context, self._cluster, self._disks, self._ssh = context, context.cluster, disks, ssh
         self._starting: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -79,17 +81,15 @@ class Files:
         await self._cluster.until(lambda: self._cluster.pod(manifest["metadata"]["name"]), CACHE_SYNC_SECONDS)
 
     def node_for(self, manifest: Obj, users_claims: frozenset[str] = frozenset()) -> str | None:
-        """Where the disk is in use. A new one-node disk is best made among GPUs, where jobs will want it."""
+        """The node where the disk is in use. For a new one-node disk it is one with GPUs, where jobs will want it."""
         own = claims_of(manifest["spec"])
         claims = [self._cluster.claims.items[name] for name in own if name in self._cluster.claims.items]
         if all(map(is_shareable, claims)):
             return None
         affinities = self._context.affinities(own | users_claims)
-        if in_use_on := next(
-            (affinity.in_use_on for affinity in affinities if affinity.claim in own and affinity.in_use_on),
-            None,
-        ):
-            return in_use_on
+        for affinity in affinities:
+            if affinity.claim in own and affinity.in_use_on:
+                return affinity.in_use_on
         allowed = Constraints.of(manifest["spec"])
         among_gpus = (node for gpu in self._cluster.capacity().catalog.values() for node in gpu.nodes)
         usable = (
@@ -105,13 +105,13 @@ class Files:
                 await self._removals.run(name_of(pod), partial(self._cluster.api.delete, PODS, pod))
 
     def _is_over(self, pod: Obj) -> bool:
-        """One that runs ends itself when it is idle. One that never starts cannot."""
+        """Whether it has ended, as it does by itself when idle, or has taken too long to start."""
         is_overdue = now() - created_at(pod) > self._context.settings.jobs.start_timeout
         return has_ended(pod) or (is_overdue and pod.get("status", {}).get("phase") == "Pending")
 
 
 async def _answers(pod: Obj) -> bool:
-    """Asking also restarts its idle time."""
+    """Whether the files pod is ready. Asking also restarts its idle time."""
     if url := agent_url(pod):
         with suppress(aiohttp.ClientError, TimeoutError):
             timeout = aiohttp.ClientTimeout(total=2)

@@ -1,4 +1,4 @@
-"""Has the kubelet make our new claims writable for pods that go without an fsGroup of their own."""
+"""Having the kubelet make our new claims writable, for pods that go without an fsGroup of their own."""
 
 from functools import partial
 

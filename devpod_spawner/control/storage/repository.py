@@ -24,21 +24,25 @@ from devpod_spawner.core.storage.rules import storage_view
 from devpod_spawner.core.users.people import Person
 
 # `down` and then `restore` must work, though the stop's own snapshot takes a moment.
-_TIMEOUT_FOR_THE_PASSING = 15
+_TIMEOUT_FOR_A_BRIEF_USE = 15
 
 
 @dataclass(frozen=True)
 class DiskOwner:
+    """A user, and the names under which a home of theirs may be adopted."""
+
     person: Person
     home_names: Collection[str]
 
 
 class DiskRepository:
+    """Lists a user's disks and snapshots, and locks them for a change."""
+
     def __init__(self, context: Context, queue: Queue, use: DiskUse, at_stop: StopSnapshots) -> None:
         self._context, self._cluster = context, context.cluster
         self._queue, self._use, self._at_stop = queue, use, at_stop
         self._changing = asyncio.Lock()
-        """Across owners, since a storage quota can be a group's. No start waits for it."""
+        """One lock for all owners, since a storage quota can be a group's. No start waits for it."""
 
     async def inventory(self, owner: DiskOwner, *, with_snapshots: bool = True) -> Inventory:
         cluster = self._cluster
@@ -71,11 +75,8 @@ class DiskRepository:
 
     def _with_wait(self, message: str | None, claim: Obj | None) -> str | None:
         for pod in self._cluster.pods("copy"):
-            if (
-                claim
-                and annotations_of(pod)[names.COPY_STATE] == claim["metadata"]["uid"]
-                and not has_ended(pod)
-            ):
+            is_its_pod = claim and annotations_of(pod)[names.COPY_STATE] == claim["metadata"]["uid"]
+            if is_its_pod and not has_ended(pod):
                 return with_wait(message, self._context.diagnose(pod))
         return message
 
@@ -101,11 +102,11 @@ class DiskRepository:
     async def locked(
         self, owner: DiskOwner, unused: Callable[[Inventory], Mapping[str, str]] = lambda _: {}
     ) -> AsyncIterator[Inventory]:
-        """Meanwhile no pod or job of this owner is let in.
+        """Give the inventory, and let no pod or job of this owner start meanwhile.
 
-        `unused` names the objects that nothing may use, each in words.
+        `unused` names the objects that nothing may use, each with its words for a message.
         """
-        deadline = time.monotonic() + _TIMEOUT_FOR_THE_PASSING
+        deadline = time.monotonic() + _TIMEOUT_FOR_A_BRIEF_USE
         await self.inventory(owner)  # any wait for the cache comes before the lock
         while True:
             async with self._changing, self._context.owner_locks[owner.person.owner]:

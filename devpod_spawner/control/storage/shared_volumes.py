@@ -1,24 +1,13 @@
 """Making and growing the claims that users have in common. The hub never deletes one."""
 
 from devpod_spawner.cluster.api import CLAIMS
-from devpod_spawner.control.context import CACHE_SYNC_SECONDS, Context, log, now
+from devpod_spawner.control.context import CACHE_SYNC_SECONDS, Context, log
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.objects import Obj, name_of
+from devpod_spawner.core.objects import name_of
 from devpod_spawner.core.storage.shared_volumes import (
     SharedPlan,
-    check_shared,
     growth,
-    mount_paths,
-    plan_shared,
 )
-from devpod_spawner.core.users.people import Person
-
-
-def checked_shared_plan(context: Context, person: Person, base: Obj) -> SharedPlan:
-    mounted = mount_paths(base["spec"]["containers"][0].get("volumeMounts", []))
-    volumes = plan_shared(context.settings, person, context.cluster.claims.items, mounted)
-    check_shared(volumes, context.cluster.storage_classes.items)
-    return SharedPlan(volumes, now())
 
 
 async def provide_shared(context: Context, plan: SharedPlan) -> None:

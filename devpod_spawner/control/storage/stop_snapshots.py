@@ -1,4 +1,4 @@
-"""A snapshot each time that a dev pod stops, and pruning the old ones."""
+"""Taking a snapshot each time that a dev pod stops, and pruning the old ones."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -33,6 +33,8 @@ _FAILURE_IS_NEWS_FOR = timedelta(hours=1)
 
 
 class StopSnapshots:
+    """Notes a pending snapshot for each running dev pod, and takes it once the pod has gone."""
+
     def __init__(self, context: Context, disks: Disks, notices: Notices) -> None:
         self._context, self._cluster, self._db = context, context.cluster, context.db
         self._disks, self._notices = disks, notices
@@ -50,13 +52,13 @@ class StopSnapshots:
         return self._pending
 
     async def due(self) -> list[PendingSnapshot]:
-        """Their pods have stopped, and they have not been begun."""
+        """The pending snapshots whose pods have stopped."""
         pending = await self._load()
         running = self._cluster.allocations()
         return [each for each in pending.values() if each.pod_uid not in running]
 
     async def let_finish(
-        self, origin: BasePod, report: Callable[[Progress], None], is_cancelled: Callable[[], bool]
+        self, base_pod: BasePod, report: Callable[[Progress], None], is_cancelled: Callable[[], bool]
     ) -> None:
         """Hold a start back, for a while, so that the snapshot is of the disk as it was at the stop."""
         if not self._policy.keep:
@@ -64,16 +66,16 @@ class StopSnapshots:
         deadline = time.monotonic() + self._policy.restart_wait.total_seconds()
         while time.monotonic() < deadline and not is_cancelled():
             seen = self._cluster.version
-            if not (title := await self._being_read(origin)):
+            if not (title := await self._being_read(base_pod)):
                 return
             report(Progress("disks", f"Waiting for the snapshot of {title} from the last stop"))
             await self._cluster.after(seen, 0.5)
 
-    async def _being_read(self, origin: BasePod) -> str | None:
+    async def _being_read(self, base_pod: BasePod) -> str | None:
         busy = {each.claim for each in await self.due()}
-        taken = (each for each in self._snapshots(origin.person.owner) if each.note.origin == "stop")
+        taken = (each for each in self._snapshots(base_pod.person.owner) if each.note.origin == "stop")
         busy.update(filter(None, (each.claim_being_read(now()) for each in taken)))
-        disks = origin.disks(self._context) if busy else []
+        disks = base_pod.disks(self._context) if busy else []
         return next((disk.title for disk in disks if disk.claim in busy), None)
 
     def _snapshots(self, owner: str) -> list[Snapshot]:
@@ -86,7 +88,7 @@ class StopSnapshots:
         if not self._cluster.snapshots.trouble:
             for each in await self.due():
                 await self._taking.run(each.claim, partial(self._settle, each))
-            await self._tidy()
+            await self._report_and_prune()
 
     async def _settle(self, pending: PendingSnapshot) -> None:
         if self._policy.keep and (pending.pod_uid, pending.claim) in await self._load():
@@ -157,10 +159,8 @@ class StopSnapshots:
             stopped_pod=pending.pod_uid,
             stopped_claim=claim["metadata"]["uid"],
         )
-        person, snapshot_class = (
-            await self._context.directory.person(pending.owner),
-            classes.snapshot_class_of_claim(claim),
-        )
+        person = await self._context.directory.person(pending.owner)
+        snapshot_class = classes.snapshot_class_of_claim(claim)
         try:
             await self._disks.create(
                 snapshot_manifest(pending.claim, note, person, snapshot_class, pending.runner)
@@ -172,7 +172,7 @@ class StopSnapshots:
             log.warning("%s: %s", pending.claim, message)
             await self._notices.send(pending.owner, COPY_FAILED, message)
 
-    async def _tidy(self) -> None:
+    async def _report_and_prune(self) -> None:
         watches = (self._cluster.claims, self._cluster.snapshots.taken)
         versions = [watch.version for watch in watches]
         if self._pruned[0] == versions and time.monotonic() < self._pruned[1]:
@@ -180,7 +180,7 @@ class StopSnapshots:
         self._pruned = (versions, time.monotonic() + _SECONDS_BETWEEN_PRUNINGS)
 
         await self._tell_of_failures(snapshots := self._everyones())
-        for owner in {each.owner for each in self._doomed(snapshots)}:
+        for owner in {each.owner for each in self._to_prune(snapshots)}:
             await self._pruning.run(owner, partial(self._prune, owner))
 
     def _everyones(self) -> list[Snapshot]:
@@ -188,7 +188,7 @@ class StopSnapshots:
             self._cluster.claims.items.values(), self._cluster.snapshots.taken.items.values()
         )
 
-    def _doomed(self, snapshots: list[Snapshot]) -> list[Snapshot]:
+    def _to_prune(self, snapshots: list[Snapshot]) -> list[Snapshot]:
         return to_prune(snapshots, self._cluster.claims.items.values(), self._policy, now())
 
     async def _prune(self, owner: str) -> None:
@@ -198,13 +198,13 @@ class StopSnapshots:
             await catch_up_with_disks(self._cluster, owner)
             copy_states = map(copy_state_of, filter(awaits_copy, self._cluster.claims.items.values()))
             read = {f.from_claim or f.from_volume_snapshot for f in copy_states if f and not f.failure}
-            for each in self._doomed(self._everyones()):
+            for each in self._to_prune(self._everyones()):
                 is_free = each.owner == owner and name_of(each.obj) not in read
                 if is_free and not self._cluster.snapshots.trouble:
                     await self._disks.delete_snapshot(each)
 
     async def _tell_of_failures(self, snapshots: list[Snapshot]) -> None:
-        """A copy tells of its own."""
+        """Tell owners of their failed VolumeSnapshots. `DiskCopies` reports the snapshots that are copies."""
         drafts = [
             Draft(
                 each.owner,

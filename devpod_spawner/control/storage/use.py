@@ -31,6 +31,8 @@ _ROWS_AT_ONCE = 100
 
 
 class DiskUse:
+    """Keeps the last measurement of each disk, and warns its owner when it is nearly full."""
+
     def __init__(self, context: Context, ssh: Ssh, notices: Notices) -> None:
         self._context, self._cluster, self._ssh, self._notices = context, context.cluster, ssh, notices
         self._pause = min(_LONGEST_PAUSE, context.settings.idle.sample_every.total_seconds())
@@ -39,13 +41,13 @@ class DiskUse:
         self._asked: dict[str, tuple[float, int]] = {}
         """By pod: when it is next due, and how often it has had no figures."""
         self._asking = asyncio.Semaphore(_ASKED_AT_ONCE)
-        self._asks = Tasks("Measuring the disks of")
+        self._tasks = Tasks("Measuring the disks of")
         self._spacing = Spacing(self._pause)
-        self._witnessed: tuple[object, dict[str, Obj]] = (None, {})
+        self._to_ask: tuple[object, dict[str, Obj]] = (None, {})
         self._claim_uids: tuple[int, set[str]] = (-1, set())
 
     async def known(self) -> dict[str, Use]:
-        """By the claim's uid."""
+        """Each disk's last measurement, by its claim's uid."""
         if self._uses is None:
             saved = await self._context.db.run(stored.uses)
             if self._uses is None:
@@ -58,17 +60,15 @@ class DiskUse:
 
     async def measure(self) -> None:
         """Ask the pods that are due, and save their figures. A silent pod takes seconds."""
-        if (allocations := self._cluster.allocations()) is not self._witnessed[0]:
-            self._witnessed = (
-                allocations,
-                {pod["metadata"]["uid"]: pod async for pod in _witnesses(allocations)},
-            )
-            self._asked = {uid: self._asked.get(uid, (0, 0)) for uid in self._witnessed[1]}
-        pods, moment = self._witnessed[1], time.monotonic()
+        if (allocations := self._cluster.allocations()) is not self._to_ask[0]:
+            chosen = {pod["metadata"]["uid"]: pod async for pod in _pods_to_ask(allocations)}
+            self._to_ask = (allocations, chosen)
+            self._asked = {uid: self._asked.get(uid, (0, 0)) for uid in self._to_ask[1]}
+        pods, moment = self._to_ask[1], time.monotonic()
         for uid in [uid for uid, (due, _) in self._asked.items() if due <= moment]:
             await self._spacing.wait(len(pods))
-            self._asks.start(uid, partial(self._ask, pods[uid]))
-        await self._asks.wait(list(self._asks.running), _LONGEST_PAUSE)
+            self._tasks.start(uid, partial(self._ask, pods[uid]))
+        await self._tasks.wait(list(self._tasks.running), _LONGEST_PAUSE)
         await self._save()
 
     async def _ask(self, pod: Obj) -> None:
@@ -114,7 +114,7 @@ class DiskUse:
         return list(uses.keys() - self._claim_uids[1])
 
 
-async def _witnesses(allocations: Mapping[str, Allocation]) -> AsyncIterator[Obj]:
+async def _pods_to_ask(allocations: Mapping[str, Allocation]) -> AsyncIterator[Obj]:
     """One pod for each set of disks. Dev pods go first, as only they count files."""
     seen = set()
     async for allocation in yielding(sorted(allocations.values(), key=lambda each: each.kind != "pod")):

@@ -43,7 +43,7 @@ _POD_LABELS = ("pod_namespace", "pod_name", "user", "kind", "gpu_type")
 
 
 class HubCollector(Collector):
-    """What `/hub/metrics` gains. It names no user and no pod."""
+    """The gauges and counters that we add to `/hub/metrics`. They name no user and no pod."""
 
     def __init__(self, context: Context, idle: Idle, queue: Queue, network: NetworkCheck) -> None:
         self._cluster, self._meters, self._idle, self._queue = context.cluster, context.meters, idle, queue
@@ -51,7 +51,7 @@ class HubCollector(Collector):
         self._constraints = context.constraints
 
     def describe(self) -> list[Metric]:
-        """Or registering it would scrape it."""
+        """Describe nothing. Without this method, registering the collector would scrape it."""
         return []
 
     def collect(self) -> Iterator[Metric]:
@@ -108,7 +108,7 @@ async def owners_metrics(context: Context, idle: Idle) -> bytes:
 
 
 class _Samples(list[Sample]):
-    """Writing thousands out takes long enough to need pauses."""
+    """A list that pauses while it is read, since writing out thousands of samples takes long."""
 
     def __init__(self, pause: Callable[[], None]) -> None:
         self._pause = pause
@@ -121,7 +121,7 @@ class _Samples(list[Sample]):
 
 @dataclass(eq=False)
 class _OwnersCollector(Collector):
-    """Whose each pod with GPUs is, which turns an exporter's figures by pod into figures by user.
+    """The owner of each pod with GPUs, which turns an exporter's figures by pod into figures by user.
 
     It holds one moment, so that another thread can write it out.
     """

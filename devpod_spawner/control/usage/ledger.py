@@ -23,6 +23,8 @@ _SECONDS_BETWEEN_SAVES = 15
 
 
 class Usage:
+    """Keeps the ledger in step with the cluster's pods, saves it, and makes reports from it."""
+
     def __init__(self, context: Context) -> None:
         self._context, self._cluster, self._db = context, context.cluster, context.db
         self._ledger: Ledger | None = None
@@ -47,17 +49,17 @@ class Usage:
             await between_slices()
 
     async def recent_usages(self, at: datetime) -> Mapping[str, RecentUsage]:
-        """By owner, up to `at`, which is now or later. Preemptible jobs do not count."""
+        """Each owner's recent usage up to `at`, which is now or later. Preemptible jobs do not count."""
         return (await self._current()).recent_usages(at)
 
     async def add_idle(self, gpu_seconds: Mapping[str, float], at: datetime) -> None:
-        """Time that ended at `at`, with no person and no compute, by the uid of the pod."""
+        """Add idle GPU-seconds that ended at `at`, by the pod's uid."""
         ledger = self._ledger or await self._current()
         for uid, amount in gpu_seconds.items():
             ledger.add_idle(uid, amount, at)
 
     async def note_reason(self, key: str, reason: str) -> None:
-        """Why a dev pod (by uid) or a job's launch (by name) ends. The first reason stays.
+        """Record why a dev pod (by uid) or a job's launch (by name) ends. The first reason stays.
 
         Call it before deleting the pod, whose end is then read for the last time. It never holds up a stop.
         """
@@ -68,7 +70,7 @@ class Usage:
             log.warning("Usage will be saved later: %s", error, exc_info=not isinstance(error, Refusal))
 
     async def by_owner(self, since: datetime, until: datetime) -> Mapping[str, tuple[float, float]]:
-        """GPU-hours, and the idle part of them."""
+        """Each owner's GPU-hours, and the idle part of them."""
         sums: dict[str, tuple[float, float]] = {}
         for each in await self._hours(since, until, None):
             held, idle = sums.get(each.owner, (0, 0))
@@ -76,7 +78,7 @@ class Usage:
         return sums
 
     async def report(self, wanted: Period, by: By, owners: Collection[str] | None) -> usage_results.Usage:
-        """With no `owners`, everyone's."""
+        """The usage of these owners, or with None everyone's."""
         span = period(wanted.since, wanted.until, now())
         hours = await self._hours(*span, owners)
         people = await self._context.directory.everyone({each.owner for each in hours})
@@ -125,7 +127,7 @@ class Usage:
             return self._ledger
 
     async def _bill_the_older_rows(self) -> None:
-        """Once, after an upgrade. They get today's groups and prices, as their reports had until then."""
+        """Give the rows of an earlier release today's groups and prices, which their reports had until now."""
         if pairs := await self._db.run(stored.unbilled):
             people = await self._context.directory.everyone({owner for owner, _ in pairs})
             settings = self._context.settings.usage

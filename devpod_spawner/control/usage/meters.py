@@ -16,6 +16,8 @@ _START_BUCKETS = (2, 5, 10, 20, 30, 60, 120, 300, 600, 1200, 1800)
 
 
 class Meters:
+    """Counts waits, starts, culls and the outcomes of jobs, for Prometheus."""
+
     def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()
 
@@ -52,7 +54,7 @@ class Meters:
             self._culls.labels(type_label(gpu_type), cull).inc()
 
     def job_changed(self, gpu_type: str | None, before: JobStatus, after: JobStatus, state: str) -> None:
-        """Call it once the change is stored, and not for a sweep, whose trials count."""
+        """Count a stored change of a job's state. A sweep does not count, but its trials do."""
         step, gpu = metrics.job_step(before, after, state), type_label(gpu_type)
         if step.started_in is not None:
             self._starts.labels(gpu, "job").observe(step.started_in)
@@ -71,7 +73,7 @@ class Meters:
             yield family
 
     def _begin_at_zero(self, gpu: str) -> None:
-        """`increase()` would miss the first event of a series that began at 1."""
+        """Create all of a type's series: `increase()` would miss the first event of one that began at 1."""
         self._known_types.add(gpu)
         for meter, rest in (
             (self._waits, product(metrics.KINDS)),

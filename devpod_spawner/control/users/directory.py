@@ -8,21 +8,23 @@ from devpod_spawner.core.users.people import Person
 from devpod_spawner.store import owners
 from devpod_spawner.store.database import Database
 
-HubUsers = Callable[[], Mapping[str, tuple[str, frozenset[str]]]]
+HubUsersWithGroups = Callable[[], Mapping[str, tuple[str, frozenset[str]]]]
 """Gives the name and the groups of each hub user, by their key."""
 
 _FRESH_SECONDS = 5
 
 
 class Directory:
+    """A cache of each owner's `Person`, read anew every few seconds."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
-        self.hub_users: HubUsers = dict
+        self.hub_users: HubUsersWithGroups = dict
         self._people: dict[str, Person] = {}
         self._read_at = float("-inf")
 
     async def everyone(self, including: Collection[str] = ()) -> Mapping[str, Person]:
-        """By owner. A deleted user keeps their last name, and is in no group. After a change it is another dict."""
+        """Everyone, by owner, in a new dict after each change. A deleted user keeps their name, and has no group."""
         if time.monotonic() - self._read_at > _FRESH_SECONDS or any(o not in self._people for o in including):
             known = await self._db.run(owners.everyone)
             await give_way()
@@ -42,6 +44,6 @@ class Directory:
         return (await self.everyone([owner]))[owner]
 
     def note(self, person: Person) -> None:
-        """A request shows its user's groups as they are at that moment."""
+        """Update one person from a request, which shows their groups as they are at that moment."""
         if self._people.get(person.owner) != person:
             self._people = self._people | {person.owner: person}

@@ -16,6 +16,8 @@ _CODE_LETTERS = "BCDFGHJKLMNPQRSTVWXZ"
 
 @dataclass
 class Login:
+    """One sign-in of the CLI, which waits for its user to approve it."""
+
     device_code: str
     user_code: str
     device: str
@@ -27,7 +29,7 @@ class Login:
 
 
 class Logins:
-    """Kept in memory: after a hub restart, the user runs `login` again."""
+    """The pending sign-ins. They are kept in memory: after a hub restart, the user runs `login` again."""
 
     def __init__(self) -> None:
         self._pending: dict[str, Login] = {}
@@ -63,7 +65,7 @@ class Logins:
         login.decided, login.approved_by = True, approved_by
 
     def withdraw(self, approved_by: str) -> None:
-        """What this user has approved, and no machine has collected yet, is denied."""
+        """Deny what this user has approved, and no machine has collected yet."""
         for login in self._pending.values():
             if login.approved_by == approved_by:
                 login.approved_by = None

@@ -33,6 +33,8 @@ _PAUSES_BEFORE_TELLING_A_POD = (0, 2, 10)
 
 
 class Notices:
+    """Stores notices, and passes them on to their owners' pods and to the webhook."""
+
     def __init__(self, context: Context, ssh: Ssh) -> None:
         self._context, self._ssh = context, ssh
         self._webhook = Webhook(url) if (url := context.settings.webhook_url) else None
@@ -44,7 +46,7 @@ class Notices:
     async def send(
         self, owner: str, kind: str, message: str, *, pod: str | None = None, job: str | None = None
     ) -> None:
-        """Never raises, and never waits for a pod or the webhook. `pod` is its name as the user knows it."""
+        """Send a notice. It never raises, nor waits for a pod or the webhook. `pod` is the name that the user knows."""
         draft = Draft(owner, kind, plain(message), pod, job)
         try:
             await self.deliver([draft])
@@ -53,12 +55,12 @@ class Notices:
             self._spread(0, draft)
 
     async def deliver(self, drafts: Sequence[Draft]) -> None:
-        """If they cannot be stored, this raises and nobody is told."""
+        """Store notices and pass them on. If they cannot be stored, this raises and nobody is told."""
         for notice_id, draft in await self._context.db.run(stored.add, drafts, now()):
             self._spread(notice_id, draft)
 
     def withdraw_idle_warning(self, allocation: Allocation) -> None:
-        """Tried once: a later try could take down a later warning."""
+        """Take the warning down in the pod. It is tried once: a later try could take down a later warning."""
         self._in_background(self._tell(allocation.key, None, [0]))
 
     async def newest(self, owner: str, limit: int) -> list[results.Notice]:

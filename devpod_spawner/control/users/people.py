@@ -1,9 +1,8 @@
-"""Owners as hub users come and go. Only a deletion that the hub saw counts as one: absence proves nothing."""
+"""Following hub users as they come and go. Only a deletion that the hub saw counts: absence proves nothing."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 
 from devpod_spawner.control.context import Context, log, now
-from devpod_spawner.control.jobs.submissions import Jobs
 from devpod_spawner.control.users.access import Access
 from devpod_spawner.control.users.secrets import Secrets
 from devpod_spawner.core import names
@@ -12,6 +11,7 @@ from devpod_spawner.core.objects import labels_of
 from devpod_spawner.core.users.access import AccessRecord, Deletion
 from devpod_spawner.store import keys, owners
 
+CancelJobs = Callable[[Collection[str], str], Awaitable[None]]
 HubUsers = Callable[[], Mapping[str, str]]
 """Gives the name of each hub user, by their key."""
 
@@ -19,9 +19,9 @@ HubUsers = Callable[[], Mapping[str, str]]
 class People:
     """Ties hub users to owners, and carries out a deletion."""
 
-    def __init__(self, context: Context, access: Access, jobs: Jobs, secrets: Secrets) -> None:
+    def __init__(self, context: Context, access: Access, cancel_jobs: CancelJobs, secrets: Secrets) -> None:
         self._db, self._cluster = context.db, context.cluster
-        self._access, self._jobs, self._secrets = access, jobs, secrets
+        self._access, self._cancel_jobs, self._secrets = access, cancel_jobs, secrets
         self._known: dict[tuple[str, str], str] = {}
         self.users_at_start: Collection[str] = ()
         """The keys of the hub users who had been active before this start of the hub."""
@@ -43,11 +43,11 @@ class People:
         return self._known[hub_user, name]
 
     def known_owner(self, hub_user: str, name: str) -> str | None:
-        """From memory: None for a user who has not been seen since the hub started."""
+        """A hub user's owner from memory, or None if they have not been seen since the hub started."""
         return self._known.get((hub_user, name))
 
     def check_may_make_owner(self, hub_user: str | None) -> None:
-        """A user whom only a lost database does not know must not get a second owner, with empty disks."""
+        """Refuse a new owner, with empty disks, to a user whom perhaps only a lost database does not know."""
         if hub_user in self.users_at_start and not self._access.is_merged:
             raise Outage(
                 "cluster_unavailable",
@@ -81,15 +81,14 @@ class People:
         return await self._db.run(owners.named, name)
 
     async def delete(self, owner: str, revoked: AccessRecord) -> None:
-        """Keys and secrets stay for a while, so that this can be undone."""
+        """Mark an owner as deleted, and cancel their jobs. Keys and secrets stay for a while, so this can be undone."""
         earlier = self._access.record(owner).deletion
         deletion = earlier if earlier and earlier.active else Deletion(at=now(), active=True)
         await self._access.note(owner, revoked.model_copy(update={"deletion": deletion}))
         await self.cancel_jobs([owner])
 
     async def cancel_jobs(self, deleted: Collection[str]) -> None:
-        if job_ids := [job.id for owner, job in await self._jobs.active() if owner in deleted]:
-            await self._jobs.cancel(job_ids, "Its owner was removed from the hub.")
+        await self._cancel_jobs(deleted, "Its owner was removed from the hub.")
 
     async def note_return(self, owner: str) -> None:
         if self._access.record(owner).is_deleted:

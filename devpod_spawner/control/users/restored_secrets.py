@@ -14,7 +14,7 @@ _OWNERS_IN_A_PASS = 10
 
 
 class RestoredSecrets:
-    """Goes through all owners once after each start of the hub."""
+    """Matches each owner's list of secrets to Kubernetes, once after each start of the hub."""
 
     def __init__(self, context: Context, access: Access) -> None:
         self._api, self._db, self._access = context.cluster.api, context.db, access

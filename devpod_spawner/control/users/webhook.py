@@ -17,6 +17,8 @@ _TIMEOUT = aiohttp.ClientTimeout(total=10)
 
 
 class Webhook:
+    """Posts lines in the background, in batches, and tries a failed post again."""
+
     def __init__(self, url: str, pauses: Sequence[float] = (1, 5, 25)) -> None:
         """`pauses` come between the tries of one post. The first also comes between posts."""
         self._url, self._pauses = url, pauses
@@ -36,15 +38,15 @@ class Webhook:
                 log.warning("The webhook is too far behind: %d notices were left out.", self._dropped)
                 self._dropped = 0
             lines = [self._lines.popleft()]
-            room = _LONGEST_POST - len(lines[0])
-            while self._lines and (room := room - len(self._lines[0]) - 1) >= 0:
+            left = _LONGEST_POST - len(lines[0])
+            while self._lines and (left := left - len(self._lines[0]) - 1) >= 0:
                 lines.append(self._lines.popleft())
             if problem := await self._send("\n".join(lines)):
                 log.warning("%d notices did not reach DevPod.webhook_url: %s.", len(lines), problem)
             await asyncio.sleep(self._pauses[0])
 
     async def _send(self, text: str) -> str | None:
-        """Gives what went wrong in the last try."""
+        """Post the text, and return what went wrong in the last try, if it failed."""
         body = {"text": text, "mrkdwn": False, "unfurl_links": False, "unfurl_media": False}
         for pause in (*self._pauses, None):
             asked_to_wait = ""
