@@ -26,6 +26,9 @@ _OURS = (
     "agent/common/code_folders.py",
     "agent/common/scripts.py",
     "client",
+    "core/__init__.py",
+    "core/api/__init__.py",
+    "core/api/results",
 )
 
 
