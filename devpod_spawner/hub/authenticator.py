@@ -14,7 +14,6 @@ from tornado.web import HTTPError
 from traitlets import Set, TraitError, Unicode, default, validate
 
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.hub.api.errors import RefusalError
 from devpod_spawner.hub.auth.github import (
     REFUSED,
     SSO_REQUIRED,
@@ -25,6 +24,7 @@ from devpod_spawner.hub.auth.github import (
     unavailable,
 )
 from devpod_spawner.hub.auth.team_groups import with_teams
+from devpod_spawner.hub.errors import RefusalError
 from devpod_spawner.hub.operator_config import setting
 from devpod_spawner.hub.plugin import hub_user_key, plugin_of
 from devpod_spawner.store import owners

@@ -33,7 +33,7 @@ from devpod_spawner.hub.pods.homes import Home, with_template_fields
 from devpod_spawner.hub.pods.pod_shape import dev_pod_shape
 from devpod_spawner.hub.pods.restored import RestoredPods
 from devpod_spawner.hub.settings import SettingsError
-from devpod_spawner.hub.upstream.failed_writes import roll_back_failed_writes
+from devpod_spawner.hub.upstream.database import roll_back_failed_writes
 from devpod_spawner.hub.upstream.gate import put_gate_before
 from devpod_spawner.hub.upstream.pod_routes import PodRoutes
 from devpod_spawner.hub.upstream.proxy_watch import outlast_proxy_restarts

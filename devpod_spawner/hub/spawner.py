@@ -31,8 +31,8 @@ from devpod_spawner.core.pods.diagnosis import explain_ending
 from devpod_spawner.core.pods.multi_node import is_half_made
 from devpod_spawner.core.pods.progress import Progress
 from devpod_spawner.core.pods.view import notices_of
-from devpod_spawner.hub.api.errors import RefusalError
 from devpod_spawner.hub.auth.accounts import with_users_ids
+from devpod_spawner.hub.errors import RefusalError
 from devpod_spawner.hub.pages.picker import render_picker
 from devpod_spawner.hub.plugin import Plugin, plugin_of
 from devpod_spawner.hub.pods import options

@@ -18,12 +18,12 @@ from devpod_spawner.control.services import Services
 from devpod_spawner.core.api import results
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Obj
-from devpod_spawner.hub.api.errors import RefusalError, bad_request
 from devpod_spawner.hub.auth.access_checks import why_signed_out
 from devpod_spawner.hub.auth.scopes import KEYS, WORK
+from devpod_spawner.hub.errors import RefusalError, bad_request
 from devpod_spawner.hub.plugin import SETTINGS_KEY, Plugin
 from devpod_spawner.hub.pods.servers import Servers
-from devpod_spawner.hub.upstream.throttled import Throttled
+from devpod_spawner.hub.throttled import Throttled
 from devpod_spawner.store import database
 
 PREFIX = "api/devpod/v1/"

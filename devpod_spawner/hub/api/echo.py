@@ -3,7 +3,7 @@
 from tornado.ioloop import IOLoop
 from tornado.websocket import WebSocketHandler
 
-from devpod_spawner.hub.upstream.throttled import Throttled
+from devpod_spawner.hub.throttled import Throttled
 
 _LONGEST_MESSAGE = 256
 _LIFE_SECONDS = 20

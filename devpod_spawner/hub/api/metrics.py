@@ -10,7 +10,7 @@ from tornado.web import HTTPError
 
 from devpod_spawner.control.services import Services
 from devpod_spawner.control.usage.gauges import HubCollector, owners_metrics
-from devpod_spawner.hub.upstream.throttled import Throttled
+from devpod_spawner.hub.throttled import Throttled
 
 _TO_SEE_OWNERS = ("read:metrics", "list:users")
 

@@ -13,7 +13,6 @@ from devpod_spawner.control.context import log
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.queue.items import QueueItem
-from devpod_spawner.hub.api.errors import RefusalError
 from devpod_spawner.hub.auth.membership import Memberships
 from devpod_spawner.hub.auth.restored_users import (
     delete_again,
@@ -23,6 +22,7 @@ from devpod_spawner.hub.auth.restored_users import (
 )
 from devpod_spawner.hub.auth.revocations import Revocations
 from devpod_spawner.hub.auth.withdrawn_rights import WithdrawnRights
+from devpod_spawner.hub.errors import RefusalError
 
 if TYPE_CHECKING:
     from devpod_spawner.hub.plugin import Plugin

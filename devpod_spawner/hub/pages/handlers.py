@@ -19,10 +19,10 @@ from devpod_spawner.core import names
 from devpod_spawner.core.api.results import JobState
 from devpod_spawner.core.errors import Queued, Refusal
 from devpod_spawner.hub.api.echo import Echo
-from devpod_spawner.hub.api.errors import RefusalError
-from devpod_spawner.hub.api.front_probes import BodySink, QuietStream
+from devpod_spawner.hub.errors import RefusalError
+from devpod_spawner.hub.pages.probes import BodySink, QuietStream
 from devpod_spawner.hub.plugin import SETTINGS_KEY, hub_user_key
-from devpod_spawner.hub.upstream.throttled import Throttled
+from devpod_spawner.hub.throttled import Throttled
 
 
 class OurTemplates(Extension):

@@ -14,7 +14,7 @@ from devpod_spawner.core.images.choice import resolve_image
 from devpod_spawner.core.settings.devpod import Settings
 from devpod_spawner.core.storage.choice import from_picker, workspace_facts, workspace_of_options
 from devpod_spawner.core.users.people import Person
-from devpod_spawner.hub.api.errors import bad_request
+from devpod_spawner.hub.errors import bad_request
 
 Profile = Mapping[str, Any]
 

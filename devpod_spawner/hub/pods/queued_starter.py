@@ -21,7 +21,7 @@ from devpod_spawner.core.errors import (
     TooManyRequests,
     Transient,
 )
-from devpod_spawner.hub.api.errors import RefusalError
+from devpod_spawner.hub.errors import RefusalError
 from devpod_spawner.hub.plugin import Plugin
 from devpod_spawner.hub.pods.servers import Servers
 from devpod_spawner.store import database

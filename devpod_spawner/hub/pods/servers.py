@@ -40,7 +40,7 @@ from devpod_spawner.core.storage.choice import (
 )
 from devpod_spawner.core.storage.claims import WORKSPACE
 from devpod_spawner.core.users.people import Person
-from devpod_spawner.hub.api.errors import RefusalError
+from devpod_spawner.hub.errors import RefusalError
 from devpod_spawner.hub.plugin import Plugin
 from devpod_spawner.hub.pods import options
 from devpod_spawner.store import database

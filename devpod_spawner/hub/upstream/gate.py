@@ -27,8 +27,8 @@ from devpod_spawner.core.api import results
 from devpod_spawner.core.api.request_limits import RETRY_SECONDS, RequestSettings, Throttle
 from devpod_spawner.core.errors import Refusal, TooManyRequests
 from devpod_spawner.core.units import MIB, amount
-from devpod_spawner.hub.api.errors import status_of
-from devpod_spawner.hub.auth.own_origin import keep_pages_on_the_hubs_host
+from devpod_spawner.hub.errors import status_of
+from devpod_spawner.hub.upstream.own_origin import keep_pages_on_the_hubs_host
 
 THROTTLE_KEY = "devpod_throttle"
 LARGEST_BODY = MIB

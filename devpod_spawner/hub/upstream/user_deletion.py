@@ -7,8 +7,8 @@ from jupyterhub.utils import maybe_future
 
 from devpod_spawner.control.services import Services
 from devpod_spawner.core.errors import Refusal, StillStopping
-from devpod_spawner.hub.api.errors import RefusalError
 from devpod_spawner.hub.auth.revocations import credentials_of
+from devpod_spawner.hub.errors import RefusalError
 
 if TYPE_CHECKING:
     from devpod_spawner.hub.plugin import Plugin

@@ -12,8 +12,8 @@ from devpod_spawner.client.config import Login
 from devpod_spawner.client.doctor import front
 from devpod_spawner.client.transport.hub import Hub
 from devpod_spawner.core.api.request_limits import RequestSettings, Throttle
-from devpod_spawner.hub.api.front_probes import BodySink, QuietStream
 from devpod_spawner.hub.api.logs import EMPTY_GZIP_BLOCK, in_gzip
+from devpod_spawner.hub.pages.probes import BodySink, QuietStream
 from devpod_spawner.hub.upstream.gate import THROTTLE_KEY
 from sandbox.fronts import running_front
 from tests.lab.doctor.findings import Findings

@@ -7,9 +7,9 @@ import pytest
 
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.hub import authenticator as module
-from devpod_spawner.hub.api.errors import status_of
 from devpod_spawner.hub.auth.github import TokenRejected
 from devpod_spawner.hub.authenticator import DevPodGitHubAuthenticator
+from devpod_spawner.hub.errors import status_of
 from sandbox.github.client import GitHub
 from sandbox.github.defaults import CLIENT_ID, CLIENT_SECRET
 from sandbox.github.defaults import ORGANIZATION as ORG

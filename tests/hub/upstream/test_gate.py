@@ -11,8 +11,8 @@ from tornado.web import Application, RequestHandler, stream_request_body
 
 from devpod_spawner.core.api.request_limits import RequestSettings, Throttle
 from devpod_spawner.core.units import MIB
+from devpod_spawner.hub.throttled import Throttled
 from devpod_spawner.hub.upstream import gate
-from devpod_spawner.hub.upstream.throttled import Throttled
 from sandbox.ports import LOOPBACK
 
 OURS, OTHER = "/hub/api/devpod/v1/size", "/hub/api/size"

@@ -5,7 +5,7 @@ from jupyterhub import orm
 from sqlalchemy import text
 from sqlalchemy.exc import OperationalError
 
-from devpod_spawner.hub.upstream.failed_writes import roll_back_failed_writes
+from devpod_spawner.hub.upstream.database import roll_back_failed_writes
 
 
 async def test_the_hub_can_read_again_after_a_write_has_failed():

@@ -9,7 +9,7 @@ from tornado.iostream import StreamClosedError
 from tornado.web import HTTPError, stream_request_body
 
 from devpod_spawner.core.units import MIB
-from devpod_spawner.hub.upstream.throttled import Throttled
+from devpod_spawner.hub.throttled import Throttled
 
 _LARGEST_BODY = 2 * MIB
 _LONGEST_SECONDS = 70
