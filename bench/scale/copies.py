@@ -17,7 +17,7 @@ from bench.scale.population import Population, address, node_of_job, node_of_pod
 from devpod_spawner.core import names
 from devpod_spawner.core.manifests.placement import timestamp
 from devpod_spawner.core.objects import Obj, labels_of
-from devpod_spawner.hub.plugin import hub_user_key
+from devpod_spawner.hub.running_hub import hub_user_key
 from devpod_spawner.store.models import Base
 
 T = TypeVar("T")

@@ -26,7 +26,9 @@ from devpod_spawner.hub.auth.github import (
 from devpod_spawner.hub.auth.team_groups import with_teams
 from devpod_spawner.hub.errors import RefusalError
 from devpod_spawner.hub.operator_config import setting
-from devpod_spawner.hub.plugin import hub_user_key, plugin_of
+from devpod_spawner.hub.plugin import plugin_of
+from devpod_spawner.hub.running_hub import hub_user_key
+from devpod_spawner.hub.upstream.private import auth_model_of
 from devpod_spawner.store import owners
 
 AuthModel = dict[str, Any]
@@ -199,14 +201,14 @@ class DevPodGitHubAuthenticator(GitHubOAuthenticator):
         """
         try:
             try:
-                auth_model = await self._token_to_auth_model(token)
+                auth_model = await auth_model_of(self, token)
             except HTTPClientError as error:
                 if _says_suspended(error):
                     return token, None
                 if error.code != HTTPStatus.UNAUTHORIZED:
                     raise
                 token = await self._renewed(token)
-                auth_model = await self._token_to_auth_model(token)
+                auth_model = await auth_model_of(self, token)
             if not (
                 self.check_blocked_users(name, auth_model) and await self.check_allowed(name, auth_model)
             ):

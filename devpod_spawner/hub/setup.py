@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from jupyterhub.proxy import ConfigurableHTTPProxy
 from jupyterhub.utils import url_path_join
 from traitlets.config import Config
 from traitlets.utils.importstring import import_item
@@ -10,14 +11,20 @@ from devpod_spawner.control.jobs.launchers import BrokenLauncher, installed_laun
 from devpod_spawner.core.api.request_limits import Throttle
 from devpod_spawner.hub import api
 from devpod_spawner.hub.api.metrics import OwnerMetrics
+from devpod_spawner.hub.auth.mixin import AuthenticatorMixin
 from devpod_spawner.hub.auth.scopes import grant_scopes
 from devpod_spawner.hub.operator_config import check_operator_config, setting, with_implied_settings
 from devpod_spawner.hub.pages import handlers as pages
 from devpod_spawner.hub.plugin import SETTINGS_KEY, Plugin
 from devpod_spawner.hub.pods.homes import common_claim, home_in, make_home_the_workspace
+from devpod_spawner.hub.proxy import ProxyMixin
+from devpod_spawner.hub.runner import Runner
 from devpod_spawner.hub.settings import SettingsError, load_settings
 from devpod_spawner.hub.spawner import DevPodSpawner
+from devpod_spawner.hub.upstream.check import check_upstream
 from devpod_spawner.hub.upstream.gate import THROTTLE_KEY
+from devpod_spawner.hub.upstream.mixins import class_with_mixin
+from devpod_spawner.hub.upstream.templates import OurTemplates
 from devpod_spawner.store.database import Database, DatabaseError
 from devpod_spawner.store.location import database_url
 
@@ -37,6 +44,7 @@ def configure(c: Config) -> None:
     """
     if SETTINGS_KEY in setting(c, "JupyterHub", "tornado_settings", {}):
         raise SettingsError("devpod_spawner.configure(c) is called twice. Keep the last call only.")
+    check_upstream()
     home = home_in(c)
     make_home_the_workspace(c, home)
     settings = load_settings(c).model_copy(update={"common_claim": common_claim(c)})
@@ -44,6 +52,10 @@ def configure(c: Config) -> None:
     settings = with_implied_settings(c, settings)
     hub = c.JupyterHub
     hub.spawner_class = _spawner_class(setting(c, "JupyterHub", "spawner_class", ""))
+    proxy = setting(c, "JupyterHub", "proxy_class", ConfigurableHTTPProxy)
+    hub.proxy_class = class_with_mixin("proxy_class", proxy, ProxyMixin)
+    if authenticator := setting(c, "JupyterHub", "authenticator_class", None):
+        hub.authenticator_class = class_with_mixin("authenticator_class", authenticator, AuthenticatorMixin)
     grant_scopes(c)
     try:
         installed_launchers()
@@ -57,13 +69,14 @@ def configure(c: Config) -> None:
     plugin = Plugin(c, settings, database, home)
     for_handlers = {SETTINGS_KEY: plugin, THROTTLE_KEY: Throttle(settings.requests)}
     hub.tornado_settings = {**setting(c, "JupyterHub", "tornado_settings", {}), **for_handlers}
-    handlers = [*pages.HANDLERS, *api.handlers(), ("/devpod/metrics", OwnerMetrics, {"plugin": plugin})]
+    handlers = [*pages.HANDLERS, *api.handlers(), ("/devpod/metrics", OwnerMetrics)]
     hub.extra_handlers = [*setting(c, "JupyterHub", "extra_handlers", []), *handlers]
     jinja = setting(c, "JupyterHub", "jinja_environment_options", {})
-    hub.jinja_environment_options = jinja | {"extensions": [*jinja.get("extensions", []), pages.OurTemplates]}
+    hub.jinja_environment_options = jinja | {"extensions": [*jinja.get("extensions", []), OurTemplates]}
     ours = {
         "devpod_banner": settings.banner,
         "devpod_board": settings.queue.public,
+        "devpod_waiting_page": lambda _: pages.waiting_page,
         "devpod_hold": lambda user: user and plugin.services.network.hold,
     }
     hub.template_vars = setting(c, "JupyterHub", "template_vars", {}) | ours
@@ -76,7 +89,7 @@ def configure(c: Config) -> None:
     hub.cleanup_servers = setting(c, "JupyterHub", "cleanup_servers", False)
     # A refusal is an answer, not a fault: a full cluster must not add up to the hub exiting.
     c.DevPodSpawner.consecutive_failure_limit = 0
-    plugin.start_with_the_hub()
+    Runner(plugin).start_with_the_hub()
 
 
 def _dashboard_url(handler: Any) -> str:

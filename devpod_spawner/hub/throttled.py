@@ -10,7 +10,8 @@ from tornado.web import Finish, RequestHandler
 
 from devpod_spawner.core.api.request_limits import Throttle
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.hub.upstream.gate import THROTTLE_KEY, answer_to, credential_of, is_patient
+from devpod_spawner.hub.upstream.gate import THROTTLE_KEY, answer_to, credential_of
+from devpod_spawner.hub.upstream.server_tokens import is_server_token
 
 
 class Throttled(RequestHandler):
@@ -25,8 +26,7 @@ class Throttled(RequestHandler):
     async def _take_a_turn(self) -> None:
         throttle: Throttle = self.settings[THROTTLE_KEY]
         caller = _caller(self)
-        patient = is_patient(self.request)
-        turn = throttle.enter(caller, credential_of(self.request), time.monotonic(), patient=patient)
+        turn = throttle.enter(caller, credential_of(self.request), time.monotonic())
         if isinstance(turn, Refusal):
             status, headers, body = answer_to(turn)
             self.set_status(status)
@@ -46,5 +46,5 @@ def _caller(handler: Any) -> Hashable:
     if not (user := handler.current_user):
         return str(handler.request.remote_ip)
     token = handler.get_token()
-    way_in = "browser" if not token else "pod" if (token.note or "").startswith("Server at ") else "token"
+    way_in = "browser" if not token else "pod" if is_server_token(token) else "token"
     return user.kind, user.name, way_in

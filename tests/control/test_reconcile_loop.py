@@ -13,7 +13,7 @@ from devpod_spawner.control.reconcile import ReconcileLoop, Step
 from devpod_spawner.control.steps import steps
 from devpod_spawner.control.tasks import Backoff, keep_running
 from devpod_spawner.core.doctor.reconcile_loop import StepAge, judge_loop
-from devpod_spawner.hub.plugin import Plugin
+from devpod_spawner.hub.runner import Runner
 from tests.control.silent_cluster import silent_cluster
 from tests.core.values import settings
 
@@ -81,7 +81,7 @@ async def test_a_task_that_dies_is_started_again(monkeypatch):
 @pytest.mark.parametrize("death", [raises, is_cancelled])
 async def test_the_hub_ends_if_the_plugins_own_task_dies(death):
     with pytest.raises(SystemExit):
-        await Plugin._run_or_end_the_hub(SimpleNamespace(_run=death, _task=asyncio.current_task()))
+        await Runner._run_or_end_the_hub(SimpleNamespace(_run=death))
 
 
 def test_the_pause_doubles_up_to_a_limit(monkeypatch):

@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Literal
 
-from devpod_spawner.cluster.garbage import holding_much
 from devpod_spawner.cluster.pacing import between_slices, in_slices, yielding
 from devpod_spawner.control.context import Context, now
 from devpod_spawner.control.queue.records import QueueRecords
@@ -82,8 +81,7 @@ class Queue:
 
     async def _make_plan(self, cluster_state: ClusterState, items: Sequence[QueueItem]) -> Plan:
         last = self._plan
-        with holding_much():
-            return await in_slices(lambda pause: make_plan(cluster_state, items, last, pause=pause))
+        return await in_slices(lambda pause: make_plan(cluster_state, items, last, pause=pause))
 
     async def refresh(self) -> None:
         """Bring the plan up to date, unless that has been done during this pass of the reconcile loop."""

@@ -21,7 +21,7 @@ class RequestSettings(Section):
     burst: PositiveInt = Field(500, description="Requests that one caller may make faster than that.")
     waiting: NonNegativeInt = Field(
         16,
-        description="Requests beyond the burst that wait their turn. Any more get 429, but for devpodctl's.",
+        description="Requests beyond the burst that wait their turn. Any more get 429.",
     )
     at_once: PositiveInt = Field(500, description="Unanswered requests of one caller, streams too.")
     max_other_body: Quantity = Field(
@@ -45,17 +45,15 @@ class Throttle:
     def __len__(self) -> int:
         return len(self._full_again_at) + len(self._unanswered) + len(self._barred)
 
-    def enter(
-        self, caller: Hashable, credential: Hashable, now: float, *, patient: bool = False
-    ) -> float | Refusal:
+    def enter(self, caller: Hashable, credential: Hashable, now: float) -> float | Refusal:
         """The seconds until the request's turn; it counts until `leave`.
 
-        A refusal bars the credential for a moment. A `patient` request waits however long the line is.
+        A refusal bars the credential for a moment.
         """
         limits = self._settings
         full_again_at = max(self._full_again_at.get(caller, now), now) + 1 / limits.per_second
         place_in_line = round((full_again_at - now) * limits.per_second - limits.burst, 3)
-        if refusal := self._refusal(caller, 0 if patient else place_in_line):
+        if refusal := self._refusal(caller, place_in_line):
             _remember(self._barred, credential, (now + RETRY_SECONDS, refusal))
             return refusal
         _remember(self._full_again_at, caller, full_again_at)

@@ -77,7 +77,7 @@ async def finish_login(call: Call, request: FinishLogin) -> results.LoginResult:
     user = call.find_user(call.plugin.hub_users().get(login.approved_by or "", ""))
     if user is None:
         raise Refusal("login_denied", "The user who approved this login no longer exists.")
-    if bar := call.control.access.bar((await call.plugin.person(user)).owner):
+    if bar := call.control.access.bar(await call.plugin.owner_of(user)):
         raise Refusal("login_denied", bar.message)
     scopes, lifetime, program = CLI_SCOPES, call.plugin.settings.login_lifetime, "devpodctl"
     if login.admin:

@@ -1,7 +1,6 @@
 """What all endpoints share: access, bodies, answers and errors."""
 
 import asyncio
-import json
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -24,6 +23,7 @@ from devpod_spawner.hub.errors import RefusalError, bad_request
 from devpod_spawner.hub.plugin import SETTINGS_KEY, Plugin
 from devpod_spawner.hub.pods.servers import Servers
 from devpod_spawner.hub.throttled import Throttled
+from devpod_spawner.hub.upstream.private import take_error_message
 from devpod_spawner.store import database
 
 PREFIX = "api/devpod/v1/"
@@ -102,7 +102,7 @@ class Call(Throttled, APIHandler):
 
     async def ticket_for(self, pod: Obj, use: str) -> results.Ticket:
         user = self.current_user
-        path = await self.plugin.pod_routes.ensure(user, pod)
+        path = await self.proxy.route_to_pod(user, pod)
         ticket, expires_at = await self.control.ssh.ticket(self.owner, pod, use)
         # A client in a pod knows only the hub's inner address, which has no such route.
         needs_host = self.settings.get("subdomain_host") or not self.has_scope(f"{KEYS}!user={user.name}")
@@ -195,7 +195,7 @@ class Call(Throttled, APIHandler):
         else:
             # The hub's own sets headers such as Retry-After, and rolls its session back.
             super().write_error(status_code, **kwargs)
-            said = json.loads(self._write_buffer.pop())["message"]
+            said = take_error_message(self)
             reason, field = HTTPStatus(status_code).name.lower(), None
             message = said if isinstance(error, HTTPError) else "The hub failed. Its log has the cause."
         self.set_header("Content-Type", "application/json")

@@ -12,10 +12,11 @@ from devpod_spawner.core.api.disk_requests import (
 from devpod_spawner.core.api.disks import Disk, DiskSnapshot, Storage
 from devpod_spawner.core.objects import Obj
 from devpod_spawner.hub.api.base import Call, endpoint
+from devpod_spawner.hub.pods.homes import home_claim_names
 
 
 def _owner(call: Call) -> DiskOwner:
-    return DiskOwner(call.servers.person, call.current_user.spawner.home_claim_names())
+    return DiskOwner(call.servers.person, home_claim_names(call.current_user))
 
 
 async def _base_pod(call: Call) -> Obj:

@@ -14,9 +14,11 @@ from devpod_spawner.core.pods.multi_node import pod_of_rank
 from devpod_spawner.core.pods.repeats import pod_again
 from devpod_spawner.hub.api.base import Call, endpoint
 from devpod_spawner.hub.pages.picker import gpus_for
+from devpod_spawner.hub.pods.base_pod import build_base_pod
 from devpod_spawner.hub.pods.options import UNLISTED, as_user_options, profile_in, profiles_of
 from devpod_spawner.hub.pods.placement import Placement, placements_of
 from devpod_spawner.hub.pods.profiles import profile_view
+from devpod_spawner.hub.upstream.private import dry_run_spawner
 
 
 @endpoint("GET gpus", {200: list[results.Gpu]}, query=ListGpus)
@@ -80,8 +82,8 @@ async def start_pod(call: Call, request: StartPod) -> results.Pod | results.DryR
     else:
         options = await servers.options_for(server, given)
     if request.dry_run:
-        spawner = await servers.dry_run_start(server, options, call)
-        return await call.control.starts.preview(*await spawner.describe())
+        spawner = await dry_run_spawner(servers.user, server, options, call)
+        return await call.control.starts.preview(*await build_base_pod(spawner))
     await servers.start(server, options, call)
     return await servers.view(server)
 

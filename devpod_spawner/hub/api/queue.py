@@ -16,6 +16,7 @@ from devpod_spawner.core.queue.items import QueueItem, ResourceRequest
 from devpod_spawner.core.queue.terms import settle_terms
 from devpod_spawner.hub.api.base import Call, endpoint
 from devpod_spawner.hub.api.pods import placements
+from devpod_spawner.hub.pods.homes import home_claim_names
 
 
 @endpoint("GET queue", {200: list[results.Waiting]}, query=ListQueue)
@@ -41,9 +42,9 @@ async def forecast_start(call: Call, query: ForecastStart) -> results.Forecast:
     gpu_type = gpu.type.name if gpu else None
     asked = PodOptions(**query.model_dump(exclude={"profile", "profile_options"}))
     terms = settle_terms(asked, gpu_type, person.groups, call.plugin.settings, now())
-    disks = control.disks.plan(person, "", spawner.home_claim_names(), query.disk, query.persist)
+    disks = control.disks.plan(person, "", home_claim_names(spawner.user), query.disk, query.persist)
     claims = [disk.claim for disk in disks]
-    control.groups.check(query.nodes, person, disks, claims)
+    control.multi_node.check(query.nodes, person, disks, claims)
     requests = usual_requests(gpu)
     if gpu is None:
         requests.update(

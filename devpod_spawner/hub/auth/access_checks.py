@@ -3,11 +3,9 @@
 import asyncio
 from contextlib import suppress
 from itertools import starmap
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jupyterhub import orm
-from jupyterhub.utils import maybe_future
-from oauthenticator.oauth2 import OAuthenticator
 
 from devpod_spawner.control.context import log
 from devpod_spawner.core import names
@@ -23,9 +21,8 @@ from devpod_spawner.hub.auth.restored_users import (
 from devpod_spawner.hub.auth.revocations import Revocations
 from devpod_spawner.hub.auth.withdrawn_rights import WithdrawnRights
 from devpod_spawner.hub.errors import RefusalError
-
-if TYPE_CHECKING:
-    from devpod_spawner.hub.plugin import Plugin
+from devpod_spawner.hub.running_hub import RunningHub, hub_user_key
+from devpod_spawner.hub.upstream.private import forget_refresh
 
 # In place of "never", since the hub must ask us at least once for each user.
 _A_YEAR = 365 * 24 * 3600
@@ -37,57 +34,28 @@ def why_signed_out(handler: Any) -> str | None:
     return getattr(handler, "devpod_bar", None)
 
 
-async def still_allowed(authenticator: Any, name: str, refreshed: Any) -> bool:
-    """An OAuthenticator reads a user's groups again at a refresh, but asks if they may come in only at sign-in."""
-    is_whole = isinstance(authenticator, OAuthenticator) and not authenticator.refresh_user_hook
-    if not (is_whole and isinstance(refreshed, dict)) or authenticator.allow_all:
-        return True
-    return bool(await maybe_future(authenticator.check_allowed(name, {"admin": None} | refreshed)))
-
-
 class AccessChecks:
-    """Wraps the hooks of whichever authenticator the hub has."""
+    """Decides who may come in, for `AuthenticatorMixin`, and whose waiting work may start."""
 
-    def __init__(self, plugin: "Plugin") -> None:
-        self._plugin, self._app = plugin, plugin.app
-        self._services, self._access = plugin.services, plugin.services.access
-        self.memberships, self.revocations = Memberships(plugin), Revocations(plugin)
-        self._withdrawn = WithdrawnRights(plugin)
+    def __init__(self, hub: RunningHub) -> None:
+        self._hub, self._app = hub, hub.app
+        self._services, self._access = hub.services, hub.services.access
+        self.memberships, self.revocations = Memberships(hub), Revocations(hub)
+        self._withdrawn = WithdrawnRights(hub)
         self._catching_up = asyncio.Lock()
         self._has_read_the_jobs = self._has_enforced = False
         self._has_settled_users = self._has_deleted_again = False
+        self.operator_refreshes = bool(self._app.authenticator.auth_refresh_age)
         self._missing: set[str] = set()
         self._blocked_in_config: set[str] = set()
 
     def install(self) -> None:
-        authenticator = self._app.authenticator
-        sign_in, refresh = authenticator.get_authenticated_user, authenticator.refresh_user
-        before_start, refreshes = authenticator.pre_spawn_start, bool(authenticator.auth_refresh_age)
-
-        async def get_authenticated_user(handler: Any, data: Any) -> Any:
-            if model := await maybe_future(sign_in(handler, data)):
-                await self._check_sign_in(model["name"])
-            return model
-
-        async def refresh_user(user: Any, handler: Any = None) -> Any:
-            if not await self._admits(user, handler):
-                return False
-            answer = await maybe_future(refresh(user, handler)) if refreshes else True
-            return await still_allowed(authenticator, user.name, answer) and answer
-
-        async def pre_spawn_start(user: Any, spawner: Any) -> None:
-            with suppress(Refusal):  # the start itself reports an outage
-                if bar := self._access.bar((await self._plugin.person(user)).owner):
-                    raise RefusalError(Refusal("forbidden", f"{user.name} cannot start work. {bar.message}"))
-            await maybe_future(before_start(user, spawner))
-
-        authenticator.get_authenticated_user = get_authenticated_user
-        authenticator.refresh_user, authenticator.pre_spawn_start = refresh_user, pre_spawn_start
-        authenticator.auth_refresh_age = authenticator.auth_refresh_age or _A_YEAR
+        """Begin to follow changes of access. Call it once, before the hub serves."""
+        self._app.authenticator.auth_refresh_age = self._app.authenticator.auth_refresh_age or _A_YEAR
         self._access.on_bar_change.append(self._ask_at_the_next_request)
         self._services.queue.records.gates.append(self._why_held)
         earlier = self._app.db.query(orm.User).filter(orm.User.last_activity.is_not(None))
-        self._services.people.users_at_start = frozenset(map(self._plugin.key_of, earlier))
+        self._services.people.users_at_start = frozenset(map(hub_user_key, earlier))
         self.revocations.listen()
         self._withdrawn.listen()
 
@@ -98,7 +66,7 @@ class AccessChecks:
             return Refusal("no_access", "It waits while its owner is among the hub's blocked_users.")
         return self._services.queue_access.why_held(item)
 
-    async def _check_sign_in(self, name: str) -> None:
+    async def check_sign_in(self, name: str) -> None:
         """By name, so that deleting a blocked user does not let them back in as someone new."""
         try:
             await self._catch_up()
@@ -108,16 +76,16 @@ class AccessChecks:
         except Refusal as refusal:
             raise RefusalError(refusal) from None
 
-    async def _admits(self, user: Any, handler: Any) -> bool:
+    async def admits(self, user: Any, handler: Any) -> bool:
         # The hub has taken the credential already, perhaps from a database that is yet to be put right.
         token = handler.get_token() if handler else None
         credential = names.digest(token.hashed if token else user.cookie_id)
         try:
             await self._catch_up()
-            owner = (await self._plugin.person(user)).owner
+            owner = await self._hub.owner_of(user)
         except Refusal as refusal:
             log.warning("The access of %s will be checked at their next request: %s", user.name, refusal)
-            asyncio.get_running_loop().call_soon(_forget_refresh, user)
+            asyncio.get_running_loop().call_soon(forget_refresh, user)
             return True
         await self.memberships.bring_up_to_date(owner, user.name)
         if (bar := self._access.bar(owner)) and handler:
@@ -127,10 +95,10 @@ class AccessChecks:
     def _ask_at_the_next_request(self, owner: str) -> None:
         for user in self._app.users.values():
             if self._known_owner(user) in (owner, None):
-                _forget_refresh(user)
+                forget_refresh(user)
 
     def _known_owner(self, user: Any) -> str | None:
-        return self._services.people.known_owner(self._plugin.key_of(user), user.name)
+        return self._services.people.known_owner(hub_user_key(user), user.name)
 
     async def _catch_up(self) -> None:
         """What must be done once after a start, before anyone is served and before anything is launched."""
@@ -158,9 +126,9 @@ class AccessChecks:
             if self._has_settled_users:
                 return
             await self._withdrawn.enforce_once()
-            if missing := await missing_owners(self._plugin):
+            if missing := await missing_owners(self._hub):
                 self._missing = {owner.id for owner in missing}
-                taken_back = await take_back_users_with_work(self._plugin, missing)
+                taken_back = await take_back_users_with_work(self._hub, missing)
                 # For their groups, which their waiting work may need.
                 await asyncio.gather(*starmap(self.memberships.bring_up_to_date, taken_back.items()))
             for name in self._app.authenticator.blocked_users:
@@ -175,13 +143,8 @@ class AccessChecks:
         await self.revocations.save()
         for user in list(self._app.users.values()) if self._missing else ():
             if (owner := self._known_owner(user)) in self._missing:  # they have signed in again
-                await take_back_named_pods(self._plugin, user)
+                await take_back_named_pods(self._hub, user)
                 self._missing.discard(owner)
         if not self._has_deleted_again:
-            await delete_again(self._plugin)
+            await delete_again(self._hub)
             self._has_deleted_again = True
-
-
-def _forget_refresh(user: Any) -> None:
-    """The hub asks its authenticator about a user only every few minutes, and has no public way to say "now"."""
-    user._auth_refreshed = None

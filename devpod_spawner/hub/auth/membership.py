@@ -7,7 +7,7 @@ import json
 import time
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from cryptography.fernet import Fernet, InvalidToken
 from jupyterhub import orm, roles
@@ -16,9 +16,7 @@ from devpod_spawner.control.context import log, now
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.users.access import UNCHECKED_LOGINS_LAST, AccessRecord, Membership
 from devpod_spawner.hub.auth.github import TokenRejected
-
-if TYPE_CHECKING:
-    from devpod_spawner.hub.plugin import Plugin
+from devpod_spawner.hub.running_hub import RunningHub
 
 # With the five minutes for which a pod's Jupyter remembers a browser, this makes a quarter of an hour.
 _LONGEST_INTERVAL_SECONDS = 540
@@ -40,9 +38,9 @@ class Memberships:
     The tokens are encrypted with a key made from the cookie secret, which every hub has.
     """
 
-    def __init__(self, plugin: "Plugin") -> None:
-        self._plugin, self._app = plugin, plugin.app
-        self._services, self._access = plugin.services, plugin.services.access
+    def __init__(self, hub: RunningHub) -> None:
+        self._hub, self._app = hub, hub.app
+        self._services, self._access = hub.services, hub.services.access
         self._due: dict[str, float] = {}
         self._checks: dict[str, asyncio.Task[None]] = {}
         self._round: asyncio.Task[None] | None = None
@@ -85,7 +83,7 @@ class Memberships:
         """For those who make no request, but whose waiting work may start."""
         if self._applies and time.monotonic() >= self._next_round and (not self._round or self._round.done()):
             self._next_round = time.monotonic() + min(_SECONDS_BETWEEN_ROUNDS, self._interval)
-            present = await self._services.people.present(self._plugin.hub_users)
+            present = await self._services.people.present(self._hub.hub_users)
             self._round = asyncio.create_task(self._check_all(present, is_first=self._round is None))
 
     async def _check_all(self, present: dict[str, str], *, is_first: bool) -> None:
@@ -170,7 +168,7 @@ class Memberships:
         if authenticator.manage_groups and answer.get("groups") is not None:
             self._app.users[row].sync_groups(answer["groups"])
         if before != {group.name for group in row.groups}:
-            self._services.context.directory.note(await self._plugin.person(self._app.users[row]))
+            self._services.context.directory.note(await self._hub.person(self._app.users[row]))
         if authenticator.manage_roles and answer.get("roles") is not None:
             self._app.users[row].sync_roles(answer["roles"])
         if authenticator.enable_auth_state and "auth_state" in answer:
@@ -188,7 +186,7 @@ class Memberships:
         running = sum(each.owner == owner for each in self._services.cluster.allocations().values())
         if bar and (bar.kind == "left" or running):
             cause = "is no longer a member on GitHub" if bar.kind == "left" else "can no longer be checked"
-            await self._plugin.tell_admins(
+            await self._hub.tell_admins(
                 f"{name} {cause}, and has lost access. Their pods and jobs that run ({running}) go on to the "
                 f"end of their leases, and what waits is held. To end it all: devpodctl admin offboard {name}",
                 but=name,

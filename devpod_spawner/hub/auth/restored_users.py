@@ -1,7 +1,7 @@
 """Bringing the hub's users into line with our owners, since its database may be an old backup, or new."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jupyterhub import orm, roles
 from jupyterhub.utils import maybe_future
@@ -9,10 +9,9 @@ from jupyterhub.utils import maybe_future
 from devpod_spawner.control.context import log
 from devpod_spawner.core import names
 from devpod_spawner.core.objects import labels_of
+from devpod_spawner.hub.running_hub import RunningHub
+from devpod_spawner.hub.upstream.private import get_or_create_spawner
 from devpod_spawner.store import owners, pods
-
-if TYPE_CHECKING:
-    from devpod_spawner.hub.plugin import Plugin
 
 
 def make_hub_user(app: Any, name: str) -> Any:
@@ -22,24 +21,24 @@ def make_hub_user(app: Any, name: str) -> Any:
     return app.users[row]
 
 
-async def missing_owners(plugin: "Plugin") -> list[owners.Listed]:
+async def missing_owners(hub: RunningHub) -> list[owners.Listed]:
     """Those whose hub user is gone, though nobody deleted it."""
-    everyone, users = await plugin.database.run(owners.everyone), plugin.hub_users()
+    everyone, users = await hub.database.run(owners.everyone), hub.hub_users()
     return [
         owner
         for owner in everyone
         if owner.hub_user
         and owner.hub_user not in users
-        and not plugin.services.access.record(owner.id).is_deleted
+        and not hub.services.access.record(owner.id).is_deleted
     ]
 
 
-async def take_back_users_with_work(plugin: "Plugin", missing: Sequence[owners.Listed]) -> dict[str, str]:
+async def take_back_users_with_work(hub: RunningHub, missing: Sequence[owners.Listed]) -> dict[str, str]:
     """Pods and waiting work need a hub user. Anyone else finds their things when they next sign in.
 
     Returns the names of those taken back, by owner.
     """
-    services, app = plugin.services, plugin.app
+    services, app = hub.services, hub.app
     log.warning(
         "The hub's database lacks %d users who were never deleted. Nothing of theirs is ended or erased.",
         len(missing),
@@ -54,28 +53,25 @@ async def take_back_users_with_work(plugin: "Plugin", missing: Sequence[owners.L
     for owner in missing:
         if owner.id in at_work and owner.name not in app.authenticator.blocked_users:
             user = app.users.get(owner.name) or make_hub_user(app, owner.name)
-            await take_back_named_pods(plugin, user)
+            await take_back_named_pods(hub, user)
             taken_back[owner.id] = owner.name
     return taken_back
 
 
-async def take_back_named_pods(plugin: "Plugin", user: Any) -> None:
+async def take_back_named_pods(hub: RunningHub, user: Any) -> None:
     """A named pod, stopped or waiting, is listed only if the hub has a server of that name."""
-    owner, records = (await plugin.person(user)).owner, plugin.services.queue.records
+    owner, records = await hub.owner_of(user), hub.services.queue.records
     await records.load()
-    servers = {*await plugin.database.run(pods.of_owner, owner)}
+    servers = {*await hub.database.run(pods.of_owner, owner)}
     servers |= {server for theirs, server in records.pods if theirs == owner}
     for server in servers - user.orm_spawners.keys():
-        if hasattr(user, "get_or_create_spawner"):  # JupyterHub 6
-            user.get_or_create_spawner(server, server)
-        else:
-            user.get_spawner(server)
+        get_or_create_spawner(user, server)
 
 
-async def delete_again(plugin: "Plugin") -> None:
+async def delete_again(hub: RunningHub) -> None:
     """Finish the deletions that a restored database, or a crash, has undone."""
-    services, app = plugin.services, plugin.app
-    everyone, users = await plugin.database.run(owners.everyone), plugin.hub_users()
+    services, app = hub.services, hub.app
+    everyone, users = await hub.database.run(owners.everyone), hub.hub_users()
     deleted = {owner.id: owner for owner in everyone if services.access.record(owner.id).is_deleted}
     await services.people.cancel_jobs(deleted)
     for owner in deleted.values():

@@ -3,19 +3,18 @@
 import asyncio
 from collections import defaultdict
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jupyterhub import orm
 from jupyterhub.utils import new_token, utcnow
-from sqlalchemy import event
 
 from devpod_spawner.control.context import log, now
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.users.access import AccessRecord, revocations
-
-if TYPE_CHECKING:
-    from devpod_spawner.hub.plugin import Plugin
+from devpod_spawner.hub.running_hub import RunningHub
+from devpod_spawner.hub.upstream.database import on_row_deleted
+from devpod_spawner.hub.upstream.server_tokens import is_server_token
 
 
 def credentials_of(user: Any) -> AccessRecord:
@@ -27,26 +26,24 @@ def credentials_of(user: Any) -> AccessRecord:
 def _is_worth_noting(token: Any) -> bool:
     """A pod's own token, and those that browsers have for it, end with the pod, and would crowd out the rest."""
     has_expired = token.expires_at and token.expires_at <= utcnow(with_tz=False)
-    is_a_pods = (token.note or "").startswith("Server at ") or (token.client_id or "").startswith(
-        "jupyterhub-user-"
-    )
+    is_a_pods = is_server_token(token) or (token.client_id or "").startswith("jupyterhub-user-")
     return not (has_expired or is_a_pods)
 
 
 class Revocations:
     """Notes each token that the hub deletes, whichever page or route asked for that."""
 
-    def __init__(self, plugin: "Plugin") -> None:
-        self._plugin, self._db, self._access = plugin, plugin.app.db, plugin.services.access
+    def __init__(self, hub: RunningHub) -> None:
+        self._hub, self._db, self._access = hub, hub.app.db, hub.services.access
         self._unsaved: dict[int, set[str]] = defaultdict(set)
         self._tasks: set[asyncio.Task[None]] = set()
         self._saving = asyncio.Lock()
         self._is_enforcing = False
 
     def listen(self) -> None:
-        event.listen(self._db, "persistent_to_deleted", self._on_deletion)
+        on_row_deleted(self._db, self._on_deletion)
 
-    def _on_deletion(self, _: object, row: object) -> None:
+    def _on_deletion(self, row: object) -> None:
         if isinstance(row, orm.APIToken) and row.user_id and _is_worth_noting(row) and not self._is_enforcing:
             self._unsaved[row.user_id].add(names.digest(row.hashed))
             self._tasks.add(task := asyncio.create_task(self.try_to_save()))
@@ -61,7 +58,7 @@ class Revocations:
             for user_id in list(self._unsaved):
                 digests = set(self._unsaved[user_id])
                 if row := self._db.get(orm.User, user_id):  # a deletion has noted them all itself
-                    owner = (await self._plugin.person(self._plugin.app.users[row])).owner
+                    owner = await self._hub.owner_of(self._hub.app.users[row])
                     await self._access.note(owner, revocations(digests, now()))
                 self._unsaved[user_id] -= digests
                 if not self._unsaved[user_id]:

@@ -2,17 +2,16 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from jupyterhub import orm, roles
-from sqlalchemy import event, inspect
+from sqlalchemy import inspect
 
 from devpod_spawner.control.context import log
 from devpod_spawner.control.lasting_notes import LastingNotes
 from devpod_spawner.core import names
-
-if TYPE_CHECKING:
-    from devpod_spawner.hub.plugin import Plugin
+from devpod_spawner.hub.running_hub import RunningHub, hub_user_key
+from devpod_spawner.hub.upstream.database import on_flush
 
 SECRET = "devpod-withdrawn-rights"
 
@@ -29,18 +28,19 @@ class _Right(NamedTuple):
 class WithdrawnRights:
     """Compares the rights in the hub's database after each change, and notes in Kubernetes those that have gone."""
 
-    def __init__(self, plugin: "Plugin") -> None:
-        self._app, self._db, self._key_of = plugin.app, plugin.app.db, plugin.key_of
-        self._notes = LastingNotes(plugin.services.cluster.api, SECRET)
-        self._wake_the_loop = plugin.services.cluster.notify
+    def __init__(self, hub: RunningHub) -> None:
+        self._app, self._db = hub.app, hub.app.db
+        self._notes = LastingNotes(hub.services.cluster.api, SECRET)
+        self._wake_the_loop = hub.services.cluster.notify
         self._held: set[str] = set()
         self._may_have_changed = self._has_enforced = False
 
     def listen(self) -> None:
         self._held = set(dict(self._rights()))
-        event.listen(self._db, "after_flush", self._on_flush)
+        on_flush(self._db, self._on_flush)
 
-    def _on_flush(self, db: Any, _: object) -> None:
+    def _on_flush(self) -> None:
+        db = self._db
         if any(map(_grants_something, (*db.new, *db.deleted))) or any(map(_grants_differently, db.dirty)):
             self._may_have_changed = True
             self._wake_the_loop()
@@ -84,7 +84,7 @@ class WithdrawnRights:
         for user in users.filter(orm.User.admin):
             is_listed = user.name in admins
             right = _Right(f"the admin rights of {user.name}", partial(self._demote, user.id), is_listed)
-            yield names.digest("admin", self._key_of(user)), right
+            yield names.digest("admin", hub_user_key(user)), right
         for user in users.add_columns(orm.Group.name.label("group")).join(orm.User.groups):
             listed = self._app.load_groups.get(user.group, ())
             right = _Right(
@@ -92,7 +92,7 @@ class WithdrawnRights:
                 partial(self._remove_member, user.id, user.group),
                 user.name in (listed.get("users", ()) if isinstance(listed, dict) else listed),
             )
-            yield names.digest("group", user.group, self._key_of(user)), right
+            yield names.digest("group", user.group, hub_user_key(user)), right
 
     def _shares(self) -> Iterator[tuple[str, _Right]]:
         for share in self._db.query(orm.Share):

@@ -6,8 +6,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any, get_args
 
-from jinja2 import ChoiceLoader, Environment, PackageLoader, PrefixLoader
-from jinja2.ext import Extension
 from jupyterhub.handlers.base import BaseHandler
 from jupyterhub.utils import url_escape_path, url_path_join
 from tornado import web
@@ -18,30 +16,18 @@ from devpod_spawner.control.context import now
 from devpod_spawner.core import names
 from devpod_spawner.core.api.results import JobState
 from devpod_spawner.core.errors import Queued, Refusal
-from devpod_spawner.hub.api.echo import Echo
 from devpod_spawner.hub.errors import RefusalError
-from devpod_spawner.hub.pages.probes import BodySink, QuietStream
-from devpod_spawner.hub.plugin import SETTINGS_KEY, hub_user_key
+from devpod_spawner.hub.pages.probes import BodySink, Echo, QuietStream
+from devpod_spawner.hub.plugin import SETTINGS_KEY
+from devpod_spawner.hub.running_hub import hub_user_key
 from devpod_spawner.hub.throttled import Throttled
+from devpod_spawner.hub.upstream.private import spawn_error
 
 
-class OurTemplates(Extension):
-    """Puts our templates in front of the hub's, in a way that lets ours extend the operator's own."""
-
-    def __init__(self, environment: Environment) -> None:
-        super().__init__(environment)
-        assert environment.loader
-        theirs = environment.loader
-        environment.loader = ChoiceLoader(
-            [PackageLoader("devpod_spawner.hub"), PrefixLoader({"hub": theirs}), theirs]
-        )
-        environment.globals["devpod_waiting_page"] = _waiting_page
-
-
-def _waiting_page(user: Any, error_message: str | None) -> str | None:
-    """To the hub, joining the queue is a failed start, of which its form is told only the message."""
+def waiting_page(user: Any, error_message: str | None) -> str | None:
+    """Where the form sends a user whose pod has joined the queue. The hub tells it only the text of a failed start."""
     for server, spawner in user.spawners.items() if error_message else ():
-        error = spawner._failed
+        error = spawn_error(spawner)
         if (
             isinstance(error, RefusalError)
             and isinstance(error.refusal, Queued)

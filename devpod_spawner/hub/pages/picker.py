@@ -18,8 +18,10 @@ from devpod_spawner.core.units import describe_amount
 from devpod_spawner.core.users.people import Person
 from devpod_spawner.hub.pages.picker_disks import workspaces_for
 from devpod_spawner.hub.pods import options
+from devpod_spawner.hub.pods.homes import home_claim_names
 from devpod_spawner.hub.pods.placement import Placement, placements_of
 from devpod_spawner.hub.pods.profiles import most_gpus_by_profile
+from devpod_spawner.hub.upstream.private import render_profile_form
 from devpod_spawner.store import pods as stored
 
 _templates = Environment(loader=PackageLoader("devpod_spawner.hub"), autoescape=True)
@@ -37,7 +39,7 @@ async def gpus_for(
     """The picker and the API both show this. Each type is counted under the first placement that reaches it."""
     services: Services = spawner.plugin.services
     await services.cluster.current()
-    disks = services.disks.plan(person, spawner.name, spawner.home_claim_names(), disk, persist)
+    disks = services.disks.plan(person, spawner.name, home_claim_names(spawner.user), disk, persist)
     affinities = services.context.affinities(frozenset(disk.claim for disk in disks))
     settings = spawner.plugin.settings
     with about("image"):
@@ -98,7 +100,7 @@ async def render_picker(spawner: Any) -> str:
         chosen_image=last.get("image"),
         image_policy=policy,
         cpu_only=cpu_only_size(spawner.cpu_guarantee, spawner.mem_guarantee, spawner.mem_limit),
-        profile_form=spawner._render_options_form(_preselected(profiles, last)) if profiles else "",
+        profile_form=render_profile_form(spawner, _preselected(profiles, last)) if profiles else "",
         may_profile=offers_profiling and "profiling" not in taken,
         workspaces=workspaces,
         trouble=trouble,

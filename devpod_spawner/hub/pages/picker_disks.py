@@ -7,6 +7,7 @@ from devpod_spawner.core.storage.claims import WORKSPACE
 from devpod_spawner.core.storage.disks import other_workspaces, size_of
 from devpod_spawner.core.units import describe_amount
 from devpod_spawner.core.users.people import Person
+from devpod_spawner.hub.pods.homes import home_claim_names
 
 
 class Choice(NamedTuple):
@@ -28,7 +29,7 @@ async def workspaces_for(spawner: Any, person: Person, last: dict[str, Any]) -> 
             f"{disk.title} ({describe_amount('storage', size_of(disk.existing))})",
             disk.title == last.get("disk"),
         )
-        for disk in other_workspaces(plugin.settings, person, claims, spawner.home_claim_names())
+        for disk in other_workspaces(plugin.settings, person, claims, home_claim_names(spawner.user))
         if disk.existing and not disk.copy_state
     ]
     return [

@@ -7,12 +7,14 @@ from typing import cast
 from tornado.http1connection import HTTP1Connection
 from tornado.iostream import StreamClosedError
 from tornado.web import HTTPError, stream_request_body
+from tornado.websocket import WebSocketHandler
 
 from devpod_spawner.core.units import MIB
 from devpod_spawner.hub.throttled import Throttled
 
 _LARGEST_BODY = 2 * MIB
 _LONGEST_SECONDS = 70
+_LONGEST_ECHO, _ECHO_SECONDS = 256, 20
 # The hub's own proxy sets none of these, and names one address in X-Forwarded-For.
 _SET_BY_FRONTS = ("X-Real-Ip", "X-Scheme", "Forwarded", "Via")
 
@@ -39,6 +41,22 @@ class BodySink(Throttled):
             name in headers for name in _SET_BY_FRONTS
         )
         self.finish({"front": has_front})
+
+
+class Echo(Throttled, WebSocketHandler):
+    """A WebSocket that echoes one short message."""
+
+    @property
+    def max_message_size(self) -> int:
+        return _LONGEST_ECHO
+
+    def open(self, *args: str, **kwargs: str) -> None:
+        asyncio.get_running_loop().call_later(_ECHO_SECONDS, self.close)
+
+    def on_message(self, message: str | bytes) -> None:
+        if self.ws_connection:
+            self.write_message(message, binary=isinstance(message, bytes))
+            self.close()
 
 
 class QuietStream(Throttled):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from kubespawner import KubeSpawner
@@ -14,6 +15,7 @@ from devpod_spawner.core.storage.folder_names import KUBESPAWNER_FIELDS, is_for_
 from devpod_spawner.core.users.access import AccessRecord
 from devpod_spawner.core.users.people import Person
 from devpod_spawner.hub.operator_config import setting, spawner_setting, values_of
+from devpod_spawner.hub.upstream.private import expand_template
 
 # What z2jh calls the home's volume with static storage, and then with dynamic storage.
 _VOLUME_NAMES = ("home", "volume-{user_server}", "volume-{username}{servername}", "volume-{username}")
@@ -109,9 +111,17 @@ def make_home_the_workspace(config: Config, home: Home | None) -> None:
     config.DevPod.volumes = {**volumes, "workspace": implied | given}
 
 
+def home_claim_names(user: Any) -> set[str]:
+    """What plain KubeSpawner has, or would have, called this user's home claim."""
+    main, template = user.spawner, user.spawner.pvc_name_template
+    if "user" not in template.partition("{")[2]:
+        return set()
+    return {main.pvc_name, *(expand_template(main, template, slug_scheme=s) for s in ("safe", "escape"))}
+
+
 def with_template_fields(person: Person, spawner: Any, record: AccessRecord) -> Person:
     template = "".join(f"{{{name}}}\0" for name in KUBESPAWNER_FIELDS)
-    values = spawner._expand_user_properties(template).split("\0")
+    values = expand_template(spawner, template).split("\0")
     fields = dict(zip(KUBESPAWNER_FIELDS, values, strict=False))
     if record.has_plain_folder_names:
         fields["username"] = person.name
@@ -120,7 +130,7 @@ def with_template_fields(person: Person, spawner: Any, record: AccessRecord) -> 
 
 def hand_home_over(pod: Obj, spawner: Any, home: Home | None, settings: Settings) -> None:
     """Take the home's mount out of KubeSpawner's pod, and leave its volume for whatever else mounts that."""
-    expand, spec = spawner._expand_user_properties, pod["spec"]
+    expand, spec = partial(expand_template, spawner), pod["spec"]
     main, volumes = spec["containers"][0], spec.setdefault("volumes", [])
     if home:
         usual = (expand(home.mount["name"]), expand(home.path), expand(home.sub_path))

@@ -15,6 +15,7 @@ from devpod_spawner.core.settings.devpod import Settings
 from devpod_spawner.core.storage.choice import from_picker, workspace_facts, workspace_of_options
 from devpod_spawner.core.users.people import Person
 from devpod_spawner.hub.errors import bad_request
+from devpod_spawner.hub.upstream.private import with_profile_defaults
 
 Profile = Mapping[str, Any]
 
@@ -94,7 +95,7 @@ async def profiles_of(spawner: Any) -> list[Profile]:
         if callable(spawner.profile_list)
         else spawner.profile_list
     )
-    return list(spawner._get_initialized_profile_list(given) or [])
+    return with_profile_defaults(spawner, given)
 
 
 def own_options(options: Mapping[str, Any], profiles: list[Profile], *, others_allowed: bool) -> PodOptions:

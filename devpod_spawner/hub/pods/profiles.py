@@ -13,7 +13,6 @@ _MAY_ADD_GPUS = (
     "auth_state_hook",
     "pre_spawn_hook",
     "modify_pod_hook",
-    "apply_user_options",
     "extra_container_config",
 )
 
@@ -51,7 +50,9 @@ def gpus_in(overrides: Iterable[Overrides], settings: Settings) -> list[tuple[st
 
 async def most_gpus_by_profile(spawner: Any, settings: Settings) -> list[ProfileGpus]:
     """The most that each profile can give this user. Empty if only running the operator's code could tell."""
-    if callable(spawner.group_overrides) or any(getattr(spawner, name) for name in _MAY_ADD_GPUS):
+    if callable(spawner.group_overrides) or any(
+        getattr(spawner, name) for name in (*_MAY_ADD_GPUS, "has_options_hook")
+    ):
         return []
     own = {name: getattr(spawner, name) for name in RESOURCE_SETTINGS}
     groups = {group.name for group in spawner.user.groups}
@@ -63,7 +64,11 @@ async def most_gpus_by_profile(spawner: Any, settings: Settings) -> list[Profile
     most = []
     for first, *choices in [overrides_of(profile) for profile in await profiles_of(spawner)] or [[{}]]:
         overrides = [own, *of_groups, first, *choices]
-        if any(each.get(name) for each in overrides for name in (*_MAY_ADD_GPUS, "profile_list")):
+        if any(
+            each.get(name)
+            for each in overrides
+            for name in (*_MAY_ADD_GPUS, "apply_user_options", "profile_list")
+        ):
             return []
         counts: dict[str, int] = {}
         for asked in (each.get(name) or {} for each in overrides for name in RESOURCE_SETTINGS):

@@ -2,11 +2,7 @@
 
 import asyncio
 from contextlib import suppress
-from types import SimpleNamespace
-from typing import Any
 
-from jupyterhub.handlers.base import BaseHandler
-from tornado.httputil import HTTPServerRequest, RequestStartLine
 from tornado.web import HTTPError
 
 from devpod_spawner.cluster.api import Conflict
@@ -24,21 +20,11 @@ from devpod_spawner.core.errors import (
 from devpod_spawner.hub.errors import RefusalError
 from devpod_spawner.hub.plugin import Plugin
 from devpod_spawner.hub.pods.servers import Servers
+from devpod_spawner.hub.upstream.private import QueuedStartHandler, spawn_future
 from devpod_spawner.store import database
 from devpod_spawner.store.models import WaitingPod
 
 _PAUSE_BEFORE_A_RETRY = 1
-
-
-class _Turn(BaseHandler):
-    """Stands for the user's own request, so that the hub's limits and the operator's hooks apply as usual."""
-
-    def __init__(self, app: Any, user: Any, waiting_id: str) -> None:
-        nobody: Any = SimpleNamespace(set_close_callback=lambda _: None)
-        line = RequestStartLine("POST", f"{app.hub_prefix}spawn", "HTTP/1.0")
-        request = HTTPServerRequest(start_line=line, connection=nobody)
-        super().__init__(app.tornado_application, request)
-        self._jupyterhub_user, self.waiting_id = user, waiting_id
 
 
 class QueuedPodStarter:
@@ -75,9 +61,9 @@ class QueuedPodStarter:
         if not servers or servers.person.owner != pod.owner_id:
             raise Refusal("no_such_user", "Its owner was removed from the hub.")
         servers.check_may_start()
-        await servers.start(pod.server, dict(pod.options), _Turn(plugin.app, user, pod.id))
+        await servers.start(pod.server, dict(pod.options), QueuedStartHandler(plugin.app, user, pod.id))
         if spawner := servers.active(pod.server):
-            starting = spawner._spawn_future
+            starting = spawn_future(spawner)
             try:
                 await asyncio.shield(starting) if starting else None
             except Exception as error:

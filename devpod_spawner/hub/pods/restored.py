@@ -5,12 +5,11 @@ The hub has no server for such a pod, or has an earlier one of that name, and do
 
 import asyncio
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import urlparse
 
-from jupyterhub import orm, roles, scopes
+from jupyterhub import orm
 from jupyterhub.objects import Server
-from jupyterhub.utils import maybe_future, url_escape_path, url_path_join
 
 from devpod_spawner.cluster.api import PODS
 from devpod_spawner.control.context import log, now
@@ -32,19 +31,20 @@ from devpod_spawner.core.queue.allocations import expiry_of
 from devpod_spawner.core.queue.scheduling_gates import began_at
 from devpod_spawner.core.storage.choice import SCRATCH, workspace_of_pod
 from devpod_spawner.core.storage.claims import WORKSPACE
+from devpod_spawner.hub.auth.access_checks import AccessChecks
+from devpod_spawner.hub.running_hub import RunningHub
+from devpod_spawner.hub.upstream.private import get_or_create_spawner, pod_url
+from devpod_spawner.hub.upstream.server_tokens import admit_server_token, server_path
 from devpod_spawner.store import database
 from devpod_spawner.store import pods as stored
-
-if TYPE_CHECKING:
-    from devpod_spawner.hub.plugin import Plugin
 
 # A start is noted just before its pod is made, and the API server has a clock of its own.
 LEEWAY = timedelta(seconds=5)
 
 
 class RestoredPods:
-    def __init__(self, plugin: "Plugin") -> None:
-        self._plugin = plugin
+    def __init__(self, hub: RunningHub, checks: AccessChecks) -> None:
+        self._hub, self._checks = hub, checks
         self._has_looked = False
         self._looking = asyncio.Lock()
 
@@ -56,12 +56,12 @@ class RestoredPods:
 
     async def _look(self) -> None:
         """Only a pod whose stop our database has noted was forgotten on purpose."""
-        plugin, records = self._plugin, self._plugin.services.queue.records
-        await plugin.checks.settle_users()
-        noted = await plugin.database.run(stored.last_runs)
+        hub, records = self._hub, self._hub.services.queue.records
+        await self._checks.settle_users()
+        noted = await hub.database.run(stored.last_runs)
         await records.load()
-        known = {each.pod_name: each.pod_uid for each in plugin.spawners() if each.active}
-        for pod in plugin.services.cluster.pods("pod"):
+        known = {each.pod_name: each.pod_uid for each in hub.spawners() if each.active}
+        for pod in hub.services.cluster.pods("pod"):
             if is_peer(pod) or is_half_made(pod) or not _is_under_way(pod):
                 continue
             key = labels_of(pod).get(names.OWNER, ""), _server_of(pod)
@@ -70,11 +70,11 @@ class RestoredPods:
             is_known = name_of(pod) in known and known[name_of(pod)] in (None, pod["metadata"]["uid"])
             if is_newer or not (was_stopped or is_known):
                 try:
-                    await _take_back(plugin, pod, is_newer=is_newer)
+                    await _take_back(hub, pod, is_newer=is_newer)
                 except Refusal:
                     raise
                 except Exception as error:
-                    self._plugin.app.db.rollback()
+                    self._hub.app.db.rollback()
                     if database.is_outage(error):
                         raise database.unavailable() from None
                     log.exception("%s is not in the database, and could not be taken back", name_of(pod))
@@ -85,83 +85,45 @@ def _is_under_way(pod: Obj) -> bool:
     return bool(pod["status"].get("podIP")) and not (is_terminating(pod) or has_ended(pod))
 
 
-async def _take_back(plugin: "Plugin", pod: Obj, *, is_newer: bool) -> None:
+async def _take_back(hub: RunningHub, pod: Obj, *, is_newer: bool) -> None:
     """`is_newer`: our own database does not know of its start either."""
-    services, pod_name = plugin.services, name_of(pod)
+    services, pod_name = hub.services, name_of(pod)
     owner, server = labels_of(pod)[names.OWNER], _server_of(pod)
-    user = plugin.app.users.get(annotations_of(pod).get(names.HUB_USER, ""))
-    if user is None or (await plugin.person(user)).owner != owner:
+    user = hub.app.users.get(annotations_of(pod).get(names.HUB_USER, ""))
+    if user is None or await hub.owner_of(user) != owner:
         log.warning("%s belongs to a user whom the database does not have", pod_name)
         return
-    if hasattr(user, "get_or_create_spawner"):  # JupyterHub 6
-        user.get_or_create_spawner(server, server)
-    spawner = user.spawners[server]
+    spawner = get_or_create_spawner(user, server)
     if spawner.pod_name != pod_name or spawner.pod_uid == pod["metadata"]["uid"] or spawner.is_starting:
         return
     if (whole := await services.cluster.api.read(PODS, pod_name)) is None:
         return
     log.warning("Taking back %s, which the hub's database does not have", pod_name)
-    await _admit_its_token(plugin.app, spawner, whole)
-    await _record_the_server(plugin.app, spawner, whole)
+    variables = main_container(whole)["env"]
+    token = next(each["value"] for each in variables if each["name"] == "JUPYTERHUB_API_TOKEN")
+    await admit_server_token(hub.app, spawner, token)
+    await _record_the_server(hub.app, spawner, whole)
     if waiting := services.queue.records.pods.get((owner, server)):
         await services.queue.records.remove_started(waiting.id)
     if is_newer:
-        await plugin.database.run(stored.note_start, owner, server, _choice_of(whole), now())
+        await hub.database.run(stored.note_start, owner, server, _choice_of(whole), now())
     await services.pods.note_running(owner, server)
-
-
-async def _admit_its_token(app: Any, spawner: Any, pod: Obj) -> None:
-    """As the hub does at a start, in place of the token of any earlier pod of this name."""
-    user, variables = spawner.user, main_container(pod)["env"]
-    token = next(each["value"] for each in variables if each["name"] == "JUPYTERHUB_API_TOKEN")
-    note = f"Server at {_base_url(spawner)}"
-    granted, allowed = await _token_scopes(app, spawner), await spawner._get_oauth_client_allowed_scopes()
-    for earlier in [each for each in user.api_tokens if each.note == note]:
-        app.db.delete(earlier)
-    app.db.commit()
-    user.new_api_token(token, note=note, scopes=granted)
-    spawner.api_token = token
-    spawner.orm_spawner.oauth_client = app.oauth_provider.add_client(
-        spawner.oauth_client_id,
-        token,
-        url_path_join(user.url, url_escape_path(spawner.name), "oauth_callback"),
-        allowed_scopes=allowed,
-        description=note,
-    )
-
-
-async def _token_scopes(app: Any, spawner: Any) -> set[str]:
-    user, asked = spawner.user.orm_user, spawner.server_token_scopes
-    asked = await maybe_future(asked(spawner)) if callable(asked) else asked
-    wanted = {
-        f"{scope}={user.name}/{spawner.name}" if scope.endswith("!server") else scope
-        for scope in asked or orm.Role.find(app.db, "server").scopes
-    }
-    wanted.add("users:activity!user")
-    held = {*roles.roles_to_scopes(roles.get_roles_for(user)), "inherit"}
-    hubs_client = app.db.query(orm.OAuthClient).filter_by(identifier="jupyterhub").one()
-    return set(scopes._resolve_requested_scopes(wanted, held, user, hubs_client, app.db)[0])
 
 
 async def _record_the_server(app: Any, spawner: Any, pod: Obj) -> None:
     user, is_new = spawner.user, spawner.server is None
     if is_new:
-        address = urlparse(spawner._get_pod_url(pod))
-        row = orm.Server(base_url=_base_url(spawner), ip=address.hostname, port=address.port)
+        address = urlparse(pod_url(spawner, pod))
+        row = orm.Server(base_url=server_path(spawner), ip=address.hostname, port=address.port)
         app.db.add(row)
         app.db.flush()  # for its defaults
         spawner.server = Server(orm_server=row)
-    spawner.pod_uid, spawner._has_run_before = pod["metadata"]["uid"], True
+    spawner.pod_uid, spawner.has_run_before = pod["metadata"]["uid"], True
     spawner.orm_spawner.started = spawner.orm_spawner.last_activity = created_at(pod).replace(tzinfo=None)
     spawner.orm_spawner.state = spawner.get_state()
     app.db.commit()
     if is_new:
-
-        async def forget() -> None:
-            await app.proxy.delete_user(user, spawner.name)
-            await user.stop(spawner.name)
-
-        spawner.add_poll_callback(forget)
+        spawner.add_poll_callback(spawner.stop_in_the_hub)
         spawner.start_polling()
         await app.proxy.add_user(user, spawner.name)
 
@@ -180,7 +142,3 @@ def _choice_of(pod: Obj) -> dict[str, Any]:
 
 def _server_of(pod: Obj) -> str:
     return annotations_of(pod).get(names.HUB_SERVER, "")
-
-
-def _base_url(spawner: Any) -> str:
-    return str(url_path_join(spawner.user.base_url, url_escape_path(spawner.name), "/"))

@@ -6,9 +6,8 @@ from datetime import UTC
 from typing import Any
 from weakref import WeakValueDictionary
 
-from jupyterhub import orm
 from jupyterhub.scopes import get_scopes_for, has_scope
-from jupyterhub.utils import maybe_future, url_path_join
+from jupyterhub.utils import url_path_join
 from tornado.web import HTTPError
 
 from devpod_spawner.control.pods.starts import already_waiting
@@ -43,6 +42,8 @@ from devpod_spawner.core.users.people import Person
 from devpod_spawner.hub.errors import RefusalError
 from devpod_spawner.hub.plugin import Plugin
 from devpod_spawner.hub.pods import options
+from devpod_spawner.hub.pods.base_pod import build_base_pod
+from devpod_spawner.hub.upstream.private import dry_run_spawner, get_or_create_spawner, spawn_error
 from devpod_spawner.store import database
 from devpod_spawner.store import pods as stored
 from devpod_spawner.store.models import Pod as Remembered
@@ -172,7 +173,8 @@ class Servers:
         elif pod and (gated := gate_message(pod, *cluster.peers_of(pod))):
             return facts | gated_facts(gated) | {"started_at": None, "activity": None}
         elif starting:
-            facts |= {"stage": spawner.stages[-1].stage, "message": spawner.stages[-1].message}
+            latest = spawner.startup.stages[-1]
+            facts |= {"stage": latest.stage, "message": latest.message}
         elif pod:
             facts |= jupyter_facts(self._services.idle.jupyter_problem(pod["metadata"]["uid"]))
             # First, since clients take the last notice for the cause of a restart.
@@ -198,24 +200,14 @@ class Servers:
             kept["nodes"] = last["nodes"]
         return kept | given
 
-    async def dry_run_start(self, server: str, user_options: dict[str, Any], handler: Any) -> Any:
-        """A spawner that starts nothing, prepared by the operator's hooks as a real one would be."""
-        spawner = self.user._new_spawner("", orm_spawner=orm.Spawner(name=server), user_options=user_options)
-        spawner.clear_state()
-        spawner.handler = handler
-        await maybe_future(self.user.authenticator.pre_spawn_start(self.user, spawner))
-        await spawner.run_auth_state_hook(await self.user.get_auth_state())
-        await spawner.apply_group_overrides()
-        await spawner._run_apply_user_options(user_options)
-        await maybe_future(spawner.run_pre_spawn_hook())
-        return spawner
-
     async def base_pod_for_work(
         self, server: str, image: str | None, handler: Any
     ) -> tuple[BasePod, str | None]:
         """What a files pod or a copy takes from this dev pod, and the name of its image."""
-        spawner = await self.dry_run_start(server, await self.options_for(server, {"image": image}), handler)
-        base_pod, chosen = await spawner.describe()
+        spawner = await dry_run_spawner(
+            self.user, server, await self.options_for(server, {"image": image}), handler
+        )
+        base_pod, chosen = await build_base_pod(spawner)
         return base_pod, chosen.image
 
     async def base_pod_for_job(
@@ -223,9 +215,9 @@ class Servers:
     ) -> tuple[BasePod, SubmitJob]:
         """With the request that names the image and the profile that it has come to, for a rerun."""
         given = request.model_dump(include={"image", "profile", "profile_options"})
-        spawner = await self.dry_run_start(server, await self.options_for(server, given), handler)
+        spawner = await dry_run_spawner(self.user, server, await self.options_for(server, given), handler)
         profile = options.profile_in(spawner.user_options, await options.profiles_of(spawner))
-        base_pod, chosen = await spawner.describe()
+        base_pod, chosen = await build_base_pod(spawner)
         settled: dict[str, Any] = {"image": chosen.image}
         if profile:
             choices = options.profile_choices(spawner.user_options, profile)
@@ -282,12 +274,7 @@ class Servers:
                 raise StillStopping(f"The pod {name} is still stopping. Try again in a moment.")
             raise PodExists(f"The pod {name} is already starting or running. Stop it first to change it.")
         is_new = server not in self.user.orm_spawners
-        if hasattr(self.user, "get_or_create_spawner"):  # JupyterHub 6
-            self.user.get_or_create_spawner(server, server, replace_failed=True)
-        else:
-            self.user.get_spawner(server, replace_failed=True)
-        # Not what those return: JupyterHub 6 does not keep the spawner that it replaces a failed one with.
-        spawner = self.user.spawners[server]
+        spawner = get_or_create_spawner(self.user, server, replace_failed=True)
         spawn = asyncio.create_task(handler.spawn_single_user(self.user, server, options=user_options))
         _spawns.add(spawn)
         spawn.add_done_callback(_forget)
@@ -296,7 +283,7 @@ class Servers:
             await asyncio.sleep(0.02)
             if spawner.pod_uid or (spawn.done() and not spawner.active):
                 break
-        error = spawner._failed or (spawn.done() and not spawn.cancelled() and spawn.exception())
+        error = spawn_error(spawner) or (spawn.done() and not spawn.cancelled() and spawn.exception())
         if database.is_outage(error):
             self._plugin.app.db.rollback()
             raise database.unavailable()

@@ -38,15 +38,10 @@ BODY_SECONDS = 60
 LINGER_SECONDS = 1
 
 
-def is_patient(request: HTTPServerRequest) -> bool:
-    """An older devpodctl gives up at a 429. Whoever poses as one gains only a place in the line."""
-    return request.headers.get("User-Agent", "").startswith("devpodctl/")
-
-
 def credential_of(request: HTTPServerRequest) -> int:
     """The same for requests that are surely from the same caller, and of no use for signing in."""
     secrets = request.headers.get("Authorization"), request.headers.get("Cookie")
-    return hash((*secrets, request.remote_ip, is_patient(request)))
+    return hash((*secrets, request.remote_ip))
 
 
 def answer_to(refusal: Refusal) -> tuple[HTTPStatus, dict[str, str], bytes]:

@@ -23,13 +23,6 @@ def test_a_burst_passes_a_few_more_wait_and_the_rest_is_refused():
     assert [ask(throttle, 100.5) for _ in range(4)] == [0, 0, 0, 0.1]
 
 
-def test_patient_requests_wait_at_the_same_rate_until_too_many_are_open():
-    throttle = Throttle(LIMITS)
-    *waits, last = (throttle.enter("ada", "", 100, patient=True) for _ in range(LIMITS.at_once + 1))
-    assert waits == [0, 0, 0, 0.1, 0.2, 0.3, 0.4, 0.5]
-    assert "8 requests open" in last.message
-
-
 def test_a_refusal_bars_that_credential_alone_for_a_second():
     throttle = Throttle(LIMITS)
     while ask(throttle, 100) is not None:

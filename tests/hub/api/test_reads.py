@@ -6,7 +6,6 @@ from datetime import timedelta
 from kubernetes_asyncio.client.rest import RESTClientObject
 from tornado.web import RequestHandler
 
-from devpod_spawner.hub.upstream.pod_routes import PodRoutes
 from tests.hub.mock_hub import API, until
 
 READS = ("gpus", "pods", "jobs", "queue", "limits", "top", "admin/work", "admin/summary", "admin/nodes")
@@ -40,8 +39,8 @@ async def test_reads_call_no_kubernetes_and_a_route_check_keeps_routes_and_activ
     assert "GET" not in calls
 
     app = hub.app
-    spawner, plugin = app.users[user.name].spawner, app.tornado_settings["devpod"]
-    route = await plugin.pod_routes.ensure(spawner.user, spawner.cached_pod)
+    spawner = app.users[user.name].spawner
+    route = await app.proxy.route_to_pod(spawner.user, spawner.cached_pod)
     await app.proxy.delete_route(route)
     spawner.orm_spawner.last_activity = long_ago = spawner.user.created - timedelta(days=1)
     await app.update_last_activity()
@@ -56,6 +55,6 @@ async def test_reads_call_no_kubernetes_and_a_route_check_keeps_routes_and_activ
     await until(is_routed, 60)
 
     app.proxy.extra_routes.clear()
-    PodRoutes(app.proxy, plugin.services.cluster).adopt_at_the_first_check()  # as a restarted hub does
+    del app.proxy._pod_routes  # as in a restarted hub
     await app.proxy.check_routes(app.users, app._service_map)
     assert route in await app.proxy.get_all_routes()

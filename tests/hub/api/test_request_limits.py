@@ -28,7 +28,6 @@ async def test_a_flood_or_an_oversized_body_is_refused_and_costs_nobody_else(sta
     assert counts[200] >= 7
     refusal = next(answer for answer in answers if answer.is_error)
     assert (refusal.json()["reason"], refusal.headers["Retry-After"]) == ("too_many_requests", "1")
-    assert (await statuses(flooder.http, 1, **{"User-Agent": "devpodctl/0.1.0"}))[0] == {200: 1}
     assert (await statuses(other.http, 6))[0] == {200: 6}
     assert (await statuses(browser, 3, **{"X-XSRFToken": xsrf}))[0] == {200: 3}
     for _ in range(10):  # where pods report their activity, and JupyterLab checks a token
@@ -39,7 +38,7 @@ async def test_a_flood_or_an_oversized_body_is_refused_and_costs_nobody_else(sta
 
     await until(is_let_in_again)
     assert (await statuses(nobody, 60))[0].keys() == {403, 429}
-    assert (await statuses(hub.user().http, 8, **{"User-Agent": "devpodctl/0.1.0"}))[0] == {200: 8}
+    assert (await statuses(hub.user().http, 60, **{"User-Agent": "devpodctl/0.1.0"}))[0].keys() == {200, 429}
 
     sender = hub.user().http
     for path, limit in ((f"{API}jobs", MIB), ("devpod/login", MIB), ("login", 2 * MIB)):

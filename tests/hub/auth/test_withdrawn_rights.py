@@ -12,9 +12,8 @@ from oauthenticator.generic import GenericOAuthenticator
 from devpod_spawner.cluster.api import Missing
 from devpod_spawner.control import lasting_notes
 from devpod_spawner.control.lasting_notes import LastingNotes
-from devpod_spawner.hub.auth.access_checks import still_allowed
+from devpod_spawner.hub.auth.mixin import still_allowed
 from devpod_spawner.hub.auth.withdrawn_rights import WithdrawnRights
-from devpod_spawner.hub.plugin import hub_user_key
 
 
 class OneSecret:
@@ -42,7 +41,7 @@ def started(path, api, admin_users=(), load_groups=None):
         config = {"load_roles": [], "load_groups": load_groups or {}, "service_tokens": {}}
         app = SimpleNamespace(db=db, authenticator=SimpleNamespace(admin_users=admin_users), **config)
         services = SimpleNamespace(cluster=SimpleNamespace(api=api, notify=lambda: None))
-        rights = WithdrawnRights(SimpleNamespace(app=app, key_of=hub_user_key, services=services))
+        rights = WithdrawnRights(SimpleNamespace(app=app, services=services))
         rights.listen()
         yield db, rights
 

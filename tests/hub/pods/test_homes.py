@@ -50,7 +50,7 @@ def start(c, monkeypatch):
     """What a start comes to, with KubeSpawner's real pod and no cluster."""
     monkeypatch.setattr(kubespawner.spawner, "load_config", lambda **_: None)
     monkeypatch.setattr(kubespawner.spawner, "shared_client", lambda _: None)
-    monkeypatch.setattr("devpod_spawner.hub.plugin.Plugin.start_with_the_hub", lambda _: None)
+    monkeypatch.setattr("devpod_spawner.hub.runner.Runner.start_with_the_hub", lambda _: None)
 
     async def start(name, *claims, server="", record=None, overrides=None, **choice):
         if "tornado_settings" not in c.JupyterHub:

@@ -1,10 +1,13 @@
 """The form, the hub's spawn API and ours are three ways to one start."""
 
 import asyncio
+import gc
 import html
 import json
 import re
 from datetime import UTC, datetime, timedelta
+from functools import partial
+from logging import ERROR
 
 import pytest
 
@@ -156,3 +159,53 @@ async def test_a_pod_that_waits_is_spawned_later_under_the_operators_hooks(c, st
     for name in ("by-ours", "by-hubs"):
         assert environment(await user.manifest(name))["BY"] == user.name
         await user.reaches("running", name=name)
+
+
+@pytest.mark.parametrize("slow_spawn_timeout", [0, 10])  # z2jh's, and JupyterHub's own
+async def test_queueing_and_refusals_log_no_error(c, start_hub, no_disks, caplog, slow_spawn_timeout):
+    async def prepare(spawner):
+        if spawner.name == "slow":
+            await asyncio.sleep(1.1)  # the hub's form waits for one second
+        if hasattr(spawner.handler, "waiting_id"):
+            spawner.user_options["gpu"] = "withdrawn"
+
+    c.Spawner.pre_spawn_hook = prepare
+    c.JupyterHub.tornado_settings = {"slow_spawn_timeout": slow_spawn_timeout}
+    hub = await start_hub()
+    user = hub.user()
+    browser, xsrf = await user.browser()
+
+    def booking(**delay):
+        return {"gpu": "h100", "at": (datetime.now(UTC) + timedelta(**delay)).isoformat()}
+
+    async def by_form(name, options):
+        await browser.get(f"spawn/{user.name}/{name}")
+        await browser.post(f"spawn/{user.name}/{name}", data={**options, "_xsrf": xsrf})
+
+    async def settled(name):
+        return not hub.app.users[user.name].spawners[name].active
+
+    assert (await user.start(name="turn", **booking(seconds=4))).json()["state"] == "queued"
+    for state, options in (("queued", booking(hours=1)), ("failed", {"gpu": "h10"})):
+        await user.start(name=f"ours-{state}", **options)
+        await user.http.post(user.server_url(f"hubs-{state}"), json=options)
+        await browser.get(f"spawn/{user.name}/link-{state}", params=options)
+        await by_form(f"form-{state}", options)
+        for name in (f"hubs-{state}", f"link-{state}", f"form-{state}"):
+            await user.reaches(state, name=name)
+            await until(partial(settled, name))
+            await browser.get(f"spawn-pending/{user.name}/{name}")
+    await by_form("slow", {"gpu": "h10"})
+    for name in ("slow", "turn"):
+        assert (await user.reaches("failed", name=name))["reason"] == "no_such_gpu_type"
+        await until(partial(settled, name))
+        del hub.app.users[user.name].spawners[name]
+    gc.collect()  # asyncio reports an exception that nobody read only as its task is freed
+
+    assert [each.getMessage() for each in caplog.records if each.levelno >= ERROR or each.exc_info] == []
+    assert (caplog.text.count(" is queued: "), caplog.text.count(" did not start (no_such_gpu_type)")) == (
+        5,
+        6,
+    )
+    hub.app.log.error("Another error: %s", "still shows")
+    assert "still shows" in caplog.text

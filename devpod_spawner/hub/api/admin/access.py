@@ -13,7 +13,7 @@ from devpod_spawner.hub.api.admin.targets import as_the_hub_has_them, no_such_us
 from devpod_spawner.hub.api.base import Call, endpoint
 from devpod_spawner.hub.auth.restored_users import make_hub_user
 from devpod_spawner.hub.auth.scopes import OFFBOARD, SEE
-from devpod_spawner.hub.plugin import hub_user_key
+from devpod_spawner.hub.running_hub import hub_user_key
 
 
 @endpoint("GET admin/blocked", {200: list[BlockedUser]}, access="admin")

@@ -15,7 +15,8 @@ from devpod_spawner.hub.api.admin.doctor_facts import hub_facts
 from devpod_spawner.hub.api.admin.rights import reach_of
 from devpod_spawner.hub.api.base import Call, Lines, endpoint
 from devpod_spawner.hub.auth.scopes import OVERRULE, SEE
-from devpod_spawner.hub.pods.servers import Servers
+from devpod_spawner.hub.pods.base_pod import build_base_pod
+from devpod_spawner.hub.upstream.private import dry_run_spawner
 
 _HEARTBEAT_SECONDS = 10
 
@@ -73,8 +74,8 @@ async def _operators_pod(call: Call) -> Obj | Refusal:
     if not users:
         return Refusal("not_for_you", "The hub's hooks need a user, and it has no admin user yet.")
     try:
-        spawner = await (await Servers.of(call.plugin, users[0])).dry_run_start("", {}, call)
-        base: Obj = (await spawner.describe())[0].base
+        spawner = await dry_run_spawner(users[0], "", {}, call)
+        base: Obj = (await build_base_pod(spawner))[0].base
     except Refusal as why:
         return why
     except Exception as error:

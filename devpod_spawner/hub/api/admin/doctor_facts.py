@@ -31,7 +31,9 @@ async def hub_facts(app: Any, request: Any) -> HubFacts:
         address_is_set=bool(app.public_url or app.subdomain_host),
         callback_path=url_path_join(app.hub.base_url, "oauth_callback"),
         subdomain_host=app.subdomain_host,
-        services={name: " ".join(each.command or []) for name, each in app._service_map.items()},
+        services={
+            name: " ".join(each.command or []) for name, each in app.tornado_settings["services"].items()
+        },
     )
 
 

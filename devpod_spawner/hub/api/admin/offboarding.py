@@ -12,8 +12,8 @@ from devpod_spawner.hub.api.admin.rights import rights_of
 from devpod_spawner.hub.api.admin.targets import as_the_hub_has_them, no_such_user
 from devpod_spawner.hub.api.base import Call, endpoint
 from devpod_spawner.hub.auth.revocations import credentials_of
-from devpod_spawner.hub.plugin import hub_user_key
 from devpod_spawner.hub.pods.servers import Servers
+from devpod_spawner.hub.running_hub import hub_user_key
 
 
 @endpoint("POST admin/users/{user_name}/offboard", {200: Offboarded}, access="admin", body=Act)
