@@ -9,9 +9,9 @@ from functools import cached_property
 
 from devpod_spawner.cluster.cache import Cluster
 from devpod_spawner.cluster.signal import Signal
+from devpod_spawner.control.directory import Directory
+from devpod_spawner.control.meters import Meters
 from devpod_spawner.control.reconcile import ReconcileLoop
-from devpod_spawner.control.usage.meters import Meters
-from devpod_spawner.control.users.directory import Directory
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.profiling import tolerations_for
 from devpod_spawner.core.objects import Obj, claims_of, name_of

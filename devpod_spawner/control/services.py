@@ -13,11 +13,11 @@ from devpod_spawner.control.jobs.runner import JobRunner
 from devpod_spawner.control.jobs.submissions import Jobs
 from devpod_spawner.control.pods.lifecycle import Pods
 from devpod_spawner.control.pods.multi_node import MultiNodePods
-from devpod_spawner.control.pods.ssh import Ssh
 from devpod_spawner.control.pods.starts import PodStarts
 from devpod_spawner.control.queue.access import QueueAccess
 from devpod_spawner.control.queue.leases import Leases
 from devpod_spawner.control.queue.planning import Queue
+from devpod_spawner.control.ssh import Ssh
 from devpod_spawner.control.storage.changes import DiskChanges
 from devpod_spawner.control.storage.copies import DiskCopies
 from devpod_spawner.control.storage.disks import Disks

@@ -8,10 +8,10 @@ from jupyterhub.app import JupyterHub
 from prometheus_client import REGISTRY
 
 from devpod_spawner.cluster.pacing import yielding
+from devpod_spawner.control.admin.gauges import HubCollector
 from devpod_spawner.control.context import log
 from devpod_spawner.control.steps import HubParts, run_controller
 from devpod_spawner.control.tasks import Tasks
-from devpod_spawner.control.usage.gauges import HubCollector
 from devpod_spawner.core.storage.disks import storage_warnings
 from devpod_spawner.core.storage.shared_volumes import mount_paths, shared_warnings
 from devpod_spawner.hub.auth.mixin import AuthenticatorMixin

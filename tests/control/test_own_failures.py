@@ -10,13 +10,13 @@ import pytest
 from devpod_spawner.cluster import expected
 from devpod_spawner.control import tasks
 from devpod_spawner.control.context import now
+from devpod_spawner.control.job_rows import facts_of
 from devpod_spawner.control.jobs import launches
-from devpod_spawner.control.jobs.rows import facts_of
 from devpod_spawner.control.pods import lifecycle as pods
-from devpod_spawner.control.pods.workloads import BasePod
 from devpod_spawner.control.queue import leases, planning
 from devpod_spawner.control.storage import disks
 from devpod_spawner.control.storage.repository import DiskOwner
+from devpod_spawner.control.workloads import BasePod
 from devpod_spawner.core import names
 from devpod_spawner.core.api.requests import PodOptions
 from devpod_spawner.core.errors import Refusal

@@ -10,9 +10,9 @@ import pytest
 from devpod_spawner.cluster import freshness
 from devpod_spawner.control import tasks
 from devpod_spawner.control.context import now
+from devpod_spawner.control.job_rows import status_of
 from devpod_spawner.control.jobs import launches, steady
 from devpod_spawner.control.jobs.launches import JobLaunches
-from devpod_spawner.control.jobs.rows import status_of
 from devpod_spawner.control.pods import lifecycle as pods
 from devpod_spawner.control.queue import leases
 from devpod_spawner.control.storage import disks

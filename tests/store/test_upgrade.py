@@ -10,7 +10,7 @@ from alembic.config import Config
 from sqlalchemy import MetaData
 
 from devpod_spawner import store
-from devpod_spawner.control.jobs.rows import job_view, status_of
+from devpod_spawner.control.job_rows import job_view, status_of
 from devpod_spawner.core.storage.use import Use
 from devpod_spawner.core.users.access import AccessRecord
 from devpod_spawner.store import disks, jobs, pods

@@ -1,1 +1,1 @@
-"""The admin panel's data, admins' actions and the audit log."""
+"""What admins see and do: the panel's data, the gauges for Prometheus, their actions and the audit log."""

@@ -5,7 +5,7 @@ import asyncio
 from devpod_spawner.control.context import Context, now
 from devpod_spawner.control.jobs.submissions import Jobs
 from devpod_spawner.control.pods.lifecycle import Pods
-from devpod_spawner.control.pods.ssh import Ssh
+from devpod_spawner.control.ssh import Ssh
 from devpod_spawner.core import names
 from devpod_spawner.core.objects import Obj, annotations_of, has_ended, labels_of
 from devpod_spawner.core.queue.allocations import is_stopping

@@ -9,7 +9,7 @@ from devpod_spawner.cluster.api import PODS
 from devpod_spawner.control.context import Context, log, now
 from devpod_spawner.control.idle.watch import ASKED_AT_ONCE, IdleWatch, Watched
 from devpod_spawner.control.pods.lifecycle import Pods
-from devpod_spawner.control.pods.ssh import Ssh
+from devpod_spawner.control.ssh import Ssh
 from devpod_spawner.control.usage.ledger import Usage
 from devpod_spawner.control.users.notices import Notices
 from devpod_spawner.core.api import results

@@ -8,8 +8,8 @@ from datetime import datetime
 
 from devpod_spawner.cluster.pacing import Spacing, between_slices, yielding
 from devpod_spawner.control.context import Context, now
-from devpod_spawner.control.idle.probes import Silent, read_probe
-from devpod_spawner.control.pods.ssh import Ssh
+from devpod_spawner.control.sidecars import Silent, read_probe
+from devpod_spawner.control.ssh import Ssh
 from devpod_spawner.control.tasks import Tasks
 from devpod_spawner.control.usage.ledger import Usage
 from devpod_spawner.core import names

@@ -8,10 +8,10 @@ from functools import partial
 from devpod_spawner.cluster.api import JOBS
 from devpod_spawner.cluster.pacing import yielding
 from devpod_spawner.control.context import Context, now
+from devpod_spawner.control.job_rows import launch_of, save_states, status_of
 from devpod_spawner.control.jobs.launches import CANNOT_LAUNCH, JobLaunches
-from devpod_spawner.control.jobs.rows import launch_of, save_states, status_of
-from devpod_spawner.control.pods.ssh import Ssh
 from devpod_spawner.control.queue.planning import Queue
+from devpod_spawner.control.ssh import Ssh
 from devpod_spawner.control.storage.files import Files
 from devpod_spawner.control.tasks import Tasks
 from devpod_spawner.core.jobs.state import Outcome

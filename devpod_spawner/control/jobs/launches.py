@@ -15,10 +15,10 @@ from devpod_spawner.cluster.api import (
     QuotaExceeded,
 )
 from devpod_spawner.control.context import CACHE_SYNC_SECONDS, Context, log, now
+from devpod_spawner.control.job_rows import facts_of, save_states, status_of
 from devpod_spawner.control.jobs.launchers import launcher_named
-from devpod_spawner.control.jobs.rows import facts_of, save_states, status_of
-from devpod_spawner.control.pods.ssh import Ssh
 from devpod_spawner.control.queue.records import QueueRecords
+from devpod_spawner.control.ssh import Ssh
 from devpod_spawner.control.storage.files import Files
 from devpod_spawner.core.api.requests import SubmitJob
 from devpod_spawner.core.errors import Refusal, Transient

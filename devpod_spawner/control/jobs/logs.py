@@ -9,8 +9,8 @@ from datetime import timedelta
 import aiohttp
 
 from devpod_spawner.control.context import Context
-from devpod_spawner.control.jobs.rows import check_rank, facts_of, status_of
-from devpod_spawner.control.pods.ssh import Ssh
+from devpod_spawner.control.job_rows import check_rank, facts_of, status_of
+from devpod_spawner.control.ssh import Ssh
 from devpod_spawner.core.api.requests import LogQuery
 from devpod_spawner.core.errors import Refusal, StillStarting
 from devpod_spawner.core.jobs.logs import Piece, Tail

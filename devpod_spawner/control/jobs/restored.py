@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from devpod_spawner.cluster.api import JOBS
 from devpod_spawner.control.context import Context, log, now
-from devpod_spawner.control.jobs.rows import facts_of, status_of
+from devpod_spawner.control.job_rows import facts_of, status_of
 from devpod_spawner.control.lasting_notes import LastingNotes
 from devpod_spawner.core import names
 from devpod_spawner.core.jobs.record import JobFacts, JobStatus

@@ -12,10 +12,10 @@ from devpod_spawner.cluster.cache import job_has_ended
 from devpod_spawner.cluster.freshness import catch_up
 from devpod_spawner.cluster.pacing import yielding
 from devpod_spawner.control.context import Context, log, now
+from devpod_spawner.control.job_rows import facts_of, launch_of, save_states, status_of
 from devpod_spawner.control.jobs.dispatcher import JobDispatcher
 from devpod_spawner.control.jobs.log_tails import LogTails
 from devpod_spawner.control.jobs.restored import RestoredJobs
-from devpod_spawner.control.jobs.rows import facts_of, launch_of, save_states, status_of
 from devpod_spawner.control.jobs.steady import SteadyJobs
 from devpod_spawner.control.queue.planning import Queue
 from devpod_spawner.control.tasks import Tasks

@@ -8,15 +8,15 @@ from datetime import UTC
 
 from devpod_spawner.cluster.api import JOBS, QuotaFull
 from devpod_spawner.control.context import Context, now
+from devpod_spawner.control.job_rows import check_rank, facts_of, job_view, launch_of, request_of, status_of
 from devpod_spawner.control.jobs.launchers import launcher_named
 from devpod_spawner.control.jobs.launches import try_pod_of
-from devpod_spawner.control.jobs.rows import check_rank, facts_of, job_view, launch_of, request_of, status_of
 from devpod_spawner.control.jobs.runner import JobRunner
-from devpod_spawner.control.pods.ssh import Ssh
-from devpod_spawner.control.pods.workloads import BasePod, plan_workload
 from devpod_spawner.control.queue.planning import Queue
+from devpod_spawner.control.ssh import Ssh
 from devpod_spawner.control.storage.disks import Disks
 from devpod_spawner.control.storage.shared_volumes import provide_shared
+from devpod_spawner.control.workloads import BasePod, plan_workload
 from devpod_spawner.core import names
 from devpod_spawner.core.api import results
 from devpod_spawner.core.api.requests import ListJobs, SubmitJob

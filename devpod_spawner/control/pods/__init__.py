@@ -1,1 +1,1 @@
-"""Starting, following and stopping dev pods, and letting SSH into them."""
+"""Starting, following and stopping dev pods."""

@@ -23,9 +23,9 @@ from devpod_spawner.cluster.api import (
 )
 from devpod_spawner.cluster.freshness import is_current
 from devpod_spawner.control.context import CACHE_SYNC_SECONDS, Context, log, now
-from devpod_spawner.control.idle.probes import Silent, read_probe
 from devpod_spawner.control.pods.lifecycle import Pods
-from devpod_spawner.control.pods.ssh import Ssh, private_text, public_text
+from devpod_spawner.control.sidecars import Silent, read_probe
+from devpod_spawner.control.ssh import Ssh, private_text, public_text
 from devpod_spawner.control.tasks import Tasks, Work
 from devpod_spawner.control.users.notices import Notices
 from devpod_spawner.core import names

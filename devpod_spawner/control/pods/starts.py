@@ -11,12 +11,12 @@ from devpod_spawner.cluster.api import PODS, Kind, QuotaFull
 from devpod_spawner.control.context import CACHE_SYNC_SECONDS, Context, now
 from devpod_spawner.control.pods.lifecycle import Pods
 from devpod_spawner.control.pods.multi_node import MultiNodePods, members
-from devpod_spawner.control.pods.ssh import Ssh
-from devpod_spawner.control.pods.workloads import BasePod, plan_workload
 from devpod_spawner.control.queue.planning import Queue
 from devpod_spawner.control.queue.stalled_pods import StalledPods
+from devpod_spawner.control.ssh import Ssh
 from devpod_spawner.control.storage.disks import Disks
 from devpod_spawner.control.storage.shared_volumes import provide_shared
+from devpod_spawner.control.workloads import BasePod, plan_workload
 from devpod_spawner.core import names
 from devpod_spawner.core.api import results
 from devpod_spawner.core.api.requests import PodOptions

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from devpod_spawner.cluster.api import PODS
 from devpod_spawner.cluster.freshness import catch_up
 from devpod_spawner.control.context import CACHE_SYNC_SECONDS, Context, now
-from devpod_spawner.control.jobs.rows import facts_of
+from devpod_spawner.control.job_rows import facts_of
 from devpod_spawner.control.queue.planning import Queue
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal, StillStarting, StillStopping, about

@@ -9,7 +9,7 @@ from typing import Any
 from devpod_spawner.cluster.api import JOBS, QuotaExceeded, Unavailable
 from devpod_spawner.cluster.pacing import between_slices, yielding
 from devpod_spawner.control.context import Context, log
-from devpod_spawner.control.jobs.rows import facts_of, request_of, status_of
+from devpod_spawner.control.job_rows import facts_of, request_of, status_of
 from devpod_spawner.control.tasks import LONGEST_PAUSE_SECONDS, Backoff
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Outage, Refusal, TooManyRequests

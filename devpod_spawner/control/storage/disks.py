@@ -6,7 +6,7 @@ from devpod_spawner.cluster.api import CLAIMS, JOBS, PODS, Kind
 from devpod_spawner.cluster.freshness import catch_up
 from devpod_spawner.cluster.snapshots import VOLUME_SNAPSHOTS
 from devpod_spawner.control.context import CACHE_SYNC_SECONDS, Context, log
-from devpod_spawner.control.pods.workloads import BasePod
+from devpod_spawner.control.workloads import BasePod
 from devpod_spawner.core import names
 from devpod_spawner.core.api.results import admin as admin_results
 from devpod_spawner.core.errors import DiskInUse, Refusal, quoted

@@ -10,10 +10,10 @@ import aiohttp
 from devpod_spawner.cluster.api import PODS
 from devpod_spawner.cluster.freshness import is_current
 from devpod_spawner.control.context import CACHE_SYNC_SECONDS, Context, now
-from devpod_spawner.control.pods.ssh import Ssh
-from devpod_spawner.control.pods.workloads import BasePod, plan_workload
+from devpod_spawner.control.ssh import Ssh
 from devpod_spawner.control.storage.disks import Disks
 from devpod_spawner.control.tasks import Tasks
+from devpod_spawner.control.workloads import BasePod, plan_workload
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal, StillStarting
 from devpod_spawner.core.manifests.files_pod import files_pod_manifest

@@ -7,10 +7,10 @@ from functools import partial
 
 from devpod_spawner.cluster.freshness import catch_up_with_disks
 from devpod_spawner.control.context import Context, log, now
-from devpod_spawner.control.pods.workloads import BasePod
 from devpod_spawner.control.storage.disks import Disks, classes_of
 from devpod_spawner.control.tasks import Tasks
 from devpod_spawner.control.users.notices import Notices
+from devpod_spawner.control.workloads import BasePod
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Outage, Refusal
 from devpod_spawner.core.manifests.disk_copy import runner_from_pod, snapshot_manifest

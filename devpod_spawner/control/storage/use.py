@@ -9,8 +9,8 @@ from functools import partial
 
 from devpod_spawner.cluster.pacing import Spacing, between_slices, yielding
 from devpod_spawner.control.context import Context, now
-from devpod_spawner.control.idle.probes import Silent, read_probe
-from devpod_spawner.control.pods.ssh import Ssh
+from devpod_spawner.control.sidecars import Silent, read_probe
+from devpod_spawner.control.ssh import Ssh
 from devpod_spawner.control.storage.disks import classes_of
 from devpod_spawner.control.tasks import Tasks
 from devpod_spawner.control.users.notices import Notices

@@ -1,1 +1,1 @@
-"""Keeping the ledger, and the hub's metrics."""
+"""Keeping the ledger of who held which GPUs."""

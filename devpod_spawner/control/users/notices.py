@@ -7,8 +7,8 @@ from typing import Any
 
 from devpod_spawner.cluster.pacing import yielding
 from devpod_spawner.control.context import Context, log, now
-from devpod_spawner.control.idle.probes import Silent, show_notice
-from devpod_spawner.control.pods.ssh import Ssh
+from devpod_spawner.control.sidecars import Silent, show_notice
+from devpod_spawner.control.ssh import Ssh
 from devpod_spawner.control.users.webhook import Webhook
 from devpod_spawner.core.api import results
 from devpod_spawner.core.api.encoding import from_attributes

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from devpod_spawner.control.job_rows import check_rank
 from devpod_spawner.control.jobs.launchers import launcher_views
-from devpod_spawner.control.jobs.rows import check_rank
 from devpod_spawner.core import names
 from devpod_spawner.core.api import results
 from devpod_spawner.core.api.requests import EnterJob, ExtendPod, ListJobs, RerunJob, SubmitJob

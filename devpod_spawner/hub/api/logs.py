@@ -9,8 +9,8 @@ from contextlib import aclosing, suppress
 
 from tornado.iostream import StreamClosedError
 
+from devpod_spawner.control.job_rows import status_of
 from devpod_spawner.control.jobs.logs import LogReader
-from devpod_spawner.control.jobs.rows import status_of
 from devpod_spawner.core.api import results
 from devpod_spawner.core.api.encoding import adapter
 from devpod_spawner.core.api.requests import LogQuery, ReadLog, StreamLog

@@ -4,7 +4,7 @@ from jupyterhub.apihandlers.base import APIHandler
 from prometheus_client import CONTENT_TYPE_LATEST
 from tornado.web import HTTPError
 
-from devpod_spawner.control.usage.gauges import owners_metrics
+from devpod_spawner.control.admin.gauges import owners_metrics
 from devpod_spawner.hub.plugin import SETTINGS_KEY
 from devpod_spawner.hub.throttled import Throttled
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from jupyterhub.utils import maybe_future
 
-from devpod_spawner.control.pods.workloads import BasePod
+from devpod_spawner.control.workloads import BasePod
 from devpod_spawner.core.api.requests import PodOptions
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.profile_gpus import take_gpus

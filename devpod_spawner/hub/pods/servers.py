@@ -11,7 +11,7 @@ from jupyterhub.utils import url_path_join
 from tornado.web import HTTPError
 
 from devpod_spawner.control.pods.starts import already_waiting
-from devpod_spawner.control.pods.workloads import BasePod
+from devpod_spawner.control.workloads import BasePod
 from devpod_spawner.core import names
 from devpod_spawner.core.api import results
 from devpod_spawner.core.api.requests import SubmitJob

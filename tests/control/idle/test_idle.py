@@ -10,8 +10,8 @@ from unittest.mock import AsyncMock
 import pytest
 from aiohttp import web
 
+from devpod_spawner.control import sidecars
 from devpod_spawner.control.context import Context, now
-from devpod_spawner.control.idle import probes
 from devpod_spawner.control.idle.culler import Idle
 from devpod_spawner.control.idle.watch import ASKED_AT_ONCE
 from devpod_spawner.control.users.notices import Notices
@@ -67,7 +67,7 @@ async def start(tmp_path, monkeypatch):
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0).start()
     base = f"http://127.0.0.1:{runner.addresses[0][1]}"
-    monkeypatch.setattr(probes, "agent_url", lambda pod: f"{base}/{pod['metadata']['name']}")
+    monkeypatch.setattr(sidecars, "agent_url", lambda pod: f"{base}/{pod['metadata']['name']}")
 
     async def begin(*pods, **policy):
         live = {pod["metadata"]["name"]: pod for pod in pods}

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from devpod_spawner.control.context import now
-from devpod_spawner.control.jobs.rows import status_of
+from devpod_spawner.control.job_rows import status_of
 from devpod_spawner.control.pods.eviction_marks import EvictionMarks
 from devpod_spawner.control.queue.gated_leases import GatedLeases
 from devpod_spawner.core import names

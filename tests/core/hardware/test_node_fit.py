@@ -2,7 +2,7 @@
 
 import pytest
 
-from devpod_spawner.control.jobs.rows import request_of
+from devpod_spawner.control.job_rows import request_of
 from devpod_spawner.core.hardware.catalog import GpuChoice
 from devpod_spawner.core.manifests.job_launch import job_manifest
 from devpod_spawner.core.objects import amounts

@@ -7,7 +7,7 @@ import pytest
 
 from devpod_spawner.client.cli import job_reports
 from devpod_spawner.client.models import Job as ClientJob
-from devpod_spawner.control.jobs.rows import job_view
+from devpod_spawner.control.job_rows import job_view
 from devpod_spawner.core.api import results
 from devpod_spawner.core.api.encoding import adapter
 from devpod_spawner.core.jobs.record import JobFacts, JobStatus

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from devpod_spawner.control.usage.meters import Meters
+from devpod_spawner.control.meters import Meters
 from devpod_spawner.core.jobs.record import JobStatus
 from devpod_spawner.core.jobs.state import Outcome
 from devpod_spawner.core.queue.allocations import Allocation

@@ -7,7 +7,7 @@ from http import HTTPStatus
 import aiohttp
 from pydantic import ValidationError
 
-from devpod_spawner.control.pods.ssh import Ssh
+from devpod_spawner.control.ssh import Ssh
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.idle.probe import Reading
 from devpod_spawner.core.manifests.sidecar import agent_url
