@@ -15,6 +15,7 @@ from tornado.web import HTTPError
 
 from devpod_spawner.control.services import Services
 from devpod_spawner.core.api import results
+from devpod_spawner.core.api.encoding import adapter
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Obj
 from devpod_spawner.hub.auth.access_checks import why_signed_out
@@ -38,7 +39,7 @@ Function = TypeVar("Function", bound=Callable[..., Awaitable[Any]])
 class Lines:
     """An answer that is a stream, with one of these on each line."""
 
-    model: type[BaseModel]
+    model: type
 
 
 @dataclass(frozen=True)
@@ -130,9 +131,10 @@ class Call(Throttled, APIHandler):
             self.log.error("The hub's database failed: %s", getattr(error, "orig", type(error).__name__))
             self.db.rollback()
             raise RefusalError(database.unavailable()) from None
-        self.set_status(200 if isinstance(answer, results.DryRun) else next(iter(found.answers)))
+        status = 200 if isinstance(answer, results.DryRun) else next(iter(found.answers))
+        self.set_status(status)
         if answer is not None:
-            self.write(to_json(answer))
+            self.write(adapter(found.answers[status]).dump_json(answer))
 
     get = post = put = patch = delete = _handle
 

@@ -1,7 +1,7 @@
 """Disks and their snapshots."""
 
 from devpod_spawner.control.storage.repository import DiskOwner
-from devpod_spawner.core.api.disk_requests import (
+from devpod_spawner.core.api.requests.disks import (
     CloneDisk,
     ConfirmRemoval,
     CreateDisk,
@@ -9,7 +9,7 @@ from devpod_spawner.core.api.disk_requests import (
     RestoreSnapshot,
     TakeSnapshot,
 )
-from devpod_spawner.core.api.disks import Disk, DiskSnapshot, Storage
+from devpod_spawner.core.api.results.disks import Disk, DiskSnapshot, Storage
 from devpod_spawner.core.objects import Obj
 from devpod_spawner.hub.api.base import Call, endpoint
 from devpod_spawner.hub.pods.homes import home_claim_names

@@ -4,7 +4,8 @@ from jupyterhub.utils import maybe_future
 
 from devpod_spawner.control.context import now
 from devpod_spawner.core.admin.rights import Rights
-from devpod_spawner.core.api.admin import Act, BlockedUser
+from devpod_spawner.core.api.requests.admin import Act
+from devpod_spawner.core.api.results.admin import BlockedUser
 from devpod_spawner.core.errors import Refusal, quoted
 from devpod_spawner.core.users.access import AccessRecord, Block, access_problem
 from devpod_spawner.core.users.people import Person

@@ -8,7 +8,8 @@ from jupyterhub.user import User
 from tornado.iostream import StreamClosedError
 from tornado.web import HTTPError
 
-from devpod_spawner.core.doctor.findings import Finding, ProbeRecord, RunProbes
+from devpod_spawner.core.api.results.doctor import Finding
+from devpod_spawner.core.doctor.findings import ProbeRecord, RunProbes
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Obj
 from devpod_spawner.hub.api.admin.doctor_facts import hub_facts

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 from jupyterhub.utils import new_token
 
 from devpod_spawner.control.admin.offboarding import REASON
-from devpod_spawner.core.api.admin import Act, Offboarded
+from devpod_spawner.core.api.requests.admin import Act
+from devpod_spawner.core.api.results.admin import Offboarded
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.hub.api.admin.access import set_block
 from devpod_spawner.hub.api.admin.rights import rights_of

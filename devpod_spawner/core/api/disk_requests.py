@@ -1,3 +1,0 @@
-"""Until its last importer has moved."""
-
-from devpod_spawner.core.api.requests.disks import *  # noqa: F403
