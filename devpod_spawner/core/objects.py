@@ -39,8 +39,17 @@ def is_terminating(obj: Obj) -> bool:
     return "deletionTimestamp" in obj["metadata"]
 
 
+def phase_of(obj: Obj) -> str:
+    return str(obj.get("status", {}).get("phase") or "")
+
+
+def pod_name_of(pod: Obj) -> str:
+    """The name by which a dev pod's user knows it."""
+    return names.pod_of_server(annotations_of(pod).get(names.HUB_SERVER, ""))
+
+
 def has_ended(pod: Obj) -> bool:
-    return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
+    return phase_of(pod) in ("Succeeded", "Failed")
 
 
 def condition(obj: Obj, kind: str) -> Obj:
@@ -60,6 +69,18 @@ def container_status(pod: Obj, name: str) -> Obj:
 def container_statuses(pod: Obj) -> list[Obj]:
     status = pod.get("status", {})
     return [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
+
+
+def termination_of(status: Obj) -> Obj:
+    """How the container with this status ended. Empty if it has not."""
+    ended: Obj = status.get("state", {}).get("terminated") or {}
+    return ended
+
+
+def container_time(state: Obj, key: str) -> datetime | None:
+    """The `startedAt` or `finishedAt` of a container's state. None if it never ran, which is dated 1970."""
+    at = moment(state.get(key))
+    return at if at and at.year > 1970 else None
 
 
 def moment(text: str | None) -> datetime | None:

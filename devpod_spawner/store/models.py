@@ -214,7 +214,7 @@ class Job(Base):
     submitted_at: Mapped[datetime]
 
 
-class UsageRecordRow(Base):
+class LedgerRow(Base):
     """A `UsageRecord`. Its owner is no foreign key: a database from a backup may never have heard of them."""
 
     __tablename__ = "devpod_stints"

@@ -30,10 +30,10 @@ from devpod_spawner.core.usage.ledger import Changes, Ledger
 from devpod_spawner.core.usage.pod_times import UsageRecord
 from devpod_spawner.core.usage.reports import Hours
 from devpod_spawner.core.usage.running_totals import horizon
-from devpod_spawner.store.models import Base, IdleSpellRow, LedgerClock, UsageRecordRow
+from devpod_spawner.store.models import Base, IdleSpellRow, LedgerClock, LedgerRow
 
-_USAGE_RECORD = [getattr(UsageRecordRow, each.name) for each in fields(UsageRecord)]
-_BILLING = (UsageRecordRow.account, UsageRecordRow.price, UsageRecordRow.currency)
+_USAGE_RECORD = [getattr(LedgerRow, each.name) for each in fields(UsageRecord)]
+_BILLING = (LedgerRow.account, LedgerRow.price, LedgerRow.currency)
 # Few enough that others do not wait long for the database's one thread.
 _PRUNED_AT_ONCE = 2000
 
@@ -51,32 +51,22 @@ def load(session: Session, half_life: timedelta, now: datetime) -> Ledger:
 
 def unbilled(session: Session) -> list[tuple[str, str | None]]:
     """The owners and GPU types of the rows that an earlier release left with no account and no price."""
-    pairs = (
-        select(UsageRecordRow.owner, UsageRecordRow.gpu_type)
-        .where(UsageRecordRow.currency.is_(None))
-        .distinct()
-    )
+    pairs = select(LedgerRow.owner, LedgerRow.gpu_type).where(LedgerRow.currency.is_(None)).distinct()
     return [(owner, gpu_type) for owner, gpu_type in session.execute(pairs)]
 
 
 def bill(session: Session, billings: Mapping[tuple[str, str | None], Billing]) -> None:
     for (owner, gpu_type), billing in billings.items():
-        rows = (
-            UsageRecordRow.owner == owner,
-            UsageRecordRow.gpu_type == gpu_type,
-            UsageRecordRow.currency.is_(None),
-        )
-        session.connection().execute(update(UsageRecordRow).where(*rows).values(**billing))
+        rows = (LedgerRow.owner == owner, LedgerRow.gpu_type == gpu_type, LedgerRow.currency.is_(None))
+        session.connection().execute(update(LedgerRow).where(*rows).values(**billing))
 
 
 def save(session: Session, changes: Changes) -> None:
     """A row keeps the account and the price that it was first saved with."""
-    _upsert(session, UsageRecordRow, changes.usage_records.values(), "ended_at", "ending")
+    _upsert(session, LedgerRow, changes.usage_records.values(), "ended_at", "ending")
     _upsert(session, IdleSpellRow, changes.spells.values(), "ended_at")
     if changes.reasons:
-        unexplained = update(UsageRecordRow).where(
-            UsageRecordRow.run == bindparam("key"), UsageRecordRow.reason.is_(None)
-        )
+        unexplained = update(LedgerRow).where(LedgerRow.run == bindparam("key"), LedgerRow.reason.is_(None))
         session.connection().execute(
             unexplained.values(reason=bindparam("why")),
             [{"key": run, "why": reason} for run, reason in changes.reasons.items()],
@@ -97,30 +87,28 @@ def hours(
     session: Session, since: datetime, until: datetime, seen_at: datetime, owners: Collection[str] | None
 ) -> list[Hours]:
     """Open stints count up to `seen_at`. With no `owners`, everyone's."""
-    start = _later(_seconds(UsageRecordRow.started_at), since.timestamp())
-    end = _earlier(func.coalesce(_seconds(UsageRecordRow.ended_at), seen_at.timestamp()), until.timestamp())
-    wanted = (UsageRecordRow.gpus > 0, *_owned_by(owners))
+    start = _later(_seconds(LedgerRow.started_at), since.timestamp())
+    end = _earlier(func.coalesce(_seconds(LedgerRow.ended_at), seen_at.timestamp()), until.timestamp())
+    wanted = (LedgerRow.gpus > 0, *_owned_by(owners))
     # Grouping by the bare column, SQLite would read all history in that order instead of only the period.
-    key = (UsageRecordRow.owner + literal_column("''"), UsageRecordRow.gpu_type, *_BILLING)
-    gpus = UsageRecordRow.gpus + UsageRecordRow.blocked_gpus
+    key = (LedgerRow.owner + literal_column("''"), LedgerRow.gpu_type, *_BILLING)
+    gpus = LedgerRow.gpus + LedgerRow.blocked_gpus
 
     start_idle = _later(_seconds(IdleSpellRow.started_at), start)
     end_idle = _earlier(_seconds(IdleSpellRow.ended_at), end)
     spells = (
         select(*key, func.sum(gpus * (end_idle - start_idle)))
-        .join(IdleSpellRow, IdleSpellRow.uid == UsageRecordRow.uid)
+        .join(IdleSpellRow, IdleSpellRow.uid == LedgerRow.uid)
         .where(*wanted, IdleSpellRow.ended_at > since, end_idle > start_idle)
     )
     idle = {tuple(its_key): total for *its_key, total in session.execute(spells.group_by(*key))}
 
     held = gpus * (end - start)
-    usage_records = select(
-        *key, func.sum(held), func.sum(case((UsageRecordRow.preemptible, held), else_=0.0))
-    ).where(*wanted, _lasted_beyond(since), end > start)
+    records = select(*key, func.sum(held), func.sum(case((LedgerRow.preemptible, held), else_=0.0))).where(
+        *wanted, _lasted_beyond(since), end > start
+    )
     found = []
-    for owner, gpu_type, account, price, currency, total, lent in session.execute(
-        usage_records.group_by(*key)
-    ):
+    for owner, gpu_type, account, price, currency, total, lent in session.execute(records.group_by(*key)):
         sums = (total / 3600, lent / 3600, idle.get((owner, gpu_type, account, price, currency), 0) / 3600)
         found.append(Hours(owner, gpu_type or "", *sums, account, price, currency))
     return found
@@ -128,47 +116,47 @@ def hours(
 
 def runs(session: Session, wanted: ReadHistory, owners: Collection[str] | None) -> list[StoredRun]:
     """Newest first. A run starts with the first of its stints."""
-    peer = aliased(UsageRecordRow)
+    peer = aliased(LedgerRow)
     is_first = ~exists().where(
-        peer.run == UsageRecordRow.run,
-        tuple_(peer.started_at, peer.uid) < tuple_(UsageRecordRow.started_at, UsageRecordRow.uid),
+        peer.run == LedgerRow.run,
+        tuple_(peer.started_at, peer.uid) < tuple_(LedgerRow.started_at, LedgerRow.uid),
     )
-    newest = select(UsageRecordRow.run).where(is_first, *_owned_by(owners))
+    newest = select(LedgerRow.run).where(is_first, *_owned_by(owners))
     if wanted.since:
-        newest = newest.where(UsageRecordRow.started_at >= wanted.since)
+        newest = newest.where(LedgerRow.started_at >= wanted.since)
     if wanted.until:
-        newest = newest.where(UsageRecordRow.started_at < wanted.until)
+        newest = newest.where(LedgerRow.started_at < wanted.until)
     keys = session.scalars(
-        newest.order_by(UsageRecordRow.started_at.desc(), UsageRecordRow.uid).limit(wanted.limit)
+        newest.order_by(LedgerRow.started_at.desc(), LedgerRow.uid).limit(wanted.limit)
     ).all()
 
-    usage_records, reasons = defaultdict(list), {}
+    records, reasons = defaultdict(list), {}
     for reason, *row in session.execute(
-        select(UsageRecordRow.reason, *_USAGE_RECORD).where(UsageRecordRow.run.in_(keys))
+        select(LedgerRow.reason, *_USAGE_RECORD).where(LedgerRow.run.in_(keys))
     ):
-        usage_record = UsageRecord(*row)
-        usage_records[usage_record.run].append(usage_record)
+        record = UsageRecord(*row)
+        records[record.run].append(record)
         if reason:
-            reasons[usage_record.run] = reason
-    return [StoredRun(usage_records[key], reasons.get(key)) for key in keys]
+            reasons[record.run] = reason
+    return [StoredRun(records[key], reasons.get(key)) for key in keys]
 
 
 def prune(session: Session, before: datetime) -> bool:
     """Returns whether more may be left."""
     uids = session.scalars(
-        select(UsageRecordRow.uid).where(UsageRecordRow.ended_at < before).limit(_PRUNED_AT_ONCE)
+        select(LedgerRow.uid).where(LedgerRow.ended_at < before).limit(_PRUNED_AT_ONCE)
     ).all()
     session.execute(delete(IdleSpellRow).where(IdleSpellRow.uid.in_(uids)))
-    session.execute(delete(UsageRecordRow).where(UsageRecordRow.uid.in_(uids)))
+    session.execute(delete(LedgerRow).where(LedgerRow.uid.in_(uids)))
     return len(uids) == _PRUNED_AT_ONCE
 
 
 def _lasted_beyond(moment: datetime) -> ColumnElement[bool]:
-    return or_(UsageRecordRow.ended_at.is_(None), UsageRecordRow.ended_at > moment)
+    return or_(LedgerRow.ended_at.is_(None), LedgerRow.ended_at > moment)
 
 
 def _owned_by(owners: Collection[str] | None) -> Sequence[ColumnElement[bool]]:
-    return [] if owners is None else [UsageRecordRow.owner.in_(owners)]
+    return [] if owners is None else [LedgerRow.owner.in_(owners)]
 
 
 def _seconds(column: Any) -> ColumnElement[float]:

@@ -80,22 +80,22 @@ def is_verdict(finding: Finding) -> bool:
     return finding.status == "ok" or finding.reason in _LEAKS
 
 
-def updated(standing: Finding | None, new: Finding) -> Finding:
+def updated(current: Finding | None, new: Finding) -> Finding:
     """A check that could not tell does not stop a cluster that had passed."""
-    return standing if standing and standing.status == "ok" and not is_verdict(new) else new
+    return current if current and current.status == "ok" and not is_verdict(new) else new
 
 
-def why_held(standing: Finding | None) -> Refusal | None:
+def why_held(current: Finding | None) -> Refusal | None:
     """What users are told while no work may start."""
-    if standing is None:
+    if current is None:
         return Refusal(
             "checking_network",
             "The hub is checking that the cluster keeps users' pods apart. Work starts once that has passed, "
             "usually within a minute.",
         )
-    if standing.status == "ok":
+    if current.status == "ok":
         return None
-    cause = "does not keep" if is_verdict(standing) else "could not be shown to keep"
+    cause = "does not keep" if is_verdict(current) else "could not be shown to keep"
     return Refusal(
         "network_not_isolated",
         f"No work starts, because the cluster {cause} users' pods apart. Running work goes on, and what waits "
@@ -103,8 +103,8 @@ def why_held(standing: Finding | None) -> Refusal | None:
     )
 
 
-def next_check_in(standing: Finding, latest: Finding) -> timedelta:
-    if standing.status != "ok":
+def next_check_in(current: Finding, latest: Finding) -> timedelta:
+    if current.status != "ok":
         return timedelta(seconds=10 if latest.reason == "no_policies" else 60)
     return timedelta(hours=6) if latest.status == "ok" else timedelta(minutes=15)
 
@@ -121,7 +121,7 @@ def news(before: Finding | None, now: Finding) -> str | None:
     )
 
 
-def report(standing: Finding | None, *, accepted: bool) -> Finding:
+def report(current: Finding | None, *, accepted: bool) -> Finding:
     """The hub's own check, for admins."""
     if accepted:
         return NETWORK.warning(
@@ -130,15 +130,13 @@ def report(standing: Finding | None, *, accepted: bool) -> Finding:
             "and from the cloud's metadata service.",
             "Run this with --deep, and once that finds them enforced, remove the setting.",
         )
-    if standing is None:
+    if current is None:
         return NETWORK.warning(
             "checking",
             "The hub is trying NetworkPolicies for the first time, and starts no work until they pass.",
             "Run this again in a minute.",
         )
-    if standing.status == "ok":
-        return standing
-    fix = (
-        f"{standing.fix} {'' if is_verdict(standing) else f'{_OR_ACCEPT} '}The hub tries again every minute."
-    )
-    return NETWORK.fault(standing.reason, f"The hub starts no work. {standing.message}", fix)
+    if current.status == "ok":
+        return current
+    fix = f"{current.fix} {'' if is_verdict(current) else f'{_OR_ACCEPT} '}The hub tries again every minute."
+    return NETWORK.fault(current.reason, f"The hub starts no work. {current.message}", fix)

@@ -135,44 +135,7 @@ def judge_admission(
         if not trial.setting and said in causes:
             continue
         causes.add(said)
-        if violation := _VIOLATION.search(said):
-            why = "." if trial.setting else f": {violation[2]}"
-            findings.append(
-                POD_SECURITY.fault(
-                    "level_too_strict",
-                    f"{trial.what} needs Pod Security {level_of(trial.spec)}, and is refused under {violation[1]}{why}",
-                    f"Remove {trial.setting or _OPERATORS}, or run: {label}={needed}",
-                )
-            )
-        elif "RuntimeClass" in said:
-            findings.append(
-                POD_SECURITY.fault(
-                    "no_runtime_class",
-                    f"{trial.what} is refused: {said}",
-                    "Set runtime_class in DevPod.gpu_defaults or the type to one of: kubectl get runtimeclass. "
-                    "Remove it where the GPU Operator runs as an NRI plugin, which deletes its classes.",
-                )
-            )
-        elif "security context constraint" in said:
-            findings.append(
-                POD_SECURITY.fault(
-                    "no_security_constraint",
-                    f"{trial.what} is refused by OpenShift: {said}",
-                    f"Remove {trial.setting}, or let the namespace's accounts use a constraint that allows it."
-                    if trial.setting
-                    else "Install this release's companion chart, or run: oc adm policy add-scc-to-group nonroot-v2 "
-                    f"system:serviceaccounts:{namespace}",
-                )
-            )
-        else:
-            findings.append(
-                POD_SECURITY.fault(
-                    "pod_refused",
-                    f"{trial.what} is refused: {said}",
-                    "Change or repair the policy, LimitRange or webhook that this names, or change "
-                    f"{trial.setting or 'the settings of KubeSpawner'} to suit it.",
-                )
-            )
+        findings.append(POD_SECURITY.fault(*_explain(trial, said, f"{label}={needed}", namespace)))
     if findings:
         return findings
     if of_the_gauge is None and needed != "privileged":
@@ -187,6 +150,32 @@ def judge_admission(
     features = some(trial.setting for trial, _ in outcomes if trial.setting)
     admitted = f"Dev pods are admitted{f' under {level[1]}' if level else ''}"
     return [POD_SECURITY.ok(f"{admitted}, also with {features}." if features else f"{admitted}.")]
+
+
+def _explain(trial: Trial, said: str, relabel: str, namespace: str) -> tuple[str, str, str]:
+    """The reason, the message and the fix for a trial that the API server refused."""
+    refused = f"{trial.what} is refused: {said}"
+    if violation := _VIOLATION.search(said):
+        why = "." if trial.setting else f": {violation[2]}"
+        message = f"{trial.what} needs Pod Security {level_of(trial.spec)}, and is refused under {violation[1]}{why}"
+        return "level_too_strict", message, f"Remove {trial.setting or _OPERATORS}, or run: {relabel}"
+    if "RuntimeClass" in said:
+        fix = (
+            "Set runtime_class in DevPod.gpu_defaults or the type to one of: kubectl get runtimeclass. "
+            "Remove it where the GPU Operator runs as an NRI plugin, which deletes its classes."
+        )
+        return "no_runtime_class", refused, fix
+    if "security context constraint" in said:
+        fix = (
+            f"Remove {trial.setting}, or let the namespace's accounts use a constraint that allows it."
+            if trial.setting
+            else "Install this release's companion chart, or run: oc adm policy add-scc-to-group nonroot-v2 "
+            f"system:serviceaccounts:{namespace}"
+        )
+        return "no_security_constraint", f"{trial.what} is refused by OpenShift: {said}", fix
+    ours = trial.setting or "the settings of KubeSpawner"
+    fix = f"Change or repair the policy, LimitRange or webhook that this names, or change {ours} to suit it."
+    return "pod_refused", refused, fix
 
 
 def level_of(spec: Obj) -> str:

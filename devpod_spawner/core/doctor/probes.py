@@ -11,7 +11,7 @@ from devpod_spawner.core.hardware.capacity import Capacity
 from devpod_spawner.core.hardware.catalog import GpuChoice, GpuType
 from devpod_spawner.core.manifests.doctor import LIFE_SECONDS
 from devpod_spawner.core.objects import Obj, pod_requests
-from devpod_spawner.core.pods.diagnosis import main_status
+from devpod_spawner.core.pods.containers import main_termination
 from devpod_spawner.core.queue.admission import Constraints, Demand, check_quotas, fitting_nodes
 from devpod_spawner.core.queue.items import SLACK, QueueItem
 
@@ -106,7 +106,7 @@ def judge_gpu_probe(gpu: GpuType, node: str, report: Obj) -> Finding:
 
 
 def with_last_words(why: Refusal, pod: Obj) -> Refusal:
-    said = " ".join(main_status(pod).get("state", {}).get("terminated", {}).get("message", "").split())
+    said = " ".join(main_termination(pod).get("message", "").split())
     is_new = why.reason == "exit_code" and said
     return Refusal(why.reason, f"{why.message} Its last output: {said[-400:]}") if is_new else why
 

@@ -7,11 +7,15 @@ from dataclasses import dataclass, field
 from devpod_spawner.core.api.results.doctor import Finding
 from devpod_spawner.core.doctor.findings import Check, some
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.objects import Obj, is_terminating, name_of
+from devpod_spawner.core.objects import Obj, is_terminating, name_of, phase_of
 from devpod_spawner.core.pods.final_causes import is_storage_busy
-from devpod_spawner.core.settings.devpod import Settings, VolumeSettings
+from devpod_spawner.core.settings.devpod import Settings
 from devpod_spawner.core.storage.affinity import is_shareable
-from devpod_spawner.core.storage.disks import storage_class_of
+from devpod_spawner.core.storage.claims import (
+    find_class,
+    is_bound,
+    why_unusable,
+)
 from devpod_spawner.core.storage.inventory import Classes
 from devpod_spawner.core.storage.shared_volumes import check_shared, plan_shared, shared_warnings
 from devpod_spawner.core.users.people import Person
@@ -65,9 +69,7 @@ def judge_storage(settings: Settings, facts: StorageFacts) -> list[Finding]:
     unmade: dict[str | None, list[str]] = defaultdict(list)
 
     def note(use: _Use, class_name: str | None) -> None:
-        if found := storage_class_of(
-            VolumeSettings(mount_path="/any", storage_class=class_name), facts.classes
-        ):
+        if found := find_class(class_name, facts.classes):
             uses[name_of(found)].append(use)
         elif class_name != "":  # that asks for a volume that the operator has made
             unmade[class_name].append(use.key)
@@ -111,7 +113,7 @@ def judge_storage(settings: Settings, facts: StorageFacts) -> list[Finding]:
 
 def _existing_claim(key: str, name: str, facts: StorageFacts, *, needs_many: bool) -> Iterator[Finding]:
     claim = facts.claims.get(name)
-    if not claim or is_terminating(claim) or claim.get("status", {}).get("phase") == "Lost":
+    if not claim or why_unusable(claim):
         yield STORAGE.problem(
             "bad_claim",
             f"The claim {name} of {key} {'is lost or being deleted' if claim else 'does not exist'}.",
@@ -177,7 +179,7 @@ def _has_bound_many(class_name: str, facts: StorageFacts) -> bool:
     return any(
         claim["spec"].get("storageClassName") == class_name
         and "ReadWriteMany" in claim["spec"]["accessModes"]
-        and claim.get("status", {}).get("phase") == "Bound"
+        and is_bound(claim)
         for claim in facts.claims.values()
     )
 
@@ -216,7 +218,7 @@ def _stuck_claims(facts: StorageFacts) -> Iterator[Finding]:
     pending = {
         claim["metadata"].get("uid"): claim
         for claim in facts.claims.values()
-        if claim.get("status", {}).get("phase") == "Pending" and not is_terminating(claim)
+        if phase_of(claim) == "Pending" and not is_terminating(claim)
     }
     stuck: dict[str, dict[str, str]] = defaultdict(dict)
     for event in facts.failures:

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from devpod_spawner.core import names
 from devpod_spawner.core.api.results.doctor import Finding
 from devpod_spawner.core.doctor.findings import Check, some
+from devpod_spawner.core.doctor.pod_security import Trial
 from devpod_spawner.core.hardware.gpu_labels import accelerators_of
 from devpod_spawner.core.manifests.doctor import confined_spec
-from devpod_spawner.core.objects import Node, Obj, annotations_of, labels_of
+from devpod_spawner.core.objects import Node, Obj
 from devpod_spawner.core.settings.devpod import Settings
 
 UNSUPPORTED = Check("unsupported")
@@ -40,17 +41,13 @@ def judge_dra(slices: Sequence[Obj], nodes: Sequence[Node]) -> list[Finding]:
 def gate_trials(settings: Settings, base: Obj) -> tuple[Obj, Obj]:
     """A pod and a Job for dry runs. They have the labels of users' work, which a queue's webhook goes by."""
     spec, name = confined_spec(settings.ssh.image, ["true"]), {"generateName": "devpod-doctor-trial-"}
-    marks = {
-        "labels": {**names.MANAGED_BY, **labels_of(base), names.KIND: "pod"},
-        "annotations": annotations_of(base),
-    }
     job = {
         "apiVersion": "batch/v1",
         "kind": "Job",
         "metadata": name | {"labels": {**names.MANAGED_BY, names.KIND: "job"}},
         "spec": {"template": {"spec": spec}},
     }
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": name | marks, "spec": spec}, job
+    return Trial("", spec).manifest(base), job
 
 
 def judge_gates(pod: Obj | None, job: Obj | None, namespace: str) -> list[Finding]:

@@ -10,6 +10,7 @@ from devpod_spawner.core.jobs.command_text import (
     ASSIGNMENT,
     PLACEHOLDER,
     SHELL_ONLY,
+    bad_command,
     fill,
     fill_command,
     script_position,
@@ -43,44 +44,44 @@ def check_command(request: SubmitJob, *, has_outputs: bool) -> None:
     """Refuses words that would run, but not as they were meant."""
     program = request.command[0]
     if program in SHELL_ONLY or ASSIGNMENT.match(program):
-        raise _bad_command(f"{quoted(program)} needs a shell, and a list of words has none. {_AS_TEXT}")
+        raise bad_command(f"{quoted(program)} needs a shell, and a list of words has none. {_AS_TEXT}")
     if re.match(r"[^/]*\s", PLACEHOLDER.sub("", program)) and not program.endswith(".py"):
-        raise _bad_command(
+        raise bad_command(
             f"The first word, {quoted(program)}, holds spaces, so it names no program. {_AS_TEXT}"
         )
     if not program:
-        raise _bad_command("The command's first word is empty. Name a program, as in: python train.py")
+        raise bad_command("The command's first word is empty. Name a program, as in: python train.py")
     if program.endswith("\r") or request.command[-1].endswith("\r"):
-        raise _bad_command(
+        raise bad_command(
             "The command ends in a carriage return. Save the script that submits it with LF line endings."
         )
     is_sweep = bool(request.sweep or request.trials)
     filled = _filled(request)
     for before, word in _arguments(request):
         if word in _OPERATORS or (word in _OPERATORS_OR_VALUES and not re.fullmatch(r"-[^=]+", before)):
-            raise _bad_command(
+            raise bad_command(
                 f"{quoted(word)} needs a shell, and a list of words has none. {_AS_TEXT}. {_AS_A_VALUE}"
             )
         # A program's text, as after `python -c`, may look the variable up itself.
         for name in () if re.search(r"[\s(]", word) else _references(word):
             if name.startswith("DEVPOD_") and name not in JOB_VARIABLES:
-                raise _bad_command(
+                raise bad_command(
                     f"${name[:60]} would stay as text.{suggestion(name, JOB_VARIABLES)} {_AS_TEXT}"
                 )
         if (path := _PATH_IN_A_VARIABLE.match(word)) and path[1] not in filled:
-            raise _bad_command(
+            raise bad_command(
                 f"${path[1][:60]} would stay as text, so {quoted(word)} would name the wrong folder. "
                 f"{_AS_TEXT}, with no single quotes around the variable."
             )
         alone = PLACEHOLDER.fullmatch(word.rpartition("=")[2])
         if alone and not is_sweep and alone[1] not in PLACEHOLDERS:
-            raise _bad_command(
+            raise bad_command(
                 f"{quoted(alone[0])} has no value.{suggestion(alone[1], PLACEHOLDERS)} "
                 f"To make this job a sweep, add: --sweep {alone[1][:60]}=A,B. {_AS_A_VALUE}"
             )
     texts = [*request.command, *request.env.values()]
     if not has_outputs and any("output_dir" in PLACEHOLDER.findall(text) for text in texts):
-        raise _bad_command("This hub has no outputs disk, so {{ output_dir }} has no value. Name a folder.")
+        raise bad_command("This hub has no outputs disk, so {{ output_dir }} has no value. Name a folder.")
 
 
 def command_notices(request: SubmitJob, gpus: int) -> list[str]:
@@ -173,7 +174,3 @@ def _settled(env: Mapping[str, str]) -> list[str]:
         for name, value in env.items()
         if set(_references(value)) <= set(JOB_VARIABLES) and not value.startswith("~/")
     ]
-
-
-def _bad_command(message: str) -> Refusal:
-    return Refusal("bad_command", message, "command")

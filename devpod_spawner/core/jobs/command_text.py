@@ -83,17 +83,17 @@ class _Line:
 def read_command(text: str, launcher: str = "plain", variables: Collection[str] = ()) -> list[str]:
     """The words to run. `variables` are the names that the job itself sets."""
     if len(text) > MOST_ENTRY_BYTES:
-        raise _refusal("The command is over 127 KiB, which is the limit. Put it in a script.")
+        raise bad_command("The command is over 127 KiB, which is the limit. Put it in a script.")
     text = re.sub(r"\r\n?", "\n", text).lstrip("\ufeff")
     lines = _join_arguments(_lines(text), text)
     if not lines:
-        raise _refusal("The command is empty, or only a comment. Write one such as: python train.py")
+        raise bad_command("The command is empty, or only a comment. Write one such as: python train.py")
     _check_typing(lines)
     is_plain = launcher.lower() == "plain"
     if not (need := _need_for_shell(lines, JOB_VARIABLES if is_plain else {*JOB_VARIABLES, *variables})):
         return ["".join(map(_unquoted, word)) for word in lines[0].words()]
     if not is_plain:
-        raise _refusal(
+        raise bad_command(
             f"The launcher {quoted(launcher)} starts one program with no shell, and this command has {need}. "
             "Put that in quotes if it is text. Otherwise write it out, or use the plain launcher and call "
             "the tool yourself, as in: pip install -e . && torchrun train.py"
@@ -194,7 +194,9 @@ def _lines(text: str) -> list[_Line]:
             elif line.pieces[-1].kind != "space":
                 line.pieces.append(_Piece("space", " "))
         elif piece.text in ("'", '"'):
-            raise _refusal(f"A quote ({piece.text}) on line {number} of the command is not closed. Close it.")
+            raise bad_command(
+                f"A quote ({piece.text}) on line {number} of the command is not closed. Close it."
+            )
         else:
             line.pieces.append(piece)
             is_continued = False
@@ -220,7 +222,7 @@ def _join_arguments(lines: list[_Line], text: str) -> list[_Line]:
         ):
             last.pieces += [_Piece("space", " "), *line.pieces]
         elif is_indented and not has_blocks and ending.kind != "operator":
-            raise _refusal(
+            raise bad_command(
                 f"Line {line.number} of the command is indented. If it goes on from the line above, end that "
                 "one with a backslash. If it is a command of its own, remove the indentation."
             )
@@ -233,20 +235,20 @@ def _check_typing(lines: list[_Line]) -> None:
     for line in lines:
         words = [_typed(word) for word in line.words()]
         if words[:1] == ["$"] or _typed(line.pieces).startswith("```"):
-            raise _refusal(f"Line {line.number} of the command starts with a pasted $ or ```. Remove it.")
+            raise bad_command(f"Line {line.number} of the command starts with a pasted $ or ```. Remove it.")
         if pasted := next(filter(_TYPOGRAPHY.match, words), None):
-            raise _refusal(
+            raise bad_command(
                 f"{quoted(pasted)} has a word processor's dash or quote. Type a plain one, or put the word in "
                 "plain quotes if it is meant."
             )
         for word in line.words():
             if any(piece.kind == "escaped" and piece.text[1].isalnum() for piece in word[1:]):
-                raise _refusal(
+                raise bad_command(
                     f"The backslash in {_typed(word)[:60]} would be dropped. Write a path with /, or put "
                     "the word in single quotes."
                 )
     if [piece.text for piece in lines[-1].pieces if piece.kind != "space"][-1] == "&":
-        raise _refusal("The command ends in &, so the job would end as soon as it began. Remove the &.")
+        raise bad_command("The command ends in &, so the job would end as soon as it began. Remove the &.")
 
 
 def _need_for_shell(lines: list[_Line], known: Collection[str]) -> str | None:
@@ -287,5 +289,5 @@ def _unquoted(piece: _Piece) -> str:
     return {"single": piece.text[1:-1], "escaped": piece.text[1:]}.get(piece.kind, piece.text)
 
 
-def _refusal(message: str) -> Refusal:
+def bad_command(message: str) -> Refusal:
     return Refusal("bad_command", message, "command")

@@ -6,7 +6,7 @@ from devpod_spawner.core.api.requests import SubmitJob
 from devpod_spawner.core.errors import Refusal, about, quoted
 from devpod_spawner.core.objects import Obj, amounts
 from devpod_spawner.core.settings.devpod import JobSettings
-from devpod_spawner.core.units import MIB, amount, as_quantity, describe_amount, parse_duration
+from devpod_spawner.core.units import MIB, amount, describe_amount, parse_duration, quantities
 
 _LEAST = {"cpu": 1, "memory": 32 * MIB, "storage": MIB}
 _MOST = 2**60
@@ -63,10 +63,7 @@ def _apply_resources(main: Obj, request: SubmitJob, allowed: JobSettings) -> Non
                 limits[resource] = need
         if limit:
             requests[resource], limits[resource] = min(requests[resource], limit), limit
-    for part, values in (("requests", requests), ("limits", limits)):
-        main["resources"][part] = {
-            resource: as_quantity(resource, value) for resource, value in values.items()
-        }
+    main["resources"] |= {"requests": quantities(requests), "limits": quantities(limits)}
 
 
 def _apply_placement(spec: Obj, request: SubmitJob, allowed: JobSettings) -> None:
@@ -76,22 +73,22 @@ def _apply_placement(spec: Obj, request: SubmitJob, allowed: JobSettings) -> Non
             raise _not_allowed(f"selecting nodes by {quoted(key)}", allowed.node_selector_keys, field)
         if (fixed := spec.setdefault("nodeSelector", {}).setdefault(key, value)) != value:
             raise Refusal("not_allowed", f"This hub already holds {key} to {fixed}. Leave it out.", field)
-    for index, wish in enumerate(request.tolerations):
-        toleration = wish.model_dump(exclude_none=True)
-        if wish.key in allowed.toleration_keys:
+    for index, asked in enumerate(request.tolerations):
+        toleration = asked.model_dump(exclude_none=True)
+        if asked.key in allowed.toleration_keys:
             spec["tolerations"].append(toleration)
         elif not any(_covers(held, toleration) for held in spec["tolerations"]):
             raise _not_allowed(
-                f"tolerating {quoted(wish.key)}", allowed.toleration_keys, f"tolerations.{index}.key"
+                f"tolerating {quoted(asked.key)}", allowed.toleration_keys, f"tolerations.{index}.key"
             )
 
 
-def _covers(held: Obj, wish: Obj) -> bool:
-    same_value = held.get("operator") == "Exists" or (wish["operator"], wish.get("value")) == (
-        "Equal",
-        held.get("value"),
+def _covers(held: Obj, asked: Obj) -> bool:
+    is_equal = asked["operator"] == "Equal" and asked.get("value") == held.get("value")
+    same_value = held.get("operator") == "Exists" or is_equal
+    return (
+        held.get("key") == asked["key"] and same_value and asked.get("effect") in (None, held.get("effect"))
     )
-    return held.get("key") == wish["key"] and same_value and wish.get("effect") in (None, held.get("effect"))
 
 
 def _grace(request: SubmitJob, allowed: JobSettings) -> timedelta:

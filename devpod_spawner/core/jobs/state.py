@@ -11,8 +11,18 @@ from pydantic import BaseModel, Field, FiniteFloat, TypeAdapter, ValidationError
 from devpod_spawner.core.api import results as api
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.jobs.errors import only_lost_a_peer
-from devpod_spawner.core.objects import Node, Obj, condition, has_ended, is_terminating, moment, name_of
-from devpod_spawner.core.pods.containers import main_container
+from devpod_spawner.core.objects import (
+    Node,
+    Obj,
+    condition,
+    container_time,
+    has_ended,
+    is_terminating,
+    moment,
+    name_of,
+    termination_of,
+)
+from devpod_spawner.core.pods.containers import main_container, main_termination
 from devpod_spawner.core.pods.diagnosis import Ending, explain_ending, main_status, out_of_memory
 from devpod_spawner.core.pods.progress import Progress
 from devpod_spawner.core.queue.allocations import is_stopping
@@ -122,9 +132,7 @@ def _awaits_its_exit_code(rank: RankRecord, pod: Obj, around: Surroundings) -> b
 
 def _started_at(pod: Obj) -> datetime | None:
     state = main_status(pod).get("state", {})
-    began = moment((state.get("running") or state.get("terminated") or {}).get("startedAt"))
-    # A container that never ran is dated 1970.
-    return began if began and began.year > 1970 else None
+    return container_time(state.get("running") or state.get("terminated") or {}, "startedAt")
 
 
 def _interruption(pod: Obj, around: Surroundings) -> tuple[str, str] | None:
@@ -166,16 +174,14 @@ def _is_lost(name: str | None, around: Surroundings) -> bool:
 
 def _report(pod: Obj) -> _Report:
     try:
-        return _Report.model_validate_json(
-            main_status(pod).get("state", {}).get("terminated", {}).get("message", "")
-        )
+        return _Report.model_validate_json(main_termination(pod).get("message", ""))
     except ValidationError:
         return _Report()
 
 
 def _note_end(rank: RankRecord, pod: Obj) -> None:
     ending, report = explain_ending(pod), _report(pod)
-    kubelets_time = moment(main_status(pod).get("state", {}).get("terminated", {}).get("finishedAt"))
+    kubelets_time = moment(main_termination(pod).get("finishedAt"))
     own_time = report.at if report.at and report.at.tzinfo else None
     rank.exit_code, rank.ended_at = ending.exit_code, own_time or (kubelets_time if rank.started_at else None)
     rank.results, rank.edited = _results(report), report.edited
@@ -201,7 +207,7 @@ def _note_end(rank: RankRecord, pod: Obj) -> None:
 def _exit(pod: Obj, code: int, report: _Report) -> Ending:
     if code == 0:
         return Ending("completed", "It finished.", 0)
-    killed = main_status(pod)["state"]["terminated"].get("reason") == "OOMKilled"
+    killed = main_termination(pod).get("reason") == "OOMKilled"
     if killed or report.reason == "out_of_memory":
         return out_of_memory(main_container(pod), code)
     return Ending(report.reason or "exit_code", report.message or f"It exited with code {code}.", code)
@@ -229,12 +235,9 @@ def _note_absence(rank: RankRecord, around: Surroundings) -> None:
 
 def _last_step_at(pod: Obj) -> datetime | None:
     """When an init container last ended well. Staging can take hours, and the image is pulled after it."""
-    ends = (
-        each.get("state", {}).get("terminated") for each in pod["status"].get("initContainerStatuses", [])
-    )
+    ends = filter(None, map(termination_of, pod["status"].get("initContainerStatuses", [])))
     return max(
-        filter(None, (moment(end.get("finishedAt")) for end in ends if end and not end["exitCode"])),
-        default=None,
+        filter(None, (moment(end.get("finishedAt")) for end in ends if not end["exitCode"])), default=None
     )
 
 
@@ -245,11 +248,8 @@ def _note_wait(
         rank.state = "failed"
     elif isinstance(start, Refusal):
         unplaced = start.reason in ("unschedulable", "cannot_grow")
-        rank.state, rank.reason, rank.message = (
-            "failed",
-            UNPLACED if unplaced else start.reason,
-            start.message,
-        )
+        rank.state, rank.message = "failed", start.message
+        rank.reason = UNPLACED if unplaced else start.reason
     elif around.stopping:
         rank.state, rank.message = "stopped", None
     elif overdue := _overdue(start, rank.node, around.now - (since or around.launched_at), around.settings):

@@ -22,6 +22,7 @@ from devpod_spawner.core.objects import (
     container_status,
     labels_of,
     name_of,
+    termination_of,
 )
 
 # A label by which an operator allows fsGroup on a claim of theirs.
@@ -151,7 +152,7 @@ def awaits_fs_group(pod: Obj) -> bool:
 
 def newly_writable(pod: Obj, claims: Mapping[str, Obj]) -> dict[str, Obj]:
     """Patches for the claims that this pod has found writable, so that later pods need not look."""
-    if container_status(pod, WAITER).get("state", {}).get("terminated", {}).get("message") != _WRITABLE:
+    if termination_of(container_status(pod, WAITER)).get("message") != _WRITABLE:
         return {}
     group, awaited = _awaited(pod)
     return {

@@ -1,7 +1,14 @@
 """A pod's own container among those that hooks and admission webhooks add, before it or after."""
 
 from devpod_spawner.core import names
-from devpod_spawner.core.objects import Obj, annotations_of, container_status, has_ended, labels_of
+from devpod_spawner.core.objects import (
+    Obj,
+    annotations_of,
+    container_status,
+    has_ended,
+    labels_of,
+    termination_of,
+)
 
 # Marks a pod that the hub ended because only added containers still ran in it.
 OUTLIVED = "devpod-spawner.io/outlived"
@@ -25,10 +32,10 @@ def put_main_first(pod: Obj) -> None:
 
 def is_outlived(pod: Obj) -> bool:
     """Whether its main container has ended for good, and only added ones keep the pod and its GPUs."""
-    if len(pod["spec"]["containers"]) == 1 or has_ended(pod) or (code := _exit_code(pod)) is None:
+    if len(pod["spec"]["containers"]) == 1 or has_ended(pod) or not (ended := main_termination(pod)):
         return False
     policy = pod["spec"].get("restartPolicy")
-    return bool(policy == "Never" or (policy == "OnFailure" and code == 0))
+    return bool(policy == "Never" or (policy == "OnFailure" and ended["exitCode"] == 0))
 
 
 def ignore_outliving(pod: Obj) -> None:
@@ -36,12 +43,11 @@ def ignore_outliving(pod: Obj) -> None:
     if OUTLIVED not in annotations_of(pod):
         return
     pod["spec"].pop("activeDeadlineSeconds", None)
-    if has_ended(pod) and (code := _exit_code(pod)) is not None:
+    if has_ended(pod) and (ended := main_termination(pod)):
         status = {key: value for key, value in pod["status"].items() if key not in ("reason", "message")}
-        pod["status"] = status | {"phase": "Failed" if code else "Succeeded"}
+        pod["status"] = status | {"phase": "Failed" if ended["exitCode"] else "Succeeded"}
 
 
-def _exit_code(pod: Obj) -> int | None:
-    state = container_status(pod, main_container(pod)["name"]).get("state", {})
-    code: int | None = state.get("terminated", {}).get("exitCode")
-    return code
+def main_termination(pod: Obj) -> Obj:
+    """How the main container ended. Empty if it has not."""
+    return termination_of(container_status(pod, main_container(pod)["name"]))

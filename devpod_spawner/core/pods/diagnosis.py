@@ -14,12 +14,14 @@ from devpod_spawner.core.objects import (
     Node,
     Obj,
     condition,
+    container_named,
     container_status,
     container_statuses,
     created_at,
     has_ended,
     is_terminating,
     moment,
+    termination_of,
 )
 from devpod_spawner.core.pods import final_causes
 from devpod_spawner.core.pods.containers import main_container
@@ -130,7 +132,7 @@ def has_just_begun(pod: Obj, events: Sequence[Obj]) -> bool:
 
 
 def _container_trouble(pod: Obj, status: Obj, events: Sequence[Obj]) -> Progress | Refusal | None:
-    state, container = status.get("state", {}), _container(pod, status["name"])
+    state, container = status.get("state", {}), container_named(pod["spec"], status["name"])
     if "running" in state:
         return None
     waiting = state.get("waiting", {})
@@ -191,7 +193,7 @@ def main_status(pod: Obj) -> Obj:
 
 def explain_ending(pod: Obj) -> Ending:
     status, main = pod.get("status", {}), main_status(pod)
-    ended = main.get("state", {}).get("terminated", {})
+    ended = termination_of(main)
     # The kubelet makes up a code for a container that it never ran or has lost.
     code = None if ended.get("reason") == "ContainerStatusUnknown" else ended.get("exitCode")
     disruption = condition(pod, "DisruptionTarget")
@@ -206,8 +208,8 @@ def explain_ending(pod: Obj) -> Ending:
     if code is not None:
         return _explain_exit(pod, main["name"], ended, with_output=False)
     for each in status.get("initContainerStatuses", []):
-        if each.get("state", {}).get("terminated", {}).get("exitCode"):
-            ending = _explain_exit(pod, each["name"], each["state"]["terminated"], with_output=True)
+        if termination_of(each).get("exitCode"):
+            ending = _explain_exit(pod, each["name"], termination_of(each), with_output=True)
             return Ending("cannot_start", ending.message)
     return Ending("lost", "Its node lost track of it.")
 
@@ -216,8 +218,8 @@ def _explain_exit(pod: Obj, container: str, ended: Obj, *, with_output: bool) ->
     code, said = ended["exitCode"], ended.get("message", "").strip()
     # The runtime also says this of a container that outlived the kill of one of its processes.
     if code and ended.get("reason") == "OOMKilled":
-        return out_of_memory(_container(pod, container), code)
-    if code != EXIT_CANNOT_START and (fault := exit_fault(_container(pod, container), ended)):
+        return out_of_memory(container_named(pod["spec"], container), code)
+    if code != EXIT_CANNOT_START and (fault := exit_fault(container_named(pod["spec"], container), ended)):
         return Ending("cannot_start", fault, code or EXIT_CANNOT_START)
     if code == 0:
         return Ending("completed", "It finished.", 0)
@@ -243,8 +245,3 @@ def restart_notice(pod: Obj) -> str | None:
         cause = _explain_exit(pod, main["name"], ended, with_output=False).message
         return f"The pod restarted{f' at {when:%H:%M} UTC' if when else ''}. {cause}"
     return None
-
-
-def _container(pod: Obj, name: str) -> Obj:
-    containers: list[Obj] = pod["spec"]["containers"] + pod["spec"].get("initContainers", [])
-    return next((each for each in containers if each["name"] == name), {"name": name})

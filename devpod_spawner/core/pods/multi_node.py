@@ -17,6 +17,7 @@ from devpod_spawner.core.objects import (
     is_terminating,
     labels_of,
     name_of,
+    pod_name_of,
 )
 from devpod_spawner.core.pods.diagnosis import explain_ending, main_status, restart_notice
 from devpod_spawner.core.queue.allocations import expiry_of
@@ -86,18 +87,18 @@ def reported_losses(head: Obj) -> dict[int, str]:
 
 
 def losses(
-    head: Obj, peers: Sequence[Obj], nodes: Mapping[str, Node], patience: timedelta, now: datetime
+    head: Obj, peers: Sequence[Obj], nodes: Mapping[str, Node], timeout: timedelta, now: datetime
 ) -> dict[int, str]:
     """Why each lost rank is lost. The first cause stays, but one whose node has come back is lost no more."""
     reported, end = reported_losses(head), expiry_of(head)
     if is_half_made(head) or is_terminating(head) or has_ended(head) or (end and end <= now):
         return reported
     by_rank = {rank_of(peer): peer for peer in peers}
-    causes = {rank: _why_lost(by_rank.get(rank), nodes, patience, now) for rank in range(1, size_of(head))}
+    causes = {rank: _why_lost(by_rank.get(rank), nodes, timeout, now) for rank in range(1, size_of(head))}
     return {rank: reported.get(rank, why) for rank, why in causes.items() if why}
 
 
-def _why_lost(peer: Obj | None, nodes: Mapping[str, Node], patience: timedelta, now: datetime) -> str | None:
+def _why_lost(peer: Obj | None, nodes: Mapping[str, Node], timeout: timedelta, now: datetime) -> str | None:
     if peer is None:
         return _DELETED
     if condition(peer, "DisruptionTarget").get("status") == "True" and is_terminating(peer):
@@ -107,7 +108,7 @@ def _why_lost(peer: Obj | None, nodes: Mapping[str, Node], patience: timedelta, 
     if has_ended(peer):
         return explain_ending(peer).message
     node = nodes.get(peer["spec"].get("nodeName", ""))
-    if node and node.down_since and now - node.down_since > patience:
+    if node and node.down_since and now - node.down_since > timeout:
         return f"Its node {node.name} does not answer."
     return None
 
@@ -123,7 +124,7 @@ def multi_node_facts(head: Obj, peers: Sequence[Obj], notices: Sequence[str]) ->
     """Fields of `views.Pod`. `notices` are the head's own."""
     if size_of(head) == 1:
         return {}
-    name, lost = names.pod_of_server(annotations_of(head).get(names.HUB_SERVER, "")), reported_losses(head)
+    name, lost = pod_name_of(head), reported_losses(head)
     by_rank = {rank_of(pod): pod for pod in (head, *peers)}
     restarts = {rank_of(peer): restart_notice(peer) for peer in peers}
     return {
@@ -154,7 +155,7 @@ def _view(name: str, rank: int, pod: Obj | None, head: Obj, why_lost: str | None
 
 
 def pod_of_rank(head: Obj, peers: Sequence[Obj], rank: int) -> Obj:
-    name, size = names.pod_of_server(annotations_of(head).get(names.HUB_SERVER, "")), size_of(head)
+    name, size = pod_name_of(head), size_of(head)
     if rank >= size:
         has = f"ranks 0 to {size - 1}" if size > 1 else "one node, rank 0"
         raise Refusal("no_such_rank", f"The pod {name} has {has}.", "rank")

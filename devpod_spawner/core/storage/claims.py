@@ -2,14 +2,16 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from itertools import count
+from typing import Literal
 
 from devpod_spawner.core import names
-from devpod_spawner.core.objects import Obj, annotations_of, labels_of, name_of
+from devpod_spawner.core.objects import Obj, annotations_of, is_terminating, labels_of, name_of, phase_of
 from devpod_spawner.core.storage.records import Shape, awaits_copy, copy_state_of, is_snapshot
 from devpod_spawner.core.units import amount, as_quantity
 from devpod_spawner.core.users.people import Person
 
 WORKSPACE = "workspace"
+_DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 
 
 def own_claims(person: Person, claims: Mapping[str, Obj]) -> list[Obj]:
@@ -83,4 +85,40 @@ def requested_size(claim: Obj) -> int:
 
 
 def is_bound(claim: Obj) -> bool:
-    return bool(claim.get("status", {}).get("phase") == "Bound")
+    return phase_of(claim) == "Bound"
+
+
+def state_of(
+    claim: Obj | None, *, is_ours_to_make: bool
+) -> Literal["not_created", "pending", "ready", "lost"]:
+    if claim is None:
+        return "not_created" if is_ours_to_make else "lost"
+    return "ready" if is_bound(claim) else "lost" if phase_of(claim) == "Lost" else "pending"
+
+
+def why_unusable(claim: Obj) -> str | None:
+    """Why no pod can mount this claim, as the end of a sentence."""
+    return (
+        "is being deleted"
+        if is_terminating(claim)
+        else "has lost its volume"
+        if phase_of(claim) == "Lost"
+        else None
+    )
+
+
+def find_class(name: str | None, classes: Mapping[str, Obj]) -> Obj | None:
+    """The storage class of this name, or for None the cluster's default."""
+    if name is not None:
+        return classes.get(name)
+    return next(
+        (each for each in classes.values() if annotations_of(each).get(_DEFAULT_CLASS) == "true"), None
+    )
+
+
+def why_no_class(name: str | None, classes: Mapping[str, Obj]) -> str | None:
+    """Why no claim of this class can be made, as the end of a sentence. "" asks for no class."""
+    if name == "" or find_class(name, classes):
+        return None
+    lack = f"the storage class {name} does not exist" if name else "there is no default storage class"
+    return f"cannot be made: {lack}"

@@ -8,7 +8,8 @@ from pydantic import BaseModel, Field, ValidationError
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Obj, claims_of, created_at, has_ended, is_terminating, labels_of
-from devpod_spawner.core.pods.diagnosis import explain_ending, main_status
+from devpod_spawner.core.pods.containers import main_termination
+from devpod_spawner.core.pods.diagnosis import explain_ending
 from devpod_spawner.core.pods.progress import Progress
 from devpod_spawner.core.storage.records import CopyState, note_of
 from devpod_spawner.core.units import describe_duration
@@ -27,42 +28,41 @@ class Report(BaseModel):
     used_bytes: int = Field(ge=0, lt=2**53)
 
 
-def failed(copy_state: CopyState, why: str) -> CopyState:
-    return copy_state.model_copy(update={"failure": plain(why, 600)})
+def failed(state: CopyState, why: str) -> CopyState:
+    return state.model_copy(update={"failure": plain(why, 600)})
 
 
 def report_of(pod: Obj) -> Report | None:
     try:
-        ended = main_status(pod).get("state", {}).get("terminated", {})
-        return Report.model_validate_json(ended.get("message", ""))
+        return Report.model_validate_json(main_termination(pod).get("message", ""))
     except ValidationError:
         return None
 
 
-def after_attempt(copy_state: CopyState, pod: Obj | None) -> CopyState:
-    """`pod` has ended or is gone. An unchanged `copy_state` asks for another attempt."""
+def after_attempt(state: CopyState, pod: Obj | None) -> CopyState:
+    """`pod` has ended or is gone. An unchanged `state` asks for another attempt."""
     cause = "Its pod was deleted."
     if pod and pod["status"]["phase"] == "Succeeded":
         report = report_of(pod)
-        if report and copy_state.expected_checksum not in (None, report.checksum):
+        if report and state.expected_checksum not in (None, report.checksum):
             return failed(
-                copy_state,
-                f"The files of {copy_state.source} have changed since it was taken: its checksum differs.",
+                state,
+                f"The files of {state.source} have changed since it was taken: its checksum differs.",
             )
-        if report or not copy_state.from_claim:
-            return copy_state.model_copy(update={"is_verified": True, "checksum": report and report.checksum})
+        if report or not state.from_claim:
+            return state.model_copy(update={"is_verified": True, "checksum": report and report.checksum})
         cause = "Its pod gave no checksum."
     elif pod:
         ending = explain_ending(pod)
         if ending.reason == "cannot_start":
-            return failed(copy_state, ending.message)
+            return failed(state, ending.message)
         if ending.reason == "out_of_memory":
-            return failed(copy_state, "The disk has more folders or hard links than the copy has memory for.")
+            return failed(state, "The disk has more folders or hard links than the copy has memory for.")
         cause = ending.message
     return (
-        copy_state
-        if copy_state.attempts < MOST_ATTEMPTS
-        else failed(copy_state, f"It was cut short {MOST_ATTEMPTS} times. {cause}")
+        state
+        if state.attempts < MOST_ATTEMPTS
+        else failed(state, f"It was cut short {MOST_ATTEMPTS} times. {cause}")
     )
 
 
@@ -81,22 +81,20 @@ def with_wait(message: str | None, start: Progress | Refusal) -> str | None:
 
 
 def why_to_give_up(
-    claim: Obj, copy_state: CopyState, dev_pods: Iterable[Obj], limit: timedelta, now: datetime
+    claim: Obj, state: CopyState, dev_pods: Iterable[Obj], limit: timedelta, now: datetime
 ) -> str | None:
     if now - created_at(claim) > limit:
         return f"It took longer than {describe_duration(limit)}."
     if (note := note_of(claim)) and note.origin == "stop":
         begun = created_at(claim)
-        if any(
-            copy_state.from_claim in claims_of(pod["spec"]) and created_at(pod) >= begun for pod in dev_pods
-        ):
+        if any(state.from_claim in claims_of(pod["spec"]) and created_at(pod) >= begun for pod in dev_pods):
             return "A pod was started with the disk before the copy was complete."
     return None
 
 
-def subject(claim: Obj, copy_state: CopyState) -> str:
+def subject(claim: Obj, state: CopyState) -> str:
     if note := note_of(claim):
         return f"The snapshot {note.name} of the disk {note.disk}"
-    if copy_state.kept:
-        return f"The restore of {copy_state.source} onto the disk {copy_state.kept.disk}, which is as it was,"
-    return f"The copy of {copy_state.source} to the disk {labels_of(claim)[names.DISK]}"
+    if state.kept:
+        return f"The restore of {state.source} onto the disk {state.kept.disk}, which is as it was,"
+    return f"The copy of {state.source} to the disk {labels_of(claim)[names.DISK]}"

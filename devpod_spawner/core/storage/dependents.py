@@ -7,7 +7,14 @@ from typing import NamedTuple
 
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import DiskInUse
-from devpod_spawner.core.objects import Obj, annotations_of, claims_of, has_ended, is_terminating, labels_of
+from devpod_spawner.core.objects import (
+    Obj,
+    claims_of,
+    has_ended,
+    is_terminating,
+    labels_of,
+    pod_name_of,
+)
 from devpod_spawner.core.queue.items import QueueItem
 from devpod_spawner.core.storage.inventory import Snapshot
 from devpod_spawner.core.storage.records import copy_state_of, is_snapshot
@@ -51,11 +58,11 @@ def dependants(
             f"the waiting {item.kind} {item.name if item.kind == 'pod' else item.sweep or item.id}",
         )
     for claim in claims:
-        if (copy_state := copy_state_of(claim)) and not (
-            copy_state.failure or is_snapshot(claim) or is_terminating(claim)
+        if (copying := copy_state_of(claim)) and not (
+            copying.failure or is_snapshot(claim) or is_terminating(claim)
         ):
             add(
-                [copy_state.from_claim, copy_state.from_volume_snapshot],
+                [copying.from_claim, copying.from_volume_snapshot],
                 f"the copy to the disk {labels_of(claim)[names.DISK]}",
             )
     for each in snapshots:
@@ -68,7 +75,7 @@ def dependants(
 def _words_for(pod: Obj) -> str:
     labels = labels_of(pod)
     if labels[names.KIND] == "pod":
-        return f"the pod {names.pod_of_server(annotations_of(pod).get(names.HUB_SERVER, ''))}"
+        return f"the pod {pod_name_of(pod)}"
     if job := labels.get(names.JOB):
         return f"the job {names.sweep_of(job) or job}"
     return "the pod that moves your files, which ends two minutes after a transfer"

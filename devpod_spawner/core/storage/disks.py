@@ -2,29 +2,37 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
 
 from devpod_spawner.core import names
 from devpod_spawner.core.api.results import disks as disk_results
 from devpod_spawner.core.errors import Refusal, quoted, suggestion
-from devpod_spawner.core.objects import Obj, annotations_of, is_terminating, labels_of, moment, name_of
+from devpod_spawner.core.objects import (
+    Obj,
+    annotations_of,
+    is_terminating,
+    labels_of,
+    moment,
+    name_of,
+)
 from devpod_spawner.core.settings.devpod import Settings, VolumeSettings
 from devpod_spawner.core.storage.claims import (
     WORKSPACE,
+    find_class,
     find_home,
     is_a_disk,
     labelled,
     own_claims,
     server_of,
     shaped_claim,
+    state_of,
     unused_claim_name,
+    why_no_class,
+    why_unusable,
 )
 from devpod_spawner.core.storage.folder_names import folder_of, is_for_each_user, users_part
 from devpod_spawner.core.storage.records import CopyState, Shape, awaits_copy, copy_state_of
 from devpod_spawner.core.units import amount
 from devpod_spawner.core.users.people import Person
-
-_DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 
 
 @dataclass(frozen=True)
@@ -167,8 +175,8 @@ def _personal(
     restores = (
         claim
         for claim in filter(awaits_copy, claims.values())
-        if (copy_state := copy_state_of(claim))
-        and copy_state.replaces == name_of(found)
+        if (copying := copy_state_of(claim))
+        and copying.replaces == name_of(found)
         and not is_terminating(claim)
     )
     return _in_folder(Disk(name, volume, name_of(found), found, incoming=next(restores, None)), person)
@@ -207,36 +215,28 @@ def check_disks(disks: Iterable[Disk], person: Person, classes: Mapping[str, Obj
             check_whole(disk)
         elif not disk.is_personal:
             raise _unavailable(disk, "does not exist")
-        elif disk.settings.storage_class != "" and not storage_class_of(disk.settings, classes):
-            wanted = disk.settings.storage_class
-            lack = (
-                f"the storage class {wanted} does not exist"
-                if wanted
-                else "there is no default storage class"
-            )
-            raise _unavailable(disk, f"cannot be made: {lack} (DevPod.volumes.{disk.name}.storage_class)")
+        elif fact := why_no_class(disk.settings.storage_class, classes):
+            raise _unavailable(disk, f"{fact} (DevPod.volumes.{disk.name}.storage_class)")
 
 
 def check_claim(disk: Disk, claim: Obj, person: Person) -> None:
-    if is_terminating(claim):
-        raise _unavailable(disk, "is being deleted")
-    if claim.get("status", {}).get("phase") == "Lost":
-        raise _unavailable(disk, "has lost its volume")
+    if fact := why_unusable(claim):
+        raise _unavailable(disk, fact)
     if disk.is_personal and labels_of(claim).get(names.OWNER, person.owner) != person.owner:
         raise _unavailable(disk, "belongs to someone else")
 
 
 def check_whole(disk: Disk) -> None:
-    if (copy_state := disk.copy_state) and copy_state.failure:
+    if (copying := disk.copy_state) and copying.failure:
         raise Refusal(
             "disk_not_ready",
-            f"The disk {disk.title} is an incomplete copy of {copy_state.source}. {copy_state.failure} "
+            f"The disk {disk.title} is an incomplete copy of {copying.source}. {copying.failure} "
             f"Remove it with `devpodctl disk rm {disk.title}`.",
         )
-    if copy_state:
+    if copying:
         raise Refusal(
             "disk_not_ready",
-            f"The disk {disk.title} is still being filled from {copy_state.source}. "
+            f"The disk {disk.title} is still being filled from {copying.source}. "
             "Try again when `devpodctl disk ls` shows it ready.",
         )
 
@@ -247,18 +247,10 @@ def _unavailable(disk: Disk, fact: str) -> Refusal:
     )
 
 
-def storage_class_of(volume: VolumeSettings, classes: Mapping[str, Obj]) -> Obj | None:
-    if volume.storage_class is not None:
-        return classes.get(volume.storage_class)
-    return next(
-        (each for each in classes.values() if annotations_of(each).get(_DEFAULT_CLASS) == "true"), None
-    )
-
-
 def storage_warnings(settings: Settings, classes: Mapping[str, Obj]) -> list[str]:
     warnings = []
     for name, volume in settings.disks.items():
-        found = None if volume.claim else storage_class_of(volume, classes)
+        found = None if volume.claim else find_class(volume.storage_class, classes)
         if found and volume.access_mode == "ReadWriteOnce" and found.get("volumeBindingMode") == "Immediate":
             warnings.append(
                 f"DevPod.volumes.{name}: the storage class {name_of(found)} binds immediately, so a disk may be "
@@ -300,35 +292,21 @@ def size_of(claim: Obj) -> int:
 def disk_view(disk: Disk) -> disk_results.Disk:
     """What its claim alone tells."""
     claim, wanted = disk.existing, disk.settings
-    if claim is None:
-        planned = disk.is_personal
-        return disk_results.Disk(
-            name=disk.title,
-            kind=_kind(disk),
-            mount_path=disk.path,
-            state="not_created" if planned else "lost",
-            claim=wanted.claim,
-            size_bytes=amount("storage", wanted.size) if planned else None,
-            access_mode=wanted.access_mode if planned else None,
-            storage_class=wanted.storage_class,
-            shared=disk.is_shared,
-            read_only=wanted.read_only,
-        )
-    phase = claim.get("status", {}).get("phase")
-    return disk_results.Disk(
+    view = disk_results.Disk(
         name=disk.title,
-        kind=_kind(disk),
-        created_at=moment(claim["metadata"].get("creationTimestamp")),
+        kind="operator" if not disk.is_personal else "standard" if disk.title == disk.name else "named",
         mount_path=disk.path,
-        state="ready" if phase == "Bound" else "lost" if phase == "Lost" else "pending",
-        claim=disk.claim,
-        size_bytes=size_of(claim),
-        access_mode=claim["spec"]["accessModes"][0],
-        storage_class=claim["spec"].get("storageClassName"),
+        state=state_of(claim, is_ours_to_make=disk.is_personal),
+        claim=disk.claim if claim else wanted.claim,
+        size_bytes=None,
+        access_mode=None,
+        storage_class=claim["spec"].get("storageClassName") if claim else wanted.storage_class,
         shared=disk.is_shared,
         read_only=wanted.read_only,
     )
-
-
-def _kind(disk: Disk) -> Literal["standard", "named", "operator"]:
-    return "operator" if not disk.is_personal else "standard" if disk.title == disk.name else "named"
+    if claim:
+        view.created_at = moment(claim["metadata"].get("creationTimestamp"))
+        view.size_bytes, view.access_mode = size_of(claim), claim["spec"]["accessModes"][0]
+    elif disk.is_personal:
+        view.size_bytes, view.access_mode = amount("storage", wanted.size), wanted.access_mode
+    return view

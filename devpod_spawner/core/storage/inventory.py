@@ -13,7 +13,11 @@ from devpod_spawner.core.errors import Refusal, quoted, suggestion
 from devpod_spawner.core.objects import Obj, annotations_of, is_terminating, labels_of, name_of
 from devpod_spawner.core.pods.final_causes import is_storage_busy
 from devpod_spawner.core.settings.devpod import Settings
-from devpod_spawner.core.storage.claims import is_bound, requested_size
+from devpod_spawner.core.storage.claims import (
+    find_class,
+    is_bound,
+    requested_size,
+)
 from devpod_spawner.core.storage.disks import (
     Disk,
     disk_view,
@@ -21,7 +25,6 @@ from devpod_spawner.core.storage.disks import (
     plan_disks,
     planned_shape,
     size_of,
-    storage_class_of,
 )
 from devpod_spawner.core.storage.records import Shape, SnapshotNote, copy_state_of, note_of
 from devpod_spawner.core.storage.use import Use, warning
@@ -55,11 +58,8 @@ class Snapshot:
         status = self.obj.get("status") or {}
         if self.method == "copy":
             if copy_state := copy_state_of(self.obj):
-                return (
-                    ("failed", copy_state.failure)
-                    if copy_state.failure
-                    else ("creating", "Copying and verifying")
-                )
+                why = copy_state.failure
+                return ("failed", why) if why else ("creating", "Copying and verifying")
             return ("failed", "It has lost its volume.") if status.get("phase") == "Lost" else ("ready", None)
         if status.get("readyToUse"):
             return "ready", None
@@ -67,8 +67,8 @@ class Snapshot:
         if error := status.get("error"):
             said = f"The storage says: {plain(error.get('message', 'no detail'), 400).rstrip('.')}."
             is_busy = is_storage_busy(error.get("message", ""))
-            patience = _TIMEOUT_FOR_BUSY_STORAGE if is_busy else _TIMEOUT_FOR_AN_ERROR
-            return "failed" if age > patience else "creating", said
+            timeout = _TIMEOUT_FOR_BUSY_STORAGE if is_busy else _TIMEOUT_FOR_AN_ERROR
+            return "failed" if age > timeout else "creating", said
         if not status and age > _TIMEOUT_FOR_SILENCE:
             return "failed", "No snapshot controller took it up. Tell your administrator."
         return "creating", "The storage is taking it"
@@ -120,7 +120,7 @@ class Classes:
     def of(self, disk: Disk) -> Obj | None:
         if disk.existing:
             return self.of_claim(disk.existing)
-        return storage_class_of(disk.settings, self.storage)
+        return find_class(disk.settings.storage_class, self.storage)
 
     def of_claim(self, claim: Obj) -> Obj | None:
         return self.storage.get(claim["spec"].get("storageClassName") or "")
@@ -212,11 +212,8 @@ class Inventory:
             view.growing_to_bytes, view.message = requested_size(claim), growth
         if claim and use:
             size, mark = size_of(claim), self.settings.storage.warn_percent
-            view.used_bytes, view.used_percent, view.measured_at = (
-                use.used,
-                use.percent(size),
-                use.measured_at,
-            )
+            view.used_bytes, view.used_percent = use.used, use.percent(size)
+            view.measured_at = use.measured_at
             view.warning = warning(disk.title, use, size, mark, can_grow=view.can_grow)
         if copy_state := disk.copy_state:
             view.state = "failed" if copy_state.failure else "copying"

@@ -101,7 +101,7 @@ def check_removable(disk: Disk, confirm: str) -> None:
         raise Refusal(
             "disk_not_ready", f"The disk {disk.title} has not been made, so there is nothing to remove."
         )
-    if (copy_state := disk.copy_state) and copy_state.replaces:
+    if (copying := disk.copy_state) and copying.replaces:
         raise DiskInUse(f"The disk {disk.title} is being restored. Wait until that has ended.")
     check_confirmed(disk.title, confirm)
 
@@ -188,7 +188,7 @@ def storage_used(settings: Settings, claims: Collection[Obj], volume_snapshots: 
     disks = [
         claim
         for claim in disks
-        if not ((copy_state := copy_state_of(claim)) and copy_state.replaces and copy_state.failure)
+        if not ((copying := copy_state_of(claim)) and copying.replaces and copying.failure)
     ]
     made = {labels_of(claim).get(names.DISK) for claim in disks}
     planned = (

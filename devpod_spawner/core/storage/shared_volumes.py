@@ -7,9 +7,17 @@ from datetime import datetime
 from devpod_spawner.core import names
 from devpod_spawner.core.api.results.disks import SharedVolumeView
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.objects import Obj, annotations_of, is_terminating, labels_of
+from devpod_spawner.core.objects import Obj, labels_of
 from devpod_spawner.core.settings.devpod import Settings
 from devpod_spawner.core.settings.shared_volumes import SHARED_CLAIM, CommonVolume, overlap
+from devpod_spawner.core.storage.claims import (
+    is_bound,
+    requested_size,
+    state_of,
+    why_no_class,
+    why_unusable,
+)
+from devpod_spawner.core.storage.disks import size_of
 from devpod_spawner.core.units import amount
 from devpod_spawner.core.users.people import Person
 
@@ -17,7 +25,6 @@ from devpod_spawner.core.users.people import Person
 OWNERS_FOLDER = ".owners"
 VOLUME_LABEL = "devpod-spawner.io/shared-volume"
 
-_DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 _LONGEST_FILE_NAME = 255
 
 
@@ -141,10 +148,8 @@ def check_shared(volumes: Iterable[SharedVolume], classes: Mapping[str, Obj]) ->
 
 
 def _claim_fault(volume: SharedVolume, claim: Obj) -> str | None:
-    if is_terminating(claim):
-        return "is being deleted"
-    if claim.get("status", {}).get("phase") == "Lost":
-        return "has lost its volume"
+    if fact := why_unusable(claim):
+        return fact
     if names.OWNER in labels_of(claim):
         return "is a user's own disk"
     if not volume.settings.claim and VOLUME_LABEL not in labels_of(claim):
@@ -153,14 +158,7 @@ def _claim_fault(volume: SharedVolume, claim: Obj) -> str | None:
 
 
 def _lack(volume: SharedVolume, classes: Mapping[str, Obj]) -> str | None:
-    if volume.settings.claim:
-        return "does not exist"
-    if volume.storage_class is None:
-        has_default = any(annotations_of(each).get(_DEFAULT_CLASS) == "true" for each in classes.values())
-        return None if has_default else "cannot be made: there is no default storage class"
-    if volume.storage_class and volume.storage_class not in classes:
-        return f"cannot be made: the storage class {volume.storage_class} does not exist"
-    return None
+    return "does not exist" if volume.settings.claim else why_no_class(volume.storage_class, classes)
 
 
 def _claim_manifest(volume: SharedVolume) -> Obj:
@@ -178,11 +176,10 @@ def _request(volume: SharedVolume) -> Obj:
 def growth(volume: SharedVolume, classes: Mapping[str, Obj]) -> Obj | None:
     """The patch for a claim of the hub's whose size the operator has raised."""
     claim = volume.existing
-    if not claim or volume.settings.claim or claim.get("status", {}).get("phase") != "Bound":
+    if not claim or volume.settings.claim or not is_bound(claim):
         return None
     can_grow = classes.get(claim["spec"].get("storageClassName", ""), {}).get("allowVolumeExpansion")
-    has = amount("storage", claim["spec"]["resources"]["requests"]["storage"])
-    is_wanted = amount("storage", volume.settings.size) > has
+    is_wanted = amount("storage", volume.settings.size) > requested_size(claim)
     return {"spec": {"resources": _request(volume)}} if can_grow and is_wanted else None
 
 
@@ -200,22 +197,14 @@ def writable_path(volume: SharedVolume, person: Person) -> str | None:
 
 
 def shared_view(volume: SharedVolume, person: Person) -> SharedVolumeView:
-    claim, size = volume.existing, None if volume.settings.claim else volume.settings.size
-    phase = claim.get("status", {}).get("phase") if claim else "Lost" if volume.settings.claim else None
-    if claim:
-        size = (claim.get("status", {}).get("capacity") or claim["spec"]["resources"]["requests"])["storage"]
+    claim, is_ours = volume.existing, not volume.settings.claim
+    planned = amount("storage", volume.settings.size) if is_ours else None
     return SharedVolumeView(
         name=volume.name,
         mount_path=volume.path,
         kind="everyone" if volume.is_for_everyone else "group",
         writable_path=writable_path(volume, person),
         groups=list(volume.groups),
-        state="ready"
-        if phase == "Bound"
-        else "lost"
-        if phase == "Lost"
-        else "pending"
-        if claim
-        else "not_created",
-        size_bytes=amount("storage", size) if size else None,
+        state=state_of(claim, is_ours_to_make=is_ours),
+        size_bytes=size_of(claim) if claim else planned,
     )

@@ -45,21 +45,17 @@ class Ledger:
         self.seen_at = seen_at or datetime.fromtimestamp(0, UTC)
         """The last time at which the open stints are known to have been alive."""
         self._restored_at = self.seen_at
-        self._usage_records = {usage_record.uid: usage_record for usage_record in stored}
+        self._records = {record.uid: record for record in stored}
         self._tally = Tally(half_life)
-        for usage_record in self._usage_records.values():
-            self._tally.add(usage_record)
+        for record in self._records.values():
+            self._tally.add(record)
         self._last_spells: dict[str, IdleSpell] = {}
         self._idle_until: dict[str, datetime] = {}
         self._unsaved = Changes(self.seen_at)
 
     def vanished(self, uids: Container[str]) -> list[UsageRecord]:
         """The open stints whose pods are not among these."""
-        return [
-            usage_record
-            for uid, usage_record in self._usage_records.items()
-            if uid not in uids and not usage_record.ended_at
-        ]
+        return [record for uid, record in self._records.items() if uid not in uids and not record.ended_at]
 
     def observe(
         self,
@@ -70,18 +66,18 @@ class Ledger:
     ) -> None:
         """`pods` are all our dev pods and ranks, by uid. `events` and `last_states` are of the vanished."""
         for uid, pod in pods.items():
-            known = self._usage_records.get(uid)
+            known = self._records.get(uid)
             if known is None or (known.ended_at is not None) != has_ended(pod):
                 self._follow(pod, known, now)
         told_to_end = _kill_times(events)
-        for uid in self._usage_records.keys() - pods.keys():
-            if not (usage_record := self._usage_records[uid]).ended_at:
+        for uid in self._records.keys() - pods.keys():
+            if not (record := self._records[uid]).ended_at:
                 # Nobody pays for time that nothing shows the pod to have had.
                 end = max(self.seen_at, told_to_end.get(uid, self.seen_at))
                 if uid in last_states:  # our last look may have been well before that, or of a stale cache
                     end = moment(last_states[uid]["metadata"].get("deletionTimestamp")) or end
-                self._put(closed(usage_record, end, "deleted", now))
-            del self._usage_records[uid]
+                self._put(closed(record, end, "deleted", now))
+            del self._records[uid]
             self._last_spells.pop(uid, None)
             self._idle_until.pop(uid, None)
         self.observe_no_change(now)
@@ -90,32 +86,32 @@ class Ledger:
         self.seen_at = max(self.seen_at, now)
 
     def _follow(self, pod: Obj, known: UsageRecord | None, now: datetime) -> None:
-        if not (usage_record := known or opened(pod, now)):
+        if not (record := known or opened(pod, now)):
             return
         if has_ended(pod):
-            end = end_of(pod, self.seen_at if known else usage_record.started_at)
-            self._put(closed(usage_record, end, ending_of(pod), now))
+            end = end_of(pod, self.seen_at if known else record.started_at)
+            self._put(closed(record, end, ending_of(pod), now))
         else:
             # One that was taken for gone is back if the hub was pointed at another cluster for a while.
-            self._put(replace(usage_record, ended_at=None, ending=None))
+            self._put(replace(record, ended_at=None, ending=None))
 
-    def _put(self, usage_record: UsageRecord) -> None:
-        if old := self._usage_records.get(usage_record.uid):
+    def _put(self, record: UsageRecord) -> None:
+        if old := self._records.get(record.uid):
             self._tally.remove(old)
-        self._tally.add(usage_record)
-        self._usage_records[usage_record.uid] = self._unsaved.usage_records[usage_record.uid] = usage_record
+        self._tally.add(record)
+        self._records[record.uid] = self._unsaved.usage_records[record.uid] = record
 
     def note_reason(self, run: str, reason: str) -> None:
         self._unsaved.reasons.setdefault(run, reason)
 
     def add_idle(self, uid: str, gpu_seconds: float, at: datetime) -> None:
         """Time that is already counted, or from before this ledger watched the pod, is left out."""
-        usage_record, last = self._usage_records.get(uid), self._last_spells.get(uid)
-        if usage_record is None or not usage_record.gpus:
+        record, last = self._records.get(uid), self._last_spells.get(uid)
+        if record is None or not record.gpus:
             return
-        earliest = self._idle_until.get(uid) or max(usage_record.started_at, self._restored_at)
-        start = max(earliest, at - timedelta(seconds=gpu_seconds / usage_record.gpus))
-        end = min(at, usage_record.ended_at or at)
+        earliest = self._idle_until.get(uid) or max(record.started_at, self._restored_at)
+        start = max(earliest, at - timedelta(seconds=gpu_seconds / record.gpus))
+        end = min(at, record.ended_at or at)
         if start >= end:
             return
         spell = IdleSpell(uid, start, end)
@@ -129,7 +125,7 @@ class Ledger:
 
     @property
     def is_watching(self) -> bool:
-        return bool(self._usage_records)
+        return bool(self._records)
 
     @property
     def has_news(self) -> bool:

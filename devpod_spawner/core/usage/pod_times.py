@@ -8,12 +8,14 @@ from devpod_spawner.core import names
 from devpod_spawner.core.objects import (
     Obj,
     allocation_key,
-    annotations_of,
     condition,
     container_statuses,
+    container_time,
     is_terminating,
     labels_of,
     moment,
+    pod_name_of,
+    termination_of,
 )
 from devpod_spawner.core.pods.diagnosis import explain_ending, main_status
 from devpod_spawner.core.queue.allocations import blocked_by
@@ -61,7 +63,7 @@ def opened(pod: Obj, now: datetime) -> UsageRecord | None:
         run=allocation_key(pod),
         kind="job" if job else "pod",
         owner=labels[names.OWNER],
-        name=job or names.pod_of_server(annotations_of(pod).get(names.HUB_SERVER, "")),
+        name=job or pod_name_of(pod),
         gpu_type=labels.get(names.GPU_TYPE),
         gpus=int(labels.get(names.GPUS, 0)),
         preemptible=names.PREEMPTIBLE in labels,
@@ -70,9 +72,9 @@ def opened(pod: Obj, now: datetime) -> UsageRecord | None:
     )
 
 
-def closed(usage_record: UsageRecord, end: datetime, ending: str, now: datetime) -> UsageRecord:
+def closed(record: UsageRecord, end: datetime, ending: str, now: datetime) -> UsageRecord:
     # A node's clock may be ahead of the hub's, or behind the scheduler's.
-    return replace(usage_record, ended_at=max(usage_record.started_at, min(end, now)), ending=ending)
+    return replace(record, ended_at=max(record.started_at, min(end, now)), ending=ending)
 
 
 def end_of(pod: Obj, last_seen: datetime) -> datetime:
@@ -90,6 +92,4 @@ def ending_of(pod: Obj) -> str:
 
 
 def _finished_at(status: Obj) -> datetime | None:
-    end = moment(status.get("state", {}).get("terminated", {}).get("finishedAt"))
-    # A container that never ran is dated 1970.
-    return end if end and end.year > 1970 else None
+    return container_time(termination_of(status), "finishedAt")

@@ -99,43 +99,35 @@ def usage_report(
     )
 
 
-def run_report(
-    usage_records: Sequence[UsageRecord], reason: str | None, owner: str, seen_at: datetime
-) -> Run:
-    """`usage_records` are those of one run, and `reason` is why the hub ended it, if it did."""
-    first, ends = (
-        usage_records[0],
-        [usage_record.ended_at for usage_record in usage_records if usage_record.ended_at],
-    )
-    is_over = len(ends) == len(usage_records)
+def run_report(records: Sequence[UsageRecord], reason: str | None, owner: str, seen_at: datetime) -> Run:
+    """`records` are those of one run, and `reason` is why the hub ended it, if it did."""
+    first, ends = records[0], [record.ended_at for record in records if record.ended_at]
+    is_over = len(ends) == len(records)
     held = [
-        usage_record.charged_gpus
-        * max(0, ((usage_record.ended_at or seen_at) - usage_record.started_at) / timedelta(hours=1))
-        for usage_record in usage_records
+        record.charged_gpus * max(0, ((record.ended_at or seen_at) - record.started_at) / timedelta(hours=1))
+        for record in records
     ]
-    cost = _cost(zip(held, (usage_record.price for usage_record in usage_records), strict=True))
+    cost = _cost(zip(held, (record.price for record in records), strict=True))
     return Run(
         kind=first.kind,
         name=first.name,
         owner=owner,
         gpu_type=first.gpu_type,
-        gpus=sum(usage_record.gpus for usage_record in usage_records),
+        gpus=sum(record.gpus for record in records),
         preemptible=first.preemptible,
-        started_at=min(usage_record.started_at for usage_record in usage_records),
+        started_at=min(record.started_at for record in records),
         ended_at=max(ends) if is_over else None,
         gpu_hours=_total(held),
         cost=cost,
-        reason=reason or _first_bad_ending(usage_records) if is_over else None,
-        charged_gpus=sum(usage_record.charged_gpus for usage_record in usage_records),
+        reason=reason or _first_bad_ending(records) if is_over else None,
+        charged_gpus=sum(record.charged_gpus for record in records),
         group=first.account,
         currency=None if cost is None else first.currency,
     )
 
 
-def _first_bad_ending(usage_records: Sequence[UsageRecord]) -> str | None:
-    return min(
-        usage_records, key=lambda usage_record: (usage_record.ending == "completed", usage_record.ended_at)
-    ).ending
+def _first_bad_ending(records: Sequence[UsageRecord]) -> str | None:
+    return min(records, key=lambda record: (record.ending == "completed", record.ended_at)).ending
 
 
 def _total(amounts: Iterable[float]) -> float:

@@ -47,19 +47,19 @@ class Tally:
         self._half_life = half_life
         self._accounts: dict[str, _Account] = {}
 
-    def add(self, usage_record: UsageRecord) -> None:
-        self._count(usage_record, usage_record.charged_gpus)
+    def add(self, record: UsageRecord) -> None:
+        self._count(record, record.charged_gpus)
 
-    def remove(self, usage_record: UsageRecord) -> None:
-        self._count(usage_record, -usage_record.charged_gpus)
+    def remove(self, record: UsageRecord) -> None:
+        self._count(record, -record.charged_gpus)
 
-    def _count(self, usage_record: UsageRecord, gpus: int) -> None:
-        if gpus and not usage_record.preemptible:
-            account = self._accounts.get(usage_record.owner) or _Account(usage_record.started_at)
-            account = account.changed(gpus, usage_record.started_at, self._half_life)
-            if usage_record.ended_at:
-                account = account.changed(-gpus, usage_record.ended_at, self._half_life)
-            self._accounts[usage_record.owner] = account
+    def _count(self, record: UsageRecord, gpus: int) -> None:
+        if gpus and not record.preemptible:
+            account = self._accounts.get(record.owner) or _Account(record.started_at)
+            account = account.changed(gpus, record.started_at, self._half_life)
+            if record.ended_at:
+                account = account.changed(-gpus, record.ended_at, self._half_life)
+            self._accounts[record.owner] = account
 
     def recent_usages(self, at: datetime) -> Mapping[str, RecentUsage]:
         return _RecentUsages(self._accounts.copy(), at, self._half_life)
