@@ -29,6 +29,7 @@ _OURS = (
     "core/__init__.py",
     "core/api/__init__.py",
     "core/api/results",
+    "core/durations.py",
 )
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from datetime import datetime, timezone
 
+from ..core.durations import format_duration
 from .zones import local_zone
 
 _HUB_TIME = r"(?a)\b(2\d{3}-\d\d-\d\d[ T]\d\d:\d\d(?::\d\d)?)(?:\.\d+)?(?: UTC\b|Z\b| ?([+-]\d\d:\d\d))"
@@ -19,18 +20,8 @@ def size(byte_count: int | None) -> str:
     return f"{byte_count} B"
 
 
-def span(seconds: float) -> str:
-    """The two largest units: `45s`, `12m`, `1h30m`, `2d3h`."""
-    if seconds < 60:
-        return f"{max(0, int(seconds))}s"
-    hours, minutes = divmod(round(seconds / 60), 60)
-    days, hours = divmod(hours, 24)
-    parts = [(days, "d"), (hours, "h")] if days else [(hours, "h"), (minutes, "m")]
-    return "".join(f"{count}{unit}" for count, unit in parts if count)
-
-
 def between(start: datetime | None, end: datetime | None = None) -> str:
-    return span(((end or datetime.now(timezone.utc)) - start).total_seconds()) if start else ""
+    return format_duration((end or datetime.now(timezone.utc)) - start, rough=True) if start else ""
 
 
 def ago(moment: datetime | None) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import devpod_spawner
-from devpod_spawner.client import Client, DevPodError, formats, models
+from devpod_spawner.client import Client, DevPodError, models
 from devpod_spawner.client.api.admin import Admin
 from devpod_spawner.client.models.board import TypeTotals
 from devpod_spawner.client.records import Record
@@ -122,10 +122,3 @@ def test_wait_gives_up_when_told_to(signed_in):
     signed_in.routes["GET jobs/j1"] = job()
     with pytest.raises(DevPodError, match="still running"):
         Client().wait("j1", timeout=0.1)
-
-
-@pytest.mark.parametrize(
-    ("seconds", "text"), [(-5, "0s"), (59.9, "59s"), (3599, "1h"), (5400, "1h30m"), (183600, "2d3h")]
-)
-def test_spans(seconds, text):
-    assert formats.span(seconds) == text

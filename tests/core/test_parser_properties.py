@@ -7,11 +7,12 @@ from datetime import timedelta
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from devpod_spawner.core.durations import format_duration
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.catalog import build_catalog, choose_gpu
 from devpod_spawner.core.jobs.overrides import read_amount
 from devpod_spawner.core.storage.rules import read_size
-from devpod_spawner.core.units import LONGEST_DURATION, describe_duration, parse_duration
+from devpod_spawner.core.units import LONGEST_DURATION, parse_duration
 from devpod_spawner.core.users.ssh_keys import parse_public_key
 from tests.core import values
 
@@ -80,7 +81,7 @@ def test_a_durations_parts_add_up_and_its_description_reads_back(parts, gap):
     days, hours, minutes, seconds = parts
     duration = parse_duration(gap.join(f"{n}{gap}{unit}" for n, unit in zip(parts, "dhms", strict=True) if n))
     assert duration == timedelta(days=days, hours=hours, minutes=minutes, seconds=seconds)
-    assert duration * 0.95 < parse_duration(describe_duration(duration)) <= duration
+    assert parse_duration(format_duration(duration)) == duration
 
 
 @SEEDED

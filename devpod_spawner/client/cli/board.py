@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ...core.durations import format_duration
 from .. import formats
 from ..models.board import MAP_LEGEND, Bar, TypeTotals
 from ..records import Record
@@ -74,7 +75,9 @@ def summary() -> None:
     types = found.types if _is_admin() else [_PublicTotals.from_json(each.json) for each in found.types]
     output.table(types, "This hub has no GPUs.")
     output.sections([user for user in found.idle_users if user.idle_gpu_hours])
-    output.result(None, "", _CULLING.get(found.idle_mode, "").format(formats.span(found.idle_after_seconds)))
+    output.result(
+        None, "", _CULLING.get(found.idle_mode, "").format(format_duration(found.idle_after_seconds))
+    )
     if not found.covers_everyone:
         say("Your role covers some users only, and the lists show only them.")
 

@@ -7,6 +7,7 @@ import shlex
 from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+from ...core.durations import format_duration
 from ..text import printable, say
 from . import output
 
@@ -129,7 +130,6 @@ def with_trials(hub: Client, job: Job) -> dict[str, Any]:
 
 
 def show_details(hub: Client, job: Job) -> None:
-    from .. import formats
 
     if output.as_json:
         output.print_json(with_trials(hub, job))
@@ -146,7 +146,7 @@ def show_details(hub: Client, job: Job) -> None:
         "Priority": ", ".join(filter(None, [job.priority, "preemptible" * job.preemptible])),
         "Profiling": "yes" * job.profiling,
         "Requeue": "no" * (not job.requeue),
-        "Time limit": job.time_limit_seconds and formats.span(job.time_limit_seconds),
+        "Time limit": job.time_limit_seconds and format_duration(job.time_limit_seconds),
         "Time left": cells["Time left"],
         "Launcher": job.launcher,
         "Image": job.image,

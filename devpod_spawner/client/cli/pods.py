@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ...core.durations import format_duration
 from ..errors import DevPodError
 from ..names import DEFAULT_POD, command_for, host_of, this_pod
 from ..text import say, stay_quiet
@@ -212,9 +213,8 @@ def extend(name: str | None, by: str) -> None:
 
 
 def _report_extension(job: Job) -> None:
-    from .. import formats
 
-    limit = f" Its limit is {formats.span(job.time_limit_seconds)}." if job.time_limit_seconds else ""
+    limit = f" Its limit is {format_duration(job.time_limit_seconds)}." if job.time_limit_seconds else ""
     output.result(job.json, f"Extended {job.kind} {job.id}.{limit} {_ending(job)}".strip())
 
 

@@ -10,7 +10,7 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from .. import formats
+from ...core.durations import format_duration
 from ..text import printable
 from .output import Show, is_coloured
 
@@ -23,7 +23,8 @@ def live_stages(keep_last: bool) -> Iterator[Show]:
 
     def line() -> Text:
         return Text.assemble(
-            printable(f"{current} {detail}".strip()), (f"  {formats.span(time.monotonic() - since)}", "dim")
+            printable(f"{current} {detail}".strip()),
+            (f"  {format_duration(time.monotonic() - since, rough=True)}", "dim"),
         )
 
     def frame() -> Spinner | Text:

@@ -6,6 +6,7 @@ import shlex
 from datetime import timedelta
 
 from ...core.api import results
+from ...core.durations import format_duration
 from .. import formats
 from ..records import Record
 from .queue import NO_PLACE, Place
@@ -35,7 +36,7 @@ class Attempt(Record, results.Attempt):
     def cells(self) -> dict[str, str]:
         ran = formats.between(self.started_at, self.finished_at)
         if self.ran_seconds is not None:
-            ran = formats.span(self.ran_seconds)
+            ran = format_duration(self.ran_seconds, rough=True)
         return {
             "Attempt": str(self.attempt),
             "Exit": _cell(self.exit_code),
@@ -61,7 +62,7 @@ class Job(Record, results.Job):
             return formats.between(self.started_at, self.finished_at)
         if self.attempt_started_at:
             return formats.between(self.attempt_started_at - timedelta(seconds=self.ran_seconds))
-        return formats.span(self.ran_seconds)
+        return format_duration(self.ran_seconds, rough=True)
 
     def cells(self) -> dict[str, str]:
         ended = sum(self.trial_counts.get(state, 0) for state in ("succeeded", "failed", "cancelled"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ...core.api import results
+from ...core.durations import format_duration
 from .. import formats
 from ..records import Record
 from .queue import Place, note
@@ -18,7 +19,7 @@ class Waiting(Place, results.Waiting):
             "Kind": self.kind,
             "GPUs": formats.gpu_choice(self.gpu_type, self.gpus, self.nodes),
             **super().cells(),
-            "For": formats.span(self.duration_seconds) if self.duration_seconds else "",
+            "For": format_duration(self.duration_seconds) if self.duration_seconds else "",
             "Waited": "" if self.booked_for else formats.between(self.queued_at),
             "Priority": ", ".join(each for each in standing if each),
             "Name": "" if self.kind == "pod" else self.name or "",
@@ -40,7 +41,7 @@ class Lease(Record, results.Lease):
             "Job default": self.job_default_seconds,
             "Job at most": self.job_max_seconds,
         }
-        spans = {heading: formats.span(each) if each else "no limit" for heading, each in seconds.items()}
+        spans = {heading: format_duration(each) if each else "no limit" for heading, each in seconds.items()}
         return {"Lease on": self.gpu_type, **spans}
 
 

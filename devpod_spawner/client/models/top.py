@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ...core.api.results import usage as usage_results
+from ...core.durations import format_duration
 from .. import formats
 from ..records import Record
 
@@ -26,7 +27,7 @@ class Use(Record, usage_results.Use):
             "GPU memory": self._memory() or unknown,
             "CPU": "" if self.cpu_cores is None else f"{self.cpu_cores:.1f}",
             "Activity": self.activity,
-            "History": f"{marks} {formats.span(covered)}" if marks else "",
+            "History": f"{marks} {format_duration(covered, rough=True)}" if marks else "",
             "Note": self.detail if self.activity == "unknown" else "",
         }
 

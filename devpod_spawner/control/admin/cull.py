@@ -11,8 +11,9 @@ from devpod_spawner.core.admin.rights import Rights
 from devpod_spawner.core.admin.table import Row, in_order, work_view
 from devpod_spawner.core.api.requests.admin import Cull
 from devpod_spawner.core.api.results.admin import Culled
+from devpod_spawner.core.durations import format_duration
 from devpod_spawner.core.errors import Refusal, about
-from devpod_spawner.core.units import describe_duration, parse_duration
+from devpod_spawner.core.units import parse_duration
 
 _AT_ONCE = 32
 
@@ -39,7 +40,7 @@ class Culling:
         meant = {row.id for row in rows} if request.only is None else set(request.only)
         rows = [row for row in rows if row.id in meant]
 
-        slots, idle_for = asyncio.Semaphore(_AT_ONCE), f"idle for {describe_duration(least)} or more"
+        slots, idle_for = asyncio.Semaphore(_AT_ONCE), f"idle for {format_duration(least)} or more"
 
         async def stop(row: Row) -> bool:
             reason = request.reason or ""

@@ -13,6 +13,7 @@ from devpod_spawner.control.ssh import Ssh
 from devpod_spawner.control.usage.ledger import Usage
 from devpod_spawner.control.users.notices import Notices
 from devpod_spawner.core.api import results
+from devpod_spawner.core.durations import format_duration
 from devpod_spawner.core.errors import Refusal, StillStopping
 from devpod_spawner.core.idle import policy as idle
 from devpod_spawner.core.idle.policy import Verdict
@@ -21,7 +22,6 @@ from devpod_spawner.core.idle.view import culled_message, may_be_culled, warning
 from devpod_spawner.core.objects import has_ended, name_of
 from devpod_spawner.core.queue.allocations import Allocation, is_stopping
 from devpod_spawner.core.storage.choice import scratch_warning, what_a_stop_left
-from devpod_spawner.core.units import describe_duration
 from devpod_spawner.core.usage.utilisation import Utilisation
 from devpod_spawner.core.users.notices import IDLE_WARNING, Draft
 
@@ -82,7 +82,7 @@ class Idle:
             raise Refusal("bad_request", "A job is never culled, so it needs no exemption.")
         if until and until - now() > (longest := self._policy.longest_exemption):
             raise Refusal(
-                "bad_duration", f"An exemption lasts {describe_duration(longest)} at most.", "duration"
+                "bad_duration", f"An exemption lasts {format_duration(longest)} at most.", "duration"
             )
         each = await self.watch.find(allocation)
         self._check_not_stopping(each)
@@ -116,7 +116,10 @@ class Idle:
             return
         verdict = self._verdict(each)
         if verdict is Verdict.REPORT and not each.is_reported:
-            pod, idle_time = name_of(each.allocation.pods[0]), describe_duration(each.clock.idle_time)
+            pod, idle_time = (
+                name_of(each.allocation.pods[0]),
+                format_duration(each.clock.idle_time, rough=True),
+            )
             log.info("%s has been idle for %s. It would be stopped, but idle.mode is report.", pod, idle_time)
         elif verdict is Verdict.WARN:
             await self._warn(each)

@@ -1,11 +1,10 @@
 """Whether the hub's reconcile loop is at work."""
 
 from dataclasses import dataclass
-from datetime import timedelta
 
 from devpod_spawner.core.api.results.doctor import Finding
 from devpod_spawner.core.doctor.findings import Check
-from devpod_spawner.core.units import describe_duration
+from devpod_spawner.core.durations import format_duration
 
 LOOP = Check("loop")
 
@@ -22,7 +21,7 @@ class StepAge:
 
 
 def judge_loop(oldest: StepAge) -> Finding:
-    age = describe_duration(timedelta(seconds=max(1, round(oldest.seconds))))
+    age = format_duration(max(1, round(oldest.seconds)), rough=True)
     if oldest.seconds < _STALLED_AFTER_SECONDS:
         return LOOP.ok(f"The loop that runs the queue, leases and culling is at most {age} behind.")
     what = f"The step {oldest.name} of the hub's loop" if oldest.name else "The hub's loop"

@@ -3,12 +3,12 @@
 from datetime import datetime, timedelta
 
 from devpod_spawner.core.api import results
+from devpod_spawner.core.durations import format_duration
 from devpod_spawner.core.idle import policy as idle
 from devpod_spawner.core.idle.policy import IdleClock
 from devpod_spawner.core.idle.probe import Reading
 from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.settings.policy import IdleSettings
-from devpod_spawner.core.units import describe_duration
 from devpod_spawner.core.usage.utilisation import Utilisation
 
 _SIGNS = {
@@ -44,7 +44,7 @@ def activity_view(
     elif clock.state == "active":
         detail = _what_is_active(clock, reading, policy, now)
     else:
-        detail = f"No person and no compute for {describe_duration(clock.idle_time)}."
+        detail = f"No person and no compute for {format_duration(clock.idle_time, rough=True)}."
         if may_be_culled(allocation, policy) and idle.judge(clock, policy, now) is idle.Verdict.REPORT:
             detail += " It would be stopped, but this hub only reports idle pods."
     return results.Activity(
@@ -72,13 +72,13 @@ def _what_is_active(clock: IdleClock, reading: Reading | None, policy: IdleSetti
 
 def warning_message(pod: str, clock: IdleClock, policy: IdleSettings) -> str:
     return (
-        f"Your pod {pod} has been idle for {describe_duration(clock.idle_time)} and will be stopped in "
-        f"{describe_duration(policy.warning)}. To keep it, use it, click Keep or run `devpodctl keep {pod}`."
+        f"Your pod {pod} has been idle for {format_duration(clock.idle_time, rough=True)} and will be stopped in "
+        f"{format_duration(policy.warning)}. To keep it, use it, click Keep or run `devpodctl keep {pod}`."
     )
 
 
 def culled_message(pod: str, idle_time: timedelta) -> str:
     return (
-        f"The pod {pod} was stopped after {describe_duration(idle_time)} with nobody using it and nothing "
+        f"The pod {pod} was stopped after {format_duration(idle_time, rough=True)} with nobody using it and nothing "
         "computing."
     )

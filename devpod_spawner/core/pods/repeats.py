@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import Any
 
+from devpod_spawner.core.durations import format_duration
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.jobs.record import JobFacts
 from devpod_spawner.core.queue.leases import LeaseRule
@@ -30,18 +31,11 @@ def job_terms_again(
     if limit and rule.most and limit > rule.most:  # an admin's extension was for that job alone
         limit = max(rule.most, parse_duration(asked) if asked else timedelta())
     return {
-        "duration": _exact(limit) if limit else asked,
+        "duration": format_duration(limit) if limit else asked,
         "at": facts.at.isoformat() if facts.at and facts.at > now else None,
     }
 
 
 def lease_of(start_to_end: timedelta) -> str:
     """In whole minutes, since a pod's end is set a moment before Kubernetes dates its start."""
-    return _exact(timedelta(minutes=max(1, round(start_to_end / timedelta(minutes=1)))))
-
-
-def _exact(duration: timedelta) -> str:
-    """Such as `26h30m`, which `parse_duration` reads back to the second."""
-    minutes, seconds = divmod(round(duration.total_seconds()), 60)
-    parts = zip((*divmod(minutes, 60), seconds), "hms", strict=True)
-    return "".join(f"{count}{unit}" for count, unit in parts if count)
+    return format_duration(timedelta(minutes=max(1, round(start_to_end / timedelta(minutes=1)))))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
 
+from devpod_spawner.core.durations import format_duration
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.queue.admission import Refuse, wrong_architecture
 from devpod_spawner.core.queue.allocations import Allocation
@@ -15,7 +16,6 @@ from devpod_spawner.core.queue.order import in_order
 from devpod_spawner.core.queue.planner import Placement, Planner
 from devpod_spawner.core.queue.quotas import Cap
 from devpod_spawner.core.queue.timelines.allowances import Allowances
-from devpod_spawner.core.units import describe_duration
 
 
 def check_could_ever_start(item: QueueItem, cluster_state: ClusterState) -> None:
@@ -39,9 +39,7 @@ def check_could_ever_start(item: QueueItem, cluster_state: ClusterState) -> None
         if not budget.could_ever_pay(request.seconds, request.charged_gpus):
             longest = timedelta(seconds=cap.allowed * 3600 // request.charged_gpus)
             advice = (
-                f"Ask for {describe_duration(longest)} or less, or"
-                if longest
-                else "Ask your administrator, or"
+                f"Ask for {format_duration(longest)} or less, or" if longest else "Ask your administrator, or"
             )
             raise Refusal(
                 "over_quota",

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from devpod_spawner.core.api import results
 from devpod_spawner.core.api.encoding import from_attributes
+from devpod_spawner.core.durations import format_duration
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.node_fit import could_reach_gpus
 from devpod_spawner.core.queue.admission import Demand, Refuse, Wait
@@ -15,7 +16,6 @@ from devpod_spawner.core.queue.planner import Placement
 from devpod_spawner.core.queue.timelines.allowances import Limited
 from devpod_spawner.core.queue.timelines.budget import WEEKS_IN_SIGHT
 from devpod_spawner.core.queue.timelines.hosts import is_to_come
-from devpod_spawner.core.units import describe_duration
 
 BEHIND = Refusal("waiting_in_line", "What is free is kept for a booking or a request ahead of it.")
 _NO_ROOM = Refusal(
@@ -89,7 +89,7 @@ class Explainer:
             frees = "It has room only when other work is stopped or the quota is raised."
         else:
             wait = timedelta(seconds=limited.frees_at - self._cluster_state.now)
-            frees = f"It has room within {describe_duration(wait)}."
+            frees = f"It has room within {format_duration(wait, rough=True)}."
         if limited.is_budget:
             need = round(request.gpu_hours, 2)
             return Refusal(

@@ -6,10 +6,11 @@ from datetime import timedelta
 from typing import Literal
 
 from devpod_spawner.core.api import results
+from devpod_spawner.core.durations import format_duration
 from devpod_spawner.core.errors import Refusal, about
 from devpod_spawner.core.objects import Obj
 from devpod_spawner.core.settings.policy import LeaseSettings
-from devpod_spawner.core.units import LONGEST_DURATION, describe_duration, parse_duration
+from devpod_spawner.core.units import LONGEST_DURATION, parse_duration
 
 Kind = Literal["pod", "job"]
 
@@ -35,8 +36,8 @@ class LeaseRule:
         if self.most and duration > self.most:
             raise Refusal(
                 "lease_too_long",
-                f"This {self.kind} may run for {describe_duration(self.most)} at most, so "
-                f"{describe_duration(duration)} is too long. Ask for less.",
+                f"This {self.kind} may run for {format_duration(self.most)} at most, so "
+                f"{format_duration(duration)} is too long. Ask for less.",
                 "duration",
             )
         return duration
@@ -78,14 +79,14 @@ def check_total(kind: Kind, so_far: timedelta, extra: timedelta, most: timedelta
     if so_far + extra > most:
         left = most - so_far
         advice = (
-            f"Extend it by {describe_duration(left)} or less."
+            f"Extend it by {format_duration(left)} or less."
             if left >= timedelta(seconds=1)
             else f"More time takes another {kind}."
         )
         raise Refusal(
             "lease_too_long",
-            f"This {kind} may run for {describe_duration(most)} in all, and it has "
-            f"{describe_duration(so_far)}. {advice}",
+            f"This {kind} may run for {format_duration(most)} in all, and it has "
+            f"{format_duration(so_far, rough=True)}. {advice}",
             "by",
         )
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from devpod_spawner.core.api.requests import PodOptions, SubmitJob
+from devpod_spawner.core.durations import format_duration
 from devpod_spawner.core.errors import Refusal, quoted
 from devpod_spawner.core.hardware.catalog import is_open_to
 from devpod_spawner.core.queue.leases import Kind, lease_rule
 from devpod_spawner.core.settings.devpod import Settings
 from devpod_spawner.core.settings.policy import QueueSettings
-from devpod_spawner.core.units import describe_duration
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def _booking_time(text: str, queue: QueueSettings, groups: Collection[str], now:
     if at < now - timedelta(minutes=1):
         raise Refusal("bad_time", f"{quoted(text)} is in the past. Give a later time, or none.", "at")
     if at > now + queue.book_ahead:
-        message = f"A booking may be {describe_duration(queue.book_ahead)} ahead at most. Book it later."
+        message = f"A booking may be {format_duration(queue.book_ahead)} ahead at most. Book it later."
         raise Refusal("bad_time", message, "at")
     return max(at, now.replace(microsecond=0).astimezone(at.tzinfo))
 

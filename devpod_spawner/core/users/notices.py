@@ -4,9 +4,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from devpod_spawner.core.durations import format_duration
 from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.storage.choice import scratch_warning
-from devpod_spawner.core.units import describe_duration
 
 LEASE_ENDING = "lease_ending"
 IDLE_WARNING = "idle_warning"
@@ -62,7 +62,7 @@ def lease_warning(allocation: Allocation, threshold: timedelta, now: datetime) -
     return Draft(
         allocation.owner,
         LEASE_ENDING,
-        f"{ends.format(allocation.name)} in {describe_duration(left)}.{scratch_warning(allocation.pods)} "
+        f"{ends.format(allocation.name)} in {format_duration(left, rough=True)}.{scratch_warning(allocation.pods)} "
         f"For more time, run `devpodctl extend {allocation.name} --by 1h`.",
         pod=allocation.name if is_pod else None,
         job=None if is_pod else allocation.name,

@@ -26,9 +26,9 @@ def test_a_pod_gets_its_last_request_but_for_what_is_given():
 @pytest.mark.parametrize(
     ("asked", "limit", "at", "again"),
     [
-        ("1h", 26.51 * HOUR, None, {"duration": "26h30m36s", "at": None}),
-        (None, 100 * HOUR, None, {"duration": "48h", "at": None}),
-        ("100h", 100 * HOUR, None, {"duration": "100h", "at": None}),
+        ("1h", 26.51 * HOUR, None, {"duration": "1d2h30m36s", "at": None}),
+        (None, 100 * HOUR, None, {"duration": "2d", "at": None}),
+        ("100h", 100 * HOUR, None, {"duration": "4d4h", "at": None}),
         (None, HOUR, NOON + HOUR, {"duration": "1h", "at": "2026-03-01T13:00:00+00:00"}),
         (None, HOUR, NOON - HOUR, {"duration": "1h", "at": None}),
     ],

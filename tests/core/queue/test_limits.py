@@ -35,7 +35,7 @@ def test_dev_pods_have_their_own_lower_caps():
 
 def test_a_weekly_budget_counts_leases_gives_back_what_is_unused_and_renews_on_monday():
     world = World(8, quotas={"default": {"weekly_gpu_hours": 20}})
-    assert "Ask for 2h 30m or less" in refusal(world.submit, "ada", 8, 3)
+    assert "Ask for 2h30m or less" in refusal(world.submit, "ada", 8, 3)
     running = world.start("ada", 2, 8, runs=1)
     assert refusal(world.extend, running, 3).startswith("weekly_budget")
     second = world.submit("ada", 2, 8)

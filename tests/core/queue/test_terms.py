@@ -93,7 +93,7 @@ def test_a_class_comes_by_itself_unless_it_is_on_request():
 
 def test_extensions_count_towards_the_maximum():
     check_total("pod", 40 * HOUR, 8 * HOUR, 48 * HOUR)
-    with pytest.raises(Refusal, match=r"2d in all, and it has 1d 16h\. Extend it by 8h or less"):
+    with pytest.raises(Refusal, match=r"2d in all, and it has 1d16h\. Extend it by 8h or less"):
         check_total("pod", 40 * HOUR, 9 * HOUR, 48 * HOUR)
 
 

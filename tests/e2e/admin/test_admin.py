@@ -30,7 +30,7 @@ def test_an_admin_sees_and_stops_pods_and_jobs(lab_user, lab_page):
     page.get_by_role("link", name="GPU admin").click()
     rows = page.locator("#work tbody tr").filter(has_text=user.name)
     pod_row, job_row = rows.filter(has_text="pod default"), rows.filter(has_text=job["id"])
-    expect(pod_row).to_contain_text(re.compile(f"pod default on {pod['node']}2 × h100.*7 h 5. min"))
+    expect(pod_row).to_contain_text(re.compile(f"pod default on {pod['node']}2 × h100.*(8h|7h5.m)"))
     expect(job_row).to_contain_text(re.compile(f"job {job['id']} on .*1 × h100"), timeout=180_000)
     expect(page.locator("#summary")).to_contain_text("3 GPUs held")
 

@@ -128,7 +128,7 @@ def test_the_dashboard_follows_a_pod_and_shows_names_as_text(lab, lab_user, lab_
 
     user.api.post("pods", json={"gpu": "h100:2", "duration": "2h"}).raise_for_status()
     user.api.post("jobs", json={"name": MARKUP, "command": ["true", MARKUP]}).raise_for_status()
-    expect(card).to_contain_text(re.compile(r"running.*2 × h100.*1 h 5\d min left"), timeout=A_START)
+    expect(card).to_contain_text(re.compile(r"running.*2 × h100.*(2h|1h5\dm) left"), timeout=A_START)
     expect(card.get_by_role("link", name="JupyterLab")).to_have_attribute("href", user.pod()["url"])
     expect(card.get_by_role("link", name="VS Code:")).to_have_attribute(
         "href", "vscode://vscode-remote/ssh-remote+devpod/workspace"

@@ -180,7 +180,7 @@ def test_the_banner_is_for_interactive_terminals_alone(owner, jupyter):
         shown = terminal.expect("Hello from bashrc")
     for text in (shown, jupyter.in_terminal("true")):
         assert re.search(r"GPUs +2 x .*H100", text)
-        assert re.search(r"Time left +1h \d\dm", text)
+        assert re.search(r"Time left +(2h|1h\d\dm),", text)
         assert re.search(r"/outputs +([\d.]+ \w+ used|use not counted yet)", text)
     assert owner.ssh("echo only this").stdout == "only this\n"
     assert "Dev pod" not in owner.ssh("true", "-tt", input="").stdout

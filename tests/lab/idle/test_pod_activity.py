@@ -232,8 +232,8 @@ def test_with_the_hub_down_the_pod_warns_everywhere_and_ends_itself(doomed):
         end = pod.end_lease_in(25 * 60 + 20).astimezone(ZoneInfo("Asia/Tokyo"))
         expect(notices).to_contain_text(f"lease ends in 25 minutes, at {end:%-I:%M}")
         expect(notices.get_by_role("link", name="Extend")).to_have_attribute("href", "/hub/devpod/")
-        over_ssh.expect(r"\[devpod\] This pod's lease ends in 25 minutes")
-        while "lease ends in 25 minutes" not in in_lab.recv(timeout=30):
+        over_ssh.expect(r"\[devpod\] This pod's lease ends in 25m,")
+        while "lease ends in 25m," not in in_lab.recv(timeout=30):
             pass
         notices.get_by_role("button", name="Dismiss").click()
 

@@ -4,8 +4,9 @@ from devpod_spawner.control.context import now
 from devpod_spawner.core import names
 from devpod_spawner.core.api.requests.admin import Act, Cull, Exempt, Extend, Move
 from devpod_spawner.core.api.results.admin import Culled
+from devpod_spawner.core.durations import format_duration
 from devpod_spawner.core.errors import Refusal, about
-from devpod_spawner.core.units import describe_duration, parse_duration
+from devpod_spawner.core.units import parse_duration
 from devpod_spawner.hub.api.admin import targets
 from devpod_spawner.hub.api.admin.rights import rights_of
 from devpod_spawner.hub.api.base import Call, endpoint
@@ -69,7 +70,7 @@ async def exempt_users_pod(call: Call, request: Exempt, user_name: str, name: st
     )
     target.rights.check_exempt(target.person, allocation.gpu_type, waiting)
     await call.control.idle.exempt(allocation, now() + duration)
-    detail = f"for {describe_duration(duration)}"
+    detail = f"for {format_duration(duration)}"
     await target.report("exempt", f"exempted {{}} from idle culling {detail}", request.reason, detail)
 
 
@@ -94,7 +95,7 @@ async def extend_users_job(call: Call, request: Extend, job_id: str) -> None:
 async def _extend(target: targets.Target, request: Extend) -> None:
     control = target.call.control
     with about("by"):
-        detail = f"by {describe_duration(parse_duration(request.by))}"
+        detail = f"by {format_duration(parse_duration(request.by))}"
     await control.cluster.current()
     await control.leases.extend(target.allocation(), request.by, as_admin=target.rights.overrules)
     await target.report("extend", f"extended {{}} {detail}", request.reason, detail)

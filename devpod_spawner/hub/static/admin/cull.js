@@ -1,11 +1,11 @@
 // "Cull idle". It stops only pods that its preview has shown.
 
 import { ask, field, offer, reasonField, showProblem } from "./dialog.js";
-import { count, dataTable, lasting, note, number, quiet, size, userText } from "./parts.js";
+import { count, dataTable, note, number, quiet, size, userText } from "./parts.js";
 import { patch } from "./patch.js";
 import { api } from "../lib/api.js";
-import { formatDuration } from "../lib/times.js";
-import { el } from "../lib/view.js";
+import { formatDuration } from "../lib/durations.js";
+import { between, el } from "../lib/view.js";
 
 const TYPING_PAUSE_MS = 300;
 const MOST_LISTED = 200;
@@ -13,7 +13,7 @@ const COLUMNS = [
   { title: "Owner", cell: (pod) => userText(pod.owner) },
   { title: "Pod", cell: (pod) => userText(pod.name) },
   { title: "GPUs", cell: (pod) => size(pod.gpus, pod.gpu_type) },
-  { title: "Idle", cell: (pod) => pod.activity?.idle_since && lasting(pod.activity.idle_since) },
+  { title: "Idle", cell: (pod) => pod.activity?.idle_since && between(pod.activity.idle_since) },
 ];
 
 function freed({ gpus }) {

@@ -15,8 +15,7 @@ const FULL = new Intl.DateTimeFormat(undefined, { dateStyle: "full", timeStyle: 
 
 export const localTime = (time) => SHORT.format(new Date(time));
 export const moment = (time) => el("time", { datetime: time, title: FULL.format(new Date(time)) }, localTime(time));
-export const lasting = (from, to) => between(from, to).replace(" 0 min", "");
-export const until = (time) => lasting(Date.now(), time);
+export const until = (time) => between(Date.now(), time);
 
 // The states in which a GPU is drawn, with their labels. Each has its own sign and pattern in admin.css, as well as its colour.
 export const LOOKS = {

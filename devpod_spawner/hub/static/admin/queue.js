@@ -1,9 +1,10 @@
 // The queue, in the order in which it is served.
 
 import { chosen, paging, query } from "./choices.js";
-import { actionsColumn, dataTable, lasting, moment, note, number, pager, until, userText } from "./parts.js";
+import { actionsColumn, dataTable, moment, note, number, pager, until, userText } from "./parts.js";
 import { patch } from "./patch.js";
-import { el, gpus } from "../lib/view.js";
+import { formatDuration } from "../lib/durations.js";
+import { between, el, gpus } from "../lib/view.js";
 
 const PER_PAGE = 15;
 const pages = paging("queue_page", PER_PAGE);
@@ -22,7 +23,7 @@ function what(request) {
 
 function requested(request) {
   const seconds = request.duration_seconds;
-  return [el("div", {}, gpus(request)), seconds !== null && note(`for ${lasting(0, 1000 * seconds)}`)];
+  return [el("div", {}, gpus(request)), seconds !== null && note(`for ${formatDuration(seconds)}`)];
 }
 
 function start(request) {
@@ -37,7 +38,7 @@ const COLUMNS = [
   { title: "Owner", cell: (request) => el("b", {}, userText(request.owner)) },
   { title: "What", cell: what },
   { title: "GPUs", cell: requested },
-  { title: "Waited", cell: (request) => !request.booked_for && lasting(request.queued_at) },
+  { title: "Waited", cell: (request) => !request.booked_for && between(request.queued_at) },
   { title: "Starts", cell: start },
 ];
 // The board is not told why.

@@ -1,10 +1,10 @@
 // The table of pods and jobs. The hub sorts, filters and pages it.
 
 import { choose, chosen, paging, query } from "./choices.js";
-import { LOOKS, actionsColumn, count, dataTable, lasting, legend, moment, note, number, pager, size, until, userText } from "./parts.js";
+import { LOOKS, actionsColumn, count, dataTable, legend, moment, note, number, pager, size, until, userText } from "./parts.js";
 import { patch } from "./patch.js";
 import { sparkline } from "./sparkline.js";
-import { badge, bytes, el } from "../lib/view.js";
+import { badge, between, bytes, el } from "../lib/view.js";
 
 const pages = paging("work_page", 25);
 const SOON_MS = 30 * 60_000;
@@ -37,7 +37,7 @@ function doing({ activity }) {
   if (!activity) return null;
   const { state, detail, idle_since: since, stops_at: stops, exempt_until: exempt } = activity;
   return [
-    legend(state, state === "idle" && since ? `idle ${lasting(since)}` : LOOKS[state]),
+    legend(state, state === "idle" && since ? `idle ${between(since)}` : LOOKS[state]),
     !stops && !(exempt && state === "idle") && note(detail),
     stops && note(el("span", { class: "admin-urgent" }, `culled in ${until(stops)}`)),
     exempt && note("exempt until ", moment(exempt)),
@@ -57,7 +57,7 @@ const columns = (forAdmin) => [
   sortable("GPUs", "gpus", true, (work) => size(work.gpus, work.gpu_type)),
   ...(forAdmin ? [sortable("Use", "use", false, use), sortable("Idle", "idle", true, doing)] : []),
   sortable("Time left", "left", false, timeLeft),
-  sortable("Age", "started", false, (work) => lasting(work.started_at)),
+  sortable("Age", "started", false, (work) => between(work.started_at)),
 ];
 
 export const workTable = (buttonsOf) => ({

@@ -4,7 +4,7 @@ import { api, say } from "../lib/api.js";
 import { jobUrl, newKey } from "./parts.js";
 import { readRequest } from "./request.js";
 import { BOOKING_HELP, leaseFor, quotaMeters } from "../lib/limits.js";
-import { formatDuration } from "../lib/times.js";
+import { formatDuration } from "../lib/durations.js";
 import { el, show } from "../lib/view.js";
 
 const form = document.getElementById("new-job");

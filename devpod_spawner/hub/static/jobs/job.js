@@ -5,7 +5,8 @@ import { cancelButton, extendJobButton, jobLink, jobUrl, joinWords, newKey, ranF
 import { endsSoon, timeLeft } from "../lib/leases.js";
 import { readLimits } from "../lib/limits.js";
 import { reconnectLog, showLog } from "./log_panel.js";
-import { formatDuration, moment } from "../lib/times.js";
+import { formatDuration } from "../lib/durations.js";
+import { moment } from "../lib/times.js";
 import { showTrials } from "./trials.js";
 import { action, ago, badge, code, el, gpus, isActive, prose, show, table } from "../lib/view.js";
 import { waitingBox } from "../lib/waiting.js";

@@ -3,7 +3,8 @@
 import { api } from "./api.js";
 import { ask } from "./dialog.js";
 import { leaseFor, limits } from "./limits.js";
-import { formatDuration, moment } from "./times.js";
+import { formatDuration } from "./durations.js";
+import { moment } from "./times.js";
 import { action, between, el } from "./view.js";
 
 const USUAL_EXTENSION = 3600;

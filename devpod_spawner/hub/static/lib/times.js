@@ -1,4 +1,4 @@
-// Times in the browser's zone, and durations as the hub reads them.
+// Times in the browser's zone.
 
 import { between, el } from "./view.js";
 
@@ -21,20 +21,8 @@ export function moment(time) {
   return el("time", { datetime: date.toISOString(), title }, `${dayOf(date)} at ${clock}`);
 }
 
-// Such as "today at 17:40 (in 2 h 5 min)".
+// Such as "today at 17:40 (in 2h5m)".
 export const upcoming = (time) => [moment(time), new Date(time) > Date.now() ? ` (in ${between(Date.now(), time)})` : " (any moment)"];
-
-// Such as "1h 30m". Days begin past 72 hours, because people think of a lease in hours.
-export function formatDuration(seconds) {
-  const units = Object.entries({ ...(seconds > 72 * 3600 && { d: 86400 }), h: 3600, m: 60, s: 1 });
-  let left = Math.floor(seconds);
-  const parts = units.map(([unit, size]) => {
-    const count = Math.floor(left / size);
-    left -= count * size;
-    return count && `${count}${unit}`;
-  });
-  return parts.filter(Boolean).join(" ") || "0s";
-}
 
 // Gives the value of a datetime-local field the offset that this zone has on that day, which may not be today's.
 export function withOffset(local) {

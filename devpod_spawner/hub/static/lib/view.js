@@ -1,5 +1,6 @@
 // Building pages from data. Text only ever becomes text nodes, never markup.
 
+import { formatDuration } from "./durations.js";
 import { say } from "./api.js";
 
 // Makes an element. Children that are false, null or empty are left out.
@@ -86,13 +87,7 @@ export function bytes(size) {
   return size == null ? "" : `${Number((size / factor).toFixed(1))} ${unit}`;
 }
 
-// The time between two moments, roughly, such as "2 h 5 min".
-export function between(from, to = Date.now()) {
-  const minutes = Math.floor((new Date(to) - new Date(from)) / 60000);
-  if (minutes < 1) return "under 1 min";
-  if (minutes < 60) return `${minutes} min`;
-  if (minutes < 48 * 60) return `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
-  return `${Math.floor(minutes / 1440)} days`;
-}
+// The time between two moments, roughly, such as "2h5m".
+export const between = (from, to = Date.now()) => formatDuration((new Date(to) - new Date(from)) / 1000, { rough: true });
 
 export const ago = (time) => time && el("time", { title: new Date(time).toLocaleString() }, `${between(time)} ago`);

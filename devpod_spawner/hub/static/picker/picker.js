@@ -5,7 +5,8 @@ import { BOOKING_HELP, leaseFor, limits, quotaMeters, readLimits } from "../lib/
 import { chosenImage, listedImage, onImageChange } from "./image.js";
 import { showSizes } from "./sizes.js";
 import { restartOffer } from "../dashboard/pod_restart.js";
-import { formatDuration, upcoming, withOffset } from "../lib/times.js";
+import { formatDuration } from "../lib/durations.js";
+import { upcoming, withOffset } from "../lib/times.js";
 import { el, show } from "../lib/view.js";
 
 const byId = (id) => document.getElementById(`devpod-${id}`);
