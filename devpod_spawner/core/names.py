@@ -17,7 +17,7 @@ GPU_TYPE = "devpod-spawner.io/gpu-type"
 GPUS = "devpod-spawner.io/gpus"
 PREEMPTIBLE = "devpod-spawner.io/preemptible"
 PROFILING = "devpod-spawner.io/profiling"
-# On the nodes of a multi-node dev pod: the group's name, the rank, and but for rank 0 the uid of rank 0.
+# On the nodes of a multi-node dev pod: their common name, the rank, and on all but rank 0 the uid of rank 0.
 PEERS = "devpod-spawner.io/peers"
 RANK = "devpod-spawner.io/rank"
 HEAD = "devpod-spawner.io/head"
@@ -77,7 +77,7 @@ def claim(owner: str, disk: str) -> str:
 
 
 def later_claim(first: str, number: int) -> str:
-    """For a disk whose first claim has become a snapshot. No first claim has a dot."""
+    """The name of a disk's next claim, once its first has become a snapshot. No first claim has a dot."""
     return f"{first}.{number}"
 
 
@@ -110,12 +110,12 @@ def files_pod(owner: str) -> str:
 
 
 def launch(job_id: str, number: int) -> str:
-    """One launch's Job, Service and NetworkPolicy. Each launch has its own, so no rank meets a stale peer."""
+    """The name of one launch's Job, Service and NetworkPolicy. Each has its own, so no rank meets a stale peer."""
     return f"devpod-job-{job_id}-r{number}"
 
 
 def multi_node_pod(token: str) -> str:
-    """The Service, NetworkPolicy and Secret of one start of a multi-node dev pod."""
+    """The name of the Service, NetworkPolicy and Secret of one start of a multi-node dev pod."""
     return f"devpod-group-{token}"
 
 
@@ -136,12 +136,12 @@ def sweep_of(job_id: str) -> str | None:
 
 
 def output_folder(job_id: str) -> str:
-    """A trial's is inside its sweep's."""
+    """A job's folder on the outputs disk. A trial's is inside its sweep's."""
     return job_id.replace("-", "/")
 
 
 def pod_of_server(server: str) -> str:
-    """The hub calls a user's main server ""; URLs and commands need a word."""
+    """The pod's name for a hub server. The hub calls a user's main server ""; URLs and commands need a word."""
     return server or DEFAULT_POD
 
 
@@ -154,7 +154,7 @@ def ssh_host(server: str) -> str:
 
 
 def check_server_name(server: str) -> None:
-    """JupyterHub 6's rule, held on 5 too: a name must be safe in a URL and as an SSH host."""
+    """Refuse a name that is not safe in a URL and as an SSH host. It is JupyterHub 6's rule, held on 5 too."""
     if server == DEFAULT_POD:
         raise Refusal("bad_name", "The name 'default' belongs to your main pod. Choose another.")
     if server and not re.fullmatch(r"[a-z]([a-z0-9-]{0,28}[a-z0-9])?", server):

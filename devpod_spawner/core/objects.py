@@ -26,11 +26,12 @@ def annotations_of(obj: Obj) -> dict[str, str]:
 
 
 def chosen_nodes(pod: Obj) -> list[str]:
-    """Those that admission pinned it, or its group, to."""
+    """The nodes that admission pinned this pod, or its whole job, to."""
     return [node for node in annotations_of(pod).get(names.NODE, "").split(",") if node]
 
 
 def allocation_key(pod: Obj) -> str:
+    """The key that all the pods of one job launch or one dev pod have in common."""
     labels = labels_of(pod)
     return labels.get(names.LAUNCH) or labels.get(names.HEAD) or str(pod["metadata"].get("uid", ""))
 
@@ -124,6 +125,8 @@ def claims_of(spec: Obj) -> frozenset[str]:
 
 @dataclass(frozen=True, slots=True)
 class Node:
+    """What scheduling needs to know of a Kubernetes node."""
+
     name: str
     labels: Mapping[str, str]
     taints: tuple[Obj, ...]
@@ -229,7 +232,7 @@ class Load:
 
 
 def reservations(job: Obj, pods: Sequence[Obj]) -> list[Load]:
-    """What a Job holds beyond what its `pods` show: they are made, and bound, a moment after it."""
+    """The loads of a Job's ranks that its `pods` do not show yet: they are made, and bound, a moment after it."""
     template = job["spec"]["template"]
     chosen = chosen_nodes(template)
     nodes: list[str | None] = [None] * (job["spec"]["completions"] - len(pods))

@@ -31,7 +31,7 @@ def parse_quantity(quantity: str | int | float) -> Decimal:
 
 
 def amount(resource: str, quantity: str | int | float) -> int:
-    """A whole number to count with: thousandths for CPU, units for all else."""
+    """A quantity as a whole number: thousandths for CPU, units for all else."""
     return math.ceil(parse_quantity(quantity) * (1000 if resource == "cpu" else 1))
 
 

@@ -13,7 +13,7 @@ from devpod_spawner.store.models import Key, Owner
 
 
 def changed_owners(session: Session) -> set[str]:
-    """Every write to an owner or their added keys puts the id here, for its copy to be written again."""
+    """The owners whose copies must be written again. Every write to an owner or their added keys adds the id."""
     changed: set[str] = session.info[MEMORY].setdefault("changed_owners", set())
     return changed
 

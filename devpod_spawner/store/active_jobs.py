@@ -25,12 +25,14 @@ class _Known(NamedTuple):
 
 
 class ActiveJobs:
+    """A cache of the active jobs' rows, which reads again only those that have changed."""
+
     def __init__(self) -> None:
         self._known: dict[str, _Known] = {}
         self._trusted_until = 0.0
 
     def read(self, session: Session) -> list[Job]:
-        """Oldest first. A row that has not changed is the same object as last time."""
+        """The active jobs, oldest first. A row that has not changed is the same object as last time."""
         written = written_jobs(session)
         if time.monotonic() >= self._trusted_until or len(written) > _ROWS_AT_ONCE:
             self._update(session, self._known.keys())

@@ -15,7 +15,7 @@ Saved = tuple[IdleClock, Utilisation]
 
 
 def load(session: Session) -> dict[str, Saved]:
-    """With no warning under way: users could not answer one while the hub was down, so they get another."""
+    """The saved clocks, with no warning under way: users could not answer one while the hub was down."""
     return {row.key: _saved(row) for row in session.scalars(select(Activity))}
 
 

@@ -16,7 +16,7 @@ def add(session: Session, entries: Sequence[Mapping[str, Any]]) -> None:
 
 
 def latest(session: Session, wanted: ReadAudit, owners: Collection[str] | None) -> list[AuditEntry]:
-    """Newest first. With `owners`, only what was done to them."""
+    """The latest entries, newest first. With `owners`, only what was done to them."""
     query = select(AuditEntry).order_by(AuditEntry.id.desc()).limit(wanted.limit)
     if owners is not None:
         query = query.where(AuditEntry.owner_id.in_(owners))

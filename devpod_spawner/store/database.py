@@ -32,6 +32,8 @@ class DatabaseError(Exception):
 
 
 class Database:
+    """Our database, whose transactions run one at a time on a thread of their own."""
+
     def __init__(self, url: URL, **engine_options: Any) -> None:
         self._where = url.render_as_string(hide_password=True).partition("?")[0]
         try:
@@ -88,7 +90,7 @@ class Database:
 
 
 def is_outage(error: object) -> bool:
-    """Of our database or the hub's. A managed PostgreSQL turns read-only when it is full, or fails over."""
+    """Whether an error means a database is away. A managed PostgreSQL turns read-only when full or in failover."""
     if isinstance(error, OperationalError | PendingRollbackError):
         return True
     return isinstance(error, DBAPIError) and (

@@ -1,4 +1,4 @@
-"""How full disks were when last measured, and which snapshots are owed."""
+"""How full disks were when last measured, and which snapshots at a stop are pending."""
 
 from collections.abc import Collection, Iterable, Mapping
 
@@ -10,7 +10,7 @@ from devpod_spawner.store.models import DiskUse, PendingSnapshot
 
 
 def uses(session: Session) -> dict[str, Use]:
-    """Doubtful figures are left out, until a pod measures that disk again."""
+    """Each disk's last use, by its claim's uid. Doubtful figures are left out until it is measured again."""
     saved = {
         row.claim_uid: Use(row.used, row.room, row.size, row.measured_at, row.is_warned)
         for row in session.scalars(select(DiskUse))

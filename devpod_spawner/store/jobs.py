@@ -20,7 +20,7 @@ ACTIVE = ("queued", "starting", "running")
 
 
 def written_jobs(session: Session) -> set[str]:
-    """Every write to a job puts its id here, for `ActiveJobs` to read it again."""
+    """The jobs that `ActiveJobs` must read again. Every write to a job adds its id."""
     written: set[str] = session.info[MEMORY].setdefault("written_jobs", set())
     return written
 
@@ -34,7 +34,7 @@ def with_key(session: Session, owner_id: str, key: str | None) -> Job | None:
 
 
 def add(session: Session, job: Job, trials: Sequence[Job], most_active: int) -> Job:
-    """Returns the job that already has its idempotency key, if one has."""
+    """Store a job and its trials, or return the job that already has its idempotency key."""
     if earlier := with_key(session, job.owner_id, job.idempotency_key):
         return earlier
     theirs = (Job.owner_id == job.owner_id, Job.kind == "job", Job.state.in_(ACTIVE))
@@ -51,7 +51,7 @@ def add(session: Session, job: Job, trials: Sequence[Job], most_active: int) -> 
 
 
 def get(session: Session, job_id: str, owner_id: str | None = None) -> Job:
-    """Another owner's job is as unknown as one that never was."""
+    """The job with this id. Another owner's is as unknown as one that never was."""
     job = session.get(Job, job_id) if re.fullmatch(r"[a-z0-9-]+", job_id) else None
     if job is None or owner_id not in (None, job.owner_id):
         raise Refusal("no_such_job", f"You have no job {quoted(job_id)}. `devpodctl jobs` lists yours.")
@@ -84,7 +84,7 @@ def trial_counts(session: Session, sweep_id: str) -> dict[str, int]:
 
 
 def active(session: Session) -> list[Job]:
-    """Oldest first."""
+    """The jobs that wait or run, oldest first."""
     return list(
         session.scalars(select(Job).where(Job.state.in_(ACTIVE)).order_by(Job.submitted_at, Job.position))
     )
@@ -119,7 +119,7 @@ def save_all(session: Session, state: str, statuses: Mapping[str, JobStatus]) ->
 
 
 def request_cancel(session: Session, job_ids: Collection[str], message: str) -> None:
-    """Of a sweep, its trials too."""
+    """Mark these jobs, and the trials of any sweep among them, as asked to end."""
     named = or_(Job.id.in_(job_ids), Job.sweep_id.in_(job_ids))
     unasked = (Job.state.in_(ACTIVE), Job.cancel_message.is_(None))
     written_jobs(session).update(session.scalars(select(Job.id).where(named, *unasked)))

@@ -14,7 +14,7 @@ from devpod_spawner.store.models import Key
 
 
 def of_owner(session: Session, owner_id: str) -> list[Key]:
-    """Added keys come first, so they are never the ones that a full ticket leaves out."""
+    """An owner's keys. Added ones come first, so they are never those that a full ticket leaves out."""
     query = select(Key).where(Key.owner_id == owner_id).order_by(Key.source, Key.added_at, Key.id)
     return list(session.scalars(query))
 
@@ -44,7 +44,7 @@ def remove_all(session: Session, owner_id: str, now: datetime) -> int:
 
 
 def replace_github_keys(session: Session, owner_id: str, keys: Sequence[PublicKey], now: datetime) -> bool:
-    """Says whether anything changed."""
+    """Make these the owner's keys from GitHub, and return whether anything changed."""
     new, known = {key.id: key for key in keys}, of_owner(session, owner_id)
     gone = [each for each in known if new.pop(each.id, None) is None and each.source == "github"]
     _revoke(session, owner_id, gone, now)
@@ -53,7 +53,7 @@ def replace_github_keys(session: Session, owner_id: str, keys: Sequence[PublicKe
 
 
 def _revoke(session: Session, owner_id: str, keys: Sequence[Key], now: datetime) -> None:
-    """Noted too, so that a restored database does not bring them back."""
+    """Delete keys, and note that in the access record, so that a restored database does not bring them back."""
     for key in keys:
         session.delete(key)
     if keys:

@@ -20,7 +20,7 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 
 class UtcTime(TypeDecorator[datetime]):
-    """SQLite forgets time zones, so both databases hold naive UTC."""
+    """A time stored as naive UTC in both databases, since SQLite forgets time zones."""
 
     impl = DateTime
     cache_ok = True
@@ -46,7 +46,7 @@ class EpochTime(TypeDecorator[datetime]):
 
 
 class AnyText(TypeDecorator[str]):
-    """PostgreSQL refuses the null character, which a program's last output may well hold."""
+    """Text with null characters replaced. PostgreSQL refuses them, and a program's last output may hold some."""
 
     impl = Text
     cache_ok = True
@@ -56,6 +56,8 @@ class AnyText(TypeDecorator[str]):
 
 
 class Base(DeclarativeBase):
+    """The base of our tables, which names their constraints alike in both databases."""
+
     metadata = MetaData(
         naming_convention={
             "pk": "%(table_name)s_pk",
@@ -68,6 +70,8 @@ class Base(DeclarativeBase):
 
 
 class Owner(Base):
+    """The lasting identity that a user's disks, keys and jobs belong to."""
+
     __tablename__ = "devpod_owners"
 
     id: Mapped[str] = mapped_column(primary_key=True)
@@ -80,6 +84,8 @@ class Owner(Base):
 
 
 class Key(Base):
+    """An owner's SSH public key, added at the hub or taken from GitHub."""
+
     __tablename__ = "devpod_keys"
 
     owner_id: Mapped[str] = mapped_column(ForeignKey(Owner.id), primary_key=True)
@@ -92,7 +98,7 @@ class Key(Base):
 
 
 class Disk(Base):
-    """That a claim once existed, so that an empty one never takes its place unannounced."""
+    """A claim that once existed, so that an empty one never takes its place unannounced."""
 
     __tablename__ = "devpod_disks"
 
@@ -102,7 +108,7 @@ class Disk(Base):
 
 
 class DiskUse(Base):
-    """A `Use`, so that it is known while no pod runs."""
+    """A disk's last `Use`, so that it is known while no pod runs."""
 
     __tablename__ = "devpod_disk_use"
 
@@ -115,7 +121,7 @@ class DiskUse(Base):
 
 
 class PendingSnapshot(Base):
-    """Written while the pod runs, so that a stop which the hub does not see gets its snapshot too."""
+    """A snapshot to take when a pod stops. It is written while that runs, in case the hub misses the stop."""
 
     __tablename__ = "devpod_owed_snapshots"
 
@@ -172,7 +178,7 @@ class Reservation(Base):
 
 
 class Secret(Base):
-    """Only its name: the value is in Kubernetes."""
+    """The name of a user's secret. Its value is in Kubernetes."""
 
     __tablename__ = "devpod_secrets"
 
@@ -203,7 +209,7 @@ class Job(Base):
     template: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
     """Dropped at the end, as the operator's variables may be secret."""
     facts: Mapped[dict[str, Any]]
-    """What never changes: fields of `views.Job`, and the few that the queue needs."""
+    """What never changes: a `JobFacts`."""
     search_text: Mapped[str] = mapped_column(deferred=True)
     gpu_type: Mapped[str | None]
     state: Mapped[str] = mapped_column(index=True)
@@ -240,6 +246,8 @@ class LedgerRow(Base):
 
 
 class IdleSpellRow(Base):
+    """An `IdleSpell`."""
+
     __tablename__ = "devpod_idle_spells"
 
     uid: Mapped[str] = mapped_column(primary_key=True)
@@ -248,7 +256,7 @@ class IdleSpellRow(Base):
 
 
 class LedgerClock(Base):
-    """One row: the last time at which the open stints are known to have been alive."""
+    """One row: the last time at which the open usage records are known to have been alive."""
 
     __tablename__ = "devpod_ledger_clock"
 
@@ -257,6 +265,8 @@ class LedgerClock(Base):
 
 
 class LogTail(Base):
+    """The compressed `Tail` of one rank's log in one attempt."""
+
     __tablename__ = "devpod_log_tails"
 
     job_id: Mapped[str] = mapped_column(ForeignKey(Job.id), primary_key=True)

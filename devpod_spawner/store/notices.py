@@ -12,7 +12,7 @@ from devpod_spawner.store.models import Notice
 
 
 def add(session: Session, drafts: Sequence[Draft], now: datetime) -> list[tuple[int, Draft]]:
-    """Gives those that had not been sent before, with their ids."""
+    """Store the notices that have not been sent before, and return those with their ids."""
     sent = set(session.scalars(select(Notice.once).where(Notice.once.in_(d.once for d in drafts if d.once))))
     rows = [(Notice(at=now, **asdict(draft)), draft) for draft in drafts if draft.once not in sent]
     session.add_all(row for row, _ in rows)

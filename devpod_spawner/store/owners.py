@@ -21,7 +21,7 @@ def with_hub_user(session: Session, hub_user: str, name: str) -> Owner | None:
 def for_new_hub_user(
     session: Session, hub_user: str, name: str, existing: Collection[str], *, names_are_pinned: bool
 ) -> Owner:
-    """`existing` are the keys of all hub users.
+    """Find or make the owner of a new hub user. `existing` are the keys of all hub users.
 
     With GitHub sign-in a name is pinned to one account, so a new hub user of that name is its owner.
     """
@@ -36,7 +36,7 @@ def for_new_hub_user(
 
 
 def _lost_owner_named(session: Session, name: str, existing: Collection[str]) -> Owner | None:
-    """One whose hub user is gone though nobody deleted it: the hub's database was lost or restored."""
+    """An owner whose hub user is gone though nobody deleted it: the hub's database was lost or restored."""
     for owner in session.scalars(select(Owner).where(Owner.name == name, Owner.hub_user.is_not(None))):
         if owner.hub_user not in existing and not record_of(owner).is_deleted:
             return owner
@@ -51,7 +51,7 @@ def link_hub_user(session: Session, owner_id: str, hub_user: str, name: str) -> 
 
 
 def hub_name_of_account(session: Session, github_id: int, login: str) -> str:
-    """An account keeps its first name here for good, so nothing granted to a name ever changes hands."""
+    """A GitHub account's name here. It keeps its first for good, so nothing granted to a name changes hands."""
     if known := with_account(session, github_id):
         return known.name
     name = login
@@ -67,7 +67,7 @@ def with_account(session: Session, github_id: int) -> Owner | None:
 def link_account(
     session: Session, github_id: int, name: str, hub_user: str | None, existing: Collection[str]
 ) -> Owner:
-    """`hub_user` is the user of that name, if an admin or an earlier authenticator has made one."""
+    """Find or make a GitHub account's owner. `hub_user` is the user of that name, if there already is one."""
     owner = with_account(session, github_id)
     if owner is None and hub_user:
         owner = session.scalar(select(Owner).where(Owner.hub_user == hub_user, Owner.github_id.is_(None)))
@@ -85,6 +85,8 @@ def github_owner_named(session: Session, name: str) -> Owner | None:
 
 
 class Listed(NamedTuple):
+    """An owner's ids and name, which are cheaper to read than the whole row."""
+
     id: str
     name: str
     hub_user: str | None
@@ -99,7 +101,7 @@ def everyone(session: Session) -> list[Listed]:
 
 
 def named(session: Session, name: str) -> list[Listed]:
-    """Deleted owners keep their last name, so there may be several."""
+    """The owners of this name. Deleted ones keep their last name, so there may be several."""
     return list(map(Listed._make, session.connection().execute(_LISTED.where(Owner.name == name))))
 
 

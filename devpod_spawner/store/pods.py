@@ -23,7 +23,7 @@ def last_choice(session: Session, owner_id: str, server: str, *, or_any: bool = 
 
 
 def choice_among(pods: Mapping[str, Pod], server: str, *, or_any: bool = False) -> dict[str, Any]:
-    """With `or_any`, a pod that never ran takes the user's latest choice for another."""
+    """A pod's last options. With `or_any`, one that never ran takes the user's latest choice for another."""
     chosen = [pod for pod in pods.values() if pod.options and (or_any or pod.server == server)]
     best = max(chosen, key=lambda pod: (pod.server == server, pod.chosen_at), default=None)
     if best is None or best.reason is None:
@@ -34,7 +34,7 @@ def choice_among(pods: Mapping[str, Pod], server: str, *, or_any: bool = False) 
 
 
 def note_start(session: Session, owner_id: str, server: str, request: dict[str, Any], now: datetime) -> None:
-    """The request was accepted, and the pod starts or waits."""
+    """Remember a request that was accepted, whether the pod starts or waits."""
     session.merge(
         Pod(
             owner_id=owner_id,
@@ -50,7 +50,7 @@ def note_start(session: Session, owner_id: str, server: str, request: dict[str, 
 
 
 def note_running(session: Session, owner_id: str, server: str) -> None:
-    """Its image has proved to work, and any booking is used up."""
+    """Remember that a pod has started: its image has proved to work, and any booking is used up."""
     if pod := session.get(Pod, (owner_id, server)):
         pod.started_with = pod.options
         pod.request = pod.request and {name: value for name, value in pod.request.items() if name != "at"}

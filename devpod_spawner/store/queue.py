@@ -1,4 +1,4 @@
-"""Dev pods that wait, and what the queue has promised."""
+"""Dev pods that wait, and the queue's reservations."""
 
 from collections.abc import Collection, Iterable
 
@@ -19,7 +19,7 @@ def save(session: Session, rows: Iterable[WaitingPod | Reservation]) -> None:
 
 
 def save_reservations(session: Session, reservations: Collection[Reservation]) -> None:
-    """Merging would read each row first, and one plan may move hundreds."""
+    """Replace these rows in bulk. Merging would read each first, and one plan may move hundreds."""
     session.execute(delete(Reservation).where(Reservation.id.in_([each.id for each in reservations])))
     rows = [
         {"id": each.id, "start": each.start, "nodes": each.nodes, "moved": each.moved}

@@ -40,6 +40,8 @@ _PRUNED_AT_ONCE = 2000
 
 @dataclass(frozen=True, slots=True)
 class StoredRun:
+    """The usage records of one run, and why the hub ended it, if it did."""
+
     usage_records: list[UsageRecord]
     reason: str | None
 
@@ -62,7 +64,7 @@ def bill(session: Session, billings: Mapping[tuple[str, str | None], Billing]) -
 
 
 def save(session: Session, changes: Changes) -> None:
-    """A row keeps the account and the price that it was first saved with."""
+    """Store the ledger's changes. A row keeps the account and the price that it was first saved with."""
     _upsert(session, LedgerRow, changes.usage_records.values(), "ended_at", "ending")
     _upsert(session, IdleSpellRow, changes.spells.values(), "ended_at")
     if changes.reasons:
@@ -86,7 +88,7 @@ def _upsert(session: Session, table: type[Base], values: Iterable[Any], *changin
 def hours(
     session: Session, since: datetime, until: datetime, seen_at: datetime, owners: Collection[str] | None
 ) -> list[Hours]:
-    """Open stints count up to `seen_at`. With no `owners`, everyone's."""
+    """Sum the GPU-hours of `owners`, or of everyone, in a period. Open records count up to `seen_at`."""
     start = _later(_seconds(LedgerRow.started_at), since.timestamp())
     end = _earlier(func.coalesce(_seconds(LedgerRow.ended_at), seen_at.timestamp()), until.timestamp())
     wanted = (LedgerRow.gpus > 0, *_owned_by(owners))
@@ -115,7 +117,7 @@ def hours(
 
 
 def runs(session: Session, wanted: ReadHistory, owners: Collection[str] | None) -> list[StoredRun]:
-    """Newest first. A run starts with the first of its stints."""
+    """The runs of `owners`, or of everyone, newest first. A run starts with the first of its records."""
     peer = aliased(LedgerRow)
     is_first = ~exists().where(
         peer.run == LedgerRow.run,
@@ -142,7 +144,7 @@ def runs(session: Session, wanted: ReadHistory, owners: Collection[str] | None) 
 
 
 def prune(session: Session, before: datetime) -> bool:
-    """Returns whether more may be left."""
+    """Delete a batch of the records that ended before this, and return whether more may be left."""
     uids = session.scalars(
         select(LedgerRow.uid).where(LedgerRow.ended_at < before).limit(_PRUNED_AT_ONCE)
     ).all()

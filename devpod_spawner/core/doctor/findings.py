@@ -53,7 +53,7 @@ class Check:
 
 
 def some(names: Iterable[str]) -> str:
-    """A list that stays short on a large cluster."""
+    """The first few names and a count of the rest, which stays short on a large cluster."""
     listed = list(dict.fromkeys(names))
     rest = len(listed) - _MOST_NAMED
     return ", ".join(listed[:_MOST_NAMED]) + (f" and {rest} more" if rest > 0 else "")

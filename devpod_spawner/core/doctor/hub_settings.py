@@ -21,7 +21,7 @@ Credentials = Literal["accepted", "rejected", "wrong_callback", "no_answer"]
 
 @dataclass(frozen=True)
 class OAuthApp:
-    """Holds no secret: only whether there is one."""
+    """What is known of the hub's OAuth app. It holds no secret, only whether there is one."""
 
     has_credentials: bool
     callback_url: str = ""
@@ -33,6 +33,8 @@ class OAuthApp:
 
 @dataclass(frozen=True)
 class SignIn:
+    """How users sign in, and whom the authenticator admits."""
+
     authenticator: str
     app: OAuthApp | None = None
     takes_any_password: bool = False
@@ -44,6 +46,8 @@ class SignIn:
 
 @dataclass(frozen=True)
 class HubFacts:
+    """JupyterHub's own settings, as far as the checks need them."""
+
     sign_in: SignIn
     address: str
     """The scheme and host of `public_url`, or else those that this request came to."""
@@ -55,7 +59,7 @@ class HubFacts:
 
 
 def judge_cullers(hub: HubFacts, pods: Sequence[Obj], server: Obj | None) -> list[Finding]:
-    """`pods` are the namespace's that are not ours, and `server` is the container of a user's Jupyter."""
+    """Look for another culler in the hub, in `pods` that are not ours, and in a user's `server` container."""
     findings = []
     if services := [name for name, command in hub.services.items() if _CULLERS.search(f"{name} {command}")]:
         findings.append(

@@ -81,7 +81,7 @@ def is_verdict(finding: Finding) -> bool:
 
 
 def updated(current: Finding | None, new: Finding) -> Finding:
-    """A check that could not tell does not stop a cluster that had passed."""
+    """The verdict after a new check. One that could not tell does not stop a cluster that had passed."""
     return current if current and current.status == "ok" and not is_verdict(new) else new
 
 

@@ -108,7 +108,7 @@ def _unhealthy(catalog: Catalog, raw_nodes: Sequence[Obj]) -> Iterator[Finding]:
 def judge_nodes(
     catalog: Catalog, nodes: Sequence[Node], operators: Constraints, declared: bool
 ) -> list[Finding]:
-    """`operators` is what KubeSpawner's settings put on every pod. Types are `declared` or found."""
+    """Check nodes against the types, `declared` or found. `operators` is what KubeSpawner puts on every pod."""
     findings = []
     for gpu in catalog.values():
         equipped = [node for node in gpu.nodes if node.allocatable.get(gpu.resource)]

@@ -33,13 +33,15 @@ _OPERATORS = "what asks for that from KubeSpawner's settings (in z2jh, see cloud
 
 @dataclass(frozen=True)
 class Trial:
+    """A pod for a dry run, which shows whether the cluster admits its like."""
+
     what: str
     spec: Obj
     setting: str | None = None
     """The one that asks for more than a plain pod has."""
 
     def manifest(self, base: Obj) -> Obj:
-        """With the labels and annotations of users' pods, which a policy engine may go by."""
+        """The pod, with the labels and annotations of users' pods, which a policy engine may go by."""
         metadata = {
             "generateName": "devpod-doctor-trial-",
             "labels": {**names.MANAGED_BY, **labels_of(base), names.KIND: "pod"},
@@ -51,7 +53,7 @@ class Trial:
 def dev_pod_trials(
     settings: Settings, catalog: Mapping[str, GpuType], base: Obj, bounds: Bounds
 ) -> list[Trial]:
-    """The first has no GPU. Raises what a start would, for settings that no pod can be made from."""
+    """A dev pod with no GPU, then one of each type. Raises what a start would, if the settings make no pod."""
     choices = {"A dev pod": None} | {
         f"A dev pod with {gpu.name}": GpuChoice(gpu, 1) for gpu in catalog.values() if gpu.per_gpu["memory"]
     }
@@ -79,7 +81,7 @@ def judge_bounds(catalog: Mapping[str, GpuType], bounds: Bounds) -> list[Finding
 
 
 def feature_trials(settings: Settings) -> Iterator[Trial]:
-    """Each on a pod that is otherwise harmless, so that a refusal is about this alone."""
+    """A trial for each feature, on a pod that is otherwise harmless, so that a refusal is about that alone."""
     for setting in needs_baseline(settings):
         spec = _harmless(settings)
         spec["containers"][0]["securityContext"] |= {"runAsUser": 0, "runAsNonRoot": False}
@@ -98,7 +100,7 @@ def feature_trials(settings: Settings) -> Iterator[Trial]:
 
 
 def gauge(settings: Settings) -> Trial:
-    """Just beyond `baseline`, so that its refusal names the level in force."""
+    """A trial just beyond `baseline`, so that its refusal names the level in force."""
     spec = _harmless(settings)
     spec["containers"][0]["securityContext"]["capabilities"]["add"] = ["IPC_LOCK"]
     return Trial("", spec)
@@ -122,7 +124,7 @@ def unusable_settings(why: Refusal) -> Finding:
 def judge_admission(
     outcomes: Sequence[tuple[Trial, str | None]], of_the_gauge: str | None, namespace: str
 ) -> list[Finding]:
-    """Each trial comes with what the API server said in refusing it, or with None."""
+    """Judge the trials, each with what the API server said in refusing it, or with None."""
     label = f"kubectl label --overwrite namespace {namespace} pod-security.kubernetes.io/enforce"
     # One level has to do for all, or following one fix would undo another.
     needed = max((level_of(trial.spec) for trial, _ in outcomes), key=_LEVELS.index, default="restricted")

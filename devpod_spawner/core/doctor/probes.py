@@ -21,7 +21,7 @@ GPU_PROBE = Check("gpu_probe")
 def place_probe(
     gpu: GpuType, spec: Obj, capacity: Capacity, waiting: Sequence[QueueItem], now: datetime
 ) -> str | Finding:
-    """The node, or why there is none. A probe goes ahead of nobody, and never makes a pool grow."""
+    """The node for a GPU probe, or why there is none. It goes ahead of nobody, and never makes a pool grow."""
 
     def skip(reason: str, why: str, fix: str = "Run this again when the cluster is quieter.") -> Finding:
         return GPU_PROBE.skipped(reason, f"{gpu.name} was not probed: {why}.", fix)
@@ -48,7 +48,7 @@ def place_probe(
 
 
 def records_in(log: str) -> list[Obj]:
-    """A driver may print lines of its own."""
+    """The JSON records in a probe's log, among which a driver may print lines of its own."""
     records = []
     for line in log.splitlines():
         try:

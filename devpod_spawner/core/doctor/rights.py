@@ -38,12 +38,14 @@ _OPTIONAL_GROUPS = (".snapshot.storage.k8s.io", ".resource.k8s.io")
 
 @dataclass(frozen=True)
 class Right:
+    """One verb on one resource, in the hub's namespace or everywhere."""
+
     verb: str
     resource: str
     everywhere: bool
 
     def review(self, namespace: str) -> Obj:
-        """The question to the API server. Every account may ask it about itself."""
+        """The request that asks the API server whether the hub has it. Every account may ask about itself."""
         name, _, subresource = self.resource.partition("/")
         resource, _, group = name.partition(".")
         asked = {"verb": self.verb, "group": group, "resource": resource, "subresource": subresource}

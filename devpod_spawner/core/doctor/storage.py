@@ -46,6 +46,8 @@ _ELASTIC_DRIVER = "efs.csi.aws.com"
 
 @dataclass(frozen=True)
 class StorageFacts:
+    """The cluster's storage, as far as the checks need it."""
+
     classes: Mapping[str, Obj]
     snapshot_classes: Sequence[Obj] | None = None
     """None where the cluster has no snapshot API, or the hub may not use it."""

@@ -18,7 +18,7 @@ _MANUAL = "See docs/platforms.md#what-is-not-supported."
 
 
 def judge_dra(slices: Sequence[Obj], nodes: Sequence[Node]) -> list[Finding]:
-    """`slices` are the cluster's ResourceSlices. GPU drivers have names such as gpu.nvidia.com."""
+    """Look among the ResourceSlices for GPUs that only DRA offers. Their drivers are named like gpu.nvidia.com."""
     counted = {node.name for node in nodes if accelerators_of(node)}
     drivers = {
         spec.get("nodeName") or spec["pool"]["name"]: spec["driver"]
@@ -51,7 +51,7 @@ def gate_trials(settings: Settings, base: Obj) -> tuple[Obj, Obj]:
 
 
 def judge_gates(pod: Obj | None, job: Obj | None, namespace: str) -> list[Finding]:
-    """Each is what admission made of a trial, or None where it was refused."""
+    """Look for another queue in what admission made of the trials. Each is None where it was refused."""
     gates = [gate["name"] for gate in pod["spec"].get("schedulingGates") or []] if pod else []
     of_kueue = [gate for gate in gates if gate.startswith(_KUEUE)]
     held = [f"gates dev pods ({some(of_kueue)})"] if of_kueue else []

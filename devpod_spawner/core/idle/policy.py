@@ -15,7 +15,7 @@ _JITTER = timedelta(seconds=5)
 
 @dataclass(frozen=True, slots=True)
 class IdleClock:
-    """One pod's. A hub that starts reads back the first four fields, and the rest begin anew."""
+    """How long one pod has been idle. A hub that starts reads back the first four fields; the rest begin anew."""
 
     idle_time: timedelta = _ZERO
     """Since the last activity, but only while the hub and the probe were both watching."""
@@ -31,6 +31,8 @@ class IdleClock:
 
 
 class Verdict(Enum):
+    """What the culler is to do about a pod now."""
+
     LEAVE = "leave"
     REPORT = "report"
     WARN = "warn"
@@ -38,16 +40,17 @@ class Verdict(Enum):
 
 
 def longest_gap(policy: IdleSettings) -> timedelta:
-    """With more than this between two samples, somebody was not watching."""
+    """The longest time between two samples that still counts as unbroken watching."""
     return 2 * policy.sample_every + timedelta(seconds=10)
 
 
 def recent(policy: IdleSettings) -> timedelta:
-    """A pause shorter than this is a part of the work."""
+    """The longest pause that still counts as a part of the work."""
     return min(2 * policy.sample_every, policy.after)
 
 
 def observe(clock: IdleClock, reading: Reading, policy: IdleSettings, now: datetime) -> IdleClock:
+    """The clock after one more answer of the pod's probe."""
     if reading.blind is not None:
         return unanswered(_reset(clock), f"Its probe cannot tell: {reading.blind.rstrip('.')}.")
     if timedelta(seconds=reading.age) > longest_gap(policy):
@@ -78,7 +81,7 @@ def observe(clock: IdleClock, reading: Reading, policy: IdleSettings, now: datet
 
 
 def unanswered(clock: IdleClock, why: str) -> IdleClock:
-    """The clock pauses. The probe's next answer tells whether anything happened meanwhile."""
+    """The clock, paused for lack of an answer. The next one tells whether anything happened meanwhile."""
     return replace(clock, state="unknown", why_unknown=why)
 
 
@@ -91,13 +94,13 @@ def exempted(clock: IdleClock, until: datetime | None) -> IdleClock:
 
 
 def warned(clock: IdleClock, policy: IdleSettings, now: datetime) -> IdleClock:
-    """However late the warning is, all of its time lies ahead."""
+    """The clock once its user has been warned. However late that is, they get the whole warning period."""
     not_yet_counted = now - (clock.sampled_at or now)
     return replace(clock, stop_after=clock.idle_time + not_yet_counted + policy.warning)
 
 
 def charge(clock: IdleClock) -> tuple[IdleClock, timedelta]:
-    """Takes the idle time that the ledger does not have yet."""
+    """Take from the clock the idle time that the ledger does not have yet."""
     if clock.state != "idle" or clock.idle_time <= clock.charged:
         return clock, _ZERO
     return replace(clock, charged=clock.idle_time), clock.idle_time - clock.charged

@@ -17,6 +17,8 @@ Words = Annotated[str, AfterValidator(lambda text: plain(text, 200))]
 
 
 class Sighting(BaseModel):
+    """The last time that a probe saw something, as seconds ago, and what it saw."""
+
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     ago: Seconds | None
@@ -24,7 +26,7 @@ class Sighting(BaseModel):
 
 
 class DiskReading(BaseModel):
-    """The first three figures are the file system's, which may be a whole server's."""
+    """How full one disk is. The first three figures are the file system's, which may be a whole server's."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -49,7 +51,7 @@ class JupyterProblem(BaseModel):
 
 
 class Reading(BaseModel):
-    """It holds ages and no times, so the pod's clock need not agree with the hub's."""
+    """One answer of a probe. It holds ages and no times, so the pod's clock need not agree with the hub's."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
@@ -76,7 +78,7 @@ def latest(sightings: Iterable[Sighting | None]) -> Sighting | None:
 
 
 def of_all_ranks(readings: Sequence[Reading]) -> Reading:
-    """A job is quiet only while each of its nodes is."""
+    """Combine the readings of several nodes. A job is quiet only while each of its nodes is."""
     percents = [each.gpu_percent for each in readings if each.gpu_percent is not None]
     memory = [each.gpu_memory_bytes for each in readings if each.gpu_memory_bytes is not None]
     cores = [each.cpu_cores for each in readings if each.cpu_cores is not None]

@@ -1,4 +1,4 @@
-"""A pod has one image, so where an image has a build for each architecture, one is settled on first."""
+"""Choosing among an image's builds, one for each architecture, since a pod has only one image."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,13 +17,15 @@ _NOW, _ON_A_NEW_NODE, _LATER, _NO_NODES, _NEVER = range(5)
 
 @dataclass(frozen=True)
 class Build:
+    """One reference of an image, and the architectures that it runs on."""
+
     image: str
     architectures: Sequence[str]
 
 
 @dataclass(frozen=True)
 class BuildNeeds:
-    """What else of a request bears on its build."""
+    """The parts of a request, besides its GPUs, that bear on the choice of a build."""
 
     nodes: int = 1
     node_selector: Mapping[str, str] = field(default_factory=dict)
@@ -34,7 +36,7 @@ class BuildNeeds:
 def settle_build(
     choice: ImageChoice, demand: Demand, capacity: Capacity, build_needs: BuildNeeds | None = None
 ) -> Build:
-    """The one that can start soonest."""
+    """Choose the build that can start soonest."""
     build_needs = build_needs or BuildNeeds()
     nodes, keep = build_needs.nodes, build_needs.waited_as.image if build_needs.waited_as else None
     selector = {**build_needs.node_selector, **demand.constraints.node_selector}

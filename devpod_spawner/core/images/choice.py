@@ -14,6 +14,8 @@ from devpod_spawner.core.settings.images import ImageSettings
 
 @dataclass(frozen=True)
 class ImageChoice:
+    """The image that a request names, with its builds and its entry in the operator's list."""
+
     name: str
     """Asks for it again: a listed image's name, or another's whole reference."""
     builds: Mapping[str, tuple[str, ...]]
@@ -41,7 +43,7 @@ def policy_for(settings: Settings, groups: Collection[str]) -> results.ImagePoli
 def resolve_image(
     text: str | None, settings: Settings, fallback: str, groups: Collection[str]
 ) -> ImageChoice:
-    """`fallback` is the spawner's own image, which is the list where the operator has given none."""
+    """Find the image that `text` names, or refuse it. `fallback`, the spawner's own, stands in for an empty list."""
     text, policy = (text or "").strip(), policy_for(settings, groups)
     listed = settings.images or {"default": ImageSettings.model_construct(image=fallback)}
     if spelled := _listed_as(text, listed, groups):

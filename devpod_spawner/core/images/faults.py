@@ -1,4 +1,4 @@
-"""Why an image cannot work, where it fails before our launcher can say so itself."""
+"""Why an image cannot work, where it fails before the pod's init can say so itself."""
 
 import re
 from datetime import timedelta
@@ -11,14 +11,14 @@ _OTHER_PROCESSOR = re.compile(
 )
 _NO_SHELL = re.compile(r'exec:? "?sh"?:? (executable file not found|failed: No such file|not found)')
 _CLOSED = re.compile(r'exec: "(/[^"]+)".*permission denied')
-# The wrapper's report, and the launcher's log or traceback.
+# The wrapper's report, and the init's log or traceback.
 _OURS = re.compile(rf"\A\{{|^devpod: |{AGENT_FOLDER}/agent", re.MULTILINE)
 _AT_ONCE = timedelta(seconds=3)
 _SOON = timedelta(seconds=60)
 
 
 def runtime_fault(container: Obj, said: str) -> str | None:
-    """`said` is what the node says of a container that it could not pull or start."""
+    """The fault of the image, if any, going by what the node `said` of a container that it could not pull or start."""
     image = container.get("image")
     if _OTHER_PROCESSOR.search(said):
         return (
@@ -43,7 +43,7 @@ def runtime_fault(container: Obj, said: str) -> str | None:
 
 
 def exit_fault(container: Obj, ended: Obj) -> str | None:
-    """`ended` is the container's state. None once our own program has run: the output is then the user's."""
+    """The fault of the image, if any, in a container that `ended`. None once our own program has run in it."""
     said, code = ended.get("message", "").strip(), ended["exitCode"]
     if ended.get("reason") == "StartError":
         return runtime_fault(container, said)

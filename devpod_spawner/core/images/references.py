@@ -17,6 +17,8 @@ _HTTPS_PORT = 443
 
 @dataclass(frozen=True)
 class Reference:
+    """An image's name in its parts: registry, repository, and tag or digest."""
+
     host: str
     port: int | None
     path: str
@@ -25,7 +27,7 @@ class Reference:
 
     @classmethod
     def parse(cls, text: str) -> "Reference":
-        """Raises ValueError, which names the part at fault."""
+        """Read a reference, or raise a ValueError that names the part at fault."""
         found = _split(text)
         _check(found)
         # A runtime takes `sha256:ID` for whichever image on the node has that id.
@@ -40,7 +42,7 @@ class Reference:
         )
 
     def __str__(self) -> str:
-        """In full, so that no node completes it with a registry of its own choosing."""
+        """The reference in full, so that no node completes it with a registry of its own choosing."""
         marked = ((":", self.port), ("/", self.path), (":", self.tag), ("@", self.digest))
         return self.host + "".join(f"{mark}{part}" for mark, part in marked if part)
 
@@ -49,18 +51,18 @@ class Reference:
         return self.host, self.port or _HTTPS_PORT
 
     def is_same_image(self, other: "Reference") -> bool:
-        """Beside a digest, a tag means nothing."""
+        """Whether both name the same image. Beside a digest, a tag means nothing."""
         same_version = (self.digest or self.tag) == (other.digest or other.tag)
         return same_version and (self.registry, self.path) == (other.registry, other.path)
 
     def could_be(self, other: "Reference") -> bool:
-        """Any tag or digest of a repository may name the same image, and a registry may have two ports."""
+        """Whether both are of one repository, whose tags may name the same image. A registry may have two ports."""
         return (self.host, self.path) == (other.host, other.path)
 
 
 @dataclass(frozen=True)
 class Pattern:
-    """Each part is matched apart, so that no `*` reaches from a host into a path, or over a dot or a slash."""
+    """A pattern for references. Each part is matched apart, so no `*` reaches over a dot or a slash."""
 
     shape: Reference
 

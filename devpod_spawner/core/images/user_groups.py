@@ -19,7 +19,7 @@ def has_own_ids(settings: Settings) -> bool:
 
 
 def lax_nodes(nodes: Iterable[Node]) -> list[str]:
-    """One that has never reported runs nothing, and says nothing about its runtime."""
+    """The nodes that lack the Strict policy. One that has never reported runs nothing, and is left out."""
     return [node.name for node in nodes if node.allocatable and not node.has_strict_groups]
 
 
@@ -36,7 +36,7 @@ def accepts_images_groups(settings: Settings) -> bool:
 
 
 def check_unlisted_image(settings: Settings, person: Person, nodes: Iterable[Node]) -> None:
-    """Refuse one where it could choose its groups, unless its user can take any ids anyway."""
+    """Refuse an unlisted image where it could choose its groups, unless its user can take any ids anyway."""
     is_waived = accepts_images_groups(settings) or can_be_root(person, settings)
     if needs_strict_groups(settings) and not is_waived and lax_nodes(nodes):
         raise Refusal(

@@ -30,7 +30,7 @@ _PATH_OPTION = re.compile(r"[\w.-]*(?:out|dir|path|save|ckpt|checkpoint)[\w.-]*=
 
 
 def with_leading_variables(request: SubmitJob) -> SubmitJob:
-    """`A=1 python train.py` sets a variable, as it does in a shell."""
+    """Move assignments before the program, as in `A=1 python train.py`, to the job's variables."""
     command, env = list(request.command), dict(request.env)
     while len(command) > 1 and (assignment := ASSIGNMENT.fullmatch(command[0])):
         env[assignment[1]] = assignment[2]
@@ -85,7 +85,7 @@ def check_command(request: SubmitJob, *, has_outputs: bool) -> None:
 
 
 def command_notices(request: SubmitJob, gpus: int) -> list[str]:
-    """What may well be meant, but often is not."""
+    """Notices about words that may well be meant, but often are not."""
     notices, filled = [], _filled(request)
     for before, word in _arguments(request):
         names = [name for name in _references(word) if name.isupper() and name not in filled]
@@ -117,7 +117,7 @@ def command_notices(request: SubmitJob, gpus: int) -> list[str]:
 
 
 def check_sizes(request: SubmitJob, parameters: Mapping[str, str]) -> None:
-    """Of one job or trial. The kernel starts no program that has a longer argument or variable."""
+    """Refuse a job or a trial with an argument or a variable too long for the kernel to start it."""
     entries = {f"env.{name}": entry_bytes(name, value) for name, value in request.env.items()}
     entries["command"] = max(len(word.encode()) for word in request.command)
     entries["sweep"] = entry_bytes("DEVPOD_PARAMETERS", json.dumps(dict(parameters)))

@@ -81,7 +81,7 @@ class _Line:
 
 
 def read_command(text: str, launcher: str = "plain", variables: Collection[str] = ()) -> list[str]:
-    """The words to run. `variables` are the names that the job itself sets."""
+    """Turn a command's text into the words to run. `variables` are the names that the job itself sets."""
     if len(text) > MOST_ENTRY_BYTES:
         raise bad_command("The command is over 127 KiB, which is the limit. Put it in a script.")
     text = re.sub(r"\r\n?", "\n", text).lstrip("\ufeff")
@@ -142,7 +142,7 @@ def fill(text: str, value_of: Callable[[str], str | None], quote: Callable[[str]
 
 
 def _pieces(text: str) -> Iterator[_Piece]:
-    """All of the text, in order."""
+    """Split all of the text, in order, into quotes, operators, comments and so on."""
     position, in_word, has_documents = 0, False, True
     closers: list[str] = []
     while match := _PIECE.match(text, position):
@@ -174,7 +174,7 @@ def _here_documents_end(text: str, position: int, closers: list[str]) -> int | N
 
 
 def _lines(text: str) -> list[_Line]:
-    """Without comments, blank lines and the backslashes that join lines."""
+    """The text's lines, without comments, blank lines and the backslashes that join lines."""
     lines, number, is_continued, skips_newline = [_Line(1, 0, [])], 1, False, False
     for piece in _pieces(text):
         line = lines[-1]
@@ -204,7 +204,7 @@ def _lines(text: str) -> list[_Line]:
 
 
 def _join_arguments(lines: list[_Line], text: str) -> list[_Line]:
-    """People put arguments on lines of their own, and leave the backslashes out."""
+    """Join to its command each line that only holds arguments: people leave the backslashes out."""
     has_blocks = any(_STEP.split(_typed(line.pieces))[0] in _BLOCK_ENDS for line in lines)
     used = set(re.findall(r"\$(?:\{[#!]?)?(\w+)", text))
     used |= set(re.findall(r"\w+", " ".join(re.findall(r"\bexport .*|\(\(.*", text))))
@@ -279,7 +279,7 @@ def _typed(pieces: Sequence[_Piece]) -> str:
 
 
 def _in_script(piece: _Piece) -> str:
-    """People quote the output folder's variable against their own shell, and the habit carries over."""
+    """A piece as it goes into a script. $DEVPOD_OUTPUT_DIR works in single quotes too, which people add by habit."""
     return _OUTPUT_DIR.sub("{{ output_dir }}", piece.text) if piece.kind == "single" else piece.text
 
 

@@ -24,6 +24,8 @@ _ROOT_CAUSE = re.compile(r"^Root Cause \(first.*?^  traceback : (?!To enable)(.*
 
 @dataclass(frozen=True)
 class Cause:
+    """The lines of a rank's output that show why it failed."""
+
     lines: list[str]
     error: str | None
     """The last line of the user's traceback, such as `ValueError: the batch is empty`."""
@@ -62,7 +64,7 @@ def find_cause(lines: Sequence[str]) -> Cause:
 
 
 def only_lost_a_peer(output: str) -> bool:
-    """On a node with several ranks, one may have the real error while the others echo it."""
+    """Whether a node's output shows only the loss of a peer. Of several ranks there, one may have the real error."""
     has_its_own = any(
         each.is_uncaught and not (each.is_echo or each.is_launchers)
         for each in _tracebacks(output.split("\n"))

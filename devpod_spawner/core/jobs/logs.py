@@ -18,6 +18,8 @@ _TERMINAL_CODE = re.compile(
 
 @dataclass(frozen=True)
 class Tail:
+    """The last bytes of one rank's log."""
+
     size: int
     """Of the whole log."""
     data: bytes
@@ -52,12 +54,12 @@ def parse_tail(sidecar_output: bytes) -> Tail | None:
 
 
 def parse_cursor(cursor: str) -> dict[tuple[int, int], int]:
-    """The offset of each attempt and rank."""
+    """Read a cursor: the offset reached in the log of each attempt and rank."""
     return {(int(a), int(r)): int(offset) for a, r, offset in re.findall(r"(\d+)\.(\d+):(\d+)", cursor)}
 
 
 def last_lines(data: bytes, count: int = 30) -> list[str]:
-    """As a terminal would have left them: a progress bar is only its last state."""
+    """A log's last lines, as a terminal would have left them: a progress bar is only its last state."""
     lines = data.decode(errors="replace").rstrip("\r\n").split("\n")[-count:] if data else []
     return [_TERMINAL_CODE.sub("", line.rstrip("\r").rpartition("\r")[2])[-500:] for line in lines]
 

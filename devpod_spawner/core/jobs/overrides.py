@@ -1,4 +1,4 @@
-"""A job's own wishes for its pods, held to what the operator allows."""
+"""A job's overrides of its pods' resources and placement, held to what the operator allows."""
 
 from datetime import timedelta
 

@@ -16,7 +16,7 @@ _MOST_DOUBLINGS = 8
 
 
 class JobFacts(BaseModel):
-    """What never changes, but for `time_limit`, which an extension adds to."""
+    """What is fixed about a job at its submit. Only `time_limit` changes, by an extension."""
 
     name: str | None
     owner: str
@@ -44,7 +44,7 @@ class JobFacts(BaseModel):
 
 @dataclass(kw_only=True)
 class AttemptRecord(api.Attempt):
-    """An ended attempt, as it is stored."""
+    """An attempt that has ended, as it is stored."""
 
     started_ranks: list[int]
 
@@ -56,6 +56,8 @@ class AttemptRecord(api.Attempt):
 
 
 class JobStatus(BaseModel):
+    """What changes about a job: its ranks, its attempts and its outcome."""
+
     reason: str | None = None
     message: str | None = None
     exit_code: int | None = None
@@ -81,12 +83,12 @@ class JobStatus(BaseModel):
 
     @property
     def next_attempt(self) -> int:
-        """The one under way, too."""
+        """The number of the attempt that is under way, or else of the next."""
         return len(self.attempts) + 1
 
     @property
     def attempt(self) -> int:
-        """The latest in which some rank has run."""
+        """The number of the latest attempt in which some rank has run."""
         return len(self.attempts) + (
             self.launched_at is not None and any(rank.started_at for rank in self.ranks)
         )
@@ -100,7 +102,7 @@ class JobStatus(BaseModel):
 
     @property
     def attempt_started_at(self) -> datetime | None:
-        """Of the one under way."""
+        """When the first rank of the attempt that is under way started."""
         began = (rank.started_at for rank in self.ranks if rank.started_at and self.launched_at)
         return min(began, default=None)
 
@@ -121,7 +123,7 @@ class JobStatus(BaseModel):
         return self.with_outcome(Outcome("starting", message="Finding a node"), now).model_copy(update=fresh)
 
     def skipped_to(self, launch: int, attempt: int, nodes: int, now: datetime) -> "JobStatus":
-        """As it was just before that launch, with blanks for the attempts that a restore has lost."""
+        """The status just before that launch, with blanks for the attempts that a restore has lost."""
         lost = [
             AttemptRecord(
                 attempt=number,
@@ -189,6 +191,6 @@ class JobStatus(BaseModel):
         return status
 
     def _pause(self) -> timedelta:
-        """It doubles, so that a job that can never be placed leaves its nodes to others most of the time."""
+        """The wait before the next launch. It doubles, so a job that never fits mostly leaves its nodes to others."""
         unplaced = self.launches - len(self.attempts) - len(self.failed_launches)
         return _PAUSE_AFTER_NO_PLACE * (1 << min(max(0, unplaced - 1), _MOST_DOUBLINGS))

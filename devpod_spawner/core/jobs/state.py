@@ -45,7 +45,7 @@ _TIMEOUT_FOR_AN_EXIT_CODE = timedelta(seconds=30)
 
 @dataclass(kw_only=True)
 class RankRecord(api.Rank):
-    """Stored as it changes, because a pod can be gone before its attempt is over."""
+    """One rank's state. It is stored as it changes, because a pod can be gone before its attempt is over."""
 
     reason: str | None = None
     pod: str | None = None
@@ -79,6 +79,8 @@ class _Report(BaseModel):
 
 @dataclass(frozen=True)
 class Surroundings:
+    """What bears on a rank's state besides its own pod."""
+
     nodes: Mapping[str, Node]
     settings: JobSettings
     now: datetime
@@ -93,7 +95,7 @@ class Surroundings:
 def follow_rank(
     known: RankRecord, pod: Obj | None, start: Progress | Refusal | None, around: Surroundings
 ) -> RankRecord:
-    """`pod` may be the last that was seen of a deleted one, and `start` is then None."""
+    """Bring a rank's record up to date. `pod` may be the last that was seen of a deleted one; `start` is then None."""
     if known.is_over:
         return known
     rank = replace(known)
@@ -124,7 +126,7 @@ def follow_rank(
 
 
 def _awaits_its_exit_code(rank: RankRecord, pod: Obj, around: Surroundings) -> bool:
-    """The kubelet can report the end of a pod that it has stopped one update before that of its container."""
+    """Whether to wait for an exit code: the kubelet can report a pod's end one update before its container's."""
     if not (has_ended(pod) and "running" in main_status(pod).get("state", {})) or _is_lost(rank.node, around):
         return False
     return around.now - (rank.ended_at or around.now) < _TIMEOUT_FOR_AN_EXIT_CODE
@@ -275,6 +277,8 @@ def _overdue(
 
 @dataclass(frozen=True)
 class Outcome:
+    """A job's state, with the reason for it."""
+
     state: api.JobState
     """`queued` means that the job goes again."""
     reason: str | None = None
@@ -284,7 +288,7 @@ class Outcome:
 
 
 def progress_of(ranks: Sequence[RankRecord], *, stopping: bool) -> Outcome:
-    """A job runs once all its ranks do."""
+    """The state of a job whose attempt is under way. It runs once all its ranks do."""
     waiting = next((rank for rank in ranks if not rank.started_at or rank.state == "starting"), None)
     if stopping:
         return Outcome("starting" if waiting else "running", message="Stopping")

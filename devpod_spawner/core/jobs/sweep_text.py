@@ -19,7 +19,7 @@ _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
 def read_values(name: str, text: str) -> list[str]:
-    """Commas part the values, except inside quotes and brackets."""
+    """Split a parameter's text into its values, at commas outside quotes and brackets."""
     if len(text) > _MOST_CHARACTERS:
         raise _refusal(name, f"has over {_MOST_CHARACTERS:,} characters. Give its values as a list.")
     items = _items(name, text)
@@ -43,7 +43,7 @@ def read_values(name: str, text: str) -> list[str]:
 
 
 def check_sole_value(name: str, value: str) -> None:
-    """A parameter with one value is likely to be several, written in a way that would run as one trial."""
+    """Refuse a parameter's one value if it looks like several, which would run as one trial."""
     if len(value) < 200 and _SEVERAL.fullmatch(value) and not _DATE.fullmatch(value):
         raise _refusal(
             name,
@@ -73,7 +73,7 @@ def _items(name: str, text: str) -> list[str]:
 
 
 def _is_no_range(span: re.Match[str]) -> bool:
-    """Such as a month, 2024-01, or a split, 80-20."""
+    """Whether it only looks like a range, as does a month, 2024-01, or a split, 80-20."""
     return span[2] == "-" and int(span[1]) > int(span[3])
 
 

@@ -80,7 +80,7 @@ def _check_placeholders(request: SubmitJob, trials: list[dict[str, str]]) -> Non
 
 
 def _check_used(request: SubmitJob, trials: list[dict[str, str]], used: set[str]) -> None:
-    """Results must not be labelled with a parameter that had no effect. A listed trial may carry a label."""
+    """Refuse a parameter that has no effect, since results would be labelled with it. A trial may carry a label."""
     unused = [name for name in request.sweep if name not in used]
     seen: dict[frozenset[tuple[str, str]], dict[str, str]] = {}
     for trial in request.trials:

@@ -39,7 +39,7 @@ def warnings_of(status: JobStatus) -> list[str]:
 def notices_of_attempt(
     owner: str, job_id: str, sweep_id: str | None, before: JobStatus, outcome: Outcome
 ) -> list[Draft]:
-    """For the attempt that has just ended. A sweep's owner hears of each kind once, and not of routine ends."""
+    """The notices for an attempt that has just ended. A sweep gives each kind once, and none for routine ends."""
     news = []
     has_run = any(rank.started_at for rank in before.ranks)
     is_told = has_run if outcome.reason == NODE_LOST else not sweep_id

@@ -14,6 +14,8 @@ _ANY_PYTHON = re.compile(r"(.*/)?python[0-9.]*")
 
 @dataclass(frozen=True)
 class Program:
+    """A user's command, split into the program, its arguments and the options before it."""
+
     kind: Kind
     words: Sequence[str]
     """Its name, then its arguments."""
@@ -26,7 +28,7 @@ def bad_command(message: str) -> Refusal:
 
 
 def without_prefix(command: Sequence[str], *prefixes: Sequence[str]) -> list[str]:
-    """Users paste commands that begin with the tool's own name."""
+    """The command less the first of these prefixes, since users paste commands with the tool's own name."""
     typed = next((prefix for prefix in prefixes if list(command[: len(prefix)]) == list(prefix)), ())
     return list(command[len(typed) :])
 
@@ -76,7 +78,7 @@ def has(words: Sequence[str], *flags: str) -> bool:
 
 
 def refuse_layout_flags(words: Sequence[str], flags: Iterable[str]) -> None:
-    """A second opinion on the group's shape would leave its ranks waiting for one another."""
+    """Refuse flags that set the job's shape a second time, which would leave ranks waiting for one another."""
     for flag in flags:
         if has(words, flag):
             raise bad_command(

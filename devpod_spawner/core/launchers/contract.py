@@ -12,6 +12,8 @@ HOSTFILE = "/tmp/devpod/hostfile"
 
 @dataclass(frozen=True)
 class Group:
+    """The nodes and processes that a job runs on, as a launcher is told of them."""
+
     nodes: int
     nproc_per_node: int
     gpus_per_node: int
@@ -32,6 +34,8 @@ class Group:
 
 @dataclass(frozen=True)
 class Launch:
+    """What a launcher makes of a command: the words that each node runs, and their variables."""
+
     command: Sequence[str]
     env: Mapping[str, str] = field(default_factory=dict)
     """The user's own variables win over these."""

@@ -82,7 +82,7 @@ def sglang(group: Group, command: Sequence[str]) -> Launch:
 
 
 def _vllm_sizes(group: Group, words: Sequence[str]) -> list[str]:
-    """What the user left open: tensor parallelism within a node, and a pipeline across nodes."""
+    """Flags for the sizes that the user left open: tensor parallelism within a node, and a pipeline across nodes."""
     if has(words, "--config"):  # flags would win over the user's file
         return []
     tensor, pipeline = _VLLM_TENSOR, _VLLM_PIPELINE
@@ -124,7 +124,7 @@ def _vllm_worker_arguments(group: Group, words: Sequence[str]) -> list[str]:
 
 
 def _with_attention_size(words: Sequence[str]) -> list[str]:
-    """SGLang 1.0 writes `--dp-size N --enable-dp-attention` as `--attn-dp-size N`."""
+    """Rewrite `--dp-size N --enable-dp-attention` as SGLang 1.0's `--attn-dp-size N`."""
     parts = (word.partition("=") for word in words if word != _OLD_DP_ATTENTION)
     return [
         ("--attn-dp-size" if name in _SGLANG_REPLICAS else name) + eq + value for name, eq, value in parts
@@ -175,7 +175,7 @@ def _share(group: Group, ways: int) -> int:
 
 
 def _check_spread(group: Group, ways: int) -> None:
-    """For sizes that are all the user's, who may leave GPUs unused."""
+    """Refuse sizes that do not spread evenly over the nodes. A user who gives them all may leave GPUs unused."""
     if ways % group.nodes or 0 < group.gpus_per_node < ways // group.nodes:
         raise bad_command(
             f"The command's parallel sizes multiply to {ways}, which cannot be spread evenly over "

@@ -102,7 +102,7 @@ def _rendezvous(group: Group) -> dict[str, str]:
 
 
 def _past_macros(words: Sequence[str]) -> list[str]:
-    """torchrun reads each argument as a template, in which `$$` is one dollar and `$local_rank` a number."""
+    """Escape arguments for torchrun, which reads `$$` as one dollar and `$local_rank` as a number."""
     program, *arguments = words
     return [program, *(word.replace("$", "$$") if _MACRO.search(word) else word for word in arguments)]
 

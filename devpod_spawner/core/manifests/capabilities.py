@@ -39,7 +39,10 @@ def grant(
 
 
 def _check_unlisted(wanted: Sequence[str], settings: Settings) -> None:
-    """An image's shell runs before the launcher bars setuid programs, so it could take another user's ids."""
+    """Refuse capabilities to an unlisted image where users have ids of their own.
+
+    Its shell runs before the pod's init bars setuid programs, so it could take another user's ids.
+    """
     if not has_own_ids(settings):
         return
     purpose, other_way = (

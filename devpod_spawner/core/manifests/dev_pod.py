@@ -1,4 +1,4 @@
-"""A dev pod: JupyterLab under our launcher, with the SSH sidecar."""
+"""The manifest of a dev pod: JupyterLab under our init, with the SSH sidecar."""
 
 import copy
 import json
@@ -68,7 +68,7 @@ def dev_pod_manifest(
 
 
 def node_port_manifest(pod: Obj) -> Obj:
-    """Owned by the pod, so Kubernetes removes it with the pod."""
+    """The NodePort Service for plain SSH to this pod, which owns it."""
     uid, labels = pod["metadata"]["uid"], labels_of(pod)
     return {
         "apiVersion": "v1",

@@ -32,7 +32,7 @@ _MEMORY_LIMIT = "2Gi"
 
 
 def runner_from_settings(base: Obj, settings: Settings, person: Person, tolerations: Iterable[Obj]) -> Obj:
-    """`tolerations` let it join the user's pods on a GPU node, where a disk may be tied."""
+    """A copy's runner from the hub's settings. `tolerations` let it reach a disk that is in use on a GPU node."""
     workload = Workload(settings, person, None, settings.ssh.image, [])
     return _runner(workload_spec(base["spec"], workload), workload, tolerations)
 
@@ -40,7 +40,7 @@ def runner_from_settings(base: Obj, settings: Settings, person: Person, tolerati
 def runner_from_pod(
     pod: Obj, settings: Settings, person: Person, gpu_labels: Iterable[str], tolerations: Iterable[Obj]
 ) -> Obj:
-    """As its dev pod ran, but on any node: a copy must not keep a GPU node from being given back."""
+    """A copy's runner with a dev pod's ids, but on any node: a copy must not keep a GPU node from being given back."""
     spec = copy.deepcopy(pod["spec"])
     spec.pop("affinity", None)
     restore_fs_group(spec)
@@ -56,6 +56,7 @@ def runner_from_pod(
 
 
 def _runner(spec: Obj, workload: Workload, tolerations: Iterable[Obj]) -> Obj:
+    """The part of a copy pod's spec that says who it runs as and where. It is stored in the `CopyState`."""
     container = agent_container("copy", spec["containers"][0], workload.settings)
     user = container["securityContext"]
     set_env(container, {"DEVPOD_COPY_USER": f"{user['runAsUser']}:{user['runAsGroup']}"})
@@ -70,7 +71,7 @@ def _runner(spec: Obj, workload: Workload, tolerations: Iterable[Obj]) -> Obj:
 
 
 def copy_pod_manifest(target: Obj, copy_state: CopyState, settings: Settings) -> Obj:
-    """For the next attempt. With no claim to copy from, it only waits until the storage has filled the target."""
+    """The pod for a copy's next attempt. With no claim to copy from, it waits for the storage to fill the target."""
     spec = copy.deepcopy(copy_state.runner)
     container = spec["containers"][0]
     claims = {"to": name_of(target)} | ({"from": copy_state.from_claim} if copy_state.from_claim else {})
@@ -119,6 +120,7 @@ def with_copy_state(claim: Obj, copy_state: CopyState) -> Obj:
 
 
 def snapshot_marks(note: SnapshotNote, person: Person) -> Obj:
+    """The labels and annotations that make a claim or a VolumeSnapshot one of our snapshots."""
     return {
         "labels": {**names.MANAGED_BY, names.OWNER: person.owner, names.KIND: "snapshot"},
         "annotations": {names.USER: person.name, names.SNAPSHOT: note.model_dump_json(exclude_defaults=True)},

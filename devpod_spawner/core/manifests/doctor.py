@@ -1,4 +1,4 @@
-"""The GPU probes of `devpodctl doctor --deep`. One Job owns them all, so Kubernetes itself clears them away."""
+"""The probe pods of `devpodctl doctor --deep`, and the small confined pod of its dry runs."""
 
 import copy
 from collections.abc import Iterable
@@ -25,7 +25,7 @@ _FROM_THE_OPERATOR = ("affinity", "imagePullSecrets", "nodeSelector", "scheduler
 
 
 def anchor_manifest(settings: Settings) -> Obj:
-    """A Job that runs no pod. At its deadline it goes, with all that it owns, even if the hub is down."""
+    """A Job that runs no pod and owns the GPU probes. They go with it at its deadline, even if the hub is down."""
     spec = {
         "parallelism": 0,
         "activeDeadlineSeconds": LIFE_SECONDS,
@@ -51,7 +51,7 @@ def gpu_probe_manifest(anchor: Obj, settings: Settings, base_spec: Obj, gpu: Gpu
 
 
 def _take_users_ids(spec: Obj, base_spec: Obj) -> None:
-    """They decide who may open a GPU's device files."""
+    """Run the probe under users' ids, which decide who may open a GPU's device files."""
     main: Obj = next(iter(base_spec.get("containers", ())), {})
     users = base_spec.get("securityContext", {}) | main.get("securityContext", {})
     spec["securityContext"] |= {key: users[key] for key in ("fsGroup", "supplementalGroups") if key in users}

@@ -1,4 +1,4 @@
-"""The short-lived pod through which snapshots go up and outputs come down, past the hub."""
+"""The files pod: a short-lived pod through which code snapshots go up and outputs come down, past the hub."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -34,7 +34,7 @@ INHERITED_FIELDS = (
 
 
 def files_pod_manifest(base: Obj, workload: Workload, ticket_key: str, tolerations: Iterable[Obj]) -> Obj:
-    """`tolerations` let it join the user's other pods on a GPU node, where a disk may be tied."""
+    """A user's files pod. `tolerations` let it reach a disk that is in use on a GPU node."""
     disk = workload.transfer_disk
     if disk is None:
         raise Refusal(

@@ -34,7 +34,7 @@ WAITER = "devpod-writable"
 
 _GROUP_VARIABLE = "DEVPOD_FS_GROUP"
 _WRITABLE = "writable"
-# It gives up after two minutes and lets the pod go on, since the launcher then names the path and the uid.
+# It gives up after two minutes and lets the pod go on, since its init then names the path and the uid.
 _WAIT = f"""\
 tries=240
 for folder; do
@@ -55,7 +55,7 @@ def claims_allowing_fs_group(wanted: Iterable[str], claims: Mapping[str, Obj]) -
 
 
 def limit_fs_group(spec: Obj, base_spec: Obj, workload: Workload) -> None:
-    """For a spec that has all its volumes and mounts. `base_spec` is the operator's, which it was made from."""
+    """Drop fsGroup from a finished spec if it would reach others' files. `base_spec` is the operator's own."""
     ours = _own_claims(workload, adopted="fsGroup" in base_spec.get("securityContext", {}))
     needs_write = _volumes_to_write(spec, workload)
     is_at_risk = False
@@ -91,7 +91,7 @@ def restore_fs_group(spec: Obj) -> None:
 
 
 def _own_claims(workload: Workload, *, adopted: bool) -> dict[str, Obj | None]:
-    """With `adopted`, old homes count too: the operator's own fsGroup was applied to them at every start."""
+    """The claims that fsGroup may change. With `adopted`, old homes too, which had the operator's at every start."""
     disks = {
         disk.claim: disk.existing
         for disk in workload.disks
@@ -106,7 +106,7 @@ def _is_named_by_us(claim: str, owner: str) -> bool:
 
 
 def _volumes_to_write(spec: Obj, workload: Workload) -> set[str]:
-    """A user's own folder may not be there yet, and the kubelet cannot make it on a read-only volume."""
+    """The volumes that must be writable. A user's folder may be missing, and cannot be made on a read-only one."""
     containers = spec["containers"] + spec["initContainers"]
     own = (workload.person.name, workload.person.owner)
     return {device["name"] for each in containers for device in each.get("volumeDevices", ())} | {
@@ -118,7 +118,7 @@ def _volumes_to_write(spec: Obj, workload: Workload) -> set[str]:
 
 
 def _open_secrets(spec: Obj) -> None:
-    """Their files are root's, and it was fsGroup that let the user read them. No other pod sees them."""
+    """Make mounted Secrets readable without fsGroup. Their files are root's, and no other pod sees them."""
     for volume in spec["volumes"]:
         source = volume.get("secret") or volume.get("configMap") or volume.get("projected") or {}
         for holder, key in ((source, "defaultMode"), *((item, "mode") for item in source.get("items", ()))):
@@ -135,7 +135,7 @@ def _writable_among(spec: Obj, claims: Collection[str]) -> Iterator[str]:
 
 
 def _awaited(pod: Obj) -> tuple[str, list[str]]:
-    """The group, and the claims that it must be able to write to."""
+    """The gid, and the claims that it must be able to write to."""
     waiter = container_named(pod["spec"], WAITER)
     mounted = {mount["name"] for mount in waiter["volumeMounts"]}
     claims = [

@@ -33,7 +33,7 @@ def follow_profiling(pod: Obj, workload: Workload) -> None:
 
 
 def check_selector(selector: Mapping[str, str], workload: Workload) -> None:
-    """The driver on those nodes opens the counters to any pod."""
+    """Refuse to select profiling nodes without profiling: their driver opens the counters to any pod."""
     if selects_dedicated(selector) and not workload.profiling:
         raise Refusal(
             "not_allowed",
@@ -60,6 +60,6 @@ def join_fabric(pod: Obj, workload: Workload, nodes: int) -> None:
 
 
 def hardware_selectors(pod: Obj) -> list[str]:
-    """The keys by which profiling, or a fabric's domain, may hold this pod to GPU nodes."""
+    """The node labels by which profiling, or a fabric's domain, may hold this pod to GPU nodes."""
     key = annotations_of(pod).get(names.TOPOLOGY_KEY)
     return [DEDICATED_LABEL, key] if key else [DEDICATED_LABEL]

@@ -23,7 +23,7 @@ def settle_home_mount(main: Obj, disks: Sequence[Disk], settings: Settings) -> S
 
 
 def resolve_home_volume(spec: Obj, disks: Iterable[Disk]) -> None:
-    """A pod with a scratch workspace has no claim, so those mounts get an empty folder."""
+    """Put the workspace's claim in place of `WORKSPACE_CLAIM`, or an empty folder if the pod has none of its own."""
     workspace = next((disk for disk in disks if disk.name == WORKSPACE), None)
     containers = [*spec["containers"], *spec["initContainers"]]
     mounts = [mount for each in containers for mount in each.get("volumeMounts", [])]

@@ -44,7 +44,7 @@ SERVER_ONLY_FIELDS = ("ports", "lifecycle", "livenessProbe", "readinessProbe", "
 
 
 class JobTemplate(BaseModel):
-    """Stored while the job is active, so a later release must be able to read it."""
+    """What a job's launches are made from. It is stored while the job is active, so later releases must read it."""
 
     pod: Obj
     collector: Obj | None = None
@@ -67,7 +67,7 @@ def job_template(
     ticket_key: str,
     gpu_tolerations: Iterable[Obj] = (),
 ) -> JobTemplate:
-    """`claims` are those of the namespace, with the ones that this submit will make."""
+    """Check a job's request and build its template. `claims` include those that this submit will make."""
     _check(request, workload)
     # A dev pod's other containers never end, so a job would not either.
     spec = workload_spec(base["spec"] | {"containers": base["spec"]["containers"][:1]}, workload)
@@ -157,7 +157,7 @@ def _check(request: SubmitJob, workload: Workload) -> None:
 
 
 def _use_scratch(spec: Obj, workload: Workload, request: SubmitJob, claims: Mapping[str, Obj]) -> list[str]:
-    """Returns the folders where scratch stands in for a disk that several nodes cannot share."""
+    """Add the job's scratch disk, and return the folders where it replaces a disk that nodes cannot share."""
     main = spec["containers"][0]
     tied = {
         name

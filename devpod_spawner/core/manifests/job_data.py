@@ -54,7 +54,7 @@ def add_data(spec: Obj, workload: Workload, sources: Sequence[DataSource], claim
 
 
 def _mount_own_copies(main: Obj, disk: Disk, staged: Sequence[str]) -> None:
-    """The stager links each launch to the copy that it is to read, which later jobs then leave as it is."""
+    """Mount the staged copy that the stager links to this launch, which later jobs then leave as it is."""
     volume = next(mount["name"] for mount in main["volumeMounts"] if mount["mountPath"] == disk.path)
     for name in staged:
         uses = PurePosixPath(".devpod-staging", name, "uses")

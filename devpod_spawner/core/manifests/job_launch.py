@@ -34,6 +34,8 @@ _KEEP_UNNOTED = timedelta(days=14)
 
 @dataclass(frozen=True)
 class JobLaunch:
+    """One try at running a job, with all that its manifests are built from."""
+
     job_id: str
     request: SubmitJob
     template: JobTemplate
@@ -97,7 +99,7 @@ def job_manifest(
             "completionMode": "Indexed",
             "completions": request.nodes,
             "parallelism": request.nodes,
-            # Never replace one rank, and leave the others for the hub to stop: it restarts the group as a whole.
+            # Never replace one rank, and leave the others for the hub to stop: it restarts them all together.
             "backoffLimitPerIndex": 0,
             "ttlSecondsAfterFinished": int(_KEEP_UNNOTED.total_seconds()),
             "template": pod,
@@ -138,7 +140,7 @@ def _set_command(spec: Obj, launch: JobLaunch) -> None:
 
 
 def _with_pod_facts(text: str) -> str:
-    """Leaves the text as it is, but for a launcher's stand-ins, which Kubernetes then fills in."""
+    """Escape a text, and turn a launcher's stand-ins into references that Kubernetes fills in."""
     # Every dollar is doubled: one just before a stand-in would otherwise escape it.
     return re.sub("\0(\\w+)\0", r"$(\1)", text.replace("$", "$$")) if "\0" in text else literal(text)
 
@@ -169,7 +171,7 @@ def _grace_seconds(template: JobTemplate) -> int:
 
 
 def companions(launch: JobLaunch, job: Obj, collector_node: str | None = None) -> list[Obj]:
-    """The Job owns them, so they are made after it and go with it: none can be left astray."""
+    """A launch's Service, NetworkPolicy and collector. The Job owns them, so they come after it and go with it."""
     if launch.request.nodes == 1:
         return []
     metadata = {"name": launch.name, "labels": labels_of(job), **owner_reference("Job", job)}

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from devpod_spawner.core import names
 from devpod_spawner.core.objects import Obj, amounts, container_requests
 
-# The pod's first process sets each variable in this one that the image, the operator and the user have not.
+# The pod's init or job wrapper sets each variable in this one that the image, the operator and the user have not.
 DEFAULTS = "DEVPOD_DEFAULTS"
 DOWNLOAD_CACHES = {
     "XDG_CACHE_HOME": "xdg",
@@ -37,12 +37,12 @@ _BY_VENDOR = {
 
 
 def compiler_caches(folder: str, image: str) -> dict[str, str]:
-    """What was built for one image's torch and CUDA must not be loaded by another's."""
+    """Variables for compilers' caches, by image: what was built for one torch and CUDA must not reach another."""
     return {name: f"{folder}/{part}/{names.digest(image)}" for name, part in _COMPILERS.items()}
 
 
 def keep_compiler_caches_local(main: Obj) -> None:
-    """For one of several nodes. On NFS, a file that another node replaces becomes a "Stale file handle"."""
+    """Move compilers' caches to the node's disk. On NFS, a file that another node replaces goes stale."""
     local, ours = compiler_caches(_ON_THE_NODE, main["image"]), json.loads(_defaults(main)["value"])
     for each in main["env"]:
         if each["name"] in local and each.get("value") == ours.get(each["name"], ""):
@@ -56,7 +56,7 @@ def add_defaults(main: Obj, variables: Mapping[str, str]) -> None:
 
 
 def process_defaults(main: Obj, vendor: str | None, processes: int) -> dict[str, str]:
-    """Left alone, torch starts a thread for each core of the node, and torchrun gives each process one."""
+    """Thread counts and vendor settings. Left alone, torch takes every core, and torchrun gives each process one."""
     cpu = container_requests(main)["cpu"]
     if not vendor:  # the request of work without GPUs is often a token amount
         cpu = amounts(main["resources"]["limits"])["cpu"] or cpu

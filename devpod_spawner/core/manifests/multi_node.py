@@ -21,13 +21,15 @@ from devpod_spawner.core.objects import Obj, container_named, labels_of, name_of
 from devpod_spawner.core.queue.gang import AdmitGang
 
 GATE = {"name": "devpod-spawner.io/whole-group"}
-"""Keeps each pod from its node until all the group's objects exist."""
+"""Keeps each pod from its node until all the other objects exist."""
 
 _SECRET_MOUNT = {"name": "devpod-group", "mountPath": "/etc/devpod/group", "readOnly": True}
 
 
 @dataclass(frozen=True)
 class PeerKeys:
+    """The SSH keys with which the nodes of one dev pod reach one another."""
+
     private: str = field(repr=False)
     public: str
     host: str
@@ -36,6 +38,8 @@ class PeerKeys:
 
 @dataclass(frozen=True)
 class MultiNodePod:
+    """One start of a dev pod on several nodes, with all that its manifests are built from."""
+
     name: str
     """New for each start, so that no rank meets a stale peer."""
     size: int
@@ -74,7 +78,7 @@ def shared_manifests(multi_node: MultiNodePod, head: Obj, keys: PeerKeys) -> lis
 
 
 def without_gate(pod: Obj) -> Obj:
-    """The patch that lets it go to its node. An operator's own gates stay."""
+    """The patch that lets a pod go to its node. An operator's own gates stay."""
     others = [gate for gate in pod["spec"].get("schedulingGates", []) if gate != GATE]
     return {"metadata": {"uid": pod["metadata"]["uid"]}, "spec": {"schedulingGates": others or None}}
 

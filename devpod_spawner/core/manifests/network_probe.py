@@ -46,7 +46,7 @@ class ProbePair:
         return self._pod("listener", ["listen"])
 
     def caller(self, listener: Obj, *, apart: bool) -> Obj:
-        """On the listener's node, or else `apart` from it, where there is room."""
+        """The pod that knocks: on the listener's node, or else `apart` from it, where there is room."""
         pod = self._pod("caller", ["knock", listener["status"]["podIP"]])
         term = {
             "labelSelector": {"matchLabels": self._labels("listener")},
@@ -57,7 +57,7 @@ class ProbePair:
         return pod
 
     def policies(self, listener: Obj) -> list[Obj]:
-        """Each pod is also allowed the port that is closed at the other.
+        """The NetworkPolicies under test. Each pod is also allowed the port that is closed at the other.
 
         That changes nothing, except under a plugin that mixes up the rules of a node's pods.
         """

@@ -20,12 +20,12 @@ _HIDE_GPUS = {"nvidia.com": ("NVIDIA_VISIBLE_DEVICES", "void"), "amd.com": ("AMD
 
 
 def literal(text: str) -> str:
-    """Kubernetes would expand $(NAME) and halve $$ in arguments and variables."""
+    """Escape a text for an argument or a variable, in which Kubernetes would expand $(NAME) and halve $$."""
     return re.sub(r"\$(?=[$(])", "$$", text)
 
 
 def set_env(container: Obj, variables: Mapping[str, str]) -> None:
-    """Ours go first, so that the operator's variables can refer to them."""
+    """Set variables in a container. They go first, so that the operator's variables can refer to them."""
     others = [each for each in container.get("env", []) if each["name"] not in variables]
     container["env"] = [{"name": name, "value": literal(value)} for name, value in variables.items()] + others
 
@@ -37,7 +37,7 @@ def tolerate(spec: Obj, tolerations: Iterable[Obj]) -> None:
 
 
 def claim_volume(spec: Obj, claim: str, name: str) -> str:
-    """The volume that has this claim, added under `name` if none has: the kubelet hangs on a claim listed twice."""
+    """The name of this claim's volume, which is added if need be. The kubelet hangs on a claim listed twice."""
     for volume in spec["volumes"]:
         if volume.get("persistentVolumeClaim", {}).get("claimName") == claim:
             return str(volume["name"])

@@ -15,7 +15,7 @@ def pinned(
     tolerations: Iterable[Obj] = (),
     node_selector: Mapping[str, str] | None = None,
 ) -> Obj:
-    """The pod, or a group's pod template, held to the nodes or the fabric's domain that admission chose."""
+    """A copy of a pod or a Job's template, held to the nodes or the fabric's domain that admission chose."""
     pod = copy.deepcopy(pod)
     if node_selector:
         pod["spec"]["nodeSelector"] = {**pod["spec"].get("nodeSelector", {}), **node_selector}
@@ -43,6 +43,7 @@ def set_lease(pod: Obj, expires_at: datetime | None, backstop: int | None) -> No
 
 
 def note_passed(pod: Obj, request: str | None) -> None:
+    """Record which waiting request this pod went ahead of."""
     if request:
         pod["metadata"].setdefault("annotations", {})[names.PASSED] = request
 

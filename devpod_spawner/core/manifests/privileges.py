@@ -16,7 +16,7 @@ ROOTS_CAPABILITIES = (
 
 
 def grant_privileges(spec: Obj, workload: Workload) -> None:
-    """For a spec that has all our containers: those that make folders or stage data keep the user's uid."""
+    """Give root or sudo, in a spec that has all our containers. Those that make folders or stage data get none."""
     main = spec["containers"][0]
     uid = main["securityContext"]["runAsUser"]
     privilege = privilege_of(workload.person, workload.settings.accounts, workload.image_settings)
@@ -25,7 +25,7 @@ def grant_privileges(spec: Obj, workload: Workload) -> None:
     _make_root(main, ROOTS_CAPABILITIES)
     set_env(main, {"DEVPOD_UID": str(uid)})
     if privilege == "sudo":
-        # The launcher is root only until it has written the account and its rule.
+        # The pod's init is root only until it has written the account and its rule.
         main["securityContext"]["allowPrivilegeEscalation"] = True
         set_env(main, {"DEVPOD_SUDO": "1"})
     else:
@@ -34,7 +34,7 @@ def grant_privileges(spec: Obj, workload: Workload) -> None:
 
 
 def reach_roots_files(container: Obj, workload: Workload) -> None:
-    """For a helper that must read all of a user's disk, and keep each file's owner."""
+    """Let a helper read all of a user's disk and keep each file's owner, if the user can be root."""
     if can_be_root(workload.person, workload.settings):
         _make_root(container, ["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID"])
 

@@ -18,7 +18,7 @@ PROFILE_ANNOTATION = {names.PROFILE: f". {AGENT_FOLDER}/etc/profile.sh"}
 
 
 def under_agent(program: str, command: Sequence[str]) -> list[str]:
-    """For `args`, which leaves the image's own ENTRYPOINT in charge of its environment."""
+    """The `args` that run a command under one of our programs. The image's ENTRYPOINT still sets the environment."""
     # The sidecar has no startup probe, which would cost a second, so it may still be copying.
     wait = f"until [ -e {AGENT_FOLDER}/ready ]; do sleep 0.05; done"
     return ["sh", "-c", f'{wait}; exec {AGENT_FOLDER}/libexec/{program} "$@"', "devpod", *command]

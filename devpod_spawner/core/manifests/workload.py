@@ -44,6 +44,8 @@ _LONGEST_PROBE_PAUSE = 5
 
 @dataclass(frozen=True)
 class Workload:
+    """What a dev pod or a job gets, once its request has been checked: a user, GPUs, an image and disks."""
+
     settings: Settings
     person: Person
     gpu: GpuChoice | None
@@ -82,7 +84,7 @@ class Workload:
 
     @property
     def transfer_disk(self) -> Disk | None:
-        """The one that code snapshots go to, and that a files pod mounts. That pod has no named disk."""
+        """The disk that code snapshots go to, and that a files pod mounts. That pod has no named disk."""
         disk = self.writable_disk("outputs") or self.writable_disk("workspace")
         return None if disk and disk.named else disk
 
@@ -92,7 +94,7 @@ class Workload:
 
 
 def workload_spec(base_spec: Obj, workload: Workload) -> Obj:
-    """The user's container is the first, as KubeSpawner makes it."""
+    """KubeSpawner's pod spec with the workload applied. The user's container is the first."""
     spec = copy.deepcopy(base_spec)
     for key in ("volumes", "initContainers", "tolerations"):
         spec.setdefault(key, [])
@@ -195,7 +197,7 @@ def _mount_disks(spec: Obj, main: Obj, workload: Workload) -> None:
                 folders.append(literal(f"/mnt/{mount['name']}/{disk.sub_path}"))
         main["volumeMounts"].append(mount)
     if folders:
-        # The kubelet would make them as root. Where this fails, the launcher names the path and the uid.
+        # The kubelet would make them as root. Where this fails, the pod's init names the path and the uid.
         container = agent_container(FOLDER_MAKER, main, workload.settings)
         container["command"] = ["sh", "-c", 'mkdir -p -- "$@" || true', "devpod", *folders]
         container["volumeMounts"] = [{"name": name, "mountPath": path} for name, path in roots.items()]
@@ -230,6 +232,7 @@ def _mount_scratch(spec: Obj, main: Obj, workload: Workload) -> None:
 
 
 def _describe(main: Obj, workload: Workload) -> None:
+    """Set the variables that tell programs and our agent about the pod: its home, caches, GPUs and limits."""
     home, gpu = workload.settings.home, workload.gpu
     leases, idle = workload.settings.leases, workload.settings.idle
     # Packages built for one image's Python and CUDA must not be found by another's.
@@ -272,7 +275,7 @@ def _describe(main: Obj, workload: Workload) -> None:
 
 
 def meet_bounds(spec: Obj, workload: Workload) -> list[str]:
-    """For a spec that has all its containers. Returns what its user must be told."""
+    """Fit a spec that has all its containers to the namespace's limits. Returns what its user must be told."""
     fit_pod(spec, workload.bounds, workload.settings.ssh.image)
     follow_resources(spec)
     share = workload.gpu.type.requests(workload.gpu.count) if workload.gpu else {}

@@ -25,7 +25,7 @@ def main_container(pod: Obj) -> Obj:
 
 
 def put_main_first(pod: Obj) -> None:
-    """Where the builders of manifests expect it, whatever the operator's hooks have put before it."""
+    """Move the main container to the front, where the builders of manifests expect it."""
     main = main_container(pod)
     pod["spec"]["containers"].sort(key=lambda each: each is not main)
 

@@ -30,7 +30,7 @@ from devpod_spawner.core.pods.pending_pods import diagnose_pending
 from devpod_spawner.core.pods.progress import Progress
 from devpod_spawner.core.units import amount, describe_amount
 
-# The launcher's and the job wrapper's way to say "this cannot work"; the message tells why.
+# The way of a dev pod's init, and of the job wrapper, to say "this cannot work"; the message tells why.
 EXIT_CANNOT_START = 78
 STAGER = "stage"
 
@@ -57,6 +57,8 @@ STARTING_JUPYTER = Progress("jupyter", "Starting JupyterLab")
 
 @dataclass(frozen=True)
 class Ending:
+    """Why a pod ended: a reason for programs, and a message for its user."""
+
     reason: str
     message: str
     exit_code: int | None = None
@@ -69,7 +71,7 @@ class Ending:
 def diagnose_start(
     pod: Obj, events: Sequence[Obj], unbound: Sequence[str], now: datetime, nodes: Iterable[Node] = ()
 ) -> Progress | Refusal:
-    """`events` are the pod's and those of its `unbound` claims, oldest first."""
+    """How far a pod's start is, or why it has failed. `events` are its own and its `unbound` claims', oldest first."""
     if has_ended(pod):
         ending = explain_ending(pod)
         return Refusal(ending.reason, ending.message)
@@ -121,7 +123,7 @@ def _will_not_mount(pod: Obj, failure: Obj, now: datetime) -> bool:
 
 
 def has_just_begun(pod: Obj, events: Sequence[Obj]) -> bool:
-    """The kubelet's event of the user's container comes up to a second before the status that shows it."""
+    """Whether the user's container has started by the kubelet's event, which can be a second ahead of the status."""
     status = main_status(pod)
     is_next = status.get("state", {}).get("waiting", {}).get("reason") == "PodInitializing"
     if not is_next or status.get("restartCount") or "podIP" not in pod["status"] or is_terminating(pod):

@@ -14,7 +14,7 @@ _NOISE = re.compile(
 
 
 def latest(events: Sequence[Obj], *reasons: str) -> Obj:
-    """`events` are oldest first. Empty if none has one of these reasons."""
+    """The last of these events, which are oldest first, that has one of the reasons. Empty if none has."""
     return next((event for event in reversed(events) if event.get("reason") in reasons), {})
 
 

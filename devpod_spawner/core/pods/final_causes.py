@@ -76,7 +76,7 @@ def is_final_creation(said: str) -> bool:
 
 
 def is_final_on_its_node(said: str) -> bool:
-    """For a pod that may go to no other node, so that no autoscaler can help it."""
+    """Whether the scheduler's refusal will last, for a pod that is pinned so that no autoscaler can help it."""
     return bool(_NODE_IS_TAKEN.search(said)) and not _NODE_IS_SETTLING.search(said)
 
 

@@ -4,7 +4,7 @@ from devpod_spawner.core.idle.probe import JupyterProblem
 
 
 def jupyter_facts(problem: JupyterProblem | None) -> dict[str, str]:
-    """Fields of `views.Pod`."""
+    """The reason and the message that a running pod shows when its Jupyter does not start or answer."""
     if problem is None:
         return {}
     cause = problem.cause.rstrip(".")

@@ -16,7 +16,7 @@ _USUAL_CPU_LIMIT = 1000
 
 @dataclass(frozen=True)
 class Bounds:
-    """The strictest of what the namespace says, by resource."""
+    """The strictest limits among a namespace's LimitRanges and quotas, by resource."""
 
     least: Resources = field(default_factory=dict)
     most: Resources = field(default_factory=dict)
@@ -55,7 +55,7 @@ class Bounds:
         return sorted({*self.limited, *self.least, *self.pod_least})
 
     def capped(self, resource: str, amount: int) -> int:
-        """At most what one container may have beside the sidecar. The count of a device is never cut."""
+        """The amount, cut to what one container may have beside the sidecar. The count of a device is never cut."""
         if resource not in HELPER_LIMITS:
             return amount
         sidecar = max(HELPER_LIMITS[resource], self.least.get(resource, 0))
@@ -64,7 +64,7 @@ class Bounds:
 
 
 def limited_by_quota(quota: Obj) -> frozenset[str]:
-    """A quota on these limits, in whatever scope, refuses a pod if one of its containers has none."""
+    """The resources whose limits this quota counts. In whatever scope, it refuses a container that has none."""
     hard = quota.get("spec", {}).get("hard", {})
     return frozenset(resource for resource in ("cpu", "memory") if f"limits.{resource}" in hard)
 
@@ -84,7 +84,7 @@ def fit_pod(spec: Obj, bounds: Bounds, helper_image: str) -> None:
 
 
 def cut_notices(share: Resources, main: Obj, bounds: Bounds) -> list[str]:
-    """For a container that has less than the `share` that its GPUs bring, because of a LimitRange."""
+    """Notices for a container that a LimitRange holds below the `share` that its GPUs bring."""
     requests = container_requests(main)
     return [
         f"A LimitRange of the hub's namespace holds this to {describe_amount(resource, most)} of {resource}, "

@@ -17,7 +17,7 @@ def smallest_disk(nodes: Iterable[Node]) -> int | None:
 
 
 def temporary_limit(settings: StorageSettings, gpu: GpuChoice | None, node_disk: int | None) -> int:
-    """Its GPUs' part of half the disk. A small pod gets the usual, if that leaves half for the others."""
+    """A pod's limit: its GPUs' part of half the disk. A small pod gets the usual, if that leaves half for others."""
     if settings.max_temporary:
         return amount("storage", settings.max_temporary)
     if not node_disk:

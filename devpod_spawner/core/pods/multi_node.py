@@ -28,7 +28,7 @@ _DELETED = "Its pod was deleted from the cluster."
 
 
 def check_multi_node(size: int, settings: MultiNodeSettings, claims: Iterable[Obj]) -> None:
-    """`claims` are those that each node would mount, with the ones that this start would make."""
+    """Refuse too many nodes, or `claims` that they cannot share. These include those that this start would make."""
     if size == 1:
         return
     if size > (most := settings.max_nodes):
@@ -57,12 +57,12 @@ def is_peer(pod: Obj) -> bool:
 
 
 def is_half_made(head: Obj) -> bool:
-    """Until the hub has seen all its nodes run."""
+    """Whether the hub has yet to see all the nodes of this pod run."""
     return size_of(head) > 1 and names.LOST_RANKS not in annotations_of(head)
 
 
 def is_over(head: Obj | None, uid: str) -> bool:
-    """`head` is whichever pod now has the name of the one with this uid."""
+    """Whether the head with this uid has ended or is ending. `head` is whichever pod now has its name."""
     return head is None or head["metadata"]["uid"] != uid or is_terminating(head) or has_ended(head)
 
 
@@ -121,7 +121,7 @@ def loss_message(pod: str, rank: int, why: str) -> str:
 
 
 def multi_node_facts(head: Obj, peers: Sequence[Obj], notices: Sequence[str]) -> dict[str, Any]:
-    """Fields of `views.Pod`. `notices` are the head's own."""
+    """The fields of the API's pod that tell of its nodes. `notices` are the head's own."""
     if size_of(head) == 1:
         return {}
     name, lost = pod_name_of(head), reported_losses(head)

@@ -133,7 +133,7 @@ def _is_karpenters(event: Obj) -> bool:
 
 
 def _may_come_back(node: Node, pod: Obj, now: datetime) -> bool:
-    """The scheduler no longer names the taint of a node that is not Ready, so the node itself must tell."""
+    """Whether a node may soon take the pod. The scheduler no longer names the taint of one that is not Ready."""
     if node.down_since:
         return now - node.down_since < _TIMEOUT_FOR_A_SILENT_NODE
     return _lacks_its_gpus(node, pod)

@@ -1,4 +1,4 @@
-"""What a start that goes on has to show."""
+"""The progress of a start that is under way."""
 
 from dataclasses import dataclass
 

@@ -9,7 +9,7 @@ _FABRIC = re.compile(r'"IPC_LOCK"')
 
 
 def forbidden_extra(said: str) -> Refusal | None:
-    """`said` is the API server's message."""
+    """The refusal for a user, if the API server's message is Pod Security's about one of these features."""
     level = re.search(r'violates PodSecurity "(\w+)', said)
     if level and (found := _PROFILING.search(said)):
         need = f"Profiling needs {found[1] or 'seccomp turned off'}"

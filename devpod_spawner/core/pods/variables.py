@@ -67,7 +67,7 @@ def held_back(variables: Mapping[str, str]) -> dict[str, str]:
 
 
 def check_secret(name: str, value: str) -> None:
-    """A secret reaches every container as it is, before anything of ours runs there."""
+    """Refuse a secret that would break pods: it reaches every container as it is, before anything of ours runs."""
     check_variable_name(name)
     if (size := len(value.encode())) > _MOST_SECRET_BYTES:
         raise Refusal(

@@ -17,13 +17,13 @@ def notices_of(pod: Obj) -> list[str]:
 
 
 def takes_ssh(pod: Obj) -> bool:
-    """From the moment the user's container runs, whatever Jupyter does. A pod of plain KubeSpawner never does."""
+    """Whether SSH works, as it does once the user's container runs. It never does in a plain KubeSpawner pod."""
     running = "running" in main_status(pod).get("state", {}) and "podIP" in pod["status"]
     return running and names.KIND in labels_of(pod) and not is_terminating(pod)
 
 
 def pod_facts(pod: Obj) -> dict[str, Any]:
-    """Fields of `views.Pod`."""
+    """The fields of the API's pod that its Kubernetes object gives."""
     labels, main = labels_of(pod), main_container(pod)
     requests, limits = (amounts(main.get("resources", {}).get(part)) for part in ("requests", "limits"))
     return {

@@ -11,12 +11,16 @@ Id = Annotated[int, Field(ge=1, le=2**31 - 1, strict=True)]
 
 
 class Account(Section):
+    """The ids that one user's pods run under."""
+
     uid: Id | None = Field(None, description="Default: `KubeSpawner.uid`, or 1000.")
     gid: Id | None = Field(None, description="The primary group. Default: `KubeSpawner.gid`, or 100.")
     extra_gids: list[Id] = Field([], description="Added to `KubeSpawner.supplemental_gids`.")
 
 
 class AccountSettings(Section):
+    """`DevPod.accounts`: users' ids, and who gets root or sudo."""
+
     users: dict[str, Account] = Field(
         {}, description="By hub name, or by `owner:` and the lasting id, which a rename does not change."
     )

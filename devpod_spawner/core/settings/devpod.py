@@ -1,4 +1,4 @@
-"""The operator's settings, as checked values."""
+"""All the operator's settings together, and the sections for GPU types, volumes, SSH and jobs."""
 
 from collections.abc import Callable
 from pathlib import PurePosixPath
@@ -46,6 +46,8 @@ def is_reserved_path(path: str) -> bool:
 
 
 class Toleration(Section):
+    """A Kubernetes toleration."""
+
     key: str | None = None
     operator: Literal["Equal", "Exists"] = "Equal"
     value: str | None = None
@@ -54,6 +56,8 @@ class Toleration(Section):
 
 
 class GpuDefaults(Section):
+    """`DevPod.gpu_defaults`: what holds for every GPU type."""
+
     counts: Counts = Field([1, 2, 4, 8], description="The counts on offer, up to what a node holds.")
     tolerations: list[Toleration] = Field(
         [], description="Added to every GPU pod. The GPU's resource name and `sku=gpu` are always tolerated."
@@ -62,6 +66,8 @@ class GpuDefaults(Section):
 
 
 class GpuTypeSettings(Section):
+    """An entry of `DevPod.gpu_types`."""
+
     title: str | None = Field(None, description="Shown in the picker. Default: the name in capitals.")
     resource: str = Field("nvidia.com/gpu", pattern=r"^\S+/\S+$", description="The extended resource.")
     node_selector: dict[str, str] = Field({}, description="Labels of the nodes that have this type.")
@@ -94,6 +100,8 @@ class GpuTypeSettings(Section):
 
 
 class VolumeSettings(Section):
+    """An entry of `DevPod.volumes`: a disk that every pod and job mounts."""
+
     enabled: bool = Field(True, description="`false` in place of the whole entry says the same.")
     mount_path: str = Field(description="Default: `/` and the name.")
     size: Quantity = Field("50Gi", description="Of new claims. `data` and `outputs` default to `100Gi`.")
@@ -126,6 +134,8 @@ class VolumeSettings(Section):
 
 
 class SshSettings(Section):
+    """`DevPod.ssh`: the sidecar's image, and plain SSH."""
+
     image: str = Field(pattern=r"^\S+$", description="The image built from `images/sshd`.")
     architectures: list[Architecture] = Field(
         [], description="Those that it is built for. No pod or job goes to another. Default: any."
@@ -134,6 +144,8 @@ class SshSettings(Section):
 
 
 class JobSettings(Section):
+    """`DevPod.jobs`: limits and timeouts for jobs."""
+
     max_active: PositiveInt = Field(5000, description="Waiting and running jobs and trials of one user.")
     grace: Duration = duration_field("60s", "The time from SIGTERM to SIGKILL, where a job asks for none.")
     max_grace: Duration = duration_field(
@@ -165,6 +177,8 @@ class JobSettings(Section):
 
 
 class Settings(Section):
+    """All of `DevPod`'s settings, checked against one another."""
+
     gpu_types: dict[Name, GpuTypeSettings] | None = None
     gpu_defaults: GpuDefaults = GpuDefaults()
     images: dict[Name, ImageSettings] = {}
@@ -269,7 +283,7 @@ class Settings(Section):
 
     @property
     def operators_claims(self) -> set[str]:
-        """These hold several users' files, so nobody adopts or removes one, whatever its labels say."""
+        """The claims that hold several users' files. Nobody adopts or removes one, whatever its labels say."""
         named = (self.common_claim, *(volume.claim for volume in self.volumes.values()))
         return {claim for claim in named if claim}
 

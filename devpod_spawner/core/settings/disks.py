@@ -8,6 +8,8 @@ from devpod_spawner.core.settings.types import Duration, Quantity, Section, dura
 
 
 class StopSnapshotSettings(Section):
+    """`DevPod.storage.snapshots_at_stop`."""
+
     keep: NonNegativeInt = Field(0, description="How many are kept of each disk. 0: none is taken.")
     keep_for: Duration | None = Field(
         None, description="Older ones are removed, but never the newest good one. Default: any age."
@@ -21,6 +23,8 @@ class StopSnapshotSettings(Section):
 
 
 class StorageSettings(Section):
+    """`DevPod.storage`: limits on users' disks, snapshots and copies."""
+
     max_disks: NonNegativeInt = Field(20, description="Named disks of one user. 0 turns them off.")
     max_snapshots: NonNegativeInt = Field(50, description="Of one user, besides those taken at stops.")
     max_size: Quantity | None = Field("2Ti", description="The most that a user may ask for, for one disk.")

@@ -42,7 +42,7 @@ def _variable(name: str) -> str:
 
 
 def _text(value: object) -> object:
-    """Helm hands over `NCCL_IB_GID_INDEX: 3` as a number, and a large one as a float."""
+    """A number as text: Helm hands over `NCCL_IB_GID_INDEX: 3` as a number, and a large one as a float."""
     if isinstance(value, bool):
         raise ValueError("put it in quotes, or write 0 or 1")
     return str(value).removesuffix(".0") if isinstance(value, int | float) else value
@@ -54,6 +54,8 @@ Text = Annotated[str, BeforeValidator(_text)]
 
 
 class FabricSettings(Section):
+    """A GPU type's `fabric`: the fast network that work on several nodes gets."""
+
     devices: Devices = Field(
         {},
         description="A whole node's network devices, by resource. A pod gets its GPUs' part, at least one.",
@@ -94,11 +96,13 @@ class FabricSettings(Section):
 
     @property
     def resources(self) -> list[str]:
-        """Those that the type's nodes must advertise."""
+        """The resources that the type's nodes must advertise."""
         return [*self.devices, *self.shared_devices, *(f"hugepages-{size}" for size in self.huge_pages)]
 
 
 class ProfilingSettings(Section):
+    """`DevPod.profiling`: who may profile, and with which privileges."""
+
     groups: list[str] = Field([], description="Hub groups that may ask for profiling. Empty: nobody.")
     capabilities: list[Literal["PERFMON", "SYS_PTRACE", "SYS_ADMIN"]] = Field(
         ["PERFMON", "SYS_PTRACE"],

@@ -17,6 +17,8 @@ def _pattern(text: str) -> str:
 
 
 class ImageSettings(Section):
+    """An entry of `DevPod.images`."""
+
     image: ImageText = Field(description="The image, with its tag or digest.")
     title: str | None = Field(None, description="Shown in the picker. Default: the name.")
     groups: Groups = []
@@ -56,6 +58,8 @@ class ImageSettings(Section):
 
 
 class ImagePolicy(Section):
+    """`DevPod.image_policy`: which images users may run beyond the list."""
+
     allow: Literal["list", "patterns", "any"] = Field(
         "list", description="Only those in `images`, also those that match `patterns`, or any image."
     )

@@ -8,6 +8,8 @@ MOST_NODES = 64
 
 
 class MultiNodeSettings(Section):
+    """`DevPod.multi_node`: dev pods of several nodes."""
+
     max_nodes: int = Field(
         16,
         ge=1,

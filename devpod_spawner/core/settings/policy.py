@@ -10,6 +10,8 @@ Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class LeaseOverride(Section):
+    """The leases of one GPU type or one hub group."""
+
     default: Duration | None = Field(None, description="In place of `leases.default`.")
     max: Duration | None = Field(None, description="In place of `leases.max`.")
     job_default: Duration | None = Field(None, description="In place of `leases.job_default`.")
@@ -17,6 +19,8 @@ class LeaseOverride(Section):
 
 
 class LeaseSettings(Section):
+    """`DevPod.leases`: how long pods and jobs may run."""
+
     default: Duration = duration_field("8h", "The lease of a GPU pod that asks for none. `max` caps it.")
     max: Duration = duration_field("48h", "The longest that a GPU pod runs, extensions included.")
     job_default: Duration = duration_field("24h", "The limit of a job that asks for none. `job_max` caps it.")
@@ -41,6 +45,8 @@ class LeaseSettings(Section):
 
 
 class PriorityClass(Section):
+    """An entry of `DevPod.queue.classes`."""
+
     priority: int = Field(description="Higher goes first. Requests in no class have 0.")
     groups: Groups = []
     on_request: bool = Field(
@@ -50,12 +56,16 @@ class PriorityClass(Section):
 
 
 class CpuPool(Section):
+    """Nodes without GPUs that an autoscaler can add."""
+
     max_nodes: PositiveInt = Field(description="How many nodes the autoscaler may add.")
     cpu: Quantity = Field(description="The most that one pod can request on such a node.")
     memory: Quantity = Field(description="The same, of memory.")
 
 
 class QueueSettings(Section):
+    """`DevPod.queue`: priorities, fair share and bookings."""
+
     classes: dict[Name, PriorityClass] = Field({}, description="Priority classes, by name.")
     hold_after: Duration = duration_field("2h", "After this wait, a request's start is held.")
     half_life: Duration = duration_field("24h", "In fair share, a GPU-hour this old counts half.")
@@ -77,6 +87,8 @@ class QueueSettings(Section):
 
 
 class Limits(Section):
+    """The quotas of one user or one group."""
+
     gpus: NonNegativeInt | None = Field(None, description="GPUs at once, in pods and jobs together.")
     gpus_by_type: dict[Name, NonNegativeInt] = Field({}, description="The same, for each GPU type.")
     pod_gpus: NonNegativeInt | None = Field(None, description="GPUs at once in dev pods.")
@@ -91,6 +103,8 @@ class Limits(Section):
 
 
 class QuotaSettings(Section):
+    """`DevPod.quotas`: whose `Limits` are which."""
+
     default: Limits = Field(Limits(), description="For each user. What is left out has no limit.")
     members: dict[str, Limits] = Field(
         {},
@@ -103,6 +117,8 @@ class QuotaSettings(Section):
 
 
 class IdleSettings(Section):
+    """`DevPod.idle`: when a pod is idle, and what is done about it."""
+
     mode: Literal["cull", "report", "off"] = Field(
         "cull", description="`report` shows and logs what would be stopped, and warns and stops nobody."
     )
@@ -122,6 +138,8 @@ class IdleSettings(Section):
 
 
 class UsageSettings(Section):
+    """`DevPod.usage`: prices, who pays, and how long history is kept."""
+
     prices: dict[Name, Amount] = Field({}, description="The price of one GPU-hour, by GPU type.")
     accounts: list[str] = Field(
         [],

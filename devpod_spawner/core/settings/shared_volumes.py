@@ -40,6 +40,8 @@ MountPath = Annotated[str, AfterValidator(_mount_path)]
 
 
 class CommonVolume(Section):
+    """The keys that `DevPod.shared` and each group volume have in common."""
+
     mount_path: MountPath
     size: Quantity = Field(
         "100Gi", description="Of the claim that the hub makes. Raising it grows the claim."
@@ -56,11 +58,15 @@ class CommonVolume(Section):
 
 
 class SharedSettings(CommonVolume):
+    """`DevPod.shared`: the volume that all read, with a folder for each user to write."""
+
     enabled: bool = Field(False, description="Mount it in every dev pod and job.")
     mount_path: MountPath = Field("/shared", description="Each user's folder is this and their name.")
 
 
 class GroupVolumeSettings(CommonVolume):
+    """An entry of `DevPod.group_volumes`."""
+
     mount_path: MountPath = Field(description="Default: `/groups/` and the name.")
     groups: list[str] = Field(
         min_length=1, description="Hub groups whose members read and write it. Default: the one of its name."
@@ -83,7 +89,7 @@ GroupVolumes = Annotated[dict[Annotated[str, _NAME], GroupVolumeSettings], Befor
 
 
 def check_shared_is_apart(shared: SharedSettings, key: str, claim: str | None, sub_path: str | None) -> None:
-    """Against another volume of the settings."""
+    """Refuse a `shared` volume that overlaps the volume of the setting `key`."""
     # A folder for each user may be any child of the part before it.
     fixed = re.sub(r"[^/]*\{.*", "", sub_path or "")
     is_same_claim = shared.enabled and claim == (shared.claim or SHARED_CLAIM)

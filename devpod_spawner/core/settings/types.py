@@ -57,4 +57,6 @@ def duration_field(default: str, description: str) -> Any:
 
 
 class Section(BaseModel):
+    """A part of the settings, which refuses unknown keys and never changes."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, validate_default=True)

@@ -58,5 +58,5 @@ def volume_affinities(
 
 
 def is_shareable(claim: Obj) -> bool:
-    """Whether pods on several nodes can mount it at once."""
+    """Whether pods on several nodes can mount this claim at once."""
     return bool({"ReadWriteMany", "ReadOnlyMany"} & set(claim["spec"]["accessModes"]))

@@ -18,7 +18,7 @@ SCRATCH = "(scratch)"
 
 
 def workspace_annotation(settings: Settings, disks: Sequence[Disk]) -> dict[str, str]:
-    """A pod with the usual workspace has none."""
+    """The annotation that names a pod's workspace. A pod with the usual one has none."""
     title = next((disk.title for disk in disks if disk.name == WORKSPACE), SCRATCH)
     return {names.WORKSPACE: title} if WORKSPACE in settings.disks and title != WORKSPACE else {}
 
@@ -28,7 +28,7 @@ def workspace_of_pod(pod: Obj) -> str:
 
 
 def own_mounts(pod: Obj, claims: Mapping[str, Obj]) -> dict[str, Obj]:
-    """Its owner's own disks, by where its main container has them."""
+    """The claims of a pod's owner's own disks, by where its main container mounts them."""
     by_volume = {
         volume["name"]: claims.get(volume.get("persistentVolumeClaim", {}).get("claimName", ""))
         for volume in pod["spec"].get("volumes", [])
@@ -52,12 +52,12 @@ def workspace_of_options(options: Mapping[str, Any]) -> str:
 
 
 def workspace_facts(workspace: str) -> dict[str, Any]:
-    """Fields of `views.Pod`."""
+    """The fields of the API's pod that tell of its workspace."""
     return {"disk": None, "persist": False} if workspace == SCRATCH else {"disk": workspace}
 
 
 def workspace_notices(workspace: str, last: str, home: str) -> list[str]:
-    """The choice is for one start, so a user who expects the last one is told where their files are."""
+    """Notices about a pod's workspace. The choice is for one start, so users may expect the last one."""
     if workspace == SCRATCH:
         return [
             f"This pod's workspace ({home}) is scratch: all that is in it will be lost when the pod stops. "
@@ -69,7 +69,7 @@ def workspace_notices(workspace: str, last: str, home: str) -> list[str]:
 
 
 def scratch_warning(pods: Iterable[Obj]) -> str:
-    """To follow a sentence that says a pod will be stopped."""
+    """A sentence on the loss of a scratch workspace, to follow one that says a pod will be stopped."""
     return " Its scratch workspace will be lost." if SCRATCH in map(workspace_of_pod, pods) else ""
 
 
@@ -82,7 +82,7 @@ def what_a_stop_left(pod: Obj) -> str:
 def workspace_for_a_job(
     request: SubmitJob, pod: str, pods_workspace: str, home: str
 ) -> tuple[str, tuple[str, ...]]:
-    """The disk, and what the user must be told about it."""
+    """A job's workspace, and what the user must be told about it."""
     if request.disk is not None:
         return request.disk, ()
     if pods_workspace != SCRATCH:
@@ -99,7 +99,7 @@ def workspace_for_a_job(
 
 
 def from_picker(options: dict[str, Any]) -> dict[str, Any]:
-    """The picker has one list for both options."""
+    """Turn the picker's one list of workspaces into the two options `disk` and `persist`."""
     if options.get("disk") != SCRATCH:
         return options
     return {name: value for name, value in options.items() if name != "disk"} | {"persist": False}

@@ -20,7 +20,7 @@ def own_claims(person: Person, claims: Mapping[str, Obj]) -> list[Obj]:
 
 
 def is_a_disk(claim: Obj) -> bool:
-    """A restore's claim stands for the disk only once it is verified. Until then the old one does."""
+    """Whether a claim is a disk. A snapshot is not, nor is a restore's claim until it is verified."""
     copy_state = copy_state_of(claim)
     return not is_snapshot(claim) and not (copy_state and copy_state.replaces and not copy_state.is_verified)
 
@@ -37,7 +37,7 @@ def server_of(claim: Obj, home_names: Collection[str]) -> str:
 def find_home(
     person: Person, server: str, claims: Mapping[str, Obj], home_names: Collection[str]
 ) -> Obj | None:
-    """A named server that had a home of its own keeps it; all others share the user's."""
+    """A user's home claim. A named server that had a home of its own keeps it; all others share the user's."""
 
     def is_theirs(claim: Obj) -> bool:
         labels, annotations = labels_of(claim), annotations_of(claim)

@@ -40,7 +40,7 @@ def report_of(pod: Obj) -> Report | None:
 
 
 def after_attempt(state: CopyState, pod: Obj | None) -> CopyState:
-    """`pod` has ended or is gone. An unchanged `state` asks for another attempt."""
+    """A copy's state once its `pod` has ended or is gone. If it is unchanged, another attempt follows."""
     cause = "Its pod was deleted."
     if pod and pod["status"]["phase"] == "Succeeded":
         report = report_of(pod)

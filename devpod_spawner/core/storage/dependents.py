@@ -23,6 +23,8 @@ _MOST_NAMED = 5
 
 
 class Dependant(NamedTuple):
+    """Something that uses a claim or a snapshot, in words for its owner."""
+
     words: str
     is_passing: bool = False
     """It lets go by itself, and is likely to within moments."""
@@ -38,7 +40,7 @@ def dependants(
     pending_snapshots: Iterable[str],
     now: datetime,
 ) -> Mapping[str, list[Dependant]]:
-    """By the name of the claim or VolumeSnapshot."""
+    """What uses each claim or VolumeSnapshot, by its name."""
     found: dict[str, list[Dependant]] = defaultdict(list)
 
     def add(sources: Iterable[str | None], words: str, *, is_passing: bool = False) -> None:

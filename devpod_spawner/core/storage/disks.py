@@ -37,6 +37,8 @@ from devpod_spawner.core.users.people import Person
 
 @dataclass(frozen=True)
 class Disk:
+    """One of a user's disks: its settings, and its claim, whether or not that exists yet."""
+
     name: str
     """Its key in `volumes`, which for a named disk is `workspace`."""
     settings: VolumeSettings
@@ -69,7 +71,7 @@ class Disk:
 
     @property
     def description(self) -> Obj:
-        """For the agent in the pod, which measures the use of those that have a size."""
+        """What the agent in the pod is told of it. That measures the use of those that have a size."""
         facts: Obj = {"name": self.name, "path": self.path, "read_only": self.settings.read_only}
         if self.is_personal:
             facts["size"] = size_of(self.existing) if self.existing else planned_shape(self.settings).size
@@ -99,7 +101,7 @@ def plan_disks(
     workspace: str | None = None,
     persist: bool = True,
 ) -> list[Disk]:
-    """`home_names` are those that KubeSpawner would have given this user's home claim."""
+    """The disks that a pod mounts. `home_names` are those that KubeSpawner would have given the home claim."""
     own = own_claims(person, claims)
     disks = []
     for name, volume in settings.disks.items():
@@ -144,7 +146,7 @@ def other_workspaces(
 def named_disk(
     name: str, settings: Settings, person: Person, claims: Mapping[str, Obj], found: Obj | None = None
 ) -> Disk:
-    """It is made as a workspace is, even where the usual one is a folder on the operator's claim."""
+    """A disk that a user has named. It has a claim of its own, even where the usual workspace is a folder on one."""
     volume = settings.volumes[WORKSPACE].model_copy(update={"claim": None, "sub_path": None})
     return replace(_personal(name, volume, person, found, claims), name=WORKSPACE, named=name)
 
@@ -183,7 +185,7 @@ def _personal(
 
 
 def _in_folder(disk: Disk, person: Person) -> Disk:
-    """The setting decides only until the claim is its owner's. From then on the claim says where the files are."""
+    """The disk with its folder, which the setting decides only until the claim is its owner's and records it."""
     if disk.existing and not disk.awaits_adoption:
         folder = annotations_of(disk.existing).get(names.FOLDER)
     elif (folder := disk.settings.sub_path and users_part(disk.settings.sub_path, person)) and disk.existing:
@@ -290,7 +292,7 @@ def size_of(claim: Obj) -> int:
 
 
 def disk_view(disk: Disk) -> disk_results.Disk:
-    """What its claim alone tells."""
+    """The API's view of a disk, as far as its claim alone tells."""
     claim, wanted = disk.existing, disk.settings
     view = disk_results.Disk(
         name=disk.title,

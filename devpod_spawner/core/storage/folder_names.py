@@ -36,7 +36,7 @@ def users_part(template: str, person: Person) -> str:
 
 
 def folder_of(template: str, person: Person) -> str | None:
-    """None is the claim's root."""
+    """The user's folder by this template. None is the claim's root."""
     fields = _fields_of(person)
     if is_for_each_user(template) and re.search(r"(?<!username}--)\{\w*servername}", template):
         # Users choose their servers' names. ada's "m" must not be adam's folder, nor a link in her own.

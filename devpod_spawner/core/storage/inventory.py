@@ -45,6 +45,8 @@ _TIMEOUT_FOR_SILENCE = timedelta(minutes=10)
 
 @dataclass(frozen=True)
 class Snapshot:
+    """A snapshot of a disk, which is a VolumeSnapshot or a copy."""
+
     obj: Obj
     """A VolumeSnapshot, or the claim that holds a copy."""
     note: SnapshotNote
@@ -74,7 +76,7 @@ class Snapshot:
         return "creating", "The storage is taking it"
 
     def claim_being_read(self, now: datetime) -> str | None:
-        """Until then, what is written to the disk may end up in the snapshot."""
+        """The claim whose writes could still end up in this snapshot, if any."""
         if self.status(now)[0] != "creating":
             return None
         if copy_state := copy_state_of(self.obj):
@@ -95,7 +97,7 @@ class Snapshot:
 
 
 def snapshots_among(claims: Iterable[Obj], volume_snapshots: Iterable[Obj]) -> list[Snapshot]:
-    """Newest first."""
+    """The snapshots among these objects, newest first."""
     kinds: list[tuple[SnapshotMethod, Iterable[Obj]]] = [
         ("copy", claims),
         ("volume_snapshot", volume_snapshots),
@@ -144,11 +146,11 @@ class Classes:
         return fitting[0][1] if fitting else None
 
     def snapshot_class_of_claim(self, claim: Obj) -> str | None:
-        """A claim with no volume yet has nothing to cut a snapshot from, but a copy's pod gets it one."""
+        """A claim's VolumeSnapshotClass. None while it has no volume to cut from: a copy's pod gets it one."""
         return self.snapshot_class(self.of_claim(claim)) if is_bound(claim) else None
 
     def shape_of(self, claim: Obj, volume_name: str) -> Shape:
-        """For a claim like it. Where its class makes no volumes, that is one like a new disk of its kind."""
+        """The shape for a claim like this one, or like a new disk of its kind where its class makes no volumes."""
         size = max(size_of(claim), requested_size(claim))
         found, folder = self.of_claim(claim), annotations_of(claim).get(names.FOLDER)
         if found is None or found.get("provisioner") == "kubernetes.io/no-provisioner":
@@ -160,6 +162,8 @@ class Classes:
 
 @dataclass(frozen=True)
 class Inventory:
+    """One user's disks and snapshots at one moment."""
+
     settings: Settings
     person: Person
     home_names: Collection[str]

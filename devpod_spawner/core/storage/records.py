@@ -20,6 +20,8 @@ class Shape(BaseModel):
 
 
 class SnapshotNote(BaseModel):
+    """What a snapshot is of, kept in an annotation on it."""
+
     name: str
     disk: str
     origin: SnapshotOrigin
@@ -33,7 +35,7 @@ class SnapshotNote(BaseModel):
 
 
 class CopyState(BaseModel):
-    """A claim has this from its creation until it is whole, so no crash can pass a part off as the whole."""
+    """How a copy into a claim stands. The claim has it until it is whole, so no crash passes a part off as whole."""
 
     source: str
     """In words."""
@@ -62,7 +64,7 @@ def note_of(obj: Obj) -> SnapshotNote | None:
 
 
 def awaits_copy(claim: Obj) -> bool:
-    """Or was, until that failed."""
+    """Whether a copy into this claim is under way, or has failed."""
     return names.COPY_STATE in annotations_of(claim)
 
 

@@ -95,7 +95,7 @@ def check_personal(disk: Disk) -> None:
 
 
 def check_removable(disk: Disk, confirm: str) -> None:
-    """One that a copy is still filling may go, which cancels the copy."""
+    """Refuse to remove a disk that cannot go. One that a copy is still filling may, which cancels the copy."""
     check_personal(disk)
     if disk.existing is None:
         raise Refusal(
@@ -118,7 +118,7 @@ def check_ready(snapshot: Snapshot, now: datetime) -> None:
 
 
 def whole_claim(disk: Disk, person: Person) -> Obj:
-    """Refuses a disk that has nothing complete to be copied."""
+    """The claim of a disk that is to be copied. Refuses one that holds nothing complete."""
     check_personal(disk)
     if disk.existing is None:
         raise Refusal("disk_not_ready", f"The disk {disk.title} holds nothing yet. Your first pod makes it.")
@@ -128,7 +128,7 @@ def whole_claim(disk: Disk, person: Person) -> Obj:
 
 
 def read_size(text: str, settings: Settings) -> int:
-    """People write 200GB and 200GiB too."""
+    """Read a disk's size in bytes. People write 200GB and 200GiB too."""
     match = re.fullmatch(r"\s*([\d.]+)\s*([MGT])(i?)B?\s*", text, re.IGNORECASE)
     try:
         size = amount("storage", f"{match[1]}{match[2].upper()}{match[3].lower()}" if match else text)
@@ -148,7 +148,7 @@ def read_size(text: str, settings: Settings) -> int:
 
 
 def growth(disk: Disk, size: int, inventory: Inventory) -> int:
-    """How much more it would take of the quota."""
+    """Check a disk's new size, and return how much more of the quota it would take."""
     check_personal(disk)
     if disk.existing is None:
         return size - amount("storage", disk.settings.size)
@@ -182,7 +182,7 @@ def growth(disk: Disk, size: int, inventory: Inventory) -> int:
 
 
 def storage_used(settings: Settings, claims: Collection[Obj], volume_snapshots: Iterable[Obj]) -> int:
-    """Of one owner. Standard disks count before they are made, so that the quota never stops a start."""
+    """One owner's bytes. Standard disks count before they are made, so that the quota never stops a start."""
     disks = [claim for claim in claims if not (is_snapshot(claim) or is_terminating(claim))]
     # A failed restore's claim is ours to clear away.
     disks = [
@@ -250,7 +250,7 @@ def _by_owner(objects: Iterable[Obj]) -> Mapping[str, list[Obj]]:
 
 
 def _allowances(settings: Settings, person: Person) -> dict[str | None, int]:
-    """By group, and under None the person's own. The order of precedence is that of the GPU quotas."""
+    """The storage quotas by group, and under None the person's own. Precedence is as for the GPU quotas."""
     quotas, usual = settings.quotas, settings.storage.default_quota
 
     def highest(sections: Iterable[Limits | None]) -> int | None:
@@ -282,7 +282,7 @@ def check_quota(storage: disk_results.Storage, more: int) -> None:
 def to_prune(
     snapshots: Iterable[Snapshot], claims: Iterable[Obj], policy: StopSnapshotSettings, now: datetime
 ) -> list[Snapshot]:
-    """`snapshots` are newest first. Only those taken at stops go, and of each disk the newest good one stays.
+    """Which of these snapshots, newest first, to remove: old ones taken at stops, never a disk's newest good one.
 
     Those of a disk that is gone may be all that is left of it, so a new disk of its name does not push them out.
     """

@@ -35,6 +35,8 @@ def group_claim(name: str) -> str:
 
 @dataclass(frozen=True)
 class SharedVolume:
+    """A volume that a user has in common with others, and how they may use it."""
+
     name: str
     settings: CommonVolume
     key: str
@@ -57,6 +59,8 @@ class SharedVolume:
 
 @dataclass(frozen=True)
 class SharedPlan:
+    """The shared volumes that one pod or job mounts."""
+
     volumes: tuple[SharedVolume, ...] = ()
     as_of: datetime | None = None
     """When the user was known to have their name. A job may start long after."""
@@ -73,7 +77,7 @@ class SharedPlan:
 def plan_shared(
     settings: Settings, person: Person, claims: Mapping[str, Obj], mounted: Collection[str]
 ) -> tuple[SharedVolume, ...]:
-    """`mounted` are the paths of the operator's own mounts, to which these give way."""
+    """The shared volumes of a user. They give way to `mounted`, the paths of the operator's own mounts."""
     volumes = []
     for name, key, volume, obstacle in _configured(settings, mounted):
         groups: tuple[str, ...] = ()
@@ -132,7 +136,7 @@ def _classes_for(volume: CommonVolume, settings: Settings) -> Iterator[str | Non
 
 
 def mount_paths(mounts: Iterable[Mapping[str, str]]) -> list[str]:
-    """KubeSpawner takes either spelling."""
+    """The paths of these mounts, in either of the spellings that KubeSpawner takes."""
     return list(filter(None, (mount.get("mountPath") or mount.get("mount_path") for mount in mounts)))
 
 
@@ -184,7 +188,7 @@ def growth(volume: SharedVolume, classes: Mapping[str, Obj]) -> Obj | None:
 
 
 def link_name(person: Person) -> str | None:
-    """None for a name that cannot be a file's, or that could pass for one of ours."""
+    """The name of a user's folder. None if their name cannot be a file's, or could pass for one of ours."""
     name = person.name
     is_plain = name.isprintable() and "/" not in name and not name.startswith(".")
     return name if is_plain and len(name.encode()) <= _LONGEST_FILE_NAME else None

@@ -21,6 +21,8 @@ _TIME_TO_SHOW_GROWTH = timedelta(minutes=2)
 
 @dataclass(frozen=True)
 class Use:
+    """How full a disk was when it was measured."""
+
     used: int
     room: int
     """What it could hold then, which is less than its size where the file system keeps some back."""
@@ -30,16 +32,16 @@ class Use:
 
     @property
     def fits_its_size(self) -> bool:
-        """If not, it may be the use of a whole server that is smaller than the claim."""
+        """Whether the figures can be the disk's own, and not those of a server that is smaller than the claim."""
         return self.room >= self.size * _LEAST_OWN_SIZE
 
     def percent(self, size: int) -> float:
-        """`size` is the claim's now. It may have grown since."""
+        """How full it is, where `size` is the claim's now, which may have grown since."""
         return round(100 * self.used / max(1, self.room if size == self.size else size), 1)
 
 
 def measured(reading: DiskReading, size: int, now: datetime) -> Use | None:
-    """None where all that is known is the use of a server that others share."""
+    """A disk's use from a probe's reading. None where all that is known is the use of a shared server."""
     is_whole = reading.total >= size * _LEAST_OWN_SIZE if reading.is_whole is None else reading.is_whole
     if reading.total == size or (is_whole and 0 < reading.total <= size * _MOST_OWN_SIZE):
         used, room = (min(each, reading.total) for each in (reading.used, reading.used + reading.free))
@@ -48,7 +50,7 @@ def measured(reading: DiskReading, size: int, now: datetime) -> Use | None:
 
 
 def predates_growth(before: Use | None, use: Use) -> bool:
-    """The probe's reading can be older than the claim's new size, and the two must not be paired."""
+    """Whether the probe's reading is older than the claim's new size, so that the two must not be paired."""
     if before is None or use.size <= before.size:
         return False
     has_grown = use.room - before.room >= (use.size - before.size) / 2

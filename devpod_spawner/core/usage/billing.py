@@ -7,7 +7,7 @@ from devpod_spawner.core.users.people import Person
 
 
 class Billing(TypedDict):
-    """Fields of a `UsageRecord`."""
+    """The fields of a `UsageRecord` that say who pays and how much. They are fixed when its run starts."""
 
     account: str | None
     price: float | None

@@ -22,6 +22,8 @@ _SAME_SPELL = timedelta(seconds=5)
 
 @dataclass(frozen=True, slots=True)
 class IdleSpell:
+    """A stretch of time in which a pod held its GPUs and did not use them."""
+
     uid: str
     started_at: datetime
     ended_at: datetime
@@ -29,7 +31,7 @@ class IdleSpell:
 
 @dataclass(frozen=True)
 class Changes:
-    """Stored together or not at all, so every open stint in the database was alive at its `seen_at`."""
+    """What the ledger has not yet saved. It is stored whole, so every open record was alive at `seen_at`."""
 
     seen_at: datetime
     usage_records: dict[str, UsageRecord] = field(default_factory=dict)
@@ -39,11 +41,13 @@ class Changes:
 
 
 class Ledger:
+    """The usage records of the pods in sight, and each owner's recent usage."""
+
     def __init__(
         self, half_life: timedelta, stored: Iterable[UsageRecord] = (), seen_at: datetime | None = None
     ) -> None:
         self.seen_at = seen_at or datetime.fromtimestamp(0, UTC)
-        """The last time at which the open stints are known to have been alive."""
+        """The last time at which the open records are known to have been alive."""
         self._restored_at = self.seen_at
         self._records = {record.uid: record for record in stored}
         self._tally = Tally(half_life)
@@ -54,7 +58,7 @@ class Ledger:
         self._unsaved = Changes(self.seen_at)
 
     def vanished(self, uids: Container[str]) -> list[UsageRecord]:
-        """The open stints whose pods are not among these."""
+        """The open records whose pods are not among these."""
         return [record for uid, record in self._records.items() if uid not in uids and not record.ended_at]
 
     def observe(
@@ -64,7 +68,7 @@ class Ledger:
         now: datetime,
         last_states: Mapping[str, Obj] = {},
     ) -> None:
-        """`pods` are all our dev pods and ranks, by uid. `events` and `last_states` are of the vanished."""
+        """Open and close records by all our `pods`, by uid. `events` and `last_states` are of the vanished."""
         for uid, pod in pods.items():
             known = self._records.get(uid)
             if known is None or (known.ended_at is not None) != has_ended(pod):
@@ -105,7 +109,7 @@ class Ledger:
         self._unsaved.reasons.setdefault(run, reason)
 
     def add_idle(self, uid: str, gpu_seconds: float, at: datetime) -> None:
-        """Time that is already counted, or from before this ledger watched the pod, is left out."""
+        """Add idle time, but none that is already counted or from before this ledger watched the pod."""
         record, last = self._records.get(uid), self._last_spells.get(uid)
         if record is None or not record.gpus:
             return
@@ -129,7 +133,7 @@ class Ledger:
 
     @property
     def has_news(self) -> bool:
-        """Of starts and ends, which a crash could lose for good. Idle time can wait a little."""
+        """Whether starts or ends are unsaved, which a crash could lose for good. Idle time can wait a little."""
         return bool(self._unsaved.usage_records or self._unsaved.reasons)
 
     @property
@@ -141,7 +145,7 @@ class Ledger:
         return Changes(self.seen_at, mine.usage_records.copy(), mine.reasons.copy(), mine.spells.copy())
 
     def mark_saved(self, saved: Changes) -> None:
-        """What has changed again since `unsaved` stays to be saved."""
+        """Forget the changes that were saved. What has changed again since `unsaved` stays."""
         _drop_unchanged(self._unsaved.usage_records, saved.usage_records)
         _drop_unchanged(self._unsaved.reasons, saved.reasons)
         _drop_unchanged(self._unsaved.spells, saved.spells)
@@ -154,7 +158,7 @@ def _drop_unchanged(present: dict[K, V], saved: Mapping[K, V]) -> None:
 
 
 def _kill_times(events: Iterable[Obj]) -> dict[str, datetime]:
-    """Kubernetes keeps a pod's events for a while after the pod."""
+    """When each pod was told to end, by its events, which Kubernetes keeps for a while after the pod."""
     times: dict[str, datetime] = {}
     for event in events:
         at, uid = moment(event.get("lastTimestamp") or event.get("eventTime")), event["involvedObject"]["uid"]

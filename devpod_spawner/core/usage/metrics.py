@@ -28,7 +28,7 @@ def one_of(known: Collection[str], reason: str | None) -> str:
 
 
 def seconds_waited(item: QueueItem, now: datetime) -> float | None:
-    """Since it could first have started. None where its own user has asked that it wait."""
+    """The wait since a request could first have started. None where its own user has asked that it wait."""
     if item.max_parallel or (item.request.at and item.request.at > now):
         return None
     since = max(filter(None, (item.queued_at, item.requeued_at, item.request.at)))
@@ -37,7 +37,7 @@ def seconds_waited(item: QueueItem, now: datetime) -> float | None:
 
 @dataclass
 class QueueFigures:
-    """By kind and GPU type."""
+    """The queue's gauges, by kind and GPU type."""
 
     length: Counter[tuple[str, str]] = field(default_factory=Counter)
     gpus: Counter[tuple[str, str]] = field(default_factory=Counter)
@@ -61,7 +61,7 @@ def queue_figures(items: Iterable[QueueItem], now: datetime) -> QueueFigures:
 
 @dataclass(frozen=True)
 class JobStep:
-    """What one stored change of a job means."""
+    """What one stored change of a job means for the metrics."""
 
     started_in: float | None = None
     start_failure: str | None = None
@@ -70,7 +70,7 @@ class JobStep:
 
 
 def job_step(before: JobStatus, after: JobStatus, state: str) -> JobStep:
-    """`state` is the new one. A short job can start and end in a single step."""
+    """Compare a job's status before and after, where `state` is the new one. One step can hold its start and end."""
     started_in = None
     if before.launched_at and not _all_started(before) and (latest := _all_started(after)):
         # The kubelet's times are in whole seconds.

@@ -27,7 +27,7 @@ class UsageRecord:
 
     uid: str
     run: str
-    """The key of its holding, which the ranks of one launch share."""
+    """The key of its allocation, which the ranks of one launch share."""
     kind: Literal["pod", "job"]
     owner: str
     name: str
@@ -51,7 +51,7 @@ class UsageRecord:
 
 
 def opened(pod: Obj, now: datetime) -> UsageRecord | None:
-    """A pod holds its GPUs once it is bound, also while its image is pulled."""
+    """A new record for a pod that is bound, since it holds its GPUs from then on, also while its image is pulled."""
     labels = labels_of(pod)
     if not pod["spec"].get("nodeName") or names.OWNER not in labels:
         return None

@@ -8,6 +8,8 @@ WEEK = timedelta(days=7)
 
 @dataclass(frozen=True, slots=True)
 class RecentUsage:
+    """The GPU-hours that one owner has used lately, and this week."""
+
     recent_gpu_hours: float = 0
     """Each hour is weighted by its age, with `queue.half_life`."""
     week_gpu_hours: float = 0

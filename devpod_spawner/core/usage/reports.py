@@ -24,7 +24,7 @@ _DIGITS = 6
 
 @dataclass(frozen=True, slots=True)
 class Hours:
-    """One owner's, on one GPU type and billed in one way, within a period."""
+    """One owner's GPU-hours within a period, on one GPU type and billed in one way."""
 
     owner: str
     gpu_type: str
@@ -59,7 +59,7 @@ def usage_report(
     span: tuple[datetime, datetime],
     settings: UsageSettings,
 ) -> Usage:
-    """Each hour is in one row. Sums in different currencies are kept apart."""
+    """Sum hours into rows by user, group or type. Each hour is in one row, and currencies are kept apart."""
     currencies = {each.currency for each in hours if each.price is not None}
     if not currencies and settings.prices:
         currencies = {settings.currency}
@@ -100,7 +100,7 @@ def usage_report(
 
 
 def run_report(records: Sequence[UsageRecord], reason: str | None, owner: str, seen_at: datetime) -> Run:
-    """`records` are those of one run, and `reason` is why the hub ended it, if it did."""
+    """The history's entry for one run, from its `records`. `reason` is why the hub ended it, if it did."""
     first, ends = records[0], [record.ended_at for record in records if record.ended_at]
     is_over = len(ends) == len(records)
     held = [
@@ -140,7 +140,7 @@ def _cost(hours_and_prices: Iterable[tuple[float, float | None]]) -> float | Non
 
 
 def usage_csv(usage: Usage) -> str:
-    """Each row is whole by itself, so that the files of several periods can be joined."""
+    """A report as CSV. Each row is whole by itself, so that the files of several periods can be joined."""
     rows = ([usage.since, usage.until, *vars(row).values()] for row in usage.rows)
     return csv_text(["since", "until", *field_names(UsageRow)], rows)
 

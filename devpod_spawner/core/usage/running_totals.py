@@ -1,4 +1,4 @@
-"""Each owner's standing, kept as running sums, so that reading one costs the same after any history."""
+"""Each owner's recent usage, kept as running sums, so that reading it costs the same after any history."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -14,7 +14,7 @@ _HALF_LIVES_THAT_COUNT = 12
 
 
 def horizon(now: datetime, half_life: timedelta) -> datetime:
-    """A stint that ended before this changes no standing."""
+    """The time before which a record that has ended no longer counts as recent usage."""
     return min(week_start(now), now - _HALF_LIVES_THAT_COUNT * half_life)
 
 
@@ -37,12 +37,14 @@ class _Account:
         )
 
     def changed(self, gpus: int, at: datetime, half_life: timedelta) -> "_Account":
-        """The sums are linear, so a change that is learned late adds what it has come to since."""
+        """The sums with `gpus` more from `at` on. They are linear, so a change can be learned late."""
         old, new = self.later(at, half_life), _Account(at, gpus).later(self.as_of, half_life)
         return _Account(old.as_of, old.gpus + gpus, old.recent + new.recent, old.week + new.week)
 
 
 class Tally:
+    """The running sums of all owners, to which records are added and from which they are taken back."""
+
     def __init__(self, half_life: timedelta) -> None:
         self._half_life = half_life
         self._accounts: dict[str, _Account] = {}
@@ -66,7 +68,7 @@ class Tally:
 
 
 class _RecentUsages(Mapping[str, RecentUsage]):
-    """Works out only those that are asked for."""
+    """Recent usage by owner, worked out only for those that are asked for."""
 
     def __init__(self, accounts: dict[str, _Account], at: datetime, half_life: timedelta) -> None:
         self._accounts, self._at, self._half_life = accounts, at, half_life

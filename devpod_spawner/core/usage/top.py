@@ -18,7 +18,7 @@ class ReadTop(Query):
 
 
 def in_order(allocations: Iterable[Allocation], owner: str) -> list[Allocation]:
-    """This owner's: those with GPUs first, pods before jobs, and the oldest first, so that rows stay put."""
+    """An owner's allocations in an order that stays put: with GPUs first, then pods before jobs, then by age."""
     own = (each for each in allocations if each.owner == owner and each.pods)
     return sorted(own, key=lambda each: (not each.gpus, each.kind != "pod", each.started_at, each.name))
 

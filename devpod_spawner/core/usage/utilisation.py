@@ -9,6 +9,8 @@ SAMPLES_IN_A_POINT = 10
 
 @dataclass(frozen=True, slots=True)
 class Utilisation:
+    """The GPU use of one pod or job over its last `POINTS` steps of time."""
+
     seconds_per_point: int = 0
     last_point: int = 0
     """Counted from 1970."""

@@ -29,7 +29,7 @@ class Block(Fact):
 
 
 class Deletion(Fact):
-    """That the hub deleted the user, or that they came back."""
+    """The hub's deletion of a user, or their coming back."""
 
     active: bool
     erased: bool = False
@@ -37,7 +37,7 @@ class Deletion(Fact):
 
 
 class Membership(Fact):
-    """What GitHub last said of the user. `unchecked`: the hub has no token to ask with."""
+    """What GitHub last said of the user. `unchecked` means that the hub has no token to ask with."""
 
     state: Literal["member", "unchecked", "left", "sign_in_needed"]
     token: str | None = None
@@ -69,7 +69,7 @@ class AccessRecord(BaseModel):
         return bool(gone and gone.active and not gone.erased and now >= gone.at + UNDO_DELETION_WITHIN)
 
     def merged_with(self, other: "AccessRecord") -> "AccessRecord":
-        """What is true, where either may come from an old backup."""
+        """The later of each fact from both records, either of which may come from an old backup."""
         return AccessRecord(
             block=_later(self.block, other.block),
             deletion=_later(self.deletion, other.deletion),
@@ -161,7 +161,7 @@ _Fact = TypeVar("_Fact", bound=Fact)
 
 
 def _later(one: _Fact | None, other: _Fact | None) -> _Fact | None:
-    """At the same time, `other` wins."""
+    """The later of two facts. At the same time, `other` wins."""
     return one if one and (other is None or one.at > other.at) else other
 
 

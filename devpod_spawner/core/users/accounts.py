@@ -17,7 +17,7 @@ Privilege = Literal["root", "sudo"]
 
 
 def account_of(person: Person, settings: AccountSettings, from_hook: object = None) -> Account:
-    """The hook's ids come before the map's, and all extra gids add up."""
+    """A user's ids. The hook's come before those in the settings, and all extra gids add up."""
     users = {name.lower(): account for name, account in settings.users.items()} | settings.users
     listed = users.get(f"owner:{person.owner}") or users.get(person.name) or Account()
     hooked = _checked(from_hook)
@@ -70,7 +70,7 @@ def privilege_of(person: Person, settings: AccountSettings, image: ImageSettings
 
 
 def can_be_root(person: Person, settings: Settings) -> bool:
-    """In any of their pods, so that their disks may hold files that only root can read."""
+    """Whether any pod of this user's can have root, so that their disks may hold files that only root can read."""
     images = (image for image in settings.images.values() if is_open_to(image.groups, person.groups))
     return any(privilege_of(person, settings.accounts, image) for image in (None, *images))
 

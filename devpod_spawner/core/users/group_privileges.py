@@ -21,7 +21,7 @@ class Privilege(NamedTuple):
 
 
 def privileges_of(pod: Obj, settings: Settings, asked_image: str = "") -> list[Privilege]:
-    """`asked_image` tells a user's own image from a listed one that the operator has since replaced."""
+    """What a pod has through groups. `asked_image` tells a user's own image from a listed one since replaced."""
     main, labels = main_container(pod), labels_of(pod)
     image, gpu_type = main["image"], labels.get(names.GPU_TYPE, "")
     found = [*_volumes(pod, settings), *_image(image, asked_image, settings), *_ids(pod, image, settings)]

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Person:
+    """A user, with what decisions need to know of them."""
+
     owner: str
     """The id that disks, keys and jobs belong to. Unlike a name, it never changes hands."""
     name: str

@@ -32,13 +32,15 @@ _EXAMPLE = "Paste the one line of a .pub file, which starts with a type such as 
 
 @dataclass(frozen=True)
 class PublicKey:
+    """An SSH public key that has been checked."""
+
     type: str
     blob: bytes
     comment: str = ""
 
     @property
     def text(self) -> str:
-        """Rebuilt from the parsed key, so that nothing pasted along with it survives."""
+        """The key as one line, rebuilt from its parts so that nothing pasted along with it survives."""
         return f"{self.type} {base64.b64encode(self.blob).decode()}"
 
     @property
@@ -89,7 +91,7 @@ def _printable(text: str) -> str:
 def sign_ticket(
     signer: Ed25519PrivateKey, pod_uid: str, fingerprints: Iterable[str], expires_at: datetime, **limits: str
 ) -> str:
-    """`limits` are further claims: a `use` other than SSH, and the one `job` that it is good for."""
+    """Sign a ticket that lets these keys into a pod. `limits` may hold it to another `use` than SSH, or one `job`."""
     keys = list(fingerprints)[:MOST_KEYS]
     claims = {"v": 1, "pod": pod_uid, "exp": int(expires_at.timestamp()), "keys": keys, **limits}
     body = _unpadded(json.dumps(claims, separators=(",", ":")).encode())
