@@ -63,7 +63,7 @@ def log_in(access: Access, login: str, config_dir: Path) -> Login:
 
 
 def folder_name(login: str) -> str:
-    """A safe and short one, for any login."""
+    """A short folder name that is safe for any login."""
     login = login.lower()
     if re.fullmatch(r"[a-z0-9-]{1,20}", login):
         return login

@@ -87,7 +87,7 @@ def _check_selection(left_out: Sequence[str], arguments: list[str]) -> list[str]
 
 
 def _check_tier(left_out: Sequence[str]) -> list[str]:
-    """Side by side, since image builds use one core and most cluster tests wait more than they work."""
+    """Run a tier's checks side by side, since image builds use one core and cluster tests mostly wait."""
     with ExitStack() as stack:
 
         def start(program: Path, *arguments: str, on: Embedded | None = None) -> _Finish:
@@ -143,7 +143,7 @@ def _without(*paths: str) -> list[str]:
 
 @contextmanager
 def _in_the_background(program: Path, *arguments: str, sandbox: Embedded | None) -> Iterator[_Finish]:
-    """Gives a function that waits for the check, prints its output, and returns what failed."""
+    """Start a check. Yields a function that waits for it, prints its output, and returns what failed."""
     command = _as_typed(program, arguments)
     say(f"In the background: {command}")
     with tempfile.TemporaryFile("w+", errors="replace") as output:

@@ -1,4 +1,4 @@
-"""./scripts/demo"""
+"""./scripts/demo: the commands that start, stop and use the demo."""
 
 import argparse
 import os

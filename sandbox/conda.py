@@ -30,7 +30,7 @@ def ensure_prefix(cache: Path, name: str, specs: Sequence[str]) -> Path:
 
 
 def install(cache: Path, specs: Sequence[str], prefix: Path, *, runs_at: Path | None = None) -> None:
-    """`runs_at` is where the folder will be in an image."""
+    """Install the packages into `prefix`. `runs_at` is where the folder will be in an image."""
     shutil.rmtree(prefix, ignore_errors=True)
     try:
         # A browser test has an event loop running in this thread.

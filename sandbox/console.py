@@ -1,4 +1,4 @@
-"""Progress goes to stderr, so that `demo env` can be evaluated."""
+"""Prints progress, on stderr so that `demo env` can be evaluated."""
 
 import sys
 import time

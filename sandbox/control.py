@@ -54,7 +54,7 @@ def call(path: Path, command: str, **arguments: object) -> Any:
 
 
 def server_pid(path: Path) -> int:
-    """The kernel gives the number that the server has on the caller's side of the pid namespace."""
+    """The server's process id, as the caller's pid namespace numbers it."""
     with _connect(path) as connection:
         credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3i"))
     return int(struct.unpack("3i", credentials)[0])

@@ -130,7 +130,7 @@ class Embedded:
         self._publish(replace(self.access, url=address))
 
     def start_autoscaler(self, gpu_delay: float = 30) -> None:
-        """Its pool begins empty, and its nodes' disks are new, with the images that the first node has."""
+        """Start the stand-in autoscaler with an empty pool. Its nodes get new disks, with the first node's images."""
         self.call("stop_autoscaler")
         stores = [ImageStore(self.layout.node(node.name)) for node in POOL]
         _remove(*(store.folder for store in stores))
@@ -153,7 +153,7 @@ class Embedded:
 
     @staticmethod
     def build_images() -> tuple[list[Image], list[Image]]:
-        """Those that seldom change, and those that hold the project's code."""
+        """Build the images. Returns those that seldom change, and those that hold the project's code."""
         builder = Builder(install_tools())
         base = builder.base()
         launchers = {"EXTRA_PACKAGES": "accelerate deepspeed"}
@@ -232,6 +232,6 @@ def _record_holder(lock: IO[str], pid: int) -> None:
 
 
 def _give_to_caller(folder: Path) -> None:
-    """So that `env` and kubectl need no sudo."""
+    """Give the folder to the user who ran sudo, so that `env` and kubectl need none."""
     if "SUDO_UID" in os.environ:
         run("chown", "--recursive", f"{os.environ['SUDO_UID']}:{os.environ['SUDO_GID']}", folder)

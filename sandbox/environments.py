@@ -64,7 +64,7 @@ class Environment:
             run(self.program("python"), "-m", "pip", "install", "uv")
 
     def uv_settings(self) -> dict[str, str]:
-        """uv reads neither pip's settings nor, unasked, the system's certificates."""
+        """The variables that give uv pip's settings and the system's certificates, which it would not read."""
         pip = pip_settings(str(self.program("python")))
         names = {"index-url": "UV_DEFAULT_INDEX", "cert": "SSL_CERT_FILE", "proxy": "HTTPS_PROXY"}
         return {"UV_NATIVE_TLS": "1", **{name: pip[key] for key, name in names.items() if key in pip}}

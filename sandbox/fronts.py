@@ -24,7 +24,7 @@ Command = Sequence[str | Path]
 def _nginx(
     folder: Path, port: int, upstream: int, certificate: Path, seconds: int, body_size: str
 ) -> Command:
-    """With what ingress-nginx writes for an Ingress that has no annotations."""
+    """The command for nginx, set as ingress-nginx sets it for an Ingress that has no annotations."""
     temporary = (
         f"{kind}_temp_path {folder}/{kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     )
@@ -83,7 +83,7 @@ http {{
 def _traefik(
     folder: Path, port: int, upstream: int, certificate: Path, seconds: int, body_size: str
 ) -> Command:
-    """With z2jh's settings, but for its certificate from Let's Encrypt. Those limit no body's size."""
+    """The command for Traefik, set as z2jh sets it but for Let's Encrypt. No body's size is limited."""
     # z2jh leaves readTimeout at Traefik's default.
     timeouts = {"idleTimeout": "10m0s"} | ({} if seconds == USUAL_SECONDS else {"readTimeout": f"{seconds}s"})
     static = {
@@ -161,7 +161,7 @@ def running_front(
 
 
 def _serves(port: int, host: str, certificate: Path) -> bool:
-    """Until Traefik has read its certificate, it serves one of its own."""
+    """Whether the front answers with our certificate. Traefik serves its own until it has read that."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     with (

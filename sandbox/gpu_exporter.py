@@ -21,7 +21,10 @@ _LOAD_FILE = "root/tmp/simulated-gpu-load"
 
 
 class GpuExporter(HTTPServer):
-    """Serves `/FORMAT/NODE`. Only the formats in `serving` have GPUs, so that none counts twice."""
+    """An HTTP server with every node's metrics.
+
+    Serves `/FORMAT/NODE`. Only the formats in `serving` have GPUs, so that none counts twice.
+    """
 
     def __init__(self, kubeconfig: Path, namespace: str, resource: str, counts: Mapping[str, int]) -> None:
         super().__init__((LOOPBACK, 0), _Handler)
@@ -91,7 +94,7 @@ class _Handler(BaseHTTPRequestHandler):
 def gpu_exporter(
     kubeconfig: Path, namespace: str, resource: str, counts: Mapping[str, int]
 ) -> Iterator[GpuExporter]:
-    """`counts` has the number of `resource` on each node."""
+    """Run the exporter. `counts` has the number of `resource` on each node."""
     with GpuExporter(kubeconfig, namespace, resource, counts) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:

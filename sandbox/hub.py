@@ -84,7 +84,7 @@ class Hub:
         return public.rstrip("/")
 
     def _start_proxy(self, routing: _Routing) -> None:
-        """A process of its own, so that open connections outlive the hub."""
+        """Start the proxy as a process of its own, so that open connections outlive the hub."""
         self._programs.start(
             "proxy",
             *("configurable-http-proxy", "--ip=0.0.0.0", f"--port={self._ports.hub}"),

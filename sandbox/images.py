@@ -58,7 +58,7 @@ class Builder:
         return self.once("pause", "catatonit", fill)
 
     def base(self, suite: str = DEBIAN_SUITE) -> Image:
-        """Stands in for the public Debian and Python images."""
+        """The image that stands in for the public Debian and Python ones."""
 
         def fill(context: Path) -> str:
             (context / "apt.conf").write_text(apt_settings())
@@ -77,7 +77,7 @@ class Builder:
         return self.once(name, f"{suite} {DEBIAN_PACKAGES}", fill)
 
     def torch_base(self, base: Image) -> Image:
-        """Stands in for the public PyTorch image: the same /opt/conda, with a CPU build."""
+        """The image that stands in for the public PyTorch one: the same /opt/conda, with a CPU build."""
 
         def fill(context: Path) -> str:
             prefix = context / "conda"
@@ -175,7 +175,7 @@ class Builder:
 
 
 def _context_digest() -> str:
-    """Of every file that .dockerignore lets a build see."""
+    """A digest of every file that .dockerignore lets a build see."""
     digest = hashlib.sha256()
     for entry in re.findall(r"^!(.+)$", (REPO / ".dockerignore").read_text(), re.MULTILINE):
         for path in sorted((REPO / entry, *(REPO / entry).rglob("*"))):
@@ -187,7 +187,7 @@ def _context_digest() -> str:
 
 
 def _own_limits() -> list[str]:
-    """buildah's defaults raise these, which a confined root may not do."""
+    """Options that keep this process's limits. buildah would raise them, which a confined root may not do."""
     limits = {"nofile": resource.RLIMIT_NOFILE, "nproc": resource.RLIMIT_NPROC}
     return ["--ulimit={}={}:{}".format(name, *resource.getrlimit(limit)) for name, limit in limits.items()]
 

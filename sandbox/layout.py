@@ -47,7 +47,7 @@ class Layout:
 
     @property
     def is_temporary(self) -> bool:
-        """./scripts/test and ./scripts/bench wipe these after each run."""
+        """Whether ./scripts/test or ./scripts/bench wipes this sandbox after each run."""
         return self.name in ("bench", "e2e", "scale-large", "scale-small", "test")
 
     @property
@@ -56,7 +56,7 @@ class Layout:
 
     @property
     def lock(self) -> Path:
-        """Held for as long as the sandbox runs. Beside the state, so that it outlives a reset."""
+        """The file that is locked while the sandbox runs. It is beside the state, so that it outlives a reset."""
         return HOME / f"{self.key}.lock"
 
     @property
@@ -74,7 +74,7 @@ class Layout:
 
     @property
     def private(self) -> Path:
-        """Root's alone, because the disks in it are writable by any uid."""
+        """The folder that only root may enter, because the disks in it are writable by any uid."""
         return self.root / "state"
 
     @property

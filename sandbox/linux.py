@@ -33,7 +33,7 @@ def join_network(namespace: Path) -> None:
 
 @contextmanager
 def visit_network(namespace: Path) -> Iterator[None]:
-    """Move the calling thread, with the threads and programs that it starts meanwhile."""
+    """Move the calling thread into a network namespace, with the threads and programs that it starts meanwhile."""
     with open("/proc/thread-self/ns/net") as home:
         join_network(namespace)
         try:

@@ -18,7 +18,7 @@ _STATE = Path("/var/lib/nfs")
 
 
 def install_nfs_server() -> Path:
-    """The folder of its programs. They are only unpacked, since the package would start a service."""
+    """Unpack the server's programs, and return their folder. Installing the package would start a service."""
     apt.ensure_installed(_LIBRARIES)
     return apt.unpacked("nfs-kernel-server") / "usr/sbin"
 
@@ -48,7 +48,7 @@ def nfs_server(export: Path, clients: str) -> Iterator[None]:
 
 
 def mount_options(server: str) -> list[str]:
-    """With these the kernel needs no mount.nfs."""
+    """The options with which the kernel mounts the export without mount.nfs."""
     return ["vers=4.2", f"addr={server}"]
 
 

@@ -14,7 +14,7 @@ DEFAULT_PORT = 8800
 
 
 class Ports(NamedTuple):
-    """The same numbers are used inside the sandbox, so that one URL works on both sides."""
+    """A sandbox's port numbers. They are the same inside it, so that one URL works on both sides."""
 
     hub: int
     github: int

@@ -26,7 +26,7 @@ class Postgres:
     folder: Path
 
     def new_database(self) -> str:
-        """Its URL is that of a Unix socket, so it also works from inside the sandbox's network."""
+        """Make an empty database. Its URL is a Unix socket's, so it also works inside the sandbox's network."""
         name = f"test_{secrets.token_hex(4)}"
         run(self.programs / "createdb", f"--host={self.folder}", "--username=postgres", name)
         return f"postgresql+psycopg2://postgres@/{name}?{urlencode({'host': self.folder}, safe='/')}"
@@ -41,15 +41,15 @@ def temporary_postgres() -> Iterator[Postgres]:
     programs = install_postgres()
     with tempfile.TemporaryDirectory(prefix="devpod-postgres-") as name:
         folder, log = Path(name), Path(name, "log")
-        launcher = ["setpriv", "--pdeathsig=QUIT"]
+        wrapper = ["setpriv", "--pdeathsig=QUIT"]
         if os.geteuid() == 0:  # PostgreSQL refuses to be root
             nobody = pwd.getpwnam("nobody")
             os.chown(folder, nobody.pw_uid, nobody.pw_gid)
-            launcher += [f"--reuid={nobody.pw_uid}", f"--regid={nobody.pw_gid}", "--clear-groups"]
+            wrapper += [f"--reuid={nobody.pw_uid}", f"--regid={nobody.pw_gid}", "--clear-groups"]
         data = ("-D", str(folder / "data"))
         options = ("--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync")
-        run(*launcher, programs / "initdb", *data, *options, cwd=folder)
-        command = (*launcher, str(programs / "postgres"), *data, "-F", "-h", "", "-k", name)
+        run(*wrapper, programs / "initdb", *data, *options, cwd=folder)
+        command = (*wrapper, str(programs / "postgres"), *data, "-F", "-h", "", "-k", name)
         with log.open("w") as output, subprocess.Popen(command, stderr=output, cwd=folder) as server:
 
             def ready() -> bool:

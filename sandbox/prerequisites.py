@@ -35,7 +35,7 @@ def check() -> None:
 
 
 def explain(*more_packages: str) -> None:
-    """Call before sudo asks for a password. The command then runs again, and says nothing twice."""
+    """Say what a first start installs, and why as root. Call it before sudo; the rerun says nothing twice."""
     if sys.platform == "linux" and _is_first_start() and _EXPLAINED not in os.environ:
         os.environ[_EXPLAINED] = "1"
         say(

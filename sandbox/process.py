@@ -1,4 +1,4 @@
-"""Running programs, waiting for conditions and taking turns."""
+"""Running programs, waiting for conditions, and file locks."""
 
 import fcntl
 import subprocess
@@ -60,7 +60,7 @@ def wait_for(condition: Callable[[], T | None], what: str, timeout: float = 180,
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Wait for other processes, such as a demo and a test run that fill one cache."""
+    """Hold a file lock, as when a demo and a test run fill one cache."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a") as file:
         try:

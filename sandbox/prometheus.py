@@ -57,7 +57,7 @@ class Prometheus:
 def temporary_prometheus(
     scrape_configs: Sequence[Mapping[str, Any]], rules: Mapping[str, Any]
 ) -> Iterator[Prometheus]:
-    """It scrapes and evaluates every second."""
+    """Run a Prometheus that scrapes and evaluates every second."""
     program, port = install_prometheus().prometheus, Ports.unused().hub
     config = {
         "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},

@@ -29,7 +29,7 @@ def registry_of(image: Reference) -> Registry:
 
 
 def push_archive(archive: Path, name: str) -> None:
-    """`archive` is what `docker save` writes for one image."""
+    """Push one image, from the archive that `docker save` writes."""
     try:
         image = Reference.parse(name)
     except ValueError as error:

@@ -56,7 +56,7 @@ class Tools:
 
     @property
     def env(self) -> dict[str, str]:
-        """For what runs in the sandbox, where the caller's proxies and credentials have no place."""
+        """The environment for what runs in the sandbox, without the caller's proxies and credentials."""
         return {
             "PATH": self.path,
             "LANG": "C.UTF-8",

@@ -36,7 +36,7 @@ class Autoscaler:
         self._thread: threading.Thread | None = None
 
     def start(self, gpu_delay: float) -> None:
-        """A new node is Ready for `gpu_delay` seconds before it has GPUs."""
+        """Begin to add nodes. A new node is Ready for `gpu_delay` seconds before it has GPUs."""
         if self._thread:
             return
         self._stopping.clear()
@@ -96,7 +96,7 @@ class Autoscaler:
         self._record(pods, "NotTriggerScaleUp", f"pod didn't trigger scale-up: 1 {why or usual}")
 
     def _record(self, pods: list[Manifest], reason: str, message: str) -> None:
-        """A repeat counts up the event that it repeats."""
+        """Write an event for each pod, or count up an earlier one that says the same."""
         now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
         for pod in pods:
             identity = {key: pod["metadata"][key] for key in ("name", "namespace", "uid")}
@@ -135,7 +135,7 @@ class Autoscaler:
         wait_for(lambda: self._kubectl(*ready, check=False) == "True", node.name, interval=1)
 
     def _bring_gpus(self, node: Node) -> None:
-        """As the GPU Operator does, with the device plugin and GPU Feature Discovery."""
+        """Give the node its GPUs and labels, as the GPU Operator's device plugin and feature discovery do."""
         plugin = python_module("sandbox.cluster.device_plugin")
         self._programs.start(f"{node.name}-gpus", *plugin, self._plugin_folder(node))
         self._kubectl(

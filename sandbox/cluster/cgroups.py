@@ -71,7 +71,7 @@ def enter(layout: Layout, node: str) -> None:
 
 
 def mount_as_root() -> None:
-    """Call in new cgroup and mount namespaces, where a fresh mount starts at the process's own cgroup."""
+    """Mount the process's own cgroups as the root ones. Call it in new cgroup and mount namespaces."""
     mounted, v2 = hierarchies(), is_v2()
     aliases = {link: link.readlink() for link in ROOT.iterdir() if link.is_symlink()}
     run("umount", "--lazy", ROOT)
@@ -96,7 +96,7 @@ def find(layout: Layout) -> list[Path]:
 
 
 def processes(layout: Layout, node: str) -> set[int]:
-    """Those of the node's daemons and of its containers."""
+    """The process ids of the node's daemons and containers."""
     found: set[int] = set()
     for folder in find(layout):
         if f"/{name(layout)}/{node}/" in f"{folder}/":
@@ -106,7 +106,7 @@ def processes(layout: Layout, node: str) -> set[int]:
 
 
 def remove(layout: Layout, node: str = "") -> None:
-    """Call once the processes of the sandbox, or of this one node, have been killed. They may take a moment to go."""
+    """Remove the cgroups of the sandbox, or of one node. Its processes must be killed, but may still be ending."""
 
     def removed() -> bool:
         try:

@@ -19,7 +19,7 @@ def pki(layout: Layout) -> Path:
 
 
 def internal_kubeconfig(layout: Layout) -> Path:
-    """The administrator's, at the address that nodes reach too."""
+    """The administrator's kubeconfig, with the address that nodes reach too."""
     return layout.control_plane / "kubeconfig"
 
 
@@ -34,7 +34,7 @@ class ControlPlane:
         self._pki = pki(layout)
 
     def start_bare(self) -> None:
-        """Objects are then stored and served, and nothing acts on them."""
+        """Start only etcd and the API server, so that objects are stored and nothing acts on them."""
         self._folder.mkdir(exist_ok=True)
         # Without news from etcd, the API server times out watches that ask for the newest state.
         news = "--experimental-watch-progress-notify-interval=1s"

@@ -36,7 +36,7 @@ class Controller:
             threading.Thread(target=work).start()
 
     def _watch(self) -> None:
-        """Each new watch begins with every existing object, so nothing is lost to an outage."""
+        """Queue each object that changes. A new watch begins with all of them, so an outage loses nothing."""
         while True:
             self._latest = {}
             try:

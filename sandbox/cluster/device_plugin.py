@@ -56,7 +56,7 @@ def _allocate(driver: Path, request: bytes, context: object) -> bytes:
 
 
 def _install_driver(folder: Path) -> Path:
-    """A copy, so that any uid can run it whatever the umask of the checkout was."""
+    """Copy the stand-in driver, so that any uid can run it whatever the checkout's umask was."""
     shutil.copytree(Path(__file__).with_name("driver"), folder, dirs_exist_ok=True)
     for path in (folder, *folder.iterdir()):
         path.chmod(0o755)

@@ -7,7 +7,7 @@ from sandbox.process import run
 
 
 def make(folder: Path, source: Path | None = None, memory_bytes: int | None = None) -> None:
-    """Start it afresh, as an earlier try may have been cut short. Only one in memory has a size."""
+    """Make a volume's folder afresh, as an earlier try may have been cut short. Only one in memory has a size."""
     remove(folder)
     folder.mkdir()
     if memory_bytes:

@@ -26,7 +26,7 @@ echo '{"status": "Success"}'
 
 
 def install(plugins: Path, volumes: Path) -> None:
-    """`plugins` is a kubelet's `volumePluginDir`."""
+    """Install the driver into `plugins`, which is a kubelet's `volumePluginDir`."""
     script = plugins / NAME.replace("/", "~") / Path(NAME).name
     script.parent.mkdir(parents=True, exist_ok=True)
     script.write_text(_SCRIPT.replace("VOLUMES", shlex.quote(str(volumes))))

@@ -1,4 +1,4 @@
-"""What the nodes claim to have."""
+"""The simulated GPUs that the nodes claim to have."""
 
 RESOURCE = "nvidia.com/gpu"
 PER_NODE = 8

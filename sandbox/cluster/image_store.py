@@ -57,7 +57,7 @@ class ImageStore:
         return run("ctr", f"--address={self.socket}", "--namespace=k8s.io", *arguments, env=tools.env)
 
     def digests(self, tools: Tools) -> dict[str, str]:
-        """By name. A node also lists each image under `sha256:` and its id."""
+        """Each image's digest, by name. A node also lists each image under `sha256:` and its id."""
         rows = (line.split() for line in self.ctr(tools, "images", "list").splitlines())
         return {name: digest for name, _, digest, *_ in rows}
 

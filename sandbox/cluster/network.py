@@ -38,7 +38,7 @@ POOL_LABELS = {"sandbox.devpod-spawner.io/pool": "on-demand"}
 
 
 def set_up() -> None:
-    """Call in new network and mount namespaces."""
+    """Make the bridge and connect the nodes. Call it in new network and mount namespaces."""
     run("mount", "-t", "tmpfs", "tmpfs", "/run")
     _use_cluster_dns()
     _ip(

@@ -96,7 +96,7 @@ class Provisioner:
         return self._volumes / str(folder)
 
     def _expand(self, claim: Manifest) -> None:
-        """The API server has already refused a larger request if the class cannot grow."""
+        """Grow the volume to its claim's request. The API server has refused that if the class cannot grow."""
         size, volume = _request(claim), claim["spec"]["volumeName"]
         if _bytes(size) > _bytes(claim["status"]["capacity"]["storage"]):
             folders.grow(self._volumes / volume, _bytes(size))

@@ -20,7 +20,7 @@ _PUBLIC_HOSTS = ("_default", REGISTRY, "docker.io", "gcr.io", "ghcr.io", "nvcr.i
 
 @dataclass(frozen=True)
 class Registry:
-    """Nodes pull through the front. Images are pushed to the registry itself."""
+    """One registry's addresses and login. Nodes pull through the front. Images are pushed to the registry itself."""
 
     name: str
     hosts: tuple[str, ...]
@@ -29,7 +29,7 @@ class Registry:
     needs_login: bool = False
 
     def command(self, program: Path, folder: Path) -> tuple[str | Path, ...]:
-        """Writes its config into `folder`, which also holds its images."""
+        """The command that runs it. Its config is written into `folder`, which also holds its images."""
         folder.mkdir(parents=True, exist_ok=True)
         config: dict[str, object] = {
             "version": "0.1",

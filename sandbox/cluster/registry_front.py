@@ -34,7 +34,7 @@ class Fault:
 
 
 class Front(ThreadingHTTPServer):
-    """Serves in the background from the moment that it is made."""
+    """The reverse proxy, which serves in the background from the moment that it is made."""
 
     def __init__(self, address: tuple[str, int], registry: tuple[str, int]) -> None:
         super().__init__(address, _Handler)

@@ -29,7 +29,10 @@ def storage_class(
     default: bool = False,
     parameters: dict[str, str] | None = None,
 ) -> Manifest:
-    """The parameters are `readWriteMany: "false"`, `fsGroupPolicy: File`, and `medium: memory` to enforce sizes."""
+    """A StorageClass's manifest.
+
+    The parameters are `readWriteMany: "false"`, `fsGroupPolicy: File`, and `medium: memory` to enforce sizes.
+    """
     return {
         "apiVersion": "storage.k8s.io/v1",
         "kind": "StorageClass",
@@ -46,7 +49,7 @@ def storage_class(
 
 
 def snapshot_class(name: str, driver: str = PROVISIONER, *, error: str | None = None) -> Manifest:
-    """With `error`, each snapshot fails with that message."""
+    """A VolumeSnapshotClass's manifest. With `error`, each snapshot fails with that message."""
     return {
         "apiVersion": "snapshot.storage.k8s.io/v1",
         "kind": "VolumeSnapshotClass",

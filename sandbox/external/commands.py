@@ -24,14 +24,14 @@ def client_dir() -> Path:
 
 
 def is_active() -> bool:
-    """True from a start with --kubeconfig until the next reset."""
+    """Whether the demo is on an existing cluster: from a start with --kubeconfig until the next reset."""
     return state.kubeconfig().exists()
 
 
 def start(
     kubeconfig: Path | None, *, port: int, config_file: Path | None, detach: bool, registry: str | None
 ) -> None:
-    """With no kubeconfig, start in the same cluster as before. Unless `detach`, wait until stopped."""
+    """Start the demo, by default in the same cluster as before. Unless `detach`, wait until it is stopped."""
     state.folder().mkdir(mode=0o700, parents=True, exist_ok=True)
     kubectl = _kubectl()
     process = forwarder.start(kubectl.clients / "kubectl", Ports.starting_at(port))
@@ -79,7 +79,7 @@ def reset() -> None:
 
 
 def restart_hub(config_file: Path | None) -> None:
-    """With no file, the last one that worked stays."""
+    """Restart the hub with extra config. With no file, the last one that worked stays."""
     require_running()
     kubectl, plan = _kubectl(), Plan.load()
     plan = replace(plan, config_file=str(config_file) if config_file else plan.config_file)

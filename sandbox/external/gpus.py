@@ -14,7 +14,7 @@ _RECORD = "sandbox.devpod-spawner.io/simulated-gpus"
 
 
 def has_gpus(nodes: Sequence[Node], namespace: str) -> bool:
-    """Whether there are any besides those that this demo simulates."""
+    """Whether the cluster has GPUs besides those that this demo simulates."""
     return any(
         is_gpu_resource(resource) and count != "0"
         for node in nodes

@@ -22,6 +22,8 @@ _NO_REGISTRY = "sandbox.invalid"
 
 @dataclass(frozen=True)
 class Recipe:
+    """How one of the demo's images is built."""
+
     name: str
     dockerfile: Path
     sources: Sequence[str] = ()
@@ -29,7 +31,7 @@ class Recipe:
 
     @property
     def tag(self) -> str:
-        """Changes with whatever goes into the image."""
+        """A tag that changes with whatever goes into the image."""
         digest = hashlib.sha256(self.dockerfile.read_bytes())
         digest.update((self.base.tag if isinstance(self.base, Recipe) else self.base or "").encode())
         for source in (REPO / each for each in self.sources):

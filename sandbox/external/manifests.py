@@ -115,7 +115,7 @@ def _object(kind: str, name: str, **fields: object) -> Manifest:
 
 
 def _labels(component: str) -> dict[str, str]:
-    """The companion chart's policies know the hub and the proxy by `component`."""
+    """A pod's labels. The companion chart's policies know the hub and the proxy by `component`."""
     return {**_DEMO, "component": component}
 
 

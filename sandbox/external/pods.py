@@ -15,7 +15,7 @@ _START_SECONDS = 600
 
 
 class HubFailed(SandboxError):
-    """The other pods are up, so `restart-hub` can mend this."""
+    """The hub did not start. The other pods are up, so `restart-hub` can mend this."""
 
 
 def start_helpers(kubectl: Kubectl, plan: Plan) -> None:
@@ -44,7 +44,7 @@ def restart_hub(kubectl: Kubectl, plan: Plan) -> Plan:
 
 
 def stop(kubectl: Kubectl) -> None:
-    """A job's ended pods stay, so that the hub can record their end when it is back."""
+    """Stop the demo's pods. A job's ended pods stay, so that the hub can record their end when it is back."""
     _delete(kubectl, "hub", "proxy", "github")
     active = "--field-selector=status.phase!=Succeeded,status.phase!=Failed"
     kubectl("delete", "pods", "--selector=devpod-spawner.io/kind", active)

@@ -14,7 +14,7 @@ def folder() -> Path:
 
 
 def kubeconfig() -> Path:
-    """A copy of one context, so that switching contexts cannot point `reset` at another cluster."""
+    """The demo's kubeconfig: a copy of one context, so that `reset` cannot be pointed at another cluster."""
     return folder() / "kubeconfig"
 
 

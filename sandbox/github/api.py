@@ -99,7 +99,7 @@ class ApiCall:
         return account is not None and bool({"read:org", "write:org", "admin:org"} & set(self._scopes))
 
     def _sees(self, organization: str) -> bool:
-        """Private members are visible only to members, through an app that the organisation approved."""
+        """Whether the token sees private members. Only a member's does, through an app that is approved."""
         return (
             self._reads_organizations(self._caller)
             and _among(organization, self._user.organizations)
@@ -107,7 +107,7 @@ class ApiCall:
         )
 
     def _team(self, organization: str, slug: str) -> dict[str, object]:
-        """As on GitHub, its parent comes without a parent of its own."""
+        """A team's JSON. As on GitHub, its parent comes without a parent of its own."""
         above = self._state.parents.get(f"{organization}:{slug}".lower(), "").partition(":")[2]
         parent = {"name": above, "slug": above} if above else None
         return {"name": slug, "slug": slug, "organization": {"login": organization}, "parent": parent}

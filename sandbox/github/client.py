@@ -16,7 +16,7 @@ from .state import Account
 
 @dataclass(frozen=True)
 class GitHub:
-    """Naming an unused login creates its account, so a name that was given up gets a new id."""
+    """The tests' handle on the stand-in. Naming an unused login creates an account, with a new id."""
 
     url: str
     organization: str = defaults.ORGANIZATION
@@ -28,7 +28,7 @@ class GitHub:
         return self._update(login)
 
     def set_member(self, login: str, member: bool) -> None:
-        """Leaving the organisation also ends the teams in it."""
+        """Join or leave the organisation. Leaving also ends the teams in it."""
         if member:
             self._update(login, organizations=[self.organization], invitations=[])
         else:
@@ -42,7 +42,7 @@ class GitHub:
         self._update(login, organizations=[], teams=[], invitations=[self.organization])
 
     def set_teams(self, login: str, teams: list[str]) -> None:
-        """Each is a slug in the usual organisation, or `organization:slug`."""
+        """Replace the account's teams. Each is a slug in the usual organisation, or `organization:slug`."""
         self._update(login, teams=[team if ":" in team else f"{self.organization}:{team}" for team in teams])
 
     def nest_teams(self, *slugs: str) -> None:
@@ -76,11 +76,11 @@ class GitHub:
         return self._fault("app_not_approved", login)
 
     def saml_required(self, login: str | None = None) -> AbstractContextManager[None]:
-        """The organisations enforce SAML single sign-on, and the token is not authorised for it."""
+        """Answer as if the organisations enforced SAML single sign-on, and the token were not authorised."""
         return self._fault("saml_required", login)
 
     def ip_not_allowed(self, login: str | None = None) -> AbstractContextManager[None]:
-        """The organisations' IP allow lists leave the hub out."""
+        """Answer as if the organisations' IP allow lists left the hub out."""
         return self._fault("ip_not_allowed", login)
 
     def count_requests(self, prefix: str = "/") -> int:

@@ -20,7 +20,7 @@ class Request:
 
     @property
     def fields(self) -> dict[str, Any]:
-        """GitHub takes parameters from the query, a form or JSON alike."""
+        """The parameters, which GitHub takes from the query, a form or JSON alike."""
         if self.headers.get_content_type() == "application/json" and self.body.startswith(b"{"):
             return {**self.query, **json.loads(self.body)}
         return {**self.query, **dict(parse_qsl(self.body.decode()))}

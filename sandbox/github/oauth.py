@@ -76,7 +76,7 @@ class OAuth:
         return Response(302, headers={"Location": callback._replace(query=query).geturl()})
 
     def access_token(self, request: Request) -> Response:
-        """Like GitHub, answer 200 to a refusal too, and JSON only to those who ask for it."""
+        """Trade a code for a token. As on GitHub, a refusal is a 200 too, and JSON must be asked for."""
         answer = self._exchange(request)
         if "application/json" in request.headers.get("Accept", ""):
             return Response.json(answer)

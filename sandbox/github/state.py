@@ -61,7 +61,7 @@ class State:
         return next((a for a in self._accounts if a.login.lower() == login.lower() and not a.deleted), None)
 
     def ensure(self, login: str) -> Account:
-        """Any unused name becomes a new account, with an id that no other has had."""
+        """The login's account. An unused name becomes a new one, with an id that no other has had."""
         if account := self.by_login(login):
             return account
         check_login(login)
@@ -79,6 +79,6 @@ class State:
 
 
 def check_login(login: str) -> None:
-    """Looser than GitHub's rule, so that tests can try names that other authenticators allow."""
+    """Refuse a bad login. The rule is looser than GitHub's, for names that other authenticators allow."""
     if not login.strip() or "/" in login or not login.isprintable() or len(login) > 255:
         raise Refusal(422, "A user name is 1 to 255 printable characters, without '/'.")

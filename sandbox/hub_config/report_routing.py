@@ -1,4 +1,4 @@
-"""Runs after the user's config. It tells the sandbox how to start the proxy, and where the hub will be."""
+"""Tells the sandbox how to start the proxy, and where the hub will be. It runs after the user's config."""
 
 import json
 import os

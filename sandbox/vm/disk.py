@@ -17,7 +17,7 @@ _SIZE = "32G"  # sparse
 
 
 def ensure_disk(folder: Path) -> Path:
-    """Make it again whenever an image has changed."""
+    """The guest's disk, which is made again whenever an image has changed."""
     large, small = Embedded.build_images()
     disk = folder / f"disk-{fingerprint(*(image.id for image in (*large, *small)))}.img"
     if disk.exists():

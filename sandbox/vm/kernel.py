@@ -16,13 +16,13 @@ _FIRST_MODULES = ("virtio_pci", "virtio_blk", "virtio_rng", "ext4", "9pnet_virti
 
 @dataclass(frozen=True)
 class Kernel:
-    """`modules` is its lib/modules/VERSION."""
+    """An unpacked kernel. `modules` is its lib/modules/VERSION."""
 
     image: Path
     modules: Path
 
     def write_initrd(self, archive: Path, settings: str) -> None:
-        """`settings` are the shell variables that init.sh asks for."""
+        """Write the initial RAM disk. `settings` are the shell variables that init.sh asks for."""
         with tempfile.TemporaryDirectory() as scratch:
             root = Path(scratch)
             shutil.copy(next(apt.unpacked("busybox-static").glob("**/bin/busybox")), root / "busybox")
@@ -37,7 +37,7 @@ class Kernel:
         archive.write_bytes(packed.stdout)
 
     def _first_modules(self) -> list[Path]:
-        """Each after those that it needs."""
+        """The modules that the boot loads, each after those that it needs."""
         where = (f"--dirname={self.modules.parents[2]}", f"--set-version={self.modules.name}")
         steps = run("modprobe", *where, "--config=/dev/null", "--show-depends", "--all", *_FIRST_MODULES)
         files = (line.split()[1] for line in steps.splitlines() if line.startswith("insmod "))

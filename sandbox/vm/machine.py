@@ -78,7 +78,7 @@ def _boot(kernel: Kernel, accelerator: Sequence[str]) -> tuple[str, ...]:
 
 
 def _kvm_works(kernel: Kernel) -> bool:
-    """By a boot as far as the missing disk: inside another virtual machine, /dev/kvm may open and run nothing."""
+    """Whether a trial boot gets as far as the missing disk. In a virtual machine, /dev/kvm may run nothing."""
     with step("Trying KVM"):
         trial = (*_boot(kernel, _KVM), "-m", "512M", "-serial", "stdio")
         try:

@@ -25,7 +25,10 @@ _TIMEOUT_FOR_A_POD_SECONDS = 30
 
 
 class Enforcer:
-    """Pods' addresses come from the CNI plugin, since Kubernetes shows them only after their containers start."""
+    """Keeps every node's rules up to date.
+
+    Pods' addresses come from the CNI plugin, since Kubernetes shows them only after their containers start.
+    """
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
@@ -36,7 +39,7 @@ class Enforcer:
         self._loaded: dict[str, str] = {}
 
     def follow(self, kind: str, request: Callable[..., Any], reduce: Callable[[Obj], object]) -> None:
-        """While the API server is down, the last rules stay."""
+        """Watch one kind of object, and apply its changes. While the API server is down, the last rules stay."""
         while True:
             try:
                 listing = json.loads(request(_preload_content=False).data)
@@ -57,7 +60,7 @@ class Enforcer:
                 time.sleep(0.5)
 
     def attach(self, runtime_id: str, uid: str, address: str, node: str) -> None:
-        """Returns once every node has rules that know this pod."""
+        """Add a new pod's address, and return once every node's rules know it."""
         with self._changed:
             if not self._changed.wait_for(
                 lambda: len(self._known) == 3 and uid in self._known["pods"], _TIMEOUT_FOR_A_POD_SECONDS
@@ -98,7 +101,7 @@ class Enforcer:
 
 
 class _PluginCall(socketserver.StreamRequestHandler):
-    """Two lines come: the runtime's arguments, and the plugin's config. No answer fails the call."""
+    """One call of the CNI plugin: a line of the runtime's arguments, and one of config. No answer fails it."""
 
     def handle(self) -> None:
         if not (words := self.rfile.readline().decode().split()):

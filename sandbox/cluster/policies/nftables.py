@@ -9,7 +9,7 @@ from sandbox.errors import SandboxError
 
 
 def load(ruleset: str, network: Path) -> None:
-    """Into the packet filter of this network namespace, and no other."""
+    """Load the rules into the packet filter of that network namespace, and no other."""
     library = _library()
     with linux.visit_network(network):
         context = ctypes.c_void_p(library.nft_ctx_new(0))

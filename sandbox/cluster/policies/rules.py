@@ -57,7 +57,7 @@ class Network:
     namespaces: Mapping[str, Labels]
 
     def ruleset(self, node: str) -> str:
-        """Replaces the last one in a single transaction.
+        """The node's rules, which replace the last ones in a single transaction.
 
         It filters only what the node forwards, since Kubernetes always lets a pod and its own node talk.
         By then a Service's address has become a pod's.
