@@ -37,5 +37,5 @@ def job_terms_again(
 
 
 def lease_of(start_to_end: timedelta) -> str:
-    """In whole minutes, since a pod's end is set a moment before Kubernetes dates its start."""
+    """A pod's lease as text, in whole minutes, since its end is set a moment before Kubernetes dates its start."""
     return format_duration(timedelta(minutes=max(1, round(start_to_end / timedelta(minutes=1)))))

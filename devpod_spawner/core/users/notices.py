@@ -15,6 +15,8 @@ LONGEST_MESSAGE = 2000
 
 @dataclass(frozen=True, slots=True)
 class Draft:
+    """A notice to a user that has not been sent yet."""
+
     owner: str
     kind: str
     message: str
@@ -27,13 +29,13 @@ class Draft:
 
 
 def plain(text: str, longest: int = LONGEST_MESSAGE) -> str:
-    """One line, with nothing that a terminal would act on."""
+    """The text as one short line, with nothing that a terminal would act on."""
     line = " ".join("".join(each if each.isprintable() else " " for each in text[: 2 * longest]).split())
     return line if len(line) <= longest else f"{line[: longest - 1]}…"
 
 
 def slack_line(user: str, draft: Draft) -> str:
-    """In Slack, mentions and links go between angle brackets."""
+    """A notice as one line for Slack, escaped so that it holds no mention or link."""
     about = f", pod {draft.pod}" if draft.pod else f", job {draft.job}" if draft.job else ""
     line = f"{plain(user + about)}: {plain(draft.message)}"
     return line.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
@@ -42,7 +44,7 @@ def slack_line(user: str, draft: Draft) -> str:
 def due_threshold(
     allocation: Allocation, thresholds: Collection[timedelta], now: datetime
 ) -> timedelta | None:
-    """The last one passed, so a hub that was down sends one warning and not each that it missed."""
+    """The warning that is due: the last one passed, so a hub that was down does not send each that it missed."""
     end = allocation.expires_at
     if not thresholds or end is None or allocation.stopping or not timedelta() < end - now <= max(thresholds):
         return None
