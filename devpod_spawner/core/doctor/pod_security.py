@@ -9,9 +9,9 @@ from devpod_spawner.core.api.results.doctor import Finding
 from devpod_spawner.core.doctor.findings import Check, some
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.catalog import GpuChoice, GpuType
-from devpod_spawner.core.manifests.capabilities import grant
 from devpod_spawner.core.manifests.dev_pod import dev_pod_manifest
 from devpod_spawner.core.manifests.doctor import confined_spec
+from devpod_spawner.core.manifests.privileges import grant
 from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.objects import Obj, annotations_of, labels_of
 from devpod_spawner.core.pods.limit_ranges import Bounds

@@ -6,8 +6,8 @@ from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.fabric import fabric_requests
 from devpod_spawner.core.hardware.profiling import DEDICATED, DEDICATED_LABEL, TOLERATION, selects_dedicated
-from devpod_spawner.core.manifests.capabilities import grant
 from devpod_spawner.core.manifests.parts import set_env, tolerate
+from devpod_spawner.core.manifests.privileges import grant
 from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.objects import Obj, annotations_of
 from devpod_spawner.core.units import as_quantity
