@@ -15,11 +15,11 @@ from devpod_spawner.control.queue.records import QueueRecords
 from devpod_spawner.core import names
 from devpod_spawner.core.api.results.doctor import Finding
 from devpod_spawner.core.doctor import hub_settings, kubernetes, nodes, pod_security, rights, storage
-from devpod_spawner.core.doctor.accounts import judge_accounts
 from devpod_spawner.core.doctor.findings import Check
 from devpod_spawner.core.doctor.hardware import judge_hardware
 from devpod_spawner.core.doctor.hub_settings import HubFacts
 from devpod_spawner.core.doctor.network import NETWORK
+from devpod_spawner.core.doctor.pod_security import judge_accounts
 from devpod_spawner.core.doctor.reconcile_loop import judge_loop
 from devpod_spawner.core.doctor.unsupported import UNSUPPORTED, gate_trials, judge_dra, judge_gates
 from devpod_spawner.core.errors import Refusal

@@ -1,7 +1,7 @@
 """Whether the cluster admits the pods that the operator's settings make, as dry runs show."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from devpod_spawner.core import names
@@ -9,11 +9,12 @@ from devpod_spawner.core.api.results.doctor import Finding
 from devpod_spawner.core.doctor.findings import Check, some
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.catalog import GpuChoice, GpuType
+from devpod_spawner.core.images.user_groups import accepts_images_groups, lax_nodes, needs_strict_groups
 from devpod_spawner.core.manifests.dev_pod import dev_pod_manifest
 from devpod_spawner.core.manifests.doctor import confined_spec
 from devpod_spawner.core.manifests.privileges import grant
 from devpod_spawner.core.manifests.workload import Workload
-from devpod_spawner.core.objects import Obj, annotations_of, labels_of
+from devpod_spawner.core.objects import Node, Obj, annotations_of, labels_of
 from devpod_spawner.core.pods.limit_ranges import Bounds
 from devpod_spawner.core.settings.devpod import Settings
 from devpod_spawner.core.users.accounts import needs_baseline
@@ -208,3 +209,20 @@ def level_of(spec: Obj) -> str:
 def _seccomp(context: Obj) -> str | None:
     kind: str | None = context.get("seccompProfile", {}).get("type")
     return kind
+
+
+def judge_accounts(settings: Settings, nodes: Iterable[Node]) -> list[Finding]:
+    if not (needs_strict_groups(settings) and (lax := lax_nodes(nodes))):
+        return []
+    effect = "can put them in any group of your file server"
+    if not accepts_images_groups(settings):
+        effect = "is refused, since it could put them in any group of your file server"
+    return [
+        POD_SECURITY.warning(
+            "images_choose_groups",
+            f"Users have ids of their own, but an image that one brings {effect}: supplementalGroupsPolicy is not "
+            f"supported on {some(lax)}.",
+            "Upgrade to Kubernetes 1.33 with containerd 2.0 or CRI-O 1.31. Or have the file server look groups up "
+            "itself, and set DevPod.accounts.accept_groups_from_images.",
+        )
+    ]

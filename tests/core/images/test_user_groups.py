@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from devpod_spawner.core.doctor.accounts import judge_accounts
+from devpod_spawner.core.doctor.pod_security import judge_accounts
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.images.user_groups import check_unlisted_image, uses_strict_groups
 from devpod_spawner.core.objects import Node
