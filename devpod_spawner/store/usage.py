@@ -25,9 +25,8 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.orm import Session, aliased
 
 from devpod_spawner.core.api.requests.usage import ReadHistory
-from devpod_spawner.core.usage.billing import Billing
 from devpod_spawner.core.usage.ledger import Changes, Ledger
-from devpod_spawner.core.usage.pod_times import UsageRecord
+from devpod_spawner.core.usage.pod_times import Billing, UsageRecord
 from devpod_spawner.core.usage.reports import Hours
 from devpod_spawner.core.usage.running_totals import horizon
 from devpod_spawner.store.models import Base, IdleSpellRow, LedgerClock, LedgerRow

@@ -1,8 +1,8 @@
-"""What a pod's own object says of the time for which it held its GPUs."""
+"""Usage records: the time for which a pod held its GPUs, by its own object, and who pays for it."""
 
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Literal
+from typing import Literal, TypedDict
 
 from devpod_spawner.core import names
 from devpod_spawner.core.objects import (
@@ -19,6 +19,8 @@ from devpod_spawner.core.objects import (
 )
 from devpod_spawner.core.pods.diagnosis import explain_ending, main_status
 from devpod_spawner.core.queue.allocations import blocked_by
+from devpod_spawner.core.settings.policy import UsageSettings
+from devpod_spawner.core.users.people import Person
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,3 +95,17 @@ def ending_of(pod: Obj) -> str:
 
 def _finished_at(status: Obj) -> datetime | None:
     return container_time(termination_of(status), "finishedAt")
+
+
+class Billing(TypedDict):
+    """The fields of a `UsageRecord` that say who pays and how much. They are fixed when its run starts."""
+
+    account: str | None
+    price: float | None
+    currency: str
+
+
+def billing(person: Person, gpu_type: str | None, settings: UsageSettings) -> Billing:
+    listed = (group for group in settings.accounts if group in person.groups)
+    account = next(listed, None) if settings.accounts else min(person.groups, default=None)
+    return Billing(account=account, price=settings.prices.get(gpu_type or ""), currency=settings.currency)

@@ -7,7 +7,7 @@ import pytest
 from devpod_spawner.core.hardware.catalog import build_catalog, choose_gpu
 from devpod_spawner.core.queue.leases import lease_rule
 from devpod_spawner.core.queue.quotas import caps_of
-from devpod_spawner.core.usage.billing import billing
+from devpod_spawner.core.usage.pod_times import billing
 from tests.core.values import ADA, node, settings
 
 SXM, PCIE = "NVIDIA-H100-80GB-HBM3", "NVIDIA-H100-PCIe"
