@@ -14,7 +14,7 @@ from devpod_spawner.control.queue.planning import Queue
 from devpod_spawner.control.ssh import Ssh
 from devpod_spawner.control.storage.files import Files
 from devpod_spawner.control.tasks import Tasks
-from devpod_spawner.core.jobs.state import Outcome
+from devpod_spawner.core.jobs.outcome import Outcome
 from devpod_spawner.core.objects import Obj
 from devpod_spawner.store.models import Job
 

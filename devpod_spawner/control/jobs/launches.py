@@ -22,8 +22,8 @@ from devpod_spawner.control.ssh import Ssh
 from devpod_spawner.control.storage.files import Files
 from devpod_spawner.core.api.requests import SubmitJob
 from devpod_spawner.core.errors import Refusal, Transient
+from devpod_spawner.core.jobs.outcome import Outcome
 from devpod_spawner.core.jobs.record import JobStatus
-from devpod_spawner.core.jobs.state import Outcome
 from devpod_spawner.core.jobs.sweeps import trial_request
 from devpod_spawner.core.manifests.job import JobTemplate
 from devpod_spawner.core.manifests.job_launch import JobLaunch, companions, job_manifest

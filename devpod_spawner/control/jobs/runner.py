@@ -23,16 +23,9 @@ from devpod_spawner.control.usage.ledger import Usage
 from devpod_spawner.control.users.notices import Notices
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Outage, Refusal
+from devpod_spawner.core.jobs.outcome import conclude, progress_of, sweep_outcome
 from devpod_spawner.core.jobs.record import JobStatus
-from devpod_spawner.core.jobs.state import (
-    NODE_LOST,
-    RankRecord,
-    Surroundings,
-    conclude,
-    follow_rank,
-    progress_of,
-    sweep_outcome,
-)
+from devpod_spawner.core.jobs.state import NODE_LOST, RankRecord, Surroundings, follow_rank
 from devpod_spawner.core.jobs.warnings import notices_of_attempt
 from devpod_spawner.core.manifests.job_launch import rank_of
 from devpod_spawner.core.manifests.placement import timestamp

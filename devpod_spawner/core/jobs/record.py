@@ -9,7 +9,8 @@ from pydantic import BaseModel
 from devpod_spawner.core.api import results as api
 from devpod_spawner.core.jobs.errors import find_cause
 from devpod_spawner.core.jobs.logs import TAIL_BYTES, Tail, last_lines
-from devpod_spawner.core.jobs.state import RECORD_LOST, UNPLACED, Outcome, RankRecord, Results
+from devpod_spawner.core.jobs.outcome import Outcome
+from devpod_spawner.core.jobs.state import RECORD_LOST, UNPLACED, RankRecord, Results
 
 _PAUSE_AFTER_NO_PLACE = timedelta(seconds=20)
 _MOST_DOUBLINGS = 8

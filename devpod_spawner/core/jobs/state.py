@@ -1,7 +1,7 @@
-"""What each rank's pod says, and what the ranks together say about the attempt."""
+"""The state of each rank of a job, followed from its pod."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Literal
@@ -10,7 +10,6 @@ from pydantic import BaseModel, Field, FiniteFloat, TypeAdapter, ValidationError
 
 from devpod_spawner.core.api import results as api
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.jobs.errors import only_lost_a_peer
 from devpod_spawner.core.objects import (
     Node,
     Obj,
@@ -38,8 +37,6 @@ PREEMPTED = "preempted"
 TIME_LIMIT = "time_limit"
 RECORD_LOST = "unknown"
 _OUT_OF_TIME = (TIME_LIMIT, "It reached its time limit.")
-# A job that takes its node down with it must not do so for ever.
-MOST_FREE_RESTARTS = 20
 _TIMEOUT_FOR_AN_EXIT_CODE = timedelta(seconds=30)
 
 
@@ -273,80 +270,3 @@ def _overdue(
         limit = describe_duration(settings.start_timeout)
         return "start_timeout", f"It did not start within {limit}. The last stage: {start.message}"
     return None
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """A job's state, with the reason for it."""
-
-    state: api.JobState
-    """`queued` means that the job goes again."""
-    reason: str | None = None
-    message: str | None = None
-    exit_code: int | None = None
-    failed_rank: int | None = None
-
-
-def progress_of(ranks: Sequence[RankRecord], *, stopping: bool) -> Outcome:
-    """The state of a job whose attempt is under way. It runs once all its ranks do."""
-    waiting = next((rank for rank in ranks if not rank.started_at or rank.state == "starting"), None)
-    if stopping:
-        return Outcome("starting" if waiting else "running", message="Stopping")
-    return Outcome("starting", message=_about(waiting, ranks)) if waiting else Outcome("running")
-
-
-def conclude(
-    ranks: Sequence[RankRecord],
-    last_output: Mapping[int, str],
-    earlier: Sequence[api.Attempt],
-    *,
-    retries: int,
-    cancel_message: str | None,
-    time_left: timedelta | None = None,
-    requeue: bool = True,
-) -> Outcome:
-    """How an attempt ended, now that all its ranks have, and whether another follows."""
-    if all(rank.state == "succeeded" for rank in ranks):
-        return Outcome("succeeded", exit_code=0)
-    if cancel_message:
-        code = next((rank.exit_code for rank in ranks if rank.exit_code), ranks[0].exit_code)
-        return Outcome("cancelled", "cancelled", cancel_message, code)
-
-    def blame(rank: RankRecord) -> tuple[int, float]:
-        is_echo = rank.reason == "peer_missing" or (
-            rank.reason == "exit_code" and only_lost_a_peer(last_output.get(rank.rank, ""))
-        )
-        order = {NODE_LOST: 0, UNPLACED: 0, PREEMPTED: 0, "exit_code": 2, None: 4}.get(rank.reason, 1)
-        return 3 if is_echo else order, rank.ended_at.timestamp() if rank.ended_at else 0
-
-    first = min((rank for rank in ranks if rank.state != "succeeded"), key=blame)
-    free = sum(attempt.reason == NODE_LOST for attempt in earlier)
-    used = sum(attempt.reason not in (NODE_LOST, UNPLACED, PREEMPTED, RECORD_LOST) for attempt in earlier)
-    if (
-        first.reason in (TIME_LIMIT, "image_not_found")
-        or (time_left is not None and time_left <= timedelta())
-        or (first.reason in (NODE_LOST, PREEMPTED) and not requeue and any(rank.started_at for rank in ranks))
-    ):
-        again = False
-    elif first.reason in (UNPLACED, PREEMPTED) or (first.reason == NODE_LOST and free < MOST_FREE_RESTARTS):
-        again = True
-    else:
-        again = used < retries
-    reason, message = first.reason or "stopped", _about(first, ranks) or "Someone stopped its pods."
-    return Outcome("queued" if again else "failed", reason, message, first.exit_code, first.rank)
-
-
-def _about(rank: RankRecord, ranks: Sequence[RankRecord]) -> str | None:
-    return f"Rank {rank.rank}: {rank.message}" if len(ranks) > 1 and rank.message else rank.message
-
-
-def sweep_outcome(counts: Mapping[str, int], cancel_message: str | None) -> Outcome:
-    total, unfinished = sum(counts.values()), sum(counts.get(s, 0) for s in ("queued", "starting", "running"))
-    if unfinished:
-        return Outcome("queued" if counts.get("queued") == total else "running")
-    if counts.get("succeeded") == total:
-        return Outcome("succeeded", exit_code=0)
-    if cancel_message:
-        return Outcome("cancelled", "cancelled", cancel_message, 1)
-    message = f"{total - counts.get('succeeded', 0)} of {total} trials did not succeed."
-    return Outcome("failed", "trials_failed", message, 1)

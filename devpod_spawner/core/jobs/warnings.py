@@ -1,7 +1,8 @@
 """What a job's owner is told about things that may bear on its results."""
 
+from devpod_spawner.core.jobs.outcome import Outcome
 from devpod_spawner.core.jobs.record import JobStatus
-from devpod_spawner.core.jobs.state import NODE_LOST, PREEMPTED, TIME_LIMIT, Outcome
+from devpod_spawner.core.jobs.state import NODE_LOST, PREEMPTED, TIME_LIMIT
 from devpod_spawner.core.users.notices import Draft
 
 _SAME_FOLDER = "from the start, in the same output folder"

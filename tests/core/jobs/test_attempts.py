@@ -5,14 +5,9 @@ from datetime import timedelta
 import pytest
 
 from devpod_spawner.core.jobs.logs import Tail
+from devpod_spawner.core.jobs.outcome import MOST_FREE_RESTARTS, conclude, progress_of, sweep_outcome
 from devpod_spawner.core.jobs.record import JobStatus
-from devpod_spawner.core.jobs.state import (
-    MOST_FREE_RESTARTS,
-    RankRecord,
-    conclude,
-    progress_of,
-    sweep_outcome,
-)
+from devpod_spawner.core.jobs.state import RankRecord
 from tests.core.jobs.values import NOON
 
 

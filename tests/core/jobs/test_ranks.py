@@ -6,7 +6,8 @@ from datetime import timedelta
 import pytest
 
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.jobs.state import RankRecord, Surroundings, follow_rank, progress_of
+from devpod_spawner.core.jobs.outcome import progress_of
+from devpod_spawner.core.jobs.state import RankRecord, Surroundings, follow_rank
 from devpod_spawner.core.pods.progress import Progress
 from tests.core.jobs.values import NOON, gpu_node, rank_pod, settings
 

@@ -10,8 +10,9 @@ from devpod_spawner.client.models import Job as ClientJob
 from devpod_spawner.control.job_rows import job_view
 from devpod_spawner.core.api import results
 from devpod_spawner.core.api.encoding import adapter
+from devpod_spawner.core.jobs.outcome import conclude
 from devpod_spawner.core.jobs.record import JobFacts, JobStatus
-from devpod_spawner.core.jobs.state import conclude, follow_rank
+from devpod_spawner.core.jobs.state import follow_rank
 from devpod_spawner.core.jobs.warnings import notices_of_attempt
 from devpod_spawner.core.manifests.job_launch import job_manifest
 from devpod_spawner.store.models import Job

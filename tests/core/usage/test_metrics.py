@@ -6,8 +6,8 @@ from datetime import timedelta
 import pytest
 
 from devpod_spawner.control.meters import Meters
+from devpod_spawner.core.jobs.outcome import Outcome
 from devpod_spawner.core.jobs.record import JobStatus
-from devpod_spawner.core.jobs.state import Outcome
 from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.queue.items import QueueItem, ResourceRequest
 from devpod_spawner.core.usage.metrics import JobStep, job_step, queue_figures, seconds_waited
