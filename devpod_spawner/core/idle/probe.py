@@ -7,12 +7,11 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
+from devpod_spawner.core.storage.use import DiskReading
 from devpod_spawner.core.units import LONGEST_DURATION
 from devpod_spawner.core.users.notices import plain
 
 Seconds = Annotated[float, Field(ge=0, le=LONGEST_DURATION.total_seconds())]
-# EFS says that it holds 8 EiB.
-Bytes = Annotated[int, Field(ge=0, le=2**64)]
 Words = Annotated[str, AfterValidator(lambda text: plain(text, 200))]
 
 
@@ -23,21 +22,6 @@ class Sighting(BaseModel):
 
     ago: Seconds | None
     what: Words | None = None
-
-
-class DiskReading(BaseModel):
-    """How full one disk is. The first three figures are the file system's, which may be a whole server's."""
-
-    model_config = ConfigDict(frozen=True)
-
-    path: str
-    total: Bytes
-    used: Bytes
-    free: Bytes
-    counted: Bytes | None = None
-    """The sum over its files."""
-    is_whole: bool | None = None
-    """Whether it is a local file system of its own, and no folder of one. An older sidecar does not say."""
 
 
 class JupyterProblem(BaseModel):

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import Annotated
 
-from devpod_spawner.core.idle.probe import DiskReading
+from pydantic import BaseModel, ConfigDict, Field
+
 from devpod_spawner.core.units import describe_amount
 
 NEARLY_FULL = "disk_nearly_full"
@@ -17,6 +19,23 @@ _MOST_BYTES = 2**53
 _POINTS_TO_RECOVER = 5
 # After this, a file system that has not grown with its claim is reported as it is.
 _TIME_TO_SHOW_GROWTH = timedelta(minutes=2)
+# EFS says that it holds 8 EiB.
+Bytes = Annotated[int, Field(ge=0, le=2**64)]
+
+
+class DiskReading(BaseModel):
+    """How full one disk is. The first three figures are the file system's, which may be a whole server's."""
+
+    model_config = ConfigDict(frozen=True)
+
+    path: str
+    total: Bytes
+    used: Bytes
+    free: Bytes
+    counted: Bytes | None = None
+    """The sum over its files."""
+    is_whole: bool | None = None
+    """Whether it is a local file system of its own, and no folder of one. An older sidecar does not say."""
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,9 @@ import pytest
 
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.idle.probe import DiskReading
 from devpod_spawner.core.manifests.disk_copy import snapshot_marks
 from devpod_spawner.core.storage.disks import check_disks, claim_manifest
-from devpod_spawner.core.storage.use import Use, measured, predates_growth, stays_warned
+from devpod_spawner.core.storage.use import DiskReading, Use, measured, predates_growth, stays_warned
 from devpod_spawner.core.units import GIB
 from devpod_spawner.core.users.people import Person
 from tests.core.storage.values import CLASSES, SNAPSHOT_CLASS, copied, cut, disk, filling, inventory, note
