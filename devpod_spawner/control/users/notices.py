@@ -14,17 +14,10 @@ from devpod_spawner.core.api import results
 from devpod_spawner.core.api.encoding import from_attributes
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Obj, name_of
+from devpod_spawner.core.pods.lease_warnings import due_threshold, lease_warning
 from devpod_spawner.core.pods.view import takes_ssh
 from devpod_spawner.core.queue.allocations import Allocation
-from devpod_spawner.core.users.notices import (
-    IDLE_WARNING,
-    LEASE_ENDING,
-    Draft,
-    due_threshold,
-    lease_warning,
-    plain,
-    slack_line,
-)
+from devpod_spawner.core.users.notices import IDLE_WARNING, LEASE_ENDING, Draft, plain, slack_line
 from devpod_spawner.store import notices as stored
 
 _MOST_LEASE_WARNINGS_AT_ONCE = 200

@@ -4,9 +4,10 @@ from datetime import timedelta
 import pytest
 
 from devpod_spawner.core import names
+from devpod_spawner.core.pods.lease_warnings import due_threshold, lease_warning
 from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.storage.choice import SCRATCH
-from devpod_spawner.core.users.notices import Draft, due_threshold, lease_warning, plain, slack_line
+from devpod_spawner.core.users.notices import Draft, plain, slack_line
 from tests.core.values import NOON
 
 MINUTE = timedelta(minutes=1)
