@@ -6,8 +6,8 @@ from devpod_spawner.cluster.pacing import yielding
 from devpod_spawner.control.context import Context
 from devpod_spawner.control.users.access import Access
 from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.pods.group_privileges import Privilege, lost_privilege, privileges_of
 from devpod_spawner.core.queue.items import QueueItem
-from devpod_spawner.core.users.group_privileges import Privilege, lost_privilege, privileges_of
 from devpod_spawner.core.users.people import Person
 from devpod_spawner.store import jobs as stored
 from devpod_spawner.store.models import Job

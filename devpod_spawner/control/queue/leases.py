@@ -13,11 +13,11 @@ from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal, StillStarting, StillStopping, about
 from devpod_spawner.core.manifests.placement import timestamp
 from devpod_spawner.core.objects import name_of
+from devpod_spawner.core.pods.group_privileges import lost_privilege, privileges_of
 from devpod_spawner.core.queue.allocations import Allocation, expiry_of
 from devpod_spawner.core.queue.checks import check_extension
 from devpod_spawner.core.queue.leases import check_total, lease_rule, time_under_backstop
 from devpod_spawner.core.units import parse_duration
-from devpod_spawner.core.users.group_privileges import lost_privilege, privileges_of
 from devpod_spawner.store import jobs as stored
 
 

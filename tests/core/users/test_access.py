@@ -3,6 +3,7 @@ from datetime import timedelta
 import pytest
 
 from devpod_spawner.core import names
+from devpod_spawner.core.pods.group_privileges import lost_privilege, privileges_of
 from devpod_spawner.core.settings.devpod import Settings
 from devpod_spawner.core.users.access import (
     MOST_REVOCATIONS,
@@ -14,7 +15,6 @@ from devpod_spawner.core.users.access import (
     bar_of,
     revocations,
 )
-from devpod_spawner.core.users.group_privileges import lost_privilege, privileges_of
 from tests.core.values import NOON
 
 DAY = timedelta(days=1)
