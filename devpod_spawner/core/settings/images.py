@@ -54,7 +54,7 @@ class ImageSettings(Section):
         """Each of its references, with the architectures that it declares for that one."""
         each = self.per_architecture
         by_image = {image: tuple(name for name in each if each[name] == image) for image in each.values()}
-        return by_image or {self.image: tuple(self.architectures)}
+        return {**by_image} or {self.image: tuple(self.architectures)}
 
 
 class ImagePolicy(Section):
