@@ -1,9 +1,16 @@
 """The built-in launchers. Others register in the entry point group `devpod_spawner.launchers`."""
 
 from devpod_spawner.core.launchers.contract import Group, Launch, Launcher
-from devpod_spawner.core.launchers.frameworks import megatron, primus, torchtitan
 from devpod_spawner.core.launchers.serving import sglang, vllm
-from devpod_spawner.core.launchers.training import accelerate, deepspeed, plain, torchrun
+from devpod_spawner.core.launchers.training import (
+    accelerate,
+    deepspeed,
+    megatron,
+    plain,
+    primus,
+    torchrun,
+    torchtitan,
+)
 
 __all__ = ["BUILT_IN", "Group", "Launch", "Launcher"]
 

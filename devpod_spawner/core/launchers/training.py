@@ -1,4 +1,4 @@
-"""Launchers that start one process for each GPU.
+"""Launchers that start one process for each GPU, and those of frameworks that bring their own entry point.
 
 Each tool reads its command line with argparse, which would take a program's `--n` for an ambiguous
 option of the tool's own. A `--` before the program stops that.
@@ -6,10 +6,12 @@ option of the tool's own. A `--` before the program stops that.
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from devpod_spawner.core.launchers.commands import (
     Kind,
     has,
+    is_option,
     python_module,
     read_program,
     refuse_layout_flags,
@@ -19,6 +21,7 @@ from devpod_spawner.core.launchers.contract import Group, Launch
 
 _MACRO = re.compile(r"\$(\$|\{?local_rank)")
 _MODES: dict[Kind, list[str]] = {"script": [], "module": ["--module"], "executable": ["--no_python"]}
+_BLACKWELL = re.compile(r"g?b[1-3]00\b")
 
 
 def plain(group: Group, command: Sequence[str]) -> Launch:
@@ -89,6 +92,35 @@ def accelerate(group: Group, command: Sequence[str]) -> Launch:
         ["accelerate", "launch", *flags, *program.options, *_MODES[program.kind], "--", *words],
         on_cpu,
     )
+
+
+def megatron(group: Group, command: Sequence[str]) -> Launch:
+    """Runs Megatron-LM's pretrain_gpt.py, or another of its scripts, under torchrun."""
+    launch = torchrun(group, ["pretrain_gpt.py", *command] if is_option(command[0]) else command)
+    # Megatron demands this for tensor and context parallelism before Blackwell, and refuses it with FSDP.
+    fsdp = has(command, "--use-torch-fsdp2", "--use-megatron-fsdp", "--use-custom-fsdp")
+    if fsdp or _BLACKWELL.match(group.gpu_type or ""):
+        return launch
+    return replace(launch, env={"CUDA_DEVICE_MAX_CONNECTIONS": "1"})
+
+
+def torchtitan(group: Group, command: Sequence[str]) -> Launch:
+    """Runs torchtitan.train under torchrun. The command is its options: --module RECIPES --config NAME."""
+    if command[0].endswith(".toml"):  # as TorchTitan 0.2 takes it
+        command = ["--job.config_file", *command]
+    return torchrun(group, ["-m", "torchtitan.train", *command] if is_option(command[0]) else command)
+
+
+def primus(group: Group, command: Sequence[str]) -> Launch:
+    """Runs AMD's Primus. The command is an experiment's YAML file, or what follows `primus-cli direct --`."""
+    if command[0].endswith((".yaml", ".yml")):
+        command = ["--config", *command]
+    if is_option(command[0]):
+        command = ["train", "pretrain", *command]
+    # Primus starts torchrun itself, from the variables that every job has and this one.
+    env = {"GPUS_PER_NODE": str(group.nproc_per_node)}
+    is_whole_command = command[0] in ("bash", "sh") or command[0].endswith(("primus-cli", ".sh"))
+    return Launch(command if is_whole_command else ["primus-cli", "direct", "--", *command], env)
 
 
 def _rendezvous(group: Group) -> dict[str, str]:
