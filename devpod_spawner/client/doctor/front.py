@@ -12,9 +12,9 @@ from urllib.parse import urlsplit
 from .. import formats
 from ..errors import DevPodError
 from ..models.doctor import Finding
+from ..transport.connection import Response
 from ..transport.hub import Hub
 from ..transport.network import connect
-from ..transport.wire import Response
 from .findings import Check
 
 FRONT = Check("front")

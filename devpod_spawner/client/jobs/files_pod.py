@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING
 from .. import formats
 from ..errors import DevPodError, Unreachable, cause_of
 from ..ssh.tickets import place_of
+from ..transport.connection import Connection, Response
 from ..transport.hub import Hub, route
 from ..transport.network import connect
-from ..transport.wire import Connection, Response
 from .uploading import Answer, PartSender, PartTooLarge, Send
 
 if TYPE_CHECKING:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from ..config import Login
-    from .wire import Connection, Response
+    from .connection import Connection, Response
 
 API_PATH = "hub/api/devpod/v1/"
 OUTAGE_SECONDS = 120.0

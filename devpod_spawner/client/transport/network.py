@@ -8,7 +8,7 @@ import socket
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from ..errors import DevPodError, Unreachable, cause_of
-from .wire import Connection
+from .connection import Connection
 
 
 def connect(url: str, ca_file: str | None, timeout: float) -> Connection:

@@ -17,7 +17,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from .wire import Connection, Response
+    from .connection import Connection, Response
 
 MAX_FRAME_BYTES = 1024 * 1024
 # Load balancers commonly drop a connection after 60 s of silence, and some after 30.
