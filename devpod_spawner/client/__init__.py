@@ -1,23 +1,5 @@
 """The Python client and devpodctl."""
 
-# Names load on first use: the ProxyCommand runs for every SSH connection and needs none of them.
-_HOMES = {
-    "Client": "api",
-    "DevPodError": "errors",
-    "NotSignedIn": "errors",
-    "Unreachable": "errors",
-    "Disk": "models",
-    "DiskSnapshot": "models",
-    "Finding": "models.doctor",
-    "Gpu": "models",
-    "Image": "models",
-    "Job": "models",
-    "Key": "models",
-    "Launcher": "models",
-    "Secret": "models",
-    "Pod": "models",
-    "User": "models",
-}
 __all__ = [
     "Client",
     "DevPodError",
@@ -45,8 +27,10 @@ if TYPE_CHECKING:
 
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    """Load a public name on first use. The ProxyCommand runs for every SSH connection, and needs none of them."""
     from importlib import import_module
 
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    for module in ("errors", "models", "models.doctor", "api") if name in __all__ else ():
+        if found := getattr(import_module(f"{__name__}.{module}"), name, None):
+            return found
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

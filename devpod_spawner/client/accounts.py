@@ -24,7 +24,7 @@ def sign_in(
     *,
     admin: bool = False,
 ) -> tuple[Login, User]:
-    """Saves the login as the current one, once the hub has accepted it."""
+    """Sign in with a token or a browser, and save that as the current login once the hub has accepted it."""
     if admin and token is not None:
         raise DevPodError(
             "An admin login is approved in a browser. A token has the rights that it was made with.",
@@ -64,7 +64,7 @@ def _is_accepted(login: Login) -> bool:
 
 
 def sign_out(address: str | None, *, force: bool) -> tuple[str, bool]:
-    """The hub's URL, and whether its token is known to be dead."""
+    """Revoke and forget a login. Returns the hub's URL, and whether its token is known to be revoked."""
     config = Config()
     address = address or os.environ.get("DEVPOD_URL")
     url = config.find_hub(address) if address else config.current
@@ -108,7 +108,7 @@ def _approve_in_browser(hub: Hub, show_code: Callable[[str, str], None], admin: 
 
 
 def _keep_copy(ca_file: str) -> str:
-    """The original is often in Downloads, and does not stay there."""
+    """Copy a CA file into the config folder, since the original is often in Downloads and does not stay."""
     certificates = read_if_present(ca_file) or b""
     copy = os.path.join(config_dir(), f"ca_{hashlib.sha256(certificates).hexdigest()[:12]}.pem")
     write_atomically(copy, certificates)

@@ -27,7 +27,7 @@ class Login:
 
 
 class Config:
-    """config.json. Keys that this version does not know are kept."""
+    """The contents of config.json. Keys that this version does not know are kept."""
 
     def __init__(self) -> None:
         self.path = os.path.join(config_dir(), "config.json")
@@ -46,7 +46,7 @@ class Config:
         return Login(url, hub.get("token"), hub.get("ca_file"), "saved")
 
     def admin_login(self, url: str) -> Login | None:
-        """That of `login --admin`. It is short-lived, so it is kept beside the usual one."""
+        """The login that `login --admin` saved. It is short-lived, so it is kept beside the usual one."""
         hub = self.hubs.get(url, {})
         return Login(url, hub["admin_token"], hub.get("ca_file"), "admin") if hub.get("admin_token") else None
 

@@ -2,7 +2,7 @@
 
 
 class DevPodError(Exception):
-    """`message` gives the cause and the next step; `reason` is a stable code, such as `no_such_pod`."""
+    """An expected failure. `message` gives the cause and the next step, and `reason` is a stable code."""
 
     def __init__(self, message: str, reason: str, field: str | None = None) -> None:
         super().__init__(message, reason)

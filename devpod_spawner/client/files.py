@@ -37,7 +37,7 @@ def make_private_dir(path: str) -> None:
 
 
 def write_atomically(path: str, content: bytes, mode: int = 0o600) -> None:
-    """Readers see the old file or the new one, and a symbolic link stays a link."""
+    """Replace a file so that readers see the old one or the new one. A symbolic link stays a link."""
     target = os.path.realpath(path)
     draft = f"{target}.{os.urandom(4).hex()}.tmp"
     try:

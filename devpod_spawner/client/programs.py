@@ -17,10 +17,25 @@ def openssh(name: str) -> str:
     raise DevPodError(f"`{name}` is not on PATH. Install the OpenSSH client from {where}.", "no_openssh")
 
 
+def capture(
+    program: str, *arguments: str, timeout: float | None = None, env: dict[str, str] | None = None
+) -> subprocess.CompletedProcess[str]:
+    """Run one of OpenSSH's programs with no input, and return what it printed."""
+    done = subprocess.run(
+        [openssh(program), *arguments],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        timeout=timeout,
+        env=env,
+        check=False,
+    )
+    stdout, stderr = (output.decode(errors="replace") for output in (done.stdout, done.stderr))
+    return subprocess.CompletedProcess(done.args, done.returncode, stdout, stderr)
+
+
 def scp_options() -> list[str]:
-    """Before 9.0, scp needs telling to use SFTP, where no remote shell reads the paths."""
-    banner = subprocess.run([openssh("ssh"), "-V"], capture_output=True, check=False).stderr
-    return ["-s"] if re.search(rb"OpenSSH_(for_Windows_)?8\.[7-9]", banner) else []
+    """The options that make scp before 9.0 use SFTP, where no remote shell reads the paths."""
+    return ["-s"] if re.search(r"OpenSSH_(for_Windows_)?8\.[7-9]", capture("ssh", "-V").stderr) else []
 
 
 def own_command() -> list[str]:

@@ -20,11 +20,11 @@ def say(message: str) -> None:
 
 
 def stay_quiet(message: object) -> None:
-    """For callers that want no progress reports."""
+    """Drop a progress report, for callers that want none."""
 
 
 def read_utf8(content: bytes, source: str, reason: str = "not_utf8") -> str:
-    """The message says where the fault is and never what is there, since that may be a secret."""
+    """Decode UTF-8. An error gives the line and never what is there, since that may be a secret."""
     try:
         return content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -36,7 +36,7 @@ def read_utf8(content: bytes, source: str, reason: str = "not_utf8") -> str:
 
 
 def check_utf8(text: str, source: str) -> None:
-    """For text from the command line or a variable, in which Python keeps bytes that are not UTF-8."""
+    """Refuse an argument or a variable in which Python has kept bytes that are not UTF-8."""
     try:
         text.encode()
     except UnicodeEncodeError:

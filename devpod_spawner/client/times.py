@@ -27,7 +27,7 @@ def start_time(when: str | datetime) -> str:
 
 
 def period(since: When, until: When) -> dict[str, str]:
-    """Each end may also be a date, for its first moment, or a time ago such as `30d`."""
+    """A report's `since` and `until`. Each may also be a date, for its first moment, or a time ago such as `30d`."""
     ends = {}
     for name, when in (("since", since), ("until", until)):
         if isinstance(when, str) and (ago := re.fullmatch(_AGO, when.strip())):
@@ -86,7 +86,8 @@ def _in_zone(wall: datetime, name: str | None, *, is_exact: bool) -> datetime:
 def _only_reading(
     wall: datetime, zone: tzinfo | None, abbreviation: str | None, *, is_exact: bool
 ) -> datetime:
-    """An abbreviation must be the zone's own on that day, since the likes of IST and CST are not unique."""
+    """The one moment that a wall-clock time means in a zone."""
+    # An abbreviation must be the zone's own on that day, since the likes of IST and CST are not unique.
     stamps = sorted({wall.replace(tzinfo=zone, fold=fold).timestamp() for fold in (0, 1)})
     near = [datetime.fromtimestamp(stamp, timezone.utc).astimezone(zone) for stamp in stamps]
     readings = [each for each in near if each.replace(tzinfo=None) == wall]

@@ -11,7 +11,7 @@ _RULES = r"(<[^>]+>|[A-Za-z]{3,})[+-]?\d.*"
 
 
 def named_zone(name: str) -> tzinfo | None:
-    """None if this machine does not know it."""
+    """The zone with this name, or None if this machine does not know it."""
     if name.upper() in ("Z", "UTC", "GMT"):
         return timezone.utc
     from zoneinfo import ZoneInfo
@@ -23,7 +23,7 @@ def named_zone(name: str) -> tzinfo | None:
 
 
 def local_zone() -> tzinfo | None:
-    """None stands for the C library's, as in `astimezone`.
+    """The user's zone. None stands for the C library's, as in `astimezone`.
 
     Raises LookupError for a TZ that is misspelt or has no data here, which that library takes for UTC.
     """

@@ -20,8 +20,8 @@ from devpod_spawner.agent.common.report import CannotStart, explain_exit
 from devpod_spawner.agent.storage.tree_survey import LEFT_OUT, Survey, file_digest, survey, walk
 
 # A busy source gets both this many passes and this long to fall quiet.
-LEAST_PASSES = 5
-LEAST_SECONDS = 20
+MIN_PASSES = 5
+MIN_SECONDS = 20
 
 _RSYNC = (
     *("rsync", "--archive", "--no-devices", "--hard-links", "--sparse", "--acls", "--xattrs"),
@@ -32,17 +32,19 @@ _PARTIAL = (23, 24)
 
 
 class CopyFailed(CannotStart):
-    """The target must not be used."""
+    """The copy is not whole, and its target must not be used."""
 
 
 class Copied(NamedTuple):
+    """What a verified copy holds."""
+
     checksum: str
-    """Over names and contents. Not modes: the kubelet changes those when a user's group has changed."""
+    """A digest of names and contents. Not of modes, which the kubelet changes when a user's group has changed."""
     used_bytes: int
 
 
 def run_copy(environment: Mapping[str, str]) -> int:
-    """The result is the container's last message. With no source, mounting the target was all the work."""
+    """Copy the disk, with the result as the container's last message. With no source, mounting was all."""
     target = environment["DEVPOD_COPY_TO"]
     if source := environment.get("DEVPOD_COPY_FROM"):
         if os.getuid() == 0 and not _root_has_rights(target):
@@ -54,36 +56,36 @@ def run_copy(environment: Mapping[str, str]) -> int:
 
 
 def _root_has_rights(folder: str) -> bool:
-    """An NFS server may take root for nobody, who can read less than the user can."""
+    """Whether root is root on this disk. An NFS server may take it for nobody, who reads less than the user."""
     with contextlib.suppress(OSError), tempfile.TemporaryFile(dir=folder) as file:
         return os.fstat(file.fileno()).st_uid == 0
     return False
 
 
-def copy_tree(source: bytes, target: bytes, patience: float = LEAST_SECONDS) -> Copied:
+def copy_tree(source: bytes, target: bytes, timeout: float = MIN_SECONDS) -> Copied:
     try:
-        return _copy_when_quiet(source, target, patience)
+        return _copy_when_quiet(source, target, timeout)
     except OSError as error:
         name = os.fsencode(error.filename or "").removeprefix(source).removeprefix(target)
         raise CopyFailed(f"{_shown(name)} cannot be read: {error.strerror}.") from None
 
 
-def _copy_when_quiet(source: bytes, target: bytes, patience: float) -> Copied:
-    deadline, passes, fault = time.monotonic() + patience, 0, None
-    while passes < LEAST_PASSES or time.monotonic() < deadline:
+def _copy_when_quiet(source: bytes, target: bytes, timeout: float) -> Copied:
+    deadline, passes, difference = time.monotonic() + timeout, 0, None
+    while passes < MIN_PASSES or time.monotonic() < deadline:
         passes += 1
         before = _survey_if_still(source)
         # After a difference, sizes and times are not to be trusted.
-        complaint = _sync(source, target, by_content=fault is not None)
+        complaint = _sync(source, target, by_content=difference is not None)
         if before is None or before != _survey_if_still(source):
             time.sleep(0.2)
             continue
         verdict = _verify(source, target, before)
         if isinstance(verdict, Copied):
             return verdict
-        if fault:
+        if difference:
             raise CopyFailed(complaint or verdict)
-        fault = verdict
+        difference = verdict
     raise CopyFailed(
         f"The disk kept changing during {passes} passes{_last_changed(source)}. "
         "Stop what writes to it, and try again."
@@ -100,10 +102,12 @@ def _survey_if_still(root: bytes) -> Survey | None:
 
 
 def _sync(source: bytes, target: bytes, *, by_content: bool) -> str | None:
-    """Returns what rsync says of the first file that it left out."""
+    """Run rsync once. Returns what it says of the first file that it left out."""
     command: list[str | bytes] = [*_RSYNC, *["--checksum"] * by_content, source + b"/", target + b"/"]
     with tempfile.TemporaryFile() as errors:
-        code = subprocess.run(command, stdout=subprocess.DEVNULL, stderr=errors, env=_plain()).returncode
+        code = subprocess.run(
+            command, stdout=subprocess.DEVNULL, stderr=errors, env=_plain_environment()
+        ).returncode
         errors.seek(0)
         said = errors.read(2**20).replace(source + b"/", b"/").replace(target + b"/", b"/")
     if re.search(rb"No space left on device \(28\)|Disk quota exceeded \(122\)", said):
@@ -117,13 +121,13 @@ def _sync(source: bytes, target: bytes, *, by_content: bool) -> str | None:
     return complaint and f"Not every file could be copied: {complaint}."
 
 
-def _plain() -> dict[str, str]:
+def _plain_environment() -> dict[str, str]:
     return {"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C"}
 
 
 def _verify(source: bytes, target: bytes, quiet: Survey) -> Copied | str:
     """Read the copy back. If it is not whole, says what differs."""
-    if subprocess.run(["sync", "--file-system", os.fsdecode(target)], env=_plain()).returncode:
+    if subprocess.run(["sync", "--file-system", os.fsdecode(target)], env=_plain_environment()).returncode:
         raise CopyFailed("The copy could not be written out to the new disk.")
     if survey(target).listing != quiet.listing:
         return "The copy's names, modes, times or links differ from the disk's."
@@ -142,7 +146,7 @@ def _verify(source: bytes, target: bytes, quiet: Survey) -> Copied | str:
 
 
 def _is_same_or_newer(original: bytes, digest: bytes, last_change_ns: int) -> bool:
-    """A file that has changed since the quiet pass has only rsync's own checksum to go by."""
+    """Whether the original has this digest, or has changed since. Then only rsync's own checksum vouches for it."""
     with contextlib.suppress(OSError):
         if file_digest(original) == digest:
             return True

@@ -29,6 +29,8 @@ RSYNC_NOT_A_FOLDER = 23
 
 
 class DownloadError(Exception):
+    """A source could not be listed or fetched. `code` is the exit code of the program that failed."""
+
     def __init__(self, message: str, code: int | None = None) -> None:
         super().__init__(message)
         self.code = code
@@ -55,7 +57,7 @@ class Source(NamedTuple):
 
     @property
     def identities(self) -> list[str]:
-        """Two sources that share one are the same: a file may move to a mirror, or change where it is."""
+        """Texts by which to recognise the source later. One match is enough: a file may move, or change in place."""
         if self.sha256:
             return [f"{self.sha256.lower()} {self.file_name}", str(self)]
         return [f"{self.url.rstrip('/')} {(self.endpoint or '').rstrip('/')}"]
@@ -220,7 +222,7 @@ def _fetch(url: str, file: Path) -> str:
 
 
 def _run(command: list[str], environment: dict[str, str], output: IO[bytes] | None) -> None:
-    """The program's messages go to the log, and its first complaint into the error."""
+    """Run a program, with its messages in the log and its first complaint in the error."""
     complaint = last = ""
     with subprocess.Popen(
         command,

@@ -34,7 +34,7 @@ def prepare_all(environment: Mapping[str, str]) -> None:
 
 
 def _make_folders(root: Path, relative: str) -> Path:
-    """The kubelet would make them as root, and would follow a link to someone else's folder."""
+    """Make a path's folders. The kubelet would make them as root, and would follow a link to someone else's."""
     folder = root
     umask = os.umask(0)  # not a later chmod: another user's pod may be starting beside this one
     try:
@@ -50,7 +50,7 @@ def _make_folders(root: Path, relative: str) -> Path:
 
 
 def _keep_writable(folder: Path) -> None:
-    """A user who took away their own rights would otherwise be unable to use the folder again."""
+    """Give the owner back their rights to the folder, in case they took them away."""
     if not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
         folder.chmod(stat.S_IMODE(folder.stat().st_mode) | stat.S_IRWXU)
 

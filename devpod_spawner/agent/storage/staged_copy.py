@@ -22,7 +22,7 @@ class StagedCopy:
 
     @cached_property
     def versions(self) -> dict[str, str]:
-        """Of the files that were fetched and that nobody has changed since."""
+        """The version of each file that was fetched and that nobody has changed since."""
         recorded: dict[str, str] = {}
         with contextlib.suppress(FileNotFoundError), self.record.open("rb") as lines:
             for line in lines:
@@ -37,7 +37,7 @@ class StagedCopy:
     def update(self, listing: Mapping[str, str], incoming: list[Path], aside: Path) -> None:
         """Drop what `listing` lacks, and move in the files under `incoming`. Others in their way go `aside`."""
         versions = self.versions
-        # First, so that a file is known for the source's wherever this is cut.
+        # Recorded first, so that the files still count as the source's if this is interrupted.
         with self.record.open("a", encoding="ascii") as record:
             record.write("\n")
             for folder in incoming:
@@ -56,7 +56,7 @@ class StagedCopy:
             (name, status, versions[name]) for name, status in files_in(self.folder) if name in versions
         )
 
-    def lend(self, name: str, folder: Path) -> None:
+    def link_into(self, name: str, folder: Path) -> None:
         """Put one file under `folder` too, if possible in no more space."""
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         try:

@@ -20,7 +20,7 @@ LEASE_SECONDS = 2 * 3600
 
 
 def copies_in_use(uses: Path) -> dict[str, Path]:
-    """By launch. Clears away what ended jobs have left, so the caller must hold the source's lock."""
+    """The copy that each launch reads. It also clears ended jobs' leases, so hold the source's lock."""
     live = set()
     for lease in uses.glob("*.rank-*"):
         with contextlib.suppress(FileNotFoundError):

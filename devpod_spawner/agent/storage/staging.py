@@ -47,7 +47,7 @@ def stage_all() -> int:
 
 
 class Staging:
-    """One source, for one rank of a job."""
+    """Stages one source for one rank of a job."""
 
     def __init__(self, source: Source, target: Path, leases: Leases) -> None:
         self._source, self._target, self._leases = source, target, leases
@@ -86,7 +86,7 @@ class Staging:
 
     def _check_the_name_is_ours(self) -> None:
         target = self._target
-        _look_afresh(target.parent, self._records.parent, self._records)
+        _refresh_nfs_cache(target.parent, self._records.parent, self._records)
         if not os.path.lexists(target) or (target.is_dir() and not any(target.iterdir())):
             return
         with contextlib.suppress(FileNotFoundError):
@@ -131,14 +131,14 @@ class Staging:
         )
         return copy
 
-    def _update(self, copy: StagedCopy, lenders: list[StagedCopy]) -> None:
+    def _update(self, copy: StagedCopy, other_copies: list[StagedCopy]) -> None:
         listing = self._listing
         lacking = {
-            name: next((each for each in lenders if each.versions.get(name) == version), None)
+            name: next((each for each in other_copies if each.versions.get(name) == version), None)
             for name, version in listing.items()
             if copy.versions.get(name) != version
         }
-        to_fetch = sorted(name for name, lender in lacking.items() if not lender)
+        to_fetch = sorted(name for name, holder in lacking.items() if not holder)
         only = None if len(to_fetch) == len(listing) else to_fetch
         task = (
             self._identities[0] if only is None else _digest(repr([(name, listing[name]) for name in only]))
@@ -149,18 +149,18 @@ class Staging:
             download(self._source, work / "files", only)
         if not (work / "claimed").exists():
             raise DownloadError("another job took the download over, as this disk's locks do not work")
-        self._date_apart(work / "files")
+        self._ensure_new_times(work / "files")
         shutil.rmtree(work / "lent", ignore_errors=True)
-        for name, lender in lacking.items():
-            if lender:
-                lender.lend(name, work / "lent")
+        for name, holder in lacking.items():
+            if holder:
+                holder.link_into(name, work / "lent")
         replace_file(self._records / "source", "\n".join(self._identities), 0o644)
         copy.update(listing, [work / "files", work / "lent"], self._aside)
         shutil.rmtree(work)
         log(f"staged {self._target}")
 
-    def _date_apart(self, fetched: Path) -> None:
-        """A cache that goes by path, size and time must not take a new file for the one that it replaces."""
+    def _ensure_new_times(self, fetched: Path) -> None:
+        """Change the time of a new file that a cache, going by size and time, would take for the old one."""
         for name, new in files_in(fetched):
             if name in self._main.versions:
                 old = os.lstat(self._target / name)
@@ -169,7 +169,7 @@ class Staging:
                     os.utime(fetched / name, (later, later), follow_symlinks=False)
 
     def _files_staged_without_a_record(self) -> Iterator[tuple[str, os.stat_result, str]]:
-        """The first release noted only the source, and that just after the download."""
+        """Work out which files the first release staged. It noted only the source, after the download."""
         staged_at = (self._records / "source").stat().st_mtime
         for name, status in files_in(self._target):
             if name in self._listing and self._source.was_fetched_as(self._listing[name], status, staged_at):
@@ -182,8 +182,8 @@ class Staging:
         self._leases.notes.append(message)
 
 
-def _look_afresh(*folders: Path) -> None:
-    """An NFS client remembers for up to a minute that a name was missing, unless its folder is opened."""
+def _refresh_nfs_cache(*folders: Path) -> None:
+    """Open the folders, since an NFS client otherwise remembers for a minute that a name was missing."""
     for folder in folders:
         with contextlib.suppress(OSError):
             os.close(os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
@@ -195,7 +195,7 @@ def _digest(text: str) -> str:
 
 @contextlib.contextmanager
 def _locked(path: Path, target: Path) -> Iterator[bool]:
-    """Gives whether it had to wait."""
+    """Hold the source's lock. Yields whether it had to wait for it."""
     with path.open("a") as lock:
         has_waited = False
         try:

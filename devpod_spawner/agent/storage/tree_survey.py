@@ -7,7 +7,7 @@ import stat
 from collections.abc import Iterator
 from typing import NamedTuple
 
-# The file system's own, and root's alone.
+# This folder belongs to the file system, and only root can read it.
 LEFT_OUT = b"lost+found"
 
 _BLOCK = 2**20
@@ -15,10 +15,12 @@ _ZEROS = bytes(_BLOCK)
 
 
 class Survey(NamedTuple):
+    """Digests of a tree at one moment."""
+
     listing: str
-    """Over what a copy must keep: names, kinds, modes, sizes, times and links."""
+    """A digest of what a copy must keep: names, kinds, modes, sizes, times and links."""
     changes: str
-    """Differs after any write."""
+    """A digest that differs after any write."""
     last_change_ns: int
 
 
@@ -55,7 +57,7 @@ def survey(root: bytes) -> Survey:
 
 
 def file_digest(path: bytes) -> bytes:
-    """The same whether zeros are written out or are holes, which are not read."""
+    """A digest of a file's content. Holes are not read, and count the same as zeros that are written out."""
     descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     try:
         # From the disk itself, and not from what the node remembers of writing it.

@@ -13,8 +13,8 @@ from devpod_spawner.agent.common.archives import BUFFER_BYTES, Source
 from devpod_spawner.agent.common.tickets import Refusal
 
 STALE_SECONDS = 24 * 3600
-MOST_DRAFTS = 32
-MOST_DRAFT_BYTES = 2**30
+MAX_DRAFTS = 32
+MAX_DRAFT_BYTES = 2**30
 _PREFIX, _JOURNAL = ".upload-", ".parts"
 
 Range = tuple[int, int]
@@ -42,7 +42,7 @@ class _Draft:
             self.ranges = sorted([joined, *(each for each in self.ranges if each not in touching)])
 
     def write(self, source: Source, start: int) -> None:
-        """What arrives before a cut counts."""
+        """Write a part from `start` on. What arrives before a cut is kept."""
         end = start
         try:
             with open(self.path, "r+b", opener=_privately) as file:
@@ -78,7 +78,7 @@ class _Draft:
 
 
 class Uploads:
-    """The unfinished uploads in the folder of snapshots."""
+    """The unfinished uploads in the folder of code snapshots."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -90,7 +90,7 @@ class Uploads:
             return draft.ranges
 
     def receive(self, source: Source, start: int, size: int, digest: str, target: Path) -> bool:
-        """Store one part of a snapshot of `size` bytes. Returns whether the snapshot is now whole."""
+        """Store one part of a code snapshot of `size` bytes. Returns whether it is now whole."""
         with self._draft(digest) as draft:
             if not draft.path.exists():
                 self._folder.mkdir(parents=True, exist_ok=True)
@@ -124,7 +124,7 @@ class Uploads:
                 is_surplus = False
                 if path.suffix != _JOURNAL:
                     count, total = count + 1, total + status.st_size
-                    is_surplus = count > MOST_DRAFTS or total > MOST_DRAFT_BYTES
+                    is_surplus = count > MAX_DRAFTS or total > MAX_DRAFT_BYTES
                 is_stale = time.time() - status.st_mtime > STALE_SECONDS
                 if (is_stale or is_surplus) and path.stem.removeprefix(_PREFIX) not in self._in_use:
                     with contextlib.suppress(OSError):
@@ -132,7 +132,7 @@ class Uploads:
 
     @contextlib.contextmanager
     def _draft(self, digest: str) -> Iterator[_Draft]:
-        """Requests for one snapshot share a draft."""
+        """Yield the draft of a code snapshot, which all requests for it share."""
         with self._lock:
             if (draft := self._in_use.get(digest)) is None or draft.is_discarded:
                 draft = self._in_use[digest] = _Draft(self._folder / f"{_PREFIX}{digest}")

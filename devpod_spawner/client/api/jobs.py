@@ -119,7 +119,6 @@ class JobCalls(Calls):
     ) -> Path:
         """Download a job's outputs and logs into `folder`, by default `./ID`. No dev pod needs to run."""
         from ..jobs import outputs
-        from ..jobs.fetching import Fetch
         from ..jobs.files_pod import FilesPod
 
         job = self.job(job)
@@ -127,7 +126,7 @@ class JobCalls(Calls):
         if self._hub.login.source == "pod" and job.output_dir and os.path.isdir(job.output_dir):
             outputs.copy_folder(Path(job.output_dir), destination)
         else:
-            Fetch(FilesPod(self._hub, on_progress), job.id, destination, say, on_bytes).run()
+            outputs.Fetch(FilesPod(self._hub, on_progress), job.id, destination, say, on_bytes).run()
         return destination
 
     def wait(

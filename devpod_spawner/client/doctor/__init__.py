@@ -23,7 +23,7 @@ TIMEOUT_SECONDS = 15.0
 
 
 def usual_login(url: str | None, ca_file: str | None) -> Login:
-    """As other commands find it, except that one without a token will do."""
+    """The login that other commands would use, except that one without a token will do."""
     url = url and base_url(url)
     try:
         login = find_login(url)

@@ -18,7 +18,7 @@ from .findings import Check, cause_and_advice
 HUB, LOGIN = Check("hub"), Check("login")
 
 _SOON = timedelta(days=3)
-# OpenSSL's codes.
+# OpenSSL's codes for a certificate that fails.
 _NOT_YET_VALID, _EXPIRED, _OTHER_HOST, _OTHER_ADDRESS = 9, 10, 62, 64
 _ASK_FOR_THE_LOG = "If it lasts, tell the hub's operator, who can see why in: kubectl logs deployment/hub"
 
@@ -52,7 +52,7 @@ def check_hub(login: Login, timeout: float) -> list[Finding]:
 
 
 def check_hubs_cluster(hub: Hub) -> list[Finding]:
-    """All that a user can learn of it: why nothing starts, though the hub answers."""
+    """Check that the hub reaches its cluster, which is all that a user can learn of why nothing starts."""
     try:
         hub.call("GET", "gpus")
     except DevPodError as error:

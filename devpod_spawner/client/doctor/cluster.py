@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Iterator
 
 from ..config import Config
@@ -19,7 +18,7 @@ _TIMEOUT_SECONDS = 90.0
 
 
 def check_cluster(hub: Hub, user: User, report: Callable[[str], None], *, deep: bool) -> Iterator[Finding]:
-    """Nothing for one who is no admin and did not ask for probes."""
+    """Have the hub run an admin's checks. One who is no admin, and asked for no probes, gets no findings."""
     login = hub.login
     as_admin = f"Run: devpodctl login --admin {login.url}"
     # What was asked for by name and cannot be done must not pass for a clean result.
@@ -51,16 +50,9 @@ def check_cluster(hub: Hub, user: User, report: Callable[[str], None], *, deep: 
 
 
 def _probes(admin: Hub) -> Iterator[Finding]:
-    rest = b""
-    for piece in admin.stream("POST", "admin/doctor/probes", {}):
-        *lines, rest = (rest + piece).split(b"\n")
-        for line in lines:
-            try:
-                record = dict(json.loads(line))
-            except (ValueError, TypeError):
-                raise DevPodError("The hub's answer was garbled.", "bad_answer") from None
-            if record.get("end"):
-                return
-            if record.get("finding"):
-                yield Finding.from_json(record["finding"])
+    for record in admin.stream_records("POST", "admin/doctor/probes", {}):
+        if record.get("end"):
+            return
+        if record.get("finding"):
+            yield Finding.from_json(record["finding"])
     raise Unreachable("The probes were cut short.")

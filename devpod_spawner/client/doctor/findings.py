@@ -10,6 +10,8 @@ from ..models.doctor import Finding
 
 @dataclass(frozen=True)
 class Check:
+    """Makes the findings of one named check."""
+
     name: str
 
     def ok(self, message: str) -> Finding:
@@ -37,6 +39,6 @@ class Check:
 
 
 def cause_and_advice(error: DevPodError) -> tuple[str, str]:
-    """An error's first sentence is its cause, and the rest the next step."""
+    """Split an error into its first sentence, which is the cause, and the rest, which is the next step."""
     cause, stop, advice = " ".join(error.message.split()).partition(". ")
     return cause + stop.strip(), advice

@@ -47,7 +47,7 @@ _STOP_BUFFERING = (
 
 
 class FrontCheck:
-    """Its waits run beside the doctor's other checks. They are waited for only where there may be a front."""
+    """Sends large, slow and quiet requests where there may be a front. The long ones run beside other checks."""
 
     def __init__(self, hub: Hub, base: str, *, deep: bool) -> None:
         self._hub, self._url, self._host = hub, f"{base}hub/devpod/echo/", urlsplit(base).netloc
@@ -79,7 +79,7 @@ class FrontCheck:
     def _sees_a_front(self) -> bool | None:
         with (
             suppress(OSError, DevPodError, ValueError, LookupError, TypeError),
-            self._ask("PUT", "body") as response,
+            self._request("PUT", "body") as response,
         ):
             says_so = json.loads(response.body(_KIB))["front"]
             return bool(says_so) or not response.headers.get("server", "Tornado").startswith("Tornado")
@@ -104,12 +104,12 @@ class FrontCheck:
         return [FRONT.warning("body_limit", message, _RAISE_THE_SIZE)]
 
     def _refuses(self, size: int) -> bool:
-        """A size that would take long to send is only announced, which is enough for a front to refuse it."""
+        """Whether a body of this size is refused. A large one is only announced, which is enough for a front."""
         with suppress(OSError, DevPodError):
             if size in _SENT_SIZES:
-                with self._ask("PUT", "body", [bytes(size)], size) as response:
+                with self._request("PUT", "body", [bytes(size)], size) as response:
                     return response.status == 413
-            with self._ask("PUT", "body", size=size, silence=2) as response:
+            with self._request("PUT", "body", size=size, timeout=2) as response:
                 return response.status == 413
         return False
 
@@ -117,8 +117,8 @@ class FrontCheck:
         heard, began = b"", time.monotonic()
         with (
             suppress(OSError, DevPodError),
-            self._ask(
-                "GET", f"quiet?seconds={self._seconds}", silence=self._seconds + self._hub.timeout
+            self._request(
+                "GET", f"quiet?seconds={self._seconds}", timeout=self._seconds + self._hub.timeout
             ) as response,
         ):
             for piece in response.pieces():
@@ -139,7 +139,10 @@ class FrontCheck:
                 yield b"."
                 answered.wait(1)
 
-        with suppress(OSError, DevPodError), self._ask("PUT", "body", trickle(), self._seconds) as response:
+        with (
+            suppress(OSError, DevPodError),
+            self._request("PUT", "body", trickle(), self._seconds) as response,
+        ):
             if response.status == 200:
                 return
         message = (
@@ -149,13 +152,13 @@ class FrontCheck:
         self._found.append(FRONT.warning("slow_bodies_cut", message, _RAISE_THE_TIME))
 
     @contextmanager
-    def _ask(
-        self, method: str, path: str, body: Iterable[bytes] = (), size: int = 0, silence: float = 0
+    def _request(
+        self, method: str, path: str, body: Iterable[bytes] = (), size: int = 0, timeout: float = 0
     ) -> Iterator[Response]:
         url = self._url + path
         with closing(connect(url, self._hub.login.ca_file, self._hub.timeout)) as connection:
-            connection.socket.settimeout(silence or self._hub.timeout)
-            yield connection.ask(method, url, {}, body, size)
+            connection.socket.settimeout(timeout or self._hub.timeout)
+            yield connection.request(method, url, {}, body, size)
 
 
 def judge_silence(host: str, seconds: float) -> Finding:

@@ -7,7 +7,7 @@ import subprocess
 
 from ..errors import DevPodError
 from ..models.doctor import Finding
-from ..programs import openssh
+from ..programs import capture
 from ..ssh import keyfiles
 from ..transport.hub import Hub
 from .findings import Check
@@ -16,7 +16,7 @@ KEYS = Check("keys")
 
 
 def check_keys(hub: Hub) -> tuple[list[Finding], list[str]]:
-    """Also gives the key files that log in with no passphrase and no touch."""
+    """Check the SSH keys. Also returns the key files that log in with no passphrase and no touch."""
     try:
         registered = [key["key"] for key in hub.call("GET", "keys")]
         identities = keyfiles.find_identities(registered)
@@ -53,8 +53,7 @@ def _none_here(hub: Hub, registered: int) -> Finding:
 def _try_to_load(path: str) -> str:
     """The public key, or why there is none."""
     try:
-        command = [openssh("ssh-keygen"), "-y", "-P", "", "-f", path]
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=10, check=False)
+        done = capture("ssh-keygen", "-y", "-P", "", "-f", path, timeout=10)
     except (DevPodError, OSError, subprocess.TimeoutExpired):
         return ""
-    return (done.stderr if done.returncode else done.stdout).decode(errors="replace")
+    return done.stderr if done.returncode else done.stdout

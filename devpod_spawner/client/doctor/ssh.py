@@ -16,7 +16,7 @@ from pathlib import Path
 from ..errors import DevPodError, cause_of
 from ..models.doctor import Finding
 from ..names import command_for, host_of
-from ..programs import openssh
+from ..programs import capture, openssh
 from ..ssh import include as ssh_include
 from ..ssh import setup as ssh_setup
 from ..ssh.config import Access, render
@@ -25,7 +25,7 @@ from .findings import Check
 
 SSH = Check("ssh")
 
-# The first with Include.
+# The first version that has Include.
 _OLDEST = (7, 3)
 _SECONDS = 45
 # An exit code of 0 does not show that a command ran.
@@ -34,7 +34,7 @@ _WRITE_AGAIN = "Run: devpodctl ssh-config"
 
 
 def check_ssh(hub: Hub | None, pod: str | None, keys: list[str]) -> list[Finding]:
-    """`hub` has a login that works, `pod` takes WebSockets, and `keys` need no passphrase."""
+    """Check ssh. `hub` has a login that works, `pod` takes WebSockets, and `keys` need no passphrase."""
     try:
         return _check(hub, pod, keys)
     except DevPodError as error:
@@ -47,16 +47,15 @@ def check_ssh(hub: Hub | None, pod: str | None, keys: list[str]) -> list[Finding
 def _check(hub: Hub | None, pod: str | None, keys: list[str]) -> list[Finding]:
     for program in ("ssh", "scp", "ssh-keygen"):
         openssh(program)
-    version = re.search(r"OpenSSH_(?:for_Windows_)?(\d+)\.(\d+)", _ssh("-V").stderr)
+    version = re.search(
+        r"OpenSSH_(?:for_Windows_)?(\d+)\.(\d+)", capture("ssh", "-V", timeout=_SECONDS).stderr
+    )
     if not version or (int(version[1]), int(version[2])) < _OLDEST:
         message = f"{openssh('ssh')} is not OpenSSH {_OLDEST[0]}.{_OLDEST[1]} or later."
         return [
             SSH.fault("old_openssh", message, "Install a current OpenSSH client, and put it first on PATH.")
         ]
-    access = None
-    if hub:
-        answer = hub.call("GET", "ssh")
-        access = Access(answer["user"], answer["host_key"], answer["host_key_alias"])
+    access = ssh_setup.fetch_access(hub) if hub else None
     findings = list(_check_config(hub, access))
     done = [f"OpenSSH {version[1]}.{version[2]} is installed"]
     if hub and access and pod and keys and hub.login.source != "pod":
@@ -67,7 +66,7 @@ def _check(hub: Hub | None, pod: str | None, keys: list[str]) -> list[Finding]:
 
 
 def _check_config(hub: Hub | None, access: Access | None) -> Iterator[Finding]:
-    """Only plain `ssh devpod` and editors read the user's own config. `devpodctl ssh` does not."""
+    """Check the user's own config, which plain `ssh devpod` and editors read, and `devpodctl ssh` does not."""
     path = ssh_include.user_config_path()
     if not os.path.exists(ssh_setup.included_config_path()):
         return
@@ -78,7 +77,7 @@ def _check_config(hub: Hub | None, access: Access | None) -> Iterator[Finding]:
     if sys.platform != "win32" and os.stat(path).st_mode & 0o002:
         message = f"ssh refuses to run, because others on this machine can write to {path}."
         yield SSH.fault("config_exposed", message, f"Run: chmod 600 {shlex.quote(path)}")
-    resolved = _ssh("-G", "-F", path, "devpod")
+    resolved = capture("ssh", "-G", "-F", path, "devpod", timeout=_SECONDS)
     if resolved.returncode:
         said = " ".join(resolved.stderr.splitlines()[:1])
         yield SSH.fault(
@@ -117,7 +116,7 @@ def _what_is_stale(settings: list[tuple[str, str]], hub: Hub | None, access: Acc
 
 
 def _log_in(hub: Hub, access: Access, pod: str, keys: list[str]) -> Iterator[Finding]:
-    """With a config of its own, so that the saved one stays as it was found."""
+    """Run a command in the pod, with a temporary config so that the saved one stays as it is."""
     with tempfile.TemporaryDirectory(prefix="devpod-") as folder:
         config, known_hosts = Path(folder, "ssh_config"), Path(folder, "known_hosts")
         known_hosts.write_text(access.known_hosts())
@@ -125,8 +124,8 @@ def _log_in(hub: Hub, access: Access, pod: str, keys: list[str]) -> Iterator[Fin
             access, ssh_setup.proxy_command(hub), str(known_hosts), keys, windows=sys.platform == "win32"
         )
         config.write_bytes(os.fsencode(text))
-        options = ("-F", str(config), "-o", "BatchMode=yes")
-        done = _ssh(*options, "--", host_of(pod), f"echo {_PROOF}", environment=ssh_setup.environment(hub))
+        arguments = ("-F", str(config), "-o", "BatchMode=yes", "--", host_of(pod), f"echo {_PROOF}")
+        done = capture("ssh", *arguments, timeout=_SECONDS, env=ssh_setup.environment(hub))
     if done.returncode or _PROOF not in done.stdout:
         said = " ".join(done.stderr.split())[-300:] or f"it printed nothing, with exit code {done.returncode}"
         yield SSH.fault(
@@ -136,16 +135,3 @@ def _log_in(hub: Hub, access: Access, pod: str, keys: list[str]) -> Iterator[Fin
             "do not end or replace a shell that has no terminal. Otherwise restart the "
             f"pod: {command_for('down', pod)}, then {command_for('up', pod)} --again",
         )
-
-
-def _ssh(*arguments: str, environment: dict[str, str] | None = None) -> subprocess.CompletedProcess[str]:
-    done = subprocess.run(
-        [openssh("ssh"), *arguments],
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        env=environment,
-        timeout=_SECONDS,
-        check=False,
-    )
-    stdout, stderr = (output.decode(errors="replace") for output in (done.stdout, done.stderr))
-    return subprocess.CompletedProcess(done.args, done.returncode, stdout, stderr)

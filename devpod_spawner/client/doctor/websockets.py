@@ -66,7 +66,7 @@ def check_websocket(hub: Hub, pod: str | None) -> list[Finding]:
 
 
 def users_base(hub: Hub) -> str:
-    """With a subdomain for each user, SSH goes there, and so takes its own DNS record and certificate."""
+    """The base URL of the user's pods. As a subdomain, it needs a DNS record and a certificate of its own."""
     if hub.login.token and hub.login.source != "pod":
         with suppress(DevPodError):
             own = urlsplit(hub.absolute(hub.call("GET", route("pods", DEFAULT_POD))["url"]))
@@ -106,7 +106,7 @@ def _reach_pod(hub: Hub, pod: str, host: str) -> Finding:
 
 
 def _exchange(hub: Hub, url: str, headers: dict[str, str], send: bytes, size: int) -> bytes:
-    """The first `size` bytes that come back."""
+    """Send bytes over a new WebSocket, and return the first `size` that come back."""
     with closing(WebSocket(url, headers, hub.login.ca_file, hub.timeout)) as websocket:
         websocket.limit_waits(hub.timeout)
         if send:

@@ -1,4 +1,4 @@
-"""Which of a folder's files go into a snapshot, and in what the job's copy will differ from the folder."""
+"""Which of a folder's files go into a code snapshot, and how the job's copy will differ from the folder."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from .ignores import Ignores
 
 MAX_FILES = 100_000
 ADVICE = "List what the job does not need in .devpodignore, keep data under /data, or pass --no-snapshot."
-_MOST_NAMED = 12
+_MAX_NAMED = 12
 _FETCHED = "fetched outputs"
 _OURS = "listed in .devpodignore"
 _GITS = "ignored by git"
@@ -61,14 +61,14 @@ class CodeFiles:
         self.root = root
         self.entries: list[Entry] = []
         self.left_out: dict[str, str] = {}
-        """Why, by name. A folder's name ends in a slash."""
+        """The reason for each name that is not sent. A folder's name ends in a slash."""
         private = (config_dir(), ssh_dir(), os.environ.get("DEVPOD_SNAPSHOTS"))
         self._private = {Path(path).resolve() for path in private if path}
         self._add_folder(root, _Context(Ignores.above(root), Tracked(root)))
         self.entries.sort()
 
     def notes(self, command: str | Sequence[str]) -> list[str]:
-        """What its owner should know before the job queues."""
+        """Notes on how the job's copy differs from the folder, to show before the job queues."""
         command = re.findall(r"""[^\s'";&|<>]+""", command) if isinstance(command, str) else command
         words = " ".join(command)
         by_reason: dict[str, list[str]] = {}
@@ -172,7 +172,7 @@ class CodeFiles:
 
 
 def _why_not(entry: Entry, context: _Context) -> str | None:
-    """.devpodignore has the last word, and then git's index."""
+    """Why an entry is not sent, if it is not. .devpodignore has the last word, and then git's index."""
     is_folder = stat.S_ISDIR(entry.status.st_mode)
     if (by_us := context.ignores.by_us(entry.path, is_folder=is_folder)) is not None:
         return _OURS if by_us else None
@@ -195,12 +195,12 @@ def _is_empty(folder: Path) -> bool:
 
 
 def _has_job_logs(folder: Path) -> bool:
-    """Tells a job's outputs that have no record, as after `cp`, `rsync` or an earlier devpodctl's `fetch`."""
+    """Whether a folder with no fetch record is a job's outputs, as after `cp`, `rsync` or an earlier devpodctl."""
     return any(folder.glob("logs/attempt-[0-9]*/rank-[0-9]*.log"))
 
 
 def _listed(names: list[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return printable(", ".join(names[:_MOST_NAMED])) + (
+    more = len(names) - _MAX_NAMED
+    return printable(", ".join(names[:_MAX_NAMED])) + (
         f" and {more:,} more; --dry-run lists all" if more > 0 else ""
     )

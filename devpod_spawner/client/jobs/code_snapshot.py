@@ -24,8 +24,8 @@ _TIMESTAMP = 946684800  # any fixed time: a job dates the files anew
 
 
 @dataclass(frozen=True)
-class Snapshot:
-    """The archive, ready to be stored."""
+class CodeSnapshot:
+    """A folder's archive, ready to be stored."""
 
     archive: IO[bytes]
     size: int
@@ -40,7 +40,7 @@ class Snapshot:
 
 
 @contextmanager
-def freeze(folder: Path) -> Iterator[Snapshot]:
+def freeze(folder: Path) -> Iterator[CodeSnapshot]:
     with tempfile.TemporaryFile() as archive:
         try:
             files = CodeFiles(folder)
@@ -56,19 +56,19 @@ def freeze(folder: Path) -> Iterator[Snapshot]:
         while piece := archive.read(1024 * 1024):
             checksum.update(piece)
         file_count = sum(not stat.S_ISDIR(entry.status.st_mode) for entry in entries)
-        yield Snapshot(archive, size, checksum.hexdigest(), file_count, _git_state(files), files)
+        yield CodeSnapshot(archive, size, checksum.hexdigest(), file_count, _git_state(files), files)
 
 
-def store_in(folder: str, snapshot: Snapshot) -> bool:
-    """For a pod, which has the disk. Returns whether it was new."""
-    target = Path(folder, f"{snapshot.digest}.tar.gz")
+def store_in(folder: str, code_snapshot: CodeSnapshot) -> bool:
+    """Write the archive straight to the disk, as a pod can. Returns False if it was there already."""
+    target = Path(folder, f"{code_snapshot.digest}.tar.gz")
     draft = target.with_name(f".{os.urandom(8).hex()}.tmp")
     try:
-        if target.exists() and target.stat().st_size == snapshot.size:
+        if target.exists() and target.stat().st_size == code_snapshot.size:
             return False
         target.parent.mkdir(parents=True, exist_ok=True)
         with draft.open("xb") as file:
-            file.writelines(snapshot.pieces())
+            file.writelines(code_snapshot.pieces())
         draft.replace(target)
     except OSError as error:
         raise DevPodError(
@@ -95,10 +95,10 @@ def _check_size(folder: Path, entries: list[Entry]) -> None:
 
 
 def _git_state(files: CodeFiles) -> dict[str, Any]:
-    if not (commit := git.ask(files.root, "rev-parse", "--verify", "HEAD")):
+    if not (commit := git.output(files.root, "rev-parse", "--verify", "HEAD")):
         return {}
     has_new_files = any(not (each.is_tracked or stat.S_ISDIR(each.status.st_mode)) for each in files.entries)
-    is_dirty = has_new_files or git.ask(
+    is_dirty = has_new_files or git.output(
         files.root, "status", "--porcelain", "--untracked-files=no", "--", "."
     )
     return {"git_commit": commit, "git_dirty": bool(is_dirty)}

@@ -1,4 +1,4 @@
-"""The record that `fetch` leaves in its folder: a later fetch goes on from it, and snapshots leave its files out."""
+"""The record that `fetch` leaves in its folder. A later fetch goes on from it, and code snapshots omit its files."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class FetchRecord:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.arrived: set[str] = set()
-        """Since this object was made."""
+        """The names that were added since this object was made."""
         self._folder = root / NAME
         self._files: dict[str, tuple[str, list[int]]] = {}
         with suppress(FileNotFoundError, NotADirectoryError), (self._folder / "files").open("rb") as lines:
@@ -28,7 +28,7 @@ class FetchRecord:
                     self._files[name] = version, state
 
     def covers(self, name: str, status: os.stat_result) -> bool:
-        """Whether it was fetched, and has not been changed here since."""
+        """Whether this file was fetched, and has not been changed here since."""
         return name in self._files and self._files[name][1] == _state(status)
 
     def has(self, name: str, version: str) -> bool:

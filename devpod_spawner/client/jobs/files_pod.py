@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING
 
 from .. import formats
 from ..errors import DevPodError, Unreachable, cause_of
-from ..ssh.tickets import place_of
+from ..ssh.tickets import url_and_ticket
 from ..transport.connection import Connection, Response
 from ..transport.hub import Hub, route
 from ..transport.network import connect
 from .uploading import Answer, PartSender, PartTooLarge, Send
 
 if TYPE_CHECKING:
-    from .code_snapshot import Snapshot
+    from .code_snapshot import CodeSnapshot
 
 # A first disk on a cloud's file service can take half an hour.
 _START_SECONDS = 3600.0
@@ -28,11 +28,11 @@ _ROUTE_SECONDS = 30.0
 _READY_SECONDS = 5.0
 # A ticket lasts a minute, and nginx passes it on only once the whole part has arrived.
 _TICKET_SECONDS = 10.0
-_FRUITLESS_SECONDS = 60.0
-_FRUITLESS_TRIES = 4
+_STALLED_SECONDS = 60.0
+_STALLED_TRIES = 4
 _UPLOADING = "Uploading the snapshot"
 # With 408 and 499, nginx and Traefik give up on a body that is slow.
-_PASSING = (408, 429, 499, 502, 503, 504)
+_TRANSIENT_STATUSES = (408, 429, 499, 502, 503, 504)
 _TAKES_NO_PARTS = (
     "The snapshot is too large for the way to the hub (413), and the pod that serves your files is too old to "
     "take it in parts. That pod ends after two idle minutes. If the next is as old, ask the hub's operator to "
@@ -41,7 +41,7 @@ _TAKES_NO_PARTS = (
 
 
 class FilesPod:
-    """Starts the pod if need be."""
+    """Uploads code snapshots and downloads outputs, and starts the files pod for that if need be."""
 
     def __init__(self, hub: Hub, on_progress: Callable[[str], None]) -> None:
         self._hub = hub
@@ -49,80 +49,82 @@ class FilesPod:
         self._url = self._ticket = ""
         self._ticket_time, self._renewing = 0.0, threading.Lock()
 
-    def upload(self, snapshot: Snapshot) -> bool:
-        """Returns whether it was new. After a cut, and in a later call, only the rest is sent."""
-        total = formats.size(snapshot.size)
+    def upload(self, code_snapshot: CodeSnapshot) -> bool:
+        """Upload what the pod lacks of a code snapshot, going on after cuts. Returns False if it had it all."""
+        total = formats.size(code_snapshot.size)
         sender = PartSender(
-            snapshot.archive,
-            snapshot.size,
+            code_snapshot.archive,
+            code_snapshot.size,
             lambda count: self._on_progress(f"{_UPLOADING}\t{formats.size(count)} of {total}"),
         )
-        self._wake()
-        furthest, fruitless, since = 0, 0, time.monotonic()
+        self._wait_until_ready()
+        furthest, stalled, since = 0, 0, time.monotonic()
         while True:
             try:
-                if fruitless:
-                    self._wake()
-                return self._upload(snapshot, sender) or fruitless > 0
+                if stalled:
+                    self._wait_until_ready()
+                return self._upload(code_snapshot, sender) or stalled > 0
             except Unreachable as error:
                 if sender.arrived > furthest:
-                    furthest, fruitless, since = sender.arrived, 0, time.monotonic()
-                if fruitless >= _FRUITLESS_TRIES and time.monotonic() - since > _FRUITLESS_SECONDS:
+                    furthest, stalled, since = sender.arrived, 0, time.monotonic()
+                if stalled >= _STALLED_TRIES and time.monotonic() - since > _STALLED_SECONDS:
                     advice = (
                         f"{formats.size(furthest)} of {total} arrived. The next submit goes on from there."
                     )
                     raise Unreachable(f"{error.message}\n{advice}", error.reason) from error
-            time.sleep(min(fruitless, 3))
-            fruitless += 1
+            time.sleep(min(stalled, 3))
+            stalled += 1
 
-    def list_outputs(self, job_id: str, silence: float) -> list[tuple[str, str]] | None:
+    def list_outputs(self, job_id: str, timeout: float) -> list[tuple[str, str]] | None:
         """The name and version of all that is in a job's output folder."""
-        self._wake()
-        with self._exchange("GET", route("outputs", job_id, "listing"), silence=silence) as response:
+        self._wait_until_ready()
+        with self._exchange("GET", route("outputs", job_id, "listing"), timeout=timeout) as response:
             if response.status == 404:
                 return None
             _check(response)
             return [tuple(json.loads(line)) for line in b"".join(response.pieces()).splitlines()]
 
     def download_outputs(
-        self, job_id: str, wanted: list[tuple[str, str, int]] | None, silence: float
+        self, job_id: str, wanted: list[tuple[str, str, int]] | None, timeout: float
     ) -> Generator[bytes, None, None]:
         """A tar of the whole folder, or of the `wanted` files, each from an offset if it still has that version."""
-        self._wake()
+        self._wait_until_ready()
         if wanted is None:
-            exchange = self._exchange("GET", route("outputs", job_id), silence=silence)
+            exchange = self._exchange("GET", route("outputs", job_id), timeout=timeout)
         else:
             body = json.dumps(wanted).encode()
-            exchange = self._exchange("POST", route("outputs", job_id, "files"), [body], len(body), silence)
+            exchange = self._exchange("POST", route("outputs", job_id, "files"), [body], len(body), timeout)
         with exchange as response:
             if response.status == 404:
                 raise DevPodError(f"Job {job_id} has no output folder, or it was deleted.", "no_outputs")
             _check(response)
             yield from response.pieces()
 
-    def _upload(self, snapshot: Snapshot, sender: PartSender) -> bool:
-        path = route("snapshots", snapshot.digest)
+    def _upload(self, code_snapshot: CodeSnapshot, sender: PartSender) -> bool:
+        path = route("snapshots", code_snapshot.digest)
         with self._exchange("HEAD", path) as response:
             if response.status == 200:
                 return False
-            if response.status in _PASSING:
+            if response.status in _TRANSIENT_STATUSES:
                 _check(response)
-            told = response.headers.get("x-devpod-received")
+            ranges = response.headers.get("x-devpod-received")
         self._on_progress(_UPLOADING)
-        if told is None:  # a pod from before uploads in parts
-            with self._exchange("PUT", path, snapshot.pieces(), snapshot.size) as response:
+        if ranges is None:  # a pod of the first release, which takes no parts
+            with self._exchange("PUT", path, code_snapshot.pieces(), code_snapshot.size) as response:
                 if response.status == 413:
                     raise DevPodError(_TAKES_NO_PARTS, "transfer_refused")
                 _check(response)
             return True
-        received = [(int(start), int(end)) for start, end in re.findall(r"([0-9]{1,12})-([0-9]{1,12})", told)]
-        if not sender.send(received, partial(self._part_connection, path, snapshot.size)):
+        received = [
+            (int(start), int(end)) for start, end in re.findall(r"([0-9]{1,12})-([0-9]{1,12})", ranges)
+        ]
+        if not sender.send(received, partial(self._part_connection, path, code_snapshot.size)):
             raise _Cut("The pod that serves your files lost a part of the upload. Try again.")
         return True
 
     @contextmanager
     def _part_connection(self, path: str, size: int) -> Iterator[Send]:
-        """Gives a function that sends parts over one connection, for as long as that stays open."""
+        """Yield a function that sends parts over one connection, for as long as that stays open."""
         kept: list[Connection] = []
 
         def send(offset: int, data: bytes) -> Answer:
@@ -132,7 +134,9 @@ class FilesPod:
             url, began = f"{self._url}-/{path}?offset={offset}&size={size}", time.monotonic()
             connection = kept.pop() if kept else self._connect(url)
             try:
-                response = connection.ask("PUT", url, {"X-Devpod-Ticket": self._ticket}, [data], len(data))
+                response = connection.request(
+                    "PUT", url, {"X-Devpod-Ticket": self._ticket}, [data], len(data)
+                )
                 if response.status == 413:
                     raise PartTooLarge("The part is too large.", "transfer_refused")
                 if response.status == 401 and time.monotonic() - began > _TICKET_SECONDS:
@@ -156,23 +160,23 @@ class FilesPod:
 
     def _renew_ticket(self) -> None:
         try:
-            self._url, self._ticket = place_of(self._hub, self._hub.call("POST", "files", {}))
+            self._url, self._ticket = url_and_ticket(self._hub, self._hub.call("POST", "files", {}))
         except DevPodError as error:
             raise (_Cut(error.message, error.reason) if error.reason == "pod_starting" else error) from None
         self._ticket_time = time.monotonic()
 
-    def _connect(self, url: str, silence: float = 0) -> Connection:
+    def _connect(self, url: str, timeout: float = 0) -> Connection:
         # A slow disk can keep the pod silent for longer than the hub ever is.
-        return connect(url, self._hub.login.ca_file, silence or self._hub.timeout * 4)
+        return connect(url, self._hub.login.ca_file, timeout or self._hub.timeout * 4)
 
-    def _wake(self) -> None:
+    def _wait_until_ready(self) -> None:
         self._on_progress("Reaching your disks")
         deadline = last_chance = time.monotonic() + _START_SECONDS
         while True:
             try:
                 self._renew_ticket()
                 deadline = min(deadline, time.monotonic() + _ROUTE_SECONDS)
-                with self._exchange("GET", "ready", silence=_READY_SECONDS) as response:
+                with self._exchange("GET", "ready", timeout=_READY_SECONDS) as response:
                     if response.status == 200:
                         return
                 raise _Cut(f"The pod that serves your files does not answer ({response.status}). Try again.")
@@ -186,13 +190,13 @@ class FilesPod:
 
     @contextmanager
     def _exchange(
-        self, method: str, path: str, body: Iterable[bytes] = (), size: int = 0, silence: float = 0
+        self, method: str, path: str, body: Iterable[bytes] = (), size: int = 0, timeout: float = 0
     ) -> Iterator[Response]:
         url = f"{self._url}-/{path}"
         headers = {"X-Devpod-Ticket": self._ticket, "Connection": "close"}
-        with closing(self._connect(url, silence)) as connection:
+        with closing(self._connect(url, timeout)) as connection:
             try:
-                yield connection.ask(method, url, headers, body, size)
+                yield connection.request(method, url, headers, body, size)
             except OSError as error:
                 raise _cut_by(error) from error
 
@@ -206,7 +210,7 @@ def _cut_by(error: OSError) -> _Cut:
 
 
 def _check(response: Response) -> None:
-    if response.status in _PASSING:
+    if response.status in _TRANSIENT_STATUSES:
         cause = response.explanation() if response.status == 429 else ""
         raise _Cut(
             cause or f"The way to the pod that serves your files was cut ({response.status}). Try again."

@@ -9,7 +9,7 @@ import unicodedata
 from pathlib import Path, PurePosixPath
 
 
-def ask(folder: Path, *arguments: str) -> str:
+def output(folder: Path, *arguments: str) -> str:
     command = [shutil.which("git") or "git", "--no-optional-locks", "-C", str(folder), *arguments]
     try:
         answer = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True).stdout
@@ -23,7 +23,7 @@ class Tracked:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        names = set(filter(None, _composed(ask(folder, "ls-files", "-z")).split("\0")))
+        names = set(filter(None, _composed(output(folder, "ls-files", "-z")).split("\0")))
         folders = {name.rpartition("/")[0] for name in names}
         self._names = (
             names | folders | {str(above) for each in folders for above in PurePosixPath(each).parents}
@@ -34,5 +34,5 @@ class Tracked:
 
 
 def _composed(name: str) -> str:
-    """On macOS, git and the disk may spell an accent differently."""
+    """Normalise a name's accents, which git and the disk may spell differently on macOS."""
     return unicodedata.normalize("NFC", name)

@@ -54,10 +54,12 @@ class Ignores:
         return ignores
 
     def in_repository(self, top: Path) -> Ignores:
-        """Git's rules stop at a submodule, and at any other repository inside theirs."""
+        """The rules at the top of a repository. Git's own stop at a submodule or any other inner one."""
         is_elsewhere = (top / ".git").is_file()  # as in a submodule or a worktree
         excludes = (
-            git.ask(top, "rev-parse", "--git-path", "info/exclude") if is_elsewhere else ".git/info/exclude"
+            git.output(top, "rev-parse", "--git-path", "info/exclude")
+            if is_elsewhere
+            else ".git/info/exclude"
         )
         return Ignores(_read(top / excludes, top), self.ours)
 
@@ -69,7 +71,7 @@ class Ignores:
         return bool(_verdict(self.git, path, is_folder))
 
     def by_us(self, path: Path, *, is_folder: bool) -> bool | None:
-        """None if no .devpodignore speaks of it."""
+        """Whether a .devpodignore leaves the path out, or None if none matches it."""
         return _verdict(self.ours, path, is_folder)
 
     def names_a_file_in(self, folder: Path) -> bool:

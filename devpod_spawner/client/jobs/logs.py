@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import json
 import re
 import time
 from collections.abc import Callable, Iterator
@@ -41,7 +40,7 @@ def read(
 
 
 def _renewed_wait(hub: Hub, job_id: str) -> str:
-    """Where a job stands that has run and is back in the queue, as after preemption."""
+    """A note on a job that has run and is back in the queue, as after preemption, or else nothing."""
     try:
         job = Job.from_json(hub.call("GET", route("jobs", job_id)))
     except DevPodError:
@@ -58,7 +57,7 @@ def _without_repeats(hub: Hub, job_id: str, query: dict[str, int]) -> Iterator[d
         cursor = ",".join(f"{attempt}.{rank}:{offset}" for rank, offset in offsets.items())
         path = f"{route('jobs', job_id, 'log-stream')}?{urlencode({**query, 'cursor': cursor})}"
         try:
-            for record in _records(hub.stream("GET", path)):
+            for record in hub.stream_records("GET", path):
                 if record.get("end"):
                     return
                 if "data" in record:
@@ -75,18 +74,6 @@ def _without_repeats(hub: Hub, job_id: str, query: dict[str, int]) -> Iterator[d
             if time.monotonic() - last_heard > OUTAGE_SECONDS:
                 raise
         time.sleep(_RESUME_SECONDS)
-
-
-def _records(pieces: Iterator[bytes]) -> Iterator[dict[str, Any]]:
-    rest = b""
-    for piece in pieces:
-        *lines, rest = (rest + piece).split(b"\n")
-        for line in filter(None, lines):
-            try:
-                record = json.loads(line)
-            except ValueError:
-                raise DevPodError("The hub's log stream is garbled.", "bad_answer") from None
-            yield {key: value for key, value in record.items() if value is not None}
 
 
 class Merger:

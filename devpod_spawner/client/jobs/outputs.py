@@ -1,21 +1,95 @@
-"""Bringing a job's output folder to this machine."""
+"""Brings a job's outputs to this machine: through the files pod, going on after a cut, or from a mounted disk."""
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
 import tarfile
+import time
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from functools import partial
 from pathlib import Path, PurePosixPath
 from types import SimpleNamespace
-from typing import IO
+from typing import IO, TypeVar
 
 from ...agent.common import archives
 from ...agent.common.code_folders import not_yet_kept
 from ..errors import DevPodError, Unreachable, cause_of
 from . import fetch_record
 from .fetch_record import FetchRecord
+from .files_pod import FilesPod
+
+# The proxy leaves a connection open when the pod behind it goes, so silence is the only sign.
+# Each try that brings nothing waits twice as long, for the sake of a slow disk.
+_TIMEOUT_SECONDS = 5.0
+_MAX_STALLED_TRIES = 5
+_PAUSE_SECONDS = 0.5
+# The size of the list of files in one request. An ingress may refuse a body of over 1 MiB.
+_BATCH_BYTES = 256 * 1024
+
+_Result = TypeVar("_Result")
+
+
+class Fetch:
+    """One download of one job's output folder. Files that the destination already has are passed over."""
+
+    def __init__(
+        self,
+        pod: FilesPod,
+        job_id: str,
+        destination: Path,
+        report: Callable[[str], None],
+        on_bytes: Callable[[int], None],
+    ) -> None:
+        self._pod, self._job_id, self._report, self._on_bytes = pod, job_id, report, on_bytes
+        self._record = FetchRecord(destination.resolve())
+        self._byte_count = 0
+        self._batch: list[tuple[str, str]] = []
+
+    def run(self) -> None:
+        listing = self._retry(lambda timeout: self._pod.list_outputs(self._job_id, timeout))
+        if listing is None:  # no such folder, or a pod of the first release; the download tells which
+            self._retry(lambda timeout: self._unpack(None, timeout))
+        for self._batch in _batches([each for each in listing or () if not self._record.has(*each)]):
+            self._retry(lambda timeout: self._unpack(self._missing(), timeout))
+        self._record.remove_drafts()
+
+    def _missing(self) -> list[tuple[str, str, int]]:
+        record = self._record
+        return [(*each, record.received(*each)) for each in self._batch if each[0] not in record.arrived]
+
+    def _unpack(self, wanted: list[tuple[str, str, int]] | None, timeout: float) -> None:
+        with closing(self._pod.download_outputs(self._job_id, wanted, timeout)) as pieces:
+            unpack(map(self._count, pieces), self._record, self._report)
+
+    def _count(self, piece: bytes) -> bytes:
+        self._byte_count += len(piece)
+        self._on_bytes(self._byte_count)
+        return piece
+
+    def _retry(self, transfer: Callable[[float], _Result]) -> _Result:
+        stalled, furthest = 0, (0, 0)
+        while True:
+            try:
+                return transfer(_TIMEOUT_SECONDS * 2**stalled)
+            except Unreachable as error:
+                progress = len(self._record.arrived), sum(offset for _, _, offset in self._missing())
+                stalled, furthest = (0, progress) if progress > furthest else (stalled + 1, furthest)
+                if stalled == _MAX_STALLED_TRIES:
+                    advice = f"{self._record.root} is incomplete. The next fetch goes on from there."
+                    raise Unreachable(f"{error.message}\n{advice}", error.reason) from error
+            time.sleep(_PAUSE_SECONDS * 2**stalled)
+
+
+def _batches(files: list[tuple[str, str]]) -> Iterator[list[tuple[str, str]]]:
+    start = size = 0
+    for index, each in enumerate(files, 1):
+        size += len(json.dumps(each))
+        if size > _BATCH_BYTES or index == len(files):
+            yield files[start:index]
+            start, size = index, 0
 
 
 def copy_folder(source: Path, destination: Path) -> None:

@@ -19,10 +19,10 @@ from ..errors import DevPodError, Unreachable
 from ..models import Gpu
 from ..text import check_utf8, say
 from ..transport.hub import OUTAGE_SECONDS, Hub
-from .files.job_file import GpuWish, JobFile
+from .files.job_file import GpuNeed, JobFile
 
 if TYPE_CHECKING:
-    from .code_snapshot import Snapshot
+    from .code_snapshot import CodeSnapshot
 
 _MERGED_BY_KEY = ("env", "node_selector", "profile_options", "sweep")
 _QUANTITIES = ("cpu", "cpu_limit", "memory", "memory_limit", "scratch")
@@ -88,62 +88,62 @@ class Submission:
             source = f"{self._file.name} names no command. " if file else ""
             raise DevPodError(f"{source}Put the command after --, as in: -- python train.py", "bad_usage")
         self._body["command"] = _as_meant(self._body["command"])
-        self._set_the_start()
-        if self._file.gpu_wish:
-            self._choose_gpus(self._file.gpu_wish)
-        self._folder = self._place_the_code()
+        self._resolve_start()
+        if self._file.gpu_need:
+            self._choose_gpus(self._file.gpu_need)
+        self._folder = self._choose_code_folder()
         self._check_scripts()
 
     def submit(self, on_progress: Callable[[str], None]) -> dict[str, Any]:
         if self._folder:
             on_progress(f"Taking a snapshot of {self._folder}")
-            with self._freeze(self._folder) as snapshot:
-                self._store(snapshot, on_progress)
+            with self._freeze(self._folder) as code_snapshot:
+                self._store(code_snapshot, on_progress)
         try:
             answer, told = post_once(self._hub, "jobs?notices=first", self._body), []
             if "manifests" in answer:  # the hub has notices, and has made no job yet
                 say_notices(told := answer["warnings"])
                 answer = post_once(self._hub, "jobs", self._body)
         except DevPodError as error:
-            raise self._located(error) from None
+            raise self._with_line(error) from None
         say_notices(notice for notice in answer["notices"] if notice not in told)
         return answer
 
     def preview(self) -> list[dict[str, Any]]:
         if self._folder:
-            with self._freeze(self._folder) as snapshot:
-                say("\n".join([f"The snapshot of {self._folder}:", *snapshot.files.table()]))
+            with self._freeze(self._folder) as code_snapshot:
+                say("\n".join([f"The snapshot of {self._folder}:", *code_snapshot.files.table()]))
         answer = self._dry_run()
         say_notices(answer["warnings"])
         return list(answer["manifests"])
 
     @contextmanager
-    def _freeze(self, folder: Path) -> Iterator[Snapshot]:
+    def _freeze(self, folder: Path) -> Iterator[CodeSnapshot]:
         from .code_snapshot import freeze
 
-        with freeze(folder) as snapshot:
-            self._body["snapshot"] = {"digest": snapshot.digest, **snapshot.git}
-            for note in snapshot.files.notes(self._body["command"]):
+        with freeze(folder) as code_snapshot:
+            self._body["snapshot"] = {"digest": code_snapshot.digest, **code_snapshot.git}
+            for note in code_snapshot.files.notes(self._body["command"]):
                 say(f"Note: {note}")
-            yield snapshot
+            yield code_snapshot
 
     def _dry_run(self) -> dict[str, Any]:
         try:
             return dict(self._hub.call("POST", "jobs", self._body | {"dry_run": True}))
         except DevPodError as error:
-            raise self._located(error) from None
+            raise self._with_line(error) from None
 
-    def _store(self, snapshot: Snapshot, on_progress: Callable[[str], None]) -> None:
+    def _store(self, code_snapshot: CodeSnapshot, on_progress: Callable[[str], None]) -> None:
         from .code_snapshot import store_in
         from .files_pod import FilesPod
 
         if self._hub.login.source == "pod" and (folder := os.environ.get("DEVPOD_SNAPSHOTS")):
-            is_new = store_in(folder, snapshot)
+            is_new = store_in(folder, code_snapshot)
         else:
             self._dry_run()  # a typo should not cost an upload
-            is_new = FilesPod(self._hub, on_progress).upload(snapshot)
-        files = formats.count_of(snapshot.file_count, "file")
-        size = formats.size(snapshot.size) + ", without .git" * bool(snapshot.git)
+            is_new = FilesPod(self._hub, on_progress).upload(code_snapshot)
+        files = formats.count_of(code_snapshot.file_count, "file")
+        size = formats.size(code_snapshot.size) + ", without .git" * bool(code_snapshot.git)
         on_progress(f"Snapshot {'stored' if is_new else 'unchanged'}: {files}, {size}")
 
     def _check_scripts(self) -> None:
@@ -152,18 +152,17 @@ class Submission:
         if folder and (problem := script_problem(command, str(folder), has_launcher=has_launcher)):
             raise DevPodError(problem, "bad_command", "command")
 
-    def _set_the_start(self) -> None:
-        for switch, usual in (("preemptible", False), ("profiling", False), ("requeue", True)):
-            if self._body.get(switch) is usual:
-                del self._body[switch]  # an older hub refuses the key itself
+    def _resolve_start(self) -> None:
+        if self._body.get("requeue") is True:
+            del self._body["requeue"]  # the default, and a hub of the first release refuses the key
         if "at" in self._body:
             try:
                 self._body["at"] = times.start_time(self._body["at"])
             except DevPodError as error:
                 reason = error.reason if "at" in self._flags else "bad_job_file"
-                raise self._located(DevPodError(error.message, reason, error.field)) from None
+                raise self._with_line(DevPodError(error.message, reason, error.field)) from None
 
-    def _place_the_code(self) -> Path | None:
+    def _choose_code_folder(self) -> Path | None:
         """Sets `workdir` and `pod`, and returns the folder to freeze, if any."""
         body, in_pod = self._body, os.environ.get("DEVPOD_POD")
         wanted, workdir = body.pop("snapshot", None), body.get("workdir")
@@ -186,13 +185,13 @@ class Submission:
             body["workdir"] = posixpath.normpath(posixpath.join(disks.get("workspace", ""), workdir))
         return None
 
-    def _choose_gpus(self, wish: GpuWish) -> None:
+    def _choose_gpus(self, need: GpuNeed) -> None:
         body, name = self._body, self._file.name
-        if not wish.count:
+        if not need.count:
             body.setdefault("gpu", "cpu")
         kind, _, count = str(body.get("gpu", "")).lower().partition(":")
-        is_one_for_each = body.get("nproc_per_node") == wish.count and "nproc_per_node" not in self._flags
-        if is_one_for_each and count not in ("", str(wish.count)):
+        is_one_for_each = body.get("nproc_per_node") == need.count and "nproc_per_node" not in self._flags
+        if is_one_for_each and count not in ("", str(need.count)):
             say(f"Note: {name}: nproc_per_node: It follows the count in your --gpu.")
             del body["nproc_per_node"]
         if "image" not in body:
@@ -201,17 +200,17 @@ class Submission:
             return
         offered = [Gpu.from_json(each) for each in self._hub.call("GET", "gpus")]
         if not kind:
-            fitting = [gpu for gpu in offered if wish.resource in (None, gpu.resource)] or offered
+            fitting = [gpu for gpu in offered if need.resource in (None, gpu.resource)] or offered
             if len(fitting) != 1:
                 choices = ", ".join(gpu.name for gpu in fitting) or "cpu"
                 raise DevPodError(f"{name} names no GPU type. Add --gpu with one of: {choices}.", "bad_usage")
             kind = fitting[0].name
-        body["gpu"] = f"{kind}:{count or wish.count}"
-        if any(gpu.name == kind and wish.resource not in (None, gpu.resource) for gpu in offered):
-            say(f"Note: {name}, line {wish.line}: gpu_vendor: Not used: {kind} is not {wish.resource}.")
+        body["gpu"] = f"{kind}:{count or need.count}"
+        if any(gpu.name == kind and need.resource not in (None, gpu.resource) for gpu in offered):
+            say(f"Note: {name}, line {need.line}: gpu_vendor: Not used: {kind} is not {need.resource}.")
 
-    def _located(self, error: DevPodError) -> DevPodError:
-        """Leads a refusal with the place in the file, unless a flag gave that value."""
+    def _with_line(self, error: DevPodError) -> DevPodError:
+        """Put the file's name and line before the hub's error, unless a flag gave that value."""
         option, _, inner = (error.field or "").partition(".")
         given = self._flags.get(option)
         from_flag = given is not None and (not isinstance(given, dict) or inner.partition(".")[0] in given)
@@ -227,7 +226,7 @@ def say_notices(notices: Iterable[str]) -> None:
 
 
 def merge(file: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
-    """Flags win: key by key in a mapping, and by name in `data`."""
+    """Lay the flags over a job file's options: key by key in a mapping, and by name in `data`."""
     if flags.get("profile", file.get("profile")) != file.get("profile", flags.get("profile")):
         file = {key: value for key, value in file.items() if key != "profile_options"}
     merged = file | flags
@@ -248,7 +247,7 @@ def merge(file: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
 
 
 def _as_meant(command: str | list[str]) -> str | list[str]:
-    """One word with spaces is a whole command in quotes, unless it is the path of a program."""
+    """Take a lone word with spaces for a whole command in quotes, unless it is the path of a program."""
     if isinstance(command, str):
         return command
     [first, *rest] = words = rejoin_placeholders(command)
@@ -257,7 +256,7 @@ def _as_meant(command: str | list[str]) -> str | list[str]:
 
 
 def rejoin_placeholders(words: list[str]) -> list[str]:
-    """A shell splits an unquoted `{{ lr }}` into three words."""
+    """Join the three words that a shell makes of an unquoted `{{ lr }}`."""
     joined: list[str] = []
     for word in words:
         if word.startswith("}}") and len(joined) > 1 and joined[-2].endswith("{{"):
@@ -268,7 +267,7 @@ def rejoin_placeholders(words: list[str]) -> list[str]:
 
 
 def post_once(hub: Hub, path: str, body: dict[str, Any]) -> dict[str, Any]:
-    """With a key, a request whose answer was lost can be sent again and still make one job."""
+    """POST with an idempotency key, so that a request whose answer was lost is repeated and makes one job."""
     body = {"idempotency_key": os.urandom(16).hex(), **body}
     deadline = None
     while True:
@@ -285,7 +284,7 @@ def post_once(hub: Hub, path: str, body: dict[str, Any]) -> dict[str, Any]:
 
 
 def _as_text(options: dict[str, Any]) -> dict[str, Any]:
-    """Python callers write numbers where the hub takes text."""
+    """The options that are set, with text where Python callers write numbers and the hub takes text."""
     given = {key: value for key, value in options.items() if value is not None}
     for key in given.keys() & _QUANTITIES:
         given[key] = str(given[key])
@@ -312,7 +311,7 @@ def _as_text(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _text(field: str, value: object) -> str:
-    """The `str()` of these would reach the program, and is never what was meant."""
+    """A value as text. None, bytes and lists are refused, since their `str()` is never what was meant."""
     if value is None or isinstance(value, (bytes, list, tuple)):
         kind = "None" if value is None else type(value).__name__
         raise DevPodError(f"{field} holds {kind}, where it takes text or a number.", "bad_usage", field)

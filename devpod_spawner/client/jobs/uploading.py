@@ -19,7 +19,7 @@ _FIRST_PART_BYTES = 256 * 1024
 _SMALLEST_PART_BYTES = 16 * 1024
 _LARGEST_PART_BYTES = 16 * 1024 * 1024
 _PART_SECONDS = 10.0
-# So that the link is busy while a part waits for its answer.
+# Several, so that the link is busy while a part waits for its answer.
 _CONNECTIONS = 4
 
 Range = tuple[int, int]

@@ -14,7 +14,7 @@ _NEEDS_NO_QUOTES = re.compile(r"[A-Za-z0-9_@:,./+-]+")
 
 @dataclass(frozen=True)
 class Access:
-    """What the hub says of a user's pods, checked because it goes into files that ssh obeys."""
+    """The user name and host key of a user's pods. They are checked, since they go into files that ssh obeys."""
 
     user: str
     host_key: str
@@ -72,14 +72,14 @@ def _path(path: str, windows: bool) -> str:
 
 
 def _shell_word(word: str) -> str:
-    """Quoted so that sh, fish and ssh's own check for balanced quotes all agree."""
+    """Quote a word so that sh, fish and ssh's own check for balanced quotes all agree."""
     if _NEEDS_NO_QUOTES.fullmatch(word):
         return word
     return "'" + re.sub(r"['\\]", r"'\\\g<0>'", word) + "'"
 
 
 def _windows_word(word: str) -> str:
-    """Windows OpenSSH passes the line to CreateProcess, Git Bash to sh. Both take `/` and double quotes."""
+    """Quote a word with double quotes and `/`, which both CreateProcess and Git Bash's sh take."""
     word = word.replace("\\", "/")
     if re.search(r'["`]|\$[^/]', word):
         raise _unusable(word)

@@ -46,5 +46,5 @@ def _place(path: str, windows: bool) -> tuple[str | None, str]:
 
 
 def _local(path: str, windows: bool) -> str:
-    """scp would take a leading dash for an option, and an early colon for a host."""
+    """Spell a local path so that scp takes no leading dash for an option, and no early colon for a host."""
     return path if path.startswith("/") or (windows and re.match(r"\\|.:", path)) else f"./{path}"

@@ -15,7 +15,7 @@ _POLL_SECONDS = 0.25
 
 
 def why_closed(hub: Hub, target: str) -> str | None:
-    """None if the hub knows no cause, as when only the network failed. `target` is a pod, a job or a rank."""
+    """Ask the hub why a pod, job or rank closed a session. None if it knows no cause, as when the network failed."""
     name, deadline = job_and_rank(target)[0], time.monotonic() + TIMEOUT_SECONDS
     with suppress(DevPodError):
         try:

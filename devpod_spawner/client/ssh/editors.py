@@ -13,7 +13,7 @@ from ..errors import DevPodError
 from ..models import Pod
 from ..names import host_of
 
-# The command-line launcher of each editor.
+# Each editor's command.
 EDITORS = {"vscode": "code", "cursor": "cursor", "zed": "zed"}
 APPS = (*EDITORS, "code", "jupyter", "tensorboard")
 
@@ -28,7 +28,7 @@ def link(app: str, pod: Pod) -> str:
 
 
 def launch(app: str, pod: Pod) -> bool:
-    """Whether anything on this machine took the link."""
+    """Open the pod in an app. Returns whether anything on this machine took the link."""
     if app not in EDITORS:
         return open_in_browser(link(app, pod))
     if program := shutil.which(EDITORS[app]):
@@ -47,7 +47,7 @@ def launch(app: str, pod: Pod) -> bool:
 
 
 def open_in_browser(url: str) -> bool:
-    """Without a screen Python would start a text browser, which takes over the terminal."""
+    """Open a URL if there is a screen. Without one, Python's text browser would take over the terminal."""
     return (_has_screen() or bool(os.environ.get("BROWSER"))) and webbrowser.open(
         quote(url, safe=":/%@?=&#+[]")
     )
@@ -67,5 +67,5 @@ def _run(command: list[str]) -> bool:
     process = subprocess.Popen(command, stdin=null, stdout=null, start_new_session=True)
     try:
         return process.wait(timeout=5) == 0
-    except subprocess.TimeoutExpired:  # some launchers stay for as long as the editor does
+    except subprocess.TimeoutExpired:  # some commands run for as long as the editor does
         return True

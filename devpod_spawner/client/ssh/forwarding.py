@@ -23,6 +23,8 @@ _MAX_FAILURES = 5
 
 
 class Forward(NamedTuple):
+    """A local port, and the port in the pod that it leads to."""
+
     local: int
     remote: int
 
@@ -106,7 +108,7 @@ def _forward_once(
 
 
 def _wait_for_pod(hub: Hub, pod: str, report: Callable[[str], None]) -> None:
-    """Never starts it: a forgotten forward must not undo `down`."""
+    """Wait until the pod takes connections. It is never started: a forgotten forward must not undo `down`."""
     reported = None
     while True:
         try:

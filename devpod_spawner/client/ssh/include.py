@@ -32,7 +32,7 @@ def include_line(target: str, ssh_folder: str, *, windows: bool) -> str:
 
 
 def with_include(config: bytes | None, line: bytes) -> bytes:
-    """It goes first: below a `Host` line it would apply to that host only."""
+    """The config with the Include as its first line. Below a `Host` line it would apply to that host only."""
     if config is None:
         return _CREATED + b"\n" + line + b"\n"
     if is_effective(config, line):
@@ -43,7 +43,7 @@ def with_include(config: bytes | None, line: bytes) -> bytes:
 
 
 def without_include(config: bytes, line: bytes) -> bytes | None:
-    """None stands for a file that was made for the Include and holds nothing else."""
+    """The config without the Include, or None if the file was made for it and holds nothing else."""
     bom, body = _split_bom(config)
     # After our note, an Include from an earlier config folder is ours too.
     ours = rb"^(?:%b[ \t]*Include [^\r\n]*ssh_config\"|[ \t]*%b)[ \t]*(?:\r?\n|\Z)|^%b"
@@ -71,7 +71,7 @@ def is_included(target: str) -> bool:
 
 
 def add_include(target: str) -> bool:
-    """Whether the user's config changed."""
+    """Add the Include to the user's config, and return whether that changed it."""
     path, line = user_config_path(), _line_for(target)
     before = read_if_present(path)
     if before and (b"\0" in before or before[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
@@ -82,7 +82,7 @@ def add_include(target: str) -> bool:
 
 
 def remove_include(target: str) -> bool:
-    """Whether the user's config changed."""
+    """Remove the Include from the user's config, and return whether that changed it."""
     path, line = user_config_path(), _line_for(target)
     before = read_if_present(path)
     after = before and without_include(before, line)

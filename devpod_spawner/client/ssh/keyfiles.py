@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ..errors import DevPodError
 from ..files import config_dir, make_private_dir, ssh_dir, write_if_changed
-from ..programs import openssh
+from ..programs import capture
 
 MAX_KEY_BYTES = 16 * 1024
 _PUBLIC_KEY = re.compile(r"^\s*((?:ssh|ecdsa|sk)-\S+)\s+(AAAA[A-Za-z0-9+/=]+)", re.MULTILINE)
@@ -42,14 +42,12 @@ def find_identities(registered: list[str]) -> list[str]:
 
 
 def make_key() -> tuple[str, str]:
-    """A new key's file and its public half. It replaces nothing, and a removed key never comes back."""
+    """Make a key under a new name, so that none is replaced or comes back. Returns its file and its public half."""
     path = os.path.join(config_dir(), f"id_ed25519_{os.urandom(4).hex()}")
-    command = [openssh("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-C", "devpodctl", "-f", path]
     make_private_dir(config_dir())
-    result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
-    if result.returncode:
-        said = result.stderr.decode(errors="replace").strip()
-        raise DevPodError(f"ssh-keygen could not make a key: {said}", "local_file")
+    done = capture("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "devpodctl", "-f", path)
+    if done.returncode:
+        raise DevPodError(f"ssh-keygen could not make a key: {done.stderr.strip()}", "local_file")
     return path, Path(f"{path}.pub").read_text().strip()
 
 
@@ -68,7 +66,7 @@ def _private_keys() -> Iterator[tuple[Path, str]]:
 
 
 def _read_small(path: Path) -> str:
-    """Empty for what is no text, and so no key that ssh could use."""
+    """The text of a file that is small enough to be a key, or else nothing."""
     with suppress(OSError, UnicodeDecodeError):
         if path.is_file() and path.stat().st_size <= MAX_KEY_BYTES:
             return path.read_text(encoding="utf-8-sig")
@@ -76,7 +74,8 @@ def _read_small(path: Path) -> str:
 
 
 def _public_half(private_key: str) -> str | None:
-    """OpenSSH's format keeps it unencrypted, after the cipher, the KDF, its options and a count."""
+    """The public key inside a private key's file."""
+    # OpenSSH's format keeps it unencrypted, after the cipher, the KDF, its options and a count.
     match = _PRIVATE_KEY.search(private_key)
     try:
         rest = base64.b64decode(match[1]) if match else b""
@@ -97,10 +96,6 @@ def _public_file_beside(path: Path) -> str | None:
 
 def _agent_keys() -> list[tuple[str, str]]:
     try:
-        command = [openssh("ssh-add"), "-L"]
-        listing = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=10, check=False
-        )
+        return _PUBLIC_KEY.findall(capture("ssh-add", "-L", timeout=10).stdout)
     except (DevPodError, subprocess.TimeoutExpired):
         return []
-    return _PUBLIC_KEY.findall(listing.stdout.decode(errors="replace"))

@@ -8,12 +8,13 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from ..config import Config, Login, find_login
+from ..config import Config, find_login
 from ..errors import DevPodError, Unreachable, cause_of
 from ..names import pod_of
 from ..text import printable, say
 from ..transport.hub import Hub
 from ..transport.websocket import MAX_FRAME_BYTES, WebSocket
+from . import disconnects
 from .tickets import get_ticket
 
 USAGE = "Usage: devpodctl proxy [--hub URL] [--config-dir FOLDER] [--ca-file FILE] HOST"
@@ -44,7 +45,7 @@ def run(arguments: list[str]) -> int:
         login.ca_file = options.get("--ca-file", login.ca_file)
         # Windows runs the command with no shell, so the quotes around the host arrive too.
         pod = pod_of(words[-1].strip("'"))
-        relay(_open(Hub(login), pod), lambda: _why_closed(login, pod))
+        relay(_open(Hub(login), pod), lambda: disconnects.why_closed(Hub(login, _HUB_SECONDS), pod))
     except DevPodError as error:
         _say_beside_ssh(f"devpodctl: {error.message}")
         return 1
@@ -73,7 +74,7 @@ def _open(hub: Hub, pod: str) -> WebSocket:
 
 
 def relay(websocket: WebSocket, why_closed: Callable[[], str | None]) -> None:
-    """Explains an end that ssh did not ask for. ssh waits meanwhile, since our pipes are still open."""
+    """Copy between ssh's pipes and the WebSocket. An end that ssh did not ask for is explained while ssh waits."""
     hung_up, downloaded = threading.Event(), threading.Event()
     threading.Thread(target=_upload, args=(websocket, hung_up, downloaded), daemon=True).start()
     lost = None
@@ -86,14 +87,8 @@ def relay(websocket: WebSocket, why_closed: Callable[[], str | None]) -> None:
         raise Unreachable(cause)
 
 
-def _why_closed(login: Login, pod: str) -> str | None:
-    from .disconnects import why_closed
-
-    return why_closed(Hub(login, _HUB_SECONDS), pod)
-
-
 def _say_beside_ssh(message: str) -> None:
-    """ssh may have the terminal in raw mode, where a line feed does not return the cursor."""
+    """Print a message to a terminal that ssh may have in raw mode, where a line feed needs a return too."""
     if sys.stderr.isatty():
         print("", *map(printable, message.split("\n")), "", sep="\r\n", end="", file=sys.stderr, flush=True)
     else:
@@ -130,7 +125,7 @@ def _upload(websocket: WebSocket, hung_up: threading.Event, downloaded: threadin
 
 
 def _widen(pipe: int) -> None:
-    """Large pipes mean large frames. Linux rations them, so quiet sessions keep small ones."""
+    """Enlarge a pipe, for larger frames. Linux rations large pipes, so quiet sessions keep small ones."""
     if sys.platform == "linux":
         import fcntl
 

@@ -50,15 +50,19 @@ def ensure_identities(hub: Hub, report: Report) -> list[str]:
 
 
 def proxy_command(hub: Hub) -> list[str]:
-    """Editors run ssh without the shell's variables, so it names everything but the token."""
+    """The ProxyCommand's words. They name all but the token, since editors run ssh without the shell's variables."""
     proxy = [*own_command(), "proxy", "--hub", hub.login.url, "--config-dir", config_dir()]
     return [*proxy, "--ca-file", hub.login.ca_file] if hub.login.ca_file else proxy
 
 
-def write_config(hub: Hub, report: Report) -> tuple[str, str]:
-    """The path and text of a config for this hub and user alone, so that other logins are not disturbed."""
+def fetch_access(hub: Hub) -> Access:
     answer = hub.call("GET", "ssh")
-    access = Access(answer["user"], answer["host_key"], answer["host_key_alias"])
+    return Access(answer["user"], answer["host_key"], answer["host_key_alias"])
+
+
+def write_config(hub: Hub, report: Report) -> tuple[str, str]:
+    """Write a config for this hub and user alone, which disturbs no other login. Returns its path and text."""
+    access = fetch_access(hub)
     identities = ensure_identities(hub, report)
     login_id = hashlib.sha256(f"{hub.login.url} {access.host_key_alias}".encode()).hexdigest()[:12]
     folder = os.path.join(config_dir(), "hosts", login_id)
@@ -89,7 +93,7 @@ def refresh(hub: Hub, report: Report) -> None:
 
 
 def uninstall() -> bool:
-    """Returns whether ~/.ssh/config changed."""
+    """Undo `install`. Returns whether ~/.ssh/config changed."""
     changed = ssh_include.remove_include(included_config_path())
     with suppress(FileNotFoundError):
         os.unlink(included_config_path())
@@ -104,7 +108,7 @@ def is_installed() -> bool:
 
 
 def environment(hub: Hub) -> dict[str, str]:
-    """For ssh and its ProxyCommand. A token that was only given to this process travels here, not in argv."""
+    """The variables for ssh and its ProxyCommand. A token that is not saved travels here, not in argv."""
     if hub.login.source != "given" or not hub.login.token:
         return dict(os.environ)
     return {**os.environ, "DEVPOD_URL": f"{hub.login.url}hub/", "DEVPOD_TOKEN": hub.login.token}

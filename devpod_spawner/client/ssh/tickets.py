@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from datetime import datetime
 
 from ..errors import DevPodError
 from ..names import DEFAULT_POD, command_for, job_and_rank, needs_again, restart_command
@@ -59,12 +60,12 @@ def get_ticket(hub: Hub, name: str, *, auto_start: bool, report: Callable[[str],
 
 
 def try_for_ticket(hub: Hub, name: str) -> tuple[str, str]:
-    """A name is a pod's if there is such a pod, and otherwise a job's id."""
+    """Ask once for the URL and a ticket. A name is a pod's if there is such a pod, and otherwise a job's id."""
     job_id, rank = job_and_rank(name)
     if rank is not None:
         return _rank_ticket(hub, job_id, rank)
     try:
-        return place_of(hub, hub.call("POST", route("pods", name, "ticket"), {}))
+        return url_and_ticket(hub, hub.call("POST", route("pods", name, "ticket"), {}))
     except DevPodError as error:
         if error.reason != "no_such_pod":
             raise
@@ -84,7 +85,7 @@ def _rank_ticket(hub: Hub, name: str, rank: int) -> tuple[str, str]:
             if error.reason != "no_such_job":
                 raise
     try:
-        return place_of(hub, hub.call("POST", route("pods", name, "ticket"), {"rank": rank}))
+        return url_and_ticket(hub, hub.call("POST", route("pods", name, "ticket"), {"rank": rank}))
     except DevPodError as error:
         if error.reason != "no_such_pod":
             raise
@@ -93,7 +94,7 @@ def _rank_ticket(hub: Hub, name: str, rank: int) -> tuple[str, str]:
 
 def _job_ticket(hub: Hub, job_id: str, rank: int) -> tuple[str, str]:
     try:
-        return place_of(hub, hub.call("POST", route("jobs", job_id, "ticket"), {"rank": rank}))
+        return url_and_ticket(hub, hub.call("POST", route("jobs", job_id, "ticket"), {"rank": rank}))
     except DevPodError as error:
         if error.reason not in ("job_not_running", "pod_starting", "queued"):
             raise
@@ -105,7 +106,7 @@ def _job_ticket(hub: Hub, job_id: str, rank: int) -> tuple[str, str]:
         ) from None
 
 
-def place_of(hub: Hub, ticket: dict[str, str]) -> tuple[str, str]:
+def url_and_ticket(hub: Hub, ticket: dict[str, str]) -> tuple[str, str]:
     if hub.login.source == "pod" and ticket["url"].startswith("/"):
         raise DevPodError(_NO_WAY_OUT, "no_public_url")
     return hub.absolute(ticket["url"]), ticket["ticket"]
@@ -145,17 +146,12 @@ def failed_start(pod: str, status: dict[str, object]) -> DevPodError:
 
 
 def _check_not_just_culled(hub: Hub, pod: str) -> None:
-    """An editor that was left open reconnects at once, and would undo every cull."""
+    """Refuse to start a pod that was just culled. An open editor reconnects at once, and would undo that."""
     while (status := _status_if_known(hub, pod)).get("stage") == "stopping":
         time.sleep(_POLL_SECONDS)
     if status.get("reason") not in _CULLED:
         return
-    from datetime import datetime
-
-    try:
-        runs = hub.call("GET", "history")
-    except DevPodError:  # a hub that keeps none
-        return
+    runs = hub.call("GET", "history")
     ended = next((run["ended_at"] for run in runs if (run["kind"], run["name"]) == ("pod", pod)), "")
     if ended is None or (
         ended and time.time() - datetime.fromisoformat(f"{ended[:19]}+00:00").timestamp() < _QUIET_SECONDS

@@ -29,7 +29,7 @@ class Connection:
         self._sender = TlsStream(self._sender, host, ca_file)
         self.reader = _Reader(self._sender, _BUFFER_BYTES)
 
-    def ask(
+    def request(
         self, method: str, url: str, headers: dict[str, str], body: Iterable[bytes] = (), size: int = 0
     ) -> Response:
         parts = urlsplit(url)

@@ -35,19 +35,19 @@ class _Throttled(Unreachable):
 
 
 def route(*segments: str) -> str:
-    """A path in which names are only ever names."""
+    """Join segments into a path, quoted so that no name can change it."""
     if any(segment in ("", ".", "..") for segment in segments):
         raise DevPodError("A name or an id cannot be empty or only dots.", "bad_name")
     return "/".join(quote(segment, safe="", errors="replace") for segment in segments)
 
 
 def pause(began: float) -> None:
-    """Adds about 2% to a wait: quick while the end may be near, and easy on the hub over hours."""
+    """Sleep between polls, for about 2% of the wait so far: quick at first, and easy on the hub over hours."""
     time.sleep(min(max((time.monotonic() - began) / 50, _QUICK_POLL_SECONDS), _SLOW_POLL_SECONDS))
 
 
 class Hub:
-    """Redirects are never followed, so the token reaches one address only."""
+    """One login's calls to the hub's API. Redirects are never followed, so the token reaches one address only."""
 
     def __init__(self, login: Login, timeout: float = 30.0) -> None:
         if login.token and not (login.token.isascii() and login.token.isprintable()):
@@ -62,7 +62,7 @@ class Hub:
         self._keeps_connection = True
 
     def take_connection(self, url: str) -> Connection | None:
-        """The one that was kept, if it leads to `url` too. Calls keep none from here on."""
+        """Hand over the kept connection, if it leads to `url` too. Later calls keep none."""
         kept, self._kept, self._keeps_connection = self._kept, None, False
         if kept and urlsplit(url)[:2] != urlsplit(self.login.url)[:2]:
             kept.close()
@@ -76,7 +76,7 @@ class Hub:
         return absolute
 
     def for_browser(self, url: str) -> str:
-        """A pod uses the hub's inner address, so there a path stays a path unless the outer one is known."""
+        """A link to show the user. In a pod, a path stays a path unless the hub's public address is known."""
         if self.login.source == "pod" and url.startswith("/"):
             return urljoin(os.environ.get("JUPYTERHUB_PUBLIC_HUB_URL", ""), url)
         return self.absolute(url)
@@ -104,7 +104,7 @@ class Hub:
                 time.sleep(1)
 
     def stream(self, method: str, path: str, body: dict[str, Any] | None = None) -> Iterator[bytes]:
-        """A request that is over the rate limit was not acted on, so it is sent again."""
+        """Yield an answer's body as it arrives. A request over the rate limit was not acted on, and is repeated."""
         deadline = time.monotonic() + _THROTTLED_SECONDS
         while True:
             try:
@@ -114,6 +114,20 @@ class Hub:
                 if time.monotonic() + refusal.seconds > deadline:
                     raise
                 time.sleep(refusal.seconds + os.urandom(1)[0] / 256)  # so that many do not return together
+
+    def stream_records(
+        self, method: str, path: str, body: dict[str, Any] | None = None
+    ) -> Iterator[dict[str, Any]]:
+        """Yield the objects of an answer in JSON Lines as they arrive, without their null fields."""
+        rest = b""
+        for piece in self.stream(method, path, body):
+            *lines, rest = (rest + piece).split(b"\n")
+            for line in filter(None, lines):
+                try:
+                    record = dict(json.loads(line))
+                except (ValueError, TypeError):
+                    raise DevPodError("The hub's answer was garbled.", "bad_answer") from None
+                yield {key: value for key, value in record.items() if value is not None}
 
     def _exchange(self, method: str, path: str, body: dict[str, Any] | None) -> Iterator[bytes]:
         url = self.login.url + API_PATH + path
@@ -125,7 +139,7 @@ class Hub:
         connection = connect(url, self.login.ca_file, self.timeout)
         try:
             content = b"" if body is None else json.dumps(body).encode()
-            response = connection.ask(method, url, headers, [content], len(content))
+            response = connection.request(method, url, headers, [content], len(content))
             if response.status >= 300:
                 raise self._refusal(response)
             yield from response.pieces()

@@ -1,4 +1,4 @@
-"""The XOR that a WebSocket client owes every byte it sends."""
+"""The XOR mask that a WebSocket client must apply to every byte it sends."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def _xor_table(key: int) -> bytes:
 
 @cache
 def _bulk_masker() -> Masker:
-    """Loaded on the first large frame, so that connecting does not pay for it."""
+    """The fastest masker at hand. It is loaded on the first large frame, so connecting does not pay for it."""
     try:
         return _compiled_masker() or mask_by_table
     except Exception:  # beside the zipapp it is the host's package, in any state
@@ -42,7 +42,7 @@ def _bulk_masker() -> Masker:
 
 
 def _compiled_masker() -> Masker | None:
-    """The extension alone: importing the package around it takes as long as sending 10 MiB."""
+    """Load only the C extension of `websockets`. Importing the package takes as long as sending 10 MiB."""
     from importlib.machinery import PathFinder
     from importlib.util import find_spec, module_from_spec
 

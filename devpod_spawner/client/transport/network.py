@@ -39,7 +39,8 @@ def connect(url: str, ca_file: str | None, timeout: float) -> Connection:
 
 
 def proxy_for(target: SplitResult) -> SplitResult | None:
-    """Plain HTTP is never proxied: it is for hubs nearby, and would show the token to the proxy."""
+    """The proxy that HTTPS_PROXY and NO_PROXY choose for a URL, if any."""
+    # Plain HTTP is never proxied: it is for hubs nearby, and would show the token to the proxy.
     setting = _variable("https_proxy")
     if target.scheme != "https" or not setting:
         return None

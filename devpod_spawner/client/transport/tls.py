@@ -41,9 +41,9 @@ def trust(ca_file: str | None) -> ssl.SSLContext:
 
 
 class TlsStream(io.RawIOBase):
-    """OpenSSL allows one caller at a time, so it works on memory under a lock, and waits outside it.
+    """A TLS connection over a socket or another TlsStream. Only one thread at a time may call `sendall`.
 
-    Callers take turns at `sendall` themselves.
+    OpenSSL allows one caller at a time, so it works on memory under a lock, and waits outside it.
     """
 
     def __init__(self, carrier: socket.socket | TlsStream, host: str, ca_file: str | None) -> None:

@@ -27,7 +27,7 @@ _BINARY, _CLOSE, _PING, _PONG = 0x2, 0x8, 0x9, 0xA
 
 
 class WebSocket:
-    """One thread may iterate over `received` while another calls `send`."""
+    """An open WebSocket. One thread may iterate over `received` while another calls `send`."""
 
     def __init__(
         self,
@@ -49,7 +49,7 @@ class WebSocket:
         threading.Thread(target=self._keep_alive, daemon=True).start()
 
     def limit_waits(self, seconds: float) -> None:
-        """For a short exchange. A session may be silent for days."""
+        """Set a time-out, for a short exchange. A session has none, since it may be silent for days."""
         self._connection.socket.settimeout(seconds)
 
     def close(self) -> None:
@@ -64,7 +64,7 @@ class WebSocket:
         self._send_frame(_CLOSE, (1000).to_bytes(2, "big"))
 
     def received(self) -> Iterator[bytes]:
-        """Ends when the peer closes the WebSocket; raises OSError if the connection is lost."""
+        """Yield the bytes that arrive until the peer closes. Raises OSError if the connection is lost."""
         while True:
             first, second = self._read(2)
             opcode, size = first & 0x0F, second & 0x7F
@@ -119,7 +119,7 @@ def _upgrade(connection: Connection, url: str, headers: dict[str, str]) -> None:
         "Sec-WebSocket-Key": nonce.decode(),
     }
     try:
-        response = connection.ask("GET", url, upgrade | headers)
+        response = connection.request("GET", url, upgrade | headers)
     except OSError as error:
         raise Unreachable(f"The pod's SSH server did not answer: {cause_of(error)}.") from error
     if response.status != 101:

@@ -43,7 +43,7 @@ def disks():
 
 
 def copy(source, target):
-    return copy_tree(os.fsencode(source), os.fsencode(target), patience=0)
+    return copy_tree(os.fsencode(source), os.fsencode(target), timeout=0)
 
 
 def copy_as_user(*disks, before=()):

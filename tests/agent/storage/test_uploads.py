@@ -68,7 +68,7 @@ def test_a_draft_that_its_user_deleted_begins_again(tmp_path):
     assert Uploads(tmp_path).received(DIGEST) == [(500, 1000)]
 
 
-@pytest.mark.parametrize(("limit", "value"), [("MOST_DRAFTS", 2), ("MOST_DRAFT_BYTES", 250)])
+@pytest.mark.parametrize(("limit", "value"), [("MAX_DRAFTS", 2), ("MAX_DRAFT_BYTES", 250)])
 def test_the_oldest_of_too_many_drafts_go_and_so_do_stale_ones(tmp_path, monkeypatch, limit, value):
     for name, hours in {"a": 25, "b": 3, "c": 2, "d": 1}.items():
         send(tmp_path, 0, CODE[:100], name)

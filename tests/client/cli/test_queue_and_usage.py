@@ -81,7 +81,7 @@ def test_a_job_files_start_is_read_in_the_users_zone_and_flags_win(signed_in):
     file = "command: a\npreemptible: yes\nat: 2030-01-01 21:00:00\n"
     assert "Booked for" in ctl("run", "-f", "-", "--detach", "--no-preemptible", input=file, env=TOKYO).stderr
     body = signed_in.requests[-1].body
-    assert (body["at"], "preemptible" in body) == ("2030-01-01T21:00:00+09:00", False)
+    assert (body["at"], body["preemptible"]) == ("2030-01-01T21:00:00+09:00", False)
     assert (
         "stdin, line 2: at: '1/2/30'" in ctl("run", "-f", "-", input="command: a\nat: 1/2/30", code=1).stderr
     )

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from devpod_spawner.client import Client, Unreachable
-from devpod_spawner.client.jobs import fetching
+from devpod_spawner.client.jobs import outputs
 from devpod_spawner.client.jobs.code_snapshot import freeze
 from devpod_spawner.client.jobs.outputs import copy_folder
 from tests.agent.local_pod import LocalPod, sign
@@ -45,7 +45,7 @@ class FallsSilent(Tap):
 
 @pytest.fixture
 def files(signed_in, monkeypatch):
-    monkeypatch.setattr(fetching, "_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(outputs, "_PAUSE_SECONDS", 0)
     with tempfile.TemporaryDirectory() as folder:
         pod = LocalPod(Path(folder))
         pod.output = pod.home / "j1"
@@ -75,7 +75,7 @@ def interrupt(count):
 
 
 def test_a_download_that_falls_silent_goes_on_from_where_it_was(files, monkeypatch):
-    monkeypatch.setattr(fetching, "_SILENCE_SECONDS", 0.3)
+    monkeypatch.setattr(outputs, "_TIMEOUT_SECONDS", 0.3)
     files.relay.allowance = 5 * 2**20
     fetched, count = fetch()
     assert fetched == FILES
@@ -103,7 +103,7 @@ def test_a_file_that_changed_since_the_cut_starts_again(files):
 
 
 def test_it_gives_up_when_tries_bring_nothing(files, monkeypatch):
-    monkeypatch.setattr(fetching, "_SILENCE_SECONDS", 0.02)
+    monkeypatch.setattr(outputs, "_TIMEOUT_SECONDS", 0.02)
     files.relay.allowance = 1000
     with pytest.raises(Unreachable, match="next fetch goes on"):
         fetch()

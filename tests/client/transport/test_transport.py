@@ -134,7 +134,7 @@ def test_a_refusal_that_comes_before_the_upload_ends_is_read():
         threading.Thread(target=refuse, daemon=True).start()
         url = f"http://127.0.0.1:{server.getsockname()[1]}/"
         with closing(connect(url, None, 30)) as connection:
-            assert connection.ask("PUT", url, {}, [bytes(2**20)] * 64, 64 * 2**20).status == 413
+            assert connection.request("PUT", url, {}, [bytes(2**20)] * 64, 64 * 2**20).status == 413
 
 
 def test_names_and_tokens_cannot_change_the_request(signed_in):

@@ -11,7 +11,7 @@ from .values import read_values
 
 
 def check_values(files: Sequence[str]) -> Iterator[Finding]:
-    """The findings name keys, paths, claims and profiles, and never repeat any other value."""
+    """Check Helm values files. The findings name keys, paths, claims and profiles, and no other value."""
     move = Move.of([read_values(file) for file in files])
     for check in (hub_checks.check, storage_checks.check, pod_checks.check):
         yield from check(move)

@@ -36,7 +36,7 @@ _SPAWNER_SECTIONS = ("DevPodSpawner", "KubeSpawner", "Spawner")
 
 @dataclass(frozen=True)
 class Move:
-    """`old` is what comes before base.yaml, `site` what comes after it, and `new` all of them together."""
+    """A release's values: `old` from before base.yaml, `site` from after it, and `new` all of them merged."""
 
     old: Values
     site: Values
@@ -45,7 +45,7 @@ class Move:
 
     @classmethod
     def of(cls, files: Sequence[Values]) -> Move:
-        """Where base.yaml is not among the files, it is taken to come before the first with our settings."""
+        """Sort the files' values. A missing base.yaml is taken to come before the first file with our settings."""
         if not any(map(is_for_the_chart, files)):
             raise DevPodError(
                 "These files have no values for the JupyterHub chart, such as `hub` or `singleuser`. "

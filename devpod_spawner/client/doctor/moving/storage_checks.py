@@ -119,7 +119,7 @@ def _claims_for_newcomers(move: Move, storage: Values) -> Iterator[Finding]:
 
 
 def _own_home(move: Move, usual: str) -> Iterator[Finding]:
-    """The operator mounts homes without the chart's help, or has none."""
+    """Check a hub whose operator mounts homes without the chart's help, or has none."""
     volumes = {str(v.get("name")): v for v in entries(move.spawner("volumes", "storage.extraVolumes"))}
     workspace = _workspace_path(move)
     mount = next((each for each in _extra_mounts(move) if _path_of(each) in (usual, workspace)), None)

@@ -18,7 +18,7 @@ from ...jobs.files.yaml_reader import open_yaml
 Values = dict[str, Any]
 
 MAX_FILE_BYTES = 4 * 1024 * 1024
-_MOST_VALUES = 500_000
+_MAX_VALUES = 500_000
 _SECTIONS = ("hub", "singleuser", "proxy", "ingress", "cull", "scheduling", "prePuller")
 _OTHER_KEYS = ("custom", "debug", "global", "rbac", "imagePullSecret", "imagePullSecrets", "fullnameOverride")
 
@@ -49,7 +49,7 @@ def read_values(path: str) -> Values:
         raise _bad(f"{name} is larger than the {MAX_FILE_BYTES >> 20} MiB that a values file may be.")
     try:
         given = _documents(name, content)
-        documents = [_written_out(each, iter(range(_MOST_VALUES))) for each in given if each is not None]
+        documents = [_expanded(each, iter(range(_MAX_VALUES))) for each in given if each is not None]
     except Problem as problem:
         raise _bad(f"{name}, line {problem.line}: {problem}") from None
     except (RecursionError, OverflowError):
@@ -83,16 +83,16 @@ def _documents(name: str, content: bytes) -> list[Any]:
             raise _bad(f"{name} has a value that does not suit its tag. Remove the tag.") from None
 
 
-def _written_out(value: Any, allowance: Iterator[int]) -> Any:
+def _expanded(value: Any, allowance: Iterator[int]) -> Any:
     if next(allowance, None) is None:
         raise OverflowError
     if isinstance(value, dict):
-        return {str(key): _written_out(each, allowance) for key, each in value.items()}
-    return [_written_out(each, allowance) for each in value] if isinstance(value, list) else value
+        return {str(key): _expanded(each, allowance) for key, each in value.items()}
+    return [_expanded(each, allowance) for each in value] if isinstance(value, list) else value
 
 
 def _charts_part(values: Values) -> Values:
-    """A chart that has JupyterHub's as a dependency holds its values under `jupyterhub`, at any depth."""
+    """JupyterHub's values, which a chart that depends on it holds under `jupyterhub`."""
     if isinstance(inner := values.get("jupyterhub"), dict):
         return inner
     if values.keys().isdisjoint(_SECTIONS):
@@ -107,20 +107,20 @@ def is_for_the_chart(values: Values) -> bool:
 
 
 def merge(earlier: Values, later: Values) -> Values:
-    """Mappings merge key by key. A list, a scalar or null takes the place of what was there."""
+    """Merge as Helm does: mappings key by key, while a list, a scalar or null replaces what was there."""
     both = (key for key in later if isinstance(later[key], dict) and isinstance(earlier.get(key), dict))
     return earlier | later | {key: merge(earlier[key], later[key]) for key in both}
 
 
 def at(values: Any, path: str, default: Any = None) -> Any:
-    """The default also stands in for null, and for a value of another type than its own."""
+    """The value at a dotted path. The default also stands in for null, and for a value of another type."""
     for key in path.split("."):
         values = values.get(key) if isinstance(values, dict) else None
     return default if values is None or not (default is None or isinstance(values, type(default))) else values
 
 
 def entries(collection: Any) -> list[Values]:
-    """The chart and KubeSpawner take many of their lists as mappings too."""
+    """The mappings in a list or in a mapping, since the chart and KubeSpawner take many settings as either."""
     given = collection.values() if isinstance(collection, dict) else collection
     return [each for each in given if isinstance(each, dict)] if isinstance(collection, (dict, list)) else []
 

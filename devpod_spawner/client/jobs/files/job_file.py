@@ -7,8 +7,8 @@ from typing import Any
 
 
 @dataclass(frozen=True)
-class GpuWish:
-    """madengine names a count and a vendor, where a job needs a type."""
+class GpuNeed:
+    """The GPUs that a madengine config asks for. It names a count and a vendor, where a job needs a type."""
 
     count: int
     resource: str | None
@@ -17,17 +17,19 @@ class GpuWish:
 
 @dataclass
 class JobFile:
+    """A job file's options, the line of each, and notes for its user."""
+
     name: str
     options: dict[str, Any] = field(default_factory=dict)
     lines: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    gpu_wish: GpuWish | None = None
+    gpu_need: GpuNeed | None = None
 
     def note(self, line: int, key: str, message: str) -> None:
         self.notes.append(f"{self.name}, line {line}: {key}: {message}")
 
     def line_of(self, path: str) -> int | None:
-        """That of the option, or else of what holds it."""
+        """The line of the option, or else of what holds it."""
         while path and path not in self.lines:
             path = path.rpartition(".")[0]
         return self.lines[path] if path else None

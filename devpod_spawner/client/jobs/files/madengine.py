@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 from typing import Any
 
-from .job_file import GpuWish, JobFile
+from .job_file import GpuNeed, JobFile
 from .schema import Reader, did_you_mean, job_schema
 from .tree import Node, Problem
 
@@ -78,19 +78,19 @@ def is_config(entries: dict[str, Node]) -> bool:
 
 
 class Importer:
-    """Each step takes its keys out of `_left`, and whatever remains is reported."""
+    """Turns a config into a JobFile. Each step takes its keys out of `_unused`, and the rest are reported."""
 
     def __init__(self, job: JobFile) -> None:
         self._job = job
         self._reader = Reader()
-        self._left: dict[str, Node] = {}
+        self._unused: dict[str, Node] = {}
         self._ours: dict[str, Any] = job_schema()["properties"]
 
     def read(self, entries: dict[str, Node]) -> None:
         self._flatten(entries, "")
         self._target()
         for key, option in _AS_OURS.items():
-            if node := self._left.pop(key, None):
+            if node := self._unused.pop(key, None):
                 self._set(option, self._reader.read(node, self._ours[option], key), node)
         self._gpus()
         self._launcher()
@@ -99,7 +99,9 @@ class Importer:
         self._disks()
         self._limits()
         # madengine's configs hold no command, image or data, so ours may be written beside them.
-        own = {key: self._left.pop(key) for key in list(self._left) if key.replace("-", "_") in self._ours}
+        own = {
+            key: self._unused.pop(key) for key in list(self._unused) if key.replace("-", "_") in self._ours
+        }
         reader = Reader()
         self._job.options |= reader.read(Node(own, 1), job_schema(), "")
         self._job.lines |= reader.lines
@@ -114,13 +116,15 @@ class Importer:
                 if not isinstance(node.value, dict):
                     raise Problem(node.line, "Expected keys with values.", key)
                 self._flatten(node.value, f"{key}.")
-            elif key in self._left:
-                raise Problem(node.line, f"It is already set on line {self._left[key].line}. Keep one.", key)
+            elif key in self._unused:
+                raise Problem(
+                    node.line, f"It is already set on line {self._unused[key].line}. Keep one.", key
+                )
             else:
-                self._left[key] = _without_comments(node)
+                self._unused[key] = _without_comments(node)
 
     def _take(self, key: str, schema: dict[str, Any] = _TEXT) -> Any:
-        node = self._left.pop(key, None)
+        node = self._unused.pop(key, None)
         return self._reader.read(node, schema, key) if node else None
 
     def _line(self, key: str) -> int:
@@ -130,7 +134,7 @@ class Importer:
         self._job.options[option], self._job.lines[option] = value, node.line
 
     def _target(self) -> None:
-        if slurm := self._left.get("slurm"):
+        if slurm := self._unused.get("slurm"):
             raise Problem(slurm.line, "This config is for Slurm. Use one with a `k8s` section.", "slurm")
         if (self._take("deploy") or "k8s").lower() not in ("k8s", "kubernetes"):
             raise Problem(self._line("deploy"), "Only `k8s` can run here.", "deploy")
@@ -144,21 +148,21 @@ class Importer:
             if count > 1:
                 line = self._job.lines["nproc_per_node"]
                 self._job.note(line, "k8s.gpu_count", f"Not set, so it is {count}: one for each process.")
-        self._job.gpu_wish = GpuWish(count, resource, self._line("gpu_vendor"))
+        self._job.gpu_need = GpuNeed(count, resource, self._line("gpu_vendor"))
         self._job.lines["gpu"] = self._line("k8s.gpu_count")
 
     def _launcher(self) -> None:
-        options, wish = self._job.options, self._job.gpu_wish
+        options, need = self._job.options, self._job.gpu_need
         launcher = options.get("launcher", "").lower()
         if launcher.replace("_", "-") == "sglang-disagg":
             message = "There is no launcher for disaggregated serving. Use `sglang`."
             raise Problem(self._job.lines["launcher"], message, "distributed.launcher")
-        if not launcher and (options.get("nodes", 1) > 1 or (wish and wish.count > 1)):
+        if not launcher and (options.get("nodes", 1) > 1 or (need and need.count > 1)):
             options["launcher"] = "torchrun"
             self._job.note(1, "distributed.launcher", "Not set, so it is torchrun, as in madengine.")
-        switch = self._left.get("distributed.enabled")
+        switch = self._unused.get("distributed.enabled")
         if switch and switch.value == ("true" if "launcher" in options else "false"):
-            del self._left["distributed.enabled"]
+            del self._unused["distributed.enabled"]
         if launcher != "primus":
             return
         if backend := self._take("distributed.primus.backend"):
@@ -179,7 +183,7 @@ class Importer:
 
     def _tolerations(self) -> None:
         key, schema = "k8s.tolerations", self._ours["tolerations"]
-        if not (node := self._left.pop(key, None)):
+        if not (node := self._unused.pop(key, None)):
             return
         if isinstance(node.value, list):
             kept = []
@@ -194,15 +198,15 @@ class Importer:
         self._set("tolerations", self._reader.read(node, schema, key), node)
 
     def _disks(self) -> None:
-        if (node := self._left.get("k8s.data_pvc")) and (claim := self._take("k8s.data_pvc")):
+        if (node := self._unused.get("k8s.data_pvc")) and (claim := self._take("k8s.data_pvc")):
             self._set("data", [{"name": claim, "claim": claim}], node)
             self._job.note(node.line, "k8s.data_pvc", f"Mounted read-only at /data/{claim}, not at /data.")
-        if (node := self._left.get("k8s.results_layout")) and node.value == "per_pod":
-            del self._left["k8s.results_layout"]
+        if (node := self._unused.get("k8s.results_layout")) and node.value == "per_pod":
+            del self._unused["k8s.results_layout"]
             self._set("scratch", self._take("k8s.results_storage_size") or "10Gi", node)
 
     def _limits(self) -> None:
-        """Configs in the wild raise a request and leave its limit behind."""
+        """Raise a limit that is below its request, as it is in many real configs."""
         options = self._job.options
         for request in ("cpu", "memory"):
             limit = f"{request}_limit"
@@ -214,7 +218,7 @@ class Importer:
 
     def _report_the_rest(self) -> None:
         known = [*_AS_OURS, *_REASONS, *_SECTIONS, *_VARIABLES, *_OTHER_KEYS, *self._ours]
-        for key, node in self._left.items():
+        for key, node in self._unused.items():
             reason = _REASONS.get(key) or f"it is not a key that we know. {did_you_mean(key, known)}".strip()
             if key.startswith("distributed.primus."):
                 reason = "the primus launcher reads config_path, with cli_extra and backend."
@@ -232,7 +236,7 @@ def _without_comments(node: Node, depth: int = 2) -> Node:
 
 
 def _amount(quantity: str) -> float:
-    """0 for what it cannot read, which the hub will explain."""
+    """A quantity as a number, or 0 if it is unreadable. The hub explains that."""
     units = {"m": 1e-3, "": 1, "M": 1e6, "G": 1e9, "T": 1e12, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
     number = quantity.rstrip("mMGTi")
     try:

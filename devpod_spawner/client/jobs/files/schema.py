@@ -50,7 +50,7 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
 
 
 class Reader:
-    """Notes the line of each value under its path, such as `data.0.url`, which is how the hub names a fault."""
+    """Reads Nodes by a schema. Each line is noted by the path that the hub's errors use: `data.0.url`."""
 
     def __init__(self) -> None:
         self.lines: dict[str, int] = {}
@@ -102,7 +102,8 @@ class Reader:
 
 
 def _command_text(node: Node, folded: str) -> str:
-    """Folding would make one command of two, and let a comment or a backslash swallow the lines after it."""
+    """A command's text, with its own lines where YAML's folding would change what it means."""
+    # Folding would make one command of two, and let a comment or a backslash swallow the lines after it.
     if not node.folded_from:
         return folded
     lines = [line.strip() for line in node.folded_from.split("\n") if line.strip()]

@@ -14,7 +14,7 @@ class Node:
     value: str | list[Node] | dict[str, Node]
     line: int
     is_null: bool = False
-    """Spelt as null. A setting takes that for "left out", and a program's argument for text."""
+    """Whether it is spelt as null. A setting takes that for "left out", and a program's argument for text."""
     folded_from: str | None = None
     """The lines that YAML has folded into one, as they stand in the file."""
 
