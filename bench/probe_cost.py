@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any
 
 from devpod_spawner.agent.common.files import replace_file
-from devpod_spawner.agent.init.processes.table import GPU_READER, all_processes
+from devpod_spawner.agent.common.processes import GPU_READER, all_processes
 from tests.agent.local_pod import LocalPod
 from tests.agent.watched_pod import WatchedPod
 

@@ -19,8 +19,8 @@ RUN python3 -m venv /opt/agent \
 
 # Jupyter and a kernel, for users' images that lack them. It comes before our code, which changes more often.
 ARG JUPYTERHUB_VERSIONS="5 6"
-COPY images/sshd/supplies.py /usr/src/
-RUN /opt/agent/bin/python /usr/src/supplies.py /usr/share/devpod-supplies ${JUPYTERHUB_VERSIONS} \
+COPY images/sshd/bundle_jupyter.py /usr/src/
+RUN /opt/agent/bin/python /usr/src/bundle_jupyter.py /usr/share/devpod-supplies ${JUPYTERHUB_VERSIONS} \
     && chmod -R a+rX /usr/share/devpod-supplies
 
 COPY images/sshd /usr/src/sshd

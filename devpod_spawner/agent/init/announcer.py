@@ -8,9 +8,9 @@ from datetime import datetime
 
 from devpod_spawner.agent.common import marks, paths
 from devpod_spawner.agent.common.files import replace_file
-from devpod_spawner.agent.common.lease import Warnings, describe_end
 from devpod_spawner.agent.common.notices import Notice, read_notices, remove_notice
-from devpod_spawner.agent.init.processes.terminals import broadcast
+from devpod_spawner.agent.common.terminals import broadcast
+from devpod_spawner.agent.init.lease import Warnings, describe_end
 from devpod_spawner.agent.init.stop_notice import fate_of_files, is_scratch, scratch_warning
 
 Shown = dict[str, object]

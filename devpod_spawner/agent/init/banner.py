@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from datetime import datetime, timezone
 
 from devpod_spawner.agent.common.disks import Disk, mounted_disks
-from devpod_spawner.agent.common.lease import read_end
+from devpod_spawner.agent.init.lease import read_end
 from devpod_spawner.agent.init.stop_notice import is_scratch
 from devpod_spawner.agent.probe.disk_use import has_own_figures, is_whole_file_system, published_figures
 

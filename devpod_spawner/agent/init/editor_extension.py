@@ -9,8 +9,8 @@ from pathlib import Path
 
 from devpod_spawner.agent.common import paths
 from devpod_spawner.agent.common.files import replace_file
+from devpod_spawner.agent.common.processes import all_processes, command_line
 from devpod_spawner.agent.init.editor_folders import SERVER_FOLDERS
-from devpod_spawner.agent.init.processes.table import all_processes, command_line
 
 FOLDER = paths.ETC / "editor-extension"
 HEARTBEAT = paths.RUN / "editor-heartbeat"

@@ -12,12 +12,12 @@ from devpod_spawner.agent.common import paths
 from devpod_spawner.agent.common.disks import mounted_disks, require_writable
 from devpod_spawner.agent.common.files import replace_file
 from devpod_spawner.agent.common.notices import Notice, leave_notice
+from devpod_spawner.agent.common.processes import become_init
 from devpod_spawner.agent.common.report import explain_exit, log
 from devpod_spawner.agent.common.rules import Rules
 from devpod_spawner.agent.init.environment import prepare_environment, save_for_sessions
 from devpod_spawner.agent.init.key_modes import restore_key_modes
 from devpod_spawner.agent.init.processes.shutdown import stop_everything
-from devpod_spawner.agent.init.processes.table import become_init
 from devpod_spawner.agent.init.sshd import serve_ssh
 from devpod_spawner.agent.init.stop_notice import announce_stop, forget_stop, is_scratch, scratch_warning
 from devpod_spawner.agent.init.superuser import give_back, step_down

@@ -7,9 +7,9 @@ import time
 
 from devpod_spawner.agent.common import handover, paths
 from devpod_spawner.agent.common.files import replace_file
+from devpod_spawner.agent.common.processes import spawn
 from devpod_spawner.agent.common.report import log
 from devpod_spawner.agent.init.identity import LOGIN_NAME, NSS_WRAPPER
-from devpod_spawner.agent.init.processes.table import spawn
 
 PASSWD = paths.RUN / "sshd" / "passwd"
 GROUP = paths.RUN / "sshd" / "group"

@@ -7,8 +7,8 @@ from datetime import datetime, timedelta, timezone
 
 from devpod_spawner.agent.common import paths
 from devpod_spawner.agent.common.files import replace_file
-from devpod_spawner.agent.common.lease import read_end
-from devpod_spawner.agent.init.processes.terminals import broadcast
+from devpod_spawner.agent.common.terminals import broadcast
+from devpod_spawner.agent.init.lease import read_end
 
 # libexec/command shows it to a command that has no terminal.
 FILE = paths.RUN / "stopping"

@@ -8,12 +8,12 @@ from collections.abc import Callable, Mapping
 from datetime import datetime, timezone
 from pathlib import Path
 
-from devpod_spawner.agent.common.lease import read_end
 from devpod_spawner.agent.common.marks import create_marks
 from devpod_spawner.agent.common.report import log
 from devpod_spawner.agent.common.rules import Rules
 from devpod_spawner.agent.init.announcer import Announcer
 from devpod_spawner.agent.init.editor_extension import EditorExtension
+from devpod_spawner.agent.init.lease import read_end
 from devpod_spawner.agent.init.memory.guard import memory_guard
 from devpod_spawner.agent.init.memory.kills import MemoryKills
 from devpod_spawner.agent.init.temporary_files import TemporaryFiles, temporary_folders

@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from devpod_spawner.agent.common import paths
+from devpod_spawner.agent.common.job_log import append_last_line, own_log_file
 from devpod_spawner.agent.job.kept_files import KeptFiles
-from devpod_spawner.agent.job.log import append_last_line, own_log_file
 
 # Once the grace period is over, Kubernetes gives the sidecar two seconds.
 _WAIT_SECONDS = 1.3

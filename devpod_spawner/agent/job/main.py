@@ -9,18 +9,18 @@ import time
 from pathlib import Path
 
 from devpod_spawner.agent.common import paths
+from devpod_spawner.agent.common.job_log import own_log_file
+from devpod_spawner.agent.common.processes import become_init, reap, send_signal, spawn
 from devpod_spawner.agent.common.report import CANNOT_START, CannotStart
 from devpod_spawner.agent.common.rules import Rules
 from devpod_spawner.agent.common.scripts import script_problem
 from devpod_spawner.agent.init.environment import prepare_environment
 from devpod_spawner.agent.init.hidden_files import advice_on_missing
 from devpod_spawner.agent.init.processes.shutdown import stop_everything
-from devpod_spawner.agent.init.processes.table import become_init, reap, send_signal, spawn
 from devpod_spawner.agent.init.superuser import give_back, step_down
 from devpod_spawner.agent.init.warnings import hindrances
 from devpod_spawner.agent.init.watchers import start_watchers
 from devpod_spawner.agent.job.edited_code import edited_since
-from devpod_spawner.agent.job.log import own_log_file
 from devpod_spawner.agent.job.output import JobOutput
 from devpod_spawner.agent.job.report import JobReport
 from devpod_spawner.agent.job.results import read_results

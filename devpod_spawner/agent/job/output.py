@@ -6,7 +6,7 @@ import select
 import threading
 from pathlib import Path
 
-from devpod_spawner.agent.job.log import CHUNK_BYTES, LogReader, LogWriter
+from devpod_spawner.agent.common.job_log import CHUNK_BYTES, LogReader, LogWriter
 
 QUIET_SECONDS = 0.5
 # A process that the command left behind may write for ever.

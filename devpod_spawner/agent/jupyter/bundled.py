@@ -1,4 +1,4 @@
-"""The sshd image's archives of Jupyter, which images/sshd/supplies.py packs.
+"""The sshd image's archives of Jupyter, which images/sshd/bundle_jupyter.py packs.
 
 The sidecar only opens them. The launcher unpacks those that its image needs, so a pod that needs none copies
 nothing, and the copy does not count against the sidecar's small memory limit.

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from devpod_spawner.agent.common import paths
 from devpod_spawner.agent.common.notices import Notice, leave_notice
+from devpod_spawner.agent.common.processes import children_named, cpu_seconds, reap, send_signal, spawn
 from devpod_spawner.agent.common.report import log
-from devpod_spawner.agent.init.processes.table import children_named, cpu_seconds, reap, send_signal, spawn
 from devpod_spawner.agent.jupyter.choice import Server
 from devpod_spawner.agent.jupyter.log import JupyterLog
 from devpod_spawner.agent.jupyter.outage_page import jupyter_address, outage_page

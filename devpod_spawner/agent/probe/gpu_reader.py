@@ -9,7 +9,7 @@ import resource
 import select
 import time
 
-from devpod_spawner.agent.init.processes.table import GPU_READER, rename
+from devpod_spawner.agent.common.processes import GPU_READER, rename
 from devpod_spawner.agent.probe.gpu_sources import Gpu, Missing, Nvml, Source, Unreadable, amd_smi, nvidia_smi
 
 # NVML's figure covers the last second at most, so it is also read between questions.

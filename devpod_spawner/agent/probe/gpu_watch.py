@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from devpod_spawner.agent.common import paths
-from devpod_spawner.agent.init.processes.table import send_signal, spawn
+from devpod_spawner.agent.common.processes import send_signal, spawn
 
 # A reader that is still silent after this many times the patience is killed.
 TIMEOUTS_BEFORE_KILL = 3

@@ -10,13 +10,13 @@ from pathlib import Path
 from devpod_spawner.agent.common import paths
 from devpod_spawner.agent.common.files import replace_file
 from devpod_spawner.agent.common.marks import mark
+from devpod_spawner.agent.common.processes import descendants
 from devpod_spawner.agent.common.rules import Rules
-from devpod_spawner.agent.init.processes.table import descendants
-from devpod_spawner.agent.init.processes.terminals import last_input
+from devpod_spawner.agent.common.terminals import last_input
 from devpod_spawner.agent.probe.cgroup import container_cpu_seconds
 from devpod_spawner.agent.probe.gpu_watch import GpuUse, GpuWatch
-from devpod_spawner.agent.probe.network import Traffic
 from devpod_spawner.agent.probe.storage import DiskTraffic, bytes_moved
+from devpod_spawner.agent.probe.traffic import Traffic
 
 # The figures for display are means of this many samples, which is about what the hub skips.
 SAMPLES_IN_A_MEAN = 6

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from devpod_spawner.agent.probe.network import SAMPLES_IN_A_ROW
+from devpod_spawner.agent.probe.traffic import SAMPLES_IN_A_ROW
 
 BYTES_IN_A_SECOND = 2**20
 # FUSE and the page cache show only in the bytes of all reads and writes, which pipes and /proc add to.

@@ -9,10 +9,10 @@ from http import HTTPStatus
 
 from devpod_spawner.agent.common import paths
 from devpod_spawner.agent.common.http_port import Exchange
+from devpod_spawner.agent.common.job_log import LogReader, own_log_file
 from devpod_spawner.agent.common.limits import Slots
+from devpod_spawner.agent.common.log_stream import send_log
 from devpod_spawner.agent.common.tickets import Refusal, TicketChecker
-from devpod_spawner.agent.job.log import LogReader, own_log_file
-from devpod_spawner.agent.sidecar.log_stream import send_log
 
 TAIL_BYTES = 64 * 1024
 MOST_READERS = 64

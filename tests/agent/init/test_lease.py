@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from devpod_spawner.agent.common.lease import Warnings, describe_end
 from devpod_spawner.agent.common.notices import MOST_KEPT
+from devpod_spawner.agent.init.lease import Warnings, describe_end
 from tests.agent.local_pod import is_running
 from tests.agent.watched_pod import WatchedPod, shown
 from tests.support import wait_until

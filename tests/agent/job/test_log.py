@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from devpod_spawner.agent.job.log import SEGMENT_BYTES, SEGMENTS_KEPT
+from devpod_spawner.agent.common.job_log import SEGMENT_BYTES, SEGMENTS_KEPT
 from devpod_spawner.core.jobs.logs import parse_tail
 from tests.support import wait_until
 

@@ -13,7 +13,7 @@ from devpod_spawner.agent.probe import gpu_reader, gpu_sources
 from devpod_spawner.agent.probe.cgroup import container_cpu_seconds
 from devpod_spawner.agent.probe.gpu_sources import MIB, Gpu, Unreadable, amd_smi, nvidia_smi
 from devpod_spawner.agent.probe.gpu_watch import GpuWatch
-from devpod_spawner.agent.probe.network import Traffic
+from devpod_spawner.agent.probe.traffic import Traffic
 from devpod_spawner.agent.sidecar.ssh_activity import judge_traffic
 from tests.support import wait_until
 from tests.support.gpu_load import DRIVER

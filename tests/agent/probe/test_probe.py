@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from devpod_spawner.agent.common.files import replace_file
-from devpod_spawner.agent.init.processes.table import GPU_READER, all_processes
+from devpod_spawner.agent.common.processes import GPU_READER, all_processes
 from tests.agent.local_pod import is_running
 from tests.agent.watched_pod import WatchedPod
 from tests.support import wait_until

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from devpod_spawner.agent.init.processes.table import Process, command_line, is_shell, is_sshd
+from devpod_spawner.agent.common.processes import Process, command_line, is_shell, is_sshd
 
 MULTIPLEXERS = ("tmux", "screen", "SCREEN")
 MPI_DAEMONS = {"orted", "prted"}

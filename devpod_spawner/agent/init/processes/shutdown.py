@@ -9,6 +9,14 @@ import signal
 import time
 from collections.abc import Collection
 
+from devpod_spawner.agent.common.processes import (
+    Process,
+    descendants,
+    is_shell,
+    is_sshd,
+    reap,
+    send_signal,
+)
 from devpod_spawner.agent.init.processes.held_exits import HeldExits
 from devpod_spawner.agent.init.processes.roles import (
     DATA_WORKER,
@@ -17,14 +25,6 @@ from devpod_spawner.agent.init.processes.roles import (
     ignores_sigterm,
     is_rank,
     starts_ranks,
-)
-from devpod_spawner.agent.init.processes.table import (
-    Process,
-    descendants,
-    is_shell,
-    is_sshd,
-    reap,
-    send_signal,
 )
 
 CARRIER_SECONDS = 5

@@ -1,6 +1,6 @@
 """Packs, while the sshd image is built, what a user's image may lack of Jupyter.
 
-    python supplies.py FOLDER JUPYTERHUB_VERSION...
+    python bundle_jupyter.py FOLDER JUPYTERHUB_VERSION...
 
 | Archive        | Holds                                                                    |
 | server         | JupyterLab, with this Python, its libraries and its loader               |

@@ -4,7 +4,7 @@ import select
 from collections.abc import Callable
 
 from devpod_spawner.agent.common.http_port import Exchange
-from devpod_spawner.agent.job.log import LogReader
+from devpod_spawner.agent.common.job_log import LogReader
 
 POLL_SECONDS = 0.1
 
