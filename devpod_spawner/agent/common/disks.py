@@ -3,9 +3,12 @@
 import json
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 from devpod_spawner.agent.common.report import CannotStart
+
+MOUNTS = Path("/proc/self/mountinfo")
 
 
 class Disk(NamedTuple):
@@ -19,6 +22,16 @@ class Disk(NamedTuple):
 def mounted_disks(environment: Mapping[str, str]) -> list[Disk]:
     listed = json.loads(environment.get("DEVPOD_DISKS") or "[]")
     return [Disk(disk["name"], disk["path"], disk["read_only"], disk.get("size")) for disk in listed]
+
+
+def mount_table() -> dict[str, tuple[str, str]]:
+    """By mount point: the type of its file system, and which folder of that is mounted."""
+    table = {}
+    for line in os.fsdecode(MOUNTS.read_bytes()).splitlines():
+        mount, _, source = line.partition(" - ")
+        root, point = mount.split(" ")[3:5]
+        table[point.replace(r"\040", " ")] = source.partition(" ")[0], root
+    return table
 
 
 def require_writable(disks: list[Disk]) -> None:

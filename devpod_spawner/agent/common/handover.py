@@ -1,22 +1,14 @@
 """Passing a connection from the sidecar to the launcher, as descriptors over a Unix socket."""
 
-import array
 import re
 import socket
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 from devpod_spawner.agent.common import paths
+from devpod_spawner.agent.common.sockets import receive_descriptors, serve_locally
 
 FINGERPRINT = re.compile(r"SHA256:[A-Za-z0-9+/]{43}")
-MESSAGE_BYTES = 64 * 1024
 TIMEOUT_SECONDS = 5
-
-
-class Handover(NamedTuple):
-    connection: int
-    log: int
-    fingerprints: list[str]
 
 
 def hand_over(connection: socket.socket, log: socket.socket, fingerprints: Sequence[str]) -> None:
@@ -30,29 +22,19 @@ def hand_over(connection: socket.socket, log: socket.socket, fingerprints: Seque
             raise ConnectionResetError("the launcher could not start sshd")
 
 
-def listen() -> socket.socket:
-    paths.LAUNCHER_SOCKET.unlink(missing_ok=True)
-    listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    listener.bind(str(paths.LAUNCHER_SOCKET))
-    listener.listen(socket.SOMAXCONN)
-    return listener
+def take_handovers(start_sshd: Callable[[int, int, list[str]], None]) -> None:
+    """In the background, call `start_sshd` with each connection, its log and its keys' fingerprints."""
 
+    def take(sidecar: socket.socket) -> None:
+        sidecar.settimeout(TIMEOUT_SECONDS)
+        message, descriptors = receive_descriptors(sidecar, 2)
+        try:
+            if len(descriptors) != 2:
+                raise ConnectionResetError("the sidecar sent no connection")
+            start_sshd(descriptors[0], descriptors[1], FINGERPRINT.findall(message))
+        finally:
+            for descriptor in descriptors:
+                socket.close(descriptor)
+        sidecar.send(b"+")
 
-def receive(sidecar: socket.socket) -> Handover:
-    descriptors = array.array("i")
-    sidecar.settimeout(TIMEOUT_SECONDS)
-    # socket.recv_fds drops its flags, and Jupyter must not inherit a connection.
-    message, ancillary, _, _ = sidecar.recvmsg(
-        MESSAGE_BYTES, socket.CMSG_LEN(2 * descriptors.itemsize), socket.MSG_CMSG_CLOEXEC
-    )
-    for _, _, data in ancillary:
-        descriptors.frombytes(data)
-    if len(descriptors) != 2:
-        for descriptor in descriptors:
-            socket.close(descriptor)
-        raise ConnectionResetError("the sidecar sent no connection")
-    return Handover(descriptors[0], descriptors[1], FINGERPRINT.findall(message.decode(errors="replace")))
-
-
-def acknowledge(sidecar: socket.socket) -> None:
-    sidecar.send(b"+")
+    serve_locally(paths.LAUNCHER_SOCKET, take, "an SSH connection was dropped")

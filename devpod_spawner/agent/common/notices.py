@@ -3,7 +3,7 @@
 import contextlib
 import json
 import threading
-from pathlib import Path
+import time
 from typing import NamedTuple
 
 from devpod_spawner.agent.common import paths
@@ -31,10 +31,16 @@ def leave_notice(notice: Notice) -> None:
             remove_notice(old)
 
 
+def leave_warning(kind: str, message: str, number: int | None = None) -> None:
+    """Leave a notice of the pod's own. With a `number`, it is not repeated when the container starts again."""
+    # Negative, since the hub's ids count up.
+    leave_notice(Notice(-(number or time.time_ns()), kind, message, keep=False, at=time.time()))
+
+
 def read_notices() -> list[Notice]:
     """The oldest first."""
     notices = []
-    for file in _files():
+    for file in paths.NOTICES.glob("*.json"):
         with contextlib.suppress(OSError, ValueError, TypeError):
             notices.append(Notice(**json.loads(file.read_bytes())))
     return sorted(notices, key=lambda notice: (notice.at, notice.id))
@@ -42,10 +48,3 @@ def read_notices() -> list[Notice]:
 
 def remove_notice(notice: Notice) -> None:
     (paths.NOTICES / f"{notice.id}.json").unlink(missing_ok=True)
-
-
-def _files() -> list[Path]:
-    try:
-        return [file for file in paths.NOTICES.iterdir() if file.suffix == ".json"]
-    except FileNotFoundError:
-        return []

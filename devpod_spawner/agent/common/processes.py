@@ -15,7 +15,6 @@ GPU_READER = "devpod-gpus"
 class Process(NamedTuple):
     pid: int
     parent: int
-    group: int
     name: str
 
 
@@ -33,16 +32,18 @@ def become_init(name: str, signals: Iterable[signal.Signals]) -> None:
 def rename(name: str) -> None:
     """So that `pkill -9 python` and `pkill -9 -f jupyter` pass this process by."""
     with contextlib.suppress(OSError, ValueError):
-        _rename(name)
+        Path("/proc/self/comm").write_text(name)
+        # Fields 48 and 49 of proc_pid_stat(5) say where the command line is. Python has its own copy.
+        start, end = map(int, Path("/proc/self/stat").read_text().split()[47:49])
+        with open("/proc/self/mem", "r+b", buffering=0) as memory:
+            memory.seek(start)
+            memory.write(name.encode().ljust(end - start, b"\0")[: end - start])
 
 
-def _rename(name: str) -> None:
-    Path("/proc/self/comm").write_text(name)
-    # Fields 48 and 49 of proc_pid_stat(5) say where the command line is. Python has its own copy.
-    start, end = map(int, Path("/proc/self/stat").read_text().split()[47:49])
-    with open("/proc/self/mem", "r+b", buffering=0) as memory:
-        memory.seek(start)
-        memory.write(name.encode().ljust(end - start, b"\0")[: end - start])
+def container_environment() -> dict[str, str]:
+    """The variables that this process was started with. To `os.environ`, Python adds a locale of its own."""
+    entries = map(os.fsdecode, Path("/proc/self/environ").read_bytes().split(b"\0"))
+    return dict(entry.split("=", 1) for entry in entries if entry.find("=") > 0)
 
 
 def spawn(
@@ -132,7 +133,7 @@ def all_processes() -> Iterator[Process]:
     for pid in filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(OSError, ValueError):
             head, _, tail = os.fsdecode(Path(f"/proc/{pid}/stat").read_bytes()).rpartition(")")
-            state, parent, group, *_ = tail.split()
+            state, parent, *_ = tail.split()
             # A process whose first thread has ended reads as a zombie while the others run.
             if state != "Z" or len(os.listdir(f"/proc/{pid}/task")) > 1:
-                yield Process(int(pid), int(parent), int(group), head.partition("(")[2])
+                yield Process(int(pid), int(parent), head.partition("(")[2])

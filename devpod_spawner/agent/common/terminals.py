@@ -2,18 +2,18 @@
 
 import contextlib
 import os
-from pathlib import Path
 
 from devpod_spawner.agent.common import paths
 
 # Linux updates a terminal's access time only once in each period of this length.
 GRAIN_SECONDS = 8
+_NUMBERED = "[0-9]*"  # all but ptmx
 
 
 def last_input(now: float) -> float | None:
     """The latest moment at which a program may have read a key. Output leaves the access time alone."""
     times = []
-    for terminal in _terminals():
+    for terminal in paths.TERMINALS.glob(_NUMBERED):
         with contextlib.suppress(OSError):
             times.append(terminal.stat().st_atime)
     return min(now, (max(times) // GRAIN_SECONDS + 1) * GRAIN_SECONDS) if times else None
@@ -24,7 +24,7 @@ def broadcast(message: str) -> bool:
     text = "".join(character if character.isprintable() else " " for character in message)
     # With its own carriage returns, since a shell at its prompt has the terminal in raw mode.
     line = f"\r\n\a[devpod] {text}\r\n".encode()
-    for terminal in (terminals := _terminals()):
+    for terminal in (terminals := list(paths.TERMINALS.glob(_NUMBERED))):
         with contextlib.suppress(OSError):
             descriptor = os.open(terminal, os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY)
             try:
@@ -32,10 +32,3 @@ def broadcast(message: str) -> bool:
             finally:
                 os.close(descriptor)
     return bool(terminals)
-
-
-def _terminals() -> list[Path]:
-    try:
-        return [entry for entry in paths.TERMINALS.iterdir() if entry.name.isdigit()]
-    except FileNotFoundError:
-        return []

@@ -13,6 +13,7 @@ from pathlib import Path
 from devpod_spawner.agent.common import paths
 from devpod_spawner.agent.common.files import replace_file
 from devpod_spawner.agent.common.gpu_driver import add_driver_paths
+from devpod_spawner.agent.common.processes import container_environment
 from devpod_spawner.agent.init.editor_folders import separate_editor_folders
 from devpod_spawner.agent.init.identity import image_account, set_up_identity
 from devpod_spawner.agent.init.memory.kills import OUT_OF_MEMORY
@@ -30,7 +31,7 @@ MOST_OPEN_FILES = 2**20
 
 
 def prepare_environment() -> dict[str, str]:
-    environment = _container_environment()
+    environment = container_environment()
     # What the hub would set, unless the image has.
     for name, value in json.loads(environment.pop("DEVPOD_DEFAULTS", "{}")).items():
         environment.setdefault(name, value)
@@ -75,12 +76,6 @@ def save_for_sessions(environment: dict[str, str]) -> None:
     # Without `command`, a variable that is read-only in this shell would end the session.
     replace_file(paths.RUN / "environment.sh", "".join(f"command {line}" for line in exports))
     replace_file(paths.RUN / "out-of-memory", f"devpod: {OUT_OF_MEMORY}\n")
-
-
-def _container_environment() -> dict[str, str]:
-    # Not os.environ, to which Python adds a locale of its own.
-    entries = map(os.fsdecode, Path("/proc/self/environ").read_bytes().split(b"\0"))
-    return dict(entry.split("=", 1) for entry in entries if entry.find("=") > 0)
 
 
 def _raise_open_files_limit() -> None:

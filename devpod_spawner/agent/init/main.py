@@ -4,14 +4,13 @@ import contextlib
 import os
 import signal
 import threading
-import time
 from functools import partial
 from pathlib import Path
 
 from devpod_spawner.agent.common import paths
 from devpod_spawner.agent.common.disks import mounted_disks, require_writable
 from devpod_spawner.agent.common.files import replace_file
-from devpod_spawner.agent.common.notices import Notice, leave_notice
+from devpod_spawner.agent.common.notices import leave_warning
 from devpod_spawner.agent.common.processes import become_init
 from devpod_spawner.agent.common.report import explain_exit, log
 from devpod_spawner.agent.common.rules import Rules
@@ -28,7 +27,7 @@ from devpod_spawner.agent.jupyter.log import JupyterLog
 from devpod_spawner.agent.jupyter.runner import Jupyter
 
 SIGNALS = {signal.SIGCHLD, signal.SIGHUP, signal.SIGINT, signal.SIGTERM}
-SCRATCH_NOTICE = -100
+SCRATCH_NOTICE = 100
 LEASE_ENDED = "lease_ended"
 
 
@@ -52,9 +51,7 @@ def launch(command: list[str]) -> int:
     server = choose_server(command, environment)
     _tell_of(hindrances(environment))
     if is_scratch(environment):
-        leave_notice(
-            Notice(SCRATCH_NOTICE, "scratch", scratch_warning(environment), keep=False, at=time.time())
-        )
+        leave_warning("scratch", scratch_warning(environment), SCRATCH_NOTICE)
 
     rules, overdue = Rules.of(environment), threading.Event()
     with contextlib.closing(JupyterLog()) as output:
@@ -78,9 +75,7 @@ def _tell_of(problems: list[str]) -> None:
     """In the log, in JupyterLab and at each login."""
     for number, problem in enumerate(problems, 1):
         log(problem)
-        leave_notice(
-            Notice(-number, "hindrance", problem, keep=False, at=time.time())
-        )  # the hub's ids count up
+        leave_warning("warning", problem, number)
     replace_file(paths.HINDRANCES, "".join(f"{problem}\n\n" for problem in problems))
 
 

@@ -1,14 +1,10 @@
 """Running the bundled sshd in the user's container, once for each connection."""
 
 import os
-import socket
-import threading
-import time
 
 from devpod_spawner.agent.common import handover, paths
 from devpod_spawner.agent.common.files import replace_file
 from devpod_spawner.agent.common.processes import spawn
-from devpod_spawner.agent.common.report import log
 from devpod_spawner.agent.init.identity import LOGIN_NAME, NSS_WRAPPER
 
 PASSWD = paths.RUN / "sshd" / "passwd"
@@ -27,33 +23,19 @@ def serve_ssh(home: str) -> None:
     replace_file(PASSWD, f"{LOGIN_NAME}:x:{uid}:{os.getgid()}::{home}:{paths.LIBEXEC}/shell\n")
     # With no `tty` group, sshd gives terminals to the user's own, which takes no privilege.
     replace_file(GROUP, f"{LOGIN_NAME}:x:{os.getgid()}:\n")
-    threading.Thread(target=_serve, args=(handover.listen(),), daemon=True).start()
+    handover.take_handovers(_start_sshd)
 
 
-def _serve(listener: socket.socket) -> None:
-    while True:
-        try:
-            with listener.accept()[0] as sidecar:
-                _start_sshd(handover.receive(sidecar))
-                handover.acknowledge(sidecar)
-        except OSError as error:
-            log(f"an SSH connection was dropped: {error}")
-            time.sleep(0.1)  # out of processes or descriptors, most likely
-
-
-def _start_sshd(received: handover.Handover) -> None:
+def _start_sshd(connection: int, log: int, fingerprints: list[str]) -> None:
     loader = paths.LIB / "ld.so"
     preload = f"{NSS_WRAPPER} {paths.LIB}/not_root.so" if os.getuid() == 0 else str(NSS_WRAPPER)
     # sshd runs only commands that root owns, hence the shell in front.
-    check_key = f"/bin/sh {paths.LIBEXEC}/authorized-key %f %t %k {' '.join(received.fingerprints)}"
+    check_key = f"/bin/sh {paths.LIBEXEC}/authorized-key %f %t %k {' '.join(fingerprints)}"
     arguments = [
         *(str(loader), "--library-path", str(paths.LIB), "--preload", preload),
         *(str(paths.LIB / "sshd"), "-i", "-e", "-f", str(paths.ETC / "sshd_config")),
         *("-o", f"AuthorizedKeysCommand {check_key}"),
     ]
-    descriptors = {0: received.connection, 1: received.connection, 2: received.log}
-    try:
-        spawn(loader, arguments, ENVIRONMENT | {PRELOAD_VARIABLE: preload}, descriptors)
-    finally:
-        os.close(received.connection)
-        os.close(received.log)
+    spawn(
+        loader, arguments, ENVIRONMENT | {PRELOAD_VARIABLE: preload}, {0: connection, 1: connection, 2: log}
+    )

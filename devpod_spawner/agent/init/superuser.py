@@ -11,7 +11,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from devpod_spawner.agent.common import paths
+from devpod_spawner.agent.common.disks import mount_table
 from devpod_spawner.agent.common.files import replace_file
+from devpod_spawner.agent.common.processes import container_environment
 from devpod_spawner.agent.common.report import CannotStart
 from devpod_spawner.agent.init.identity import LOGIN_NAME
 
@@ -36,9 +38,7 @@ def step_down() -> None:
     """Set up sudo, and start again as the user. Returns if that is not asked for, or the image has done it."""
     if SUDO not in os.environ or not is_lent_root(os.environ):
         return
-    # Not os.environ, to which Python adds a locale of its own.
-    entries = Path("/proc/self/environ").read_bytes().split(b"\0")
-    environment = dict(entry.split(b"=", 1) for entry in entries if entry.find(b"=") > 0)
+    environment = container_environment()  # while /proc/self can be read
     uid = int(os.environ[USERS_UID])
     try:
         _add_account(uid, os.getgid(), os.environ.get("HOME", "/tmp"))
@@ -134,7 +134,7 @@ def give_back(folder: Path, environment: Mapping[str, str]) -> None:
         return
     uid, deadline = int(environment[USERS_UID]), time.monotonic() + GIVE_BACK_SECONDS
     # A disk that is mounted inside this one may be other people's too.
-    mounts = {line.split()[4] for line in os.fsdecode(Path("/proc/self/mountinfo").read_bytes()).splitlines()}
+    mounts = mount_table().keys()
     waiting = deque([str(folder)])
     while waiting and time.monotonic() < deadline:
         with contextlib.suppress(OSError):

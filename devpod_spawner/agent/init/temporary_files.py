@@ -1,9 +1,8 @@
 """Warning the user before Kubernetes ends their pod for what it keeps on its node's disk."""
 
-import time
 from collections.abc import Mapping, Sequence
 
-from devpod_spawner.agent.common.notices import Notice, leave_notice
+from devpod_spawner.agent.common.notices import leave_warning
 from devpod_spawner.agent.common.report import log
 from devpod_spawner.agent.init.stop_notice import is_scratch
 from devpod_spawner.agent.probe.disk_use import RestingCounter
@@ -30,8 +29,5 @@ class TemporaryFiles:
                 "node's disk. Kubernetes ends a pod that goes over. Delete some, or move them to one of your disks."
             )
             log(message)
-            # The hub's ids count up, and a notice of memory has whole seconds.
-            leave_notice(
-                Notice(-time.time_ns() // 10**6, "temporary_files", message, keep=False, at=time.time())
-            )
+            leave_warning("temporary_files", message)
         self._is_told = share >= (RECOVERED_AT if self._is_told else WARN_AT)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from devpod_spawner.agent.common import paths
 from devpod_spawner.agent.common.code_folders import NAME, kept_place, running_place
+from devpod_spawner.agent.common.disks import mount_table
 from devpod_spawner.agent.job.workdir import BESIDE, DRAFT_PREFIX, Workdir, files_in, is_cache
 
 MOST_COPIED_BYTES = 2**30
@@ -99,8 +100,7 @@ class KeptFiles:
 
 
 def _mounts() -> set[Path]:
-    lines = os.fsdecode(Path("/proc/self/mountinfo").read_bytes()).splitlines()
-    return {Path(line.split()[4].replace("\\040", " ")) for line in lines} - {Path("/")}
+    return {Path(point) for point in mount_table() if point != "/"}
 
 
 def _new_entries(folder: Path, since: float, has_litter: bool) -> Iterable[tuple[int, str, list[str]]]:

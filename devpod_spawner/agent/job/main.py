@@ -22,8 +22,7 @@ from devpod_spawner.agent.init.warnings import hindrances
 from devpod_spawner.agent.init.watchers import start_watchers
 from devpod_spawner.agent.job.edited_code import edited_since
 from devpod_spawner.agent.job.output import JobOutput
-from devpod_spawner.agent.job.report import JobReport
-from devpod_spawner.agent.job.results import read_results
+from devpod_spawner.agent.job.report import JobReport, read_results
 from devpod_spawner.agent.job.setup import JobSetup
 from devpod_spawner.agent.job.variables import set_job_variables
 

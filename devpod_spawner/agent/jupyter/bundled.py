@@ -4,41 +4,32 @@ The sidecar only opens them. The launcher unpacks those that its image needs, so
 nothing, and the copy does not count against the sidecar's small memory limit.
 """
 
-import array
 import contextlib
 import os
 import socket
-import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from devpod_spawner.agent.common import paths
-from devpod_spawner.agent.common.report import CannotStart, log
+from devpod_spawner.agent.common.report import CannotStart
+from devpod_spawner.agent.common.sockets import receive_descriptors, serve_locally
 
 MOST_ARCHIVES = 64
 TIMEOUT_SECONDS = 60
 
 
 def offer_supplies() -> None:
-    paths.SUPPLIES_SOCKET.unlink(missing_ok=True)
-    listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    listener.bind(str(paths.SUPPLIES_SOCKET))
-    listener.listen()
-    threading.Thread(target=_serve, args=(listener,), daemon=True).start()
+    """In the sidecar: give the open archives to whoever connects."""
 
+    def send(init: socket.socket) -> None:
+        with contextlib.ExitStack() as stack:
+            archives = sorted(paths.ARCHIVES.glob("*.zip"))
+            names = " ".join(["archives", *(archive.stem for archive in archives)])
+            opened = [stack.enter_context(archive.open("rb")).fileno() for archive in archives]
+            socket.send_fds(init, [names.encode()], opened)
 
-def _serve(listener: socket.socket) -> None:
-    while True:
-        try:
-            with listener.accept()[0] as launcher, contextlib.ExitStack() as stack:
-                archives = sorted(paths.ARCHIVES.glob("*.zip"))
-                names = " ".join(["archives", *(archive.stem for archive in archives)])
-                opened = [stack.enter_context(archive.open("rb")).fileno() for archive in archives]
-                socket.send_fds(launcher, [names.encode()], opened)
-        except OSError as error:
-            log(f"Jupyter's archives were not handed over: {error}")
-            time.sleep(0.1)
+    serve_locally(paths.SUPPLIES_SOCKET, send, "Jupyter's archives were not handed over")
 
 
 class Supplies:
@@ -88,16 +79,10 @@ def sidecars_supplies() -> Iterator[Supplies]:
 
 
 def _receive() -> dict[str, int]:
-    descriptors = array.array("i")
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as sidecar:
         sidecar.settimeout(TIMEOUT_SECONDS)
         sidecar.connect(str(paths.SUPPLIES_SOCKET))
-        # Close-on-exec at once, since another thread may be starting an sshd.
-        message, ancillary, _, _ = sidecar.recvmsg(
-            4096, socket.CMSG_LEN(MOST_ARCHIVES * descriptors.itemsize), socket.MSG_CMSG_CLOEXEC
-        )
+        message, descriptors = receive_descriptors(sidecar, MOST_ARCHIVES)
     if not message:
         raise ConnectionResetError("it sent nothing")
-    for _, _, data in ancillary:
-        descriptors.frombytes(data)
-    return dict(zip(message.decode().split()[1:], descriptors, strict=True))
+    return dict(zip(message.split()[1:], descriptors, strict=True))

@@ -16,7 +16,9 @@ from devpod_spawner.agent.jupyter.bundled import Supplies, sidecars_supplies
 from devpod_spawner.agent.jupyter.image_python import Packages
 
 SINGLEUSER = "jupyterhub-singleuser"
-KERNEL_LAUNCHER = paths.SUPPLIED / "ipykernel_launcher.py"
+KERNEL_SCRIPT = paths.SUPPLIED / "ipykernel_launcher.py"
+SUPPLIED_SCRIPT = str(paths.SUPPLIED / f"{SINGLEUSER}.py")
+QUICK_START = str(paths.LIBEXEC / "quick-start.py")
 SYSTEM_PREFIXES = (Path("/usr/local"), Path("/usr"))
 # They name the image's libraries, which need not load beside ours.
 LOADER_VARIABLES = ("LD_PRELOAD", "LD_AUDIT")
@@ -93,7 +95,7 @@ def _provide_kernel(supplies: Supplies, environment: Mapping[str, str]) -> None:
     start = [sys.executable, "-m", "ipykernel_launcher"]
     if "ipykernel" not in image_python.installed_in(sys.executable, environment):
         log(f"this image has no ipykernel, so the sidecar supplies one for {sys.executable}")
-        start = [sys.executable, str(KERNEL_LAUNCHER)]
+        start = [sys.executable, str(KERNEL_SCRIPT)]
         folders = [str(supplies.unpack(name)) for name in _kernel_archives(supplies.names)]
         replace_file(paths.KERNEL_FOLDERS, json.dumps(folders))
         check = subprocess.run([*start, "--check"], env=environment, cwd="/", capture_output=True)
@@ -146,9 +148,23 @@ def _supplied_server(
     }
     command = [
         *(str(loader), "--library-path", str(server / "lib"), str(server / "bin" / "python")),
-        *("-I", "-S", "-X", "utf8", str(paths.SUPPLIED / f"{SINGLEUSER}.py"), *arguments),
+        *("-I", "-S", "-X", "utf8", SUPPLIED_SCRIPT, *arguments),
     ]
     rest = {
         name: value for name, value in environment.items() if name not in LOADER_VARIABLES + APP_VARIABLES
     }
     return Server(command, rest | {"DEVPOD_SUPPLIED": json.dumps(given)})
+
+
+def quick_command(server: Server) -> list[str]:
+    """A wrapper, a script that gives its Python options, and the operator's own command run as they are."""
+    command, environment = server
+    if environment.get("DEVPOD_QUICK_START") == "0":
+        return command
+    if SUPPLIED_SCRIPT in command:
+        at = command.index(SUPPLIED_SCRIPT)
+        return [*command[:at], QUICK_START, *command[at:]]
+    script = shutil.which(SINGLEUSER, path=environment["PATH"]) if command[0] == SINGLEUSER else None
+    if script and (python := image_python.interpreter_of(script, with_options=False)):
+        return [python, QUICK_START, script, *command[1:]]
+    return command

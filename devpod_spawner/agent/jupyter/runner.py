@@ -11,14 +11,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from devpod_spawner.agent.common import paths
-from devpod_spawner.agent.common.notices import Notice, leave_notice
+from devpod_spawner.agent.common.notices import leave_warning
 from devpod_spawner.agent.common.processes import children_named, cpu_seconds, reap, send_signal, spawn
 from devpod_spawner.agent.common.report import log
-from devpod_spawner.agent.jupyter.choice import Server
+from devpod_spawner.agent.jupyter.choice import Server, quick_command
 from devpod_spawner.agent.jupyter.log import JupyterLog
 from devpod_spawner.agent.jupyter.outage_page import jupyter_address, outage_page
 from devpod_spawner.agent.jupyter.problem import HEARTBEAT, cause_in, clear_problem, note_problem
-from devpod_spawner.agent.jupyter.quick_start import quick_command
 
 # Seconds before the next try, by failures in a row. The longer pauses show the outage page,
 # for long enough that the hub, which looks every 5 s at worst, finds it.
@@ -121,7 +120,7 @@ class Jupyter:
             )
             log(message)
             with contextlib.suppress(OSError):
-                leave_notice(Notice(-time.time_ns(), "hindrance", message, keep=False, at=time.time()))
+                leave_warning("warning", message)
 
         # JupyterLab's preferences and layout are in the same folder, and harm no start.
         kept = {

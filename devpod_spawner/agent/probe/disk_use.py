@@ -6,11 +6,10 @@ import os
 import stat
 import time
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from devpod_spawner.agent.common import paths
-from devpod_spawner.agent.common.disks import Disk, mounted_disks
+from devpod_spawner.agent.common.disks import Disk, mount_table, mounted_disks
 from devpod_spawner.agent.common.files import replace_file
 
 FIGURES = paths.RUN / "disks.json"
@@ -18,7 +17,6 @@ FIGURES = paths.RUN / "disks.json"
 MOST_OWN_SIZE = 1.1
 # What a network file system says of its size may be the whole server's, whichever folder is mounted.
 LOCAL_FILE_SYSTEMS = ("ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "tmpfs")
-MOUNTS = Path("/proc/self/mountinfo")
 # Counting files rests this many times as long as it took, which keeps it to 2% of the time.
 REST_FACTOR = 50
 LEAST_REST_SECONDS = 10
@@ -78,13 +76,8 @@ def has_own_figures(disk: Disk, total: int) -> bool:
 
 def is_whole_file_system(path: str) -> bool:
     """Whether a local file system is mounted there from its top, rather than one of its folders."""
-    is_whole = False
-    for line in os.fsdecode(MOUNTS.read_bytes()).splitlines():
-        mount, _, source = line.partition(" - ")
-        root, point = mount.split(" ")[3:5]
-        if point == path.replace(" ", r"\040"):
-            is_whole = root == "/" and source.partition(" ")[0] in LOCAL_FILE_SYSTEMS
-    return is_whole
+    kind, root = mount_table().get(path, ("", ""))
+    return root == "/" and kind in LOCAL_FILE_SYSTEMS
 
 
 def bytes_under(root: str) -> int:

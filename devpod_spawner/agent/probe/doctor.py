@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from devpod_spawner.agent.common.gpu_driver import add_driver_paths, closed_devices, device_files
 from devpod_spawner.agent.common.report import log
+from devpod_spawner.agent.common.sockets import listen_everywhere
 from devpod_spawner.agent.probe.gpu_reader import Reader
 
 _CONNECT_SECONDS = 1.0
@@ -58,9 +59,7 @@ def _cuda_problem() -> str | None:
 
 
 def listen(ports: list[int]) -> int:
-    both = socket.has_dualstack_ipv6()
-    family = socket.AF_INET6 if both else socket.AF_INET
-    listeners = [socket.create_server(("", port), family=family, dualstack_ipv6=both) for port in ports]
+    listeners = [listen_everywhere(port) for port in ports]
     _print({"listening": ports})
     while True:
         for listener in select.select(listeners, [], [])[0]:

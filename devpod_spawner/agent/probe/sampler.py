@@ -15,8 +15,7 @@ from devpod_spawner.agent.common.rules import Rules
 from devpod_spawner.agent.common.terminals import last_input
 from devpod_spawner.agent.probe.cgroup import container_cpu_seconds
 from devpod_spawner.agent.probe.gpu_watch import GpuUse, GpuWatch
-from devpod_spawner.agent.probe.storage import DiskTraffic, bytes_moved
-from devpod_spawner.agent.probe.traffic import Traffic
+from devpod_spawner.agent.probe.traffic import DiskTraffic, NetworkTraffic, bytes_moved
 
 # The figures for display are means of this many samples, which is about what the hub skips.
 SAMPLES_IN_A_MEAN = 6
@@ -34,7 +33,7 @@ class Sampler:
         patience = min(max(4 * rules.probe_seconds, LEAST_TIMEOUT_SECONDS), MOST_TIMEOUT_SECONDS)
         self._longest_gap = 2 * (patience + rules.probe_seconds)
         self._gpus = GpuWatch(environment, patience)
-        self._traffic, self._disk_traffic = Traffic(), DiskTraffic()
+        self._traffic, self._disk_traffic = NetworkTraffic(), DiskTraffic()
         self._typed_at = 0.0
         self._percents: deque[float | None] = deque(maxlen=SAMPLES_IN_A_MEAN)
         self._cores: deque[float | None] = deque(maxlen=SAMPLES_IN_A_MEAN)

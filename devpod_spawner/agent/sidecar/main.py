@@ -6,9 +6,8 @@ import signal
 import socket
 
 from devpod_spawner.agent.common.http_port import Exchange, HttpPort
-from devpod_spawner.agent.common.listening import serve_in_background
 from devpod_spawner.agent.common.report import STOP_SIGNALS, log
-from devpod_spawner.agent.common.sockets import AGENT_PORT, PLAIN_PORT, listen_everywhere
+from devpod_spawner.agent.common.sockets import AGENT_PORT, PLAIN_PORT, listen_everywhere, serve_in_background
 from devpod_spawner.agent.common.tickets import TicketChecker
 from devpod_spawner.agent.job.killed_job import finish_killed_job
 from devpod_spawner.agent.jupyter.bundled import offer_supplies

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from devpod_spawner.agent.common import paths
 from devpod_spawner.agent.common.limits import WaitingRoom
-from devpod_spawner.agent.common.listening import serve_in_background
-from devpod_spawner.agent.common.sockets import listen_everywhere
+from devpod_spawner.agent.common.sockets import listen_everywhere, serve_in_background
 from devpod_spawner.agent.common.tickets import MOST_KEYS
 from devpod_spawner.agent.init.multi_node import GROUP_PORT, GROUP_SECRET, is_in_a_group
 from devpod_spawner.agent.sidecar.remote_sshd import RemoteSshd

@@ -24,10 +24,9 @@ from devpod_spawner.agent.common.code_folders import not_yet_kept
 from devpod_spawner.agent.common.http_port import Exchange, HttpPort
 from devpod_spawner.agent.common.job_log import LogReader, log_file
 from devpod_spawner.agent.common.limits import Slots
-from devpod_spawner.agent.common.listening import serve_in_background
 from devpod_spawner.agent.common.log_stream import send_log
 from devpod_spawner.agent.common.report import STOP_SIGNALS, log
-from devpod_spawner.agent.common.sockets import AGENT_PORT, listen_everywhere
+from devpod_spawner.agent.common.sockets import AGENT_PORT, listen_everywhere, serve_in_background
 from devpod_spawner.agent.common.tickets import Refusal, TicketChecker
 from devpod_spawner.agent.storage.uploads import Uploads
 

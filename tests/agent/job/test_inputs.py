@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from devpod_spawner.agent.job.results import read_results
+from devpod_spawner.agent.job.report import read_results
 
 
 def test_held_back_variables_build_on_the_images_and_on_one_another(pod):

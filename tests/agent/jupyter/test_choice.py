@@ -61,7 +61,7 @@ def image(monkeypatch):
         bundled.offer_supplies()
         made = Image(folder)
         (folder / "launcher.py").touch()
-        monkeypatch.setattr(jupyter_choice, "KERNEL_LAUNCHER", folder / "launcher.py")
+        monkeypatch.setattr(jupyter_choice, "KERNEL_SCRIPT", folder / "launcher.py")
         monkeypatch.setattr(jupyter_choice, "SYSTEM_PREFIXES", ())
         monkeypatch.setattr(sys, "executable", str(made.python))
         yield made
@@ -129,7 +129,7 @@ def test_a_free_threaded_python_gets_no_wheels_of_the_stable_abi(image, monkeypa
 
 
 def test_a_kernel_that_does_not_load_fails_the_start_with_its_error(image):
-    jupyter_choice.KERNEL_LAUNCHER.write_text("raise ImportError('GLIBC_2.26 not found')")
+    jupyter_choice.KERNEL_SCRIPT.write_text("raise ImportError('GLIBC_2.26 not found')")
     with pytest.raises(CannotStart, match=r"does not load on it \(glibc .*GLIBC_2.26 not found"):
         image.choose()
 

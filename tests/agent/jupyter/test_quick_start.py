@@ -6,8 +6,13 @@ import sys
 
 import pytest
 
-from devpod_spawner.agent.jupyter.choice import SINGLEUSER, Server
-from devpod_spawner.agent.jupyter.quick_start import RUNNER, SUPPLIED_SCRIPT, quick_command
+from devpod_spawner.agent.jupyter.choice import (
+    QUICK_START,
+    SINGLEUSER,
+    SUPPLIED_SCRIPT,
+    Server,
+    quick_command,
+)
 from tests.agent.local_pod import PAYLOAD_SOURCE
 from tests.support import wait_until
 
@@ -108,12 +113,19 @@ def test_the_client_for_pypi_is_made_at_its_first_request(tmp_path):
 def test_only_a_plain_script_gets_it(tmp_path, shebang, command, variables, is_quick):
     script = write(tmp_path / command, f"#!{shebang}\nimport sys\n")
     found = quick_command(Server([command, "--debug"], {"PATH": str(tmp_path), **variables}))
-    assert found == ([shebang, RUNNER, str(script), "--debug"] if is_quick else [command, "--debug"])
+    assert found == ([shebang, QUICK_START, str(script), "--debug"] if is_quick else [command, "--debug"])
 
 
 def test_the_supplied_server_keeps_its_pythons_options():
     command = ["ld.so", "python", "-I", SUPPLIED_SCRIPT, "--debug"]
-    assert quick_command(Server(command, {})) == ["ld.so", "python", "-I", RUNNER, SUPPLIED_SCRIPT, "--debug"]
+    assert quick_command(Server(command, {})) == [
+        "ld.so",
+        "python",
+        "-I",
+        QUICK_START,
+        SUPPLIED_SCRIPT,
+        "--debug",
+    ]
 
 
 def test_a_jupyter_that_it_does_not_fit_is_started_plainly(pod):

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from devpod_spawner.agent.common import paths
+from devpod_spawner.agent.common import disks, paths
 from devpod_spawner.agent.common.notices import read_notices, remove_notice
 from devpod_spawner.agent.init.temporary_files import TemporaryFiles, temporary_folders
 from devpod_spawner.agent.probe import disk_use
@@ -45,8 +45,8 @@ def test_only_a_dev_pod_counts_and_only_where_the_figures_are_a_servers(tmp_path
     ],
 )
 def test_a_folder_of_a_file_system_is_told_from_a_whole_one(tmp_path, monkeypatch, mount, is_whole):
-    monkeypatch.setattr(disk_use, "MOUNTS", tmp_path / "mountinfo")
-    disk_use.MOUNTS.write_text(f"20 1 0:30 / / rw - overlay overlay rw\n21 20 259:1 {mount}\n")
+    monkeypatch.setattr(disks, "MOUNTS", tmp_path / "mountinfo")
+    disks.MOUNTS.write_text(f"20 1 0:30 / / rw - overlay overlay rw\n21 20 259:1 {mount}\n")
     assert disk_use.is_whole_file_system("/my data") == is_whole
 
 

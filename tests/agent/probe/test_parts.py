@@ -13,7 +13,7 @@ from devpod_spawner.agent.probe import gpu_reader, gpu_sources
 from devpod_spawner.agent.probe.cgroup import container_cpu_seconds
 from devpod_spawner.agent.probe.gpu_sources import MIB, Gpu, Unreadable, amd_smi, nvidia_smi
 from devpod_spawner.agent.probe.gpu_watch import GpuWatch
-from devpod_spawner.agent.probe.traffic import Traffic
+from devpod_spawner.agent.probe.traffic import NetworkTraffic
 from devpod_spawner.agent.sidecar.ssh_activity import judge_traffic
 from tests.support import wait_until
 from tests.support.gpu_load import DRIVER
@@ -158,7 +158,7 @@ def test_ssh_traffic_is_a_person_only_above_what_programs_send_unasked(sessions,
     ],
 )
 def test_only_steady_traffic_with_the_outside_is_a_transfer(device, received, sent, expected):
-    traffic, seen = Traffic(), []
+    traffic, seen = NetworkTraffic(), []
     for second in range(1, 5):
         row = f"  {device}:{sum(received[:second])} 1 0 0 0 0 0 0 {sum(sent[:second])} 1 0 0 0 0 0 0"
         seen.append(traffic.is_transfer(f"Inter-| Receive | Transmit\n face |bytes|bytes\n{row}\n", second))

@@ -1,6 +1,7 @@
 """The sidecar alone. The tests stand where the launcher would, and hold sshd's end of each connection."""
 
 import contextlib
+import os
 import queue
 import random
 import socket
@@ -36,23 +37,15 @@ class Sidecar:
         self.process = self.pod.serve("sidecar")
 
     def start_launcher(self):
-        listener = self.stack.enter_context(handover.listen())
-        self.stack.callback(listener.shutdown, socket.SHUT_RDWR)
-
-        def serve():
-            with contextlib.suppress(OSError):
-                while True:
-                    with listener.accept()[0] as peer:
-                        self.handed_over.put(handover.receive(peer))
-                        handover.acknowledge(peer)
-
-        threading.Thread(target=serve, daemon=True).start()
+        handover.take_handovers(
+            lambda connection, log, keys: self.handed_over.put((os.dup(connection), os.dup(log), keys))
+        )
 
     def next_sshd(self):
-        received = self.handed_over.get(timeout=20)
-        connection, log = (self.stack.enter_context(socket.socket(fileno=fd)) for fd in received[:2])
+        *descriptors, fingerprints = self.handed_over.get(timeout=20)
+        connection, log = (self.stack.enter_context(socket.socket(fileno=fd)) for fd in descriptors)
         connection.settimeout(20)
-        return connection, log, received.fingerprints
+        return connection, log, fingerprints
 
     def websocket(self, ticket=None):
         ticket = sign(self.pod.hub_key, keys=[KEY]) if ticket is None else ticket
