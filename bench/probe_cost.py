@@ -2,7 +2,7 @@
 
     python -m bench.probe_cost
 
-Each case is the real launcher with its default settings, as a local process that reads this machine's
+Each case is the real init with its default settings, as a local process that reads this machine's
 cgroup. The GPU drivers are stand-ins, so a real driver's own time is not in the figures; the last case
 has a tool that takes as long as one written in Python.
 """
@@ -56,8 +56,8 @@ def start(stack: ExitStack, options: dict[str, str]) -> list[int]:
     pod.cgroup.symlink_to("/sys/fs/cgroup")
     (pod.folder / "network-counters").symlink_to("/proc/net/dev")
     watched.after(1)
-    launcher = watched.launcher.pid
-    return [launcher, *(p.pid for p in all_processes() if (p.parent, p.name) == (launcher, GPU_READER))]
+    init = watched.init.pid
+    return [init, *(p.pid for p in all_processes() if (p.parent, p.name) == (init, GPU_READER))]
 
 
 def main() -> None:

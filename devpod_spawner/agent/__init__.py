@@ -1,1 +1,1 @@
-"""What runs in pods."""
+"""What runs in pods, in a folder for each process. Each folder's docstring says whose Python runs it."""

@@ -1,4 +1,4 @@
-"""A local pod with its launcher and sidecar running, read as the hub reads it."""
+"""A local pod with its init and sidecar running, read as the hub reads it."""
 
 import contextlib
 import os
@@ -41,7 +41,7 @@ class WatchedPod:
         elif driver:
             pod.environment["PATH"] = f"{DRIVER}:{pod.environment['PATH']}"
         self.set_cpu_seconds(0)
-        self.launcher = pod.launch(*server)
+        self.init = pod.launch(*server)
         pod.serve("sidecar")
         self.hub = pod.http("activity")
         self.when(lambda sample: True)

@@ -1,4 +1,4 @@
-"""Where a job's copies of its snapshot are while it runs, and where they are kept afterwards.
+"""Where a job's copies of its code snapshot are while it runs, and where they are kept afterwards.
 
 They run beside the output folder, not in it, since programs empty that folder, or publish all of it.
 """

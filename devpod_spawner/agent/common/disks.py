@@ -1,4 +1,4 @@
-"""The disks that the hub mounted."""
+"""The disks that the hub mounted, and the container's mount table."""
 
 import json
 import os
@@ -12,6 +12,8 @@ MOUNTS = Path("/proc/self/mountinfo")
 
 
 class Disk(NamedTuple):
+    """One of the user's disks, as DEVPOD_DISKS lists it."""
+
     name: str
     path: str
     read_only: bool
@@ -35,7 +37,7 @@ def mount_table() -> dict[str, tuple[str, str]]:
 
 
 def require_writable(disks: list[Disk]) -> None:
-    """Ask for permission without writing, since a full disk must not stop a start."""
+    """Raise CannotStart if a disk is closed to this uid. It writes nothing: a full disk must not stop a start."""
     for disk in disks:
         if not disk.read_only and not os.access(disk.path, os.W_OK | os.X_OK):
             raise CannotStart(

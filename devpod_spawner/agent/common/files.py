@@ -5,6 +5,7 @@ from pathlib import Path
 
 
 def replace_file(path: Path, content: str | bytes, mode: int = 0o600) -> None:
+    """Write a file under another name and rename it, so that no reader sees half of it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.new")
     draft.touch(mode)

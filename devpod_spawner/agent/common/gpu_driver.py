@@ -11,7 +11,7 @@ DEVICE_FILES = ("/dev/kfd", "/dev/dri/renderD*")
 
 
 def add_driver_paths(environment: MutableMapping[str, str]) -> None:
-    """They come last, so that an image's libraries for CUDA's forward compatibility are found first."""
+    """Add the driver's folders to the search paths: last, so that an image's CUDA compatibility libraries win."""
     for name, part in _FOLDERS.items():
         folder, entries = f"{NVIDIA}/{part}", environment.get(name, "")
         if os.path.isdir(folder) and folder not in entries.split(":"):
@@ -19,10 +19,10 @@ def add_driver_paths(environment: MutableMapping[str, str]) -> None:
 
 
 def device_files() -> list[str]:
-    """Those of AMD's and Intel's GPUs. They keep the owner and mode that the node gives them."""
+    """The device files of AMD's and Intel's GPUs. They keep the owner and mode that the node gives them."""
     return [path for pattern in DEVICE_FILES for path in sorted(glob.glob(pattern))]
 
 
 def closed_devices() -> dict[str, int]:
-    """Those that this process may not use, each with its group."""
+    """The device files that this process may not use, each with its group."""
     return {path: os.stat(path).st_gid for path in device_files() if not os.access(path, os.R_OK | os.W_OK)}

@@ -1,4 +1,4 @@
-"""Passing a connection from the sidecar to the launcher, as descriptors over a Unix socket."""
+"""Passing an SSH connection from the sidecar to the user's container, as descriptors over a Unix socket."""
 
 import re
 import socket
@@ -12,14 +12,14 @@ TIMEOUT_SECONDS = 5
 
 
 def hand_over(connection: socket.socket, log: socket.socket, fingerprints: Sequence[str]) -> None:
-    """Raises OSError unless the launcher has started an sshd on `connection`."""
-    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as launcher:
-        launcher.settimeout(TIMEOUT_SECONDS)
-        launcher.connect(str(paths.LAUNCHER_SOCKET))
+    """Have the container's first process start an sshd on `connection`, or raise OSError."""
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as init:
+        init.settimeout(TIMEOUT_SECONDS)
+        init.connect(str(paths.INIT_SOCKET))
         message = " ".join(["keys", *fingerprints]).encode()
-        socket.send_fds(launcher, [message], [connection.fileno(), log.fileno()])
-        if not launcher.recv(1):
-            raise ConnectionResetError("the launcher could not start sshd")
+        socket.send_fds(init, [message], [connection.fileno(), log.fileno()])
+        if not init.recv(1):
+            raise ConnectionResetError("the container could not start sshd")
 
 
 def take_handovers(start_sshd: Callable[[int, int, list[str]], None]) -> None:
@@ -37,4 +37,4 @@ def take_handovers(start_sshd: Callable[[int, int, list[str]], None]) -> None:
                 socket.close(descriptor)
         sidecar.send(b"+")
 
-    serve_locally(paths.LAUNCHER_SOCKET, take, "an SSH connection was dropped")
+    serve_locally(paths.INIT_SOCKET, take, "an SSH connection was dropped")

@@ -1,4 +1,4 @@
-"""Port 2223: one HTTP request to a connection, in a thread of its own."""
+"""The HTTP server of the sidecar and the files pod: one request to a connection, in a thread of its own."""
 
 import contextlib
 import socket
@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl
 
 import h11
 
-from devpod_spawner.agent.common.limits import WaitingRoom
+from devpod_spawner.agent.common.limits import PendingConnections
 from devpod_spawner.agent.common.report import log
 from devpod_spawner.agent.common.tickets import Refusal
 
@@ -84,7 +84,7 @@ class Exchange:
 
     @contextlib.contextmanager
     def streaming(self, headers: Mapping[str, str], status: HTTPStatus = HTTPStatus.OK) -> Iterator[None]:
-        """An error inside leaves the body without its end, which is how the client can tell."""
+        """Send the head, and end the body afterwards. An error leaves it unended, which is how the client can tell."""
         fixed = {"Connection": "close", "Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
         listed = list({"Content-Type": "application/octet-stream", **fixed, **headers}.items())
         self._send(h11.Response(status_code=int(status), reason=status.phrase, headers=listed))
@@ -100,12 +100,14 @@ class Exchange:
 
 
 class HttpPort:
+    """Reads each connection's request, passes it to `route`, and answers any Refusal."""
+
     def __init__(self, route: Callable[[Exchange], None]) -> None:
         self._route = route
-        self._handshakes = WaitingRoom(MOST_HANDSHAKES)
+        self._handshakes = PendingConnections(MOST_HANDSHAKES)
 
     def serve(self, client: socket.socket, address: str) -> None:
-        with self._handshakes.holding(client, address):
+        with self._handshakes.tracking(client, address):
             exchange = _read_head(client)
         if exchange is None:
             return
@@ -115,7 +117,7 @@ class HttpPort:
             log(f"refused a request from {address}: {refusal}")
             if not exchange.is_answered:
                 exchange.answer(refusal.status, str(refusal))
-                with self._handshakes.holding(client, address):
+                with self._handshakes.tracking(client, address):
                     _linger(client)
 
 
@@ -137,7 +139,7 @@ def _read_head(client: socket.socket) -> Exchange | None:
 
 
 def _linger(client: socket.socket) -> None:
-    """Closing on a client that is still sending would reset the connection before it reads the answer."""
+    """Read and drop what a client still sends, since closing would reset the connection before it has the answer."""
     client.shutdown(socket.SHUT_WR)
     client.settimeout(LINGER_SECONDS)
     deadline = time.monotonic() + LINGER_SECONDS

@@ -31,6 +31,8 @@ def own_log_file(environment: Mapping[str, str]) -> Path | None:
 
 
 class LogReader:
+    """Reads a log by offset, from the spool where that has the bytes, and otherwise from the file."""
+
     def __init__(self, file: Path | None, spool: Path | None = paths.LOG_SPOOL) -> None:
         self._file = file
         self._spool = spool
@@ -43,7 +45,7 @@ class LogReader:
         return 0
 
     def read(self, offset: int) -> bytes:
-        """Empty at the end, and where the bytes no longer exist."""
+        """The next bytes from `offset`, or none at the end and where they no longer exist."""
         for start, part in self._parts():
             if start <= offset:
                 with contextlib.suppress(OSError):
@@ -66,13 +68,13 @@ class LogReader:
         return self._segments() + ([(0, self._file)] if self._file else [])
 
     def _segments(self) -> list[tuple[int, Path]]:
-        """Newest first."""
+        """The spool's files with their offsets, the newest first."""
         files = self._spool.glob("*") if self._spool else ()
         return sorted(((int(file.name), file) for file in files if file.name.isdigit()), reverse=True)
 
 
 class LogWriter:
-    """No failure to write ever reaches the caller."""
+    """Appends to the spool and the file. No failure to write ever reaches the caller."""
 
     def __init__(self, file: Path | None) -> None:
         self.size = 0
@@ -99,7 +101,10 @@ class LogWriter:
             self.file_error = error
 
     def _start_anew_if_deleted(self, *, is_last_look: bool) -> None:
-        """Many programs delete their output folder and make it again. A second look gives them time for that."""
+        """Write the file again if it has been deleted.
+
+        Many programs delete their output folder and make it again. A second look gives them time for that.
+        """
         was_missing, self._is_missing = (
             self._is_missing,
             bool(self._saved and self._file and not os.path.lexists(self._file)),
@@ -110,7 +115,7 @@ class LogWriter:
             self._descriptor, self._saved, self._is_missing = None, 0, False
 
     def close(self) -> None:
-        """A network disk may show other nodes the last bytes only after this."""
+        """Close the file. A network disk may show other nodes the last bytes only after this."""
         if self._descriptor is not None:
             with contextlib.suppress(OSError):
                 os.close(self._descriptor)
@@ -127,7 +132,7 @@ class LogWriter:
         self._spooled = self.size + len(data)
 
     def _save(self, file: Path, offset: int, data: bytes) -> None:
-        """The file is always the log's beginning, with no gap. It catches up from the spool when it can."""
+        """Bring the file up to date, from the spool if it is behind. It is always the log's beginning, with no gap."""
         if self._descriptor is None:
             file.parent.mkdir(parents=True, exist_ok=True)
             self._descriptor = os.open(file, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NONBLOCK, 0o666)

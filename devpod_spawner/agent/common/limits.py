@@ -11,10 +11,10 @@ from devpod_spawner.agent.common.sockets import hang_up
 from devpod_spawner.agent.common.tickets import Refusal
 
 
-class WaitingRoom:
-    """Connections that have proved nothing yet.
+class PendingConnections:
+    """Bounds the connections that have not authenticated yet.
 
-    A newcomer is never turned away: when the room is full, the busiest address loses its oldest.
+    A new one is never turned away: at the limit, the busiest address loses its oldest.
     """
 
     def __init__(self, size: int) -> None:
@@ -23,7 +23,7 @@ class WaitingRoom:
         self._lock = threading.Lock()
 
     @contextlib.contextmanager
-    def holding(self, connection: socket.socket, address: str) -> Iterator[None]:
+    def tracking(self, connection: socket.socket, address: str) -> Iterator[None]:
         with self._lock:
             if len(self._addresses) >= self._size:
                 [(busiest, _)] = Counter(self._addresses.values()).most_common(1)
@@ -39,7 +39,7 @@ class WaitingRoom:
 
 
 class Slots:
-    """Requests that have shown a ticket. One too many is refused."""
+    """Bounds the requests that have shown a ticket. One too many is refused."""
 
     def __init__(self, size: int, of_what: str) -> None:
         self.taken = 0

@@ -1,4 +1,4 @@
-"""Answering `GET -/log`."""
+"""Streaming a job's log over HTTP, from an offset or its tail."""
 
 import select
 from collections.abc import Callable

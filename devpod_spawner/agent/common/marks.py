@@ -13,12 +13,14 @@ COMPUTE = ("gpu", "cpu", "kernel")
 
 
 class Mark(NamedTuple):
+    """A kind of activity, and when it was last seen."""
+
     at: float
     what: str
 
 
 def create_marks() -> None:
-    """At the start, so that setting one later takes no space on a disk that may be full by then."""
+    """Create the files now, so that setting one later takes no space on a disk that may be full by then."""
     paths.MARKS.mkdir(parents=True, exist_ok=True)
     for what in (*PERSON, *COMPUTE):
         (paths.MARKS / what).touch()
@@ -31,6 +33,6 @@ def mark(what: str, at: float | None = None) -> None:
 
 
 def latest(kinds: Iterable[str]) -> Mark | None:
-    """Raises OSError if the marks are gone."""
+    """The most recent mark of these kinds, if any is set. Raises OSError if the files are gone."""
     found = max(Mark((paths.MARKS / what).stat().st_mtime, what) for what in kinds)
     return found if found.at else None

@@ -1,4 +1,4 @@
-"""The hub's notices: the sidecar leaves them in a folder, and the user's container shows them."""
+"""Notices for the user: the sidecar or the agent leaves them in a folder, and the user's container shows them."""
 
 import contextlib
 import json
@@ -15,6 +15,8 @@ _writing = threading.Lock()
 
 
 class Notice(NamedTuple):
+    """A message for the user. With `keep`, it comes with a button that keeps an idle pod."""
+
     id: int
     kind: str
     message: str
@@ -23,7 +25,7 @@ class Notice(NamedTuple):
 
 
 def leave_notice(notice: Notice) -> None:
-    """One that the hub sends twice is shown once."""
+    """Store a notice, and drop the oldest. One that the hub sends twice is shown once."""
     with _writing:
         if not (file := paths.NOTICES / f"{notice.id}.json").exists():
             replace_file(file, json.dumps(notice._asdict()))
@@ -38,7 +40,7 @@ def leave_warning(kind: str, message: str, number: int | None = None) -> None:
 
 
 def read_notices() -> list[Notice]:
-    """The oldest first."""
+    """The stored notices, the oldest first."""
     notices = []
     for file in paths.NOTICES.glob("*.json"):
         with contextlib.suppress(OSError, ValueError, TypeError):

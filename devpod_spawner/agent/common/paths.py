@@ -13,19 +13,20 @@ PYTHON_PATH = ROOT / "python"
 STAGED = ROOT / "staged.json"
 HOST_KEY = ROOT / "host_key"
 
-# Written by the launcher at each start of the user's container.
+# Written by its first process at each start of the user's container.
 RUN = ROOT / "run"
-LAUNCHER_SOCKET = RUN / "launcher.sock"
+INIT_SOCKET = RUN / "launcher.sock"
 JUPYTER_LOG = RUN / "jupyter.log"
-HINDRANCES = RUN / "hindrances"
-# Which process the launcher last killed for memory, for SSH commands to print.
+# What init/warnings.py found, for each login to print.
+WARNINGS = RUN / "hindrances"
+# Which process the memory guard last killed for memory, for SSH commands to print.
 MEMORY_KILL = RUN / "memory-kill"
 
 # Jupyter, for an image that lacks it: our scripts, the sidecar's archives, and where they are unpacked.
-SUPPLIED = ROOT / "supplied"
+BUNDLED_SCRIPTS = ROOT / "supplied"
 ARCHIVES = Path("/usr/share/devpod-supplies")
-SUPPLIES_SOCKET = ROOT / "supplies.sock"
-SUPPLIES = ROOT / "supplies"
+BUNDLED_SOCKET = ROOT / "supplies.sock"
+UNPACKED = ROOT / "supplies"
 KERNEL_FOLDERS = RUN / "kernel-folders.json"
 JUPYTER_DATA = RUN / "jupyter-data"
 
@@ -54,5 +55,5 @@ SEEN_BY = RUN / "seen-by"
 
 TMP = Path("/tmp")
 HOSTFILE = Path("/tmp/devpod/hostfile")
-# A link to the folder in which a job's snapshot runs.
-SNAPSHOT = Path("/tmp/devpod/code")
+# A link to the folder in which a job's code snapshot runs.
+CODE_SNAPSHOT = Path("/tmp/devpod/code")

@@ -1,4 +1,4 @@
-"""Being a container's init: starting, reaping and finding processes."""
+"""Starting, reaping and finding a container's processes."""
 
 import contextlib
 import os
@@ -13,6 +13,8 @@ GPU_READER = "devpod-gpus"
 
 
 class Process(NamedTuple):
+    """A running process, as /proc lists it."""
+
     pid: int
     parent: int
     name: str
@@ -30,7 +32,7 @@ def become_init(name: str, signals: Iterable[signal.Signals]) -> None:
 
 
 def rename(name: str) -> None:
-    """So that `pkill -9 python` and `pkill -9 -f jupyter` pass this process by."""
+    """Change this process's name and command line, so that `pkill python` and `pkill -f jupyter` pass it by."""
     with contextlib.suppress(OSError, ValueError):
         Path("/proc/self/comm").write_text(name)
         # Fields 48 and 49 of proc_pid_stat(5) say where the command line is. Python has its own copy.
@@ -81,7 +83,7 @@ def send_signal(pid: int, number: int) -> None:
 
 
 def descendants() -> list[Process]:
-    """Without the GPU reader: it may be stuck in the driver, and no stop should wait for that."""
+    """All processes below this one but the GPU reader, which may be stuck in the driver and must delay no stop."""
     children: dict[int, list[Process]] = {}
     for process in all_processes():
         children.setdefault(process.parent, []).append(process)
@@ -92,7 +94,7 @@ def descendants() -> list[Process]:
 
 
 def children_named(pid: int, name: str) -> list[int]:
-    """Of its first thread, without a look at every process."""
+    """The children of a process's first thread that have this name, found without a look at every process."""
     try:
         children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
         return [
@@ -103,7 +105,7 @@ def children_named(pid: int, name: str) -> list[int]:
 
 
 def cpu_seconds(pid: int) -> float | None:
-    """The process's own, without its children's. A zombie still has them."""
+    """A process's own CPU time, without its children's. A zombie still has it."""
     try:
         fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")

@@ -11,7 +11,7 @@ STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
 
 
 class CannotStart(Exception):
-    """Trying again would not help. The message is one sentence for the user."""
+    """A failure to start that trying again would not mend. The message is one sentence for the user."""
 
     reason = "cannot_start"
 

@@ -10,7 +10,7 @@ SHORTEST_PROBE_SECONDS = 0.1
 
 
 class Rules(NamedTuple):
-    """Times are in seconds."""
+    """The settings for one pod's lease and its idle probe. Times are in seconds."""
 
     warnings: tuple[float, ...]
     leeway: float

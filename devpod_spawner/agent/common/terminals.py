@@ -20,7 +20,7 @@ def last_input(now: float) -> float | None:
 
 
 def broadcast(message: str) -> bool:
-    """Says whether there was a terminal. One that is stopped or full misses it."""
+    """Write a line to every terminal, and return whether there was one. One that is stopped or full misses it."""
     text = "".join(character if character.isprintable() else " " for character in message)
     # With its own carriage returns, since a shell at its prompt has the terminal in raw mode.
     line = f"\r\n\a[devpod] {text}\r\n".encode()

@@ -16,17 +16,23 @@ MOST_KEYS = 100
 
 
 class Refusal(Exception):
+    """A request that is answered with an HTTP error status and a sentence for the user."""
+
     def __init__(self, status: HTTPStatus, message: str) -> None:
         super().__init__(message)
         self.status = status
 
 
 class Ticket(NamedTuple):
+    """What a valid ticket grants: the SSH keys that may log in, or the one job that it is for."""
+
     fingerprints: list[str]
     job: str | None
 
 
 class TicketChecker:
+    """Verifies tickets with the hub's public key, for this pod."""
+
     def __init__(self, public_key: str, pod_uid: str) -> None:
         self._key = Ed25519PublicKey.from_public_bytes(base64.b64decode(public_key))
         self._pod_uid = pod_uid

@@ -17,6 +17,8 @@ Shown = dict[str, object]
 
 
 class Announcer:
+    """Writes each new warning and notice to the terminals, and keeps the list that JupyterLab and editors show."""
+
     def __init__(self, thresholds: tuple[float, ...], environment: Mapping[str, str]) -> None:
         self._warnings = Warnings(thresholds)
         self._warned_of: datetime | None = None
@@ -54,7 +56,7 @@ class Announcer:
         elif end and self._warned_of not in (None, end):
             self._warned_of = None
             broadcast(f"{self._subject} was extended. It ends {describe_end(end, now)}.")
-        threshold = self._warnings.standing(end, now)
+        threshold = self._warnings.passed_threshold(end, now)
         if end is None or threshold is None:
             return []
         return [
@@ -76,7 +78,7 @@ class Announcer:
 
 
 def _is_answered(notice: Notice) -> bool:
-    """Any activity keeps a pod, as the button does."""
+    """Whether there was activity after an idle notice. Any activity keeps a pod, as the button does."""
     with contextlib.suppress(OSError):
         last = marks.latest(marks.PERSON + marks.COMPUTE)
         return last is not None and last.at > notice.at

@@ -71,7 +71,7 @@ def _space(disk: Disk) -> str:
 
 
 def _counted(disk: Disk) -> str:
-    """For a folder on a server. Its size is left out, since it may have grown after the pod started."""
+    """The use of a folder on a server. Its size is left out, since it may have grown after the pod started."""
     count = next((each["counted"] for each in published_figures() if each["path"] == disk.path), None)
     return "use not counted yet" if count is None else f"{_size(count)} used"
 

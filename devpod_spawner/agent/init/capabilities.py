@@ -1,4 +1,4 @@
-"""Run as root in an init container: leaves what libexec/capable needs to give the user capabilities."""
+"""Making the files with which libexec/capable gives the user capabilities. It runs as root in an init container."""
 
 import os
 import shutil

@@ -29,7 +29,7 @@ class EditorExtension:
         self._seen: dict[Path, int] = {}
 
     def install(self) -> None:
-        """An editor makes its list when it first runs. One that is half written or damaged is left to it."""
+        """Add it to each list that has changed. One that is missing, half written or damaged is left to its editor."""
         for folder in self._usual | set(_chosen_folders()):
             file = folder / "extensions.json"
             with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
@@ -39,7 +39,7 @@ class EditorExtension:
 
 
 def _chosen_folders() -> Iterator[Path]:
-    """Those of servers that were started by hand, with options."""
+    """The extension folders of servers that were started by hand, with options."""
     for process in all_processes():
         if process.name in NODE_NAMES:
             for option, value in _FOLDER_OPTION.findall("\0".join(command_line(process.pid))):

@@ -31,7 +31,7 @@ LINKS = paths.RUN / "editors"
 
 
 def separate_editor_folders(environment: Mapping[str, str]) -> None:
-    """A home that is full or read-only stays as it is."""
+    """Link the editors' folders to this pod's own. A home that is full or read-only stays as it is."""
     home = Path(environment["HOME"])
     store = home / STORE
     # Servers and extensions are built for one processor.

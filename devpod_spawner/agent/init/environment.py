@@ -17,8 +17,8 @@ from devpod_spawner.agent.common.processes import container_environment
 from devpod_spawner.agent.init.editor_folders import separate_editor_folders
 from devpod_spawner.agent.init.identity import image_account, set_up_identity
 from devpod_spawner.agent.init.memory.kills import OUT_OF_MEMORY
-from devpod_spawner.agent.init.multi_node import join_group
-from devpod_spawner.agent.init.superuser import GROUP_WRITABLE, is_lent_root, share_roots_files
+from devpod_spawner.agent.init.multi_node import set_up_multi_node
+from devpod_spawner.agent.init.superuser import GROUP_WRITABLE, is_granted_root, share_roots_files
 from devpod_spawner.agent.jupyter.image_python import site_folder
 
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -56,7 +56,7 @@ def prepare_environment() -> dict[str, str]:
     if account:
         _keep_user_packages(Path(account.pw_dir, ".local"), environment)
     set_up_identity(environment)
-    join_group(environment)
+    set_up_multi_node(environment)
     separate_editor_folders(environment)
 
     replace_file(paths.RUN / "path", environment["PATH"] + "\n")
@@ -65,13 +65,13 @@ def prepare_environment() -> dict[str, str]:
 
 
 def save_for_sessions(environment: dict[str, str]) -> None:
-    """sshd starts sessions with an empty environment; the shell wrapper reads this one back."""
+    """Write the environment to a file for libexec/shell, since sshd starts sessions with an empty one."""
     exports = [
         f"export {name}={shlex.quote(value)}\n"
         for name, value in environment.items()
         if name not in PER_SESSION and re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name)
     ]
-    if is_lent_root(environment):
+    if is_granted_root(environment):
         exports.append(f"umask {GROUP_WRITABLE:03o}\n")
     # Without `command`, a variable that is read-only in this shell would end the session.
     replace_file(paths.RUN / "environment.sh", "".join(f"command {line}" for line in exports))
@@ -79,7 +79,7 @@ def save_for_sessions(environment: dict[str, str]) -> None:
 
 
 def _raise_open_files_limit() -> None:
-    """containerd 2 starts with 1,024, and a DataLoader takes one for each tensor that it passes on."""
+    # containerd 2 starts with 1,024, and a DataLoader takes one for each tensor that it passes on.
     usual, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     # It fails where the node's fs.nr_open has been lowered below the hard limit.
     with contextlib.suppress(OSError, ValueError):
@@ -99,14 +99,14 @@ def _search_path(environment: dict[str, str]) -> str:
 
 
 def _create_user_site(environment: dict[str, str]) -> None:
-    """Python looks only in a folder that was there when it started, and a first `%pip install` comes later."""
+    # Python looks only in a folder that was there when it started, and a first `%pip install` comes later.
     if user_base := environment.get("PYTHONUSERBASE"):
         with contextlib.suppress(OSError):
             Path(user_base, site_folder()).mkdir(parents=True, exist_ok=True)
 
 
 def _keep_user_packages(built_with: Path, environment: dict[str, str]) -> None:
-    """`pip install --user` in the Dockerfile went to the home of the image's account, not to the workspace."""
+    """Keep importable what `pip install --user` in the Dockerfile put in the home of the image's account."""
     site = site_folder()
     user_base = environment.get("PYTHONUSERBASE")
     with contextlib.suppress(OSError):

@@ -46,7 +46,7 @@ def advice_on_missing(path: str, environment: Mapping[str, str]) -> str:
 
 
 def _disks(environment: Mapping[str, str]) -> dict[str, str]:
-    """Their names, by path. A job's variables may name an output folder that is still to be made."""
+    """The disks' names, by path. Not `outputs`: a job's variables may name a folder there that is still to be made."""
     others = {disk.path: disk.name for disk in mounted_disks(environment) if disk.name != "outputs"}
     return others | {environment["HOME"]: "workspace"}
 

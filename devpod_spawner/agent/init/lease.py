@@ -15,19 +15,19 @@ def read_end() -> datetime | None:
 
 
 class Warnings:
-    """Each threshold is due once for each end. Several that have passed together make one warning."""
+    """Decides when to warn of a lease's end: once for each threshold. Several that pass together make one warning."""
 
     def __init__(self, thresholds: tuple[float, ...]) -> None:
         self._thresholds = thresholds
         self._given: tuple[datetime, float] | None = None
 
-    def standing(self, end: datetime | None, now: datetime) -> float | None:
+    def passed_threshold(self, end: datetime | None, now: datetime) -> float | None:
         """The nearest threshold that has been passed."""
         left = (end - now).total_seconds() if end else math.inf
         return min((each for each in self._thresholds if left <= each), default=None)
 
     def take_due(self, end: datetime | None, now: datetime) -> bool:
-        threshold = self.standing(end, now)
+        threshold = self.passed_threshold(end, now)
         if end is None or threshold is None or self._given == (end, threshold):
             return False
         self._given = end, threshold

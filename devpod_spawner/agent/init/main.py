@@ -19,8 +19,8 @@ from devpod_spawner.agent.init.key_modes import restore_key_modes
 from devpod_spawner.agent.init.processes.shutdown import stop_everything
 from devpod_spawner.agent.init.sshd import serve_ssh
 from devpod_spawner.agent.init.stop_notice import announce_stop, forget_stop, is_scratch, scratch_warning
-from devpod_spawner.agent.init.superuser import give_back, step_down
-from devpod_spawner.agent.init.warnings import hindrances
+from devpod_spawner.agent.init.superuser import chown_to_user, drop_root
+from devpod_spawner.agent.init.warnings import start_warnings
 from devpod_spawner.agent.init.watchers import start_watchers
 from devpod_spawner.agent.jupyter.choice import SINGLEUSER, choose_server
 from devpod_spawner.agent.jupyter.log import JupyterLog
@@ -32,15 +32,16 @@ LEASE_ENDED = "lease_ended"
 
 
 class Terminated(Exception):
-    """Kubernetes is stopping the container."""
+    """Raised when Kubernetes is stopping the container."""
 
 
 class LeaseEnded(Exception):
-    """The hub should have stopped the pod by now, and has not."""
+    """Raised when the hub should have stopped the pod by now, and has not."""
 
 
 def launch(command: list[str]) -> int:
-    step_down()
+    """Run the pod, with `command` as its server, until it must stop."""
+    drop_root()
     become_init("devpod-launcher", SIGNALS)
     environment = prepare_environment()
     require_writable(mounted_disks(environment))
@@ -49,7 +50,7 @@ def launch(command: list[str]) -> int:
     forget_stop()
     serve_ssh(environment["HOME"])
     server = choose_server(command, environment)
-    _tell_of(hindrances(environment))
+    _show_warnings(start_warnings(environment))
     if is_scratch(environment):
         leave_warning("scratch", scratch_warning(environment), SCRATCH_NOTICE)
 
@@ -67,16 +68,16 @@ def launch(command: list[str]) -> int:
             grace = rules.grace
         announce_stop(environment)
         stop_everything(jupyter.pid, grace)
-    give_back(Path(environment["HOME"]), environment)
+    chown_to_user(Path(environment["HOME"]), environment)
     return 0
 
 
-def _tell_of(problems: list[str]) -> None:
-    """In the log, in JupyterLab and at each login."""
+def _show_warnings(problems: list[str]) -> None:
+    """Show warnings in the log, in JupyterLab and at each login."""
     for number, problem in enumerate(problems, 1):
         log(problem)
         leave_warning("warning", problem, number)
-    replace_file(paths.HINDRANCES, "".join(f"{problem}\n\n" for problem in problems))
+    replace_file(paths.WARNINGS, "".join(f"{problem}\n\n" for problem in problems))
 
 
 def _wait(overdue: threading.Event, seconds: float | None) -> None:

@@ -10,26 +10,26 @@ from devpod_spawner.agent.common import paths
 from devpod_spawner.agent.common.files import replace_file
 from devpod_spawner.agent.common.hostfile import hosts_of, write_hostfile
 
-GROUP_PORT = 2224
-GROUP_SECRET = Path("/etc/devpod/group")
+MULTI_NODE_PORT = 2224
+MULTI_NODE_SECRET = Path("/etc/devpod/group")
 
 _FOLDER = paths.RUN / "peers"
 _CONFIG, _KEY, _KNOWN_HOSTS, _BIN = (_FOLDER / name for name in ("ssh_config", "key", "known_hosts", "bin"))
 _HOST_KEY_ALIAS = "devpod-group"
 
 
-def is_in_a_group() -> bool:
-    return GROUP_SECRET.exists()
+def is_multi_node() -> bool:
+    return MULTI_NODE_SECRET.exists()
 
 
-def join_group(environment: dict[str, str]) -> None:
-    """Nothing goes in the home folder, which all the user's pods share."""
-    if not is_in_a_group():
+def set_up_multi_node(environment: dict[str, str]) -> None:
+    """Set up `ssh` to the other ranks. Nothing goes in the home folder, which all the user's pods share."""
+    if not is_multi_node():
         return
     write_hostfile(environment)
     # ssh refuses a key that others can read, as they can in a Secret's volume.
-    replace_file(_KEY, (GROUP_SECRET / "key").read_bytes())
-    replace_file(_KNOWN_HOSTS, f"{_HOST_KEY_ALIAS} {(GROUP_SECRET / 'host_key.pub').read_text()}\n")
+    replace_file(_KEY, (MULTI_NODE_SECRET / "key").read_bytes())
+    replace_file(_KNOWN_HOSTS, f"{_HOST_KEY_ALIAS} {(MULTI_NODE_SECRET / 'host_key.pub').read_text()}\n")
     replace_file(_CONFIG, ssh_config(hosts_of(environment).values(), environment["HOME"]))
     # scp and sftp would start the image's ssh by its full path.
     options = {"ssh": ("-F", _CONFIG), "scp": ("-S", _BIN / "ssh"), "sftp": ("-S", _BIN / "ssh")}
@@ -41,13 +41,13 @@ def join_group(environment: dict[str, str]) -> None:
 
 
 def ssh_config(hosts: Iterable[str], home: str) -> str:
-    """The first value of a setting wins, so the user's own cannot break these, and hold for other hosts."""
+    """An SSH config for the ranks. It includes the user's own last, since the first value of a setting wins."""
     lines = []
     for host in hosts:
         lines += [
             f"Host {host.partition('.')[0]} {host} {host}.*.svc {host}.*.svc.*",
             f"    HostName {host}",
-            f"    Port {GROUP_PORT}",
+            f"    Port {MULTI_NODE_PORT}",
             "    User dev",
             f"    IdentityFile {_KEY}",
             "    IdentitiesOnly yes",

@@ -48,5 +48,5 @@ def announce_stop(environment: Mapping[str, str]) -> None:
 
 
 def forget_stop() -> None:
-    """The container may be started again in the same pod."""
+    """Remove the note of an earlier stop, since the container may be started again in the same pod."""
     FILE.unlink(missing_ok=True)

@@ -22,7 +22,7 @@ USERS_UID = "DEVPOD_UID"
 # Not in a volume, which a node may mount nosuid.
 SETUID_PROGRAM = Path("/usr/local/libexec/devpod-setpriv")
 GROUP_WRITABLE = 0o002
-GIVE_BACK_SECONDS = 3
+CHOWN_SECONDS = 3
 
 PR_SET_KEEPCAPS, PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE = 8, 47, 2
 CAPABILITY_VERSION = 0x20080522
@@ -30,13 +30,13 @@ CAPABILITY_VERSION = 0x20080522
 ROOTS_CAPABILITIES = 0xA80425FB
 
 
-def is_lent_root(environment: Mapping[str, str]) -> bool:
+def is_granted_root(environment: Mapping[str, str]) -> bool:
     return os.getuid() == 0 and USERS_UID in environment
 
 
-def step_down() -> None:
-    """Set up sudo, and start again as the user. Returns if that is not asked for, or the image has done it."""
-    if SUDO not in os.environ or not is_lent_root(os.environ):
+def drop_root() -> None:
+    """Set up sudo, and start again as the user. Returns if the pod has no sudo, or the image has dropped root."""
+    if SUDO not in os.environ or not is_granted_root(os.environ):
         return
     environment = container_environment()  # while /proc/self can be read
     uid = int(os.environ[USERS_UID])
@@ -63,7 +63,7 @@ def step_down() -> None:
 
 
 def _add_account(uid: int, gid: int, home: str) -> None:
-    """sudo ignores LD_PRELOAD, so the account must be in the files."""
+    """Add the user to /etc/passwd and its like, since sudo ignores LD_PRELOAD."""
     users, groups = _rows("/etc/passwd"), _rows("/etc/group")
     if str(gid) not in {row[2] for row in groups}:
         _append("/etc/group", f"group{gid}:x:{gid}:")
@@ -123,16 +123,16 @@ def _become(uid: int) -> None:
 
 
 def share_roots_files(environment: Mapping[str, str]) -> None:
-    """The user's other pods mount the same disks, with the same gid, and may not be root."""
-    if is_lent_root(environment):
+    """Make root's new files writable by the group: the user's other pods mount the same disks, and may not be root."""
+    if is_granted_root(environment):
         os.umask(GROUP_WRITABLE)
 
 
-def give_back(folder: Path, environment: Mapping[str, str]) -> None:
+def chown_to_user(folder: Path, environment: Mapping[str, str]) -> None:
     """Make root's files the user's, for as long as a stop can wait. The nearest come first."""
-    if not is_lent_root(environment):
+    if not is_granted_root(environment):
         return
-    uid, deadline = int(environment[USERS_UID]), time.monotonic() + GIVE_BACK_SECONDS
+    uid, deadline = int(environment[USERS_UID]), time.monotonic() + CHOWN_SECONDS
     # A disk that is mounted inside this one may be other people's too.
     mounts = mount_table().keys()
     waiting = deque([str(folder)])

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from devpod_spawner.agent.common.notices import leave_warning
 from devpod_spawner.agent.common.report import log
 from devpod_spawner.agent.init.stop_notice import is_scratch
-from devpod_spawner.agent.probe.disk_use import RestingCounter
+from devpod_spawner.agent.probe.disk_use import ThrottledCounter
 
 WARN_AT, RECOVERED_AT = 0.8, 0.7
 
@@ -15,11 +15,11 @@ def temporary_folders(environment: Mapping[str, str]) -> list[str]:
 
 
 class TemporaryFiles:
-    """Tells once that these folders are near the pod's limit, and again only after they have shrunk."""
+    """Warns once when these folders are near the pod's limit, and again only after they have shrunk."""
 
     def __init__(self, folders: Sequence[str], limit: int) -> None:
         self._folders, self._limit = folders, limit
-        self._counter, self._is_told = RestingCounter(), False
+        self._counter, self._is_told = ThrottledCounter(), False
 
     def check(self) -> None:
         share = sum(map(self._counter.count, self._folders)) / self._limit

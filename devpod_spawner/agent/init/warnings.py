@@ -1,4 +1,4 @@
-"""What this uid cannot reach of its image, its home and its GPUs. The pod runs as far as it can, and says so."""
+"""Warnings about what this uid cannot reach of its image, its home and its GPUs. The pod runs as far as it can."""
 
 import contextlib
 import os
@@ -12,7 +12,7 @@ from devpod_spawner.agent.init.hidden_files import PATH_VARIABLES, hidden_by_dis
 MOST_ENTRIES = 200
 
 
-def hindrances(environment: Mapping[str, str]) -> list[str]:
+def start_warnings(environment: Mapping[str, str]) -> list[str]:
     looks = (_closed_folder, _foreign_home, hidden_by_disks, _closed_gpu)
     return [found for look in looks if (found := look(environment))]
 

@@ -30,7 +30,7 @@ def start_watchers(
     servers_cpu_seconds: Callable[[], float] = lambda: 0,
     say: Callable[[str], None] = log,
 ) -> MemoryKills:
-    """Once the lease and its leeway are over, `overdue` is set and the calling thread gets SIGCHLD."""
+    """Start the threads. Once the lease and its leeway are over, `overdue` is set and the caller gets SIGCHLD."""
     caller = threading.get_ident()
     announcer, kills = Announcer(rules.warnings, environment), MemoryKills(say)
 
@@ -46,7 +46,7 @@ def start_watchers(
     sampler = Sampler(rules, environment, servers_cpu_seconds)
     # Apart, so that a GPU or a file server that does not answer delays no warning and no end.
     _repeat("the lease's timer", follow_lease, LEASE_SECONDS)
-    _repeat("the word of kills for memory", lambda: kills.tell_of_new(time.time()), LEASE_SECONDS)
+    _repeat("the report of kills for memory", lambda: kills.report_new(time.time()), LEASE_SECONDS)
     if guard := memory_guard(kills):
         _repeat("the memory guard", guard, LEASE_SECONDS)
     _repeat("the probe", sampler.sample, rules.probe_seconds)
@@ -61,7 +61,7 @@ def start_watchers(
 
 
 def _repeat(name: str, step: Callable[[], float | None], seconds: float) -> None:
-    """A step may return a pause of its own."""
+    """Call `step` for ever in a thread, whatever it raises. It may return a pause to take in place of `seconds`."""
 
     def loop() -> None:
         reported = None

@@ -10,7 +10,7 @@ from devpod_spawner.agent.common.archives import BUFFER_BYTES, BadArchive, unpac
 from devpod_spawner.agent.common.report import CannotStart
 
 
-def unpack_snapshot(
+def unpack_code_snapshot(
     archive: Path, digest: str, folder: Path, place: Callable[[str], str | None], mtime: float
 ) -> None:
     try:

@@ -15,6 +15,8 @@ RETRY_SECONDS = 0.5
 
 
 class CollectorError(Exception):
+    """A transfer that failed for good, with the HTTP status if the collector refused it."""
+
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message.rstrip(".\n"))
         self.status = status
@@ -30,13 +32,15 @@ class _Chunks:
 
 
 class Collector:
-    def __init__(self, url: str, ticket: str, job_id: str, rank: int, patience_seconds: float) -> None:
+    """A client of the files pod, which serves the code snapshot and stores one rank's outputs."""
+
+    def __init__(self, url: str, ticket: str, job_id: str, rank: int, timeout_seconds: float) -> None:
         self._host = urlsplit(url).netloc
         self._headers = {"X-Devpod-Ticket": ticket}
         self._outputs = f"/-/outputs/{job_id}?rank={rank}"
-        self._patience_seconds = patience_seconds
+        self._timeout_seconds = timeout_seconds
 
-    def get_snapshot(self, digest: str, target: Path) -> None:
+    def get_code_snapshot(self, digest: str, target: Path) -> None:
         def download() -> None:
             with self._get(f"/-/snapshots/{digest}") as answer, target.open("wb") as file:
                 shutil.copyfileobj(answer, file)
@@ -72,7 +76,7 @@ class Collector:
         self._retry(upload)
 
     def _retry(self, transfer: Callable[[], None]) -> None:
-        """The collector may start late, or restart. Patience counts from the first failure."""
+        """Retry, since the collector may start late, or restart. The timeout counts from the first failure."""
         deadline = None
         while True:
             try:
@@ -82,7 +86,7 @@ class Collector:
             except (OSError, http.client.HTTPException, CollectorError) as error:
                 if isinstance(error, CollectorError) and error.status != http.client.TOO_MANY_REQUESTS:
                     raise
-                deadline = deadline or time.monotonic() + self._patience_seconds
+                deadline = deadline or time.monotonic() + self._timeout_seconds
                 if time.monotonic() > deadline or isinstance(error, PermissionError):
                     raise CollectorError(f"the transfer with {self._host} failed ({error})") from error
                 time.sleep(RETRY_SECONDS)

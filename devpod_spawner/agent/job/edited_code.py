@@ -1,4 +1,4 @@
-"""Finds code that changed while a job with no snapshot waited, since the job runs it as it is now."""
+"""Finding code that changed while a job with no code snapshot waited, since the job runs it as it is now."""
 
 import contextlib
 import os
@@ -33,8 +33,8 @@ _LONGEST_NAME = 70
 
 def edited_since(submitted_at: float, command: list[str]) -> str | None:
     """Names what has changed under the working folder, in at most 100 bytes. Those in the command come first."""
-    patience = min(_MOST_SECONDS, max(_LEAST_SECONDS, (time.time() - submitted_at) * _SHARE_OF_THE_WAIT))
-    deadline = time.monotonic() + patience
+    timeout = min(_MOST_SECONDS, max(_LEAST_SECONDS, (time.time() - submitted_at) * _SHARE_OF_THE_WAIT))
+    deadline = time.monotonic() + timeout
     words = (word for argument in command for word in re.split(r"[\s=;]+", argument)[:200])
     named = (word for word in words if word.endswith((*_CODE, ".ipynb")))
     edited: dict[str, None] = {}
@@ -49,7 +49,7 @@ def edited_since(submitted_at: float, command: list[str]) -> str | None:
 
 
 def _code_files(deadline: float) -> Iterator[str]:
-    """The nearest first, for as long as there is time."""
+    """The code files under the working folder, the nearest first, for as long as there is time."""
     folders = deque([os.curdir])
     while folders:
         with contextlib.suppress(OSError), os.scandir(folders.popleft()) as entries:

@@ -34,11 +34,11 @@ class KeptFiles:
         self._final = kept_place(output, self._rank) if output else None
         # Off a scratch disk, the collector sorts the files by rank.
         self._folder = output if self._on_scratch else self._final
-        place = running_place(output, self._rank) if output else paths.SNAPSHOT.with_name("job")
+        place = running_place(output, self._rank) if output else paths.CODE_SNAPSHOT.with_name("job")
         self.workdir = Workdir(place, self._folder) if "DEVPOD_SNAPSHOT" in environment else None
 
     def workdirs_of_other_ranks(self) -> list[Workdir]:
-        """Those in which an earlier attempt may have left a checkpoint."""
+        """The other ranks' code folders, in which an earlier attempt may have left a checkpoint."""
         environment, output = self._environment, self._output
         if not output or self._on_scratch or int(environment.get("DEVPOD_ATTEMPT", 1)) == 1:
             return []
@@ -50,16 +50,16 @@ class KeptFiles:
         """Copy new files out of the folders that end with the pod, the smallest first, up to a limit."""
         if not (self._folder and self._final):
             return
-        room, words = MOST_COPIED_BYTES, " ".join(command)
+        bytes_left, words = MOST_COPIED_BYTES, " ".join(command)
         is_trial = "DEVPOD_PARAMETERS" in self._environment
-        for name, source in self._passing_folders().items():
+        for name, source in self._ephemeral_folders().items():
             kept, lost = [], []
             for size, entry, files in sorted(_new_entries(source, since, name != NAME)):
                 is_unnamed = is_trial and source == paths.TMP and str(source / entry) not in words
-                most = min(room, _MOST_UNNAMED_BYTES_OF_A_TRIAL) if is_unnamed else room
+                most = min(bytes_left, _MOST_UNNAMED_BYTES_OF_A_TRIAL) if is_unnamed else bytes_left
                 if size <= most and _copy(files, source, self._folder / name):
                     kept.append(entry)
-                    room -= size
+                    bytes_left -= size
                 else:
                     lost.append(entry)
             if lost:
@@ -87,8 +87,8 @@ class KeptFiles:
                 f"This hub has no outputs disk, so what the job wrote in its code folder is not kept: {names}."
             )
 
-    def _passing_folders(self) -> dict[str, Path]:
-        """By the names that they are kept under."""
+    def _ephemeral_folders(self) -> dict[str, Path]:
+        """The folders that end with the pod, by the names that they are kept under."""
         folders, home = {"tmp": paths.TMP}, Path(self._environment["HOME"])
         if str(home) in self._environment.get("DEVPOD_ON_SCRATCH", "").split(":"):
             folders["home"] = home

@@ -18,7 +18,7 @@ _COLLECTOR_SECONDS = 10
 
 
 def mark_running() -> None:
-    """For the wrapper, which holds the lock for as long as it lives."""
+    """Take a lock that the wrapper holds for as long as it lives, by which the sidecar tells that it has gone."""
     fcntl.flock(os.open(paths.JOB_RUNNING, os.O_WRONLY | os.O_CREAT, 0o644), fcntl.LOCK_EX)
 
 

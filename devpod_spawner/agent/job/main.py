@@ -17,8 +17,8 @@ from devpod_spawner.agent.common.scripts import script_problem
 from devpod_spawner.agent.init.environment import prepare_environment
 from devpod_spawner.agent.init.hidden_files import advice_on_missing
 from devpod_spawner.agent.init.processes.shutdown import stop_everything
-from devpod_spawner.agent.init.superuser import give_back, step_down
-from devpod_spawner.agent.init.warnings import hindrances
+from devpod_spawner.agent.init.superuser import chown_to_user, drop_root
+from devpod_spawner.agent.init.warnings import start_warnings
 from devpod_spawner.agent.init.watchers import start_watchers
 from devpod_spawner.agent.job.edited_code import edited_since
 from devpod_spawner.agent.job.output import JobOutput
@@ -35,7 +35,7 @@ TERMINATED = 128 + signal.SIGTERM
 
 
 def run_job(command: list[str]) -> int:
-    step_down()
+    drop_root()
     become_init("devpod-job", SIGNALS)
     environment = prepare_environment()
     set_job_variables(environment)
@@ -43,6 +43,8 @@ def run_job(command: list[str]) -> int:
 
 
 class Job:
+    """One rank's run: prepare, run the command, keep what it wrote, and report how it ended."""
+
     def __init__(self, environment: dict[str, str]) -> None:
         self._output = JobOutput(own_log_file(environment))
         self._setup = JobSetup(environment, self._output.say)
@@ -53,7 +55,7 @@ class Job:
     def run(self, command: list[str]) -> int:
         report, setup = self._report, self._setup
         kills = start_watchers(self._rules, setup.environment, self._overdue, say=self._output.say)
-        for problem in hindrances(setup.environment):
+        for problem in start_warnings(setup.environment):
             self._output.say(problem)
         try:
             code = self._run_command(setup.arguments(command)) if self._prepare() else TERMINATED
@@ -63,7 +65,7 @@ class Job:
             code = code or TERMINATED  # a trainer that saves and exits 0 has not finished
         report.at = time.time()
         self._output.drain()
-        if kills.tell_at_once(report.at) and code and not report.reason:
+        if kills.report_now(report.at) and code and not report.reason:
             report.reason = "out_of_memory"
         if report.message:
             self._output.say(report.message)
@@ -78,11 +80,11 @@ class Job:
             paths.JOB_ENDED.touch()
         report.write()
         for folder in filter(None, (setup.output_dir, Path(setup.environment["HOME"]))):
-            give_back(folder, setup.environment)
+            chown_to_user(folder, setup.environment)
         return code
 
     def _prepare(self) -> bool:
-        """In a thread, so that a stop need not wait for a peer or a download. False if one came."""
+        """Prepare in a thread, so that a stop need not wait for a peer or a download. Returns False if a stop came."""
         outcome: list[Exception | None] = []
         main = threading.get_ident()
 

@@ -11,10 +11,12 @@ from devpod_spawner.agent.common.job_log import CHUNK_BYTES, LogReader, LogWrite
 QUIET_SECONDS = 0.5
 # A process that the command left behind may write for ever.
 MOST_LAST_READS = 32
-ECHO_SECONDS = 2
+LAST_COPY_SECONDS = 2
 
 
 class JobOutput:
+    """A pipe for the command's output, and the threads that copy it on. `say` adds a line of our own."""
+
     def __init__(self, file: Path | None) -> None:
         self._reader, self.descriptor = os.pipe()
         self._log = LogWriter(file)
@@ -23,10 +25,10 @@ class JobOutput:
         self._draining = self._closed = self._warned = False
         self._at_line_start = True
         self._pump = threading.Thread(target=self._pump_pipe, daemon=True)
-        self._echo = threading.Thread(target=self._echo_log, daemon=True)
+        self._copier = threading.Thread(target=self._copy_to_stdout, daemon=True)
         self._append(b"")
         self._pump.start()
-        self._echo.start()
+        self._copier.start()
 
     def say(self, message: str) -> None:
         with self._changed:
@@ -34,7 +36,7 @@ class JobOutput:
             self._append(f"{line_break}devpod: {message}\n".encode(errors="replace"))
 
     def drain(self) -> None:
-        """The command has ended."""
+        """Log what is left in the pipe, once the command has ended."""
         self._draining = True
         os.close(self.descriptor)
         self._pump.join()
@@ -45,7 +47,7 @@ class JobOutput:
             self._log.close()
             self._closed = True
             self._changed.notify_all()
-        self._echo.join(ECHO_SECONDS)
+        self._copier.join(LAST_COPY_SECONDS)
 
     def _append(self, data: bytes) -> None:
         with self._changed:
@@ -70,8 +72,8 @@ class JobOutput:
             elif draining:
                 return
 
-    def _echo_log(self) -> None:
-        """At its own pace: if the container's log falls far behind, it skips."""
+    def _copy_to_stdout(self) -> None:
+        """Copy the log to the container's, skipping ahead if that falls far behind."""
         spool, offset = LogReader(None), 0
         with contextlib.suppress(OSError):
             while True:

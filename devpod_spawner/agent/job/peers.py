@@ -15,6 +15,8 @@ REMINDER_SECONDS = 30
 
 
 class PeerMissing(CannotStart):
+    """Raised when another rank does not appear in time, or cannot reach this one."""
+
     reason = "peer_missing"
 
 

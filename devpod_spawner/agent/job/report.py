@@ -1,4 +1,4 @@
-"""How a rank ended, as the hub reads it from the container's termination message."""
+"""How a rank ended and its results.json, as the hub reads them from the container's termination message."""
 
 import contextlib
 import json
@@ -16,6 +16,8 @@ _MOST_NAMED = 10
 
 
 class JobReport:
+    """The termination message. Its attributes are the JSON fields."""
+
     def __init__(self) -> None:
         self.at = 0.0
         self.signalled = False
@@ -35,6 +37,7 @@ class JobReport:
 
 
 def read_results(file: Path, say: Callable[[str], None]) -> dict[str, object] | None:
+    """Read results.json into a row of a table. A value that cannot go in one costs only itself."""
     if not file.is_file():
         return None
     try:
@@ -46,13 +49,13 @@ def read_results(file: Path, say: Callable[[str], None]) -> dict[str, object] | 
     except (OSError, ValueError, RecursionError) as error:
         say(f"{file.name} is left out: {error}.")
         return None
-    kept, room = {}, MOST_RESULTS_BYTES - 1
+    kept, bytes_left = {}, MOST_RESULTS_BYTES - 1
     for name in by_worth:
         value = values[name]
         if isinstance(value, float) and not math.isfinite(value):
             value = json.dumps(value)  # JSON has no such number, and a blank would hide that it diverged
-        if (size := _size(name, value)) <= room:
-            kept[name], room = value, room - size
+        if (size := _size(name, value)) <= bytes_left:
+            kept[name], bytes_left = value, bytes_left - size
     if left_out := [name for name in values if name not in kept]:
         names = ", ".join(ascii(name[:60]) for name in left_out[:_MOST_NAMED])
         more = f" and {len(left_out) - _MOST_NAMED} more" if len(left_out) > _MOST_NAMED else ""
@@ -88,7 +91,7 @@ def _flattened(entries: dict[str, object], prefix: str) -> Iterator[tuple[str, o
 
 
 def _size(name: str, value: object) -> int:
-    """Its bytes in the report, or more than there is room for if it cannot be stored."""
+    """The bytes that a result takes in the report, or more than the limit if it cannot be stored."""
     if isinstance(value, list):
         return MOST_RESULTS_BYTES
     entry = json.dumps({name: value}, ensure_ascii=False, separators=(",", ":"))

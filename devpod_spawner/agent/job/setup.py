@@ -29,12 +29,14 @@ if TYPE_CHECKING:
 
 
 class JobSetup:
+    """Prepares a rank before its command, and keeps its files afterwards."""
+
     def __init__(self, environment: dict[str, str], say: Callable[[str], None]) -> None:
         self.environment = environment
         self.rank = int(environment.get("NODE_RANK", 0))
         self.output_dir = Path(folder) if (folder := environment.get("DEVPOD_OUTPUT_DIR")) else None
         self._say = say
-        self._patience = float(environment.get("DEVPOD_PEER_WAIT", 600))
+        self._timeout = float(environment.get("DEVPOD_PEER_WAIT", 600))
         self.collector = self._find_collector()
         self._kept = KeptFiles(environment)
         self._leases = Leases()
@@ -62,7 +64,7 @@ class JobSetup:
         self._meet_peers()
 
     def keep_files(self, command: list[str]) -> None:
-        """The command has ended. What the job wrote is safe even if this is cut short."""
+        """Keep what the job wrote, once the command has ended. It is safe even if this is cut short."""
         if self._kept.workdir:
             self._kept.workdir.keep()
         self._leases.release()
@@ -78,7 +80,7 @@ class JobSetup:
             return None
         from devpod_spawner.agent.job.collector import Collector
 
-        return Collector(url, ticket, self.environment["DEVPOD_JOB_ID"], self.rank, self._patience)
+        return Collector(url, ticket, self.environment["DEVPOD_JOB_ID"], self.rank, self._timeout)
 
     def _create_output_dir(self, folder: Path) -> None:
         try:
@@ -98,7 +100,7 @@ class JobSetup:
 
             try:
                 if digest:
-                    self.collector.get_snapshot(digest, archive)
+                    self.collector.get_code_snapshot(digest, archive)
                 if self.output_dir and int(self.environment.get("DEVPOD_ATTEMPT", 1)) > 1:
                     self.collector.restore(self.output_dir)
             except CollectorError as error:
@@ -109,13 +111,15 @@ class JobSetup:
             self._unpack_code(self._kept.workdir, archive, digest)
 
     def _unpack_code(self, workdir: Workdir, archive: Path, digest: str) -> None:
-        from devpod_spawner.agent.job.code_snapshot import unpack_snapshot
+        from devpod_spawner.agent.job.code_snapshot import unpack_code_snapshot
 
         try:
-            workdir.fill(partial(unpack_snapshot, archive, digest), self._kept.workdirs_of_other_ranks())
-            paths.SNAPSHOT.parent.mkdir(parents=True, exist_ok=True)
-            paths.SNAPSHOT.unlink(missing_ok=True)
-            paths.SNAPSHOT.symlink_to(workdir.folder)
+            workdir.populate(
+                partial(unpack_code_snapshot, archive, digest), self._kept.workdirs_of_other_ranks()
+            )
+            paths.CODE_SNAPSHOT.parent.mkdir(parents=True, exist_ok=True)
+            paths.CODE_SNAPSHOT.unlink(missing_ok=True)
+            paths.CODE_SNAPSHOT.symlink_to(workdir.folder)
         except OSError as error:
             is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
             advice = " Delete files there, from a dev pod or a job with --no-snapshot." if is_full else ""
@@ -132,7 +136,7 @@ class JobSetup:
         if len(hosts) > 1:
             from devpod_spawner.agent.job.peers import wait_for_peers
 
-            wait_for_peers(hosts, self.rank, self._patience, self._say)
+            wait_for_peers(hosts, self.rank, self._timeout, self._say)
 
 
 def _enter(workdir: str, environment: dict[str, str]) -> None:

@@ -1,4 +1,4 @@
-"""The folder in which a job's snapshot runs.
+"""The folder in which a job's code snapshot runs.
 
 It is on the outputs disk, so what the job writes there is safe at once, however the pod ends. Afterwards it moves
 into the output folder and the snapshot's own files are taken out, which leaves what the job created or changed.
@@ -49,7 +49,7 @@ def is_cache(folder: Path) -> bool:
 
 
 def files_in(root: Path, skip: Callable[[Path], bool] = is_cache) -> Iterator[tuple[str, os.stat_result]]:
-    """All but folders, by their names from `root`. No link is followed."""
+    """Everything under `root` but folders, by relative name. No link is followed."""
     for folder, folders, files in os.walk(root):
         links = [name for name in folders if os.path.islink(os.path.join(folder, name))]
         folders[:] = sorted(name for name in folders if name not in links and not skip(Path(folder, name)))
@@ -70,7 +70,7 @@ class Workdir:
         self._busy = threading.Lock()
         self._is_finished = False
 
-    def fill(self, unpack: Unpack, others: list["Workdir"]) -> None:
+    def populate(self, unpack: Unpack, others: list["Workdir"]) -> None:
         """Put the snapshot around what earlier attempts wrote, here and in the folders of `others`."""
         with self._busy:
             if self._is_finished:
@@ -126,7 +126,7 @@ class Workdir:
             return found
 
     def tidy(self) -> None:
-        """After `keep`: leave only the job's work."""
+        """Remove all but the job's work, after `keep`."""
         with self._busy:
             self._remove_unchanged(self._read_index())
             with contextlib.suppress(OSError):
@@ -145,7 +145,7 @@ class Workdir:
         return place / (_OTHER_NAME if (place / _OTHER_NAME).is_dir() else NAME)
 
     def _unused_time(self) -> float:
-        """Just now, but in a second when no file here was written: other ranks tell code from work by that."""
+        """A recent time, in a second when no file here was written: other ranks tell code from work by that."""
         taken = {int(status.st_mtime) for _, status in files_in(self.folder)}
         moment = time.time() - _BACKDATE_SECONDS
         while int(moment) in taken:
@@ -153,7 +153,7 @@ class Workdir:
         return moment
 
     def _move_back(self) -> None:
-        """What an earlier attempt wrote. After a lost node it has never left."""
+        """Bring back what an earlier attempt wrote. After a lost node it has never left."""
         running, place = self._running, self._kept_place
         running.parent.mkdir(parents=True, exist_ok=True)
         if place and not running.exists():
@@ -186,13 +186,13 @@ class Workdir:
                 os.rmdir(folder)
 
     def _make_relative(self, link: Path) -> None:
-        """So that a link such as `latest` survives the move. Raises ValueError for one that leads elsewhere."""
+        """Make a link such as `latest` survive the move. Raises ValueError for one that leads elsewhere."""
         target = self.folder / link.readlink().relative_to(self._running)
         link.unlink()
         link.symlink_to(os.path.relpath(target, link.parent))
 
     def _link_to_work_of(self, other: "Workdir") -> Iterator[str]:
-        """Every rank must find a checkpoint that one rank wrote, or that they wrote in shards."""
+        """Link to another rank's files, so that every rank finds a checkpoint, whole or in shards. Yields the names."""
         # In this order, since that rank may be moving its folder back.
         kept = [other._kept_folder(other._kept_place)] if other._kept_place else []
         found = dict(each for folder in (*kept, other.folder) for each in files_in(folder))

@@ -1,6 +1,6 @@
-"""The sshd image's archives of Jupyter, which images/sshd/bundle_jupyter.py packs.
+"""The bundled Jupyter, for images that lack their own: archives that images/sshd/bundle_jupyter.py packs.
 
-The sidecar only opens them. The launcher unpacks those that its image needs, so a pod that needs none copies
+The sidecar only opens them. The pod's init unpacks those that its image needs, so a pod that needs none copies
 nothing, and the copy does not count against the sidecar's small memory limit.
 """
 
@@ -19,7 +19,7 @@ MOST_ARCHIVES = 64
 TIMEOUT_SECONDS = 60
 
 
-def offer_supplies() -> None:
+def offer_bundled_jupyter() -> None:
     """In the sidecar: give the open archives to whoever connects."""
 
     def send(init: socket.socket) -> None:
@@ -29,10 +29,12 @@ def offer_supplies() -> None:
             opened = [stack.enter_context(archive.open("rb")).fileno() for archive in archives]
             socket.send_fds(init, [names.encode()], opened)
 
-    serve_locally(paths.SUPPLIES_SOCKET, send, "Jupyter's archives were not handed over")
+    serve_locally(paths.BUNDLED_SOCKET, send, "Jupyter's archives were not handed over")
 
 
-class Supplies:
+class BundledJupyter:
+    """The archives, as open files by name."""
+
     def __init__(self, archives: dict[str, int]) -> None:
         self._archives = archives
         self.names = list(archives)
@@ -40,7 +42,7 @@ class Supplies:
     def unpack(self, name: str) -> Path:
         import zipfile  # most pods never need it
 
-        folder, whole = paths.SUPPLIES / name, paths.SUPPLIES / f"{name}.whole"
+        folder, whole = paths.UNPACKED / name, paths.UNPACKED / f"{name}.whole"
         if not whole.exists():
             try:
                 with (
@@ -51,14 +53,15 @@ class Supplies:
                 whole.touch()
             except OSError as error:
                 raise CannotStart(
-                    f"Jupyter cannot be unpacked into {paths.SUPPLIES}: {error.strerror}. "
+                    f"Jupyter cannot be unpacked into {paths.UNPACKED}: {error.strerror}. "
                     "It takes 170 MB of the node's disk; tell your administrator."
                 ) from error
         return folder
 
 
 @contextlib.contextmanager
-def sidecars_supplies() -> Iterator[Supplies]:
+def bundled_jupyter() -> Iterator[BundledJupyter]:
+    """Get the archives from the sidecar, which may still be starting."""
     deadline = time.monotonic() + TIMEOUT_SECONDS
     while True:
         try:
@@ -72,7 +75,7 @@ def sidecars_supplies() -> Iterator[Supplies]:
                 ) from error
             time.sleep(0.05)
     try:
-        yield Supplies(archives)
+        yield BundledJupyter(archives)
     finally:
         for descriptor in archives.values():
             os.close(descriptor)
@@ -81,7 +84,7 @@ def sidecars_supplies() -> Iterator[Supplies]:
 def _receive() -> dict[str, int]:
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as sidecar:
         sidecar.settimeout(TIMEOUT_SECONDS)
-        sidecar.connect(str(paths.SUPPLIES_SOCKET))
+        sidecar.connect(str(paths.BUNDLED_SOCKET))
         message, descriptors = receive_descriptors(sidecar, MOST_ARCHIVES)
     if not message:
         raise ConnectionResetError("it sent nothing")

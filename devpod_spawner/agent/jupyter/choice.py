@@ -1,4 +1,4 @@
-"""Choosing between the image's Jupyter and the sidecar's, for the server and for the kernel."""
+"""Choosing the server and the kernel, the image's or the bundled ones, and the command that starts the server."""
 
 import json
 import shutil
@@ -12,12 +12,12 @@ from devpod_spawner.agent.common import paths
 from devpod_spawner.agent.common.files import replace_file
 from devpod_spawner.agent.common.report import CannotStart, log
 from devpod_spawner.agent.jupyter import image_python
-from devpod_spawner.agent.jupyter.bundled import Supplies, sidecars_supplies
+from devpod_spawner.agent.jupyter.bundled import BundledJupyter, bundled_jupyter
 from devpod_spawner.agent.jupyter.image_python import Packages
 
 SINGLEUSER = "jupyterhub-singleuser"
-KERNEL_SCRIPT = paths.SUPPLIED / "ipykernel_launcher.py"
-SUPPLIED_SCRIPT = str(paths.SUPPLIED / f"{SINGLEUSER}.py")
+KERNEL_SCRIPT = paths.BUNDLED_SCRIPTS / "ipykernel_launcher.py"
+BUNDLED_SERVER = str(paths.BUNDLED_SCRIPTS / f"{SINGLEUSER}.py")
 QUICK_START = str(paths.LIBEXEC / "quick-start.py")
 SYSTEM_PREFIXES = (Path("/usr/local"), Path("/usr"))
 # They name the image's libraries, which need not load beside ours.
@@ -27,12 +27,14 @@ APP_VARIABLES = ("JUPYTERHUB_SINGLEUSER_APP", "JUPYTERHUB_SINGLEUSER_EXTENSION")
 
 
 class Server(NamedTuple):
+    """How to start a Jupyter server."""
+
     command: list[str]
     environment: dict[str, str]
 
 
 def choose_server(command: list[str], environment: dict[str, str]) -> Server:
-    """Any other command than JupyterHub's is the operator's own, and runs as it is."""
+    """The server for this image. Any other command than JupyterHub's is the operator's own, and runs as it is."""
     script = shutil.which(command[0], path=environment["PATH"])
     own = Server(command, environment)
     if command[0] != SINGLEUSER:
@@ -44,28 +46,28 @@ def choose_server(command: list[str], environment: dict[str, str]) -> Server:
         return own
 
     hub = _major(environment.get("DEVPOD_HUB_VERSION", ""))
-    found = _behind(script, hub, environment) if script else {}
+    found = _packages_behind(script, hub, environment) if script else {}
     if found is None:
         return own
     lack = _lack(found, hub, environment)
     if script and not lack and ("ipykernel" in found or _has_kernel_specs(script)):
         return own
 
-    with sidecars_supplies() as supplies:
-        _provide_kernel(supplies, environment)
+    with bundled_jupyter() as bundled:
+        _provide_kernel(bundled, environment)
         # A hub that is newer than the sidecar is no better served by ours.
-        if not lack or (f"hub-{hub}" not in supplies.names and not _lack(found, "", environment)):
+        if not lack or (f"hub-{hub}" not in bundled.names and not _lack(found, "", environment)):
             return own
         log(f"this image has {lack}, so the sidecar supplies JupyterLab")
-        return _supplied_server(supplies, hub, command[1:], environment)
+        return _bundled_server(bundled, hub, command[1:], environment)
 
 
 def _major(version: str) -> str:
     return version.partition(".")[0]
 
 
-def _behind(script: str, hub: str, environment: Mapping[str, str]) -> Packages | None:
-    """None for a wrapper around a Python that we cannot find. Whoever wrote that is trusted."""
+def _packages_behind(script: str, hub: str, environment: Mapping[str, str]) -> Packages | None:
+    """The packages of the Python behind `script`, or None for a wrapper that hides it. Its author is trusted."""
     found = image_python.installed_beside(script)
     if "ipykernel" in found and not _lack(found, hub, environment):
         return found
@@ -75,6 +77,7 @@ def _behind(script: str, hub: str, environment: Mapping[str, str]) -> Packages |
 
 
 def _lack(found: Packages, hub: str, environment: Mapping[str, str]) -> str | None:
+    """What keeps the image's Jupyter from serving this hub, if anything, in words for the log."""
     if "jupyterhub" not in found:
         return f"no {SINGLEUSER}"
     if hub and _major(found["jupyterhub"]) != hub:
@@ -91,12 +94,12 @@ def _has_kernel_specs(script: str) -> bool:
     return any(any(prefix.glob("share/jupyter/kernels/*/kernel.json")) for prefix in prefixes)
 
 
-def _provide_kernel(supplies: Supplies, environment: Mapping[str, str]) -> None:
+def _provide_kernel(bundled: BundledJupyter, environment: Mapping[str, str]) -> None:
     start = [sys.executable, "-m", "ipykernel_launcher"]
     if "ipykernel" not in image_python.installed_in(sys.executable, environment):
         log(f"this image has no ipykernel, so the sidecar supplies one for {sys.executable}")
         start = [sys.executable, str(KERNEL_SCRIPT)]
-        folders = [str(supplies.unpack(name)) for name in _kernel_archives(supplies.names)]
+        folders = [str(bundled.unpack(name)) for name in _kernel_archives(bundled.names)]
         replace_file(paths.KERNEL_FOLDERS, json.dumps(folders))
         check = subprocess.run([*start, "--check"], env=environment, cwd="/", capture_output=True)
         if check.returncode:
@@ -124,18 +127,18 @@ def _kernel_archives(names: list[str]) -> tuple[str, str]:
 
 def _no_kernel(why: str) -> CannotStart:
     return CannotStart(
-        f"This image has no ipykernel, and the one that the hub supplies {why}. "
+        f"This image has no ipykernel, and the one that the hub bundled {why}. "
         "Choose another image, or add `pip install ipykernel` to its Dockerfile."
     )
 
 
-def _supplied_server(
-    supplies: Supplies, hub: str, arguments: list[str], environment: dict[str, str]
+def _bundled_server(
+    bundled: BundledJupyter, hub: str, arguments: list[str], environment: dict[str, str]
 ) -> Server:
-    hubs = [name for name in supplies.names if name.startswith("hub-")]
+    hubs = [name for name in bundled.names if name.startswith("hub-")]
     newest = max(hubs, key=lambda name: int(name.removeprefix("hub-")))
-    hub_folder = supplies.unpack(f"hub-{hub}" if f"hub-{hub}" in hubs else newest)
-    server = supplies.unpack("server")
+    hub_folder = bundled.unpack(f"hub-{hub}" if f"hub-{hub}" in hubs else newest)
+    server = bundled.unpack("server")
     loader = server / "lib" / "ld.so"
     loader.chmod(0o755)
 
@@ -148,7 +151,7 @@ def _supplied_server(
     }
     command = [
         *(str(loader), "--library-path", str(server / "lib"), str(server / "bin" / "python")),
-        *("-I", "-S", "-X", "utf8", SUPPLIED_SCRIPT, *arguments),
+        *("-I", "-S", "-X", "utf8", BUNDLED_SERVER, *arguments),
     ]
     rest = {
         name: value for name, value in environment.items() if name not in LOADER_VARIABLES + APP_VARIABLES
@@ -157,12 +160,15 @@ def _supplied_server(
 
 
 def quick_command(server: Server) -> list[str]:
-    """A wrapper, a script that gives its Python options, and the operator's own command run as they are."""
+    """The command by way of libexec/quick-start.py, which puts off slow imports.
+
+    A wrapper, a script that gives its Python options, and the operator's own command run as they are.
+    """
     command, environment = server
     if environment.get("DEVPOD_QUICK_START") == "0":
         return command
-    if SUPPLIED_SCRIPT in command:
-        at = command.index(SUPPLIED_SCRIPT)
+    if BUNDLED_SERVER in command:
+        at = command.index(BUNDLED_SERVER)
         return [*command[:at], QUICK_START, *command[at:]]
     script = shutil.which(SINGLEUSER, path=environment["PATH"]) if command[0] == SINGLEUSER else None
     if script and (python := image_python.interpreter_of(script, with_options=False)):

@@ -17,7 +17,7 @@ WANTED = ("jupyterhub", "ipykernel", *FRONT_ENDS)
 TIMEOUT_SECONDS = 30
 
 _RECORD = re.compile(rf"({'|'.join(WANTED)})-(\d[^-]*).*\.(?:dist|egg)-info")
-_ASK = """
+_LIST_VERSIONS = """
 import json, sys
 from importlib import metadata
 found = {}
@@ -35,7 +35,7 @@ def prefix_of(program: str) -> Path:
 
 
 def installed_beside(script: str) -> Packages:
-    """By the names in a folder, so that an image with its own Jupyter waits for no second Python."""
+    """The packages in a script's environment, by folder names, so that no second Python has to start."""
     found: Packages = {}
     with contextlib.suppress(OSError):
         sites = {
@@ -49,10 +49,10 @@ def installed_beside(script: str) -> Packages:
 
 
 def installed_in(python: str, environment: Mapping[str, str]) -> Packages:
-    """With the user's own packages and PYTHONPATH, as a notebook would find them."""
+    """The packages that a Python finds, with the user's own and PYTHONPATH, as a notebook would."""
     try:
         answer = subprocess.run(
-            [python, "-c", _ASK, *WANTED],
+            [python, "-c", _LIST_VERSIONS, *WANTED],
             env=environment,
             cwd="/",
             capture_output=True,
@@ -65,7 +65,7 @@ def installed_in(python: str, environment: Mapping[str, str]) -> Packages:
 
 
 def interpreter_of(script: str, *, with_options: bool = True) -> str | None:
-    """None for a wrapper, such as pyenv's, and for a script that leaves the choice to `env`."""
+    """The Python on a script's first line. None for a wrapper, such as pyenv's, or a script that uses `env`."""
     with contextlib.suppress(OSError), open(script, "rb") as file:
         named = re.match(rb"#!\s*(\S*/python[\d.]*t?)\s(.*)", file.readline(4096))
         if named and (with_options or not named[2].strip()):
@@ -74,12 +74,12 @@ def interpreter_of(script: str, *, with_options: bool = True) -> str | None:
 
 
 def abi() -> str:
-    """As wheels name it."""
+    """This Python's ABI, as wheels name it."""
     return f"cp3{sys.version_info.minor}{'t' if 't' in sys.abiflags else ''}"
 
 
 def site_folder() -> str:
-    """Below a user's base."""
+    """The path of site-packages below PYTHONUSERBASE."""
     return f"lib/python3.{sys.version_info.minor}{'t' if 't' in sys.abiflags else ''}/site-packages"
 
 

@@ -12,7 +12,7 @@ CHUNK_BYTES = 64 * 1024
 
 
 class JupyterLog:
-    """What is written to `descriptor` goes to the container's log and to the file."""
+    """A pipe for Jupyter's output. What is written to `descriptor` goes to the container's log and to the file."""
 
     def __init__(self) -> None:
         self._reader, self.descriptor = os.pipe()
@@ -37,7 +37,7 @@ class JupyterLog:
             pass
 
     def _copy(self) -> bool:
-        """False once all writers have gone."""
+        """Pass on what is waiting. Returns False once all writers have gone."""
         with self._copying, contextlib.suppress(BlockingIOError):
             if not (chunk := os.read(self._reader, CHUNK_BYTES)):
                 return False

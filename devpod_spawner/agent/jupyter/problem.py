@@ -1,4 +1,4 @@
-"""Why Jupyter does not start or answer. The launcher writes it down, and the sidecar tells the hub."""
+"""Why Jupyter does not start or answer. The pod's init writes it down, and the sidecar tells the hub."""
 
 import contextlib
 import json

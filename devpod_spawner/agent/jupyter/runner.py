@@ -41,12 +41,15 @@ class Run(NamedTuple):
 
 
 class Jupyter:
-    """`wait` returns at a signal, or after the seconds that it is given. It raises if the pod must stop."""
+    """Runs a Jupyter server, and starts it again when it ends.
+
+    `wait` returns at a signal, or after the seconds that it is given, and raises if the pod must stop. An operator's
+    own command, for which `is_hubs` is false, may take as long as it likes to start.
+    """
 
     def __init__(
         self, server: Server, output: JupyterLog, wait: Callable[[float | None], None], *, is_hubs: bool
     ) -> None:
-        """An operator's own command, for which `is_hubs` is false, may take as long as it likes."""
         self.pid: int | None = None
         self._server, self._output, self._wait, self._is_hubs = server, output, wait, is_hubs
         self._cpu_by_pid: dict[int, float] = {}
@@ -61,7 +64,7 @@ class Jupyter:
         }
 
     def keep_running(self) -> None:
-        """Returns when the user has shut Jupyter down."""
+        """Run Jupyter until the user shuts it down."""
         clear_problem()
         HEARTBEAT.unlink(missing_ok=True)  # the container may have run before
         failures, command = 0, quick_command(self._server)
@@ -90,7 +93,7 @@ class Jupyter:
                 self._pause(pause)
 
     def cpu_seconds(self) -> float:
-        """Of all its runs. A tab that polls, a server that keeps crashing and TensorBoard's scans are not work."""
+        """The CPU time of all its runs. A tab that polls, repeated crashes and TensorBoard's scans are not work."""
         boards = children_named(self.pid, "tensorboard") if self.pid else []
         for pid in (self.pid, *boards):
             if pid and (seconds := cpu_seconds(pid)):
@@ -98,7 +101,7 @@ class Jupyter:
         return sum(list(self._cpu_by_pid.values()))
 
     def _ended_unasked(self, run: Run) -> bool:
-        """Nobody can have used the menu of a Jupyter that was never on its port."""
+        # Nobody can have used the menu of a Jupyter that was never on its port.
         return self._is_hubs and not run.listened
 
     def _cause_of(self, run: Run) -> str:

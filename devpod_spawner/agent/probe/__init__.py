@@ -1,1 +1,1 @@
-"""Measuring, in the user's container, whether the GPUs and the CPU are at work."""
+"""Measuring what is at work in a container. It runs on the user's Python, with the standard library alone."""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 
 def container_cpu_seconds(mount: Path, membership: str) -> float:
-    """`membership` is the text of /proc/self/cgroup. Raises OSError if there is no counter."""
+    """The container's CPU time. `membership` is the text of /proc/self/cgroup. Raises OSError with no counter."""
     groups = _groups(membership)
     if "cpuacct" not in groups:
         stat = v2_file(mount, membership, "cpu.stat")
@@ -30,6 +30,6 @@ def _groups(membership: str) -> dict[str, str]:
 
 
 def _own(hierarchy: Path, group: str, name: str) -> Path:
-    """A container's mount starts at its own cgroup, but a privileged one sees the node's whole tree."""
+    """This container's file. Its mount starts at its own cgroup, but a privileged one sees the node's whole tree."""
     nested = hierarchy / group / name
     return nested if nested.exists() else hierarchy / name

@@ -23,11 +23,13 @@ LEAST_REST_SECONDS = 10
 
 
 class DiskGauge:
+    """Measures the user's own disks, and writes the figures to a file for the sidecar and the banner."""
+
     def __init__(self, environment: Mapping[str, str]) -> None:
         self._disks = [disk for disk in mounted_disks(environment) if disk.size]
         # A sweep's hundreds of trials must not all walk one file server.
         self._may_count = "DEVPOD_POD" in environment
-        self._counter = RestingCounter()
+        self._counter = ThrottledCounter()
 
     def publish(self) -> None:
         if self._disks:
@@ -53,7 +55,7 @@ class DiskGauge:
         return figures
 
 
-class RestingCounter:
+class ThrottledCounter:
     """Adds up the files of folders, and gives the last sum while it rests."""
 
     def __init__(self) -> None:
@@ -81,7 +83,7 @@ def is_whole_file_system(path: str) -> bool:
 
 
 def bytes_under(root: str) -> int:
-    """As `du` counts, but with no memory of hard links: each name takes its share of the file."""
+    """The space under a folder, as `du` counts it, except that each name of a hard link takes a share of the file."""
     total, folders = 0.0, [root]
     while folders:
         with contextlib.suppress(OSError), os.scandir(folders.pop()) as entries:

@@ -67,7 +67,7 @@ def listen(ports: list[int]) -> int:
 
 
 def knock(address: str, ports: list[int]) -> int:
-    """Each line has the ports that took a connection in one round."""
+    """Try the ports again and again, and print a line with those that took a connection in each round."""
 
     def is_open(port: int) -> bool:
         try:

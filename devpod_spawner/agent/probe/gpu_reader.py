@@ -20,6 +20,8 @@ LONGEST_PAUSE_SECONDS = 300
 
 
 class Reader:
+    """Reads the GPUs through the first source that works, no more often than its cost allows."""
+
     def __init__(self) -> None:
         self._nvml = Nvml()
         self._sources: list[Source] = [self._nvml, nvidia_smi, amd_smi]
@@ -42,7 +44,7 @@ class Reader:
         if time.monotonic() < self._rested_at:
             return
         before, was_open = _cpu_seconds(), self._nvml.is_open
-        self._last, self._problem = self._ask_sources()
+        self._last, self._problem = self._query_sources()
         self._readings.append(self._last)
         self._missed = self._missed or self._problem
         # Opening NVML can take seconds, and happens once.
@@ -50,7 +52,7 @@ class Reader:
         self._rested_at = time.monotonic() + min(pause, LONGEST_PAUSE_SECONDS)
 
     def answer(self) -> dict[str, object]:
-        """Covers all readings since the last answer, or repeats the latest."""
+        """A summary of all readings since the last answer, or the latest one again."""
         self.read()
         percents = [
             gpu.percent for gpus in self._readings or [self._last] for gpu in gpus if gpu.percent is not None
@@ -67,7 +69,7 @@ class Reader:
             "cpu_seconds": _cpu_seconds(),
         }
 
-    def _ask_sources(self) -> tuple[list[Gpu], str | None]:
+    def _query_sources(self) -> tuple[list[Gpu], str | None]:
         problems = []
         for source in self._sources:
             try:

@@ -18,24 +18,26 @@ NVML_NOT_SUPPORTED, NVML_NO_PERMISSION = 3, 4
 
 
 class Gpu(NamedTuple):
-    """None where the GPU does not say, as under MIG."""
+    """One GPU's use. A figure is None where the GPU does not say, as under MIG."""
 
     percent: float | None
     memory_bytes: int | None
 
 
 class Unreadable(Exception):
-    """The source is there, and has failed."""
+    """Raised by a source that is there, and has failed."""
 
 
 class Missing(Exception):
-    """The container does not have the source."""
+    """Raised by a source that the container does not have."""
 
 
 Source = Callable[[], list[Gpu]]
 
 
 class Nvml:
+    """A source that calls NVIDIA's library, and keeps it open."""
+
     def __init__(self) -> None:
         self._library: ctypes.CDLL | None = None
 
@@ -77,10 +79,10 @@ class _Memory(ctypes.Structure):
 
 
 def _memory_held(library: ctypes.CDLL, device: ctypes.c_void_p) -> int | None:
-    """By programs. NVML's first call also counts the hundreds of MiB that the driver reserves."""
+    """The memory that programs hold. NVML's older call also counts the hundreds of MiB that the driver reserves."""
     memory = _Memory(version=ctypes.sizeof(_Memory) | 2 << 24)
-    ask = getattr(library, "nvmlDeviceGetMemoryInfo_v2", None)  # from driver 510
-    if ask and ask(device, ctypes.byref(memory)) == 0:
+    get_info = getattr(library, "nvmlDeviceGetMemoryInfo_v2", None)  # from driver 510
+    if get_info and get_info(device, ctypes.byref(memory)) == 0:
         # Releases of nvml.h disagree on whether `used` includes `reserved`.
         return max(0, int(memory.total - memory.free - memory.reserved))
     first = (ctypes.c_ulonglong * 3)()  # nvmlMemory_t: total, free, used
@@ -108,7 +110,7 @@ def amd_smi() -> list[Gpu]:
 
 
 def _json_in(output: str) -> Any:
-    """amd-smi prints its warnings to the same stream, as for a user who is not in the group `video`."""
+    """The JSON in amd-smi's output, which has its warnings too, as for a user who is not in the group `video`."""
     for start in re.finditer(r"^[\[{]", output, re.MULTILINE):
         with contextlib.suppress(ValueError):
             return json.JSONDecoder().raw_decode(output, start.start())[0]
@@ -116,7 +118,7 @@ def _json_in(output: str) -> Any:
 
 
 def _dig(value: Any, *keys: str) -> Any:
-    """A figure comes bare or as {"value", "unit"}, and any level may be "N/A"."""
+    """The figure under these keys. It comes bare or as {"value", "unit"}, and any level may be "N/A"."""
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value.get("value") if isinstance(value, dict) else value
@@ -136,7 +138,7 @@ def _amount(value: Any, most: float) -> float | None:
 
 
 def _run(tool: str, *options: str) -> str:
-    """With no time limit: the launcher has one for this whole process, which also covers NVML."""
+    """A tool's output. It has no time limit: GpuWatch has one for this whole process, which also covers NVML."""
     for folder in TOOL_FOLDERS:
         try:
             result = subprocess.run(

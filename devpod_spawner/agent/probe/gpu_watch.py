@@ -1,4 +1,4 @@
-"""The launcher's side of the GPU reader: it asks, waits a little, and replaces one that is stuck."""
+"""Getting readings from the GPU reader's process."""
 
 import contextlib
 import json
@@ -14,13 +14,15 @@ from typing import NamedTuple
 from devpod_spawner.agent.common import paths
 from devpod_spawner.agent.common.processes import send_signal, spawn
 
-# A reader that is still silent after this many times the patience is killed.
+# A reader that is still silent after this many timeouts is killed.
 TIMEOUTS_BEFORE_KILL = 3
 # So that one which crashes at each start stays cheap.
 TIMEOUTS_BETWEEN_STARTS = 2
 
 
 class GpuUse(NamedTuple):
+    """The GPUs' use since the last reading, or the problem that hides it."""
+
     problem: str | None = None
     listed: int = 0
     mean: float | None = None
@@ -29,10 +31,12 @@ class GpuUse(NamedTuple):
 
 
 class GpuWatch:
-    def __init__(self, environment: Mapping[str, str], patience: float) -> None:
+    """Starts the GPU reader, waits for its answers up to a timeout, and replaces one that is stuck."""
+
+    def __init__(self, environment: Mapping[str, str], timeout: float) -> None:
         self.cpu_seconds = 0.0
         self._environment = dict(environment)
-        self._patience = patience
+        self._timeout = timeout
         self._pid = 0
         self._reader: socket.socket | None = None
         self._readers_cpu_seconds = 0.0
@@ -42,13 +46,13 @@ class GpuWatch:
     def read(self) -> GpuUse:
         try:
             if self._reader or time.monotonic() >= self._next_start:
-                return self._ask(self._reader or self._start())
+                return self._query(self._reader or self._start())
         except (OSError, ValueError):
             self._forget()
         return GpuUse("the process that reads the GPUs has ended, and will be started again")
 
     def _start(self) -> socket.socket:
-        self._next_start = time.monotonic() + self._patience * TIMEOUTS_BETWEEN_STARTS
+        self._next_start = time.monotonic() + self._timeout * TIMEOUTS_BETWEEN_STARTS
         self._reader, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         with theirs, open(os.devnull, "wb") as nowhere:
             command = [sys.executable, "-I", "-S", str(paths.ROOT / "agent"), "gpus"]
@@ -56,13 +60,13 @@ class GpuWatch:
             self._pid = spawn(sys.executable, command, self._environment, descriptors)
         return self._reader
 
-    def _ask(self, reader: socket.socket) -> GpuUse:
+    def _query(self, reader: socket.socket) -> GpuUse:
         if self._asked_at is None:
             reader.send(b"?")
             self._asked_at = time.monotonic()
-        if not select.select([reader], [], [], max(0, self._asked_at + self._patience - time.monotonic()))[0]:
+        if not select.select([reader], [], [], max(0, self._asked_at + self._timeout - time.monotonic()))[0]:
             # Its successor starts only once it has died, so those stuck in the kernel do not pile up.
-            if time.monotonic() - self._asked_at > self._patience * TIMEOUTS_BEFORE_KILL:
+            if time.monotonic() - self._asked_at > self._timeout * TIMEOUTS_BEFORE_KILL:
                 send_signal(-self._pid, signal.SIGKILL)
             return GpuUse("the GPU driver does not answer")
         answer = json.loads(reader.recv(4096))

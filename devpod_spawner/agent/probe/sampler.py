@@ -25,14 +25,16 @@ MOST_TIMEOUT_SECONDS = 20
 
 
 class Sampler:
+    """Takes a sample at each call, and writes it to a file for the sidecar."""
+
     def __init__(
         self, rules: Rules, environment: Mapping[str, str], servers_cpu_seconds: Callable[[], float]
     ) -> None:
         self._rules = rules
         self._servers_cpu_seconds = servers_cpu_seconds
-        patience = min(max(4 * rules.probe_seconds, LEAST_TIMEOUT_SECONDS), MOST_TIMEOUT_SECONDS)
-        self._longest_gap = 2 * (patience + rules.probe_seconds)
-        self._gpus = GpuWatch(environment, patience)
+        timeout = min(max(4 * rules.probe_seconds, LEAST_TIMEOUT_SECONDS), MOST_TIMEOUT_SECONDS)
+        self._longest_gap = 2 * (timeout + rules.probe_seconds)
+        self._gpus = GpuWatch(environment, timeout)
         self._traffic, self._disk_traffic = NetworkTraffic(), DiskTraffic()
         self._typed_at = 0.0
         self._percents: deque[float | None] = deque(maxlen=SAMPLES_IN_A_MEAN)

@@ -16,12 +16,14 @@ SAMPLES_IN_A_ROW = 3
 
 
 class NetworkTraffic:
+    """Tells steady traffic with the outside from bursts and background noise."""
+
     def __init__(self) -> None:
         self._counted: tuple[float, int, int] | None = None
         self._heavy: deque[bool] = deque([False], maxlen=SAMPLES_IN_A_ROW)
 
     def is_transfer(self, counters: str, now: float) -> bool:
-        """`counters` is the text of /proc/net/dev."""
+        """Whether the last few samples were all heavy. `counters` is the text of /proc/net/dev."""
         devices = (line.partition(":") for line in counters.splitlines())
         rows = [figures.split() for name, _, figures in devices if figures and name.strip() != "lo"]
         received, sent = (sum(int(row[column]) for row in rows) for column in (0, 8))
@@ -35,7 +37,7 @@ class NetworkTraffic:
 
 
 def bytes_moved(pids: Iterable[int]) -> dict[int, float]:
-    """Each count takes in the children that the process has reaped, so a loop of short commands shows too."""
+    """Each process's bytes of I/O, with those of the children it has reaped, so a loop of short commands shows."""
     moved = {}
     for pid in pids:
         with contextlib.suppress(OSError, KeyError, ValueError):
@@ -47,6 +49,8 @@ def bytes_moved(pids: Iterable[int]) -> dict[int, float]:
 
 
 class DiskTraffic:
+    """Notices steady copying between disks. A network volume's traffic does not show among the pod's own."""
+
     def __init__(self) -> None:
         self._counted: tuple[float, Mapping[int, float]] | None = None
         self._heavy: deque[bool] = deque([False], maxlen=SAMPLES_IN_A_ROW)

@@ -17,6 +17,8 @@ MOST_MESSAGE_CHARACTERS = 2000
 
 
 class ActivityEndpoints:
+    """Serves `-/activity` and `-/notice` to holders of a ticket."""
+
     def __init__(self, tickets: TicketChecker) -> None:
         self._tickets = tickets
 

@@ -19,6 +19,8 @@ MOST_READERS = 64
 
 
 class JobEndpoints:
+    """Serves `-/ready` to the job's other ranks, and `-/log` to holders of a ticket."""
+
     def __init__(self, tickets: TicketChecker) -> None:
         self._tickets = tickets
         self._log = LogReader(own_log_file(os.environ))
@@ -45,7 +47,7 @@ class JobEndpoints:
             (paths.SEEN_BY / asker).touch()
 
     def print_tail(self) -> None:
-        """The pod's own log outlasts its containers, so the hub takes the job's last lines from there."""
+        """Print the end of the log for the hub, which reads it from the pod's own log after the containers end."""
         size, tail = self._log.size(), b""
         offset = max(0, size - TAIL_BYTES)
         while offset < size:

@@ -10,17 +10,17 @@ from devpod_spawner.agent.common.report import STOP_SIGNALS, log
 from devpod_spawner.agent.common.sockets import AGENT_PORT, PLAIN_PORT, listen_everywhere, serve_in_background
 from devpod_spawner.agent.common.tickets import TicketChecker
 from devpod_spawner.agent.job.killed_job import finish_killed_job
-from devpod_spawner.agent.jupyter.bundled import offer_supplies
+from devpod_spawner.agent.jupyter.bundled import offer_bundled_jupyter
 from devpod_spawner.agent.sidecar.activity_endpoints import ActivityEndpoints
 from devpod_spawner.agent.sidecar.job_endpoints import JobEndpoints
-from devpod_spawner.agent.sidecar.plain_port import PlainPort, serve_group
+from devpod_spawner.agent.sidecar.plain_port import PlainPort, serve_other_ranks
 from devpod_spawner.agent.sidecar.websocket_ssh import WebSocketSsh
 
 
 def run_sidecar() -> int:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    offer_supplies()
+    offer_bundled_jupyter()
     tickets = TicketChecker.of_this_pod()
     ssh = WebSocketSsh(tickets)
     activity = ActivityEndpoints(tickets)
@@ -36,7 +36,7 @@ def run_sidecar() -> int:
 
     serve_in_background(_listen_plain(os.environ.get("DEVPOD_SSH_BIND", "127.0.0.1")), PlainPort().serve)
     serve_in_background(listen_everywhere(AGENT_PORT), HttpPort(route).serve)
-    serve_group()
+    serve_other_ranks()
     log("ready")
     signal.sigwait(STOP_SIGNALS)
     if job:

@@ -7,22 +7,24 @@ import socket
 from pathlib import Path
 
 from devpod_spawner.agent.common import paths
-from devpod_spawner.agent.common.limits import WaitingRoom
+from devpod_spawner.agent.common.limits import PendingConnections
 from devpod_spawner.agent.common.sockets import listen_everywhere, serve_in_background
 from devpod_spawner.agent.common.tickets import MOST_KEYS
-from devpod_spawner.agent.init.multi_node import GROUP_PORT, GROUP_SECRET, is_in_a_group
+from devpod_spawner.agent.init.multi_node import MULTI_NODE_PORT, MULTI_NODE_SECRET, is_multi_node
 from devpod_spawner.agent.sidecar.remote_sshd import RemoteSshd
 
 MOST_LOGGING_IN = 64
 
 
 class PlainPort:
+    """Hands each connection to an sshd that accepts the keys in one Secret."""
+
     def __init__(self, secret: Path = paths.SSH_SECRET) -> None:
         self._keys = secret / "authorized_keys"
-        self._logging_in = WaitingRoom(MOST_LOGGING_IN)
+        self._logging_in = PendingConnections(MOST_LOGGING_IN)
 
     def serve(self, connection: socket.socket, address: str) -> None:
-        with self._logging_in.holding(connection, address):
+        with self._logging_in.tracking(connection, address):
             try:
                 sshd = RemoteSshd(connection, _authorized_fingerprints(self._keys), wait=False)
             except OSError:
@@ -33,14 +35,14 @@ class PlainPort:
         sshd.wait_for_exit(connection)
 
 
-def serve_group() -> None:
-    """A port of its own, which takes the group's key alone. The user's keys are opened no wider."""
-    if is_in_a_group():
-        serve_in_background(listen_everywhere(GROUP_PORT), PlainPort(GROUP_SECRET).serve)
+def serve_other_ranks() -> None:
+    """Open a port for a multi-node pod's own key alone, so that the user's keys are opened no wider."""
+    if is_multi_node():
+        serve_in_background(listen_everywhere(MULTI_NODE_PORT), PlainPort(MULTI_NODE_SECRET).serve)
 
 
 def _authorized_fingerprints(keys: Path) -> list[str]:
-    """Read for each connection, because the kubelet updates the Secret in place."""
+    """The keys' fingerprints. Read them for each connection, because the kubelet updates the Secret in place."""
     fingerprints = []
     with contextlib.suppress(FileNotFoundError):
         for line in keys.read_bytes().splitlines():

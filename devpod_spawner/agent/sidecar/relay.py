@@ -22,11 +22,15 @@ MASKED, LENGTH = 0x80, 0x7F
 
 
 class BadFrame(Exception):
+    """A frame that ends the WebSocket, with the close code to send."""
+
     def __init__(self, code: CloseCode) -> None:
         self.code = code
 
 
 class Relay:
+    """One connection's two directions. Run `from_client` and `to_client` in a thread each."""
+
     def __init__(self, client: socket.socket, sshd: socket.socket) -> None:
         self._client = client
         self._sshd = sshd

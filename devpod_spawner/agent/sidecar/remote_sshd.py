@@ -1,4 +1,4 @@
-"""Starting an sshd through the launcher, and following what it logs."""
+"""Having the user's container start an sshd, and following what that logs."""
 
 import contextlib
 import socket
@@ -9,7 +9,7 @@ from devpod_spawner.agent.common.handover import hand_over
 from devpod_spawner.agent.common.report import log
 from devpod_spawner.agent.sidecar.ssh_activity import TICK_SECONDS, SshActivity
 
-LAUNCHER_WAIT_SECONDS = 10
+INIT_WAIT_SECONDS = 10
 
 
 class RemoteSshd:
@@ -18,7 +18,7 @@ class RemoteSshd:
 
     def __init__(self, connection: socket.socket, fingerprints: Sequence[str], wait: bool) -> None:
         self._log, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        deadline = time.monotonic() + (LAUNCHER_WAIT_SECONDS if wait else 0)
+        deadline = time.monotonic() + (INIT_WAIT_SECONDS if wait else 0)
         with theirs:
             while True:
                 try:
@@ -32,12 +32,12 @@ class RemoteSshd:
                     time.sleep(0.05)
 
     def wait_for_login(self) -> None:
-        """Returns when a key was accepted or sshd has ended."""
+        """Wait until a key is accepted or sshd ends."""
         while (message := self._next_message()) and not message.startswith("Accepted publickey "):
             pass
 
     def wait_for_exit(self, client: socket.socket) -> None:
-        """Meanwhile, marks what a person does over `client`, the TCP connection that carries this sshd."""
+        """Wait until sshd ends, and mark what a person does over `client`, the TCP connection that carries it."""
         activity = SshActivity(client)
         self._log.settimeout(TICK_SECONDS)
         with self._log:

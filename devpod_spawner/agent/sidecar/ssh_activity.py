@@ -45,6 +45,8 @@ def judge_traffic(
 
 
 class SshActivity:
+    """Follows one connection's sessions and bytes, and marks those that count as a person's."""
+
     def __init__(self, client: socket.socket) -> None:
         self._client = client
         self._sessions: dict[str, str] = {}

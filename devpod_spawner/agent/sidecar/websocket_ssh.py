@@ -22,6 +22,8 @@ HANDSHAKE_HEADER = re.compile(r"connection$|upgrade$|sec-websocket-")
 
 
 class WebSocketSsh:
+    """Checks a request's ticket, accepts its WebSocket, and relays it to a new sshd."""
+
     def __init__(self, tickets: TicketChecker) -> None:
         self._tickets = tickets
         self._slots = Slots(MOST_CONNECTIONS, "SSH connections")

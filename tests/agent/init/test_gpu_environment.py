@@ -9,7 +9,7 @@ import pytest
 
 from devpod_spawner.agent.common import gpu_driver
 from devpod_spawner.agent.init.hidden_files import hidden_by_disks
-from devpod_spawner.agent.init.warnings import hindrances
+from devpod_spawner.agent.init.warnings import start_warnings
 from tests.agent.local_pod import CUDA_NAME, PIPES, finish
 from tests.agent.watched_pod import build_nvml
 
@@ -89,11 +89,11 @@ def test_a_device_that_the_user_cannot_open_is_named_with_its_group(tmp_path, mo
     (device := tmp_path / "kfd").touch()
     monkeypatch.setattr(gpu_driver, "DEVICE_FILES", (str(device),))
     environment = {"HOME": str(tmp_path), "DEVPOD_GPUS": "1"}
-    assert hindrances(environment) == []
+    assert start_warnings(environment) == []
     # The tests may run as root, to whom nothing is closed.
     monkeypatch.setattr("os.access", lambda path, mode: path != str(device))
     monkeypatch.setattr("os.path.exists", lambda path: False)
-    (said,) = hindrances(environment)
+    (said,) = start_warnings(environment)
     assert f"{device} belongs to group {device.stat().st_gid}" in said
 
 

@@ -63,17 +63,17 @@ def test_terminals_are_warned_and_told_of_an_extension(pod):
 
 
 def test_a_pod_ends_itself_after_the_leeway_and_gives_its_work_the_grace_period(pod):
-    pod.hasten("init/processes/shutdown.py", CARRIER_SECONDS=0.1)
+    pod.hasten("init/processes/shutdown.py", SESSION_HOST_SECONDS=0.1)
     pod.end_lease_in(-60)
-    launcher = pod.launch("sh", "-c", WORK, env={"DEVPOD_LEASE_LEEWAY": "90", "DEVPOD_GRACE": "1"})
+    init = pod.launch("sh", "-c", WORK, env={"DEVPOD_LEASE_LEEWAY": "90", "DEVPOD_GRACE": "1"})
     wait_until(lambda: (pod.home / "ready").exists() and (pod.root / "run" / "showing.json").exists())
-    assert launcher.poll() is None
+    assert init.poll() is None
     stubborn = int(
         wait_until(lambda: (pod.home / "stubborn").exists() and (pod.home / "stubborn").read_text())
     )
 
     pod.end_lease_in(-91)
-    assert launcher.wait(15) == 0
+    assert init.wait(15) == 0
     assert (pod.home / "checkpoint").exists()
     assert pod.termination_log.read_text() == "lease_ended"
     assert not is_running(stubborn)

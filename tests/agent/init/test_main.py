@@ -63,10 +63,10 @@ def test_a_disk_that_cannot_be_written_is_named_with_the_uid(pod, program):
 
 
 def test_a_server_that_dies_is_started_again(pod):
-    launcher = pod.launch(*SERVER)
+    init = pod.launch(*SERVER)
     os.kill(starts(pod, 1)[0], signal.SIGKILL)
     assert is_running(starts(pod, 2)[1])
-    assert launcher.poll() is None
+    assert init.poll() is None
 
 
 def test_a_server_that_keeps_failing_is_stood_in_for_until_it_is_repaired(pod):
@@ -88,7 +88,7 @@ def test_a_server_that_keeps_failing_is_stood_in_for_until_it_is_repaired(pod):
 
 
 def test_real_jupyter_comes_back_after_a_signal_and_stops_the_pod_from_its_menu(pod):
-    launcher = pod.launch(
+    init = pod.launch(
         *("sh", "-c", 'echo $$ >>starts; exec python3 -m jupyter_server "$@"', "jupyter"),
         *(f"--port={pod.jupyter_port}", "--ip=127.0.0.1", "--allow-root", "--IdentityProvider.token=t"),
     )
@@ -100,17 +100,17 @@ def test_real_jupyter_comes_back_after_a_signal_and_stops_the_pod_from_its_menu(
     starts(pod, 2)
     wait_until(lambda: answer(api))
     httpx.post(f"{api}/shutdown?token=t", trust_env=False).raise_for_status()
-    assert launcher.wait(30) == 0
+    assert init.wait(30) == 0
 
 
 def test_a_stray_signal_from_inside_the_pod_does_not_stop_it(pod):
     script = "kill -TERM $PPID; kill -INT $PPID; kill -HUP $PPID; echo $$ >>starts; exit 1"
-    launcher = pod.launch("sh", "-c", script)
+    init = pod.launch("sh", "-c", script)
     starts(pod, 3)
-    assert launcher.poll() is None
+    assert init.poll() is None
 
 
-def test_pkill_cannot_mistake_the_launcher_for_python_or_jupyter(pod):
+def test_pkill_cannot_mistake_the_init_for_python_or_jupyter(pod):
     process = Path("/proc", str(pod.launch(*SERVER).pid))
     starts(pod, 1)
     assert (process / "comm").read_text() == "devpod-launcher\n"
@@ -118,11 +118,11 @@ def test_pkill_cannot_mistake_the_launcher_for_python_or_jupyter(pod):
 
 
 def test_orphans_are_adopted_and_reaped(pod):
-    launcher = pod.launch("sh", "-c", "(sleep 600 & echo $! >orphan); echo $$ >starts; exec sleep 600")
+    init = pod.launch("sh", "-c", "(sleep 600 & echo $! >orphan); echo $$ >starts; exec sleep 600")
     starts(pod, 1)
     [orphan] = lines(pod.home / "orphan")
     with open(f"/proc/{orphan}/status") as status:
-        assert f"PPid:\t{launcher.pid}\n" in status.read()
+        assert f"PPid:\t{init.pid}\n" in status.read()
     os.kill(int(orphan), signal.SIGKILL)
     wait_until(lambda: not is_running(orphan))
 
@@ -143,19 +143,19 @@ def test_a_stop_lets_detached_work_finish_before_its_terminal_goes(pod):
         "os.write(keyboard, b'python3 train.py\\n')\n"
         "time.sleep(600)\n"
     )
-    launcher = pod.launch(sys.executable, "-c", terminal)
+    init = pod.launch(sys.executable, "-c", terminal)
     wait_until((pod.home / "training").exists)
-    launcher.terminate()
-    assert launcher.wait(20) == 0
+    init.terminate()
+    assert init.wait(20) == 0
     assert (pod.home / "checkpoint").exists()
 
 
 def test_a_frozen_server_does_not_hold_up_a_stop(pod):
-    launcher = pod.launch(*SERVER)
+    init = pod.launch(*SERVER)
     [server] = starts(pod, 1)
     os.kill(server, signal.SIGSTOP)
-    launcher.terminate()
-    assert launcher.wait(20) == 0
+    init.terminate()
+    assert init.wait(20) == 0
     assert not is_running(server)
 
 

@@ -1,4 +1,4 @@
-"""The launcher's kill of a greedy process, on made-up figures. tests/vm has it under a real cgroup v2."""
+"""Init's kill of a greedy process, on made-up figures. tests/vm has it under a real cgroup v2."""
 
 import subprocess
 import sys
@@ -11,7 +11,7 @@ from devpod_spawner.agent.common.files import replace_file
 from devpod_spawner.agent.init.memory.forecast import MIB, Forecast, Growth
 from devpod_spawner.agent.init.memory.guard import memory_guard
 from devpod_spawner.agent.init.memory.kills import MemoryKills
-from devpod_spawner.agent.init.memory.use import Holder, MemoryCgroup, Use
+from devpod_spawner.agent.init.memory.use import MemoryCgroup, ProcessMemory, Use
 from devpod_spawner.core.idle.probe import Reading, memory_notices
 from tests.agent.local_pod import PIPES, finish
 from tests.agent.watched_pod import WatchedPod, shown
@@ -115,10 +115,10 @@ def victims(*moments, shortfall=1, apart=1, shared=0):
     growth = Growth()
     for number, sizes in enumerate(moments):
         use = Use(sum(sizes.values()), 100, min(shared, sizes.get(None, 0)))
-        holders = {pid: Holder(pid, pid // 10, "python", size) for pid, size in sizes.items() if pid}
+        processes = {pid: ProcessMemory(pid, pid // 10, "python", size) for pid, size in sizes.items() if pid}
         if growth.is_due(use, number * apart):
-            growth.note(use, holders, number * apart)
-    return [each.pid for each in growth.greediest(use, holders, shortfall)]
+            growth.note(use, processes, number * apart)
+    return [each.pid for each in growth.greediest(use, processes, shortfall)]
 
 
 def test_the_process_that_grew_is_killed_and_not_the_largest():
@@ -154,9 +154,9 @@ def test_growth_that_no_process_shows_is_blamed_on_the_largest():
 
 
 def test_a_fork_is_not_blamed_for_its_parents_pages():
-    growth, trainer = Growth(), Holder(2, 1, "python", 60)
+    growth, trainer = Growth(), ProcessMemory(2, 1, "python", 60)
     growth.note(Use(60, 100), {2: trainer}, 0)
-    now = {2: trainer, 3: Holder(3, 2, "python", 60), 4: Holder(4, 1, "python", 39)}
+    now = {2: trainer, 3: ProcessMemory(3, 2, "python", 60), 4: ProcessMemory(4, 1, "python", 39)}
     assert [each.pid for each in growth.greediest(Use(99, 100), now, 1)] == [4]
 
 
@@ -176,7 +176,7 @@ def test_a_file_in_shared_memory_counts_for_the_process_that_has_it_open(tmp_pat
         subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=file) as cat,
     ):
         cgroup = make_cgroup(tmp_path, cat.pid)
-        sizes = [cgroup.holders(with_shared_files=flag)[cat.pid].size for flag in (False, True)]
+        sizes = [cgroup.processes(with_shared_files=flag)[cat.pid].size for flag in (False, True)]
     assert sizes[0] < 8 * MIB <= sizes[1]
 
 
@@ -208,7 +208,7 @@ def test_a_dev_pod_goes_on_and_tells_ssh_its_terminals_and_the_hub(empty_pod):
     watched = WatchedPod(empty_pod)
     (empty_pod.home / "greedy.py").write_text(GREEDY)
     killed = empty_pod.shell("-c", f"{sys.executable} ~/greedy.py {empty_pod.cgroup}")
-    assert (killed.returncode, bystander.poll(), watched.launcher.poll()) == (137, None, None)
+    assert (killed.returncode, bystander.poll(), watched.init.poll()) == (137, None, None)
     assert "This pod ran out of memory, so python" in killed.stderr
     assert "was killed, holding" in wait_until(lambda: shown(keyboard))
     assert empty_pod.shell("-c", "true").stderr == ""

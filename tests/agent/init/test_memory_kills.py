@@ -21,7 +21,7 @@ def test_new_kills_are_told_of_but_not_each_of_a_pool(tmp_path, monkeypatch, nam
     kills = MemoryKills()
     for now, count in ((1000, 1), (1001, 2), (1002, 3), (1003, 5), (1011, 5), (1100, 5)):
         replace_file(tmp_path / name, text.format(count))
-        kills.tell_of_new(now)
+        kills.report_new(now)
     assert [notice.at for notice in read_notices()] == [1001, 1011]
 
 

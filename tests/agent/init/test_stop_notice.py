@@ -21,13 +21,13 @@ SERVER = ("sh", "-c", "touch up; exec sleep 600")
 def test_terminals_and_commands_are_told_why_they_end(pod, workspace, seconds, words):
     keyboard, _ = pod.open_terminal()
     pod.end_lease_in(seconds)
-    launcher = pod.launch(*SERVER, env={"DEVPOD_WORKSPACE": workspace})
+    init = pod.launch(*SERVER, env={"DEVPOD_WORKSPACE": workspace})
     wait_until((pod.home / "up").exists)
     command = pod.start(
         pod.root / "libexec" / "shell", "-c", "until [ -e ~/go ]; do sleep 0.05; done", **PIPES
     )
-    launcher.terminate()
-    assert launcher.wait(20) == 0
+    init.terminate()
+    assert init.wait(20) == 0
     assert words in shown(keyboard)
     (pod.home / "go").touch()
     assert words in finish(command).stderr

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from devpod_spawner.agent.init.superuser import give_back
-from devpod_spawner.agent.init.warnings import hindrances
+from devpod_spawner.agent.init.superuser import chown_to_user
+from devpod_spawner.agent.init.warnings import start_warnings
 from tests.agent.local_pod import PAYLOAD_SOURCE
 
 pytestmark = pytest.mark.root
@@ -29,12 +29,12 @@ def folder():
 def as_the_user(environment):
     os.setresuid(UID, UID, 0)
     try:
-        return hindrances(environment)
+        return start_warnings(environment)
     finally:
         os.setresuid(0, 0, 0)
 
 
-def test_folders_that_are_missing_or_roots_own_are_no_hindrance(folder):
+def test_folders_that_are_missing_or_roots_own_bring_no_warning(folder):
     assert as_the_user({"HOME": str(folder), "PATH": f"/usr/bin::.:/nowhere/bin:{folder}/.local/bin"}) == []
 
 
@@ -62,7 +62,7 @@ def test_root_gives_back_its_own_files_and_follows_no_link(folder):
         file.touch()
     os.chown(home / "theirs", OLD_UID, -1)
     (home / "link").symlink_to(folder)
-    give_back(home, {"DEVPOD_UID": str(UID)})
+    chown_to_user(home, {"DEVPOD_UID": str(UID)})
     owners = [file.stat().st_uid for file in (home, home / "roots", home / "theirs", folder / "outside")]
     assert owners == [UID, UID, OLD_UID, 0]
 

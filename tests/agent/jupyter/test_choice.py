@@ -44,7 +44,7 @@ class Image:
 
 
 def unpacked():
-    return {marker.stem for marker in paths.SUPPLIES.glob("*.whole")}
+    return {marker.stem for marker in paths.UNPACKED.glob("*.whole")}
 
 
 @pytest.fixture
@@ -52,13 +52,13 @@ def image(monkeypatch):
     """Beside a sidecar whose archives hold next to nothing."""
     with tempfile.TemporaryDirectory(prefix="pod") as name:
         folder = Path(name)
-        for place in ("ARCHIVES", "SUPPLIES", "SUPPLIES_SOCKET", "KERNEL_FOLDERS", "JUPYTER_DATA"):
+        for place in ("ARCHIVES", "UNPACKED", "BUNDLED_SOCKET", "KERNEL_FOLDERS", "JUPYTER_DATA"):
             monkeypatch.setattr(paths, place, folder / place.lower())
         paths.ARCHIVES.mkdir()
         for archive_name in ARCHIVES:
             with zipfile.ZipFile(paths.ARCHIVES / f"{archive_name}.zip", "w") as archive:
                 archive.writestr("lib/ld.so", archive_name)
-        bundled.offer_supplies()
+        bundled.offer_bundled_jupyter()
         made = Image(folder)
         (folder / "launcher.py").touch()
         monkeypatch.setattr(jupyter_choice, "KERNEL_SCRIPT", folder / "launcher.py")
@@ -69,7 +69,7 @@ def image(monkeypatch):
 
 def test_an_image_with_its_own_starts_no_process_and_needs_no_sidecar(image, monkeypatch):
     image.install(WHOLE)
-    paths.SUPPLIES_SOCKET.unlink()
+    paths.BUNDLED_SOCKET.unlink()
     monkeypatch.delattr(subprocess, "Popen")
     assert image.choose() == (COMMAND, image.environment)
     assert not unpacked()
@@ -135,7 +135,7 @@ def test_a_kernel_that_does_not_load_fails_the_start_with_its_error(image):
 
 
 def test_a_silent_sidecar_is_named(image, monkeypatch):
-    paths.SUPPLIES_SOCKET.unlink()
+    paths.BUNDLED_SOCKET.unlink()
     monkeypatch.setattr(bundled, "TIMEOUT_SECONDS", 0.1)
     with pytest.raises(CannotStart, match="the sidecar does not answer"):
         image.choose()

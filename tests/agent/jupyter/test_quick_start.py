@@ -7,9 +7,9 @@ import sys
 import pytest
 
 from devpod_spawner.agent.jupyter.choice import (
+    BUNDLED_SERVER,
     QUICK_START,
     SINGLEUSER,
-    SUPPLIED_SCRIPT,
     Server,
     quick_command,
 )
@@ -117,13 +117,13 @@ def test_only_a_plain_script_gets_it(tmp_path, shebang, command, variables, is_q
 
 
 def test_the_supplied_server_keeps_its_pythons_options():
-    command = ["ld.so", "python", "-I", SUPPLIED_SCRIPT, "--debug"]
+    command = ["ld.so", "python", "-I", BUNDLED_SERVER, "--debug"]
     assert quick_command(Server(command, {})) == [
         "ld.so",
         "python",
         "-I",
         QUICK_START,
-        SUPPLIED_SCRIPT,
+        BUNDLED_SERVER,
         "--debug",
     ]
 

@@ -116,7 +116,7 @@ def test_a_reader_that_is_stuck_or_killed_is_replaced(pod, monkeypatch):
     monkeypatch.setattr(paths, "ROOT", pod.root)
     load = pod.folder / "load"
     environment = {"PATH": f"{DRIVER}:/usr/bin:/bin", "SIMULATED_GPUS": "gpu0", "SIMULATED_LOAD": str(load)}
-    watch = GpuWatch(environment, patience=0.3)
+    watch = GpuWatch(environment, timeout=0.3)
     load.write_text("hang 0\n")
     assert watch.read().problem == "the GPU driver does not answer"
     for use in (30, 40):

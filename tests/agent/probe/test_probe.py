@@ -1,4 +1,4 @@
-"""The real probe in the real launcher, with stand-ins for the GPU driver and the cgroup's files."""
+"""The real probe in the real init, with stand-ins for the GPU driver and the cgroup's files."""
 
 import os
 import shutil
@@ -31,7 +31,7 @@ time.sleep(600)
 
 
 def reader_of(watched):
-    own = (each for each in all_processes() if each.parent == watched.launcher.pid)
+    own = (each for each in all_processes() if each.parent == watched.init.pid)
     return next((each.pid for each in own if each.name == GPU_READER), None)
 
 
@@ -64,8 +64,8 @@ def test_a_driver_that_hangs_is_blind_and_holds_up_nothing(empty_pod):
     watched.when(lambda sample: sample["blind"] == "the GPU driver does not answer")
     stuck = reader_of(watched)
     os.kill(stuck, signal.SIGSTOP)
-    watched.launcher.terminate()
-    assert watched.launcher.wait(20) == 0
+    watched.init.terminate()
+    assert watched.init.wait(20) == 0
     if is_running(stuck):  # a container would take it along
         os.kill(stuck, signal.SIGKILL)
 

@@ -1,4 +1,4 @@
-"""The sidecar alone. The tests stand where the launcher would, and hold sshd's end of each connection."""
+"""The sidecar alone. The tests stand where the init would, and hold sshd's end of each connection."""
 
 import contextlib
 import os
@@ -36,7 +36,7 @@ class Sidecar:
     def start(self):
         self.process = self.pod.serve("sidecar")
 
-    def start_launcher(self):
+    def start_init(self):
         handover.take_handovers(
             lambda connection, log, keys: self.handed_over.put((os.dup(connection), os.dup(log), keys))
         )
@@ -73,7 +73,7 @@ class Sidecar:
 
 @pytest.fixture
 def lone_sidecar(empty_pod, monkeypatch):
-    monkeypatch.setattr(paths, "LAUNCHER_SOCKET", empty_pod.root / "run" / "launcher.sock")
+    monkeypatch.setattr(paths, "INIT_SOCKET", empty_pod.root / "run" / "launcher.sock")
     (empty_pod.root / "run").mkdir()
     with contextlib.ExitStack() as stack:
         yield Sidecar(empty_pod, stack)
@@ -81,7 +81,7 @@ def lone_sidecar(empty_pod, monkeypatch):
 
 @pytest.fixture
 def sidecar(lone_sidecar):
-    lone_sidecar.start_launcher()
+    lone_sidecar.start_init()
     return lone_sidecar
 
 
@@ -209,7 +209,7 @@ def test_one_connection_too_many_gets_429_until_another_closes(sidecar):
 
 def test_a_connection_waits_for_a_container_that_is_still_starting(lone_sidecar):
     assert b"not running yet" in lone_sidecar.tcp(lone_sidecar.pod.plain_port).recv(4096)
-    threading.Timer(0.3, lone_sidecar.start_launcher).start()
+    threading.Timer(0.3, lone_sidecar.start_init).start()
     with lone_sidecar.websocket():
         assert lone_sidecar.next_sshd()[2] == [KEY]
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from devpod_spawner.agent.init.memory.use import Holder, Use
+from devpod_spawner.agent.init.memory.use import ProcessMemory, Use
 
 MIB = 2**20
 # With less than this for cached files, no program gets anything done, and that includes us.
@@ -59,11 +59,11 @@ class Forecast:
         return round(2 * margin - use.free)
 
     def note_kill(self, use: Use) -> None:
-        """`use` is from just after it."""
+        """Record the use from just after a kill."""
         self._free_after_kill = use.free
 
     def _awaits_release(self, use: Use) -> bool:
-        """A killed process takes a while to give its memory back, and its files in /dev/shm stay."""
+        """Whether a killed process may still be giving its memory back. Its files in /dev/shm stay."""
         if self._free_after_kill is not None and use.free > self._free_after_kill + self._least_margin:
             self._free_after_kill = None
         # Unless others are using up the rest meanwhile.
@@ -72,7 +72,7 @@ class Forecast:
 
 class _Step(NamedTuple):
     use: Use
-    holders: Mapping[int, Holder]
+    processes: Mapping[int, ProcessMemory]
     at: float
     is_steady: bool
 
@@ -91,46 +91,51 @@ class Growth:
         has_lasted = now - last.at >= STEADY_SECONDS
         return moved >= STEP or (has_lasted and (not last.is_steady or moved >= LEAST_PART / 2))
 
-    def note(self, use: Use, holders: Mapping[int, Holder], now: float) -> None:
+    def note(self, use: Use, processes: Mapping[int, ProcessMemory], now: float) -> None:
         is_steady = bool(self._steps) and abs(use.used - self._steps[-1].use.used) < STEP * use.limit
         self._steps = [step for step in self._steps if step.use.used < use.used]
-        self._steps.append(_Step(use, holders, now, is_steady))
+        self._steps.append(_Step(use, processes, now, is_steady))
 
-    def greediest(self, use: Use, holders: Mapping[int, Holder], shortfall: int) -> list[Holder]:
+    def greediest(
+        self, use: Use, processes: Mapping[int, ProcessMemory], shortfall: int
+    ) -> list[ProcessMemory]:
         """The one that grew most, and as many like it as it takes to free `shortfall`.
 
         The largest process may be a training run that has not grown for days.
         """
-        grown = self._grown(use, holders)
+        grown = self._grown(use, processes)
         ranked = sorted(grown, key=lambda pid: -grown[pid])
         alike = [pid for pid in ranked if grown[pid] >= grown[ranked[0]] / 2]
-        chosen: list[Holder] = []
+        chosen: list[ProcessMemory] = []
         # Half at a time, since the rest may be about to stop growing.
         for pid in alike[: (len(alike) + 1) // 2]:
             if shortfall <= 0:
                 break
-            chosen.append(holders[pid])
-            shortfall -= holders[pid].size
+            chosen.append(processes[pid])
+            shortfall -= processes[pid].size
         return chosen
 
-    def _grown(self, use: Use, holders: Mapping[int, Holder]) -> dict[int, int]:
-        """By pid, since the use was last steady or much lower. Whole sizes, if that does not explain it."""
+    def _grown(self, use: Use, processes: Mapping[int, ProcessMemory]) -> dict[int, int]:
+        """Each process's growth since the use was last steady or much lower.
+
+        Whole sizes take its place if it explains too little.
+        """
         earlier = [
             step
             for step in self._steps
             if use.used - step.use.used >= (LEAST_PART if step.is_steady else LAST_PART) * use.limit
         ]
         for start in earlier[-1:] or self._steps[:1]:
-            grown = {pid: each.size - _size_before(each, start.holders) for pid, each in holders.items()}
+            grown = {pid: each.size - _size_before(each, start.processes) for pid, each in processes.items()}
             grown = {pid: size for pid, size in grown.items() if size > 0}
             # Closed files in /dev/shm are in nobody's size. Nor are the pages that a fork copies as it writes.
             to_explain = (use.used - use.shared) - (start.use.used - start.use.shared)
             if grown and sum(grown.values()) >= to_explain / 4:
                 return grown
-        return {pid: each.size for pid, each in holders.items()}
+        return {pid: each.size for pid, each in processes.items()}
 
 
-def _size_before(holder: Holder, before: Mapping[int, Holder]) -> int:
+def _size_before(holder: ProcessMemory, before: Mapping[int, ProcessMemory]) -> int:
     if holder.pid in before:
         return before[holder.pid].size
     parent = before.get(holder.parent)

@@ -14,12 +14,12 @@ from pathlib import Path
 from devpod_spawner.agent.common import paths
 from devpod_spawner.agent.init.memory.forecast import STEP, Forecast, Growth
 from devpod_spawner.agent.init.memory.kills import MemoryKills
-from devpod_spawner.agent.init.memory.use import Holder, MemoryCgroup, Use
+from devpod_spawner.agent.init.memory.use import MemoryCgroup, ProcessMemory, Use
 from devpod_spawner.agent.probe.cgroup import v2_file
 
 
 class MemoryGuard:
-    """Call `look` again and again, with a pause of the seconds that it returns."""
+    """Watches a cgroup and kills in time. Call `look` again and again, with a pause of the seconds that it returns."""
 
     def __init__(self, cgroup: MemoryCgroup, kills: MemoryKills) -> None:
         self._cgroup, self._kills = cgroup, kills
@@ -30,20 +30,20 @@ class MemoryGuard:
         if shortfall := self._forecast.shortfall(use, now):
             self._kills.kill(lambda: self._kill_greediest(use, shortfall))
         elif self._growth.is_due(use, now):
-            self._growth.note(use, self._holders(use), now)
+            self._growth.note(use, self._processes(use), now)
         return self._forecast.pause
 
-    def _kill_greediest(self, use: Use, shortfall: int) -> list[Holder]:
+    def _kill_greediest(self, use: Use, shortfall: int) -> list[ProcessMemory]:
         killed = []
-        for each in self._growth.greediest(use, self._holders(use), shortfall):
+        for each in self._growth.greediest(use, self._processes(use), shortfall):
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.kill(each.pid, signal.SIGKILL)
                 killed.append(each)
         self._forecast.note_kill(self._cgroup.use())
         return killed
 
-    def _holders(self, use: Use) -> dict[int, Holder]:
-        return self._cgroup.holders(with_shared_files=use.shared > STEP * use.limit)
+    def _processes(self, use: Use) -> dict[int, ProcessMemory]:
+        return self._cgroup.processes(with_shared_files=use.shared > STEP * use.limit)
 
 
 def memory_guard(kills: MemoryKills) -> Callable[[], float] | None:

@@ -9,7 +9,7 @@ from devpod_spawner.agent.common import paths
 from devpod_spawner.agent.common.files import replace_file
 from devpod_spawner.agent.common.notices import Notice, leave_notice, read_notices
 from devpod_spawner.agent.common.report import log
-from devpod_spawner.agent.init.memory.use import Holder
+from devpod_spawner.agent.init.memory.use import ProcessMemory
 
 _COUNTERS = ("memory.events", "memory/memory.oom_control")  # cgroup v2, v1
 _ADVICE = "Files in /dev/shm count as memory. More GPUs bring more memory."
@@ -32,20 +32,20 @@ class MemoryKills:
         self._told_at: float | None = None
         self._killing, self._telling = threading.Lock(), threading.Lock()
 
-    def kill(self, kill: Callable[[], list[Holder]]) -> None:
-        """Note whom `kill` returns. Whoever sees one of them die and asks why waits until that is done."""
+    def kill(self, kill: Callable[[], list[ProcessMemory]]) -> None:
+        """Run `kill`, and note whom it returns. Whoever sees one of them die and asks why waits until that is done."""
         with self._killing:
             if killed := kill():
                 self._untold = _describe(killed)
                 with contextlib.suppress(OSError):
                     replace_file(paths.MEMORY_KILL, f"devpod: {self._untold}\n")
 
-    def tell_of_new(self, now: float) -> None:
+    def report_new(self, now: float) -> None:
         if self._told_at is None or now - self._told_at >= _QUIET_SECONDS:
-            self.tell_at_once(now)
+            self.report_now(now)
 
-    def tell_at_once(self, now: float) -> bool:
-        """Says whether there has been a kill lately."""
+    def report_now(self, now: float) -> bool:
+        """Report any new kill, and return whether there has been one lately."""
         with self._telling:
             with self._killing:
                 message, self._untold = self._untold, None
@@ -60,7 +60,7 @@ class MemoryKills:
 
 
 def last_kill(now: float) -> dict[str, object] | None:
-    """For the hub to show, if it was within a day."""
+    """The last kill for memory within a day, for the hub to show."""
     for notice in reversed(read_notices()):
         if notice.kind == _KIND and now - notice.at < _REPORTED_SECONDS:
             return {"ago": round(max(0, now - notice.at), 3), "what": notice.message}
@@ -75,7 +75,7 @@ def _count_kernel_kills() -> int:
     return 0
 
 
-def _describe(killed: list[Holder]) -> str:
+def _describe(killed: list[ProcessMemory]) -> str:
     first, mebibytes = killed[0], sum(each.size for each in killed) >> 20
     name = "".join(filter(str.isprintable, first.name))
     fate = f"and {len(killed) - 1} more were" if killed[1:] else "was"

@@ -27,7 +27,7 @@ class Use(NamedTuple):
         return self.limit - self.used
 
 
-class Holder(NamedTuple):
+class ProcessMemory(NamedTuple):
     """A process, and the bytes that it holds."""
 
     pid: int
@@ -63,8 +63,8 @@ class MemoryCgroup:
         self._last = current, Use(used, limit, sum(map(int, _SHARED.findall(stat))))
         return self._last[1]
 
-    def holders(self, *, with_shared_files: bool) -> dict[int, Holder]:
-        """By pid, without this process and the container's first."""
+    def processes(self, *, with_shared_files: bool) -> dict[int, ProcessMemory]:
+        """The cgroup's processes by pid, without this one and the container's first."""
         found = {}
         for pid in set(map(int, self._read("cgroup.procs").split())) - {0, 1, os.getpid()}:
             try:
@@ -74,7 +74,7 @@ class MemoryCgroup:
                 continue
             size = own + max(mapped, _shared_files(pid) if with_shared_files else 0)
             name = status[len("Name:\t") : status.index(b"\n")].decode(errors="replace")
-            found[pid] = Holder(pid, _number(status, b"\nPPid:"), name, size)
+            found[pid] = ProcessMemory(pid, _number(status, b"\nPPid:"), name, size)
         return found
 
     def _free_swap(self) -> int:
@@ -108,7 +108,7 @@ def _number(status: bytes, label: bytes) -> int:
 
 
 def _read(path: str) -> bytes:
-    """With no file object: on a busy node, a look at every process must fit in one turn on the CPU."""
+    """Read a file with no file object: on a busy node, a look at every process must fit in one turn on the CPU."""
     descriptor, text = os.open(path, os.O_RDONLY), b""
     try:
         while part := os.read(descriptor, 2**16):

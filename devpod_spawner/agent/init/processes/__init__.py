@@ -1,1 +1,1 @@
-"""Finding, reaping and stopping a container's processes, for dev pods and jobs alike."""
+"""Stopping a container's processes in order, for dev pods and jobs alike."""

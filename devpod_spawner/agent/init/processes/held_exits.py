@@ -21,13 +21,13 @@ class HeldExits:
         self._parents: dict[int, int] = {}
 
     def hold(self, pid: int, parent: int) -> bool:
-        """False where tracing is forbidden, or a debugger is attached."""
+        """Start tracing a process. Returns False where tracing is forbidden, or a debugger is attached."""
         if pid not in self._parents and _ptrace(PTRACE_SEIZE, pid, 0):
             self._parents[pid] = parent
         return pid in self._parents
 
     def pass_signals_on(self) -> None:
-        """A traced process halts at each signal, until its tracer lets that through."""
+        """Deliver pending signals. A traced process halts at each one, until its tracer lets that through."""
         for pid in self._parents:
             with contextlib.suppress(ChildProcessError):
                 if halt := os.waitid(os.P_PID, pid, os.WSTOPPED | os.WNOHANG):

@@ -60,20 +60,20 @@ COLLECTIVE_THREADS = (b"pt_gloo", b"pt_nccl", b"gloo_tcp_loop")
 
 
 class ProcessTree:
-    """One look at our descendants. `hosts` are pids that count as carriers, such as Jupyter's."""
+    """Our descendants at one moment, and their roles. `hosts` are further session hosts, such as Jupyter."""
 
     def __init__(self, processes: Collection[Process], hosts: Collection[int]) -> None:
         self.children: defaultdict[int, list[Process]] = defaultdict(list)
         self.by_pid = {process.pid: process for process in processes}
         for process in processes:
             self.children[process.parent].append(process)
-        self._carriers = self._with_ancestors(lambda each: each.pid in hosts or _hosts_sessions(each))
+        self._session_hosts = self._with_ancestors(lambda each: each.pid in hosts or _hosts_sessions(each))
         self._launchers = self._with_ancestors(self._launches)
         self._outputs = {_opened(process.pid, number) for process in processes for number in (1, 2)}
 
-    def is_carrier(self, process: Process) -> bool:
+    def is_session_host(self, process: Process) -> bool:
         """Whether it is a terminal, a shell at its prompt or a server, whose end would hang up on the work in it."""
-        return process.pid in self._carriers
+        return process.pid in self._session_hosts
 
     def is_launcher(self, process: Process) -> bool:
         """Whether any children that it has are the work, and not its helpers."""
@@ -94,7 +94,10 @@ class ProcessTree:
         )
 
     def _launches(self, process: Process) -> bool:
-        """A trainer that imports mpi4py without mpirun gets one of Open MPI's daemons as a childless helper."""
+        """Whether it is a launcher of ranks.
+
+        A trainer that imports mpi4py without mpirun gets one of Open MPI's daemons as a childless helper.
+        """
         return starts_ranks(process) and bool(
             self.children[process.pid] or MPI_DAEMONS.isdisjoint(_names(process))
         )
@@ -113,7 +116,7 @@ class ProcessTree:
         return not any(catches_sigterm(each) and each.name != DATA_WORKER for each in below)
 
     def _is_its_log(self, child: Process, script: Process) -> bool:
-        """As after `exec > >(tee log)`."""
+        """Whether `child` reads the script's output, as after `exec > >(tee log)`."""
         return self.reads_a_pipeline(child) and _opened(child.pid, 0) == _opened(script.pid, 1)
 
     def _with_ancestors(self, matches: Callable[[Process], bool]) -> set[int]:
@@ -167,7 +170,7 @@ def _hosts_sessions(process: Process) -> bool:
 
 
 def _names(process: Process) -> set[str]:
-    """Its own, its program's, and that of the script or module that it runs if it is a Python or Perl."""
+    """A process's own name, its program's, and that of the script or module that it runs if it is a Python or Perl."""
     program, *arguments = map(os.path.basename, command_line(process.pid))
     script = next((word for word in arguments if not word.startswith("-")), "")
     return {process.name, program, script if program.startswith(("python", "perl")) else ""}

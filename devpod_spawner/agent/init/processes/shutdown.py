@@ -27,7 +27,7 @@ from devpod_spawner.agent.init.processes.roles import (
     starts_ranks,
 )
 
-CARRIER_SECONDS = 5
+SESSION_HOST_SECONDS = 5
 # For a trainer to pass the signal on to ranks that it started, and for `tee` to finish once its input has ended.
 FOLLOW_SECONDS = 2
 # For a script's trap to begin before it sees an exit. Otherwise its `kill` can fail, and its `wait` hang.
@@ -36,7 +36,7 @@ POLL_SECONDS = 0.05
 
 
 def stop_everything(jupyter: int | None, work_seconds: float) -> dict[int, int]:
-    """Kills the work that is left after `work_seconds`. Returns the exit codes of our children."""
+    """Stop all our descendants, and return our children's exit codes. Work is killed after `work_seconds`."""
     work = _Work([jupyter] if jupyter else [])
     deadline = time.monotonic() + work_seconds
     # Look twice: one pass can miss a child at the moment of its adoption.
@@ -50,7 +50,7 @@ def stop_everything(jupyter: int | None, work_seconds: float) -> dict[int, int]:
         if is_shell(process):
             send_signal(process.pid, signal.SIGHUP)  # interactive shells ignore SIGTERM
     ended: dict[int, int] = {}
-    deadline = time.monotonic() + CARRIER_SECONDS
+    deadline = time.monotonic() + SESSION_HOST_SECONDS
     while descendants() and time.monotonic() < deadline:
         signal.sigtimedwait({signal.SIGCHLD}, POLL_SECONDS)
         ended |= reap()
@@ -58,7 +58,7 @@ def stop_everything(jupyter: int | None, work_seconds: float) -> dict[int, int]:
 
 
 class _Work:
-    """The progress of a stop through all but the carriers. Nothing may be reaped while it lasts."""
+    """The progress of a stop through all but the session hosts. Nothing may be reaped while it lasts."""
 
     def __init__(self, hosts: Collection[int]) -> None:
         self._hosts, self._exits = hosts, HeldExits()
@@ -87,13 +87,13 @@ class _Work:
         return self._seen & alive
 
     def _visit(self, process: Process) -> bool:
-        """Returns whether the launcher above it must wait for it."""
+        """Decide whether a process or those below it get SIGTERM now. Returns whether its launcher must wait for it."""
         pid, children = process.pid, self._tree.children[process.pid]
         if pid in self._signalled_at or pid in self._exits.got_sigterm:
             self._ranks.setdefault(pid, set())
             self._follow_up(process)
             return True
-        if self._tree.is_carrier(process):
+        if self._tree.is_session_host(process):
             # What its user starts from now on is left alone.
             return sum(self._visit(child) for child in children if child.pid in self._from_before) > 0
         self._seen.add(pid)
@@ -110,7 +110,7 @@ class _Work:
         return True
 
     def _ends_by_itself(self, process: Process) -> bool:
-        """A pipeline's reader does, and so does multiprocessing's resource tracker, which ignores SIGTERM."""
+        """Whether it needs no signal: a pipeline's reader, or multiprocessing's resource tracker, which ignores it."""
         if self._tree.reads_a_pipeline(process):
             self._fed_at[process.pid] = time.monotonic()
         if process.pid in self._fed_at and time.monotonic() - self._fed_at[process.pid] < FOLLOW_SECONDS:
@@ -121,11 +121,11 @@ class _Work:
         parent = self._tree.by_pid.get(process.parent)
         if not parent or is_sshd(parent) or self._exits.hold(process.pid, parent.pid):
             return
-        if not self._tree.is_carrier(parent) and (is_shell(parent) or not catches_sigterm(parent)):
+        if not self._tree.is_session_host(parent) and (is_shell(parent) or not catches_sigterm(parent)):
             send_signal(parent.pid, signal.SIGSTOP)  # the next best way to keep it from its next step
 
     def _watch_children(self, trainer: Process) -> None:
-        """To see whether it passes the signal on."""
+        """Trace a trainer's children, to see whether it passes the signal on."""
         children = self._tree.children[trainer.pid]
         watched = [child for child in children if child.name != DATA_WORKER and catches_sigterm(child)]
         for child in watched:

@@ -1,4 +1,4 @@
-"""Starts the supplied ipykernel on the image's own Python.
+"""Starts the bundled ipykernel on the image's own Python.
 
     python ipykernel_launcher.py -f CONNECTION_FILE
 
@@ -85,7 +85,7 @@ class PrivateCopies:
 
 
 class InlinePlots:
-    """ipykernel's MPLBACKEND would break `!python plot.py`, which cannot import the backend that it names."""
+    """Sets MPLBACKEND only while matplotlib is imported, since `!python plot.py` cannot import that backend."""
 
     def find_spec(self, name, path=None, target=None):
         spec = PathFinder.find_spec(name) if name == "matplotlib" else None

@@ -1,4 +1,4 @@
-"""Starts the Jupyter that the sidecar supplies, on the Python that came with it.
+"""Starts the bundled Jupyter, on the Python that came with it.
 
 What it needs is set in this process alone, so kernels and terminals inherit the image's environment.
 """
