@@ -11,7 +11,7 @@ from pydantic_core import to_jsonable_python
 
 from devpod_spawner import DevPod, DevPodGitHubAuthenticator, DevPodSpawner
 from devpod_spawner.core.settings.devpod import Settings, Toleration
-from devpod_spawner.hub.operator_config import UNSUPPORTED
+from devpod_spawner.hub.config.operator_config import UNSUPPORTED
 from devpod_spawner.hub.settings import section_in
 
 TEMPLATE = Path(__file__).with_suffix(".md")

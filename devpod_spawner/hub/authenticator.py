@@ -24,8 +24,8 @@ from devpod_spawner.hub.auth.github import (
     unavailable,
 )
 from devpod_spawner.hub.auth.team_groups import with_teams
+from devpod_spawner.hub.config.operator_config import setting
 from devpod_spawner.hub.errors import RefusalError
-from devpod_spawner.hub.operator_config import setting
 from devpod_spawner.hub.plugin import plugin_of
 from devpod_spawner.hub.running_hub import hub_user_key
 from devpod_spawner.hub.upstream.private import auth_model_of

@@ -5,8 +5,8 @@ from functools import cached_property
 from traitlets.config import Config
 
 from devpod_spawner.hub.auth.access_checks import AccessChecks
-from devpod_spawner.hub.operator_config import setting
-from devpod_spawner.hub.pods.restored import RestoredPods
+from devpod_spawner.hub.config.operator_config import setting
+from devpod_spawner.hub.restored_pods import RestoredPods
 from devpod_spawner.hub.running_hub import RunningHub
 from devpod_spawner.hub.settings import SettingsError
 

@@ -14,10 +14,10 @@ from devpod_spawner.control.steps import HubParts, run_controller
 from devpod_spawner.control.tasks import Tasks
 from devpod_spawner.core.storage.disks import storage_warnings
 from devpod_spawner.core.storage.shared_volumes import mount_paths, shared_warnings
-from devpod_spawner.hub.auth.mixin import AuthenticatorMixin
-from devpod_spawner.hub.operator_config import spawner_setting, values_of
+from devpod_spawner.hub.authenticator_mixin import AuthenticatorMixin
+from devpod_spawner.hub.config.operator_config import spawner_setting, values_of
+from devpod_spawner.hub.config.pod_shape import dev_pod_shape
 from devpod_spawner.hub.plugin import Plugin
-from devpod_spawner.hub.pods.pod_shape import dev_pod_shape
 from devpod_spawner.hub.pods.queued_starter import QueuedPodStarter
 from devpod_spawner.hub.proxy import ProxyMixin
 from devpod_spawner.hub.upstream.database import roll_back_failed_writes

@@ -18,9 +18,9 @@ from devpod_spawner.control.services import Services
 from devpod_spawner.core.queue.admission import Constraints
 from devpod_spawner.core.settings.devpod import Settings
 from devpod_spawner.core.users.people import Person
-from devpod_spawner.hub.operator_config import namespace, spawner_setting
-from devpod_spawner.hub.pods.homes import Home, with_template_fields
-from devpod_spawner.hub.pods.pod_shape import dev_pod_shape
+from devpod_spawner.hub.config.homes import Home, with_template_fields
+from devpod_spawner.hub.config.operator_config import namespace, spawner_setting
+from devpod_spawner.hub.config.pod_shape import dev_pod_shape
 from devpod_spawner.store.database import Database
 
 

@@ -11,12 +11,12 @@ from devpod_spawner.control.jobs.launchers import BrokenLauncher, installed_laun
 from devpod_spawner.core.api.request_limits import Throttle
 from devpod_spawner.hub import api
 from devpod_spawner.hub.api.metrics import OwnerMetrics
-from devpod_spawner.hub.auth.mixin import AuthenticatorMixin
 from devpod_spawner.hub.auth.scopes import grant_scopes
-from devpod_spawner.hub.operator_config import check_operator_config, setting, with_implied_settings
+from devpod_spawner.hub.authenticator_mixin import AuthenticatorMixin
+from devpod_spawner.hub.config.homes import common_claim, home_in, make_home_the_workspace
+from devpod_spawner.hub.config.operator_config import check_operator_config, setting, with_implied_settings
 from devpod_spawner.hub.pages import handlers as pages
 from devpod_spawner.hub.plugin import SETTINGS_KEY, Plugin
-from devpod_spawner.hub.pods.homes import common_claim, home_in, make_home_the_workspace
 from devpod_spawner.hub.proxy import ProxyMixin
 from devpod_spawner.hub.runner import Runner
 from devpod_spawner.hub.settings import SettingsError, load_settings

@@ -19,10 +19,10 @@ from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Obj, annotations_of, has_ended
 from devpod_spawner.core.pods.diagnosis import explain_ending
 from devpod_spawner.core.pods.multi_node import is_half_made
+from devpod_spawner.hub.config import options
+from devpod_spawner.hub.config.placement import PLACEMENT_SETTINGS
 from devpod_spawner.hub.pages.picker import render_picker
 from devpod_spawner.hub.plugin import plugin_of
-from devpod_spawner.hub.pods import options
-from devpod_spawner.hub.pods.placement import PLACEMENT_SETTINGS
 from devpod_spawner.hub.pods.startup import Startup
 from devpod_spawner.hub.upstream.private import pod_url, spawn_future
 from devpod_spawner.hub.upstream.server_tokens import delete_server_tokens

@@ -9,7 +9,7 @@ from traitlets.config import Config
 
 import devpod_spawner
 from devpod_spawner.hub.authenticator import DevPodGitHubAuthenticator
-from devpod_spawner.hub.operator_config import check_operator_config
+from devpod_spawner.hub.config.operator_config import check_operator_config
 from devpod_spawner.hub.settings import load_settings
 from tests.helm.charts import (
     CHART,

@@ -12,7 +12,7 @@ from devpod_spawner.core.api.requests.disks import (
 from devpod_spawner.core.api.results.disks import Disk, DiskSnapshot, Storage
 from devpod_spawner.core.objects import Obj
 from devpod_spawner.hub.api.base import Call, endpoint
-from devpod_spawner.hub.pods.homes import home_claim_names
+from devpod_spawner.hub.config.homes import home_claim_names
 
 
 def _owner(call: Call) -> DiskOwner:

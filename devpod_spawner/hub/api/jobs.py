@@ -11,7 +11,7 @@ from devpod_spawner.core.errors import Refusal, about
 from devpod_spawner.core.jobs.command import with_leading_variables
 from devpod_spawner.core.storage.choice import workspace_for_a_job
 from devpod_spawner.hub.api.base import Call, endpoint
-from devpod_spawner.hub.pods.options import UNLISTED
+from devpod_spawner.hub.config.options import UNLISTED
 
 
 @endpoint("GET launchers", {200: list[results.Launcher]})

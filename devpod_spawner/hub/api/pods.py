@@ -13,11 +13,11 @@ from devpod_spawner.core.objects import labels_of
 from devpod_spawner.core.pods.multi_node import pod_of_rank
 from devpod_spawner.core.pods.repeats import pod_again
 from devpod_spawner.hub.api.base import Call, endpoint
+from devpod_spawner.hub.config.options import UNLISTED, as_user_options, profile_in, profiles_of
+from devpod_spawner.hub.config.placement import Placement, placements_of
+from devpod_spawner.hub.config.profiles import profile_view
 from devpod_spawner.hub.pages.picker import gpus_for
 from devpod_spawner.hub.pods.base_pod import build_base_pod
-from devpod_spawner.hub.pods.options import UNLISTED, as_user_options, profile_in, profiles_of
-from devpod_spawner.hub.pods.placement import Placement, placements_of
-from devpod_spawner.hub.pods.profiles import profile_view
 from devpod_spawner.hub.upstream.private import dry_run_spawner
 
 

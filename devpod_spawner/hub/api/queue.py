@@ -16,7 +16,7 @@ from devpod_spawner.core.queue.items import QueueItem, ResourceRequest
 from devpod_spawner.core.queue.terms import settle_terms
 from devpod_spawner.hub.api.base import Call, endpoint
 from devpod_spawner.hub.api.pods import placements
-from devpod_spawner.hub.pods.homes import home_claim_names
+from devpod_spawner.hub.config.homes import home_claim_names
 
 
 @endpoint("GET queue", {200: list[results.Waiting]}, query=ListQueue)

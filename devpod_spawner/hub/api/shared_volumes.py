@@ -3,7 +3,7 @@
 from devpod_spawner.core.api.results.disks import SharedVolumeView
 from devpod_spawner.core.storage.shared_volumes import mount_paths, plan_shared, shared_view
 from devpod_spawner.hub.api.base import Call, endpoint
-from devpod_spawner.hub.operator_config import values_of
+from devpod_spawner.hub.config.operator_config import values_of
 
 
 @endpoint("GET shared-volumes", {200: list[SharedVolumeView]})

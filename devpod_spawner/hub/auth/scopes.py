@@ -6,7 +6,7 @@ from typing import Any
 from jupyterhub.utils import maybe_future
 from traitlets.config import Config
 
-from devpod_spawner.hub.operator_config import setting, spawner_setting
+from devpod_spawner.hub.config.operator_config import setting, spawner_setting
 from devpod_spawner.hub.settings import SettingsError
 
 WORK = "custom:devpod:work"

@@ -16,11 +16,11 @@ from devpod_spawner.core.images.choice import policy_for, resolve_image
 from devpod_spawner.core.manifests.workload import cpu_only_size
 from devpod_spawner.core.units import describe_amount
 from devpod_spawner.core.users.people import Person
+from devpod_spawner.hub.config import options
+from devpod_spawner.hub.config.homes import home_claim_names
+from devpod_spawner.hub.config.placement import Placement, placements_of
+from devpod_spawner.hub.config.profiles import most_gpus_by_profile
 from devpod_spawner.hub.pages.picker_disks import workspaces_for
-from devpod_spawner.hub.pods import options
-from devpod_spawner.hub.pods.homes import home_claim_names
-from devpod_spawner.hub.pods.placement import Placement, placements_of
-from devpod_spawner.hub.pods.profiles import most_gpus_by_profile
 from devpod_spawner.hub.upstream.private import render_profile_form
 from devpod_spawner.store import pods as stored
 

@@ -7,7 +7,7 @@ from devpod_spawner.core.storage.claims import WORKSPACE
 from devpod_spawner.core.storage.disks import other_workspaces, size_of
 from devpod_spawner.core.units import describe_amount
 from devpod_spawner.core.users.people import Person
-from devpod_spawner.hub.pods.homes import home_claim_names
+from devpod_spawner.hub.config.homes import home_claim_names
 
 
 class Choice(NamedTuple):

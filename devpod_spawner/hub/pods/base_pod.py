@@ -10,10 +10,10 @@ from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.profile_gpus import take_gpus
 from devpod_spawner.core.pods.containers import put_main_first
 from devpod_spawner.hub.auth.accounts import with_users_ids
+from devpod_spawner.hub.config import options
+from devpod_spawner.hub.config.homes import hand_home_over, home_claim_names
+from devpod_spawner.hub.config.profiles import slugs_with_gpus
 from devpod_spawner.hub.plugin import Plugin
-from devpod_spawner.hub.pods import options
-from devpod_spawner.hub.pods.homes import hand_home_over, home_claim_names
-from devpod_spawner.hub.pods.profiles import slugs_with_gpus
 
 
 async def build_base_pod(spawner: Any) -> tuple[BasePod, PodOptions]:

@@ -39,9 +39,9 @@ from devpod_spawner.core.storage.choice import (
 )
 from devpod_spawner.core.storage.claims import WORKSPACE
 from devpod_spawner.core.users.people import Person
+from devpod_spawner.hub.config import options
 from devpod_spawner.hub.errors import RefusalError
 from devpod_spawner.hub.plugin import Plugin
-from devpod_spawner.hub.pods import options
 from devpod_spawner.hub.pods.base_pod import build_base_pod
 from devpod_spawner.hub.upstream.private import dry_run_spawner, get_or_create_spawner, spawn_error
 from devpod_spawner.store import database

@@ -18,8 +18,8 @@ from devpod_spawner.core.objects import Obj, labels_of
 from devpod_spawner.core.pods.multi_node import is_half_made
 from devpod_spawner.core.pods.progress import Progress
 from devpod_spawner.core.pods.view import notices_of
+from devpod_spawner.hub.config import options
 from devpod_spawner.hub.plugin import Plugin
-from devpod_spawner.hub.pods import options
 from devpod_spawner.hub.pods.base_pod import build_base_pod
 from devpod_spawner.hub.pods.start_clock import StartClock
 from devpod_spawner.hub.upstream.private import pod_url

@@ -12,8 +12,8 @@ from oauthenticator.generic import GenericOAuthenticator
 from devpod_spawner.cluster.api import Missing
 from devpod_spawner.control import lasting_notes
 from devpod_spawner.control.lasting_notes import LastingNotes
-from devpod_spawner.hub.auth.mixin import still_allowed
 from devpod_spawner.hub.auth.withdrawn_rights import WithdrawnRights
+from devpod_spawner.hub.authenticator_mixin import still_allowed
 
 
 class OneSecret:

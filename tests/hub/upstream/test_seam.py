@@ -20,7 +20,7 @@ from tornado import web
 
 import devpod_spawner.hub
 from devpod_spawner import configure
-from devpod_spawner.hub.auth.mixin import AuthenticatorMixin
+from devpod_spawner.hub.authenticator_mixin import AuthenticatorMixin
 from devpod_spawner.hub.proxy import ProxyMixin
 from devpod_spawner.hub.settings import SettingsError
 from devpod_spawner.hub.upstream import check

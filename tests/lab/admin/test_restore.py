@@ -11,7 +11,7 @@ import httpx
 import pytest
 
 from devpod_spawner.control.context import now
-from devpod_spawner.hub.pods.restored import LEEWAY
+from devpod_spawner.hub.restored_pods import LEEWAY
 from sandbox.layout import REPO
 from tests.support import wait_until
 from tests.support.jobs import finished, job_when, read_job, submit

@@ -17,8 +17,8 @@ from devpod_spawner.core.storage.inventory import Classes
 from devpod_spawner.core.storage.rules import check_personal, check_removable
 from devpod_spawner.core.users.access import AccessRecord
 from devpod_spawner.core.users.people import Person
+from devpod_spawner.hub.config.homes import hand_home_over, with_template_fields
 from devpod_spawner.hub.plugin import plugin_of
-from devpod_spawner.hub.pods.homes import hand_home_over, with_template_fields
 from tests.core.values import z2jh_home
 
 HOME = "/home/jovyan"

@@ -9,7 +9,7 @@ from traitlets.config import Config
 
 from devpod_spawner.core.manifests.network_probe import PodShape
 from devpod_spawner.core.objects import Obj
-from devpod_spawner.hub.operator_config import spawner_setting, values_of
+from devpod_spawner.hub.config.operator_config import spawner_setting, values_of
 
 
 def dev_pod_shape(config: Config) -> PodShape:

@@ -14,7 +14,7 @@ from devpod_spawner.core.settings.devpod import Settings
 from devpod_spawner.core.storage.folder_names import KUBESPAWNER_FIELDS, is_for_each_user
 from devpod_spawner.core.users.access import AccessRecord
 from devpod_spawner.core.users.people import Person
-from devpod_spawner.hub.operator_config import setting, spawner_setting, values_of
+from devpod_spawner.hub.config.operator_config import setting, spawner_setting, values_of
 from devpod_spawner.hub.upstream.private import expand_template
 
 # What z2jh calls the home's volume with static storage, and then with dynamic storage.

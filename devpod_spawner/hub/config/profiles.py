@@ -6,7 +6,7 @@ from typing import Any
 from devpod_spawner.core.api import results
 from devpod_spawner.core.hardware.profile_gpus import ProfileGpus, is_gpu
 from devpod_spawner.core.settings.devpod import Settings
-from devpod_spawner.hub.pods.options import profiles_of
+from devpod_spawner.hub.config.options import profiles_of
 
 RESOURCE_SETTINGS = ("extra_resource_limits", "extra_resource_guarantees")
 _MAY_ADD_GPUS = (

@@ -10,7 +10,7 @@ from traitlets.config.loader import LazyConfigValue
 from devpod_spawner.control.context import log
 from devpod_spawner.core.doctor.network import ACCEPT
 from devpod_spawner.core.settings.devpod import Settings, is_reserved_path
-from devpod_spawner.hub.pods.profiles import RESOURCE_SETTINGS, Overrides, gpus_in, overrides_of
+from devpod_spawner.hub.config.profiles import RESOURCE_SETTINGS, Overrides, gpus_in, overrides_of
 from devpod_spawner.hub.settings import SettingsError
 
 _SPAWNER_SECTIONS = ("DevPodSpawner", "KubeSpawner", "Spawner")

@@ -11,9 +11,9 @@ from kubernetes_asyncio.client import V1NodeSelectorTerm, V1Toleration
 from kubespawner.utils import get_k8s_model, recursive_format, recursive_update
 
 from devpod_spawner.core.queue.admission import Constraints
-from devpod_spawner.hub.operator_config import values_of
-from devpod_spawner.hub.pods import options
-from devpod_spawner.hub.pods.profiles import Overrides
+from devpod_spawner.hub.config import options
+from devpod_spawner.hub.config.operator_config import values_of
+from devpod_spawner.hub.config.profiles import Overrides
 
 PLACEMENT_SETTINGS = ("node_selector", "tolerations", "node_affinity_required")
 _MOST_COMBINATIONS = 64

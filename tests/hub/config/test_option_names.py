@@ -1,6 +1,6 @@
 import pytest
 
-from devpod_spawner.hub.pods import options
+from devpod_spawner.hub.config import options
 
 PROFILES = [{"profile_options": {"disk": {}, "profiling": {}}}]
 

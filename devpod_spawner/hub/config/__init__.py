@@ -1,0 +1,1 @@
+"""Reading the operator's settings for the hub and KubeSpawner, and users' options among them."""

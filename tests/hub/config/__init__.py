@@ -1,0 +1,1 @@
+"""The operator's settings for KubeSpawner, and users' options."""
