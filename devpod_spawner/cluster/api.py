@@ -31,6 +31,8 @@ _LOST_THE_RACE_FOR_A_QUOTA = re.compile(r"Operation cannot be fulfilled on \w*re
 
 @dataclass(frozen=True)
 class Kind:
+    """A kind of Kubernetes object, by its place in the API's paths."""
+
     plural: str
     group: str = "api/v1"
 
@@ -94,6 +96,8 @@ class NoAnswer(Unavailable, Outage):
 
 
 class KubernetesApi:
+    """A client for one namespace, which raises a `Refusal` for each failure."""
+
     def __init__(self, client: ApiClient, namespace: str) -> None:
         self._client = client
         self.namespace = namespace
@@ -118,7 +122,7 @@ class KubernetesApi:
         return await self.call("POST", self.path(kind), {"dryRun": "All"} if dry_run else {}, manifest)
 
     async def ensure(self, kind: Kind, manifest: Obj) -> Obj:
-        """Create it, or return the one that has its name."""
+        """Create the object, or return the one that has its name."""
         try:
             return await self.create(kind, manifest)
         except Conflict:
@@ -128,7 +132,7 @@ class KubernetesApi:
         return await self.call("PATCH", self.path(kind, name), body=changes)
 
     async def delete(self, kind: Kind, obj: Obj, *, grace_seconds: int | None = None) -> None:
-        """By uid, so that a stale cache never costs a newer object of the same name."""
+        """Delete the object by its uid, so that a stale cache never costs a newer one of the same name."""
         options: Obj = {"preconditions": {"uid": obj["metadata"]["uid"]}, "propagationPolicy": "Background"}
         if grace_seconds is not None:
             options["gracePeriodSeconds"] = grace_seconds
@@ -140,7 +144,7 @@ class KubernetesApi:
     async def call(
         self, method: str, path: str, query: Mapping[str, str] = {}, body: Obj | None = None
     ) -> Obj:
-        """Repeats a call that was turned away, and never sooner than the server asks."""
+        """Make a call. One that was turned away is repeated, never sooner than the server asks."""
         tries, paused = 0, 0.0
         while True:
             try:

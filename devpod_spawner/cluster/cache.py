@@ -56,7 +56,7 @@ class _Pod:
 
 
 class Cluster(Signal):
-    """Signals each change of any watch."""
+    """The cached objects, their indexes and what is derived from them. It signals each change."""
 
     def __init__(self, api: KubernetesApi, settings: Settings) -> None:
         super().__init__()
@@ -66,7 +66,7 @@ class Cluster(Signal):
         self.expected = Expected(api, self._capacity, self._cached, self.notify)
         self._allocations: dict[str, Allocation] = {}
         self._changed_work: dict[str, None] = {}
-        """The keys of the holdings that are out of date."""
+        """The keys of the allocations that are out of date."""
         self._interners: dict[str | None, Interner] = defaultdict(Interner)
         self._by_kind = Index(lambda pod: [_kind(pod)])
         self._by_owner = Index(lambda pod: [labels_of(pod).get(names.OWNER)])
@@ -85,7 +85,7 @@ class Cluster(Signal):
             everywhere(kinds.PODS),
             self._keep_pod,
             self.notify,
-            on_delete=self._keep_last_words,
+            on_delete=self._keep_last_state,
             on_replace=self._file_pod,
         )
         self.nodes = Watch(api, everywhere(kinds.NODES), Node.read, self.notify)
@@ -115,8 +115,8 @@ class Cluster(Signal):
         """Why the cache may be behind. While it is, nothing may be started, stopped or called gone."""
         return next((watch.trouble for watch in self._watches if watch.trouble), None)
 
-    async def current(self, patience: float = 5) -> None:
-        await self.until(lambda: self.trouble is None, patience)
+    async def current(self, timeout: float = 5) -> None:
+        await self.until(lambda: self.trouble is None, timeout)
         if trouble := self.trouble:
             raise Outage(trouble.reason, trouble.message)
 
@@ -128,7 +128,7 @@ class Cluster(Signal):
         return self.jobs.items.get(name) if kind == kinds.JOBS else self.pod(name)
 
     def pods(self, kind: str) -> list[Obj]:
-        """Ours of one kind: `pod`, `job`, `files` or `copy`."""
+        """Our pods of one kind: `pod`, `job`, `files` or `copy`."""
         return self._by_kind.get(kind, [])
 
     def pods_of(self, owner: str, kinds: Collection[str]) -> list[Obj]:
@@ -146,7 +146,7 @@ class Cluster(Signal):
         return self._peers.get(head["metadata"]["uid"], [])
 
     def claims_for(self, owner: str) -> dict[str, Obj]:
-        """All that bear on this owner's disks: their own, nobody's, and the operator's."""
+        """The claims that bear on this owner's disks: their own, nobody's, and the operator's."""
         named = (self.claims.items.get(volume.claim or "") for volume in self._settings.disks.values())
         found = (*self._claims_by_owner.get(owner, []), *self._claims_by_owner.get(_NOBODY, []), *named)
         return {name_of(claim): claim for claim in found if claim}
@@ -167,7 +167,7 @@ class Cluster(Signal):
         return self._allocations
 
     def deleted_ranks(self, key: str) -> list[Obj]:
-        """The last state of a holding's pods that went lately: an evicted one can be gone between two looks."""
+        """The last state of an allocation's pods that went lately: an evicted one can be gone between two looks."""
         return [pod for pod in self._deleted_ranks if allocation_key(pod) == key]
 
     def events_about(self, uids: Collection[str]) -> list[Obj]:
@@ -175,7 +175,7 @@ class Cluster(Signal):
         return sorted(found, key=_event_order)
 
     def capacity(self) -> Capacity:
-        """What is `expected` has taken its share."""
+        """The cluster's capacity, with the `expected` objects counted as present."""
         self.allocations()  # notes what Jobs reserve
         quotas = (line for lines in self._quotas.items.values() for line in lines)
         return self._capacity.now(self.nodes.items.values(), self.nodes.version, quotas)
@@ -185,7 +185,7 @@ class Cluster(Signal):
         return Bounds.read(self._limit_ranges.items.values(), limited)
 
     def _within_bounds(self, kind: kinds.Kind, manifest: Obj) -> Obj:
-        """For every pod that we make, also from a template that was stored before the bounds were set."""
+        """Fit each pod that we make to the LimitRanges and quotas, also one from an older stored template."""
         if kind not in (kinds.PODS, kinds.JOBS) or not (bounds := self.bounds()).resources:
             return manifest
         manifest = copy.deepcopy(manifest)
@@ -213,7 +213,7 @@ class Cluster(Signal):
     def _file_event(self, _: str, before: Obj | None, after: Obj | None) -> None:
         self._events_by_uid.replace(before, after)
 
-    def _keep_last_words(self, pod: Obj) -> None:
+    def _keep_last_state(self, pod: Obj) -> None:
         if pod["metadata"]["namespace"] == self.api.namespace and _kind(pod) in ("pod", "job"):
             ignore_outliving(pod)
             self._deleted_ranks.append(self._interners[_kind(pod)](pod))
@@ -245,7 +245,7 @@ def _kind(pod: Obj) -> str | None:
 
 
 def _is_readable(pod: Obj) -> bool:
-    """One whose labels or annotations were spoiled by hand would break every pass over all pods."""
+    """Whether our labels and annotations can be read. One pod spoiled by hand would break every pass."""
     try:
         allocation = (
             pod_allocation(pod) if _kind(pod) == "pod" else job_allocation(None, [pod | {"status": {}}])
@@ -263,7 +263,7 @@ def _is_readable(pod: Obj) -> bool:
 
 
 def _allocation(job: Obj | None, pods: Sequence[Obj]) -> Allocation | None:
-    """From all the objects that have its key."""
+    """The allocation of a Job and the pods with its key, or of a dev pod's, unless they have ended."""
     live = [pod for pod in pods if not has_ended(pod)]
     if job or any(_kind(pod) == "job" for pod in pods):
         return job_allocation(job, pods) if live or (job and not job_has_ended(job)) else None
@@ -274,7 +274,7 @@ def _allocation(job: Obj | None, pods: Sequence[Obj]) -> Allocation | None:
 
 
 def _whom_it_concerns(claim: Obj) -> list[str]:
-    """A claim under the name that one owner's would get is in their way, whoever it belongs to."""
+    """A claim's owner, and the owner whose claim would get its name, and so finds it in their way."""
     by_name = name_of(claim).rpartition("-")[2].partition(".")[0]
     return [labels_of(claim).get(names.OWNER, _NOBODY), by_name]
 

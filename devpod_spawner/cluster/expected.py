@@ -42,7 +42,7 @@ class Expected:
         return key in self._objects
 
     def add(self, kind: Kind, manifest: Obj) -> None:
-        """A pod or a Job, under the lock for admitting. `creating` or `drop` must follow."""
+        """Count a pod or a Job to be made, under the lock for admitting. `creating` or `drop` must follow."""
         name = name_of(manifest)
         made_up = {"uid": f"expected-{name}", "creationTimestamp": datetime.now(UTC).isoformat()}
         obj = manifest | {"metadata": manifest["metadata"] | made_up}
@@ -58,7 +58,7 @@ class Expected:
 
     @contextmanager
     def creating(self, kind: Kind, names: Sequence[str]) -> Iterator[None]:
-        """Around the calls that make them. A call that gets no clear answer may have made its object."""
+        """Wrap the calls that make these objects. One that gets no clear answer may have made its object."""
         try:
             yield
         except Refusal as refusal:
@@ -89,7 +89,7 @@ class Expected:
                     self.drop(*key)
 
     def extend(self, key: str, end: datetime | None) -> None:
-        """The new end of a holding, or None if it could not be written."""
+        """Note an allocation's new end, or None if it could not be written."""
         if end:
             self._ends[key] = end
         else:
@@ -97,7 +97,7 @@ class Expected:
         self._on_change()
 
     def over(self, allocations: Mapping[str, Allocation]) -> Mapping[str, Allocation]:
-        """The cache's holdings, as they will be once it has caught up."""
+        """The cache's allocations, as they will be once it has caught up."""
         self._ends = {
             key: end
             for key, end in self._ends.items()

@@ -1,4 +1,4 @@
-"""A watch can fall silent with no error. So before anything is ended or deleted, the API server is asked."""
+"""Checking the cache against the API server before anything is ended, since a watch can fall silent with no error."""
 
 import asyncio
 import time
@@ -16,7 +16,7 @@ _POD_KINDS = ("pod", "job", "files", "copy")
 
 
 async def is_current(cluster: Cluster, pod: Obj) -> bool:
-    """Whether the pod is still exactly so."""
+    """Whether the API server has the pod exactly as the cache does."""
     live = await cluster.api.read(PODS, name_of(pod))
     return live is not None and _version(live) == _version(pod)
 
@@ -24,7 +24,7 @@ async def is_current(cluster: Cluster, pod: Obj) -> bool:
 async def catch_up(
     cluster: Cluster, label: str, value: str, kinds: Iterable[Kind], nodes: Collection[str] = ()
 ) -> None:
-    """Returns once the cache has every change so far to the objects with this label, and to these nodes."""
+    """Wait until the cache has every change so far to the objects with this label, and to these nodes."""
     deadline = time.monotonic() + TIMEOUT_SECONDS
     wanted = [kind for kind in kinds if kind != VOLUME_SNAPSHOTS or not cluster.snapshots.taken.is_absent]
     while not all(
@@ -38,7 +38,7 @@ async def catch_up(
 
 
 async def catch_up_with_disks(cluster: Cluster, owner: str) -> None:
-    """And with all that can use them."""
+    """Catch up with an owner's disks and snapshots, and with all that can use them."""
     await catch_up(cluster, names.OWNER, owner, (CLAIMS, VOLUME_SNAPSHOTS, PODS, JOBS))
 
 
@@ -72,7 +72,7 @@ def _health(node: Node | None) -> object:
 
 
 def _is_watched(kind: Kind, obj: Obj) -> bool:
-    """Anyone can put our owner's label on an object of their own."""
+    """Whether the cache holds such objects. Anyone can put our owner's label on an object of their own."""
     ours = {PODS: _POD_KINDS, JOBS: ("job",), VOLUME_SNAPSHOTS: ("snapshot",)}
     return kind not in ours or labels_of(obj).get(names.KIND) in ours[kind]
 

@@ -6,14 +6,14 @@ from devpod_spawner.core.objects import Obj, name_of
 
 
 class Index(Mapping[str, list[Obj]]):
-    """Always current. Each object is filed under the keys that `keys_of` gives, but for None."""
+    """Cached objects by key. Each is filed under the keys that `keys_of` gives, but for None."""
 
     def __init__(self, keys_of: Callable[[Obj], Iterable[str | None]]) -> None:
         self._keys_of = keys_of
         self._filed: dict[str, dict[str, Obj]] = {}
 
     def replace(self, before: Obj | None, after: Obj | None) -> set[str]:
-        """Returns the keys that this touches."""
+        """File a changed object anew, and return the keys that this touches."""
         old, new = (
             {key for key in self._keys_of(obj) if key is not None} if obj else set()
             for obj in (before, after)

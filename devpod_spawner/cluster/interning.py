@@ -1,4 +1,4 @@
-"""Thousands of pods differ in little, so cached objects share their equal parts. None may ever be changed."""
+"""Storing the equal parts of cached objects once, since pods differ in little. So none may ever be changed."""
 
 import sys
 from typing import Any

@@ -26,7 +26,7 @@ _own_request: ContextVar[int | None] = ContextVar("own_request", default=None)
 
 
 def request_began(key: int) -> None:
-    """Call it in the context that the request's task will get."""
+    """Give a read precedence over long work. Call it in the context that the request's task will get."""
     moment = time.perf_counter()
     while _arrivals and moment - _arrivals[oldest := next(iter(_arrivals))] > _PRECEDENCE_SECONDS:
         del _arrivals[oldest]
@@ -39,7 +39,7 @@ def request_ended(key: int) -> None:
 
 
 async def give_way() -> None:
-    """Until the requests under way are answered, but not for long."""
+    """Wait until the requests under way are answered, but not for long."""
     until, own = time.perf_counter() + _LONGEST_WAIT_SECONDS, _own_request.get()
     while (moment := time.perf_counter()) < until and any(
         moment - began < _PRECEDENCE_SECONDS and key != own for key, began in _arrivals.items()
@@ -49,12 +49,12 @@ async def give_way() -> None:
 
 @lru_cache(maxsize=1)
 def _line(_: asyncio.AbstractEventLoop) -> asyncio.Lock:
-    """Long works take turns, or their slices would add up to a stall."""
+    """The lock by which long work runs one slice at a time, or the slices would add up to a stall."""
     return asyncio.Lock()
 
 
 async def between_slices() -> float:
-    """Returns the next slice's length. It grows with the wait, or a busy hub would never admit anything."""
+    """Yield to requests, and return the next slice's length. It grows with the wait, or work would starve."""
     since = time.perf_counter()
     # The head of the line may be waiting for this very request.
     is_awaited = since - _arrivals.get(_own_request.get(), -math.inf) < _PRECEDENCE_SECONDS
@@ -67,7 +67,7 @@ async def between_slices() -> float:
 
 
 async def yielding(items: Iterable[T]) -> AsyncIterator[T]:
-    """Other tasks run meanwhile, so `items` must be something that they do not change."""
+    """Iterate in slices. Other tasks run meanwhile, so `items` must be something that they do not change."""
     ends = time.perf_counter() + _SLICE_SECONDS
     for item in items:
         if time.perf_counter() >= ends:

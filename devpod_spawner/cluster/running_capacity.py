@@ -9,6 +9,8 @@ from devpod_spawner.core.settings.devpod import Settings
 
 
 class RunningCapacity:
+    """Keeps the loads of each pod or Job, and applies only those that changed to the last `Capacity`."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._capacity = Capacity(settings, (), ())

@@ -17,12 +17,12 @@ class Signal:
         self._next.set()
         self._next = asyncio.Event()
 
-    async def until(self, holds: Callable[[], object], patience: float) -> bool:
+    async def until(self, holds: Callable[[], object], timeout: float) -> bool:
         with suppress(TimeoutError):
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(timeout):
                 while not holds():
                     await self._next.wait()
         return bool(holds())
 
-    async def after(self, seen_version: int, patience: float) -> None:
-        await self.until(lambda: self.version != seen_version, patience)
+    async def after(self, seen_version: int, timeout: float) -> None:
+        await self.until(lambda: self.version != seen_version, timeout)

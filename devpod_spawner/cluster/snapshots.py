@@ -14,7 +14,7 @@ SNAPSHOT_CLASSES = Kind("volumesnapshotclasses", "apis/snapshot.storage.k8s.io/v
 
 
 class SnapshotCache:
-    """Apart from the other watches, since its trouble holds up nothing but work on snapshots."""
+    """The watches of snapshots and their classes. Their trouble holds up only work on snapshots."""
 
     def __init__(self, api: KubernetesApi, on_change: Callable[[], None]) -> None:
         ours = {"labelSelector": f"{names.OWNER},{names.KIND}=snapshot"}
@@ -26,7 +26,7 @@ class SnapshotCache:
 
     @property
     def classes(self) -> list[Obj]:
-        """Those that the hub can use."""
+        """The classes that the hub can use."""
         return [] if self.taken.is_absent else list(self._classes.items.values())
 
     @property

@@ -20,7 +20,7 @@ _PAGE = 50
 
 
 class Watch(Generic[T]):
-    """`keep` reduces each object to what is needed of it, or to None for one that is of no interest."""
+    """The objects at one path. `keep` reduces each to what is needed, or to None if it is of no interest."""
 
     def __init__(
         self,
@@ -82,7 +82,7 @@ class Watch(Generic[T]):
         return str(page["metadata"]["resourceVersion"])
 
     async def _watch(self, position: str) -> str:
-        """Returns where to go on from, or "" when that is too long ago and a new list is needed."""
+        """Apply changes, and return where to go on from, or "" when that is too long ago and a new list is needed."""
         query = {
             **self._query,
             "watch": "1",
@@ -113,7 +113,7 @@ class Watch(Generic[T]):
             self._changed()
 
     def _kept(self, obj: Obj) -> T | None:
-        """An item that has not changed stays the same object, so all that was worked out from it stands."""
+        """Reduce an object to its item. An unchanged item stays the same object, so all derived from it stands."""
         obj["metadata"].pop("managedFields", None)
         kept, known = self._keep(obj), self.items.get(self._key(obj))
         return known if kept == known else kept
@@ -129,7 +129,7 @@ class Watch(Generic[T]):
         return True
 
     def _key(self, obj: Obj) -> str:
-        """Objects of our own namespace, and of none, go by their bare names."""
+        """An object's key: its bare name in our namespace or in none, and otherwise `namespace/name`."""
         namespace = obj["metadata"].get("namespace", self._api.namespace)
         return name_of(obj) if namespace == self._api.namespace else f"{namespace}/{name_of(obj)}"
 
@@ -139,7 +139,7 @@ class Watch(Generic[T]):
 
 
 class OptionalWatch(Watch[Obj]):
-    """A kind that is not installed, or not allowed, has no objects. That is no trouble."""
+    """A watch of a kind that may not be installed or allowed. It then has no objects, and no trouble."""
 
     is_absent = False
 

@@ -1,6 +1,7 @@
 """`DevPodGitHubAuthenticator`: GitHub sign-in that follows accounts, not names."""
 
 import base64
+from collections.abc import Collection, Mapping
 from functools import cached_property, partial
 from http import HTTPStatus
 from typing import Any
@@ -23,7 +24,6 @@ from devpod_spawner.hub.auth.github import (
     broken_rule,
     unavailable,
 )
-from devpod_spawner.hub.auth.team_groups import with_teams
 from devpod_spawner.hub.config.operator_config import setting
 from devpod_spawner.hub.errors import RefusalError
 from devpod_spawner.hub.plugin import plugin_of
@@ -35,9 +35,9 @@ AuthModel = dict[str, Any]
 
 
 class DevPodGitHubAuthenticator(GitHubOAuthenticator):
-    """Takes all of `GitHubOAuthenticator`'s settings. `allowed_organizations` holds `org` and `org:team` entries.
+    """GitHub sign-in that makes a user's teams into hub groups, named `org:team` in lower case.
 
-    The user's teams in those organisations become hub groups, named `org:team` in lower case.
+    It takes all of `GitHubOAuthenticator`'s settings. `allowed_organizations` holds `org` and `org:team` entries.
     """
 
     pins_names = True
@@ -188,7 +188,7 @@ class DevPodGitHubAuthenticator(GitHubOAuthenticator):
             await plugin.services.ssh.set_github_keys(owner.id, keys)
 
     async def refresh_user(self, user: Any, handler: Any = None, **kwargs: Any) -> AuthModel | bool:
-        """Only the operator's hook is left to do here: `Memberships` asks GitHub, with auth state or without."""
+        """Run the operator's hook alone. `Memberships` asks GitHub, with auth state or without."""
         if not (self.enable_auth_state and self.refresh_user_hook):
             return True
         refreshed = await maybe_future(self.refresh_user_hook(self, user, await user.get_auth_state()))
@@ -225,7 +225,7 @@ class DevPodGitHubAuthenticator(GitHubOAuthenticator):
             return token, auth_model
 
     async def _renewed(self, token: dict[str, Any]) -> dict[str, Any]:
-        """A GitHub App's tokens expire after some hours. An OAuth app's do not, and cannot be renewed."""
+        """Renew a GitHub App's token, which expires after some hours. An OAuth app's cannot be renewed."""
         if not (refresh_token := token.get("refresh_token")):
             raise TokenRejected
         try:
@@ -244,7 +244,7 @@ class DevPodGitHubAuthenticator(GitHubOAuthenticator):
         return {"groups": [], "admin": name in self.admin_users if self.admin_teams else None}
 
     async def fetch_keys(self, account_id: int) -> list[str] | None:
-        """By the account's id, since its login may be someone else's by now."""
+        """An account's public SSH keys, found by its id, since its login may be someone else's by now."""
         secret = base64.b64encode(f"{self.client_id}:{self.client_secret}".encode()).decode()
         as_app = {
             "Accept": "application/json",
@@ -263,6 +263,20 @@ def _refusal_of(error: Exception) -> Refusal:
 
 
 def _says_suspended(error: HTTPClientError) -> bool:
-    """This is how an enterprise removes a managed account. Any other 403 may be a rate limit."""
+    """Whether an enterprise has removed this managed account. Any other 403 may be a rate limit."""
     body = error.response.body if error.response else b""
     return error.code == HTTPStatus.FORBIDDEN and b"account was suspended" in body.lower()
+
+
+def with_teams(
+    user: Any, teams: Collection[str], organisations: Collection[str], load_groups: Mapping[str, Any]
+) -> list[str]:
+    """A user's groups once their teams are these. Only a group named `org:team` is GitHub's to take away."""
+
+    def is_kept(group: str) -> bool:
+        organisation, colon, _ = group.partition(":")
+        listed = load_groups.get(group, ())
+        members = listed.get("users", ()) if isinstance(listed, Mapping) else listed
+        return not (colon and organisation in organisations) or user.name in map(str.lower, members)
+
+    return sorted({*teams, *(group.name for group in user.groups if is_kept(group.name))})

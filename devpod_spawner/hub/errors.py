@@ -1,4 +1,4 @@
-"""Refusals, as HTTP."""
+"""Refusals as HTTP errors."""
 
 import re
 from collections.abc import Iterable
@@ -39,7 +39,7 @@ def status_of(refusal: Refusal) -> int:
 
 
 class RefusalError(HTTPError):
-    """The form in which the hub shows an error's text, escaped, on its own pages and in its own API."""
+    """A refusal in the form that the hub shows, escaped, on its own pages and in its own API."""
 
     def __init__(self, refusal: Refusal) -> None:
         super().__init__(status_of(refusal), "%s", refusal.message)
@@ -51,7 +51,7 @@ class RefusalError(HTTPError):
 
 
 def bad_request(error: ValidationError, fields: Iterable[str]) -> Refusal:
-    """Never repeats a value, which may be a secret."""
+    """A refusal for a request's first invalid field. It never repeats a value, which may be a secret."""
     problem = error.errors()[0]
     field = ".".join(str(part) for part in problem["loc"] if part != "[key]")
     if problem["type"] == "extra_forbidden" and len(problem["loc"]) == 1:

@@ -43,6 +43,8 @@ LEEWAY = timedelta(seconds=5)
 
 
 class RestoredPods:
+    """Takes such pods back, once after each start of the hub."""
+
     def __init__(self, hub: RunningHub, checks: AccessChecks) -> None:
         self._hub, self._checks = hub, checks
         self._has_looked = False
@@ -55,7 +57,7 @@ class RestoredPods:
                 self._has_looked = True
 
     async def _look(self) -> None:
-        """Only a pod whose stop our database has noted was forgotten on purpose."""
+        """Take back each pod that the hub lacks, unless our database has noted its stop."""
         hub, records = self._hub, self._hub.services.queue.records
         await self._checks.settle_users()
         noted = await hub.database.run(stored.last_runs)
@@ -81,12 +83,12 @@ class RestoredPods:
 
 
 def _is_under_way(pod: Obj) -> bool:
-    """Also while its container restarts."""
+    """Whether the pod runs, also while its container restarts."""
     return bool(pod["status"].get("podIP")) and not (is_terminating(pod) or has_ended(pod))
 
 
 async def _take_back(hub: RunningHub, pod: Obj, *, is_newer: bool) -> None:
-    """`is_newer`: our own database does not know of its start either."""
+    """Make the pod a server of the hub again. `is_newer`: our database does not know of its start either."""
     services, pod_name = hub.services, name_of(pod)
     owner, server = labels_of(pod)[names.OWNER], _server_of(pod)
     user = hub.app.users.get(annotations_of(pod).get(names.HUB_USER, ""))
@@ -129,7 +131,7 @@ async def _record_the_server(app: Any, spawner: Any, pod: Obj) -> None:
 
 
 def _choice_of(pod: Obj) -> dict[str, Any]:
-    """What its jobs inherit, and a restart repeats."""
+    """The options that the pod must have had, which its jobs inherit and a restart repeats."""
     labels = labels_of(pod)
     gpu = f"{labels[names.GPU_TYPE]}:{labels[names.GPUS]}" if labels.get(names.GPU_TYPE) else "cpu"
     nodes = {"nodes": int(size)} if (size := annotations_of(pod).get(names.NODE_COUNT)) else {}

@@ -136,7 +136,7 @@ def load_settings(config: Config) -> Settings:
 
 
 def _without_nulls(value: Any) -> Any:
-    """In Helm values, null means "not set"."""
+    """Drop the keys whose value is null, which in Helm values means "not set"."""
     if not isinstance(value, Mapping):
         return value
     return {key: _without_nulls(each) for key, each in value.items() if each is not None}

@@ -15,20 +15,20 @@ from devpod_spawner.hub.upstream.server_tokens import is_server_token
 
 
 class Throttled(RequestHandler):
-    """Comes first among the bases of each of our handlers."""
+    """Applies the caller's rate limit. It comes first among the bases of each of our handlers."""
 
     async def prepare(self) -> None:
         try:
             await maybe_future(super().prepare())
         finally:  # what the hub refuses, as for a missing XSRF token, counts too
-            await self._take_a_turn()
+            await self._wait_or_refuse()
 
-    async def _take_a_turn(self) -> None:
+    async def _wait_or_refuse(self) -> None:
         throttle: Throttle = self.settings[THROTTLE_KEY]
         caller = _caller(self)
-        turn = throttle.enter(caller, credential_of(self.request), time.monotonic())
-        if isinstance(turn, Refusal):
-            status, headers, body = answer_to(turn)
+        delay = throttle.enter(caller, credential_of(self.request), time.monotonic())
+        if isinstance(delay, Refusal):
+            status, headers, body = answer_to(delay)
             self.set_status(status)
             for name, value in headers.items():
                 self.set_header(name, value)
@@ -37,12 +37,12 @@ class Throttled(RequestHandler):
         task = asyncio.current_task()
         assert task
         task.add_done_callback(lambda _: throttle.leave(caller))
-        if turn:
-            await asyncio.sleep(turn)
+        if delay:
+            await asyncio.sleep(delay)
 
 
 def _caller(handler: Any) -> Hashable:
-    """A user's browsers, tokens and pods count apart, so that a runaway script can still be stopped."""
+    """Whom a request counts against. A user's browsers, tokens and pods count apart, so a script can be stopped."""
     if not (user := handler.current_user):
         return str(handler.request.remote_ip)
     token = handler.get_token()

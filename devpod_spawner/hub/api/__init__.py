@@ -3,7 +3,8 @@
 import re
 from typing import Any
 
-from devpod_spawner.hub.api import (
+# Importing a module registers its endpoints.
+from devpod_spawner.hub.api import (  # noqa: F401
     account,
     activity,
     board,
@@ -14,36 +15,10 @@ from devpod_spawner.hub.api import (
     pods,
     queue,
     secrets,
-    shared_volumes,
-    top,
     usage,
 )
-from devpod_spawner.hub.api.admin import access, actions, doctor, offboarding, overview, panel
+from devpod_spawner.hub.api.admin import access, actions, doctor, offboarding, overview, panel  # noqa: F401
 from devpod_spawner.hub.api.base import ENDPOINTS, PREFIX, Call
-
-__all__ = [
-    "ENDPOINTS",
-    "access",
-    "account",
-    "actions",
-    "activity",
-    "board",
-    "disks",
-    "doctor",
-    "handlers",
-    "jobs",
-    "logs",
-    "offboarding",
-    "openapi",
-    "overview",
-    "panel",
-    "pods",
-    "queue",
-    "secrets",
-    "shared_volumes",
-    "top",
-    "usage",
-]
 
 
 def handlers() -> list[tuple[str, type, dict[str, Any]]]:

@@ -44,6 +44,8 @@ class Lines:
 
 @dataclass(frozen=True)
 class Endpoint:
+    """One method of one route, as `endpoint` declares it."""
+
     method: str
     path: str
     function: Callable[..., Awaitable[Any]]
@@ -65,7 +67,7 @@ def endpoint(
     body: type[BaseModel] | None = None,
     query: type[BaseModel] | None = None,
 ) -> Callable[[Function], Function]:
-    """The function gets the call, then `body` or `query` if declared, and the path's parts by name."""
+    """Declare an endpoint. Its function gets the call, then any `body` or `query`, and the path's parts by name."""
 
     def register(function: Function) -> Function:
         method, path = route.split()
@@ -76,8 +78,10 @@ def endpoint(
 
 
 class Call(Throttled, APIHandler):
+    """One request to the API. It checks access, reads the arguments and calls the endpoint's function."""
+
     servers: Servers
-    """The caller's own."""
+    """The caller's own servers."""
     request: Any
     _could_not_identify = False
 
@@ -139,7 +143,7 @@ class Call(Throttled, APIHandler):
     get = post = put = patch = delete = _handle
 
     async def get_current_user(self) -> Any:
-        """When its database fails, the hub takes the caller for nobody, who would be told to sign in again."""
+        """Identify the caller, and note a database outage. The hub would take them for signed out."""
         try:
             return await super().get_current_user()
         except SQLAlchemyError as error:

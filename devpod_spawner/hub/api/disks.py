@@ -1,4 +1,4 @@
-"""Disks and their snapshots."""
+"""Disks, their snapshots, and shared volumes."""
 
 from devpod_spawner.control.storage.repository import DiskOwner
 from devpod_spawner.core.api.requests.disks import (
@@ -9,10 +9,12 @@ from devpod_spawner.core.api.requests.disks import (
     RestoreSnapshot,
     TakeSnapshot,
 )
-from devpod_spawner.core.api.results.disks import Disk, DiskSnapshot, Storage
+from devpod_spawner.core.api.results.disks import Disk, DiskSnapshot, SharedVolumeView, Storage
 from devpod_spawner.core.objects import Obj
+from devpod_spawner.core.storage.shared_volumes import mount_paths, plan_shared, shared_view
 from devpod_spawner.hub.api.base import Call, endpoint
 from devpod_spawner.hub.config.homes import home_claim_names
+from devpod_spawner.hub.config.operator_config import values_of
 
 
 def _owner(call: Call) -> DiskOwner:
@@ -20,10 +22,10 @@ def _owner(call: Call) -> DiskOwner:
 
 
 async def _base_pod(call: Call) -> Obj:
-    """A copy is a pod of the user's, with the ids and the nodes that the operator's hooks give them."""
+    """The base of a copy's pod, with the ids and the nodes that the operator's hooks give the user."""
     call.servers.check_may_start()
-    origin, _ = await call.servers.base_pod_for_work("", None, call)
-    return origin.base
+    base_pod, _ = await call.servers.base_pod_for_work("", None, call)
+    return base_pod.base
 
 
 @endpoint("GET disks", {200: list[Disk]})
@@ -106,3 +108,13 @@ async def read_storage(call: Call) -> Storage:
     """How much storage you have, and may have."""
     repository = call.control.storage.repository
     return await repository.storage(await repository.inventory(_owner(call)))
+
+
+@endpoint("GET shared-volumes", {200: list[SharedVolumeView]})
+async def list_shared_volumes(call: Call) -> list[SharedVolumeView]:
+    """The volume that all can read and those of your groups, and where you can write in each."""
+    cluster, person = call.control.cluster, call.servers.person
+    await cluster.current()
+    mounted = mount_paths(values_of(call.current_user.spawner.volume_mounts))
+    volumes = plan_shared(call.plugin.settings, person, cluster.claims.items, mounted)
+    return [shared_view(volume, person) for volume in volumes]

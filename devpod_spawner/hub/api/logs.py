@@ -85,7 +85,7 @@ async def _as_text(reader: LogReader) -> Chunks:
 
 
 async def in_gzip(chunks: Chunks) -> Chunks:
-    """Text has no room for a heartbeat, but gzip has: an empty block may follow any of these chunks."""
+    """Wrap text in gzip, so that an empty block can follow any chunk as a heartbeat."""
     packer = zlib.compressobj(level=0, wbits=31)
     yield packer.flush(zlib.Z_SYNC_FLUSH)
     async with aclosing(chunks):
@@ -120,29 +120,29 @@ async def _send(
 async def _relay(call: Call, chunks: Chunks, heartbeat: bytes) -> None:
     ready: asyncio.Queue[bytes] = asyncio.Queue(maxsize=1)
 
-    async def fill() -> None:
+    async def read() -> None:
         async with aclosing(chunks):
             async for chunk in chunks:
                 if chunk:
                     await ready.put(chunk)
 
-    filling = asyncio.create_task(fill())
-    filling.add_done_callback(lambda _: ready.put_nowait(b"") if ready.empty() else None)
+    reading = asyncio.create_task(read())
+    reading.add_done_callback(lambda _: ready.put_nowait(b"") if ready.empty() else None)
     try:
         with suppress(StreamClosedError):
             await call.flush()
-            while not (filling.done() and ready.empty()):
+            while not (reading.done() and ready.empty()):
                 try:
                     async with asyncio.timeout(_HEARTBEAT_SECONDS):
                         call.write(await ready.get())
                 except TimeoutError:
                     call.write(heartbeat)
                 await call.flush()  # a slow reader slows the reading, so nothing piles up here
-            if error := filling.exception():
+            if error := reading.exception():
                 call.log.error(
                     "Reading a log failed: %s", error, exc_info=None if isinstance(error, Refusal) else error
                 )
                 # Ending the stream properly would pass a cut log off as a whole one.
                 call.request.connection.close()
     finally:
-        filling.cancel()
+        reading.cancel()

@@ -29,7 +29,7 @@ async def read_openapi(call: Call) -> None:
 
 @cache
 def _written(loop: asyncio.AbstractEventLoop, hub_url: str) -> "asyncio.Future[bytes]":
-    """Once, and off the loop: it is slow to make, and anyone may ask."""
+    """The description as JSON, made once and off the loop: it is slow to make, and anyone may ask."""
     return loop.run_in_executor(None, lambda: to_json(describe(url_path_join(hub_url, PREFIX).rstrip("/"))))
 
 

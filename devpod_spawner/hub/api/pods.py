@@ -37,7 +37,7 @@ async def list_profiles(call: Call) -> list[results.Profile]:
 
 
 async def placements(call: Call, query: WithWorkspace) -> list[Placement]:
-    """That of the profile which a start would have and, unless the query names one, those of the others."""
+    """The placement of the profile that a start would have and, unless the query names one, those of the others."""
     spawner = call.current_user.spawner
     given = {"profile": query.profile, "profile_options": dict(parse_qsl(query.profile_options)) or None}
     has_profiles = spawner.profile_list or any(given.values())

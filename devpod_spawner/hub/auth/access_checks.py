@@ -30,7 +30,7 @@ _TIMEOUT_SECONDS = 5
 
 
 def why_signed_out(handler: Any) -> str | None:
-    """The cause, if the hub takes this request's user for nobody because they are barred."""
+    """Why the hub takes this request's user for nobody, if it is because they are barred."""
     return getattr(handler, "devpod_bar", None)
 
 
@@ -67,7 +67,7 @@ class AccessChecks:
         return self._services.queue_access.why_held(item)
 
     async def check_sign_in(self, name: str) -> None:
-        """By name, so that deleting a blocked user does not let them back in as someone new."""
+        """Refuse a blocked user. It goes by name, so that deleting them does not let them back in as someone new."""
         try:
             await self._catch_up()
             for owner in await self._services.people.named(name):
@@ -77,6 +77,7 @@ class AccessChecks:
             raise RefusalError(refusal) from None
 
     async def admits(self, user: Any, handler: Any) -> bool:
+        """Whether this user, and the credential of their request, still have access."""
         # The hub has taken the credential already, perhaps from a database that is yet to be put right.
         token = handler.get_token() if handler else None
         credential = names.digest(token.hashed if token else user.cookie_id)
@@ -101,7 +102,7 @@ class AccessChecks:
         return self._services.people.known_owner(hub_user_key(user), user.name)
 
     async def _catch_up(self) -> None:
-        """What must be done once after a start, before anyone is served and before anything is launched."""
+        """Do what is needed once after a start, before anyone is served and before anything is launched."""
         await self._access.load()
         if self._has_enforced and self._has_read_the_jobs:
             return
@@ -117,7 +118,7 @@ class AccessChecks:
                 self._has_read_the_jobs = True
 
     async def settle_users(self) -> None:
-        """Comes before the first look at pods and at the queue, which take the hub's users as given."""
+        """Put the hub's users right after a start. The first pass over pods and the queue takes them as given."""
         if self._has_settled_users:
             return
         await self._access.merge_once()

@@ -56,12 +56,14 @@ class _Page:
 
 
 class GitHub:
+    """A client of GitHub's REST API, which follows pages and remembers ETags."""
+
     def __init__(self, api_url: str, fetch: Callable[..., Awaitable[HTTPResponse]]) -> None:
         self._api_url, self._fetch = api_url.rstrip("/"), fetch
         self._remembered: dict[str, _Page] = {}
 
     async def is_member(self, organisation: str, as_user: Headers) -> bool:
-        """Asked with the user's own token, which sees a private membership too."""
+        """Whether the user is in the organisation. Their own token sees a private membership too."""
         response = await self._get(f"{self._api_url}/user/memberships/orgs/{organisation}", as_user)
         said = _message_of(response)
         if response.code == 404 or "OAuth App access restrictions" in said:
@@ -71,7 +73,7 @@ class GitHub:
         return bool(_read(response).body.get("state") == "active")
 
     async def teams(self, organisations: Collection[str], as_user: Headers) -> set[str]:
-        """Theirs in these organisations, as `organisation:team`. A member of a team is one of all above it."""
+        """The user's teams in these organisations, as `organisation:team`, with all the teams above them."""
         known = {
             (organisation, team["slug"].lower()): team
             for team in await self._list("/user/teams", as_user, remember=False)

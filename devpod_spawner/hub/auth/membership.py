@@ -75,12 +75,12 @@ class Memberships:
         self._due[owner] = time.monotonic() + self._interval
 
     async def bring_up_to_date(self, owner: str, name: str) -> None:
-        """Before a request is served. A slow GitHub does not hold it up for long."""
+        """Check a user before their request is served, if it is due. A slow GitHub does not hold it up for long."""
         if self._applies and (check := self._check_if_due(owner, name)):
             await asyncio.wait([check], timeout=_TIMEOUT_SECONDS)
 
     async def reconcile(self) -> None:
-        """For those who make no request, but whose waiting work may start."""
+        """Begin a round of checks, for those who make no request but whose waiting work may start."""
         if self._applies and time.monotonic() >= self._next_round and (not self._round or self._round.done()):
             self._next_round = time.monotonic() + min(_SECONDS_BETWEEN_ROUNDS, self._interval)
             present = await self._services.people.present(self._hub.hub_users)
@@ -138,7 +138,7 @@ class Memberships:
         await self._apply(name, answer or authenticator.without_teams(name))
 
     async def _token_in_auth_state(self, name: str) -> dict[str, Any] | None:
-        """A hub that kept auth state before it kept tokens of its own can check its users at once."""
+        """The user's token in the hub's auth state, by which an upgraded hub can check them at once."""
         user = self._app.users.get(name) if self._app.authenticator.enable_auth_state else None
         state = await user.get_auth_state() if user else None
         return state.get("token_response") if state else None
@@ -154,7 +154,7 @@ class Memberships:
             await self._apply(name, self._app.authenticator.without_teams(name))
 
     async def _apply(self, name: str, answer: dict[str, Any]) -> None:
-        """As the hub does with an authenticator's answer at a sign-in."""
+        """Set the user's admin rights, groups and roles, as the hub does at a sign-in."""
         authenticator, db = self._app.authenticator, self._app.db
         if (row := orm.User.find(db, name)) is None:
             return

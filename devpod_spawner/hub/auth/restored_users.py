@@ -22,7 +22,7 @@ def make_hub_user(app: Any, name: str) -> Any:
 
 
 async def missing_owners(hub: RunningHub) -> list[owners.Listed]:
-    """Those whose hub user is gone, though nobody deleted it."""
+    """The owners whose hub user is gone, though nobody deleted it."""
     everyone, users = await hub.database.run(owners.everyone), hub.hub_users()
     return [
         owner
@@ -34,9 +34,9 @@ async def missing_owners(hub: RunningHub) -> list[owners.Listed]:
 
 
 async def take_back_users_with_work(hub: RunningHub, missing: Sequence[owners.Listed]) -> dict[str, str]:
-    """Pods and waiting work need a hub user. Anyone else finds their things when they next sign in.
+    """Make hub users again for those with pods or waiting work, and return their names by owner.
 
-    Returns the names of those taken back, by owner.
+    Anyone else finds their things when they next sign in.
     """
     services, app = hub.services, hub.app
     log.warning(
@@ -59,7 +59,7 @@ async def take_back_users_with_work(hub: RunningHub, missing: Sequence[owners.Li
 
 
 async def take_back_named_pods(hub: RunningHub, user: Any) -> None:
-    """A named pod, stopped or waiting, is listed only if the hub has a server of that name."""
+    """Make the hub's servers for a user's stopped and waiting pods, which are listed only if they have one."""
     owner, records = await hub.owner_of(user), hub.services.queue.records
     await records.load()
     servers = {*await hub.database.run(pods.of_owner, owner)}

@@ -1,4 +1,4 @@
-"""Revoked tokens and cookies stay revoked, also when the hub's database is put back to before."""
+"""Keeping tokens and cookies revoked when the hub's database is restored."""
 
 import asyncio
 from collections import defaultdict
@@ -24,7 +24,7 @@ def credentials_of(user: Any) -> AccessRecord:
 
 
 def _is_worth_noting(token: Any) -> bool:
-    """A pod's own token, and those that browsers have for it, end with the pod, and would crowd out the rest."""
+    """Whether a revocation must be stored. A pod's tokens end with the pod, and would crowd out the rest."""
     has_expired = token.expires_at and token.expires_at <= utcnow(with_tz=False)
     is_a_pods = is_server_token(token) or (token.client_id or "").startswith("jupyterhub-user-")
     return not (has_expired or is_a_pods)

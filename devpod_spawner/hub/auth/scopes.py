@@ -26,7 +26,7 @@ _TOO_MUCH_FOR_A_POD = ("inherit", "all", "self", "tokens", "admin-ui", "admin:us
 
 
 def admin_scopes_among(held: Iterable[str]) -> list[str]:
-    """Those that the admin routes look at, with their filters."""
+    """The held scopes that the admin routes look at, with their filters."""
     return sorted(scope for scope in held if scope.partition("!")[0] in _ADMIN_SCOPES)
 
 

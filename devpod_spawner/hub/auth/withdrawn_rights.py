@@ -1,4 +1,4 @@
-"""Withdrawn admin rights, groups, shares and services' tokens stay so when the hub's database is restored."""
+"""Keeping admin rights, groups, shares and services' tokens withdrawn when the hub's database is restored."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -22,7 +22,7 @@ class _Right(NamedTuple):
     what: str
     withdraw: Callable[[], object]
     is_in_the_config: bool = False
-    """Then the operator has given it again at this start."""
+    """Whether the operator has given it again at this start."""
 
 
 class WithdrawnRights:
@@ -125,7 +125,7 @@ def _grants_something(row: Any) -> bool:
 
 
 def _grants_differently(row: Any) -> bool:
-    """Users and tokens are written all the time, for their last activity."""
+    """Whether a changed row changes a right. Users and tokens are written all the time, for their last activity."""
     if isinstance(row, orm.User):
         return any(inspect(row).attrs[name].history.has_changes() for name in ("admin", "groups"))
     return isinstance(row, orm.Group | orm.Share)

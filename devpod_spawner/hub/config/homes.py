@@ -62,7 +62,7 @@ def common_claim(config: Config) -> str | None:
 
 
 def home_in(config: Config) -> Home | None:
-    """It is on KubeSpawner's own claim, or z2jh's static home, or mounted where the workspace is to be."""
+    """Find the users' home: KubeSpawner's own claim, z2jh's static home, or a mount where the workspace is to be."""
     workspace = _given_workspace(config)
     volumes = values_of(spawner_setting(config, "volumes", None))
     claims = {each["name"]: claim for each in volumes if (claim := _claim_of(each))}
@@ -85,7 +85,7 @@ def home_in(config: Config) -> Home | None:
 
 
 def _given_workspace(config: Config) -> dict[str, Any] | None:
-    """None if it is turned off."""
+    """The operator's `DevPod.volumes.workspace`, or None if it is turned off."""
     volumes = setting(config, "DevPod", "volumes", None) or {}
     entry = volumes.get("workspace") if isinstance(volumes, Mapping) else False
     if entry in (None, True):

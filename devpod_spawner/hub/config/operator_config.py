@@ -50,7 +50,7 @@ def namespace(config: Config) -> str:
 
 
 def check_operator_config(config: Config, settings: Settings, home_mount: Any = None) -> None:
-    """`home_mount` is the one of KubeSpawner's mounts whose place the workspace takes."""
+    """Refuse the settings that cannot work. `home_mount` is KubeSpawner's mount that the workspace replaces."""
     if problems := list(_problems(config, settings, home_mount)):
         raise SettingsError("\n".join(problems))
 
@@ -125,7 +125,7 @@ def _own_resources(config: Config) -> Overrides:
 
 
 def with_implied_settings(config: Config, settings: Settings) -> Settings:
-    """Turn on those of ours that keep a rule which the operator has made in KubeSpawner's."""
+    """Turn on those of our settings that keep a rule which the operator has made in KubeSpawner's."""
     implied: dict[str, object] = {}
     if why := _why_gpus_follow_profiles(config, settings):
         implied["gpus_follow_profiles"] = True
@@ -157,5 +157,5 @@ def _why_gpus_follow_profiles(config: Config, settings: Settings) -> str | None:
 
 
 def values_of(collection: Any) -> list[Any]:
-    """KubeSpawner takes many of its lists as dicts too."""
+    """The items of one of KubeSpawner's lists, many of which it takes as dicts too."""
     return list(collection.values() if isinstance(collection, Mapping) else collection or ())

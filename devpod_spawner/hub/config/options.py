@@ -25,7 +25,7 @@ UNLISTED = "--unlisted-choice"
 
 
 def from_form(form: Mapping[str, list[str]], *, drop_unknown: bool = False) -> dict[str, Any]:
-    """Unknown fields are passed on, to be refused as they would be over REST.
+    """Turn the picker's fields into options. Unknown ones are passed on, to be refused as over REST.
 
     An operator's own form for profiles, such as jupyterhub-fancy-profiles, sends fields for its own use.
     """
@@ -47,7 +47,7 @@ def from_form(form: Mapping[str, list[str]], *, drop_unknown: bool = False) -> d
 
 
 def taken_by(profile_list: Any) -> set[str]:
-    """An option of a profile keeps its name, though one of ours may have it too. A function tells nothing."""
+    """The names of the profiles' options, which win over ours. None are known where `profile_list` is a function."""
     profiles = () if callable(profile_list) else profile_list
     return {name for profile in profiles for name in profile.get("profile_options", {})}
 
@@ -65,21 +65,21 @@ def to_repeat(options: Any, profile_list: Any) -> Any:
     return {name: value for name, value in options.items() if name not in once}
 
 
-def asked_facts(spawner: Any) -> dict[str, Any]:
-    """Fields of `views.Pod`, for a start that has no pod yet. Its options may still be refused."""
+def requested_facts(spawner: Any) -> dict[str, Any]:
+    """Fields of the API's pod, for a start that has no pod yet. Its options may still be refused."""
     try:
         ours = without_profiles(spawner.user_options, spawner.profile_list)
-        asked = PodOptions.model_validate(
+        chosen = PodOptions.model_validate(
             {name: ours[name] for name in PodOptions.model_fields if name in ours}
         )
-        gpu_type, count = split_gpu(asked.gpu)
+        gpu_type, count = split_gpu(chosen.gpu)
     except (AttributeError, ValueError):
         return {}
     facts = {
         "gpu_type": gpu_type,
         "gpus": count,
-        "nodes": asked.nodes or 1,
-        "profiling": bool(asked.profiling),
+        "nodes": chosen.nodes or 1,
+        "profiling": bool(chosen.profiling),
     }
     return facts | workspace_facts(workspace_of_options(ours))
 
@@ -140,7 +140,7 @@ def profile_choices(options: Mapping[str, Any], profile: Profile) -> dict[str, s
 
 
 def as_user_options(given: Mapping[str, str], profile: Profile | None) -> dict[str, str]:
-    """A request's `profile_options`. Text that is no choice is the unlisted one, where the option has that."""
+    """Turn a request's `profile_options` into user options. Text that is no choice is the unlisted one, if allowed."""
     offered, chosen = (profile or {}).get("profile_options", {}), {}
     for key, value in given.items():
         if (option := offered.get(name := key.removesuffix(UNLISTED))) is None:
@@ -153,10 +153,10 @@ def as_user_options(given: Mapping[str, str], profile: Profile | None) -> dict[s
 
 
 def check_profile(options: Mapping[str, Any], profiles: list[Profile]) -> set[str]:
-    """Returns the names of the options that are the profile's."""
+    """Check the chosen profile and its options, and return the names of those options."""
     names = {"profile"}
     for name, option in (profile_in(options, profiles) or {}).get("profile_options", {}).items():
-        choice, unlisted = options.get(name), options.get(f"{name}--unlisted-choice")
+        choice, unlisted = options.get(name), options.get(f"{name}{UNLISTED}")
         choices = list(option.get("choices", {}))
         if unlisted and not (isinstance(unlisted, str) and option["unlisted_choice"]["enabled"]):
             raise Refusal(
@@ -167,14 +167,14 @@ def check_profile(options: Mapping[str, Any], profiles: list[Profile]) -> set[st
             raise Refusal(
                 "no_such_profile", f"{quoted(str(choice))} is not a choice of {name}. Choose: {listed}."
             )
-        names |= {name, f"{name}--unlisted-choice"}
+        names |= {name, f"{name}{UNLISTED}"}
     return names
 
 
 async def still_on_offer(
     remembered: Mapping[str, Any], spawner: Any, settings: Settings, person: Person
 ) -> dict[str, Any]:
-    """A remembered profile or image that has since been withdrawn gives way to the default."""
+    """The remembered options that can be used again. A withdrawn profile or image gives way to the default."""
     try:
         theirs = check_profile(remembered, await profiles_of(spawner))
     except Refusal:

@@ -29,7 +29,7 @@ class Placement:
 
 
 async def placements_of(spawner: Any, chosen: Mapping[str, Any], *, with_others: bool) -> list[Placement]:
-    """That of the chosen options comes first."""
+    """The placement of the chosen options and then, `with_others`, those of the other profiles and choices."""
     profiles, of_groups = await options.profiles_of(spawner), await _group_overrides(spawner)
     options.check_profile(chosen, profiles)
     chains = [list(_chosen_overrides(chosen, options.profile_in(chosen, profiles) or {}))]

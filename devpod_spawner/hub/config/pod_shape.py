@@ -39,6 +39,6 @@ def dev_pod_shape(config: Config) -> PodShape:
 
 
 def _in_camel_case(model: Any) -> Obj:
-    """KubeSpawner takes snake_case keys too."""
+    """A Kubernetes model as JSON, since KubeSpawner takes snake_case keys too."""
     fields = {key: getattr(model, name) for name, key in model.attribute_map.items()}
     return {key: value for key, value in fields.items() if value is not None}

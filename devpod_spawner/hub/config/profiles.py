@@ -20,7 +20,7 @@ Overrides = Mapping[str, Any]
 
 
 def overrides_of(profile: Mapping[str, Any]) -> list[Overrides]:
-    """The profile's own, and those of each choice of its options."""
+    """A profile's own overrides, and those of each choice of its options."""
     options = profile.get("profile_options", {}).values()
     choices = [c for o in options for c in (*o.get("choices", {}).values(), o.get("unlisted_choice", {}))]
     return [each.get("kubespawner_override", {}) for each in (profile, *choices)]
@@ -50,9 +50,8 @@ def gpus_in(overrides: Iterable[Overrides], settings: Settings) -> list[tuple[st
 
 async def most_gpus_by_profile(spawner: Any, settings: Settings) -> list[ProfileGpus]:
     """The most that each profile can give this user. Empty if only running the operator's code could tell."""
-    if callable(spawner.group_overrides) or any(
-        getattr(spawner, name) for name in (*_MAY_ADD_GPUS, "has_options_hook")
-    ):
+    may_add_gpus = spawner.has_options_hook or any(getattr(spawner, name) for name in _MAY_ADD_GPUS)
+    if may_add_gpus or callable(spawner.group_overrides):
         return []
     own = {name: getattr(spawner, name) for name in RESOURCE_SETTINGS}
     groups = {group.name for group in spawner.user.groups}

@@ -38,15 +38,30 @@ def waiting_page(user: Any, error_message: str | None) -> str | None:
 
 
 class Page(Throttled, BaseHandler):
-    pass
+    """A page for signed-in users. Its template gets the route's `variables` and the parts of its path."""
+
+    def initialize(self, template: str = "", **variables: Any) -> None:
+        self._template, self._variables = f"devpod/{template}.html", variables
+
+    @web.authenticated
+    async def get(self, **path: str) -> None:
+        self.check_access()
+        self.finish(await self.render_template(self._template, **self._variables, **path))
+
+    def check_access(self) -> None:
+        """Raise an `HTTPError` if this user may not see the page."""
 
 
-class ToDashboard(Page):
+class ToDashboard(Throttled, BaseHandler):
+    """Adds the dashboard's final slash."""
+
     def get(self) -> None:
         self.redirect(url_path_join(self.hub.base_url, "devpod/"))
 
 
-class Dashboard(Page):
+class Dashboard(Throttled, BaseHandler):
+    """The user's pods and the cluster's GPUs."""
+
     @web.authenticated
     async def get(self) -> None:
         page = await self.render_template(
@@ -55,8 +70,8 @@ class Dashboard(Page):
         self.finish(page)
 
 
-class PodPage(Page):
-    """Unlike the hub's progress page, it still knows a waiting pod after the hub has restarted."""
+class PodPage(Throttled, BaseHandler):
+    """One pod's page. Unlike the hub's progress page, it still knows a waiting pod after a restart of the hub."""
 
     @web.authenticated
     async def get(self, name: str) -> None:
@@ -67,60 +82,26 @@ class PodPage(Page):
         self.finish(await self.render_template("not_running.html", server_name=server, spawn_url=picker))
 
 
-class JobList(Page):
-    @web.authenticated
-    async def get(self) -> None:
-        self.finish(await self.render_template("devpod/jobs.html", states=get_args(JobState)))
-
-
-class JobForm(Page):
-    @web.authenticated
-    async def get(self) -> None:
-        self.finish(await self.render_template("devpod/job_form.html"))
-
-
-class JobPage(Page):
-    @web.authenticated
-    async def get(self, job_id: str) -> None:
-        self.finish(await self.render_template("devpod/job.html", job_id=job_id))
-
-
-class DisksPage(Page):
-    @web.authenticated
-    async def get(self) -> None:
-        self.finish(await self.render_template("devpod/disks.html"))
-
-
 class AdminPanel(Page):
-    @web.authenticated
-    async def get(self) -> None:
+    """The admins' page."""
+
+    def check_access(self) -> None:
         if not self.has_scope("admin-ui"):
             raise web.HTTPError(403, "This page is for the hub's administrators.")
-        self.finish(await self.render_template("devpod/admin.html"))
-
-
-class UsagePage(Page):
-    @web.authenticated
-    async def get(self) -> None:
-        self.finish(await self.render_template("devpod/usage.html"))
 
 
 class Board(Page):
-    @web.authenticated
-    async def get(self) -> None:
+    """The page of who has what, on a hub that sets `queue.public`."""
+
+    def check_access(self) -> None:
         if not self.settings[SETTINGS_KEY].settings.queue.public:
             raise web.HTTPError(
                 404, "This hub does not show who has what. Its operator can set queue.public."
             )
-        self.finish(await self.render_template("devpod/board.html"))
 
 
 class ApproveLogin(Page):
-    """Takes the hub's cookie only, so no token can approve a login. The code is typed, never linked."""
-
-    @web.authenticated
-    async def get(self) -> None:
-        self.finish(await self.render_template("devpod/login.html"))
+    """Approves a `devpodctl login`. It takes no token, only the hub's cookie. The code is typed, never linked."""
 
     @web.authenticated
     async def post(self) -> None:
@@ -134,7 +115,7 @@ class ApproveLogin(Page):
         except Refusal as refusal:
             self.set_status(400)
             shown = {"problem": refusal.message, "code": code[:20]}
-        self.finish(await self.render_template("devpod/login.html", **shown))
+        self.finish(await self.render_template(self._template, **shown))
 
 
 class DownloadCli(Throttled):
@@ -154,13 +135,15 @@ def _bundle(name: str, loop: asyncio.AbstractEventLoop) -> "asyncio.Future[bytes
 
 
 class JobSchema(Throttled):
-    """Open to all: editors fetch it with no login."""
+    """The JSON Schema of job files. It is open to all, since editors fetch it with no login."""
 
     def get(self) -> None:
         self.write(job_schema())
 
 
 class StaticFile(web.StaticFileHandler):
+    """Our scripts and styles, which browsers check for changes at each use."""
+
     def set_extra_headers(self, path: str) -> None:
         self.set_header("Cache-Control", "no-cache")
 
@@ -169,14 +152,14 @@ HANDLERS = [
     ("/devpod", ToDashboard),
     ("/devpod/", Dashboard),
     ("/devpod/pods/([^/]+)", PodPage),
-    ("/devpod/jobs/?", JobList),
-    ("/devpod/jobs/new", JobForm),
-    ("/devpod/jobs/([a-z0-9-]+)", JobPage),
-    ("/devpod/disks", DisksPage),
-    ("/devpod/admin", AdminPanel),
-    ("/devpod/usage", UsagePage),
-    ("/devpod/board", Board),
-    ("/devpod/login", ApproveLogin),
+    ("/devpod/jobs/?", Page, {"template": "jobs", "states": get_args(JobState)}),
+    ("/devpod/jobs/new", Page, {"template": "job_form"}),
+    ("/devpod/jobs/(?P<job_id>[a-z0-9-]+)", Page, {"template": "job"}),
+    ("/devpod/disks", Page, {"template": "disks"}),
+    ("/devpod/admin", AdminPanel, {"template": "admin"}),
+    ("/devpod/usage", Page, {"template": "usage"}),
+    ("/devpod/board", Board, {"template": "board"}),
+    ("/devpod/login", ApproveLogin, {"template": "login"}),
     ("/devpod/echo", Echo),
     ("/devpod/echo/body", BodySink),
     ("/devpod/echo/quiet", QuietStream),

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader
 
@@ -14,13 +14,15 @@ from devpod_spawner.core.hardware.profile_gpus import out_of_reach, selector_rea
 from devpod_spawner.core.hardware.profiling import may_profile
 from devpod_spawner.core.images.choice import policy_for, resolve_image
 from devpod_spawner.core.manifests.workload import cpu_only_size
+from devpod_spawner.core.storage.choice import SCRATCH
+from devpod_spawner.core.storage.claims import WORKSPACE
+from devpod_spawner.core.storage.disks import other_workspaces, size_of
 from devpod_spawner.core.units import describe_amount
 from devpod_spawner.core.users.people import Person
 from devpod_spawner.hub.config import options
 from devpod_spawner.hub.config.homes import home_claim_names
 from devpod_spawner.hub.config.placement import Placement, placements_of
 from devpod_spawner.hub.config.profiles import most_gpus_by_profile
-from devpod_spawner.hub.pages.picker_disks import workspaces_for
 from devpod_spawner.hub.upstream.private import render_profile_form
 from devpod_spawner.store import pods as stored
 
@@ -36,7 +38,7 @@ async def gpus_for(
     persist: bool,
     placements: Sequence[Placement],
 ) -> list[results.Gpu]:
-    """The picker and the API both show this. Each type is counted under the first placement that reaches it."""
+    """The GPU types on offer, for the picker and the API. Each is counted under the first placement that reaches it."""
     services: Services = spawner.plugin.services
     await services.cluster.current()
     disks = services.disks.plan(person, spawner.name, home_claim_names(spawner.user), disk, persist)
@@ -85,7 +87,7 @@ async def render_picker(spawner: Any) -> str:
         # Without the list, a profile's option may be named image too.
         preselected = last.get("image") or next((each.name for each in images if each.default), None)
         if "disk" not in taken:
-            workspaces = await workspaces_for(spawner, person, stored.choice_among(remembered, spawner.name))
+            workspaces = await _workspaces_for(spawner, person, stored.choice_among(remembered, spawner.name))
         disk = next((each.value for each in workspaces if each.is_chosen), None)
         image = preselected if plugin.settings.images else None
         placements = await placements_of(spawner, last, with_others=True)
@@ -122,3 +124,32 @@ def _preselected(profiles: list[Any], last: dict[str, Any]) -> list[Any]:
                 for key, choice in option["choices"].items():
                     choice["default"] = key == last[name]
     return profiles
+
+
+class _Workspace(NamedTuple):
+    value: str
+    label: str
+    is_chosen: bool = False
+
+
+async def _workspaces_for(spawner: Any, person: Person, last: dict[str, Any]) -> list[_Workspace]:
+    """The workspaces on offer. The pod's last named disk is preselected, and scratch never is."""
+    plugin = spawner.plugin
+    if WORKSPACE not in plugin.settings.disks:
+        return []
+    await plugin.services.cluster.current()
+    claims = plugin.services.cluster.claims_for(person.owner)
+    named = [
+        _Workspace(
+            disk.title,
+            f"{disk.title} ({describe_amount('storage', size_of(disk.existing))})",
+            disk.title == last.get("disk"),
+        )
+        for disk in other_workspaces(plugin.settings, person, claims, home_claim_names(spawner.user))
+        if disk.existing and not disk.copy_state
+    ]
+    return [
+        _Workspace("", "Your usual one"),
+        *named,
+        _Workspace(SCRATCH, "Scratch, lost when it stops"),
+    ]

@@ -1,1 +1,1 @@
-"""A hub user's servers as dev pods: their options, profiles and starts."""
+"""A hub user's servers as dev pods: how they start, and how the API sees them."""

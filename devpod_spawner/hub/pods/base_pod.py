@@ -1,5 +1,7 @@
 """The base pod: what KubeSpawner builds from the operator's settings and hooks, for a dev pod or a job."""
 
+import asyncio
+import inspect
 from typing import Any
 
 from jupyterhub.utils import maybe_future
@@ -8,12 +10,17 @@ from devpod_spawner.control.workloads import BasePod
 from devpod_spawner.core.api.requests import PodOptions
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.profile_gpus import take_gpus
+from devpod_spawner.core.objects import Obj
 from devpod_spawner.core.pods.containers import put_main_first
-from devpod_spawner.hub.auth.accounts import with_users_ids
+from devpod_spawner.core.settings.devpod import Settings
+from devpod_spawner.core.users.accounts import account_of, under_account
+from devpod_spawner.core.users.people import Person
 from devpod_spawner.hub.config import options
 from devpod_spawner.hub.config.homes import hand_home_over, home_claim_names
 from devpod_spawner.hub.config.profiles import slugs_with_gpus
 from devpod_spawner.hub.plugin import Plugin
+
+_HOOK_SECONDS = 20
 
 
 async def build_base_pod(spawner: Any) -> tuple[BasePod, PodOptions]:
@@ -33,7 +40,7 @@ async def build_base_pod(spawner: Any) -> tuple[BasePod, PodOptions]:
     base["spec"].setdefault("terminationGracePeriodSeconds", spawner.delete_grace_period)
     hand_home_over(base, spawner, plugin.home, settings)
     person = await plugin.person(spawner.user, spawner)
-    base, gpus = await with_users_ids(base, spawner, person, settings), None
+    base, gpus = await _with_users_ids(base, spawner, person, settings), None
     is_filtered_by_a_hook = spawner.profile_list != spawner.configured_profiles
     if settings.gpus_follow_profiles or (settings.gpus_follow_profiles is None and is_filtered_by_a_hook):
         base, gpus = take_gpus(base, settings, slugs_with_gpus(profiles, settings))
@@ -44,3 +51,20 @@ async def build_base_pod(spawner: Any) -> tuple[BasePod, PodOptions]:
         person, spawner.name, base, homes, chosen.disk, persist, profile_gpus=gpus, profile_selector=selector
     )
     return base_pod, chosen
+
+
+async def _with_users_ids(base: Obj, spawner: Any, person: Person, settings: Settings) -> Obj:
+    answer = None
+    if settings.account_hook:
+        try:
+            async with asyncio.timeout(_HOOK_SECONDS):
+                answer = settings.account_hook(spawner)
+                answer = await answer if inspect.isawaitable(answer) else answer
+        except Exception:
+            # Never the default uid instead: it would leave files that the user cannot change.
+            spawner.log.exception("DevPod.account_hook failed for %s", person.name)
+            raise Refusal(
+                "account_unavailable",
+                "The hub cannot look up your uid just now. Try again, or ask your administrator to see its log.",
+            ) from None
+    return under_account(base, account_of(person, settings.accounts, answer))

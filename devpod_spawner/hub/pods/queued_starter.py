@@ -28,6 +28,8 @@ _PAUSE_BEFORE_A_RETRY = 1
 
 
 class QueuedPodStarter:
+    """Spawns each waiting pod that the plan lets start, as its user would."""
+
     def __init__(self, plugin: Plugin) -> None:
         self._plugin, self._services = plugin, plugin.services
         self._under_way: dict[str, asyncio.Task[None]] = {}
@@ -38,9 +40,9 @@ class QueuedPodStarter:
         for item in (placement.item for placement in queue.ready() if placement.item.kind == "pod"):
             pod = queue.records.pods.get((item.owner, names.server_of_pod(item.name or "")))
             if pod and pod.id not in self._under_way and queue.records.backoff.is_due(pod.id):
-                self._under_way[pod.id] = asyncio.create_task(self._take_turn(pod))
+                self._under_way[pod.id] = asyncio.create_task(self._start_or_drop(pod))
 
-    async def _take_turn(self, pod: WaitingPod) -> None:
+    async def _start_or_drop(self, pod: WaitingPod) -> None:
         try:
             await self._start(pod)
         except Exception as error:

@@ -50,7 +50,7 @@ from devpod_spawner.store.models import Pod as Remembered
 from devpod_spawner.store.models import WaitingPod
 
 # A start is answered once its pod exists, so that a refusal comes back as the answer itself.
-_TIMEOUT_FOR_A_VERDICT = 20
+_VERDICT_SECONDS = 20
 
 _spawns: set[asyncio.Task[None]] = set()
 # By owner and server, so that the second of two starts at once finds what the first has become.
@@ -58,6 +58,8 @@ _one_start: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictio
 
 
 class Servers:
+    """One user's servers: their views for the API, their options, and starting and stopping them."""
+
     def __init__(self, plugin: Plugin, user: Any, person: Person) -> None:
         self._plugin, self._services = plugin, plugin.services
         self.user, self.person = user, person
@@ -153,7 +155,7 @@ class Servers:
 
     def _while_active(self, spawner: Any) -> dict[str, Any]:
         cluster, pod = self._services.cluster, spawner.cached_pod
-        facts = pod_facts(pod) if pod else options.asked_facts(spawner)
+        facts = pod_facts(pod) if pod else options.requested_facts(spawner)
         if pod:
             facts |= multi_node_facts(pod, cluster.peers_of(pod), facts["notices"])
             facts["activity"] = self._services.idle.activity(pod["metadata"]["uid"])
@@ -182,18 +184,18 @@ class Servers:
         return facts | {"state": "starting" if starting else "running"}
 
     async def options_for(self, server: str, given: Mapping[str, Any]) -> dict[str, Any]:
-        """What was given, and for the rest the pod's last choice."""
+        """The options for a start: what was given, and for the rest the pod's last choice."""
         last = await self._plugin.database.run(stored.last_choice, self.person.owner, server)
         kept = await options.still_on_offer(last, self.user.spawner, self._plugin.settings, self.person)
         given = {name: value for name, value in given.items() if value is not None}
-        asked = given.pop("profile_options", {})
-        if asked or given.keys() & {"profile", "image"}:
+        of_profile = given.pop("profile_options", {})
+        if of_profile or given.keys() & {"profile", "image"}:
             profiles = await options.profiles_of(self.user.spawner)
             before, now = (options.profile_in(each, profiles) for each in (kept, kept | given))
             if now is not before:
                 ours = {"gpu", "image"} - options.taken_by([before or {}, now or {}])
                 kept = {name: value for name, value in kept.items() if name in ours}
-            given |= options.as_user_options(asked, now)
+            given |= options.as_user_options(of_profile, now)
             kept = {n: value for n, value in kept.items() if n.removesuffix(options.UNLISTED) not in given}
         # Whoever names the GPUs anew does not expect them on last time's many nodes.
         if isinstance(last.get("nodes"), int) and "gpu" not in given:
@@ -203,7 +205,7 @@ class Servers:
     async def base_pod_for_work(
         self, server: str, image: str | None, handler: Any
     ) -> tuple[BasePod, str | None]:
-        """What a files pod or a copy takes from this dev pod, and the name of its image."""
+        """The base of a files pod or a copy that goes with this dev pod, and the name of its image."""
         spawner = await dry_run_spawner(
             self.user, server, await self.options_for(server, {"image": image}), handler
         )
@@ -213,7 +215,7 @@ class Servers:
     async def base_pod_for_job(
         self, server: str, request: SubmitJob, handler: Any
     ) -> tuple[BasePod, SubmitJob]:
-        """With the request that names the image and the profile that it has come to, for a rerun."""
+        """A job's base pod, and its request with the image and the profile filled in, for a rerun."""
         given = request.model_dump(include={"image", "profile", "profile_options"})
         spawner = await dry_run_spawner(self.user, server, await self.options_for(server, given), handler)
         profile = options.profile_in(spawner.user_options, await options.profiles_of(spawner))
@@ -226,7 +228,7 @@ class Servers:
         return base_pod, request.model_copy(update=settled)
 
     def workspace_of(self, server: str) -> str:
-        """That of a stopped pod is the one that it would start with."""
+        """The name of a pod's workspace. That of a stopped pod is the one that it would start with."""
         if waiting := self.waiting(server):
             return workspace_of_options(self._own_options(waiting))
         pod = spawner.cached_pod if (spawner := self.active(server)) else None
@@ -279,7 +281,7 @@ class Servers:
         _spawns.add(spawn)
         spawn.add_done_callback(_forget)
 
-        for _ in range(_TIMEOUT_FOR_A_VERDICT * 50):
+        for _ in range(_VERDICT_SECONDS * 50):
             await asyncio.sleep(0.02)
             if spawner.pod_uid or (spawn.done() and not spawner.active):
                 break
@@ -302,7 +304,7 @@ class Servers:
         await self._services.pods.forget(self.person.owner, server)
 
     async def stop(self, server: str, reason: str, message: str) -> None:
-        """Only the pod is deleted here. The hub follows, as it would if the pod had ended by itself."""
+        """Cancel the server's wait or start, or delete its pod. The hub follows, as if the pod had ended by itself."""
         if spawner := self.active(server):
             await self._services.cluster.current()
             spawner.start_cancelled = True

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
 from typing import Any
 
@@ -21,7 +21,6 @@ from devpod_spawner.core.pods.view import notices_of
 from devpod_spawner.hub.config import options
 from devpod_spawner.hub.plugin import Plugin
 from devpod_spawner.hub.pods.base_pod import build_base_pod
-from devpod_spawner.hub.pods.start_clock import StartClock
 from devpod_spawner.hub.upstream.private import pod_url
 from devpod_spawner.hub.upstream.refused_spawns import refuse_spawn
 from devpod_spawner.store import pods as stored
@@ -189,3 +188,28 @@ class Startup:
             if self._spawner.pending != "spawn":
                 return
             await self._new_stage.after(seen, 0.1)
+
+
+class StartClock:
+    """A time limit that is off while the pod is behind a scheduling gate, and runs anew once it is let go."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._timeout: asyncio.Timeout | None = None
+
+    @asynccontextmanager
+    async def limit(self) -> AsyncIterator[None]:
+        """Raises TimeoutError when the time is up."""
+        try:
+            async with asyncio.timeout(self._seconds) as self._timeout:
+                yield
+        finally:
+            self._timeout = None
+
+    def follow(self, progress: Progress) -> None:
+        if self._timeout is None or self._timeout.expired():
+            return
+        if progress.is_gated:
+            self._timeout.reschedule(None)
+        elif self._timeout.when() is None:
+            self._timeout.reschedule(asyncio.get_running_loop().time() + self._seconds)

@@ -1,6 +1,7 @@
-"""What is refused before any handler runs: oversized bodies, and the rest of a flood. Reads get precedence.
+"""Refusing oversized bodies and the rest of a flood before any handler runs, and giving reads precedence.
 
-Tornado holds a whole body, of up to 100 MiB, before a handler or its login check sees the request.
+Tornado holds a whole body, of up to 100 MiB, before a handler or its login check sees the request, and the hub
+has no hook for that. So we put a router before the hub's, and wrap `log_request` to learn when a request ends.
 """
 
 import asyncio
@@ -39,7 +40,7 @@ LINGER_SECONDS = 1
 
 
 def credential_of(request: HTTPServerRequest) -> int:
-    """The same for requests that are surely from the same caller, and of no use for signing in."""
+    """A key that is the same for requests that are surely from one caller, and of no use for signing in."""
     secrets = request.headers.get("Authorization"), request.headers.get("Cookie")
     return hash((*secrets, request.remote_ip))
 
@@ -82,30 +83,30 @@ class _Gate(Router):
         if not handler or getattr(handler, "stream_request_body", False):
             return handler
         if not request.path.startswith(self._ours):
-            return _Passage(request, handler, self._bodies, self._largest_other, None)
+            return _Incoming(request, handler, self._bodies, self._largest_other, None)
         bar = self._throttle.bar_on(credential_of(request), time.monotonic())
-        return _Passage(request, handler, self._bodies, LARGEST_BODY, bar)
+        return _Incoming(request, handler, self._bodies, LARGEST_BODY, bar)
 
 
 class _UnfinishedBodies:
-    """A newcomer is never turned away: when they are too much, the oldest goes, which is one that stalls."""
+    """Limits the bodies being received. A new one is never refused: the oldest goes, which is one that stalls."""
 
     def __init__(self, most: int) -> None:
         self._most, self._total = most, 0
-        self._sizes: dict[_Passage, int] = {}
+        self._sizes: dict[_Incoming, int] = {}
 
-    def grow(self, passage: "_Passage", size: int) -> None:
-        self._sizes[passage] = self._sizes.get(passage, 0) + size
+    def grow(self, incoming: "_Incoming", size: int) -> None:
+        self._sizes[incoming] = self._sizes.get(incoming, 0) + size
         self._total += size
         while self._total > self._most:
             message = "The hub is receiving too much at once, and this request was the slowest. Try again."
             next(iter(self._sizes)).refuse(TooManyRequests(message))
 
-    def forget(self, passage: "_Passage") -> None:
-        self._total -= self._sizes.pop(passage, 0)
+    def forget(self, incoming: "_Incoming") -> None:
+        self._total -= self._sizes.pop(incoming, 0)
 
 
-class _Passage(HTTPMessageDelegate):
+class _Incoming(HTTPMessageDelegate):
     """One request on its way to its handler."""
 
     def __init__(
@@ -170,7 +171,7 @@ class _Passage(HTTPMessageDelegate):
         )
 
     def _answer(self, refusal: Refusal) -> None:
-        """What still comes is thrown away for a while: hanging up on it would lose the answer."""
+        """Send the refusal, and throw away what still comes for a while. Hanging up would lose the answer."""
         status, headers, body = answer_to(refusal)
         self._connection.write_headers(
             ResponseStartLine("HTTP/1.1", status.value, status.phrase),
@@ -190,6 +191,6 @@ class _Passage(HTTPMessageDelegate):
 
 
 def _declared_size(headers: HTTPHeaders) -> int:
-    """What is no number is left to Tornado, which refuses it."""
+    """The Content-Length, or 0 for one that is no number, which Tornado refuses."""
     length = headers.get("Content-Length", "")
     return int(length[:30]) if length.isascii() and length.isdigit() else 0

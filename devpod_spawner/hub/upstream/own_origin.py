@@ -2,6 +2,7 @@
 
 The proxy sends /hub/ of every host to the hub. Whoever signed in on a user's subdomain would leave a cookie there
 that the user's pages can act with. A pod from before the subdomains sends its own user there, too.
+`extra_handlers` lose to the hub's own routes, so the rule goes into its router.
 """
 
 import re

@@ -15,7 +15,7 @@ from devpod_spawner.core.manifests.placement import timestamp
 from devpod_spawner.core.pods.progress import Progress
 from devpod_spawner.core.queue.allocations import expiry_of
 from devpod_spawner.core.usage.pod_times import opened
-from devpod_spawner.hub.pods.start_clock import StartClock
+from devpod_spawner.hub.pods.startup import StartClock
 from devpod_spawner.store import jobs as stored
 from tests.control.test_stale_cache import LAUNCH, add_job, cluster, dev_pod, job_is_given_up, rank  # noqa: F401
 

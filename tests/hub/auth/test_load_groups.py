@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from devpod_spawner.hub.auth.team_groups import with_teams
+from devpod_spawner.hub.authenticator import with_teams
 from tests.hub.mock_hub import API
 from tests.support import unique
 

@@ -87,7 +87,7 @@ async def set_block(call: Call, rights: Rights, person: Person, reason: str, *, 
 
 
 async def _person_named(call: Call, rights: Rights, name: str) -> Person:
-    """Also one whom the hub no longer has, since a GitHub account can sign in after its deletion."""
+    """Find a user, also a deleted one, since a GitHub account can sign in after its deletion."""
     user = call.find_user(name)
     rights.check_offboard(as_the_hub_has_them(user, name))
     if user:

@@ -70,7 +70,7 @@ async def _send(call: Call, record: ProbeRecord) -> None:
 
 
 async def _operators_pod(call: Call) -> Obj | Refusal:
-    """What KubeSpawner's settings and hooks make for the caller. A service borrows an admin's."""
+    """The pod that KubeSpawner's settings and hooks make for the caller. A service borrows an admin's."""
     users = [call.current_user] if isinstance(call.current_user, User) else _admins(call)
     if not users:
         return Refusal("not_for_you", "The hub's hooks need a user, and it has no admin user yet.")

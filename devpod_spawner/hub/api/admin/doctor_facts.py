@@ -66,7 +66,7 @@ async def _app(authenticator: Any) -> OAuthApp:
 
 
 async def _ask_github(authenticator: Any) -> Credentials | None:
-    """The last step of a sign-in, with a code that is none. GitHub looks at the app before the code."""
+    """Test the app's credentials by a sign-in with a made-up code. GitHub looks at the app before the code."""
     fields = {
         "client_id": authenticator.client_id,
         "client_secret": authenticator.client_secret,

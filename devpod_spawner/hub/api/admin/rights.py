@@ -30,7 +30,7 @@ def rights_of(call: Call) -> Rights:
 
 
 def _hub_admins(call: Call) -> frozenset[str]:
-    """The role can come with a group too, which leaves the user's own flag unset."""
+    """The admins' names. The role can come with a group too, which leaves the user's own flag unset."""
     is_admin, names = orm.Role.name == "admin", call.db.query(orm.User.name)
     found = names.filter(orm.User.admin).union(
         names.join(orm.User.roles).filter(is_admin),

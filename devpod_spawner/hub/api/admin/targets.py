@@ -40,10 +40,10 @@ class Target:
             raise Refusal("pod_stopped", f"The pod {self.id} is not running.")
         raise Refusal("job_not_running", f"The job {self.id} is not running. Of a sweep, name one trial.")
 
-    async def report(self, action: str, deed: str, reason: str | None, detail: str | None = None) -> None:
-        """`deed` is such as "stopped {}", where the braces stand for "your pod NAME"."""
+    async def report(self, action: str, phrase: str, reason: str | None, detail: str | None = None) -> None:
+        """Record the action and tell the user. `phrase` is such as "stopped {}", with braces for "your pod NAME"."""
         control, actor = self.call.control, self.rights.actor
-        told = f"{actor} {deed.format(f'your {self.kind} {self.name}')}"
+        told = f"{actor} {phrase.format(f'your {self.kind} {self.name}')}"
         await control.audit.record(actor, action, self.person, self.id, reason or "", detail)
         await control.notices.send(
             self.person.owner, "admin", because(told, reason), **{self.kind: self.name}
@@ -56,7 +56,7 @@ def because(sentence: str, reason: str | None) -> str:
 
 
 def as_the_hub_has_them(user: Any, name: str) -> Person:
-    """Enough to check rights with, so that those out of reach and those who do not exist look alike."""
+    """A person to check rights with, so that those out of reach and those who do not exist look alike."""
     return Person("", name, frozenset(group.name for group in user.groups) if user else frozenset())
 
 
@@ -104,7 +104,7 @@ async def owners_work(call: Call, owner: str, kind: str, name: str) -> Target:
 
 
 async def stop_pod(target: Target, servers: Servers, reason: str | None) -> bool:
-    """Says whether there was anything to stop."""
+    """Stop the pod or cancel its wait, and return whether there was anything to stop."""
     server, message = names.server_of_pod(target.name), because(f"{target.rights.actor} stopped it", reason)
     queue = target.call.control.queue
     waited = await queue.cancel_pods(target.person.owner, "stopped_by_admin", message, server=server)
