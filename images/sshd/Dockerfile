@@ -27,6 +27,9 @@ COPY images/sshd /usr/src/sshd
 COPY devpod_spawner/__init__.py /usr/src/devpod_spawner/
 COPY devpod_spawner/agent /usr/src/devpod_spawner/agent
 COPY devpod_spawner/client /usr/src/devpod_spawner/client
+COPY devpod_spawner/core/__init__.py devpod_spawner/core/durations.py /usr/src/devpod_spawner/core/
+COPY devpod_spawner/core/api/__init__.py /usr/src/devpod_spawner/core/api/
+COPY devpod_spawner/core/api/results /usr/src/devpod_spawner/core/api/results
 RUN sh /usr/src/sshd/assemble.sh
 
 USER 1000
