@@ -28,6 +28,8 @@ class HubParts:
     settle_pods: Work
     follow_servers: Work
     start_queued_pods: Work
+    watch_proxy: Work
+    return_free_memory: Work
     tell_admins: TellAdmins
     pod_shape: PodShape
 
@@ -97,5 +99,8 @@ async def run_controller(services: Services, hub: HubParts) -> None:
         keep_running("The network check", partial(services.network.run, hub.pod_shape, hub.tell_admins)),
         # The watches, which wake the loop.
         services.cluster.run(),
+        # These two must go on while Kubernetes is away, when the loop stands still.
+        hub.watch_proxy(),
+        hub.return_free_memory(),
         once_the_hub_has_started(),
     )

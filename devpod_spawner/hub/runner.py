@@ -79,16 +79,13 @@ class Runner:
             settle_pods=self._settle_pods,
             follow_servers=self._follow_servers,
             start_queued_pods=QueuedPodStarter(plugin).start_the_ready,
+            watch_proxy=app.proxy.restore_routes_after_restarts,
+            return_free_memory=_return_free_memory,
             tell_admins=plugin.tell_admins,
             pod_shape=dev_pod_shape(plugin.config),
         )
         try:
-            # The last two are no steps of the controller, whose loop stands still while Kubernetes is away.
-            await asyncio.gather(
-                run_controller(services, parts),
-                app.proxy.restore_routes_after_restarts(),
-                _return_free_memory(),
-            )
+            await run_controller(services, parts)
         finally:
             REGISTRY.unregister(metrics)
             await services.cluster.api.close()
