@@ -48,6 +48,10 @@ def quantities(values: Mapping[str, int]) -> dict[str, str]:
     return {resource: as_quantity(resource, value) for resource, value in values.items()}
 
 
+def describe_size(value: int) -> str:
+    return describe_amount("storage", value)
+
+
 def describe_amount(resource: str, value: int) -> str:
     if resource == "cpu":
         return f"{value / 1000:g}"

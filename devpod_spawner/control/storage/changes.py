@@ -10,7 +10,7 @@ from devpod_spawner.core import names
 from devpod_spawner.core.errors import DiskInUse, Refusal
 from devpod_spawner.core.manifests.disk_copy import runner_from_settings, snapshot_manifest, with_copy_state
 from devpod_spawner.core.objects import Obj, name_of
-from devpod_spawner.core.storage import rules
+from devpod_spawner.core.storage import quotas, rules
 from devpod_spawner.core.storage.claims import is_bound, requested_size, unused_claim_name
 from devpod_spawner.core.storage.disks import Disk, check_disks, claim_manifest, named_disk, planned_shape
 from devpod_spawner.core.storage.inventory import Inventory, Snapshot
@@ -52,7 +52,7 @@ class DiskChanges:
                 shape = planned_shape(disk.settings, disk.folder).model_copy(update={"size": wanted})
                 await self._make(disk, shape, inventory, more)
             elif more:
-                rules.check_quota(await self._repository.storage(inventory), more)
+                quotas.check_quota(await self._repository.storage(inventory), more)
                 changes = {"spec": {"resources": {"requests": {"storage": as_quantity("storage", wanted)}}}}
                 await self._cluster.api.patch(CLAIMS, disk.claim, changes)
                 claims = self._cluster.claims
@@ -70,7 +70,7 @@ class DiskChanges:
             claim = rules.whole_claim(disk, owner.person)
             note = _note(disk, claim, inventory, name)
             rules.check_new_snapshot(note.name, inventory)
-            rules.check_quota(await self._repository.storage(inventory), note.shape.size)
+            quotas.check_quota(await self._repository.storage(inventory), note.shape.size)
             snapshot_class = inventory.classes.snapshot_class_of_claim(claim)
             runner = self._runner(owner, base)
             await self._disks.create(
@@ -125,7 +125,7 @@ class DiskChanges:
         claim = unused_claim_name(
             names.claim(inventory.person.owner, disk.named or disk.name), inventory.claims
         )
-        rules.check_quota(await self._repository.storage(inventory), shape.size)
+        quotas.check_quota(await self._repository.storage(inventory), shape.size)
         if disk.incoming:  # of a restore that failed
             await self._disks.delete(disk.incoming)
         copy_state = copy_state.model_copy(update={"replaces": disk.claim, "kept": kept})
@@ -176,7 +176,7 @@ class DiskChanges:
         self, disk: Disk, shape: Shape, inventory: Inventory, more: int, copy_state: CopyState | None = None
     ) -> None:
         """Create a disk's claim. `more` is what it adds to the quota's count."""
-        rules.check_quota(await self._repository.storage(inventory), more)
+        quotas.check_quota(await self._repository.storage(inventory), more)
         manifest = claim_manifest(disk, inventory.person, shape)
         await self._disks.create(with_copy_state(manifest, copy_state) if copy_state else manifest)
 

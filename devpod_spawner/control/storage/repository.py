@@ -19,8 +19,8 @@ from devpod_spawner.core.objects import Obj, annotations_of, has_ended
 from devpod_spawner.core.storage.copies import with_wait
 from devpod_spawner.core.storage.dependents import Dependant, check_unused, dependants
 from devpod_spawner.core.storage.inventory import Inventory, Snapshot, owned_by
+from devpod_spawner.core.storage.quotas import storage_view
 from devpod_spawner.core.storage.records import awaits_copy
-from devpod_spawner.core.storage.rules import storage_view
 from devpod_spawner.core.users.people import Person
 
 # `down` and then `restore` must work, though the stop's own snapshot takes a moment.

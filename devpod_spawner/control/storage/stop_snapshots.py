@@ -22,8 +22,9 @@ from devpod_spawner.core.storage.choice import own_mounts, title_in_pod
 from devpod_spawner.core.storage.claims import WORKSPACE
 from devpod_spawner.core.storage.copies import COPY_FAILED
 from devpod_spawner.core.storage.inventory import Snapshot, owned_by, snapshots_among
+from devpod_spawner.core.storage.quotas import to_prune
 from devpod_spawner.core.storage.records import SnapshotNote, awaits_copy, copy_state_of, is_snapshot
-from devpod_spawner.core.storage.rules import snapshot_name, to_prune
+from devpod_spawner.core.storage.rules import snapshot_name
 from devpod_spawner.core.users.notices import Draft
 from devpod_spawner.store import disks as stored
 from devpod_spawner.store.models import PendingSnapshot

@@ -28,7 +28,7 @@ from devpod_spawner.core.storage.disks import (
 )
 from devpod_spawner.core.storage.records import Shape, SnapshotNote, copy_state_of, note_of
 from devpod_spawner.core.storage.use import Use, warning
-from devpod_spawner.core.units import describe_amount
+from devpod_spawner.core.units import describe_size
 from devpod_spawner.core.users.notices import plain
 from devpod_spawner.core.users.people import Person
 
@@ -235,7 +235,7 @@ def owned_by(owner: str, objects: Iterable[Obj]) -> list[Obj]:
 def _growth(claim: Obj) -> str | None:
     if not is_bound(claim) or requested_size(claim) <= size_of(claim):
         return None
-    goal = describe_amount("storage", requested_size(claim))
+    goal = describe_size(requested_size(claim))
     conditions = {each["type"]: each for each in claim["status"].get("conditions") or []}
     if error := next((each for kind, each in conditions.items() if kind.endswith("ResizeError")), None):
         return (

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from devpod_spawner.core.units import describe_amount
+from devpod_spawner.core.units import describe_size
 
 NEARLY_FULL = "disk_nearly_full"
 
@@ -83,6 +83,6 @@ def stays_warned(before: Use | None, use: Use, warn_percent: float) -> bool:
 def warning(disk: str, use: Use, size: int, warn_percent: float, *, can_grow: bool) -> str | None:
     if (percent := use.percent(size)) < warn_percent:
         return None
-    amounts = " of ".join(describe_amount("storage", each) for each in (use.used, size))
+    amounts = " of ".join(describe_size(each) for each in (use.used, size))
     larger = f", or make it larger with `devpodctl disk resize {disk} SIZE`" if can_grow else ""
     return f"Your disk {disk} is {percent:.0f}% full ({amounts}). Delete what you do not need{larger}."

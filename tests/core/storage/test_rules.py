@@ -4,7 +4,7 @@ import pytest
 
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.settings.disks import StopSnapshotSettings
-from devpod_spawner.core.storage import rules
+from devpod_spawner.core.storage import quotas, rules
 from devpod_spawner.core.units import GIB
 from devpod_spawner.core.users.people import Person
 from tests.core.storage.values import ONLY_A_WORKSPACE, copied, cut, disk, filling, inventory
@@ -66,9 +66,9 @@ def test_the_operator_can_allow_larger_disks():
 
 def test_many_large_disks_meet_a_quota_by_default():
     found = inventory(disk("workspace"))
-    storage = rules.storage_view(found, [])
-    rules.check_quota(storage, 9 * 1024 * GIB)
-    assert reason(rules.check_quota, storage, 10 * 1024 * GIB) == "storage_quota"
+    storage = quotas.storage_view(found, [])
+    quotas.check_quota(storage, 9 * 1024 * GIB)
+    assert reason(quotas.check_quota, storage, 10 * 1024 * GIB) == "storage_quota"
 
 
 @pytest.mark.parametrize(
@@ -117,7 +117,7 @@ def test_the_quota_counts_disks_to_come_and_the_users_own_snapshots():
         *(copied("auto", origin="stop"), disk("gone", deletionTimestamp="now")),
         filling(disk("trial", claim_name="new"), replaces="devpod-trial-gh1", failure="It broke."),
     )
-    storage = rules.storage_view(found, [])
+    storage = quotas.storage_view(found, [])
     assert (storage.used_bytes, storage.quotas[0].used_bytes) == (50 * GIB, 50 * GIB)
 
 
@@ -125,13 +125,13 @@ def test_the_quota_counts_disks_to_come_and_the_users_own_snapshots():
     ("name", "groups", "allowed"), [("cy", "", 20), ("cy", "a", 15), ("cy", "ab", 40), ("Ada", "ab", 11)]
 )
 def test_a_users_quota_wins_over_their_groups_and_those_over_the_default(name, groups, allowed):
-    quotas = {
+    stated = {
         "default": {"storage": "20Gi"},
         "members": {"a": {"storage": "15Gi"}, "b": {"storage": "40Gi"}},
         "users": {"ada": {"storage": "11Gi"}, "cy": {"gpus": 1}},
     }
-    found = inventory(person=Person("gh1", name, frozenset(groups)), quotas=quotas)
-    assert [each.allowed_bytes for each in rules.storage_view(found, []).quotas] == [allowed * GIB]
+    found = inventory(person=Person("gh1", name, frozenset(groups)), quotas=stated)
+    assert [each.allowed_bytes for each in quotas.storage_view(found, []).quotas] == [allowed * GIB]
 
 
 def test_a_groups_members_share_its_quota():
@@ -144,15 +144,15 @@ def test_a_groups_members_share_its_quota():
         person=ada,
         quotas={"groups": {"lab": {"storage": "25Gi"}}},
     )
-    storage = rules.storage_view(found, [ada, bob, new, outsider])
-    rules.check_quota(storage, 5 * GIB)
+    storage = quotas.storage_view(found, [ada, bob, new, outsider])
+    quotas.check_quota(storage, 5 * GIB)
     with pytest.raises(Refusal, match="group lab is 25 GiB, of which 20 GiB is taken, and this needs 6 GiB"):
-        rules.check_quota(storage, 6 * GIB)
+        quotas.check_quota(storage, 6 * GIB)
 
 
 def pruned(snapshots, **policy):
     found = inventory(*snapshots)
-    doomed = rules.to_prune(found.snapshots, found.claims.values(), StopSnapshotSettings(**policy), NOON)
+    doomed = quotas.to_prune(found.snapshots, found.claims.values(), StopSnapshotSettings(**policy), NOON)
     return {each.note.name for each in doomed}
 
 
@@ -185,7 +185,7 @@ def test_retention_goes_on_across_a_restore_which_kept_the_old_claim():
 
 def test_the_stop_snapshots_of_a_removed_disk_count_as_the_disk_did():
     found = inventory(disk("workspace"), *at_stops("uid", "removed", "removed"))
-    assert rules.storage_view(found, []).used_bytes == 20 * GIB
+    assert quotas.storage_view(found, []).used_bytes == 20 * GIB
 
 
 def test_retention_never_takes_a_users_own_snapshot_or_the_last_good_one():
