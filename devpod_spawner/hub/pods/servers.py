@@ -24,9 +24,9 @@ from devpod_spawner.core.errors import (
     quoted,
     suggestion,
 )
+from devpod_spawner.core.idle.probe import jupyter_facts
 from devpod_spawner.core.objects import Obj, has_ended, is_terminating
 from devpod_spawner.core.pods.diagnosis import has_just_begun
-from devpod_spawner.core.pods.jupyter_problem import jupyter_facts
 from devpod_spawner.core.pods.multi_node import multi_node_facts
 from devpod_spawner.core.pods.view import pod_facts
 from devpod_spawner.core.queue.explain import place_of

@@ -9,8 +9,7 @@ import pytest
 
 from devpod_spawner.agent.common.files import replace_file
 from devpod_spawner.agent.jupyter.problem import cause_in
-from devpod_spawner.core.idle.probe import Reading
-from devpod_spawner.core.pods.jupyter_problem import jupyter_facts
+from devpod_spawner.core.idle.probe import Reading, jupyter_facts
 from tests.agent.init.test_main import answer
 from tests.agent.watched_pod import WatchedPod
 from tests.support import wait_until
