@@ -3,7 +3,7 @@
 import copy
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from devpod_spawner.core import names
@@ -11,7 +11,6 @@ from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.architectures import hold_to
 from devpod_spawner.core.hardware.catalog import GpuChoice
 from devpod_spawner.core.hardware.gpu_labels import is_gpu_resource
-from devpod_spawner.core.manifests.home_volume import resolve_home_volume, settle_home_mount
 from devpod_spawner.core.manifests.library_variables import (
     DEFAULTS,
     DOWNLOAD_CACHES,
@@ -30,6 +29,7 @@ from devpod_spawner.core.pods.limit_ranges import Bounds, cut_notices, fit_pod
 from devpod_spawner.core.pods.local_disk import LOCAL_DISK, temporary_limit
 from devpod_spawner.core.settings.devpod import AGENT_FOLDER, Settings
 from devpod_spawner.core.settings.images import ImageSettings
+from devpod_spawner.core.storage.claims import WORKSPACE
 from devpod_spawner.core.storage.disks import Disk
 from devpod_spawner.core.storage.shared_volumes import SharedPlan
 from devpod_spawner.core.units import GIB, as_quantity, quantities
@@ -40,6 +40,8 @@ FOLDER_MAKER = "devpod-folders"
 _CPU_ONLY_REQUESTS = {"cpu": 500, "memory": GIB}
 _CPU_ONLY_MEMORY_LIMIT = 8 * GIB
 _LONGEST_PROBE_PAUSE = 5
+WORKSPACE_CLAIM = "{workspace}"
+"""Stands for the claim of a pod's workspace, until that is known."""
 
 
 @dataclass(frozen=True)
@@ -306,3 +308,38 @@ def _add_users_secrets(spec: Obj, main: Obj, workload: Workload) -> None:
     )
     if workload.has_registry_logins:
         spec.setdefault("imagePullSecrets", []).append({"name": names.registry_secret(owner)})
+
+
+def settle_home_mount(main: Obj, disks: Sequence[Disk], settings: Settings) -> Sequence[Disk]:
+    """The disks to mount. A home that a profile or a hook mounts takes the usual workspace's place, and no other's."""
+    theirs = [mount for mount in main["volumeMounts"] if mount["mountPath"].rstrip("/") == settings.home]
+    if not theirs or WORKSPACE not in settings.disks:
+        return disks
+    if any(disk.name == WORKSPACE and not disk.named for disk in disks):
+        return [disk for disk in disks if disk.name != WORKSPACE]
+    main["volumeMounts"] = [mount for mount in main["volumeMounts"] if mount not in theirs]
+    return disks
+
+
+def resolve_home_volume(spec: Obj, disks: Iterable[Disk]) -> None:
+    """Put the workspace's claim in place of `WORKSPACE_CLAIM`, or an empty folder if the pod has none of its own."""
+    workspace = next((disk for disk in disks if disk.name == WORKSPACE), None)
+    containers = [*spec["containers"], *spec["initContainers"]]
+    mounts = [mount for each in containers for mount in each.get("volumeMounts", [])]
+    volumes: list[Obj] = []
+    by_claim: dict[str, str] = {}
+    for volume in spec["volumes"]:
+        name, claim = volume["name"], volume.get("persistentVolumeClaim", {}).get("claimName")
+        if claim != WORKSPACE_CLAIM:
+            volumes.append(volume)
+        elif not any(mount["name"] == name for mount in mounts):
+            continue
+        elif not (workspace and workspace.is_personal):
+            # On a claim that all share, these mounts would reach beyond the user's folder.
+            volumes.append({"name": name, "emptyDir": {}})
+        elif (first := by_claim.setdefault(workspace.claim, name)) == name:
+            volumes.append({"name": name, "persistentVolumeClaim": {"claimName": workspace.claim}})
+        else:  # the kubelet hangs on a claim that is listed twice
+            for mount in mounts:
+                mount["name"] = first if mount["name"] == name else mount["name"]
+    spec["volumes"] = volumes

@@ -8,7 +8,7 @@ from typing import Any
 from kubespawner import KubeSpawner
 from traitlets.config import Config
 
-from devpod_spawner.core.manifests.home_volume import WORKSPACE_CLAIM
+from devpod_spawner.core.manifests.workload import WORKSPACE_CLAIM
 from devpod_spawner.core.objects import Obj
 from devpod_spawner.core.settings.devpod import Settings
 from devpod_spawner.core.storage.folder_names import KUBESPAWNER_FIELDS, is_for_each_user
