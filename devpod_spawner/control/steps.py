@@ -13,7 +13,7 @@ from devpod_spawner.control.services import Services
 from devpod_spawner.control.storage.fs_group import FsGroupHelpers
 from devpod_spawner.control.tasks import Work, keep_running
 from devpod_spawner.control.users.restored_secrets import RestoredSecrets
-from devpod_spawner.core.manifests.network_probe import PodShape
+from devpod_spawner.core.manifests.doctor import PodShape
 
 _MINUTE, _HOUR = 60, 3600
 

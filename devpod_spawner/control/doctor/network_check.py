@@ -18,8 +18,7 @@ from devpod_spawner.core.api.results.doctor import Finding
 from devpod_spawner.core.doctor import network
 from devpod_spawner.core.doctor.network import NETWORK, Ports
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.manifests.doctor import KIND
-from devpod_spawner.core.manifests.network_probe import PAIR, PodShape, ProbePair
+from devpod_spawner.core.manifests.doctor import KIND, PAIR, PodShape, ProbePair
 from devpod_spawner.core.objects import Obj, annotations_of, labels_of
 
 # A verdict is of one cluster. So it is kept there, and without our label, by which backups choose Secrets.

@@ -6,7 +6,7 @@ from datetime import timedelta
 from devpod_spawner.core.api.results.doctor import Finding
 from devpod_spawner.core.doctor.findings import Check
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.manifests.network_probe import EGRESS_PORT, INGRESS_PORT, OPEN_PORT, PORTS
+from devpod_spawner.core.manifests.doctor import EGRESS_PORT, INGRESS_PORT, OPEN_PORT, PORTS
 from devpod_spawner.core.objects import Obj
 
 NETWORK = Check("network_policy")

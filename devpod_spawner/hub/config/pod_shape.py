@@ -7,7 +7,7 @@ from kubespawner import KubeSpawner
 from kubespawner.utils import get_k8s_model
 from traitlets.config import Config
 
-from devpod_spawner.core.manifests.network_probe import PodShape
+from devpod_spawner.core.manifests.doctor import PodShape
 from devpod_spawner.core.objects import Obj
 from devpod_spawner.hub.config.operator_config import spawner_setting, values_of
 

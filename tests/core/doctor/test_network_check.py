@@ -6,7 +6,7 @@ import pytest
 
 from devpod_spawner.core import names
 from devpod_spawner.core.doctor import network, probes
-from devpod_spawner.core.manifests.network_probe import (
+from devpod_spawner.core.manifests.doctor import (
     EGRESS_PORT,
     INGRESS_PORT,
     OPEN_PORT,

@@ -6,8 +6,7 @@ from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 from devpod_spawner import Client
-from devpod_spawner.core.manifests.doctor import ANCHOR
-from devpod_spawner.core.manifests.network_probe import PAIR
+from devpod_spawner.core.manifests.doctor import ANCHOR, PAIR
 from tests.support import wait_until
 
 HOST = "kubernetes.io/hostname"
