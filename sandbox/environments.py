@@ -74,5 +74,5 @@ class Environment:
 MAIN = Environment(REPO / ".venv", ("jupyterhub==5.5.0", "jupyterhub-kubespawner==7.0.0"))
 # Its one test run imports a small part of what is installed.
 LATEST = Environment(
-    REPO / ".venv-latest", ("jupyterhub>=6,<7", "jupyterhub-kubespawner>=7.1"), precompiled=False
+    REPO / ".venv-latest", ("jupyterhub==6.1.*", "jupyterhub-kubespawner==7.1.*"), precompiled=False
 )

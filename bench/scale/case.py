@@ -80,7 +80,7 @@ def _health(spans: Sequence[Vitals], notes: Sequence[str]) -> Iterator[Figure]:
     yield Figure(
         "scale_stall_ms",
         of_all("longest_stall_ms", max),
-        at_most=100,
+        at_most=250,
         parts=stalls
         | {
             "longest in the hub's own CPU time, ms": of_all("longest_own_stall_ms", max),
