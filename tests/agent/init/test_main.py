@@ -87,7 +87,8 @@ def test_a_server_that_keeps_failing_is_stood_in_for_until_it_is_repaired(pod):
     wait_until(lambda: (page := answer(url)) and page.status_code == 200)
 
 
-def test_real_jupyter_comes_back_after_a_signal_and_stops_the_pod_from_its_menu(pod):
+@pytest.mark.parametrize("number", [signal.SIGTERM, pytest.param(signal.SIGINT, marks=pytest.mark.slow)])
+def test_real_jupyter_comes_back_after_a_signal_and_stops_the_pod_from_its_menu(pod, number):
     init = pod.launch(
         *("sh", "-c", 'echo $$ >>starts; exec python3 -m jupyter_server "$@"', "jupyter"),
         *(f"--port={pod.jupyter_port}", "--ip=127.0.0.1", "--allow-root", "--IdentityProvider.token=t"),
@@ -96,7 +97,7 @@ def test_real_jupyter_comes_back_after_a_signal_and_stops_the_pod_from_its_menu(
     wait_until(lambda: answer(api))
     assert sorted(file.name for file in pod.home.iterdir()) == [".ipython", "starts"]
 
-    os.kill(starts(pod, 1)[0], signal.SIGTERM)
+    os.kill(starts(pod, 1)[0], number)
     starts(pod, 2)
     wait_until(lambda: answer(api))
     httpx.post(f"{api}/shutdown?token=t", trust_env=False).raise_for_status()

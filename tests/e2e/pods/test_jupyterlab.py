@@ -26,6 +26,13 @@ SAVE_AS_JUPYTERLAB_DOES = """async (url) => {
     const body = JSON.stringify({ type: "file", format: "text", content: "" });
     return (await fetch(url, { method: "PUT", headers, body })).status;
 }"""
+LINK_IN_AN_OUTPUT = """() => {
+    const output = Object.assign(document.createElement("div"), { className: "jp-OutputArea" });
+    const link = output.appendChild(Object.assign(document.createElement("a"), { href: "http://localhost:7860/x" }));
+    document.body.append(output);
+    link.dispatchEvent(new PointerEvent("pointerdown"));
+    return link.href;
+}"""
 FIRST_INSTALL = """
 import pathlib, site
 pathlib.Path(site.getusersitepackages(), "just_installed.py").write_text("answer = 42")
@@ -75,6 +82,7 @@ def test_a_tab_follows_its_pod_through_a_restart(hub, ada, browser, image):
         terminal.expect("Time left")
         end_lease_in(hub, pod, 200)
         expect(notices.get_by_text("lease ends in")).to_contain_text("will be lost", timeout=30_000)
+        assert lab.evaluate(LINK_IN_AN_OUTPUT) == f"{jupyter.url}proxy/7860/x"
         end_lease_in(hub, pod, 0)
         terminal.expect(r"Pod default was stopped\. Its time was up\.")
         wait_until(lambda: ada.pod()["state"] == "stopped")

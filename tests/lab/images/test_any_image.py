@@ -100,7 +100,8 @@ def test_python_with_torch_and_no_jupyter_under_a_mapped_uid(hub):
         assert user.ssh(command).stdout.split() == expected
 
         page = jupyter.request("GET", "lab").raise_for_status().text
-        assert 'id="devpod-script"' in page
+        assert '"name": "devpod-lab"' in page
+        assert jupyter.request("GET", "lab/extensions/devpod-lab/remoteEntry.js").status_code == 200
         script = page.split('<script defer="defer" src="')[1].split("/static/")[1].partition('"')[0]
         assert jupyter.request("GET", f"static/{script}").status_code == 200
         run = "/opt/devpod/run"
