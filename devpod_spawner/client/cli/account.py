@@ -10,7 +10,7 @@ import click
 from ..errors import DevPodError
 from ..text import read_utf8, say
 from . import output
-from .parts import Command
+from .common import Command
 
 if TYPE_CHECKING:
     from ..config import Login

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from . import admin_access, admin_actions, board, output
-from .parts import Command, client, csv_option, limit_option, since_option, until_option
+from .common import Command, client, csv_option, limit_option, since_option, until_option
 
 user_option = click.option("--user", metavar="NAME", help="Only this user's.")
 

@@ -6,7 +6,7 @@ import click
 
 from . import output
 from .admin_actions import ask_reason, reason_option
-from .parts import Command, client
+from .common import Command, client
 
 user_argument = click.argument("user")
 

@@ -12,7 +12,7 @@ from .. import formats
 from ..errors import DevPodError
 from ..text import printable, say
 from . import output
-from .parts import Command, by_option, client
+from .common import Command, by_option, client
 
 if TYPE_CHECKING:
     from ..models.admin import Culled

@@ -11,7 +11,7 @@ from ... import __version__
 from ..errors import DevPodError, cause_of
 from ..text import printable
 from . import account, connect, disks, doctor, jobs, keys, output, pods, queue, secrets, submit, top
-from .parts import Group
+from .common import Group
 
 SECTIONS: dict[str, list[click.Command]] = {
     "Dev pods": [pods.up, pods.ls, pods.down, pods.extend, pods.keep, pods.gpus, pods.images, disks.disk],

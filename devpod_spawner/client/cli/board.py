@@ -15,7 +15,7 @@ from ..models.board import MAP_LEGEND, Bar, TypeTotals
 from ..records import Record
 from ..text import say
 from . import output
-from .parts import Command, client, completer, limit_option
+from .common import Command, client, completer, limit_option
 
 if TYPE_CHECKING:
     from ..api.board import Board

@@ -10,7 +10,7 @@ import click
 from ..names import DEFAULT_POD, host_of, pod_of, rank_of
 from ..text import say
 from . import output
-from .parts import Command, CommandWithTail, client, pod_argument, pod_names
+from .common import Command, CommandWithTail, client, pod_argument, pod_names
 
 rank_option = click.option(
     "--rank", type=click.IntRange(min=0), metavar="N", help="Which of several nodes (0)."

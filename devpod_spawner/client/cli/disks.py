@@ -12,7 +12,7 @@ import click
 from ..errors import DevPodError
 from ..text import printable, say
 from . import output
-from .parts import Group, client, completer
+from .common import Group, client, completer
 
 if TYPE_CHECKING:
     from ..models.disks import Disk, DiskSnapshot

@@ -10,7 +10,7 @@ import click
 
 from ..text import printable, say
 from . import output
-from .parts import Command
+from .common import Command
 
 if TYPE_CHECKING:
     from ..models.doctor import Finding

@@ -9,7 +9,7 @@ import click
 
 from ..text import say
 from . import job_reports, output
-from .parts import Command, client, job_argument, job_ids
+from .common import Command, client, job_argument, job_ids
 
 _STATES = ["active", "queued", "starting", "running", "succeeded", "failed", "cancelled"]
 

@@ -10,7 +10,7 @@ import click
 from ..errors import DevPodError, cause_of
 from ..text import read_utf8
 from . import output
-from .parts import Group, client, completer
+from .common import Group, client, completer
 
 
 @click.group(cls=Group, invoke_without_command=True)

@@ -148,7 +148,7 @@ def progress(*, keep_last: bool = False) -> Iterator[Show]:
     What follows a tab is a detail that may change within the stage, and only a terminal shows it.
     """
     if is_terminal(sys.stderr):
-        from .stages import live_stages
+        from .terminal import live_stages
 
         with live_stages(keep_last) as show:
             yield show

@@ -13,7 +13,7 @@ from ..errors import DevPodError
 from ..names import DEFAULT_POD, command_for, host_of, this_pod
 from ..text import say, stay_quiet
 from . import output
-from .parts import (
+from .common import (
     Command,
     at_option,
     by_option,

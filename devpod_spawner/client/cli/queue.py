@@ -8,7 +8,7 @@ import click
 
 from ..text import say
 from . import output
-from .parts import (
+from .common import (
     Command,
     LazyGroup,
     client,

@@ -9,7 +9,7 @@ import click
 from ..errors import DevPodError
 from ..text import read_utf8
 from . import output
-from .parts import Group, client, completer
+from .common import Group, client, completer
 
 # The hub's limit, with a byte-order mark and a line ending.
 _MAX_INPUT_BYTES = 64 * 1024 + 5

@@ -10,7 +10,7 @@ import click
 
 from ..text import say
 from . import job_reports, output
-from .parts import (
+from .common import (
     Command,
     CommandWithTail,
     at_option,

@@ -12,7 +12,7 @@ import click
 from ..errors import DevPodError, NotSignedIn
 from ..text import printable
 from . import output
-from .parts import Command, client, limit_option
+from .common import Command, client, limit_option
 
 if TYPE_CHECKING:
     from ..api import Client
