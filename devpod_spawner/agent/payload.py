@@ -32,6 +32,9 @@ def add_agent(payload: Path) -> None:
     package = payload / "agent" / "devpod_spawner"
     shutil.copytree(agent, package / "agent", ignore=shutil.ignore_patterns("__pycache__"))
     (package / "__init__.py").touch()
+    (package / "core").mkdir()
+    for name in ("core/__init__.py", "core/durations.py"):
+        shutil.copy(agent.parent / name, package / name)
     shutil.copy(agent / "__main__.py", payload / "agent")
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from datetime import timedelta
 from decimal import Decimal
 
+from devpod_spawner.core.durations import UNIT_SECONDS
 from devpod_spawner.core.errors import Refusal, quoted
 
 MIB = 2**20
@@ -18,7 +19,6 @@ _SUFFIXES = {
 }
 
 _DURATION_PART = r"(\d{1,9}(?:\.\d{1,9})?|\.\d{1,9})\s*([dhms])\s*"
-_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 LONGEST_DURATION = timedelta(days=3650)
 
 
@@ -60,22 +60,13 @@ def describe_amount(resource: str, value: int) -> str:
     return str(value)
 
 
-def describe_duration(duration: timedelta) -> str:
-    """Its two largest units, in a form that `parse_duration` reads: `3h 20m`."""
-    left = max(1, round(duration.total_seconds()))
-    parts: list[str] = []
-    for unit, size in _SECONDS.items():
-        count, left = divmod(left, size)
-        if count or parts:
-            parts.append(f"{count}{unit}" if count else "")
-    return " ".join(parts[:2]).strip()
-
-
 def parse_duration(text: str) -> timedelta:
     spelled = text.strip().lower()
     if not re.fullmatch(f"(?:{_DURATION_PART}){{1,4}}", spelled, re.ASCII):
         raise Refusal("bad_duration", f"{quoted(text)} is not a duration. Write 90m, 1h30m, 0.25h or 2d.")
-    seconds = sum(Decimal(number) * _SECONDS[unit] for number, unit in re.findall(_DURATION_PART, spelled))
+    seconds = sum(
+        Decimal(number) * UNIT_SECONDS[unit] for number, unit in re.findall(_DURATION_PART, spelled)
+    )
     if not 1 <= seconds <= LONGEST_DURATION.total_seconds():
         raise Refusal("bad_duration", f"A duration must be between 1s and {LONGEST_DURATION.days}d.")
     return timedelta(seconds=math.ceil(seconds))

@@ -10,6 +10,7 @@ from devpod_spawner.agent.common.disks import Disk, mounted_disks
 from devpod_spawner.agent.init.lease import read_end
 from devpod_spawner.agent.init.stop_notice import is_scratch
 from devpod_spawner.agent.probe.disk_use import has_own_figures, is_whole_file_system, published_figures
+from devpod_spawner.core.durations import format_duration
 
 
 def print_banner() -> None:
@@ -51,8 +52,7 @@ def _gpus(environment: Mapping[str, str]) -> str:
 def _time_left(expires_at: datetime | None, now: datetime) -> str:
     if expires_at is None:
         return "no limit"
-    hours, minutes = divmod(max(0, int((expires_at - now).total_seconds())) // 60, 60)
-    left = f"{hours}h {minutes:02}m" if hours else f"{minutes}m"
+    left = format_duration(expires_at - now, rough=True)
     return f"{left}, until {expires_at.astimezone(timezone.utc):%a %H:%M} UTC"
 
 

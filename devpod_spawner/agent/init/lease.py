@@ -4,6 +4,7 @@ import math
 from datetime import datetime, timezone
 
 from devpod_spawner.agent.common import paths
+from devpod_spawner.core.durations import format_duration
 
 
 def read_end() -> datetime | None:
@@ -35,10 +36,4 @@ class Warnings:
 
 
 def describe_end(end: datetime, now: datetime) -> str:
-    seconds = max(0, round((end - now).total_seconds()))
-    if seconds < 90:
-        left = f"{seconds} second{'' if seconds == 1 else 's'}"
-    else:
-        hours, minutes = divmod(round(seconds / 60), 60)
-        left = f"{hours}h {minutes:02}m" if hours else f"{minutes} minutes"
-    return f"in {left}, at {end.astimezone(timezone.utc):%H:%M} UTC"
+    return f"in {format_duration(end - now, rough=True)}, at {end.astimezone(timezone.utc):%H:%M} UTC"

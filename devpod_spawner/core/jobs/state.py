@@ -9,6 +9,7 @@ from typing import Literal
 from pydantic import BaseModel, Field, FiniteFloat, TypeAdapter, ValidationError
 
 from devpod_spawner.core.api import results as api
+from devpod_spawner.core.durations import format_duration
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import (
     Node,
@@ -26,7 +27,6 @@ from devpod_spawner.core.pods.diagnosis import Ending, explain_ending, main_stat
 from devpod_spawner.core.pods.progress import Progress
 from devpod_spawner.core.queue.allocations import is_stopping
 from devpod_spawner.core.settings.devpod import JobSettings
-from devpod_spawner.core.units import describe_duration
 
 Results = dict[str, str | bool | int | FiniteFloat | None]
 _RESULTS: TypeAdapter[Results] = TypeAdapter(Results)
@@ -267,6 +267,6 @@ def _overdue(
         is_late = waited > settings.placement_timeout
         return (UNPLACED, f"It got no node in time. The last stage: {start.message}") if is_late else None
     if (node is None or start.is_retrying) and waited > settings.start_timeout:
-        limit = describe_duration(settings.start_timeout)
+        limit = format_duration(settings.start_timeout)
         return "start_timeout", f"It did not start within {limit}. The last stage: {start.message}"
     return None

@@ -6,13 +6,13 @@ from datetime import datetime, timedelta
 from pydantic import BaseModel, Field, ValidationError
 
 from devpod_spawner.core import names
+from devpod_spawner.core.durations import format_duration
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Obj, claims_of, created_at, has_ended, is_terminating, labels_of
 from devpod_spawner.core.pods.containers import main_termination
 from devpod_spawner.core.pods.diagnosis import explain_ending
 from devpod_spawner.core.pods.progress import Progress
 from devpod_spawner.core.storage.records import CopyState, note_of
-from devpod_spawner.core.units import describe_duration
 from devpod_spawner.core.users.notices import plain
 
 COPY_FAILED = "disk_copy_failed"
@@ -84,7 +84,7 @@ def why_to_give_up(
     claim: Obj, state: CopyState, dev_pods: Iterable[Obj], limit: timedelta, now: datetime
 ) -> str | None:
     if now - created_at(claim) > limit:
-        return f"It took longer than {describe_duration(limit)}."
+        return f"It took longer than {format_duration(limit)}."
     if (note := note_of(claim)) and note.origin == "stop":
         begun = created_at(claim)
         if any(state.from_claim in claims_of(pod["spec"]) and created_at(pod) >= begun for pod in dev_pods):

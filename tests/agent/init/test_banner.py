@@ -13,9 +13,9 @@ NOON = datetime(2027, 1, 12, 12, tzinfo=UTC)
     ("expires_at", "text"),
     [
         (None, "no limit"),
-        (NOON + timedelta(hours=26, minutes=5), "26h 05m, until Wed 14:05 UTC"),
-        (NOON + timedelta(minutes=4, seconds=59), "4m, until Tue 12:04 UTC"),
-        (NOON - timedelta(minutes=1), "0m, until Tue 11:59 UTC"),
+        (NOON + timedelta(hours=26, minutes=5), "1d2h, until Wed 14:05 UTC"),
+        (NOON + timedelta(minutes=4, seconds=59), "5m, until Tue 12:04 UTC"),
+        (NOON - timedelta(minutes=1), "0s, until Tue 11:59 UTC"),
     ],
 )
 def test_time_left(expires_at, text):

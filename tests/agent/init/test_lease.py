@@ -38,9 +38,7 @@ def test_each_threshold_warns_once_and_again_after_an_extension():
     assert not warnings.take_due(None, NOON)
 
 
-@pytest.mark.parametrize(
-    ("seconds", "words"), [(-5, "0 seconds"), (1, "1 second"), (1799.2, "30 minutes"), (7260, "2h 01m")]
-)
+@pytest.mark.parametrize(("seconds", "words"), [(-5, "0s"), (1, "1s"), (1799.2, "30m"), (7260, "2h1m")])
 def test_the_time_left_is_put_in_words(seconds, words):
     assert describe_end(NOON, NOON - timedelta(seconds=seconds)) == f"in {words}, at 12:00 UTC"
 
@@ -54,11 +52,11 @@ def test_terminals_are_warned_and_told_of_an_extension(pod):
     pod.end_lease_in(20 * 60)
     pod.launch("sleep", "600", env={"DEVPOD_POD": "train"})
     warning = wait_until(lambda: shown(keyboard))
-    assert "lease ends in 20 minutes" in warning
+    assert "lease ends in 20m," in warning
     assert "devpodctl extend train --by 1h" in warning
 
     pod.end_lease_in(3 * 3600)
-    assert "was extended. It ends in 3h 00m" in wait_until(lambda: shown(keyboard))
+    assert "was extended. It ends in 3h," in wait_until(lambda: shown(keyboard))
     wait_until(lambda: showing(pod) == [])
 
 
