@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 
 from devpod_spawner.core.hardware.capacity import Capacity
 from devpod_spawner.core.hardware.catalog import GpuChoice, build_catalog
+from devpod_spawner.core.hardware.demand import usual_requests
 from devpod_spawner.core.objects import Load, Node
-from devpod_spawner.core.queue.admission import usual_requests
 from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.items import QueueItem, ResourceRequest

@@ -14,9 +14,9 @@ import aiohttp
 from kubernetes_asyncio.client import ApiClient
 
 from devpod_spawner.core.errors import Outage, Refusal, Transient
+from devpod_spawner.core.hardware.capacity import quota_exceeded
 from devpod_spawner.core.objects import Obj
 from devpod_spawner.core.pods.security import forbidden_extra
-from devpod_spawner.core.queue.admission import quota_exceeded
 from devpod_spawner.core.units import parse_quantity
 
 log = logging.getLogger("JupyterHub.devpod")

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
@@ -13,15 +14,18 @@ from devpod_spawner.control.directory import Directory
 from devpod_spawner.control.meters import Meters
 from devpod_spawner.control.reconcile import ReconcileLoop
 from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.hardware.demand import Constraints
+from devpod_spawner.core.hardware.node_selection import Pin, pin
 from devpod_spawner.core.hardware.profiling import tolerations_for
 from devpod_spawner.core.objects import Obj, claims_of, name_of
 from devpod_spawner.core.pods.diagnosis import diagnose_start
 from devpod_spawner.core.pods.progress import Progress
-from devpod_spawner.core.queue.admission import Constraints
-from devpod_spawner.core.queue.gang import AdmitGang, pin
+from devpod_spawner.core.queue.cluster_state import ClusterState
+from devpod_spawner.core.queue.fit import Fit, QueueCache
 from devpod_spawner.core.queue.planner import Placement
 from devpod_spawner.core.settings.devpod import Settings
 from devpod_spawner.core.storage.affinity import VolumeAffinity, volume_affinities
+from devpod_spawner.core.users.people import Person
 from devpod_spawner.store.active_jobs import ActiveJobs
 from devpod_spawner.store.database import Database
 
@@ -50,6 +54,7 @@ class Context:
     jobs_changed: Signal = field(default_factory=Signal)
     active_jobs: ActiveJobs = field(default_factory=ActiveJobs)
     meters: Meters = field(default_factory=Meters)
+    queue_cache: QueueCache = field(default_factory=QueueCache)
     constraints: Constraints = field(default_factory=Constraints)
     """Where the operator's settings let any pod go."""
 
@@ -68,7 +73,22 @@ class Context:
             claim_names, cluster.claims.items, cluster.volume_terms.items, cluster.capacity().node_using
         )
 
-    def pin(self, placement: Placement) -> AdmitGang:
+    def cluster_state(self) -> ClusterState:
+        """What the cache alone knows now. The queue adds the people and their usage."""
+        cluster = self.cluster
+        return ClusterState(
+            now(),
+            self.settings,
+            cluster.capacity(),
+            cluster.expected.over(cluster.allocations()),
+            claims=dict(cluster.claims.items),
+            volume_terms=dict(cluster.volume_terms.items),
+        )
+
+    def fit(self, person: Person, claims: Collection[str]) -> Fit:
+        return Fit(self.cluster_state(), self.queue_cache, person, claims)
+
+    def pin(self, placement: Placement) -> Pin:
         """The nodes, tolerations and selector that hold a request to its place in the plan."""
         request, nodes = placement.item.request, placement.slot.nodes if placement.slot else ()
         affinities = self.affinities(frozenset(request.claims))

@@ -31,7 +31,6 @@ from devpod_spawner.control.users.logins import Logins
 from devpod_spawner.control.users.notices import Notices
 from devpod_spawner.control.users.people import People
 from devpod_spawner.control.users.secrets import Secrets
-from devpod_spawner.core.queue.availability import Availability
 
 
 class DiskServices:
@@ -53,7 +52,6 @@ class Services:
     def __init__(self, context: Context) -> None:
         self.context = context
         self.cluster = context.cluster
-        self.availability = Availability()
         self.disks = Disks(context)
         self.ssh = Ssh(context)
         self.access = Access(context)

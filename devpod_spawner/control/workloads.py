@@ -7,7 +7,8 @@ from devpod_spawner.control.context import Context, now
 from devpod_spawner.control.users.secrets import check_variables_of
 from devpod_spawner.core.errors import about
 from devpod_spawner.core.hardware.catalog import choose_gpu
-from devpod_spawner.core.hardware.node_fit import nodes_without_gpus
+from devpod_spawner.core.hardware.demand import Constraints, Demand, usual_requests
+from devpod_spawner.core.hardware.node_selection import nodes_without_gpus
 from devpod_spawner.core.hardware.profile_gpus import ProfileGpus, check_selector_reaches
 from devpod_spawner.core.hardware.profiling import check_profiling
 from devpod_spawner.core.images.builds import BuildNeeds, settle_build
@@ -17,7 +18,6 @@ from devpod_spawner.core.manifests.fs_group import claims_allowing_fs_group
 from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.objects import Obj, claims_of
 from devpod_spawner.core.pods.local_disk import smallest_disk
-from devpod_spawner.core.queue.admission import Constraints, Demand, usual_requests
 from devpod_spawner.core.settings.images import ImageSettings
 from devpod_spawner.core.storage.disks import Disk, check_disks, plan_disks
 from devpod_spawner.core.storage.shared_volumes import SharedPlan, check_shared, mount_paths, plan_shared
@@ -81,14 +81,14 @@ async def plan_workload(
         check_unlisted_image(settings, person, cluster.capacity().nodes)
     disks = base_pod.disks(context)
     check_disks(disks, person, cluster.storage_classes.items)
-    affinities = context.affinities(frozenset(disk.claim for disk in disks))
+    fit = context.fit(person, [disk.claim for disk in disks])
     demand = Demand(
         choice,
         usual_requests(choice),
         Constraints.of(base_pod.base["spec"]).for_profiling(profiling),
-        affinities,
+        fit.affinities,
     )
-    build = settle_build(chosen_image, demand, cluster.capacity(), build_needs)
+    build = settle_build(chosen_image, demand, fit, build_needs)
     # Nobody has checked that an unlisted image's ENTRYPOINT runs the command that it is given.
     entry = chosen_image.entry or ImageSettings(image=build.image, entrypoint=False)
     own_paths = mount_paths(base_pod.base["spec"]["containers"][0].get("volumeMounts", []))

@@ -15,7 +15,7 @@ from devpod_spawner.cluster.api import KubernetesApi
 from devpod_spawner.cluster.cache import Cluster
 from devpod_spawner.control.context import Context, log
 from devpod_spawner.control.services import Services
-from devpod_spawner.core.queue.admission import Constraints
+from devpod_spawner.core.hardware.demand import Constraints
 from devpod_spawner.core.settings.devpod import Settings
 from devpod_spawner.core.users.people import Person
 from devpod_spawner.hub.config.homes import Home, with_template_fields

@@ -11,18 +11,12 @@ from devpod_spawner.cluster.interning import Interner
 from devpod_spawner.core import names
 from devpod_spawner.core.hardware.capacity import Capacity
 from devpod_spawner.core.hardware.catalog import GpuChoice
-from devpod_spawner.core.queue.admission import (
-    Admit,
-    Constraints,
-    Demand,
-    Wait,
-    admit,
-    obtainable,
-    usual_requests,
-)
-from devpod_spawner.core.queue.availability import Availability
+from devpod_spawner.core.hardware.demand import Demand, usual_requests
+from devpod_spawner.core.hardware.node_selection import Pin
+from devpod_spawner.core.queue.fit import QueueCache
 from devpod_spawner.core.storage.affinity import VolumeAffinity
 from devpod_spawner.core.storage.disks import plan_disks
+from tests.core.queue.askers import Wait, answer, offers
 from tests.core.values import ADA, GPU, H100, NOON, ZONE, claim, in_zone, settings, z2jh_home
 
 NODES = ("a", "b", "c")
@@ -108,7 +102,7 @@ def figures(capacity):
     return (
         free,
         capacity.catalog,
-        +capacity.awaiting_a_node,
+        sorted(map(repr, capacity.loads_on(None))),
         set(capacity.node_using),
         sorted(map(repr, capacity.loads)),
     )
@@ -140,18 +134,18 @@ def test_the_order_of_changes_leaves_no_trace(seed):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_the_gpus_on_show_are_those_that_would_be_admitted(seed):
-    shown = Availability()
+    kept = QueueCache()
     for cache, _ in histories(seed):
         capacity = cache.capacity()
         for affinities, offer in (
-            (some, each) for some in TIES for each in shown(capacity, (), Constraints(), some)
+            (some, each) for some in TIES for each in offers(capacity, None, some, kept)
         ):
             gpu = capacity.catalog[offer.name]
-            assert offer.free == sum(obtainable(gpu, node, capacity) for node in gpu.nodes if node.in_service)
+            assert offer.free == sum(capacity.obtainable(gpu, node) for node in gpu.nodes if node.in_service)
             for size in offer.sizes:
                 choice = GpuChoice(gpu, size.count)
-                verdict = admit(Demand(choice, usual_requests(choice), affinities=affinities), capacity)
-                assert (size.fits, size.can_wait) == (isinstance(verdict, Admit), isinstance(verdict, Wait))
+                verdict = answer(Demand(choice, usual_requests(choice), affinities=affinities), capacity)
+                assert (size.fits, size.can_wait) == (isinstance(verdict, Pin), isinstance(verdict, Wait))
                 assert size.fits or verdict.why.message.startswith(size.why_not.rstrip("."))
 
 

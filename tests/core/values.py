@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 
 from devpod_spawner.core import names
 from devpod_spawner.core.hardware.catalog import SIDECAR_REQUESTS, choose_gpu
+from devpod_spawner.core.hardware.demand import Demand
 from devpod_spawner.core.objects import Load, Node
-from devpod_spawner.core.queue.admission import Demand
 from devpod_spawner.core.settings.devpod import Settings
 from devpod_spawner.core.users.people import Person
 

@@ -22,7 +22,7 @@ from devpod_spawner.core.api.results import Waiting
 from devpod_spawner.core.api.results import admin as admin_results
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.capacity import Capacity
-from devpod_spawner.core.queue.admission import Constraints
+from devpod_spawner.core.hardware.demand import Constraints
 from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.queue.items import QueueItem
 from devpod_spawner.core.usage.recent import WEEK

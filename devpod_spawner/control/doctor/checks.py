@@ -24,8 +24,8 @@ from devpod_spawner.core.doctor.reconcile_loop import judge_loop
 from devpod_spawner.core.doctor.unsupported import UNSUPPORTED, gate_trials, judge_dra, judge_gates
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.catalog import GpuType, build_catalog
+from devpod_spawner.core.hardware.demand import Constraints
 from devpod_spawner.core.objects import Node, Obj, name_of
-from devpod_spawner.core.queue.admission import Constraints
 from devpod_spawner.core.storage.shared_volumes import mount_paths
 
 T = TypeVar("T")

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from devpod_spawner.cluster.api import JOBS, PODS, Conflict
-from devpod_spawner.control.context import Context, now
+from devpod_spawner.control.context import Context
 from devpod_spawner.control.doctor.network_check import NetworkCheck
 from devpod_spawner.control.doctor.probe_pods import CLEARING_SECONDS, ProbePods, judged
 from devpod_spawner.control.queue.records import QueueRecords
@@ -80,11 +80,11 @@ class Probes:
 
     async def _probe_gpu(self, anchor: Obj, base_spec: Obj, name: str) -> Finding:
         async with self._context.admitting:
-            waiting, capacity = await self._waiting.items(), self._cluster.capacity()
-            if not (gpu := capacity.catalog.get(name)):
+            waiting, cluster_state = await self._waiting.items(), self._context.cluster_state()
+            if not (gpu := cluster_state.capacity.catalog.get(name)):
                 return GPU_PROBE.unchecked(f"The type {name} has just gone.")
             manifest = manifests.gpu_probe_manifest(anchor, self._settings, base_spec, gpu)
-            node = probes.place_probe(gpu, manifest["spec"], capacity, waiting, now())
+            node = await asyncio.to_thread(probes.place_probe, gpu, manifest["spec"], cluster_state, waiting)
             if isinstance(node, Finding):
                 return node
             self._cluster.expected.add(PODS, manifest := pinned(manifest, node))

@@ -21,6 +21,7 @@ from devpod_spawner.core import names
 from devpod_spawner.core.api import results
 from devpod_spawner.core.api.requests import ListJobs, SubmitJob
 from devpod_spawner.core.errors import Refusal, StillStarting
+from devpod_spawner.core.hardware.node_selection import Pin
 from devpod_spawner.core.images.builds import BuildNeeds
 from devpod_spawner.core.jobs import sweeps
 from devpod_spawner.core.jobs.command import shown_command
@@ -32,7 +33,6 @@ from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.objects import Obj, has_ended, name_of
 from devpod_spawner.core.pods.repeats import job_terms_again
 from devpod_spawner.core.queue.allocations import Allocation
-from devpod_spawner.core.queue.gang import AdmitGang
 from devpod_spawner.core.queue.items import QueueItem
 from devpod_spawner.core.queue.leases import backstop, lease_rule
 from devpod_spawner.core.queue.scheduling_gates import gated_facts
@@ -70,7 +70,7 @@ class Jobs:
             self._check_selector(request, plan.workload)
             place, warnings = await self._queue.preview(plan.item)
         except Refusal as refusal:
-            place, warnings = AdmitGang(()), [refusal.message]
+            place, warnings = Pin(), [refusal.message]
         job = job_manifest(plan.first_launch, place.nodes, place.tolerations, place.node_selector)
         manifests = [*plan.new_claims, job, *companions(plan.first_launch, job)]
         return results.DryRun(
@@ -117,7 +117,7 @@ class Jobs:
 
     async def _plan(self, base_pod: BasePod, request: SubmitJob, ticket_key: str) -> _Plan:
         job_id, launcher, trials = _new_id(), launcher_named(request.launcher), sweeps.expand(request)
-        build_needs = BuildNeeds(request.nodes, request.node_selector)
+        build_needs = BuildNeeds(request.nodes, request.node_selector, kind="job", duration=request.duration)
         workload = await plan_workload(
             self._context,
             base_pod,

@@ -30,6 +30,7 @@ from devpod_spawner.control.tasks import Tasks, Work
 from devpod_spawner.control.users.notices import Notices
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Cancelled, Refusal
+from devpod_spawner.core.hardware.node_selection import Pin
 from devpod_spawner.core.manifests import multi_node as manifests
 from devpod_spawner.core.manifests.masking import MASK, masked
 from devpod_spawner.core.manifests.multi_node import MultiNodePod, PeerKeys
@@ -37,7 +38,6 @@ from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.objects import Obj, annotations_of, has_ended, is_terminating, labels_of, name_of
 from devpod_spawner.core.pods import multi_node
 from devpod_spawner.core.pods.progress import Progress
-from devpod_spawner.core.queue.gang import AdmitGang
 from devpod_spawner.core.storage.disks import Disk, claim_manifest
 from devpod_spawner.core.users.people import Person
 
@@ -63,17 +63,17 @@ class MultiNodePods:
         multi_node.check_multi_node(size, self._context.settings.multi_node, mounted)
 
     def sample(self, single: Obj, workload: Workload, size: int) -> Obj:
-        return manifests.head_manifest(self.plan(single, workload, size, AdmitGang(())))
+        return manifests.head_manifest(self.plan(single, workload, size, Pin()))
 
     def samples(self, single: Obj, workload: Workload, size: int) -> list[tuple[Kind, Obj]]:
         """The objects to dry-run: the head, and then what the nodes share."""
-        multi_node_pod = self.plan(single, workload, size, AdmitGang(()))
+        multi_node_pod = self.plan(single, workload, size, Pin())
         return [
             (PODS, manifests.head_manifest(multi_node_pod)),
             *_with_kinds(_shared_samples(multi_node_pod)),
         ]
 
-    def preview(self, single: Obj, workload: Workload, size: int, place: AdmitGang) -> list[Obj]:
+    def preview(self, single: Obj, workload: Workload, size: int, place: Pin) -> list[Obj]:
         multi_node_pod = self.plan(single, workload, size, place)
         return [masked(each) for each in (*members(multi_node_pod), *_shared_samples(multi_node_pod))]
 
@@ -100,7 +100,7 @@ class MultiNodePods:
         await self._cluster.until(lambda: all(map(self._pods.cached, made)), CACHE_SYNC_SECONDS)
         return head
 
-    def plan(self, single: Obj, workload: Workload, size: int, place: AdmitGang) -> MultiNodePod:
+    def plan(self, single: Obj, workload: Workload, size: int, place: Pin) -> MultiNodePod:
         name = names.multi_node_pod(secrets.token_hex(4))
         return MultiNodePod(name, size, self._api.namespace, single, workload, place)
 

@@ -110,7 +110,9 @@ class PodStarts:
     async def _workload(
         self, base_pod: BasePod, options: PodOptions, waiting: QueueItem | None = None
     ) -> Workload:
-        build_needs = BuildNeeds(options.nodes or 1, waited_as=waiting.request if waiting else None)
+        build_needs = BuildNeeds(
+            options.nodes or 1, waited_as=waiting.request if waiting else None, duration=options.duration
+        )
         return await plan_workload(
             self._context,
             base_pod,

@@ -13,13 +13,14 @@ from devpod_spawner.control.queue.records import QueueRecords
 from devpod_spawner.control.usage.ledger import Usage
 from devpod_spawner.core.api import results
 from devpod_spawner.core.errors import Refusal, quoted
+from devpod_spawner.core.hardware.node_selection import Pin
 from devpod_spawner.core.queue import checks
 from devpod_spawner.core.queue.cluster_state import ClusterState
-from devpod_spawner.core.queue.explain import BEHIND, Explainer
-from devpod_spawner.core.queue.gang import AdmitGang
+from devpod_spawner.core.queue.explain import Explainer
 from devpod_spawner.core.queue.items import QueueItem
 from devpod_spawner.core.queue.limits import limits_view
 from devpod_spawner.core.queue.planner import Placement, Plan, make_plan
+from devpod_spawner.core.queue.shortfall import BEHIND
 from devpod_spawner.core.users.people import Person
 from devpod_spawner.store import pods as stored_pods
 
@@ -56,28 +57,20 @@ class Queue:
         self.records = QueueRecords(context)
         self._crowded: set[str] = set()
         """The owners whose jobs with no GPU wait for the scheduler to place earlier ones."""
-        self._plan: Plan | None = None
         self._planned_from: tuple[object, int] = (None, 0)
         self._shown: _Shown | None = None
         self._rests_until = self._stands_until = self._replanned_at = self._next_refresh = 0.0
 
+    @property
+    def _plan(self) -> Plan | None:
+        return self._context.queue_cache.plan
+
     async def cluster_state(self, owners: Collection[str]) -> ClusterState:
-        cluster = self._cluster
         await between_slices()
         people = await self._context.directory.everyone(owners)
         await between_slices()
-        at = now()
-        recent_usages = await self._usage.recent_usages(at)
-        return ClusterState(
-            at,
-            self._context.settings,
-            cluster.capacity(),
-            cluster.expected.over(cluster.allocations()),
-            people,
-            recent_usages,
-            dict(cluster.claims.items),
-            dict(cluster.volume_terms.items),
-        )
+        recent_usages = await self._usage.recent_usages(now())
+        return replace(self._context.cluster_state(), people=people, recent_usages=recent_usages)
 
     async def _make_plan(self, cluster_state: ClusterState, items: Sequence[QueueItem]) -> Plan:
         last = self._plan
@@ -110,7 +103,7 @@ class Queue:
             changed = (p for p in plan.placements.values() if p.reservation != p.item.reservation)
             await self.records.reservation({p.item.id: p.reservation for p in changed if p.reservation})
         await self.records.tidy()
-        self._plan, self._planned_from, self._shown = plan, inputs, None
+        self._context.queue_cache.plan, self._planned_from, self._shown = plan, inputs, None
         self._replanned_at, took = began, time.monotonic() - began
         self._rests_until = time.monotonic() + took - _QUICK_PASS
         self._stands_until = time.monotonic() + min(
@@ -183,12 +176,10 @@ class Queue:
         elif reservation := (await self.try_out(item))[0].reservation:
             await self.records.reservation({item.id: reservation})
 
-    async def preview(self, item: QueueItem) -> tuple[AdmitGang, list[str]]:
+    async def preview(self, item: QueueItem) -> tuple[Pin, list[str]]:
         """Where it would start now, or else why it would wait."""
         placement, waiting = await self.try_out(item)
-        return (
-            (self._context.pin(placement), []) if placement.is_ready else (AdmitGang(()), [waiting.message])
-        )
+        return (self._context.pin(placement), []) if placement.is_ready else (Pin(), [waiting.message])
 
     async def _check(self, item: QueueItem) -> tuple[list[QueueItem], ClusterState]:
         others = await self.records.items()

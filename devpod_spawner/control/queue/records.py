@@ -14,8 +14,8 @@ from devpod_spawner.control.tasks import LONGEST_PAUSE_SECONDS, Backoff
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Outage, Refusal, TooManyRequests
 from devpod_spawner.core.manifests.job import JobTemplate
-from devpod_spawner.core.queue.admission import Wait
 from devpod_spawner.core.queue.items import QueueItem, ResourceRequest, Slot, as_moment, as_seconds
+from devpod_spawner.core.queue.shortfall import first_sentence
 from devpod_spawner.store import jobs as stored_jobs
 from devpod_spawner.store import queue as stored
 from devpod_spawner.store.models import Job, Reservation, WaitingPod
@@ -231,7 +231,7 @@ class QueueRecords:
         if failures == 1:
             log.warning("The start of %s will be tried again: %s", key, why)
         if failures > _TRIES_THAT_KEEP_THE_TURN or not isinstance(why, Outage):
-            self._stalls[key] = Refusal(why.reason, Wait(why).fact if lacks_room else _tried_again(why))
+            self._stalls[key] = Refusal(why.reason, first_sentence(why) if lacks_room else _tried_again(why))
             self.version += 1
 
     def is_stalled(self, key: str) -> bool:
@@ -247,7 +247,7 @@ class QueueRecords:
 
 
 def _tried_again(why: Refusal) -> str:
-    cause = why.cause if isinstance(why, Unavailable) else Wait(why).fact.rstrip(".")
+    cause = why.cause if isinstance(why, Unavailable) else first_sentence(why).rstrip(".")
     return f"Its start failed, and is tried again by itself ({cause}). Tell your administrator if this lasts."
 
 

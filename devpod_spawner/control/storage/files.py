@@ -16,6 +16,7 @@ from devpod_spawner.control.tasks import Tasks
 from devpod_spawner.control.workloads import BasePod, plan_workload
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal, StillStarting
+from devpod_spawner.core.hardware.demand import Constraints
 from devpod_spawner.core.manifests.files_pod import files_pod_manifest
 from devpod_spawner.core.manifests.placement import pinned
 from devpod_spawner.core.manifests.sidecar import agent_url
@@ -29,7 +30,6 @@ from devpod_spawner.core.objects import (
     name_of,
 )
 from devpod_spawner.core.pods.progress import Progress
-from devpod_spawner.core.queue.admission import Constraints
 from devpod_spawner.core.storage.affinity import is_shareable
 
 _TIMEOUT_SECONDS = 20

@@ -9,9 +9,8 @@ from devpod_spawner.core.api.requests.admin import ListNodes
 from devpod_spawner.core.api.results.admin import NodePage, NodeRow, Seat, TypeTotals
 from devpod_spawner.core.hardware.capacity import Capacity
 from devpod_spawner.core.hardware.catalog import GpuType
-from devpod_spawner.core.objects import Load, Node
-from devpod_spawner.core.queue.admission import Constraints, obtainable
-from devpod_spawner.core.queue.availability import free_gpus
+from devpod_spawner.core.hardware.demand import Constraints
+from devpod_spawner.core.objects import Node
 
 
 class NodeMap:
@@ -20,9 +19,6 @@ class NodeMap:
     def __init__(self, capacity: Capacity, constraints: Constraints) -> None:
         """`constraints` are those that the operator's settings give every pod."""
         self._capacity, self._constraints = capacity, constraints
-        self._loads: dict[str | None, list[Load]] = defaultdict(list)
-        for load in capacity.loads:
-            self._loads[load.node].append(load)
 
     def page(self, rows: Mapping[str, Row], wanted: ListNodes, see: Reach) -> NodePage:
         """`rows` go by the key of their holding."""
@@ -43,7 +39,7 @@ class NodeMap:
 
     def _node_row(self, gpu: GpuType, node: Node, rows: Mapping[str, Row], see: Reach) -> NodeRow:
         taken: Counter[str | None] = Counter()
-        for load in self._loads[node.name]:
+        for load in self._capacity.loads_on(node.name):
             taken[load.allocation] += load.requests.get(gpu.resource, 0)
         seats = [_seat(gpus, key, rows, see) for key, gpus in taken.items() if gpus]
         return NodeRow(
@@ -61,7 +57,7 @@ class NodeMap:
             held[row.allocation.gpu_type][row.activity_state] += row.allocation.gpus
         capacity = self._capacity
         free = {
-            gpu.name: free_gpus(gpu, (self._free_on(gpu, node) for node in gpu.nodes), capacity)
+            gpu.name: capacity.free_gpus(gpu, (self._free_on(gpu, node) for node in gpu.nodes))
             for gpu in capacity.catalog.values()
         }
         return [
@@ -81,10 +77,10 @@ class NodeMap:
         ]
 
     def _free_on(self, gpu: GpuType, node: Node) -> int:
-        return 0 if self._constraints.obstacle(node, gpu) else obtainable(gpu, node, self._capacity)
+        return 0 if self._constraints.obstacle(node, gpu) else self._capacity.obtainable(gpu, node)
 
     def _foreign(self, gpu: GpuType) -> int:
-        loads = (load for node in gpu.nodes for load in self._loads[node.name])
+        loads = (load for node in gpu.nodes for load in self._capacity.loads_on(node.name))
         return sum(load.requests.get(gpu.resource, 0) for load in loads if not load.allocation)
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from devpod_spawner.core.api.results.doctor import Finding
 from devpod_spawner.core.doctor.findings import Check, some
 from devpod_spawner.core.hardware.catalog import GpuType
+from devpod_spawner.core.hardware.demand import Constraints
 from devpod_spawner.core.hardware.gpu_labels import accelerators_of, is_gpu_resource, is_labelled_with_a_model
 from devpod_spawner.core.objects import Node, Obj, amounts, name_of
-from devpod_spawner.core.queue.admission import Constraints
 from devpod_spawner.core.units import describe_amount
 
 DEVICE_PLUGIN, NODES = Check("device_plugin"), Check("nodes")

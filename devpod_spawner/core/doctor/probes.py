@@ -2,49 +2,49 @@
 
 import json
 from collections.abc import Sequence
-from datetime import datetime
 
 from devpod_spawner.core.api.results.doctor import Finding
 from devpod_spawner.core.doctor.findings import Check
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.hardware.capacity import Capacity
-from devpod_spawner.core.hardware.catalog import GpuChoice, GpuType
+from devpod_spawner.core.hardware.catalog import GpuType
+from devpod_spawner.core.hardware.node_selection import is_to_come, usable_nodes
 from devpod_spawner.core.manifests.doctor import LIFE_SECONDS
-from devpod_spawner.core.objects import Obj, pod_requests
+from devpod_spawner.core.objects import Obj
 from devpod_spawner.core.pods.containers import main_termination
-from devpod_spawner.core.queue.admission import Constraints, Demand, check_quotas, fitting_nodes
-from devpod_spawner.core.queue.items import SLACK, QueueItem
+from devpod_spawner.core.queue.cluster_state import ClusterState
+from devpod_spawner.core.queue.items import NEVER, SLACK, QueueItem, ResourceRequest
+from devpod_spawner.core.queue.planner import Planner
 
 GPU_PROBE = Check("gpu_probe")
 
 
 def place_probe(
-    gpu: GpuType, spec: Obj, capacity: Capacity, waiting: Sequence[QueueItem], now: datetime
+    gpu: GpuType, spec: Obj, cluster_state: ClusterState, waiting: Sequence[QueueItem]
 ) -> str | Finding:
     """The node for a GPU probe, or why there is none. It goes ahead of nobody, and never makes a pool grow."""
 
     def skip(reason: str, why: str, fix: str = "Run this again when the cluster is quieter.") -> Finding:
         return GPU_PROBE.skipped(reason, f"{gpu.name} was not probed: {why}.", fix)
 
-    demand = Demand(GpuChoice(gpu, 1), pod_requests(spec), Constraints.of(spec))
-    if not any(
-        n.allocatable.get(gpu.resource) and not demand.constraints.obstacle(n, gpu) for n in gpu.nodes
-    ):
+    request, catalog = ResourceRequest.of(spec, gpu_type=gpu.name, gpus=1), cluster_state.capacity.catalog
+    if not usable_nodes(gpu, request.constraints):
         if gpu.can_grow:
             return skip(
                 "no_nodes", "its pool has no node now", "Run this again while a pod of this type runs."
             )
         return skip("no_nodes", "no node can take its pods", "Repair what the other checks say of it.")
     own = {node.name for node in gpu.nodes}
-    rivals = {name for name, other in capacity.catalog.items() if any(n.name in own for n in other.nodes)}
+    rivals = {name for name, other in catalog.items() if any(n.name in own for n in other.nodes)}
     if any(item.request.gpu_type in rivals and not item.request.at for item in waiting):
         return skip("others_waiting", "requests are waiting for its nodes")
-    booked = [(node, e.reservation.start) for e in waiting if e.reservation for node in e.reservation.nodes]
-    needed_soon = {node for node, start in booked if start < now.timestamp() + LIFE_SECONDS + SLACK}
-    free = [node.name for node in fitting_nodes(gpu, demand, capacity) if node.name not in needed_soon]
-    if not free or check_quotas(demand, capacity):
-        return skip("no_free_gpus", "none is free")
-    return min(free, key=lambda name: name in dict(booked))
+    planner = Planner(cluster_state.without_quotas())
+    planner.keep_reservations(item for item in waiting if item.is_reserved)
+    probe = QueueItem("probe", "pod", "", None, request, cluster_state.at)
+    # The plan knows no end for a probe, so a GPU that is booked for later comes second.
+    for span in (NEVER, LIFE_SECONDS + SLACK):
+        if (slot := planner.free_capacity.slot_now(probe, span)) and not is_to_come(slot.nodes[0]):
+            return slot.nodes[0]
+    return skip("no_free_gpus", "none is free")
 
 
 def records_in(log: str) -> list[Obj]:

@@ -1,14 +1,16 @@
 """The cluster's room at one moment."""
 
 import copy
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.catalog import SIDECAR_REQUESTS, GpuType, build_catalog, daemon_requests
 from devpod_spawner.core.hardware.gpu_labels import is_gpu_resource
 from devpod_spawner.core.objects import Load, Node, Obj, Resources, amounts, name_of
 from devpod_spawner.core.settings.devpod import Settings
+from devpod_spawner.core.units import describe_amount
 
 _NOTHING: Resources = {}
 
@@ -25,6 +27,18 @@ class Quota:
     @property
     def left(self) -> int:
         return max(0, self.limit - self.used)
+
+    def refusal(self, need: int) -> Refusal:
+        figures = (describe_amount(self.resource, value) for value in (need, self.used, self.limit))
+        return quota_exceeded(self.name, self.resource, *figures)
+
+
+def quota_exceeded(quota: str, resource: str, requested: str, used: str, limit: str) -> Refusal:
+    return Refusal(
+        "quota_exceeded",
+        f"This needs {requested} of {resource}, but the quota {quota} allows {limit} in all and {used} "
+        "is in use. Ask for less, try again when other work has ended, or ask your administrator to raise it.",
+    )
 
 
 def read_quotas(quota: Obj) -> list[Quota]:
@@ -94,8 +108,8 @@ class Capacity:
         # Of several types that share a node's GPUs, the one that brings most.
         for gpu in sorted(self.catalog.values(), key=lambda each: -each.per_gpu["memory"]):
             one = {"pods": 1} | {r: gpu.per_gpu[r] + ours for r, ours in SIDECAR_REQUESTS.items()}
-            for node in gpu.nodes:
-                if node.allocatable.get(gpu.resource) and (node.name, gpu.resource) not in counted:
+            for node in gpu.equipped:
+                if (node.name, gpu.resource) not in counted:
                     counted.add((node.name, gpu.resource))
                     gpus = min(self.most(node, r) // n for r, n in (one | {gpu.resource: 1}).items())
                     its = kept.setdefault(node.name, dict.fromkeys(one, 0))
@@ -125,10 +139,16 @@ class Capacity:
                 self.node_using[claim] = next(reversed(pods))
             else:
                 del self._mounts[claim], self.node_using[claim]
-        self.awaiting_a_node: Counter[str] = Counter()
-        for load in self.loads:
-            if not load.node and (gpu := self.catalog.get(load.gpu_type or "")):
-                self.awaiting_a_node[gpu.name] += load.requests.get(gpu.resource, 0)
+        self._by_node: dict[str | None, list[Load]] | None = None
+
+    def loads_on(self, node: str | None) -> Sequence[Load]:
+        """The loads on a node, or with None, those that wait for a pool to grow."""
+        if self._by_node is None:
+            by_node = defaultdict(list)
+            for load in self.loads:
+                by_node[load.node].append(load)
+            self._by_node = by_node
+        return self._by_node.get(node, ())
 
     def used_on(self, node: Node) -> Resources:
         """The same object in a `changed` capacity, unless this node's loads have changed."""
@@ -148,6 +168,21 @@ class Capacity:
         return max(
             0, node.allocatable.get(resource, 0) - self._used.get(node.name, _NOTHING).get(resource, 0)
         )
+
+    def obtainable(self, gpu: GpuType, node: Node) -> int:
+        """How many of a node's GPUs are idle, and have their CPU, their memory and a pod slot beside them."""
+        if not self.free(node, "pods"):
+            return 0
+        return min(
+            max(0, self.free(node, resource) - SIDECAR_REQUESTS.get(resource, 0)) // each
+            for resource, each in gpu.per_gpu.items()
+            if each
+        )
+
+    def free_gpus(self, gpu: GpuType, on_nodes: Iterable[int]) -> int:
+        """The count that users, admins and the metrics all get, from what is `obtainable` on each usable node."""
+        by_quota = (q.left // gpu.per_gpu[q.resource] for q in self.quotas if gpu.per_gpu.get(q.resource))
+        return min([sum(on_nodes), *by_quota])
 
 
 def _own_copy(

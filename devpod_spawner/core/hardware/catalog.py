@@ -37,6 +37,17 @@ class GpuType:
     settings: GpuTypeSettings
 
     @cached_property
+    def equipped(self) -> Sequence[Node]:
+        """Those of its nodes that show their GPUs."""
+        return [node for node in self.nodes if node.allocatable.get(self.resource)]
+
+    @property
+    def count_to_come(self) -> int:
+        """How many nodes its pool may still add. One that has joined but shows no GPUs yet is still to come."""
+        pool = self.settings
+        return max(0, (pool.max_nodes or 0) - len(self.equipped)) if pool.gpus_per_node else 0
+
+    @cached_property
     def most_on_a_node(self) -> int:
         present = (node.allocatable.get(self.resource, 0) for node in self.nodes)
         return max([self.settings.gpus_per_node or 0, *present])
@@ -71,6 +82,9 @@ class GpuChoice:
 
     def __str__(self) -> str:
         return f"{self.count} × {self.type.title}"
+
+    def large_enough(self, nodes: Iterable[Node]) -> list[Node]:
+        return [node for node in nodes if node.allocatable.get(self.type.resource, 0) >= self.count]
 
 
 class Catalog(dict[str, GpuType]):

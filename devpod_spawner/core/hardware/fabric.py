@@ -61,7 +61,7 @@ def largest_domain(nodes: Sequence[Node], key: str | None) -> Sequence[Node]:
 def never_together(choice: GpuChoice, size: int, nodes: Sequence[Node]) -> Refusal | None:
     """Why no `size` of these nodes could ever work together on their fabric, if so."""
     gpu = choice.type
-    nodes = [node for node in nodes if node.allocatable.get(gpu.resource, 0) >= choice.count]
+    nodes = choice.large_enough(nodes)
     for resource, need in fabric_requests(choice).items():
         nodes = [node for node in nodes if node.allocatable.get(resource, 0) >= need]
         if len(nodes) < size:

@@ -56,8 +56,8 @@ def check_profiling(settings: ProfilingSettings, gpu: GpuChoice | None, groups: 
 def too_few_dedicated(choice: GpuChoice, size: int, catalog: Mapping[str, GpuType]) -> Refusal | None:
     """Why `size` nodes for profiling are never to be had, if so."""
     gpu = choice.type
-    have = sum(is_dedicated(n) and n.allocatable.get(gpu.resource, 0) >= choice.count for n in gpu.nodes)
-    if have >= size or (gpu.settings.max_nodes and new_node_would_do(DEDICATED, gpu)):
+    have = sum(map(is_dedicated, choice.large_enough(gpu.nodes)))
+    if have >= size:
         return None
     if have:
         fact = f"This needs {size} profiling nodes with {choice} each, and the cluster has {have}."
@@ -74,8 +74,6 @@ def too_few_dedicated(choice: GpuChoice, size: int, catalog: Mapping[str, GpuTyp
 
 
 def disk_out_of_reach(gpu: GpuType, affinities: Sequence[VolumeAffinity]) -> Refusal | None:
-    if gpu.settings.max_nodes and new_node_would_do(DEDICATED, gpu):
-        return None
     for affinity in affinities:
         if not any(affinity.reaches_when_idle(node) for node in gpu.nodes if is_dedicated(node)):
             return Refusal(

@@ -4,11 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from devpod_spawner.core.hardware import architectures
-from devpod_spawner.core.hardware.capacity import Capacity
+from devpod_spawner.core.hardware.demand import Demand
+from devpod_spawner.core.hardware.node_selection import is_to_come
 from devpod_spawner.core.images.choice import ImageChoice
-from devpod_spawner.core.queue.admission import Demand, Refuse, Wait, wrong_architecture
-from devpod_spawner.core.queue.gang import admit_gang
+from devpod_spawner.core.queue.fit import Fit
 from devpod_spawner.core.queue.items import ResourceRequest
+from devpod_spawner.core.queue.leases import Kind
+from devpod_spawner.core.queue.refusals import why_never
+from devpod_spawner.core.queue.shortfall import shortfall
 
 # What an image is most likely built for, where nothing says.
 _USUAL = "amd64"
@@ -31,38 +34,36 @@ class BuildNeeds:
     node_selector: Mapping[str, str] = field(default_factory=dict)
     waited_as: ResourceRequest | None = None
     """It keeps the build that it has waited for, or its place or its booking would be for other nodes."""
+    kind: Kind = "pod"
+    duration: str | None = None
 
 
-def settle_build(
-    choice: ImageChoice, demand: Demand, capacity: Capacity, build_needs: BuildNeeds | None = None
-) -> Build:
-    """Choose the build that can start soonest."""
-    build_needs = build_needs or BuildNeeds()
-    nodes, keep = build_needs.nodes, build_needs.waited_as.image if build_needs.waited_as else None
-    selector = {**build_needs.node_selector, **demand.constraints.node_selector}
+def settle_build(choice: ImageChoice, demand: Demand, fit: Fit, needs: BuildNeeds | None = None) -> Build:
+    """The build that can start soonest."""
+    needs = needs or BuildNeeds()
+    selector = {**needs.node_selector, **demand.constraints.node_selector}
     demand = replace(demand, constraints=replace(demand.constraints, node_selector=selector))
     builds = [Build(image, supported) for image, supported in choice.builds.items()]
     if choice.is_a_guess and _USUAL in (choice.architectures or [_USUAL]):
-        present = set(map(architectures.architecture_of, capacity.nodes))
+        present = set(map(architectures.architecture_of, fit.capacity.nodes))
         if present != {_USUAL} and _USUAL in present:
             usual = replace(builds[0], architectures=(_USUAL,))
-            return usual if _outlook(usual, demand, capacity, nodes) < _NO_NODES else builds[0]
-    if len(builds) == 1:
-        return builds[0]
-    return min(builds, key=lambda each: (each.image != keep, _outlook(each, demand, capacity, nodes)))
+            return usual if _outlook(usual, demand, fit, BuildNeeds(needs.nodes)) < _NO_NODES else builds[0]
+    builds = [each for each in builds if needs.waited_as and each.image == needs.waited_as.image] or builds
+    return builds[0] if len(builds) == 1 else min(builds, key=lambda each: _outlook(each, demand, fit, needs))
 
 
-def _outlook(build: Build, demand: Demand, capacity: Capacity, nodes: int) -> int:
+def _outlook(build: Build, demand: Demand, fit: Fit, needs: BuildNeeds) -> int:
     selected = demand.constraints.node_selector.get(architectures.ARCH)
-    if selected and selected not in build.architectures:
-        return _NEVER
     held = replace(demand, constraints=demand.constraints.held_to(build.architectures))
-    verdict = admit_gang(held, nodes, capacity)
-    if isinstance(verdict, Refuse) or wrong_architecture(held, capacity, nodes):
+    if (selected and selected not in build.architectures) or why_never(held, needs.nodes, fit.capacity):
         return _NEVER
-    if isinstance(verdict, Wait):
-        return _NO_NODES if verdict.why.reason == "no_nodes" else _LATER
-    if verdict.nodes or not demand.gpu:
+    if not demand.gpu:
+        return _NOW
+    [slot] = fit.slots_now([held], needs.nodes, needs.kind, needs.duration)
+    if not slot:
+        return _NO_NODES if shortfall(held, needs.nodes, fit.capacity).reason == "no_nodes" else _LATER
+    if not any(map(is_to_come, slot.nodes)):
         return _NOW
     # An empty pool that does not say what its nodes are is most likely the usual.
     is_a_guess = not architectures.of_pool(demand.gpu.type) and _USUAL not in build.architectures

@@ -4,6 +4,7 @@ import copy
 from dataclasses import dataclass, field
 
 from devpod_spawner.core import names
+from devpod_spawner.core.hardware.node_selection import Pin
 from devpod_spawner.core.launchers.training import plain
 from devpod_spawner.core.manifests.hardware import join_fabric
 from devpod_spawner.core.manifests.job import SERVER_ONLY_FIELDS
@@ -18,7 +19,6 @@ from devpod_spawner.core.manifests.ranks import Ranks
 from devpod_spawner.core.manifests.sidecar import SIDECAR, under_agent
 from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.objects import Obj, container_named, labels_of, name_of
-from devpod_spawner.core.queue.gang import AdmitGang
 
 GATE = {"name": "devpod-spawner.io/whole-group"}
 """Keeps each pod from its node until all the other objects exist."""
@@ -47,7 +47,7 @@ class MultiNodePod:
     single: Obj
     """The dev pod as it would be on one node."""
     workload: Workload
-    place: AdmitGang = field(default_factory=lambda: AdmitGang(()))
+    place: Pin = field(default_factory=Pin)
 
     @property
     def ranks(self) -> Ranks:

@@ -7,23 +7,20 @@ from datetime import timedelta
 
 from devpod_spawner.core.durations import format_duration
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.queue.admission import Refuse, wrong_architecture
 from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.queue.cluster_state import ClusterState
-from devpod_spawner.core.queue.gang import admit_gang
 from devpod_spawner.core.queue.items import QueueItem, Slot, as_moment, as_seconds
-from devpod_spawner.core.queue.order import in_order
+from devpod_spawner.core.queue.order import ranked
 from devpod_spawner.core.queue.planner import Placement, Planner
 from devpod_spawner.core.queue.quotas import Cap
+from devpod_spawner.core.queue.refusals import why_never
 from devpod_spawner.core.queue.timelines.allowances import Allowances
 
 
 def check_could_ever_start(item: QueueItem, cluster_state: ClusterState) -> None:
     request, allowances = item.request, Allowances(cluster_state)
     demand = cluster_state.demand(request)
-    if demand and isinstance(verdict := admit_gang(demand, request.nodes, cluster_state.capacity), Refuse):
-        raise verdict.why
-    if demand and (why := wrong_architecture(demand, cluster_state.capacity, request.nodes)):
+    if demand and (why := why_never(demand, request.nodes, cluster_state.capacity)):
         raise why
     for cap, share in allowances.shares(item):
         if share > cap.allowed:
@@ -72,7 +69,8 @@ def book(item: QueueItem, others: Sequence[QueueItem], cluster_state: ClusterSta
     _check_booked_hours(item, others, cluster_state)
     planner.keep_reservations([each for each in others if each.is_reserved])
     next_in_line: dict[object, QueueItem] = {}
-    for each in in_order(others, cluster_state):
+    by_id = {each.id: each for each in others}
+    for each in map(by_id.__getitem__, ranked(others, cluster_state)):
         if not (each.is_reserved or each.request.preemptible):
             next_in_line.setdefault(each.line, each)
     planner.place(next_in_line.values())

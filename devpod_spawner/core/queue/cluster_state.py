@@ -1,19 +1,20 @@
 """All that the plan takes as given."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 
 from devpod_spawner.core.hardware.capacity import Capacity
 from devpod_spawner.core.hardware.catalog import GpuChoice
+from devpod_spawner.core.hardware.demand import Demand
 from devpod_spawner.core.objects import Load, Obj
-from devpod_spawner.core.queue.admission import Demand
 from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.queue.items import NEVER, ResourceRequest, as_seconds
 from devpod_spawner.core.settings.devpod import Settings
-from devpod_spawner.core.storage.affinity import volume_affinities
+from devpod_spawner.core.settings.policy import QuotaSettings
+from devpod_spawner.core.storage.affinity import VolumeAffinity, volume_affinities
 from devpod_spawner.core.usage.recent import RecentUsage
 from devpod_spawner.core.users.people import Person
 
@@ -65,9 +66,23 @@ class ClusterState:
         gpu = self.capacity.catalog.get(request.gpu_type or "")
         if request.gpu_type and not gpu:
             return None
-        affinities = volume_affinities(
-            request.claims, self.claims, self.volume_terms, self.capacity.node_using
+        choice = GpuChoice(gpu, request.gpus) if gpu else None
+        return Demand(choice, request.requests, request.constraints, self.affinities(request.claims))
+
+    def affinities(self, claims: Iterable[str]) -> list[VolumeAffinity]:
+        return volume_affinities(claims, self.claims, self.volume_terms, self.capacity.node_using)
+
+    def narrowed_to(self, nodes: set[str] | None, claims: Collection[str]) -> "ClusterState":
+        """A copy that is quick to lay out: it has only these claims, and knows the ends of work only on `nodes`."""
+        there = self.allocations
+        if nodes is not None:
+            there = {
+                key: each for key, each in there.items() if not (each.nodes and nodes.isdisjoint(each.nodes))
+            }
+        return replace(
+            self, allocations=there, claims={c: self.claims[c] for c in claims if c in self.claims}
         )
-        return Demand(
-            GpuChoice(gpu, request.gpus) if gpu else None, request.requests, request.constraints, affinities
-        )
+
+    def without_quotas(self) -> "ClusterState":
+        """A copy in which no user or group has a quota. ResourceQuotas stay."""
+        return replace(self, settings=self.settings.model_copy(update={"quotas": QuotaSettings()}))

@@ -6,21 +6,16 @@ from devpod_spawner.core.api import results
 from devpod_spawner.core.api.encoding import from_attributes
 from devpod_spawner.core.durations import format_duration
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.hardware.node_fit import could_reach_gpus
-from devpod_spawner.core.queue.admission import Demand, Refuse, Wait
+from devpod_spawner.core.hardware.node_selection import is_to_come
 from devpod_spawner.core.queue.cluster_state import ClusterState
-from devpod_spawner.core.queue.gang import admit_gang
 from devpod_spawner.core.queue.items import NEVER, QueueItem, ResourceRequest, as_moment, as_seconds
 from devpod_spawner.core.queue.leases import seconds
 from devpod_spawner.core.queue.planner import Placement
+from devpod_spawner.core.queue.refusals import why_never
+from devpod_spawner.core.queue.shortfall import BEHIND, NO_ROOM, first_sentence, shortfall
 from devpod_spawner.core.queue.timelines.allowances import Limited
 from devpod_spawner.core.queue.timelines.budget import WEEKS_IN_SIGHT
-from devpod_spawner.core.queue.timelines.hosts import is_to_come
 
-BEHIND = Refusal("waiting_in_line", "What is free is kept for a booking or a request ahead of it.")
-_NO_ROOM = Refusal(
-    "no_room", "The CPU and memory for work without GPUs are taken, or kept for a request ahead of it."
-)
 _UNKNOWN = "Its start is unknown: a node is away, or pods that are not ours or have no end are in the way."
 
 
@@ -31,7 +26,7 @@ def place_of(waiting: results.Waiting) -> results.Place:
 class Explainer:
     def __init__(self, cluster_state: ClusterState) -> None:
         self._cluster_state = cluster_state
-        self._shortages: dict[str, Refusal | None] = {}
+        self._shortages: dict[str, Refusal] = {}
 
     def view(self, placement: Placement, stalled: Refusal | None = None) -> results.Waiting:
         item, request, slot = placement.item, placement.item.request, None if stalled else placement.slot
@@ -74,8 +69,8 @@ class Explainer:
             )
         if item.not_before and placement.start == as_seconds(item.not_before):
             return Refusal("unplaced", "It was not placed whole in time, so it gave its GPUs back.")
-        why = self._shortage(item.request) or BEHIND
-        if placement.slot or why.reason not in ("no_free_gpus", _NO_ROOM.reason, BEHIND.reason):
+        why = self._shortage(item.request)
+        if placement.slot or why.reason not in ("no_free_gpus", NO_ROOM.reason, BEHIND.reason):
             return why
         return Refusal(why.reason, f"{why.message} {_UNKNOWN}")
 
@@ -103,20 +98,14 @@ class Explainer:
             "user_quota", f"{cap}, with {limited.used:g} in use, and this needs {need}.{kept} {frees}"
         )
 
-    def _shortage(self, request: ResourceRequest) -> Refusal | None:
+    def _shortage(self, request: ResourceRequest) -> Refusal:
         if not (demand := self._cluster_state.demand(request)):
             return Refusal("no_nodes", f"No node offers {request.gpu_type} now.")
         key = repr((request.gpu_type, request.nodes, request.requests, demand.constraints, demand.affinities))
         if key not in self._shortages:
-            verdict = admit_gang(demand, request.nodes, self._cluster_state.capacity)
-            why = verdict.why if isinstance(verdict, Wait | Refuse) else None
-            self._shortages[key] = Refusal(why.reason, Wait(why).fact) if why else self._without_gpus(demand)
+            capacity = self._cluster_state.capacity
+            if never := why_never(demand, request.nodes, capacity):  # the cluster has changed since it came
+                self._shortages[key] = Refusal(never.reason, first_sentence(never))
+            else:
+                self._shortages[key] = shortfall(demand, request.nodes, capacity)
         return self._shortages[key]
-
-    def _without_gpus(self, demand: Demand) -> Refusal | None:
-        if demand.gpu or not could_reach_gpus(demand, self._cluster_state.capacity):
-            return None
-        if affinity := next((each for each in demand.affinities if each.in_use_on), None):
-            where = f"The disk {affinity.claim} holds it to {affinity.in_use_on}."
-            return Refusal(_NO_ROOM.reason, f"{_NO_ROOM.message} {where}")
-        return _NO_ROOM

@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta
 from pydantic import BaseModel
 
 from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.hardware.demand import Constraints, Demand
 from devpod_spawner.core.objects import Obj, claims_of, pod_requests
-from devpod_spawner.core.queue.admission import Constraints
 from devpod_spawner.core.queue.allocations import grace_of
 from devpod_spawner.core.queue.leases import Kind
 
@@ -47,6 +47,11 @@ class ResourceRequest(BaseModel):
             | vars(constraints)
             | rest
         )
+
+    @classmethod
+    def of_demand(cls, demand: Demand, **rest: object) -> "ResourceRequest":
+        gpus = {"gpu_type": demand.gpu.type.name, "gpus": demand.gpu.count} if demand.gpu else {}
+        return cls.model_validate({"requests": demand.requests} | gpus | vars(demand.constraints) | rest)
 
     @property
     def constraints(self) -> Constraints:

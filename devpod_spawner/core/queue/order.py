@@ -10,11 +10,17 @@ from devpod_spawner.core.queue.pacing import Pause, no_pause, paced
 
 _HOUR = 3600
 
+Rank = tuple[tuple[bool, int, int], float]
+"""A request's class, and its owner's share. The lower goes first, and of two alike the older."""
 
-def in_order(
+
+def ranked(
     items: Iterable[QueueItem], cluster_state: ClusterState, pause: Pause = no_pause
-) -> list[QueueItem]:
-    """Fair share counts what a person has used, what they hold, and their requests ahead of this one."""
+) -> dict[str, Rank]:
+    """Each request's rank by its id, in the queue's order.
+
+    Fair share counts what a person has used, what they hold, and their requests ahead of this one.
+    """
     queue = cluster_state.settings.queue
 
     def rank(item: QueueItem) -> tuple[bool, int, int]:
@@ -47,10 +53,10 @@ def in_order(
         lines[item.line].append((rank(item), trials[item.sweep or item.id], arrival, item))
         trials[item.sweep or item.id] += 1
 
-    ranked = []
+    found = []
     for (owner, gpu_type), line in paced(lines.items(), pause):
         share = share_of(owner, gpu_type)
         for its_rank, _, arrival, item in sorted(line):
-            ranked.append((its_rank, share, arrival, item))
+            found.append(((its_rank, share), arrival, item.id))
             share += gpu_hours(item.request.charged_gpus or 1, item.request.seconds)
-    return [item for *_, item in sorted(ranked)]
+    return {item_id: rank for rank, _, item_id in sorted(found)}

@@ -4,10 +4,11 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.items import NEVER, SLACK, QueueItem, Slot, as_seconds
-from devpod_spawner.core.queue.order import in_order
+from devpod_spawner.core.queue.order import Rank, ranked
 from devpod_spawner.core.queue.pacing import Pause, no_pause, paced
 from devpod_spawner.core.queue.preemption import lend_what_is_left, place_preemptible
 from devpod_spawner.core.queue.timelines.allowances import Limited
@@ -43,6 +44,23 @@ class Plan:
     """By id. Bookings come first, and then each GPU type's line."""
     victims: Sequence[str] = ()
     """The keys of the preemptible jobs that must stop now."""
+    ranks: dict[str, Rank] = field(default_factory=dict)
+
+    @cached_property
+    def soonest_first(self) -> Sequence[Placement]:
+        """The requests that have a slot, but for the preemptible, which are in nobody's way."""
+        planned = (
+            each for each in self.placements.values() if each.slot and not each.item.request.preemptible
+        )
+        return sorted(planned, key=lambda each: each.start)
+
+    @cached_property
+    def by_node(self) -> Mapping[str, Sequence[Placement]]:
+        found = defaultdict(list)
+        for each in self.soonest_first:
+            for name in each.slot.nodes if each.slot else ():
+                found[name].append(each)
+        return dict(found)
 
 
 def make_plan(
@@ -60,14 +78,15 @@ def make_plan(
         return Plan(cluster_state)
     planner = Planner(cluster_state, last, pause)
     planner.keep_reservations([item for item in items if item.is_reserved])
-    ordered = [item for item in in_order(items, cluster_state, pause) if not item.request.at]
+    ranks, by_id = ranked(items, cluster_state, pause), {item.id: item for item in items}
+    ordered = [by_id[key] for key in ranks if not by_id[key].request.at]
     planner.place([item for item in ordered if not item.request.preemptible])
     planner.hold_the_patient()
     planner.mark_the_ready()
     victims = lend_what_is_left(planner.free_capacity, cluster_state, pause)
     planner.place_preemptibles([item for item in ordered if item.request.preemptible])
     placements = _numbered(paced(planner.placements.values(), pause))
-    return Plan(cluster_state, {placement.item.id: placement for placement in placements}, victims)
+    return Plan(cluster_state, {placement.item.id: placement for placement in placements}, victims, ranks)
 
 
 def _numbered(placements: Iterable[Placement]) -> list[Placement]:

@@ -34,7 +34,7 @@ def settle_terms(
     return Terms(
         lease_rule(settings.leases, kind, gpu_type, groups).choose(asked.duration),
         _booking_time(asked.at, settings.queue, groups, now) if asked.at else None,
-        _priority(asked.priority, settings.queue, groups),
+        choose_priority(asked.priority, settings.queue, groups),
     )
 
 
@@ -65,7 +65,7 @@ def classes_open_to(queue: QueueSettings, groups: Collection[str]) -> list[str]:
     return sorted(names, key=lambda name: -queue.classes[name].priority)
 
 
-def _priority(asked: str | None, queue: QueueSettings, groups: Collection[str]) -> str | None:
+def choose_priority(asked: str | None, queue: QueueSettings, groups: Collection[str]) -> str | None:
     offered = classes_open_to(queue, groups)
     if not asked:
         return next((name for name in offered if not queue.classes[name].on_request), None)

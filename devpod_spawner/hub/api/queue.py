@@ -5,13 +5,13 @@ from devpod_spawner.core.api import results
 from devpod_spawner.core.api.requests import ForecastStart, ListQueue, PodOptions
 from devpod_spawner.core.errors import about
 from devpod_spawner.core.hardware.catalog import choose_gpu
+from devpod_spawner.core.hardware.demand import Demand, usual_requests
 from devpod_spawner.core.hardware.fabric import fabric_requests
 from devpod_spawner.core.hardware.profile_gpus import check_selector_reaches
 from devpod_spawner.core.hardware.profiling import check_profiling
 from devpod_spawner.core.images.builds import BuildNeeds, settle_build
 from devpod_spawner.core.images.choice import resolve_image
 from devpod_spawner.core.manifests.workload import cpu_only_requests
-from devpod_spawner.core.queue.admission import Demand, usual_requests
 from devpod_spawner.core.queue.items import QueueItem, ResourceRequest
 from devpod_spawner.core.queue.terms import settle_terms
 from devpod_spawner.hub.api.base import Call, endpoint
@@ -52,18 +52,13 @@ async def forecast_start(call: Call, query: ForecastStart) -> results.Forecast:
                 spawner.cpu_guarantee or spawner.cpu_limit, spawner.mem_guarantee or spawner.mem_limit
             )
         )
-    demand = Demand(
-        gpu,
-        requests,
-        placement.constraints.for_profiling(query.profiling),
-        control.context.affinities(frozenset(claims)),
-    )
+    fit = control.context.fit(person, claims)
+    demand = Demand(gpu, requests, placement.constraints.for_profiling(query.profiling), fit.affinities)
     with about("image"):
         image = resolve_image(query.image, call.plugin.settings, spawner.image, person.groups)
-    build = settle_build(image, demand, control.cluster.capacity(), BuildNeeds(query.nodes))
-    request = ResourceRequest(
-        gpu_type=gpu_type,
-        gpus=gpu.count if gpu else 0,
+    build = settle_build(image, demand, fit, BuildNeeds(query.nodes, duration=query.duration))
+    request = ResourceRequest.of_demand(
+        demand,
         nodes=query.nodes,
         requests={**requests, **(fabric_requests(gpu) if gpu and query.nodes > 1 else {})},
         claims=claims,

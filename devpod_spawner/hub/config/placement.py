@@ -10,7 +10,7 @@ from jupyterhub.utils import maybe_future
 from kubernetes_asyncio.client import V1NodeSelectorTerm, V1Toleration
 from kubespawner.utils import get_k8s_model, recursive_format, recursive_update
 
-from devpod_spawner.core.queue.admission import Constraints
+from devpod_spawner.core.hardware.demand import Constraints
 from devpod_spawner.hub.config import options
 from devpod_spawner.hub.config.operator_config import values_of
 from devpod_spawner.hub.config.profiles import Overrides

@@ -14,6 +14,7 @@ from devpod_spawner.core.hardware.profile_gpus import out_of_reach, selector_rea
 from devpod_spawner.core.hardware.profiling import may_profile
 from devpod_spawner.core.images.choice import policy_for, resolve_image
 from devpod_spawner.core.manifests.workload import cpu_only_size
+from devpod_spawner.core.queue.availability import availability
 from devpod_spawner.core.storage.choice import SCRATCH
 from devpod_spawner.core.storage.claims import WORKSPACE
 from devpod_spawner.core.storage.disks import other_workspaces, size_of
@@ -42,25 +43,22 @@ async def gpus_for(
     services: Services = spawner.plugin.services
     await services.cluster.current()
     disks = services.disks.plan(person, spawner.name, home_claim_names(spawner.user), disk, persist)
-    affinities = services.context.affinities(frozenset(disk.claim for disk in disks))
     settings = spawner.plugin.settings
     with about("image"):
         chosen = resolve_image(image, settings, spawner.image, person.groups) if image else None
     architectures = chosen.architectures if chosen else settings.ssh.architectures
     profiles = await most_gpus_by_profile(spawner, settings) if settings.gpus_follow_profiles else []
-    capacity = services.cluster.capacity()
+    await services.queue.first_plan()
+    fit = services.context.fit(person, [disk.claim for disk in disks])
 
     @cache
     def offers_under(index: int) -> dict[str, results.Gpu]:
         constraints = placements[index].constraints.held_to(architectures)
-        return {
-            each.name: each
-            for each in services.availability(capacity, person.groups, constraints, affinities)
-        }
+        return {each.name: each for each in availability(fit, constraints)}
 
     offers = []
     for name, offer in offers_under(0).items():
-        gpu = capacity.catalog[name]
+        gpu = fit.capacity.catalog[name]
         reaching = (n for n, each in enumerate(placements) if selector_reaches(each.own_selector, gpu))
         if (index := next(reaching, None)) is None:
             offer = out_of_reach(offer, f"The nodes of your profile have no {gpu.title}.")

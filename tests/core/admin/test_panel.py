@@ -18,10 +18,10 @@ from devpod_spawner.core.api.encoding import field_names
 from devpod_spawner.core.api.requests.admin import ListNodes, ListWork, ReadTimeline
 from devpod_spawner.core.api.results import Activity, Waiting
 from devpod_spawner.core.hardware.capacity import Capacity, Quota
-from devpod_spawner.core.queue.admission import Constraints
+from devpod_spawner.core.hardware.demand import Constraints
 from devpod_spawner.core.queue.allocations import Allocation
-from devpod_spawner.core.queue.availability import availability
 from devpod_spawner.core.users.people import Person
+from tests.core.queue.askers import offers
 from tests.core.values import NOON, load, node, settings
 
 HOUR = timedelta(hours=1)
@@ -168,7 +168,7 @@ def test_admins_and_users_get_one_count_of_free_gpus(traits, loads, quotas, free
     capacity = Capacity(settings(), [node("a", **traits), node("b")], loads, quotas)
     constraints = Constraints([{"key": "ours", "operator": "Exists"}])
     nodes = NodeMap(capacity, constraints)
-    (totals,), (offer,) = nodes.totals([], {}), availability(capacity, (), constraints, ())
+    (totals,), (offer,) = nodes.totals([], {}), offers(capacity, constraints)
     assert totals.free == offer.free == free
     assert totals.free + totals.unavailable + totals.foreign == totals.total
     assert quotas or sum(row.free for row in nodes.page({}, ListNodes(), ALL).items) == free

@@ -14,9 +14,10 @@ from devpod_spawner.core.doctor.storage import StorageFacts, judge_storage
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.capacity import Capacity, Quota
 from devpod_spawner.core.hardware.catalog import build_catalog
+from devpod_spawner.core.hardware.demand import Constraints
 from devpod_spawner.core.manifests import doctor as manifests
 from devpod_spawner.core.objects import Load
-from devpod_spawner.core.queue.admission import Constraints
+from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.items import QueueItem, ResourceRequest, Slot, as_seconds
 from sandbox.layout import REPO
 from tests.core.values import GPU, H100, NOON, POOL, claim, load, node, settings
@@ -181,7 +182,7 @@ def place(*present, loads=(), waiting=(), quotas=()):
     capacity = Capacity(settings(), present, loads, quotas)
     gpu = capacity.catalog["h100"]
     spec = manifests.gpu_probe_manifest(ANCHOR, settings(), {}, gpu)["spec"]
-    found = probes.place_probe(gpu, spec, capacity, waiting, NOON)
+    found = probes.place_probe(gpu, spec, ClusterState(NOON, settings(), capacity), waiting)
     return getattr(found, "reason", found)
 
 
@@ -192,7 +193,7 @@ def booking(on, seconds):
         "pod",
         "o",
         None,
-        ResourceRequest(gpu_type="h100", gpus=8, at=at),
+        ResourceRequest(gpu_type="h100", gpus=8, requests={GPU: 8}, at=at),
         NOON,
         Slot(as_seconds(at), (on,)),
     )

@@ -4,10 +4,9 @@ import pytest
 from traitlets.config import Config
 
 from devpod_spawner.core.hardware.fabric import first_to_fill
+from devpod_spawner.core.hardware.node_selection import Pin, is_to_come, pin
 from devpod_spawner.core.manifests.placement import pinned
 from devpod_spawner.core.objects import pod_requests
-from devpod_spawner.core.queue.gang import AdmitGang, pin
-from devpod_spawner.core.queue.timelines.hosts import is_to_come
 from devpod_spawner.hub.settings import SettingsError, load_settings
 from tests.core.hardware.values import (
     BLOCK,
@@ -168,7 +167,7 @@ def test_a_pool_grows_in_the_domain_that_needs_the_fewest_new_nodes():
     nodes = nodes_of(world, world.start("ada", 8, nodes=3))
     assert {name for name in nodes if not is_to_come(name)} == {"b1", "b2"}
     place = pin(sorted(nodes), (), world.cluster_state().capacity, gpu_type="h100")
-    assert place == AdmitGang((), node_selector={BLOCK: "b"})
+    assert place == Pin((), node_selector={BLOCK: "b"})
     held = pinned(rank(settings(), nodes=3), *place.nodes, node_selector=place.node_selector)
     assert held["spec"]["nodeSelector"][BLOCK] == "b"
 
@@ -176,7 +175,7 @@ def test_a_pool_grows_in_the_domain_that_needs_the_fewest_new_nodes():
 def test_an_empty_pool_grows_wherever_the_autoscaler_can():
     world = blocks(**with_fabric(P5 | TOGETHER, **POOL))
     nodes = nodes_of(world, world.start("ada", 8, nodes=2, requests={EFA: 32}))
-    assert pin(sorted(nodes), (), world.cluster_state().capacity, gpu_type="h100") == AdmitGang(())
+    assert pin(sorted(nodes), (), world.cluster_state().capacity, gpu_type="h100") == Pin()
 
 
 @pytest.mark.parametrize(

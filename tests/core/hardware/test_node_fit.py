@@ -4,14 +4,14 @@ import pytest
 
 from devpod_spawner.control.job_rows import request_of
 from devpod_spawner.core.hardware.catalog import GpuChoice
+from devpod_spawner.core.hardware.demand import usual_requests
+from devpod_spawner.core.hardware.node_selection import pin
 from devpod_spawner.core.manifests.job_launch import job_manifest
 from devpod_spawner.core.objects import amounts
-from devpod_spawner.core.queue.admission import Constraints, usual_requests
 from devpod_spawner.core.queue.allocations import job_allocation
-from devpod_spawner.core.queue.availability import availability
-from devpod_spawner.core.queue.gang import pin
 from devpod_spawner.core.units import GIB
 from tests.core.jobs.values import launch
+from tests.core.queue.askers import offers
 from tests.core.queue.world import World, refusal
 from tests.core.values import GPU, POOL, claim, load, node
 
@@ -32,7 +32,7 @@ def nodes_of(world, key):
 
 
 def free_gpus(world):
-    return availability(world.cluster_state().capacity, (), Constraints(), ())[0].free
+    return offers(world.cluster_state().capacity)[0].free
 
 
 @pytest.mark.parametrize("kind", ["job", "pod"])

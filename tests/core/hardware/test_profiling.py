@@ -4,11 +4,13 @@ import pytest
 
 from devpod_spawner.core.hardware.capacity import Capacity
 from devpod_spawner.core.hardware.catalog import choose_gpu
+from devpod_spawner.core.hardware.demand import Constraints
+from devpod_spawner.core.hardware.node_selection import Pin
 from devpod_spawner.core.hardware.profiling import DEDICATED, DEDICATED_LABEL, check_profiling
 from devpod_spawner.core.pods.security import forbidden_extra
-from devpod_spawner.core.queue.admission import Admit, Constraints, admit
 from devpod_spawner.core.queue.items import ResourceRequest
 from tests.core.hardware.values import granter_of, machine, main_of, nodes_of, rank, with_fabric
+from tests.core.queue.askers import answer
 from tests.core.queue.world import World, refusal
 from tests.core.values import H100, POOL, ZONE, claim, demand, in_zone, load, node, settings
 
@@ -102,9 +104,9 @@ def test_other_work_asks_the_scheduler_for_other_nodes_and_cannot_select_those()
 def test_admission_takes_a_profiling_node_last_even_if_it_is_the_fullest():
     nodes = [machine("a", dedicated=True), machine("b")]
     capacity = Capacity(settings(), nodes, [load("a", 4)])
-    assert admit(demand("h100", capacity), capacity) == Admit("b")
+    assert answer(demand("h100", capacity), capacity) == Pin(("b",))
     capacity = Capacity(settings(), nodes, [load("a", 4), load("b", 8)])
-    assert admit(demand("h100", capacity), capacity) == Admit("a")
+    assert answer(demand("h100", capacity), capacity) == Pin(("a",))
 
 
 def test_the_queue_takes_a_profiling_node_last_but_does_not_wait_to_spare_it():
@@ -163,8 +165,8 @@ def test_a_disk_tied_elsewhere_is_a_refusal_and_one_on_a_tainted_node_stays_with
     world.volume_terms = {"pv-home": in_zone("east")}
     world.start("ada", 1, claims=["home"], **PROFILING)
     cluster_state = world.cluster_state()
-    beside_it = admit(cluster_state.demand(ResourceRequest(claims=["home"])), cluster_state.capacity)
-    assert (beside_it.node, kept.blocking_taint(beside_it.tolerations)) == ("a", None)
+    beside_it = answer(cluster_state.demand(ResourceRequest(claims=["home"])), cluster_state.capacity)
+    assert (beside_it.nodes, kept.blocking_taint(beside_it.tolerations)) == (("a",), None)
 
 
 def test_a_pool_of_profiling_nodes_grows_for_it():

@@ -8,19 +8,19 @@ from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.architectures import ARCH, held_terms
 from devpod_spawner.core.hardware.capacity import Capacity
 from devpod_spawner.core.hardware.catalog import images_on_offer
+from devpod_spawner.core.hardware.demand import Constraints
+from devpod_spawner.core.hardware.node_selection import Pin, pin
 from devpod_spawner.core.images.builds import Build, BuildNeeds, settle_build
 from devpod_spawner.core.images.choice import resolve_image
 from devpod_spawner.core.manifests.files_pod import files_pod_manifest
 from devpod_spawner.core.manifests.job import job_template
 from devpod_spawner.core.manifests.placement import pinned
 from devpod_spawner.core.manifests.workload import Workload, workload_spec
-from devpod_spawner.core.queue.admission import Admit, Constraints, Refuse, admit
-from devpod_spawner.core.queue.availability import availability
-from devpod_spawner.core.queue.gang import pin
 from devpod_spawner.core.queue.items import ResourceRequest
 from devpod_spawner.core.storage.affinity import VolumeAffinity
 from devpod_spawner.core.storage.disks import plan_disks
 from tests.core.jobs.values import SERVER
+from tests.core.queue.askers import Refuse, answer, fit_of, offers
 from tests.core.queue.world import World
 from tests.core.values import ADA, H100, POOL, ZONE, demand, in_zone, load, node, settings
 
@@ -46,7 +46,7 @@ def cluster(*nodes, loads=(), **given):
 
 
 def verdict(gpu, capacity, constraints, affinities=()):
-    return admit(demand(gpu, capacity, constraints=constraints, affinities=affinities), capacity)
+    return answer(demand(gpu, capacity, constraints=constraints, affinities=affinities), capacity)
 
 
 def refused(*arguments):
@@ -59,7 +59,10 @@ def refused(*arguments):
 def built(image, gpu, capacity, build_needs=None, affinities=(), **given):
     hub = settings(**{"images": IMAGES, "image_policy": {"allow": "any"}, **given})
     return settle_build(
-        resolve_image(image, hub, "", ()), demand(gpu, capacity, affinities=affinities), capacity, build_needs
+        resolve_image(image, hub, "", ()),
+        demand(gpu, capacity, affinities=affinities),
+        fit_of(capacity, affinities),
+        build_needs,
     )
 
 
@@ -89,7 +92,7 @@ def test_all_ranks_get_such_nodes_and_too_many_are_refused():
 def test_a_pool_of_the_other_kind_is_refused_and_offers_nothing():
     capacity = cluster(arm())
     assert "runs on amd64, and the H100 nodes are arm64" in refused("h100", capacity, X86)
-    [offer] = availability(capacity, (), X86, ())
+    [offer] = offers(capacity, X86)
     assert (offer.free, {(size.fits, size.can_wait) for size in offer.sizes}) == (0, {(False, False)})
 
 
@@ -97,10 +100,10 @@ def test_a_pool_grows_only_for_an_image_that_its_new_nodes_would_run():
     declared = cluster(gpu_types=pool(**{ARCH: "arm64"}))
     like_its_nodes = cluster(arm(), loads=[load("arm", 8)], gpu_types=pool())
     for capacity in (declared, like_its_nodes):
-        assert verdict("h100", capacity, ARM) == Admit(None)
+        assert verdict("h100", capacity, ARM) == Pin()
         assert "nodes are arm64" in refused("h100", capacity, X86)
     # Nothing says here, so the pod's affinity is left to tell the autoscaler.
-    assert verdict("h100", cluster(gpu_types=pool()), X86) == Admit(None)
+    assert verdict("h100", cluster(gpu_types=pool()), X86) == Pin()
 
 
 def test_a_waiting_request_gets_no_place_once_its_pool_turns_out_to_be_of_the_other_kind():
@@ -114,7 +117,7 @@ def test_a_waiting_request_gets_no_place_once_its_pool_turns_out_to_be_of_the_ot
 
 def test_a_pod_without_gpus_needs_an_untainted_node_of_its_kind():
     capacity = cluster(x86(gpus=0), arm(taints=GPU_TAINT))
-    assert verdict("cpu", capacity, X86) == Admit(None)
+    assert verdict("cpu", capacity, X86) == Pin()
     assert "nodes for pods without GPUs are amd64" in refused("cpu", capacity, ARM)
 
 

@@ -10,6 +10,7 @@ import pytest
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.catalog import build_catalog, choose_gpu
+from devpod_spawner.core.hardware.node_selection import Pin
 from devpod_spawner.core.manifests import multi_node as manifests
 from devpod_spawner.core.manifests.dev_pod import dev_pod_manifest, node_port_manifest
 from devpod_spawner.core.manifests.placement import timestamp
@@ -17,7 +18,6 @@ from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.objects import Load, chosen_nodes, labels_of, name_of, pod_requests
 from devpod_spawner.core.pods import multi_node
 from devpod_spawner.core.queue.allocations import multi_node_allocation
-from devpod_spawner.core.queue.gang import AdmitGang
 from devpod_spawner.core.settings.multi_node import MultiNodeSettings
 from devpod_spawner.core.storage.disks import plan_disks
 from devpod_spawner.core.usage.pod_times import opened
@@ -38,7 +38,7 @@ def planned(gpu="h100:2", nodes=("a", "b", "c"), *, size=3, main=(), spec=(), **
         "spec": {"containers": [{"name": "notebook", **dict(main)}], **dict(spec)},
     }
     single = dev_pod_manifest(base, workload, server="train", ticket_key="key", expires_at=END, backstop=99)
-    return manifests.MultiNodePod(GROUP, size, "lab", single, workload, AdmitGang(nodes))
+    return manifests.MultiNodePod(GROUP, size, "lab", single, workload, Pin(nodes))
 
 
 def made(group):
@@ -120,7 +120,7 @@ def test_ranks_get_a_jobs_variables_and_the_operator_may_change_only_the_default
 def test_every_rank_gets_the_fabric_and_a_growing_pool_keeps_them_in_one_domain():
     fabric = {"devices": {"example.com/nic": 8}, "env": {"NCCL_DEBUG": "INFO"}, "topology_key": "rack"}
     group = planned(gpu_types={"h100": {"fabric": fabric}})
-    for pod in made(replace(group, place=AdmitGang((), node_selector={"rack": "r1"}))):
+    for pod in made(replace(group, place=Pin((), node_selector={"rack": "r1"}))):
         spec = pod["spec"]
         assert (pod_requests(spec)["example.com/nic"], env(main(pod))["NCCL_DEBUG"]) == (2, "INFO")
         assert spec["nodeSelector"] == {"rack": "r1"}

@@ -4,11 +4,12 @@ from hypothesis import strategies as st
 
 from devpod_spawner.core import names
 from devpod_spawner.core.hardware.capacity import Capacity, Quota, read_quotas
+from devpod_spawner.core.hardware.demand import Constraints
+from devpod_spawner.core.hardware.node_selection import Pin
 from devpod_spawner.core.objects import Load, pod_requests
-from devpod_spawner.core.queue.admission import Admit, Constraints, Refuse, Wait, admit
-from devpod_spawner.core.queue.availability import availability
 from devpod_spawner.core.storage.affinity import VolumeAffinity
 from devpod_spawner.core.units import GIB
+from tests.core.queue.askers import Refuse, Wait, answer, offers
 from tests.core.values import GPU, H100, POOL, ZONE, demand, in_zone, load, node, settings
 
 quick = hypothesis.settings(derandomize=True, database=None, deadline=None, max_examples=60)
@@ -19,16 +20,16 @@ def cluster(nodes, loads=(), quotas=(), **given):
 
 
 def verdict(gpu, capacity, **rest):
-    return admit(demand(gpu, capacity, **rest), capacity)
+    return answer(demand(gpu, capacity, **rest), capacity)
 
 
 def offer(capacity, affinities=()):
-    return availability(capacity, (), Constraints(), affinities)[0]
+    return offers(capacity, affinities=affinities)[0]
 
 
 def test_small_pods_pack_so_that_whole_nodes_stay_free():
     capacity = cluster([node("a"), node("b"), node("c")], [load("b", 3), load("c", 7)])
-    assert [verdict(f"h100:{n}", capacity) for n in (1, 2, 8)] == [Admit("c"), Admit("b"), Admit("a")]
+    assert [verdict(f"h100:{n}", capacity) for n in (1, 2, 8)] == [Pin(("c",)), Pin(("b",)), Pin(("a",))]
 
 
 def test_free_gpus_on_different_nodes_do_not_add_up():
@@ -65,14 +66,14 @@ def test_the_usual_taints_and_the_operators_own_are_tolerated():
     ]
     capacity = cluster([node(taints=taints)])
     theirs = Constraints([{"key": "hub.jupyter.org/dedicated", "value": "user"}])
-    assert verdict("h100", capacity, constraints=theirs) == Admit("node")
+    assert verdict("h100", capacity, constraints=theirs) == Pin(("node",))
     assert isinstance(verdict("h100", capacity), Wait)
 
 
 def test_the_operators_selector_and_affinity_hold():
     capacity = cluster([node(zone, labels=H100 | {ZONE: zone}) for zone in "ab"])
-    assert verdict("h100", capacity, constraints=Constraints(node_selector={ZONE: "b"})) == Admit("b")
-    assert verdict("h100", capacity, constraints=Constraints(node_terms=in_zone("b"))) == Admit("b")
+    assert verdict("h100", capacity, constraints=Constraints(node_selector={ZONE: "b"})) == Pin(("b",))
+    assert verdict("h100", capacity, constraints=Constraints(node_terms=in_zone("b"))) == Pin(("b",))
 
 
 @pytest.mark.parametrize("taken", [{"cpu": 95_000}, {"memory": 990 * GIB}, {"pods": 110}])
@@ -99,7 +100,7 @@ def test_which_pods_hold_gpus(metadata, spec, phase, free):
     pod = {"metadata": metadata, "spec": {"containers": containers, **spec}, "status": {"phase": phase}}
     capacity = cluster([node()], filter(None, [Load.read(pod, in_our_namespace=True)]))
     assert offer(capacity).free == free
-    assert isinstance(verdict("h100", capacity), Admit if free else Wait)
+    assert isinstance(verdict("h100", capacity), Pin if free else Wait)
 
 
 def test_sidecars_add_up_and_other_init_containers_run_alone():
@@ -116,7 +117,7 @@ def test_a_quota_tells_not_now_from_never_and_bounds_what_is_free():
     quotas = read_quotas({"metadata": {"name": "lab"}, "status": status})
     assert quotas == [Quota("lab", GPU, 4, 3)]
     capacity = cluster([node()], quotas=quotas)
-    assert [type(verdict(f"h100:{n}", capacity)) for n in (1, 2, 8)] == [Admit, Wait, Refuse]
+    assert [type(verdict(f"h100:{n}", capacity)) for n in (1, 2, 8)] == [Pin, Wait, Refuse]
     assert (
         f"needs 2 of {GPU}, but the quota lab allows 4 in all and 3"
         in verdict("h100:2", capacity).why.message
@@ -125,17 +126,18 @@ def test_a_quota_tells_not_now_from_never_and_bounds_what_is_free():
 
 
 def test_an_empty_pool_grows_until_its_limit_is_spoken_for():
-    def pool(waiting):
-        return cluster([], [Load(None, {GPU: waiting}, gpu_type="pool")], gpu_types={"pool": POOL})
+    def pool(*waiting):
+        loads = [Load(None, {GPU: gpus}, gpu_type="pool") for gpus in waiting]
+        return cluster([], loads, gpu_types={"pool": POOL})
 
-    assert verdict("pool:8", pool(8)) == Admit(None)
-    assert isinstance(verdict("pool:8", pool(9)), Wait)
-    assert (offer(pool(0)).can_grow, offer(pool(0)).sizes[-1].fits) == (True, True)
+    assert verdict("pool:8", pool(8)) == Pin()
+    assert isinstance(verdict("pool:8", pool(8, 1)), Wait)
+    assert (offer(pool()).can_grow, offer(pool()).sizes[-1].fits) == (True, True)
 
 
 def test_a_pool_grows_only_where_the_disk_can_follow():
     capacity = cluster([], gpu_types={"pool": POOL | {"node_selector": {ZONE: "b"}}})
-    assert verdict("pool", capacity, affinities=[VolumeAffinity("home", in_zone("b"))]) == Admit(None)
+    assert verdict("pool", capacity, affinities=[VolumeAffinity("home", in_zone("b"))]) == Pin()
     refused = verdict("pool", capacity, affinities=[VolumeAffinity("home", in_zone("a"))])
     assert isinstance(refused, Refuse)
     assert "The disk home is in the zone a" in refused.why.message
@@ -156,11 +158,8 @@ def test_a_disk_in_use_holds_pods_to_its_node():
     def using(where):
         return [VolumeAffinity("home", in_use_on=where)]
 
-    assert (
-        verdict("h100", capacity, affinities=using("a"))
-        == verdict("cpu", capacity, affinities=using("a"))
-        == Admit("a")
-    )
+    for gpu in ("h100", "cpu"):
+        assert verdict(gpu, capacity, affinities=using("a")).nodes == ("a",)
     assert (
         "within reach of the disk home (on b)"
         in verdict("h100:4", capacity, affinities=using("b")).why.message
@@ -183,7 +182,7 @@ def test_one_pod_for_each_gpu_always_fits(size, daemon_cpu, daemon_gib):
     for taken in range(gpus):
         capacity = cluster(nodes, loads)
         assert offer(capacity).free == gpus - taken
-        assert verdict("h100", capacity) == Admit("node")
+        assert verdict("h100", capacity) == Pin(("node",))
         loads.append(Load("node", demand("h100", capacity).requests))
     assert offer(cluster(nodes, loads)).free == 0
 
@@ -200,11 +199,11 @@ def test_what_is_shown_to_fit_is_admitted_and_no_node_is_overfilled(shapes, pick
         shown = offer(capacity)
         size = shown.sizes[pick % len(shown.sizes)]
         wanted = demand(f"h100:{size.count}", capacity)
-        decided = admit(wanted, capacity)
-        assert size.fits == isinstance(decided, Admit)
+        decided = answer(wanted, capacity)
+        assert size.fits == isinstance(decided, Pin)
         if size.fits:
             assert size.count <= shown.free <= shown.total
-            loads.append(Load(decided.node, wanted.requests))
+            loads.append(Load(decided.nodes[0], wanted.requests))
     for each in nodes:
         for resource, most in each.allocatable.items():
             assert sum(taken.requests[resource] for taken in loads if taken.node == each.name) <= most

@@ -9,15 +9,15 @@ import pytest
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.capacity import Capacity
 from devpod_spawner.core.hardware.catalog import GpuChoice
+from devpod_spawner.core.hardware.demand import usual_requests
+from devpod_spawner.core.hardware.node_selection import is_to_come
 from devpod_spawner.core.objects import Load
 from devpod_spawner.core.queue import checks
-from devpod_spawner.core.queue.admission import usual_requests
 from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.explain import Explainer
 from devpod_spawner.core.queue.items import QueueItem, ResourceRequest, as_moment
 from devpod_spawner.core.queue.planner import make_plan
-from devpod_spawner.core.queue.timelines.hosts import is_to_come
 from devpod_spawner.core.usage.recent import RecentUsage, week_start
 from devpod_spawner.core.users.people import Person
 from tests.core.values import NOON, node, settings

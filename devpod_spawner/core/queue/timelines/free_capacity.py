@@ -1,15 +1,14 @@
 """Finding and taking a request's place among all that it needs: nodes, disks, quotas and budgets."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from devpod_spawner.core.hardware.architectures import suits_pool
 from devpod_spawner.core.hardware.catalog import GpuType
+from devpod_spawner.core.hardware.demand import Demand
 from devpod_spawner.core.hardware.fabric import topology_key
-from devpod_spawner.core.hardware.node_fit import constraints_on_nodes, could_reach_gpus
-from devpod_spawner.core.hardware.profiling import is_dedicated, new_node_would_do, selects_dedicated
-from devpod_spawner.core.objects import Resources
-from devpod_spawner.core.queue.admission import Constraints, Demand
+from devpod_spawner.core.hardware.node_selection import constraints_on_nodes, could_reach_gpus, new_node_suits
+from devpod_spawner.core.hardware.profiling import is_dedicated, selects_dedicated
+from devpod_spawner.core.objects import Node, Resources
 from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.items import NEVER, QueueItem, ResourceRequest, Slot
 from devpod_spawner.core.queue.pacing import Pause, no_pause
@@ -18,54 +17,35 @@ from devpod_spawner.core.queue.timelines.hosts import Host, Hosts, laid
 from devpod_spawner.core.queue.timelines.mounts import Mounts
 from devpod_spawner.core.queue.timelines.node_choice import NodeChoice
 from devpod_spawner.core.queue.timelines.timeline import Need, Timeline, earliest_for_all
-from devpod_spawner.core.storage.affinity import VolumeAffinity, volume_affinities
+from devpod_spawner.core.storage.affinity import volume_affinities
 
 
 class _Allowed(dict[str, bool]):
     """Whether each host would ever do for requests of one kind, worked out when it is first asked."""
 
-    def __init__(
-        self,
-        hosts: Mapping[str, Host],
-        gpu: GpuType,
-        key: str | None,
-        constraints: Constraints,
-        affinities: Sequence[VolumeAffinity],
-    ) -> None:
-        self._hosts, self._gpu, self._key, self._constraints, self._affinities = (
-            hosts,
-            gpu,
-            key,
-            constraints,
-            affinities,
-        )
+    def __init__(self, hosts: Mapping[str, Host], gpu: GpuType, key: str | None, demand: Demand) -> None:
+        self._hosts, self._gpu, self._key, self._demand = hosts, gpu, key, demand
 
     def __missing__(self, name: str) -> bool:
-        self[name] = name in self._hosts and self._would_do(self._hosts[name])
+        self[name] = name in self._hosts and self._would_do(self._hosts[name].node)
         return self[name]
 
-    def _would_do(self, host: Host) -> bool:
-        node, gpu, constraints = host.node, self._gpu, self._constraints
+    def _would_do(self, node: Node | None) -> bool:
+        gpu, demand = self._gpu, self._demand
         if node is None:
-            return (
-                suits_pool(gpu, constraints.architectures)
-                and new_node_would_do(constraints.node_selector, gpu)
-                and all(
-                    affinity.could_reach_a_new_node(gpu.settings.node_selector)
-                    for affinity in self._affinities
-                )
-            )
-        if self._key and self._key not in node.labels:
-            return False
-        return not constraints.obstacle(node, gpu) and all(
-            affinity.reaches(node) for affinity in self._affinities
-        )
+            return new_node_suits(gpu, demand.constraints, demand.affinities)
+        has_a_domain = not self._key or self._key in node.labels
+        return has_a_domain and not demand.constraints.obstacle(node, gpu) and demand.disks_reach(node)
 
 
 class FreeCapacity:
-    def __init__(self, cluster_state: ClusterState, pause: Pause = no_pause) -> None:
+    """All the timelines of a cluster, or of `only` some hosts. Whether a request fits is decided here alone."""
+
+    def __init__(
+        self, cluster_state: ClusterState, pause: Pause = no_pause, only: Collection[str] | None = None
+    ) -> None:
         self._cluster_state, self._now, self._pause = cluster_state, cluster_state.now, pause
-        self.hosts = Hosts(cluster_state, pause)
+        self.hosts = Hosts(cluster_state, pause, only)
         self.allowances = Allowances(cluster_state)
         self._resource_quotas = [
             self._resource_quota(q.resource, q.limit, q.used) for q in cluster_state.capacity.quotas
@@ -136,6 +116,12 @@ class FreeCapacity:
             return slot
         return slot if paid and slot.nodes == tuple(prefer) else choice.sparing(self._dedicated, slot)
 
+    def slot_now(self, item: QueueItem, span: float) -> Slot | None:
+        """Where it would start at once, with nothing preempted, if anywhere."""
+        slot = self.find(item, self._now, span)
+        starts_now = slot and slot.start == self._now and not self.must_preempt(item.request, slot.nodes)
+        return slot if starts_now else None
+
     def _find(
         self,
         item: QueueItem,
@@ -169,11 +155,9 @@ class FreeCapacity:
 
     def _allowed_for(self, item: QueueItem, gpu: GpuType) -> _Allowed:
         if item.id not in self._allowed_by_item:
-            cluster_state, request, key = (
-                self._cluster_state,
-                item.request,
-                topology_key(gpu, item.request.nodes),
-            )
+            cluster_state, request = self._cluster_state, item.request
+            key = topology_key(gpu, request.nodes)
+            # Where a disk is in use is left to `mounts`, which knows until when.
             affinities = volume_affinities(
                 request.claims, cluster_state.claims, cluster_state.volume_terms, {}
             )
@@ -182,18 +166,14 @@ class FreeCapacity:
                 (gpu.name, key, request.tolerations, request.node_selector, request.node_terms, terms)
             )
             if kind not in self._allowed:
-                self._allowed[kind] = _Allowed(
-                    self.hosts.of_type(gpu), gpu, key, request.constraints, affinities
-                )
+                demand = Demand(None, request.requests, request.constraints, affinities)
+                self._allowed[kind] = _Allowed(self.hosts.of_type(gpu), gpu, key, demand)
             self._allowed_by_item[item.id] = self._allowed[kind]
         return self._allowed_by_item[item.id]
 
     def _open_without_gpus(self, request: ResourceRequest) -> Mapping[str, bool] | None:
         """None if it can reach no GPU node. The scheduler places it then, so an autoscaler can add a node."""
-        cluster_state, capacity = self._cluster_state, self._cluster_state.capacity
-        affinities = volume_affinities(
-            request.claims, cluster_state.claims, cluster_state.volume_terms, capacity.node_using
-        )
+        capacity, affinities = self._cluster_state.capacity, self._cluster_state.affinities(request.claims)
         places = [(affinity.terms, affinity.in_use_on) for affinity in affinities]
         kind = repr((request.tolerations, request.node_selector, request.node_terms, places))
         if kind not in self._allowed_without_gpus:
@@ -202,8 +182,7 @@ class FreeCapacity:
                 self.hosts.of_type(None)
                 on, allowed = constraints_on_nodes(demand, capacity), defaultdict[str, bool](bool)
                 for node in capacity.nodes:
-                    is_reached = all(affinity.reaches_when_idle(node) for affinity in affinities)
-                    allowed[node.name] = is_reached and not on(node).obstacle(node, None)
+                    allowed[node.name] = demand.disks_reach(node) and not on(node).obstacle(node, None)
             self._allowed_without_gpus[kind] = allowed
         return self._allowed_without_gpus[kind]
 

@@ -1,10 +1,10 @@
 """What is free, over time, on each node and on the nodes that a pool may still add."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TypeVar
 
 from devpod_spawner.core.hardware.catalog import GpuType
+from devpod_spawner.core.hardware.node_selection import names_to_come
 from devpod_spawner.core.hardware.profiling import is_dedicated
 from devpod_spawner.core.objects import Load, Node, Resources
 from devpod_spawner.core.queue.cluster_state import ClusterState
@@ -16,16 +16,10 @@ from devpod_spawner.core.queue.timelines.timeline import Need, Timeline
 
 _T = TypeVar("_T", bound=Timeline)
 
-# No node's name starts with it.
-_TO_COME = "+"
 # Resources of the plan's own, which only pods without GPUs take. The first are what a node's GPUs leave over.
 _SPARE = {resource: f"spare {resource}" for resource in ("cpu", "memory", "pods")}
 # Each takes one. They go where most is left: to plain nodes first, and there to the one with the fewest.
 _PREFERENCE, _PREFERENCE_STEP = "preference", 2**20
-
-
-def is_to_come(name: str) -> bool:
-    return name.startswith(_TO_COME)
 
 
 def laid(kind: type[_T], size: int, cluster_state: ClusterState, uses: Iterable[tuple[Load, int]]) -> _T:
@@ -53,7 +47,7 @@ class Host:
         name: str,
         node: Node | None,
         size: int,
-        loads: list[Load],
+        loads: Sequence[Load],
     ) -> None:
         self.name, self.node, self.loads, self._size = name, node, loads, size
         uses = [(load, pack(load.requests)) for load in loads]
@@ -64,11 +58,11 @@ class Host:
 
 
 class Hosts:
-    def __init__(self, cluster_state: ClusterState, pause: Pause) -> None:
-        self._cluster_state, self._pause = cluster_state, pause
-        self._loads: dict[str | None, list[Load]] = defaultdict(list)
-        for load in cluster_state.capacity.loads:
-            self._loads[load.node].append(load)
+    """The timeline of each host, or of `only` some, laid out when its GPU type is first asked for."""
+
+    def __init__(self, cluster_state: ClusterState, pause: Pause, only: Collection[str] | None) -> None:
+        self._cluster_state, self._capacity = cluster_state, cluster_state.capacity
+        self._pause, self._only = pause, only
         self.named: dict[str, Host] = {}
         self._of_type: dict[str | None, dict[str, Host]] = {}
         self.packing = Packing()
@@ -76,7 +70,7 @@ class Hosts:
         self._changed: list[str] = []
 
     def pack(self, requests: Resources) -> int:
-        if any(map(requests.get, self._cluster_state.capacity.gpu_resources)):
+        if any(map(requests.get, self._capacity.gpu_resources)):
             return self.packing.pack(requests)
         spare = {name: requests.get(resource, 0) for resource, name in _SPARE.items()}
         return self.packing.pack({**requests, **spare, _PREFERENCE: 1})
@@ -85,30 +79,31 @@ class Hosts:
         """None stands for work without GPUs, which any node might take."""
         key = gpu.name if gpu else None
         if key not in self._of_type:
-            nodes = self._cluster_state.capacity.nodes
-            if gpu:
-                nodes = [node for node in gpu.nodes if node.allocatable.get(gpu.resource)]
+            nodes = [node for node in (gpu.equipped if gpu else self._capacity.nodes) if self._has(node.name)]
             hosts = [self.named.get(node.name) or self._present(node) for node in paced(nodes, self._pause)]
-            hosts += self._to_come(gpu, len(nodes)) if gpu else []
+            hosts += self._to_come(gpu) if gpu else []
             self._of_type[key] = {host.name: host for host in hosts}
             self.named |= self._of_type[key]
         return self._of_type[key]
 
+    def _has(self, name: str) -> bool:
+        return self._only is None or name in self._only
+
     def _present(self, node: Node) -> Host:
-        kept = self._cluster_state.capacity.kept_for_gpus.get(node.name, {})
+        kept = self._capacity.kept_for_gpus.get(node.name, {})
         spare = {name: max(0, node.allocatable.get(r, 0) - kept.get(r, 0)) for r, name in _SPARE.items()}
         preference = _PREFERENCE_STEP * (1 if is_dedicated(node) else 2 if kept else 3)
         size = self.packing.pack({**node.allocatable, **spare, _PREFERENCE: preference})
-        return Host(self._cluster_state, self.pack, node.name, node, size, self._loads[node.name])
+        return Host(self._cluster_state, self.pack, node.name, node, size, self._capacity.loads_on(node.name))
 
-    def _to_come(self, gpu: GpuType, equipped: int) -> list[Host]:
-        size = gpu.settings.gpus_per_node or 0
-        count = (gpu.settings.max_nodes or 0) - equipped if size else 0
-        if count <= 0:
+    def _to_come(self, gpu: GpuType) -> list[Host]:
+        """The nodes that a pool may still add, with the pods that wait for one packed onto them."""
+        if not (names := names_to_come(gpu)):
             return []
-        loads: list[list[Load]] = [[] for _ in range(count)]
-        left = [size] * count
-        pending = (load for load in self._loads[None] if load.gpu_type == gpu.name)
+        size = gpu.settings.gpus_per_node or 0
+        loads: list[list[Load]] = [[] for _ in names]
+        left = [size] * len(names)
+        pending = (load for load in self._capacity.loads_on(None) if load.gpu_type == gpu.name)
         for load in sorted(pending, key=lambda each: -each.requests.get(gpu.resource, 0)):
             gpus = load.requests.get(gpu.resource, 0)
             number = next((n for n, free in enumerate(left) if free >= gpus), left.index(max(left)))
@@ -116,8 +111,9 @@ class Hosts:
             left[number] -= gpus
         packed = self.packing.pack({gpu.resource: size})
         return [
-            Host(self._cluster_state, self.pack, f"{_TO_COME}{gpu.name}/{n:05}", None, packed, its)
-            for n, its in enumerate(loads)
+            Host(self._cluster_state, self.pack, name, None, packed, its)
+            for name, its in zip(names, loads, strict=True)
+            if self._has(name)
         ]
 
     def needs(self, requests: Resources, names: Iterable[str]) -> list[Need]:

@@ -1,0 +1,179 @@
+"""Whether a new request would start now, for readers that cannot wait for a whole plan.
+
+It asks the planner's own timelines, laid out for a few nodes, with the slots that the last plan has on them.
+"""
+
+from collections import ChainMap
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from heapq import nlargest
+
+from devpod_spawner.core.hardware.capacity import Capacity
+from devpod_spawner.core.hardware.catalog import GpuChoice, GpuType
+from devpod_spawner.core.hardware.demand import Constraints, Demand
+from devpod_spawner.core.hardware.node_selection import names_to_come, usable_nodes
+from devpod_spawner.core.objects import Node, Resources
+from devpod_spawner.core.queue.cluster_state import ClusterState
+from devpod_spawner.core.queue.items import NEVER, QueueItem, ResourceRequest, Slot
+from devpod_spawner.core.queue.leases import Kind, lease_rule
+from devpod_spawner.core.queue.order import ranked
+from devpod_spawner.core.queue.planner import Placement, Plan
+from devpod_spawner.core.queue.shortfall import Candidates
+from devpod_spawner.core.queue.terms import choose_priority
+from devpod_spawner.core.queue.timelines.free_capacity import FreeCapacity
+from devpod_spawner.core.storage.affinity import VolumeAffinity
+from devpod_spawner.core.users.people import Person
+
+# The nodes tried for each rank. A cluster with no more than this is laid out whole.
+_NODES_TRIED = 16
+_SLOTS_UNDER_A_QUOTA = 100
+_MOST_REMEMBERED = 256
+
+
+class Pool:
+    """An index of one GPU type's nodes. After a change it looks again only at those whose pods have changed."""
+
+    def __init__(self, gpu: GpuType) -> None:
+        self.gpu = gpu
+        self.obtainable: dict[str, int] = {}
+        self._used: dict[str, Resources] = {}
+        self._capacity: Capacity | None = None
+        self._chosen: dict[str, list[Node]] = {}
+
+    def follow(self, capacity: Capacity) -> None:
+        if capacity is not self._capacity:
+            for node in self.gpu.nodes:
+                if (used := capacity.used_on(node)) is not self._used.get(node.name):
+                    self._used[node.name] = used
+                    self.obtainable[node.name] = capacity.obtainable(self.gpu, node)
+            self._capacity = capacity
+
+    def candidates(self, constraints: Constraints, affinities: Sequence[VolumeAffinity]) -> Candidates:
+        usable = reachable = self._remembered(constraints, lambda: usable_nodes(self.gpu, constraints))
+        if terms := [affinity.terms for affinity in affinities if affinity.terms]:
+            reachable = self._remembered(
+                (constraints, terms), lambda: [node for node in usable if all(map(node.matches_any, terms))]
+            )
+        for name in {affinity.in_use_on for affinity in affinities if affinity.in_use_on}:
+            reachable = [node for node in reachable if node.name == name]
+        roomiest = [max(reachable, key=lambda node: self.obtainable[node.name])] if reachable else []
+        return Candidates(usable, reachable, roomiest)
+
+    def _remembered(self, question: object, answer: Callable[[], list[Node]]) -> list[Node]:
+        if (key := repr(question)) not in self._chosen:
+            if len(self._chosen) >= _MOST_REMEMBERED:
+                self._chosen.clear()
+            self._chosen[key] = answer()
+        return self._chosen[key]
+
+
+class QueueCache:
+    """What lasts from one read to the next: the last plan, and each GPU type's `Pool`."""
+
+    def __init__(self, plan: Plan | None = None) -> None:
+        self.plan = plan
+        self._pools: dict[str, Pool] = {}
+
+    def pool(self, gpu: GpuType, capacity: Capacity) -> Pool:
+        if (pool := self._pools.get(gpu.name)) is None or pool.gpu is not gpu:
+            pool = self._pools[gpu.name] = Pool(gpu)
+        pool.follow(capacity)
+        return pool
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Says what would start now for one person with these `claims`, leaving their own quotas aside."""
+
+    cluster_state: ClusterState
+    cache: QueueCache
+    person: Person
+    claims: Collection[str] = ()
+
+    @property
+    def capacity(self) -> Capacity:
+        return self.cluster_state.capacity
+
+    @cached_property
+    def affinities(self) -> list[VolumeAffinity]:
+        return self.cluster_state.affinities(self.claims)
+
+    def slots_now(
+        self, demands: Sequence[Demand], nodes: int = 1, kind: Kind = "pod", duration: str | None = None
+    ) -> list[Slot | None]:
+        """For each demand for GPUs, taken alone: where it would start now, or None if it would wait."""
+        items = [self._item(n, demand, nodes, kind, duration) for n, demand in enumerate(demands)]
+        names = {name for each in demands if each.gpu for name in self._worth_trying(each.gpu, each, nodes)}
+        if not names:
+            return [None] * len(items)
+        if len(self.capacity.nodes) <= _NODES_TRIED:
+            names.update(node.name for node in self.capacity.nodes)
+        planned = self._planned_near(names)
+        # Through a ResourceQuota, the ends of work on other nodes bear on it too.
+        is_whole = bool(planned and self.capacity.quotas)
+        cluster_state = self.cluster_state.narrowed_to(
+            None if is_whole else names, self.claims
+        ).without_quotas()
+        free_capacity = FreeCapacity(cluster_state, only=names)
+        for gpu in (*self.capacity.catalog.values(), None):
+            free_capacity.hosts.of_type(gpu)
+        for item, slot in self._ahead_of(items, planned, cluster_state):
+            laid_out = tuple(name for name in slot.nodes if name in free_capacity.hosts.named)
+            free_capacity.take(item, Slot(slot.start, laid_out), item.request.span)
+        return [free_capacity.slot_now(item, item.request.span) for item in items]
+
+    def _item(self, number: int, demand: Demand, nodes: int, kind: Kind, duration: str | None) -> QueueItem:
+        settings, groups = self.cluster_state.settings, self.person.groups
+        request = ResourceRequest.of_demand(
+            demand, nodes=nodes, claims=self.claims, priority=choose_priority(None, settings.queue, groups)
+        )
+        request.duration = lease_rule(settings.leases, kind, request.gpu_type, groups).choose(duration)
+        return QueueItem(f"new {number}", kind, self.person.owner, None, request, self.cluster_state.at)
+
+    def _worth_trying(self, choice: GpuChoice, demand: Demand, nodes: int) -> list[str]:
+        """Of the nodes that have its GPUs free, and of those to come, the ones where the plan wants them last."""
+        pool, planned = (
+            self.cache.pool(choice.type, self.capacity),
+            self.cache.plan.by_node if self.cache.plan else {},
+        )
+
+        def wanted_at(name: str) -> float:
+            left = pool.obtainable.get(name, choice.type.most_on_a_node)
+            for placement in planned.get(name, ()):
+                if (left := left - placement.item.request.gpus) < choice.count:
+                    return placement.start
+            return NEVER
+
+        reachable = pool.candidates(demand.constraints, demand.affinities).reachable
+        present = [node.name for node in reachable if pool.obtainable[node.name] >= choice.count]
+        to_come = names_to_come(choice.type)[::-1]  # pending pods fill them from the first
+        return [n for names in (present, to_come) for n in nlargest(_NODES_TRIED * nodes, names, wanted_at)]
+
+    def _planned_near(self, names: Collection[str]) -> Collection[Placement]:
+        """What is planned on these nodes, and under a ResourceQuota, what starts soonest anywhere."""
+        if not (plan := self.cache.plan):
+            return ()
+        found = [each for name in names for each in plan.by_node.get(name, ())]
+        found += plan.soonest_first[:_SLOTS_UNDER_A_QUOTA] if self.capacity.quotas else ()
+        return {each.item.id: each for each in found}.values()
+
+    def _ahead_of(
+        self, items: Sequence[QueueItem], planned: Collection[Placement], cluster_state: ClusterState
+    ) -> Iterator[tuple[QueueItem, Slot]]:
+        """Those of the `planned` slots that a new request may not delay."""
+        if not (planned and (plan := self.cache.plan)):
+            return
+        own = [each.item for each in plan.placements.values() if each.item.owner == self.person.owner]
+        new = {item.request.gpu_type: item for item in items}
+        ranks = ChainMap(ranked([*own, *new.values()], plan.cluster_state), plan.ranks)
+        running = {(a.owner, a.name) for a in cluster_state.allocations.values() if not a.stopping}
+        for placement in planned:
+            item = placement.item
+            has_started = (item.owner, item.name if item.kind == "pod" else item.id) in running
+            rival = new.get(item.request.gpu_type) or items[-1]
+            goes_first = placement.reservation or (
+                not placement.limited and ranks[item.id] <= ranks[rival.id]
+            )
+            if placement.slot and goes_first and not (placement.is_ready and has_started):
+                yield item, placement.slot
