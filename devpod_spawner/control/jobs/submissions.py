@@ -26,12 +26,12 @@ from devpod_spawner.core.images.builds import BuildNeeds
 from devpod_spawner.core.jobs import sweeps
 from devpod_spawner.core.jobs.command import shown_command
 from devpod_spawner.core.jobs.record import JobFacts
+from devpod_spawner.core.jobs.repeats import job_terms_again
 from devpod_spawner.core.manifests.job import job_template
 from devpod_spawner.core.manifests.job_launch import JobLaunch, companions, job_manifest, output_dir
 from devpod_spawner.core.manifests.masking import masked
 from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.objects import Obj, has_ended, name_of
-from devpod_spawner.core.pods.repeats import job_terms_again
 from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.queue.items import QueueItem
 from devpod_spawner.core.queue.leases import backstop, lease_rule

@@ -1,14 +1,11 @@
-"""What *Restart* and *Run again* ask for: the same as last time."""
+"""What *Restart* asks for: the same as last time."""
 
 from collections.abc import Mapping
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
 from devpod_spawner.core.durations import format_duration
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.jobs.record import JobFacts
-from devpod_spawner.core.queue.leases import LeaseRule
-from devpod_spawner.core.units import parse_duration
 
 # Giving the first of each replaces last time's others too.
 _GO_TOGETHER = (("gpu", "nodes"), ("disk", "persist"), ("persist", "disk"))
@@ -21,19 +18,6 @@ def pod_again(name: str, last: Mapping[str, Any] | None, given: Mapping[str, Any
         raise Refusal("bad_request", message, "again")
     replaced = {other for option, other in _GO_TOGETHER if option in given}
     return {option: value for option, value in last.items() if option not in replaced} | dict(given)
-
-
-def job_terms_again(
-    asked: str | None, facts: JobFacts, rule: LeaseRule, now: datetime
-) -> dict[str, str | None]:
-    """A job's time limit with its extensions, and its booking if that is still ahead."""
-    limit = facts.time_limit
-    if limit and rule.most and limit > rule.most:  # an admin's extension was for that job alone
-        limit = max(rule.most, parse_duration(asked) if asked else timedelta())
-    return {
-        "duration": format_duration(limit) if limit else asked,
-        "at": facts.at.isoformat() if facts.at and facts.at > now else None,
-    }
 
 
 def lease_of(start_to_end: timedelta) -> str:

@@ -4,7 +4,8 @@ import pytest
 
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.jobs.record import JobFacts
-from devpod_spawner.core.pods.repeats import job_terms_again, pod_again
+from devpod_spawner.core.jobs.repeats import job_terms_again
+from devpod_spawner.core.pods.repeats import pod_again
 from devpod_spawner.core.queue.leases import LeaseRule
 
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
