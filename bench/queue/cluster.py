@@ -10,8 +10,8 @@ from devpod_spawner.core.objects import Load, Node
 from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.items import QueueItem, ResourceRequest
+from devpod_spawner.core.queue.recent_usage import RecentUsage
 from devpod_spawner.core.settings.devpod import Settings
-from devpod_spawner.core.usage.recent import RecentUsage
 
 GPUS_PER_NODE = 8
 MONDAY = datetime(2026, 3, 2, tzinfo=UTC)

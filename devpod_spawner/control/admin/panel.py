@@ -25,7 +25,7 @@ from devpod_spawner.core.hardware.capacity import Capacity
 from devpod_spawner.core.hardware.demand import Constraints
 from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.queue.items import QueueItem
-from devpod_spawner.core.usage.recent import WEEK
+from devpod_spawner.core.queue.recent_usage import WEEK
 from devpod_spawner.core.users.people import Person
 
 PUBLIC = Rights(actor="", see=Reach(everyone=True))

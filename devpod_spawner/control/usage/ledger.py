@@ -12,9 +12,9 @@ from devpod_spawner.core.api.requests.usage import Period, ReadHistory
 from devpod_spawner.core.api.results import usage as usage_results
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Obj, has_ended
+from devpod_spawner.core.queue.recent_usage import RecentUsage, week_start
 from devpod_spawner.core.usage.ledger import Changes, Ledger
 from devpod_spawner.core.usage.pod_times import billing
-from devpod_spawner.core.usage.recent import RecentUsage, week_start
 from devpod_spawner.core.usage.reports import By, Hours, check_order, period, run_report, usage_report
 from devpod_spawner.store import usage as stored
 

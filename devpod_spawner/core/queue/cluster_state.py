@@ -12,10 +12,10 @@ from devpod_spawner.core.hardware.demand import Demand
 from devpod_spawner.core.objects import Load, Obj
 from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.queue.items import NEVER, ResourceRequest, as_seconds
+from devpod_spawner.core.queue.recent_usage import RecentUsage
 from devpod_spawner.core.settings.devpod import Settings
 from devpod_spawner.core.settings.policy import QuotaSettings
 from devpod_spawner.core.storage.affinity import VolumeAffinity, volume_affinities
-from devpod_spawner.core.usage.recent import RecentUsage
 from devpod_spawner.core.users.people import Person
 
 

@@ -9,8 +9,8 @@ from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 
 from devpod_spawner.core.objects import Obj, has_ended, moment
+from devpod_spawner.core.queue.recent_usage import RecentUsage
 from devpod_spawner.core.usage.pod_times import UsageRecord, closed, end_of, ending_of, opened
-from devpod_spawner.core.usage.recent import RecentUsage
 from devpod_spawner.core.usage.running_totals import Tally
 
 K = TypeVar("K")

@@ -9,10 +9,10 @@ from typing import Literal
 from devpod_spawner.core.api.encoding import field_names
 from devpod_spawner.core.api.results.usage import Run, Usage, UsageRow
 from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.queue.recent_usage import week_start
 from devpod_spawner.core.settings.policy import UsageSettings
 from devpod_spawner.core.usage.csv_text import csv_text
 from devpod_spawner.core.usage.pod_times import UsageRecord
-from devpod_spawner.core.usage.recent import week_start
 from devpod_spawner.core.users.people import Person
 
 By = Literal["user", "group", "type"]

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from devpod_spawner.core.queue.recent_usage import RecentUsage, week_start
 from devpod_spawner.core.usage.pod_times import UsageRecord
-from devpod_spawner.core.usage.recent import RecentUsage, week_start
 
 _HOUR = timedelta(hours=1)
 # What is older weighs less than 0.03%.

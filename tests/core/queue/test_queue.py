@@ -6,7 +6,7 @@ from datetime import timedelta
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.capacity import Quota
 from devpod_spawner.core.queue.planner import make_plan
-from devpod_spawner.core.usage.recent import RecentUsage
+from devpod_spawner.core.queue.recent_usage import RecentUsage
 from tests.core.queue.world import World, order, refusal
 from tests.core.values import GPU, H100, POOL, ZONE, claim, in_zone, load, node
 

@@ -18,7 +18,7 @@ from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.explain import Explainer
 from devpod_spawner.core.queue.items import QueueItem, ResourceRequest, as_moment
 from devpod_spawner.core.queue.planner import make_plan
-from devpod_spawner.core.usage.recent import RecentUsage, week_start
+from devpod_spawner.core.queue.recent_usage import RecentUsage, week_start
 from devpod_spawner.core.users.people import Person
 from tests.core.values import NOON, node, settings
 

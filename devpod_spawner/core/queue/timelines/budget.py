@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from devpod_spawner.core.queue.items import NEVER, as_moment
-from devpod_spawner.core.usage.recent import WEEK, week_start
+from devpod_spawner.core.queue.recent_usage import WEEK, week_start
 
 _WEEK = WEEK.total_seconds()
 _HOUR = 3600
