@@ -17,6 +17,7 @@ from devpod_spawner.cluster.signal import Signal
 from devpod_spawner.cluster.snapshots import SnapshotCache
 from devpod_spawner.cluster.watch import OptionalWatch, Watch
 from devpod_spawner.core import names
+from devpod_spawner.core.containers import ignore_outliving
 from devpod_spawner.core.errors import Outage, Refusal
 from devpod_spawner.core.hardware.capacity import Capacity, read_quotas
 from devpod_spawner.core.manifests.job_launch import rank_of
@@ -31,7 +32,6 @@ from devpod_spawner.core.objects import (
     name_of,
     reservations,
 )
-from devpod_spawner.core.pods.containers import ignore_outliving
 from devpod_spawner.core.pods.limit_ranges import Bounds, fit_pod, limited_by_quota
 from devpod_spawner.core.queue.allocations import (
     Allocation,

@@ -14,6 +14,7 @@ from jupyterhub.objects import Server
 from devpod_spawner.cluster.api import PODS
 from devpod_spawner.control.context import log, now
 from devpod_spawner.core import names
+from devpod_spawner.core.containers import main_container
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import (
     Obj,
@@ -24,7 +25,6 @@ from devpod_spawner.core.objects import (
     labels_of,
     name_of,
 )
-from devpod_spawner.core.pods.containers import main_container
 from devpod_spawner.core.pods.multi_node import is_half_made, is_peer
 from devpod_spawner.core.pods.repeats import lease_of
 from devpod_spawner.core.queue.allocations import expiry_of

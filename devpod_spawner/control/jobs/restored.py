@@ -10,12 +10,12 @@ from devpod_spawner.control.context import Context, log, now
 from devpod_spawner.control.job_rows import facts_of, status_of
 from devpod_spawner.control.lasting_notes import LastingNotes
 from devpod_spawner.core import names
+from devpod_spawner.core.containers import main_container
 from devpod_spawner.core.jobs.outcome import Outcome
 from devpod_spawner.core.jobs.record import JobFacts, JobStatus
 from devpod_spawner.core.jobs.state import RECORD_LOST
 from devpod_spawner.core.manifests.sidecar import under_agent
 from devpod_spawner.core.objects import Obj, annotations_of, created_at, labels_of, name_of
-from devpod_spawner.core.pods.containers import main_container
 from devpod_spawner.core.queue.allocations import expiry_of
 from devpod_spawner.store import jobs as stored
 from devpod_spawner.store import owners

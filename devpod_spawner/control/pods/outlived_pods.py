@@ -7,8 +7,8 @@ from devpod_spawner.cluster.api import PODS, Missing
 from devpod_spawner.cluster.cache import Cluster
 from devpod_spawner.cluster.pacing import yielding
 from devpod_spawner.control.tasks import Tasks
+from devpod_spawner.core.containers import OUTLIVED, is_outlived
 from devpod_spawner.core.objects import Obj, annotations_of, name_of
-from devpod_spawner.core.pods.containers import OUTLIVED, is_outlived
 from devpod_spawner.core.queue.allocations import STOP_DEADLINE, is_stopping
 
 _KINDS = ("pod", "job", "files", "copy", "probe")

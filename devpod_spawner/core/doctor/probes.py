@@ -4,13 +4,13 @@ import json
 from collections.abc import Sequence
 
 from devpod_spawner.core.api.results.doctor import Finding
+from devpod_spawner.core.containers import main_termination
 from devpod_spawner.core.doctor.findings import Check
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.catalog import GpuType
 from devpod_spawner.core.hardware.node_selection import is_to_come, usable_nodes
 from devpod_spawner.core.manifests.doctor import LIFE_SECONDS
 from devpod_spawner.core.objects import Obj
-from devpod_spawner.core.pods.containers import main_termination
 from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.items import NEVER, SLACK, QueueItem, ResourceRequest
 from devpod_spawner.core.queue.planner import Planner

@@ -9,6 +9,7 @@ from typing import Literal
 from pydantic import BaseModel, Field, FiniteFloat, TypeAdapter, ValidationError
 
 from devpod_spawner.core.api import results as api
+from devpod_spawner.core.containers import main_container, main_termination
 from devpod_spawner.core.durations import format_duration
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import (
@@ -22,7 +23,6 @@ from devpod_spawner.core.objects import (
     name_of,
     termination_of,
 )
-from devpod_spawner.core.pods.containers import main_container, main_termination
 from devpod_spawner.core.pods.diagnosis import Ending, explain_ending, main_status, out_of_memory
 from devpod_spawner.core.pods.progress import Progress
 from devpod_spawner.core.queue.allocations import is_stopping

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from devpod_spawner.core import names
+from devpod_spawner.core.containers import NOTEBOOK
 from devpod_spawner.core.manifests.fs_group import limit_fs_group
 from devpod_spawner.core.manifests.hardware import follow_profiling
 from devpod_spawner.core.manifests.library_variables import add_defaults, process_defaults
@@ -21,7 +22,6 @@ from devpod_spawner.core.manifests.shared_volumes import add_shared_volumes
 from devpod_spawner.core.manifests.sidecar import PLAIN_SSH_PORT, PROFILE_ANNOTATION, add_sidecar, under_agent
 from devpod_spawner.core.manifests.workload import Workload, meet_bounds, workload_spec
 from devpod_spawner.core.objects import Obj, labels_of
-from devpod_spawner.core.pods.containers import NOTEBOOK
 from devpod_spawner.core.storage.choice import workspace_annotation
 
 

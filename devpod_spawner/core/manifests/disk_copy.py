@@ -4,6 +4,7 @@ import copy
 from collections.abc import Iterable
 
 from devpod_spawner.core import names
+from devpod_spawner.core.containers import main_container
 from devpod_spawner.core.hardware.architectures import hold_to
 from devpod_spawner.core.manifests.files_pod import INHERITED_FIELDS
 from devpod_spawner.core.manifests.fs_group import restore_fs_group
@@ -19,7 +20,6 @@ from devpod_spawner.core.manifests.parts import (
 from devpod_spawner.core.manifests.privileges import reach_roots_files
 from devpod_spawner.core.manifests.workload import Workload, workload_spec
 from devpod_spawner.core.objects import Obj, annotations_of, labels_of, name_of
-from devpod_spawner.core.pods.containers import main_container
 from devpod_spawner.core.settings.devpod import Settings
 from devpod_spawner.core.storage.claims import shaped_claim
 from devpod_spawner.core.storage.records import CopyState, SnapshotNote

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from devpod_spawner.core.containers import main_container
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.images.faults import exit_fault, runtime_fault
 from devpod_spawner.core.objects import (
@@ -24,7 +25,6 @@ from devpod_spawner.core.objects import (
     termination_of,
 )
 from devpod_spawner.core.pods import final_causes
-from devpod_spawner.core.pods.containers import main_container
 from devpod_spawner.core.pods.events import detail, first_seen, is_recent, last_seen, latest
 from devpod_spawner.core.pods.pending_pods import diagnose_pending
 from devpod_spawner.core.pods.progress import Progress

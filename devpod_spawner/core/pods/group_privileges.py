@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from devpod_spawner.core import names
+from devpod_spawner.core.containers import main_container
 from devpod_spawner.core.objects import Obj, claims_of, labels_of
-from devpod_spawner.core.pods.containers import main_container
 from devpod_spawner.core.settings.devpod import Settings
 from devpod_spawner.core.storage.shared_volumes import group_claim
 

@@ -4,8 +4,8 @@ import json
 from typing import Any
 
 from devpod_spawner.core import names
+from devpod_spawner.core.containers import main_container
 from devpod_spawner.core.objects import Obj, amounts, annotations_of, is_terminating, labels_of, name_of
-from devpod_spawner.core.pods.containers import main_container
 from devpod_spawner.core.pods.diagnosis import main_status, restart_notice
 from devpod_spawner.core.queue.allocations import expiry_of
 from devpod_spawner.core.queue.scheduling_gates import began_at

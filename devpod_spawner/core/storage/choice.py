@@ -6,9 +6,9 @@ from typing import Any
 
 from devpod_spawner.core import names
 from devpod_spawner.core.api.requests import SubmitJob
+from devpod_spawner.core.containers import main_container
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Obj, annotations_of, labels_of
-from devpod_spawner.core.pods.containers import main_container
 from devpod_spawner.core.settings.devpod import Settings
 from devpod_spawner.core.storage.claims import WORKSPACE
 from devpod_spawner.core.storage.disks import Disk

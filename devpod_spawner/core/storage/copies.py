@@ -6,10 +6,10 @@ from datetime import datetime, timedelta
 from pydantic import BaseModel, Field, ValidationError
 
 from devpod_spawner.core import names
+from devpod_spawner.core.containers import main_termination
 from devpod_spawner.core.durations import format_duration
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Obj, claims_of, created_at, has_ended, is_terminating, labels_of
-from devpod_spawner.core.pods.containers import main_termination
 from devpod_spawner.core.pods.diagnosis import explain_ending
 from devpod_spawner.core.pods.progress import Progress
 from devpod_spawner.core.storage.records import CopyState, note_of

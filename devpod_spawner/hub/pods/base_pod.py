@@ -8,10 +8,10 @@ from jupyterhub.utils import maybe_future
 
 from devpod_spawner.control.workloads import BasePod
 from devpod_spawner.core.api.requests import PodOptions
+from devpod_spawner.core.containers import put_main_first
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.profile_gpus import take_gpus
 from devpod_spawner.core.objects import Obj
-from devpod_spawner.core.pods.containers import put_main_first
 from devpod_spawner.core.settings.devpod import Settings
 from devpod_spawner.core.users.accounts import account_of, under_account
 from devpod_spawner.core.users.people import Person

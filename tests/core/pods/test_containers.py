@@ -3,7 +3,7 @@
 import pytest
 
 from devpod_spawner.core import names
-from devpod_spawner.core.pods.containers import (
+from devpod_spawner.core.containers import (
     OUTLIVED,
     ignore_outliving,
     is_outlived,
