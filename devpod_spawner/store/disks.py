@@ -28,12 +28,12 @@ def pending(session: Session) -> list[PendingSnapshot]:
     return list(session.scalars(select(PendingSnapshot)))
 
 
-def owe(session: Session, snapshots: Iterable[PendingSnapshot]) -> None:
+def add_pending(session: Session, snapshots: Iterable[PendingSnapshot]) -> None:
     for each in snapshots:
         session.merge(each)
 
 
-def settle(session: Session, pod_uid: str, claim: str) -> None:
+def drop_pending(session: Session, pod_uid: str, claim: str) -> None:
     session.execute(
         delete(PendingSnapshot).where(PendingSnapshot.pod_uid == pod_uid, PendingSnapshot.claim == claim)
     )

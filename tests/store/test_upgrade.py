@@ -63,7 +63,7 @@ async def test_an_older_database_keeps_its_pods_disks_and_waiting_jobs(url, revi
             pod_uid="p", claim="claim-ada", owner="gh1", disk="workspace", runner={"a": [1]}
         )
         await db.run(disks.save_uses, {"uid": use}, [])
-        await db.run(disks.owe, [pending])
+        await db.run(disks.add_pending, [pending])
         assert await db.run(disks.uses) == {"uid": use}
         assert [each.runner for each in await db.run(disks.pending)] == [{"a": [1]}]
     view = job_view(job)

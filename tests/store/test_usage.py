@@ -34,7 +34,7 @@ async def save(db, hours, *usage_records, reasons=(), idle=()):
     )
 
 
-async def test_a_period_gets_its_part_of_each_stint_and_idle_spell(db):
+async def test_a_period_gets_its_part_of_each_record_and_idle_spell(db):
     dice, usage_records, idle = random.Random(1), [], []
     for number in range(60):
         start = dice.randrange(90)

@@ -94,7 +94,7 @@ class StopSnapshots:
     async def _settle(self, pending: PendingSnapshot) -> None:
         if self._policy.keep and (pending.pod_uid, pending.claim) in await self._load():
             await self._take(pending)
-        await self._db.run(stored.settle, pending.pod_uid, pending.claim)
+        await self._db.run(stored.drop_pending, pending.pod_uid, pending.claim)
         (await self._load()).pop((pending.pod_uid, pending.claim), None)
 
     async def _note_the_running(self) -> None:
@@ -109,7 +109,7 @@ class StopSnapshots:
             for each in await self._pending_for(allocation)
         ]
         if new:
-            await self._db.run(stored.owe, new)
+            await self._db.run(stored.add_pending, new)
             pending.update({(each.pod_uid, each.claim): each for each in new})
         self._noted = allocations
 

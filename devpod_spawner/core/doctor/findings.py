@@ -11,6 +11,8 @@ _MOST_NAMED = 5
 
 
 class RunProbes(BaseModel):
+    """Which probe pods to run."""
+
     model_config = ConfigDict(extra="forbid")
 
     gpus: bool = Field(True, description="Run a probe pod on each GPU type that has a GPU to spare.")
@@ -18,7 +20,7 @@ class RunProbes(BaseModel):
 
 
 class ProbeRecord(BaseModel):
-    """An empty one only keeps the connection alive."""
+    """One line of the probes' stream. An empty one only keeps the connection alive."""
 
     finding: Finding | None = None
     end: bool = Field(False, description="The last record. Without it, the probes were cut short.")

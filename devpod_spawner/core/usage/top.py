@@ -14,6 +14,8 @@ from devpod_spawner.core.usage.utilisation import Utilisation
 
 
 class ReadTop(Query):
+    """How many pods and jobs to list."""
+
     limit: int = Field(200, ge=1, le=10_000)
 
 

@@ -52,7 +52,7 @@ def test_one_lost_round_is_not_a_closed_port():
 
 
 @pytest.mark.parametrize(
-    ("standing", "new", "is_held"),
+    ("current", "new", "is_held"),
     [
         (None, PASSED, False),
         (None, LEAKED, True),
@@ -64,11 +64,11 @@ def test_one_lost_round_is_not_a_closed_port():
         (LEAKED, PASSED, False),
     ],
 )
-def test_work_starts_only_after_a_pass_and_until_a_leak(standing, new, is_held):
-    standing = network.updated(standing, new)
-    assert bool(network.why_held(standing)) is is_held
-    assert (network.next_check_in(standing, new) <= timedelta(minutes=1)) is is_held
-    report = network.report(standing, accepted=False)
+def test_work_starts_only_after_a_pass_and_until_a_leak(current, new, is_held):
+    current = network.updated(current, new)
+    assert bool(network.why_held(current)) is is_held
+    assert (network.next_check_in(current, new) <= timedelta(minutes=1)) is is_held
+    report = network.report(current, accepted=False)
     assert (report.status == "fault" and report.fix.count(network.ACCEPT) == 1) is is_held
 
 

@@ -1,4 +1,4 @@
-"""Dev pods of several nodes: their manifests, their one holding, and what counts as a lost node."""
+"""Dev pods of several nodes: their manifests, their one allocation, and what counts as a lost node."""
 
 import copy
 import json
@@ -179,7 +179,7 @@ def test_refusals(size, most, mode, reason, words):
     assert (raised.value.reason, raised.value.field) == (reason, "nodes")
 
 
-def test_the_queue_and_the_ledger_see_one_holding_with_all_the_gpus():
+def test_the_queue_and_the_ledger_see_one_allocation_with_all_the_gpus():
     head, *peers = pods = running()
     allocation = multi_node_allocation(head, peers)
     assert (allocation.key, allocation.name, allocation.gpus, allocation.nodes) == (

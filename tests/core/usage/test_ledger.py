@@ -165,7 +165,7 @@ def idle_hours(ledger):
     return [(each.ended_at - each.started_at) / HOUR for each in ledger.unsaved().spells.values()]
 
 
-def test_idle_time_is_counted_once_and_within_its_stint():
+def test_idle_time_is_counted_once_and_within_its_record():
     ledger = Ledger(DAY)
     look(ledger, 9, pod("a", 1), pod("cpu", 1, gpus=0))
     for uid in ("a", "a", "cpu", "unknown"):

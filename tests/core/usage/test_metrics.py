@@ -1,4 +1,4 @@
-"""What the metrics make of the queue and of a job's life, and what `top` makes of a holding."""
+"""What the metrics make of the queue and of a job's life, and what `top` makes of an allocation."""
 
 from dataclasses import replace
 from datetime import timedelta

@@ -1,4 +1,4 @@
-"""Pods and stints for the ledger's tests. Times are hours after a Sunday noon, 12 before a week starts."""
+"""Pods and records for the ledger's tests. Times are hours after a Sunday noon, 12 before a week starts."""
 
 from datetime import timedelta
 
