@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from datetime import datetime
 
 from ..errors import DevPodError
 from ..names import DEFAULT_POD, command_for, job_and_rank, needs_again, restart_command
-from ..transport.hub import pause, route
+from ..transport.hub import Hub, pause, route
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
     from typing import Any
-
-    from ..transport.hub import Hub
 
 _POLL_SECONDS = 0.2
 _CULLED = ("idle", "culled_by_admin")

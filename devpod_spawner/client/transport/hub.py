@@ -5,18 +5,17 @@ from __future__ import annotations
 import json
 import os
 import time
+from collections.abc import Iterator
 from urllib.parse import quote, urljoin, urlsplit
 
+from ..config import Login
 from ..errors import DevPodError, NotSignedIn, Unreachable, cause_of
+from .connection import Connection, Response
 from .network import connect
 
 TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
+if TYPE_CHECKING:  # spares the ProxyCommand the import of typing
     from typing import Any
-
-    from ..config import Login
-    from .connection import Connection, Response
 
 API_PATH = "hub/api/devpod/v1/"
 OUTAGE_SECONDS = 120.0

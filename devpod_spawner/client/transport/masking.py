@@ -1,23 +1,15 @@
 """The XOR mask that a WebSocket client must apply to every byte it sends."""
 
-from __future__ import annotations
-
+from collections.abc import Callable
 from functools import cache
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    Masker = Callable[[bytes | memoryview, bytes], bytes | bytearray]
+Masker = Callable[[bytes | memoryview, bytes], bytes | bytearray]
 
 _BULK_BYTES = 16 * 1024
 
 
 def mask(data: bytes | memoryview, key: bytes) -> bytes | bytearray:
-    if len(data) >= _BULK_BYTES:
-        return _bulk_masker()(data, key)
-    keys = (key * (len(data) // 4 + 1))[: len(data)]
-    return (int.from_bytes(data, "little") ^ int.from_bytes(keys, "little")).to_bytes(len(data), "little")
+    return (_bulk_masker() if len(data) >= _BULK_BYTES else mask_by_table)(data, key)
 
 
 def mask_by_table(data: bytes | memoryview, key: bytes) -> bytearray:

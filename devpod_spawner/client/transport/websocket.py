@@ -7,17 +7,13 @@ import hashlib
 import os
 import queue
 import threading
+from collections.abc import Iterator
 from contextlib import suppress
 
 from ..errors import DevPodError, Unreachable, cause_of
+from .connection import Connection, Response
 from .masking import mask
 from .network import connect
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from .connection import Connection, Response
 
 MAX_FRAME_BYTES = 1024 * 1024
 # Load balancers commonly drop a connection after 60 s of silence, and some after 30.

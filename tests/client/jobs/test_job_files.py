@@ -171,6 +171,8 @@ def test_what_people_write(text, expected):
         ("j.json", '{"workdir": "C:\\x"}', "Write a backslash as"),
         ("j.json", '{"gpu": "a,\n"name": "b"}', "line 1: This text runs past"),
         ("j.json", '{"gpu": "a",\n"gpu": "b"}', "line 2: gpu: It is already set"),
+        ("j.json", '{"workdir": "C:\\"\n"}', "line 1: This text runs past"),
+        ("j.json", '{\n/* open\n"gpu": "a"}', "line 2: Expected a key"),
         ("j.json", "{", "the file ends"),
     ],
 )

@@ -9,8 +9,9 @@ from typing import Any
 
 from .tree import Node, Problem, check_depth, not_text, put
 
-_STRING = r'"(?:[^"\\\n]|\\.)*"?'
-_COMMENT = re.compile(rf"({_STRING})|(?://|#)[^\n]*|/\*(?s:.*?)(?:\*/|\Z)|[^\S\n]")
+_STRING = r'"(?:[^"\\\n]|\\.)*(?P<closed>")?'
+# Strings, and a comment that is never closed, are matched only so that they stay as they are.
+_COMMENT = re.compile(rf"(?://|#)[^\n]*|/\*(?s:.*?)\*/|[^\S\n]|(?P<kept>{_STRING}|/\*(?s:.*))")
 _BARE = r"true|false|NaN|-?Infinity|[-+]?[0-9.]+(?:[eE][-+]?[0-9]+)?"
 _TOKEN = re.compile(rf"{_STRING}|(?P<bare>{_BARE})|null|[][{{}}\n]|,(?=\s*[]}}])")
 # By the start of json's own message.
@@ -29,7 +30,7 @@ def read_json(content: bytes) -> Node:
     except UnicodeDecodeError as error:
         raise not_text(error.object.count(b"\n", 0, error.start) + 1) from None
     text = _COMMENT.sub(
-        lambda found: found[1] or " " + "\n" * found[0].count("\n"), re.sub(r"\r\n?", "\n", text)
+        lambda found: found["kept"] or " " + "\n" * found[0].count("\n"), re.sub(r"\r\n?", "\n", text)
     )
     strict, lines = _strict(text)
     try:
@@ -51,7 +52,7 @@ def _strict(text: str) -> tuple[str, list[int]]:
             line += 1
         elif word in "]}":
             depth -= 1
-        elif word[0] == '"' and not word[1:].endswith('"'):
+        elif word[0] == '"' and not token["closed"]:
             raise Problem(line, "This text runs past the end of its line. Close it with a double quote.")
         else:
             check_depth(depth, line)
