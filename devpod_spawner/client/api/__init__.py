@@ -1,4 +1,4 @@
-"""`devpod_spawner.Client`."""
+"""`devpod_spawner.Client`, whose methods are in one module for each feature."""
 
 from __future__ import annotations
 
@@ -105,7 +105,7 @@ class Client(SshCalls, JobCalls, QueueCalls, DiskCalls):
     def diagnose(
         url: str | None = None, *, ca_file: str | None = None, deep: bool = False
     ) -> Records[Finding]:
-        """As `doctor`, for when there is no login to make a `Client` with."""
+        """Run the doctor's checks where there is no login to make a `Client` with."""
         from ..doctor import run_checks, usual_login
 
         return Records(run_checks(lambda: usual_login(url, ca_file), deep=deep))
@@ -113,7 +113,7 @@ class Client(SshCalls, JobCalls, QueueCalls, DiskCalls):
     # Secrets
 
     def secrets(self) -> Records[Secret]:
-        """Names only: a value is never shown again."""
+        """Your secrets' names. A value is never shown again."""
         return self._list(Secret, "secrets")
 
     def set_secret(self, name: str, value: str) -> Secret:

@@ -19,7 +19,10 @@ _HOW_TO_NAME = "Name a pod as USER/POD, such as ada/default, and a job by its id
 
 
 class Admin(Board):
-    """A `target` is `USER/POD` or a job's id. Each `reason` goes to the user and to the audit log."""
+    """An admin's lists and actions.
+
+    A `target` is `USER/POD` or a job's id. Each `reason` goes to the user and to the audit log.
+    """
 
     _root = "admin"
 

@@ -8,6 +8,8 @@ from .base import Calls
 
 
 class Board(Calls):
+    """Read-only lists of everyone's work."""
+
     _root = "board"
 
     def summary(self) -> Summary:

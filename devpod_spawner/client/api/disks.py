@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 from ..errors import DevPodError
 from ..models.disks import Disk, DiskSnapshot, SharedVolume, Storage
-from ..records import R, Records
+from ..records import Records
 from ..text import stay_quiet
-from ..transport.hub import pause, route
+from ..transport.hub import route
 from .base import Calls, given, with_query
 
 # Some classes finish growing only when a pod next mounts the disk.
@@ -17,6 +17,8 @@ _GROWTH_SECONDS = 10
 
 
 class DiskCalls(Calls):
+    """The methods of `Client` for disks and snapshots."""
+
     def disks(self) -> Records[Disk]:
         """Your disks, with their size and their use as a pod last measured it."""
         return self._list(Disk, "disks")
@@ -40,7 +42,7 @@ class DiskCalls(Calls):
         """Grow a disk. If that takes over 10 s, the result still has `growing_to_bytes`."""
         disk = Disk.from_json(self._hub.call("POST", route("disks", name, "resize"), {"size": size}))
         end = time.monotonic() + (_GROWTH_SECONDS if wait else 0)
-        return self._follow(
+        return self._watch(
             disk, route("disks", name), lambda disk: bool(disk.growing_to_bytes) and time.monotonic() < end
         )
 
@@ -49,7 +51,7 @@ class DiskCalls(Calls):
     ) -> Disk:
         """Copy a disk to a new one, and return that."""
         disk = Disk.from_json(self._hub.call("POST", route("disks", name, "clone"), {"name": to}))
-        return self._filled(disk, on_progress) if wait else disk
+        return self._await_copy(disk, on_progress) if wait else disk
 
     def remove_disk(self, name: str, *, confirm: str) -> None:
         """Delete a disk for good. `confirm` is its name again. Its snapshots stay."""
@@ -76,7 +78,7 @@ class DiskCalls(Calls):
         answer = self._hub.call("POST", route("disks", disk, "snapshots"), given(name=name))
         snapshot = DiskSnapshot.from_json(answer)
         path = route("disk-snapshots", snapshot.name)
-        snapshot = self._follow(snapshot, path, lambda each: wait and each.state == "creating", on_progress)
+        snapshot = self._watch(snapshot, path, lambda each: wait and each.state == "creating", on_progress)
         if snapshot.state == "failed":
             why = snapshot.message or ""
             raise DevPodError(f"The snapshot {snapshot.name} was not taken. {why}".strip(), "snapshot_failed")
@@ -94,31 +96,15 @@ class DiskCalls(Calls):
         as a snapshot."""
         answer = self._hub.call("POST", route("disk-snapshots", name, "restore"), given(to=to))
         disk = Disk.from_json(answer)
-        return self._filled(disk, on_progress) if wait else disk
+        return self._await_copy(disk, on_progress) if wait else disk
 
     def remove_snapshot(self, name: str, *, confirm: str) -> None:
         """Delete a snapshot for good. `confirm` is its name again."""
         self._hub.call("DELETE", with_query(route("disk-snapshots", name), {"confirm": confirm}))
 
-    def _filled(self, disk: Disk, on_progress: Callable[[Disk], None]) -> Disk:
-        disk = self._follow(
-            disk, route("disks", disk.name), lambda each: each.state == "copying", on_progress
-        )
+    def _await_copy(self, disk: Disk, on_progress: Callable[[Disk], None]) -> Disk:
+        disk = self._watch(disk, route("disks", disk.name), lambda each: each.state == "copying", on_progress)
         if disk.failed_restore or disk.state not in ("ready", "pending"):
             why = disk.message or disk.failed_restore or f"It is {disk.state.replace('_', ' ')}."
             raise DevPodError(f"The copy to the disk {disk.name} did not finish. {why}", "copy_failed")
         return disk
-
-    def _follow(
-        self,
-        record: R,
-        path: str,
-        is_pending: Callable[[R], bool],
-        on_progress: Callable[[R], None] = stay_quiet,
-    ) -> R:
-        began = time.monotonic()
-        while is_pending(record):
-            on_progress(record)
-            pause(began)
-            record = type(record).from_json(self._hub.poll(path))
-        return record

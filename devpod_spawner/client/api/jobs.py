@@ -14,7 +14,7 @@ from ..jobs.submission import JobOptions, Submission, post_once
 from ..models import Job, Launcher, Trial
 from ..records import Records
 from ..text import say, stay_quiet
-from ..transport.hub import pause, route
+from ..transport.hub import route
 from .base import Calls, given, id_of
 
 if TYPE_CHECKING:
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 
 class JobCalls(Calls):
+    """The methods of `Client` for jobs."""
+
     def launchers(self) -> Records[Launcher]:
         return self._list(Launcher, "launchers")
 
@@ -132,19 +134,27 @@ class JobCalls(Calls):
     def wait(
         self, job: Job | str, *, timeout: float | None = None, on_progress: Callable[[Job], None] = stay_quiet
     ) -> Job:
-        """The job once it has ended, however it did. Raises with reason `timeout` after that many seconds."""
-        return self._watch_job(self.job(job), lambda job: not job.finished, on_progress, timeout)
+        """Wait for a job to end, however it does. Raises with reason `timeout` after that many seconds."""
+        job, began = self.job(job), time.monotonic()
+
+        def report(job: Job) -> None:
+            if timeout is not None and time.monotonic() - began >= timeout:
+                raise DevPodError(f"Job {job.id} is still {job.state} after {timeout:g} s.", "timeout")
+            on_progress(job)
+
+        return self._watch(job, route("jobs", job.id), lambda job: not job.finished, report)
 
     def wait_for_start(
         self, job: Job | str, *, on_progress: Callable[[Job], None] = stay_quiet, or_log: bool = False
     ) -> Job:
-        """The job once it is running, or has ended. With `or_log`, also once a one-node job has a log."""
+        """Wait until a job is running or has ended. With `or_log`, only until a one-node job has a log."""
 
         def is_pending(job: Job) -> bool:
             has_log = job.nodes == 1 and job.attempt > len(job.attempts)
             return job.state in ("queued", "starting") and not (or_log and has_log)
 
-        return self._watch_job(job if isinstance(job, Job) else self.job(job), is_pending, on_progress, None)
+        job = job if isinstance(job, Job) else self.job(job)
+        return self._watch(job, route("jobs", job.id), is_pending, on_progress)
 
     def extend_job(self, job: Job | str, *, by: str) -> Job:
         """Raise a job's time limit, such as `extend_job(job, by="2h")`."""
@@ -153,20 +163,4 @@ class JobCalls(Calls):
     def cancel(self, job: Job | str, *, wait: bool = True) -> Job:
         """End a job. Its processes get SIGTERM and a grace period."""
         current = Job.from_json(self._hub.call("POST", route("jobs", id_of(job), "cancel"), {}))
-        return self._watch_job(current, lambda job: wait and not job.finished, stay_quiet, None)
-
-    def _watch_job(
-        self,
-        job: Job,
-        is_pending: Callable[[Job], bool],
-        on_progress: Callable[[Job], None],
-        timeout: float | None,
-    ) -> Job:
-        began = time.monotonic()
-        while is_pending(job):
-            if timeout is not None and time.monotonic() - began >= timeout:
-                raise DevPodError(f"Job {job.id} is still {job.state} after {timeout:g} s.", "timeout")
-            on_progress(job)
-            pause(began)
-            job = Job.from_json(self._hub.poll(route("jobs", job.id)))
-        return job
+        return self._watch(current, route("jobs", current.id), lambda job: wait and not job.finished)

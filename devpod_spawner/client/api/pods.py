@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any
@@ -15,13 +14,15 @@ from ..records import Records
 from ..ssh import tickets
 from ..text import say, stay_quiet
 from ..times import When
-from ..transport.hub import pause, route
+from ..transport.hub import route
 from .base import Calls, given
 
 _MOST_TRIES = 3
 
 
 class PodCalls(Calls):
+    """The methods of `Client` for dev pods."""
+
     def gpus(
         self, *, image: str | None = None, disk: str | None = None, profile: str | None = None
     ) -> Records[Gpu]:
@@ -37,10 +38,10 @@ class PodCalls(Calls):
 
     def pods(self) -> Records[Pod]:
         """Your pods, stopped ones too."""
-        return Records(map(self._pod, self._hub.call("GET", "pods")))
+        return self._list(Pod, "pods")
 
     def pod(self, name: str = DEFAULT_POD) -> Pod:
-        return self._pod(self._hub.call("GET", route("pods", name)))
+        return self._read(Pod, route("pods", name))
 
     def up(
         self,
@@ -87,25 +88,27 @@ class PodCalls(Calls):
         )
         pod = self._start_or_join(body, on_progress)
         if wait and not ((at or (again and "at" in (pod.request or ()))) and pod.state == "queued"):
-            pod = self._watch_pod(pod, lambda pod: pod.active and pod.state != "running", on_progress)
+            pod = self._watch(
+                pod, route("pods", pod.name), lambda pod: pod.active and pod.state != "running", on_progress
+            )
         if not pod.active:
             raise tickets.failed_start(name, pod.json)
         return pod
 
     def _start_or_join(self, body: dict[str, Any], on_progress: Callable[[Pod], None]) -> Pod:
-        """Another `up` may get there first, also while this one waits for a stop to end."""
+        """Start the pod, or return the same one if another `up` got there first, also during a stop."""
         for _ in range(_MOST_TRIES - 1):
             try:
-                return self._pod(self._hub.call("POST", "pods", body))
+                return self._result(Pod, self._hub.call("POST", "pods", body))
             except DevPodError as error:
                 if error.reason not in ("pod_exists", "pod_stopping"):
                     raise
-            pod = self._watch_pod(self.pod(body["name"]), _is_stopping, on_progress)
-            if pod.active and _is_as_asked(pod, body):
+            pod = self._watch(self.pod(body["name"]), route("pods", body["name"]), _is_stopping, on_progress)
+            if pod.active and _matches_request(pod, body):
                 return pod
             if pod.active:
                 raise _already_up(pod)
-        return self._pod(self._hub.call("POST", "pods", body))
+        return self._result(Pod, self._hub.call("POST", "pods", body))
 
     def up_manifests(
         self,
@@ -141,7 +144,7 @@ class PodCalls(Calls):
             again=again or None,
         )
         answer = self._hub.call("POST", "pods", body | {"dry_run": True})
-        for warning in answer.get("warnings", ()):
+        for warning in answer["warnings"]:
             say(f"Note: {formats.with_local_times(warning)}")
         return list(answer["manifests"])
 
@@ -154,30 +157,16 @@ class PodCalls(Calls):
         """
         if loss := self.pod(name).lost_by_stopping:
             on_loss(loss)
-        pod = self._pod(self._hub.call("DELETE", route("pods", name)))
-        return self._watch_pod(pod, lambda pod: wait and _is_stopping(pod), stay_quiet)
+        pod = self._result(Pod, self._hub.call("DELETE", route("pods", name)))
+        return self._watch(pod, route("pods", pod.name), lambda pod: wait and _is_stopping(pod))
 
     def extend(self, name: str = DEFAULT_POD, *, by: str) -> Pod:
         """Move a pod's end later, such as `extend(by="2h")`."""
-        return self._pod(self._hub.call("POST", route("pods", name, "extend"), {"by": by}))
+        return self._result(Pod, self._hub.call("POST", route("pods", name, "extend"), {"by": by}))
 
     def keep(self, name: str | None = None) -> Pod:
         """Start a pod's idle time again from zero. In a pod, `name` defaults to that pod."""
-        return self._pod(self._hub.call("POST", route("pods", name or this_pod(), "keep"), {}))
-
-    def _pod(self, answer: dict[str, Any]) -> Pod:
-        links = {key: self._hub.for_browser(answer[key]) for key in ("url", "tensorboard_url")}
-        return Pod.from_json(answer | links)
-
-    def _watch_pod(
-        self, pod: Pod, is_pending: Callable[[Pod], bool], on_progress: Callable[[Pod], None]
-    ) -> Pod:
-        began = time.monotonic()
-        while is_pending(pod):
-            on_progress(pod)
-            pause(began)
-            pod = self._pod(self._hub.poll(route("pods", pod.name)))
-        return pod
+        return self._result(Pod, self._hub.call("POST", route("pods", name or this_pod(), "keep"), {}))
 
 
 def _request(name: str, at: When, **choices: object) -> dict[str, Any]:
@@ -188,7 +177,7 @@ def _is_stopping(pod: Pod) -> bool:
     return pod.stage == "stopping"
 
 
-def _is_as_asked(pod: Pod, body: dict[str, Any]) -> bool:
+def _matches_request(pod: Pod, body: dict[str, Any]) -> bool:
     if any(
         body[name] != (pod.request or {}).get(name)
         for name in body.keys() & {"duration", "profile", "priority"}
@@ -210,7 +199,7 @@ def _is_as_asked(pod: Pod, body: dict[str, Any]) -> bool:
 
 
 def _has_image(pod: Pod, image: str | None) -> bool:
-    """The hub writes an unlisted image in full."""
+    """Compare the pod's image with a short name. The hub writes an unlisted image in full."""
     registries, tags = ("", "docker.io/", "docker.io/library/"), ("", ":latest")
     return image is None or pod.image in [f"{host}{image}{tag}" for host in registries for tag in tags]
 

@@ -1,26 +1,26 @@
-"""A user's place among the others: the queue, limits, usage and notices."""
+"""Reading the queue, limits, usage and notices."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
 from .. import times
+from ..models.sharing import Forecast, Limits, Notice, Waiting
 from ..records import Records
 from ..times import When
 from .base import Calls
 
-# Each method imports its own result, so that other commands do not pay for them at start.
+# The methods import these, so that other commands do not pay for them at start.
 if TYPE_CHECKING:
-    from ..models.sharing import Forecast, Limits, Notice, Waiting
     from ..models.top import Use
     from ..models.usage import Run, Usage
 
 
 class QueueCalls(Calls):
+    """The methods of `Client` for the queue, limits, usage and notices."""
+
     def queue(self, limit: int = 200) -> Records[Waiting]:
         """Your pods and jobs that wait, in order, and your bookings."""
-        from ..models.sharing import Waiting
-
         return self._list(Waiting, "queue", limit=limit)
 
     def forecast(
@@ -36,22 +36,16 @@ class QueueCalls(Calls):
         profile: str | None = None,
     ) -> Forecast:
         """When a dev pod that you asked for now would start. Changes nothing."""
-        from ..models.sharing import Forecast
-
         terms = {"duration": duration, "priority": priority, "profiling": "true" if profiling else None}
         choices = {"image": image, "disk": disk, "profile": profile}
         return self._read(Forecast, "queue/forecast", gpu=gpu, nodes=nodes, **choices, **terms)
 
     def limits(self) -> Limits:
         """Your quotas with their use, your lease limits, and the priority classes that you may ask for."""
-        from ..models.sharing import Limits
-
         return self._read(Limits, "limits")
 
     def notices(self, limit: int = 20) -> Records[Notice]:
         """What the hub and its admins have told you, newest first."""
-        from ..models.sharing import Notice
-
         return self._list(Notice, "notices", limit=limit)
 
     def top(self, limit: int = 200) -> Records[Use]:

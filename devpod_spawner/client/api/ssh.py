@@ -1,4 +1,4 @@
-"""Keys, and ways into a pod. For ssh, copy and forward, a job's id, `ID_RANK` or `POD_RANK` does for a pod."""
+"""SSH keys, and connections to a pod."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ from .pods import PodCalls
 
 
 class SshCalls(PodCalls):
+    """The methods of `Client` for SSH. In ssh, copy and forward, `pod` may be a job, `ID_RANK` or `POD_RANK`."""
+
     def keys(self) -> Records[Key]:
         return self._list(Key, "keys")
 

@@ -1,12 +1,14 @@
-"""login, logout, whoami and config."""
+"""The commands for your account: login, logout, whoami and config."""
 
 from __future__ import annotations
 
+import os
 import sys
 from typing import TYPE_CHECKING
 
 import click
 
+from .. import formats
 from ..errors import DevPodError
 from ..text import read_utf8, say
 from . import output
@@ -37,9 +39,7 @@ def login(url: str | None, token: str | None, ca_file: str | None, no_browser: b
 
     URL is the address of any of its pages. Leave it out to sign in to the current hub again.
     """
-    import os
-
-    from .. import accounts, formats
+    from .. import accounts
     from ..config import Config
     from ..ssh import editors
 
@@ -85,7 +85,7 @@ def _read_token() -> str:
 
 
 def prepare_ssh(login: Login, *, make_key: bool = False) -> None:
-    """SSH trouble must not fail a command that has already done its own work."""
+    """Refresh the SSH config. A failure is only reported, since the command has done its own work."""
     from ..ssh import setup as ssh_setup
     from ..transport.hub import Hub
 
@@ -98,8 +98,6 @@ def prepare_ssh(login: Login, *, make_key: bool = False) -> None:
 
 
 def _warn_of_overrides(login: Login) -> None:
-    import os
-
     from ..config import base_url
 
     if base_url(os.environ.get("DEVPOD_URL") or f"{login.url}hub/") != login.url:
@@ -126,7 +124,6 @@ def logout(url: str | None, force: bool) -> None:
 @click.command(cls=Command)
 def whoami() -> None:
     """Show who you are signed in as, and where."""
-    from .. import formats
     from ..api import Client
     from ..config import find_login
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from . import admin_access, admin_actions, board, output
+from . import admin_actions, board, output
 from .common import Command, client, csv_option, limit_option, since_option, until_option
 
 user_option = click.option("--user", metavar="NAME", help="Only this user's.")
@@ -67,13 +67,4 @@ def disks() -> None:
     output.table(client().admin.left_disks(), "No deleted user has left a disk that you may remove.")
 
 
-COMMANDS = [
-    *board.COMMANDS,
-    *admin_actions.COMMANDS,
-    *admin_access.COMMANDS,
-    usage,
-    history,
-    audit,
-    disks,
-    admin_actions.remove_disk,
-]
+COMMANDS = [*board.COMMANDS, *admin_actions.COMMANDS, usage, history, audit, disks, admin_actions.remove_disk]

@@ -1,4 +1,4 @@
-"""What an admin does to other users' work. Each action has a reason, and the sweeping ones ask first."""
+"""What an admin does to other users and their work. Each action has a reason, and the sweeping ones ask first."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def _need_terminal_or(flags: dict[str, object]) -> None:
         raise click.UsageError(f"There is no terminal to ask at. Add {' and '.join(missing)}.")
 
 
-def ask_reason(given: str | None) -> str:
+def _ask_reason(given: str | None) -> str:
     reason = (given or "").strip()
     _need_terminal_or({"--reason TEXT": reason})
     output.if_interrupted("\nNothing was changed.")
@@ -57,7 +57,7 @@ def _done(action: str, target: str, line: str) -> None:
 @reason_option
 def warn(target: str, reason: str | None) -> None:
     """Send the owner of a pod or a job a warning."""
-    client().admin.warn(target, reason=ask_reason(reason))
+    client().admin.warn(target, reason=_ask_reason(reason))
     _done("warn", target, f"Warned the owner of {target}.")
 
 
@@ -68,7 +68,7 @@ def stop(target: str, reason: str | None) -> None:
     """Stop a pod or a job, or cancel its wait or its booking. Disks are kept; a scratch workspace is lost."""
     if not reason:
         say("Disks are kept, but a scratch workspace or a booking is lost.")
-    client().admin.stop(target, reason=ask_reason(reason))
+    client().admin.stop(target, reason=_ask_reason(reason))
     _done("stop", target, f"Stopped {target}. No disk was touched.")
 
 
@@ -78,7 +78,7 @@ def stop(target: str, reason: str | None) -> None:
 @reason_option
 def extend(target: str, by: str, reason: str | None) -> None:
     """Give a pod or a job more time."""
-    client().admin.extend(target, by=by, reason=ask_reason(reason))
+    client().admin.extend(target, by=by, reason=_ask_reason(reason))
     _done("extend", target, f"Extended {target} by {by}.")
 
 
@@ -91,7 +91,7 @@ def exempt(target: str, duration: str | None, end: bool, reason: str | None) -> 
     """Spare a pod from idle culling for a time."""
     if bool(duration) == end:
         raise click.UsageError("Give --for DURATION, or --end.")
-    client().admin.exempt(target, duration=duration or None, reason=ask_reason(reason))
+    client().admin.exempt(target, duration=duration or None, reason=_ask_reason(reason))
     outcome = "is no longer exempt" if end else f"is exempt for {duration}"
     _done("exempt", target, f"{target} {outcome} from idle culling.")
 
@@ -102,7 +102,7 @@ def exempt(target: str, duration: str | None, end: bool, reason: str | None) -> 
 @reason_option
 def move(target: str, to: str, reason: str | None) -> None:
     """Reorder the queue. No held start or booking is made later."""
-    client().admin.move(target, to, reason=ask_reason(reason))
+    client().admin.move(target, to, reason=_ask_reason(reason))
     _done("move", target, f"Moved {target} to {'its normal place' if to == 'normal' else f'the {to}'}.")
 
 
@@ -128,7 +128,7 @@ def cull(idle_for: str | None, dry_run: bool, yes: bool, reason: str | None) -> 
         output.result(preview.json, f"This would stop {_tally(preview)}.")
         return
     _confirm(f"Stop {_tally(preview)}? A scratch workspace is lost.", yes=yes)
-    culled = admin.cull(reason=ask_reason(reason), idle_for=idle_for, only=[pod.id for pod in preview.pods])
+    culled = admin.cull(reason=_ask_reason(reason), idle_for=idle_for, only=[pod.id for pod in preview.pods])
     spared = [f"Spared, as they woke or had gone: {', '.join(culled.spared)}."] if culled.spared else []
     output.result(culled.json, f"Stopped {_tally(culled)}.", *spared)
 
@@ -158,7 +158,7 @@ def offboard(user: str, yes: bool, reason: str | None) -> None:
         f"Block {user}, and end all their tokens, keys, sessions, pods and jobs? A scratch workspace is lost.",
         yes=yes,
     )
-    done = admin.offboard(user, reason=ask_reason(reason))
+    done = admin.offboard(user, reason=_ask_reason(reason))
     counts = {"token": done.tokens, "key": done.keys, "pod": done.pods, "job": done.jobs}
     ended = ", ".join(formats.count_of(count, noun) for noun, count in counts.items())
     output.result(done.json, f"Offboarded {done.user}: {ended}.")
@@ -175,8 +175,45 @@ def remove_disk(claim: str, yes: bool, reason: str | None) -> None:
     _need_terminal_or({"--yes": yes, "--reason TEXT": reason})
     admin = client().admin
     _confirm(f"Delete {claim} and all its files, for good?", yes=yes)
-    admin.remove_disk(claim, reason=ask_reason(reason))
+    admin.remove_disk(claim, reason=_ask_reason(reason))
     _done("remove-disk", claim, f"Deleted {claim}.")
 
 
-COMMANDS = [warn, stop, extend, exempt, move, cull, offboard]
+@click.command(cls=Command)
+@click.argument("user")
+@reason_option
+def block(user: str, reason: str | None) -> None:
+    """Refuse a user's sign-ins, tokens and keys. What runs goes on."""
+    client().admin.block(user, reason=_ask_reason(reason))
+    _done(
+        "block",
+        user,
+        f"Blocked {user}. What waits is held, and what runs goes on: `devpodctl admin offboard` ends it.",
+    )
+
+
+@click.command(cls=Command)
+@click.argument("user")
+@reason_option
+def unblock(user: str, reason: str | None) -> None:
+    """Lift a block or an offboarding."""
+    client().admin.unblock(user, reason=_ask_reason(reason))
+    _done("unblock", user, f"Unblocked {user}.")
+
+
+@click.command(cls=Command)
+@click.argument("user")
+@reason_option
+def undelete(user: str, reason: str | None) -> None:
+    """Bring back a deleted user, with their disks, keys and secrets."""
+    client().admin.undelete(user, reason=_ask_reason(reason))
+    _done("undelete", user, f"{user} is back, and can sign in.")
+
+
+@click.command(cls=Command)
+def blocked() -> None:
+    """List those who are blocked, have left, must sign in, or were deleted."""
+    output.table(client().admin.blocked(), "Nobody is kept out.")
+
+
+COMMANDS = [warn, stop, extend, exempt, move, cull, offboard, block, unblock, blocked, undelete]

@@ -41,6 +41,8 @@ _COMPLETE_VARIABLE = "_DEVPODCTL_COMPLETE"
 
 
 class Root(Group):
+    """The top group, whose help lists the commands by section."""
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, commands in SECTIONS.items():
             with formatter.section(title):

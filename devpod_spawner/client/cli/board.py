@@ -59,7 +59,7 @@ def _board() -> Board:
 
 
 class _PublicTotals(TypeTotals):
-    """The board does not say who is idle, so its counts of that mean nothing."""
+    """Totals without the idle counts, which the board hides."""
 
     def cells(self) -> dict[str, str]:
         return super().cells() | {"Idle": "", "Unknown": ""}

@@ -24,6 +24,7 @@ def _json_option() -> click.Option:
 
 
 def pairs(flag: str, settings: tuple[str, ...]) -> dict[str, str]:
+    """Read the NAME=VALUE settings of a repeated flag."""
     found: dict[str, str] = {}
     for setting in settings:
         name, equals, value = setting.partition("=")
@@ -36,13 +37,15 @@ def pairs(flag: str, settings: tuple[str, ...]) -> dict[str, str]:
 
 
 class Command(click.Command):
+    """A command that takes `--json`."""
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.params.append(_json_option())
 
 
 class CommandWithTail(Command):
-    """Passes the words after `--`, untouched, as `tail`."""
+    """A command that gets the words after `--`, untouched, as `tail`."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         cut = args.index("--") if "--" in args else len(args)
@@ -53,6 +56,8 @@ class CommandWithTail(Command):
 
 
 class Group(click.Group):
+    """A group of commands that takes `--json`."""
+
     command_class = Command
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -61,7 +66,7 @@ class Group(click.Group):
 
 
 class LazyGroup(Group):
-    """Takes its commands from the `COMMANDS` of the module with its name, once one is asked for."""
+    """A group that loads the `COMMANDS` of the module with its name, once one is needed."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self._loaded())

@@ -1,4 +1,4 @@
-"""ssh, ssh-config, open, cp and forward."""
+"""The commands that connect to a pod: ssh, ssh-config, open, cp and forward."""
 
 from __future__ import annotations
 

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import click
 
+from .. import formats
 from ..errors import DevPodError
 from ..text import printable, say
-from . import output
+from . import output, terminal
 from .common import Group, client, completer
 
 if TYPE_CHECKING:
@@ -40,11 +41,10 @@ def ls() -> None:
     for warning in filter(None, (each.warning for each in disks)):
         say(f"Warning: {warning}")
     if not output.as_json:
-        with suppress(DevPodError):  # an older hub has neither
-            for volume in hub.shared_volumes():
-                say(volume.summary())
-            for limit in hub.storage().quotas:
-                say(limit.summary())
+        for volume in hub.shared_volumes():
+            say(volume.summary())
+        for limit in hub.storage().quotas:
+            say(limit.summary())
 
 
 @disk.command()
@@ -53,7 +53,9 @@ def ls() -> None:
 def create(name: str, size: str | None) -> None:
     """Make an empty workspace, for: devpodctl up --disk NAME"""
     made = client().create_disk(name, size=size)
-    output.result(made.json, f"Made the disk {made.name}, of {_size(made.size_bytes)}.", *_how_to_use(made))
+    output.result(
+        made.json, f"Made the disk {made.name}, of {formats.size(made.size_bytes)}.", *_how_to_use(made)
+    )
 
 
 @disk.command()
@@ -68,9 +70,9 @@ def resize(disk_name: str, size: str | None, size_option: str | None, no_wait: b
     output.if_interrupted("It may be growing. To check: devpodctl disk ls")
     grown = client().resize_disk(disk_name, size or size_option or "", wait=not no_wait)
     if grown.growing_to_bytes:
-        line = f"The disk {grown.name} is growing to {_size(grown.growing_to_bytes)}. {grown.message or ''}"
+        line = f"The disk {grown.name} is growing to {formats.size(grown.growing_to_bytes)}. {grown.message or ''}"
     else:
-        line = f"The disk {grown.name} has {_size(grown.size_bytes)}."
+        line = f"The disk {grown.name} has {formats.size(grown.size_bytes)}."
     output.result(grown.json, line.strip())
 
 
@@ -177,7 +179,7 @@ def shared() -> None:
 def quota() -> None:
     """Show what your disks and snapshots take of your storage quota."""
     storage = client().storage()
-    no_limit = f"Your disks and snapshots take {_size(storage.used_bytes)}. You have no storage quota."
+    no_limit = f"Your disks and snapshots take {formats.size(storage.used_bytes)}. You have no storage quota."
     output.result(storage.json, *([each.summary() for each in storage.quotas] or [no_limit]))
 
 
@@ -195,7 +197,7 @@ def _ask_for_name(consequence: str) -> str:
 
 @contextmanager
 def _copying(stage: str, check: str) -> Iterator[Callable[[Disk | DiskSnapshot], None]]:
-    with output.progress() as show:
+    with terminal.progress() as show:
 
         def report(copy: Disk | DiskSnapshot) -> None:
             output.if_interrupted(f"The hub goes on with it. To check: {check}")
@@ -213,9 +215,3 @@ def _report_copy(made: Disk, *done: str) -> None:
 
 def _how_to_use(made: Disk) -> list[str]:
     return [f"  To work on it:  devpodctl up --disk {made.name}"] if made.kind == "named" else []
-
-
-def _size(byte_count: int | None) -> str:
-    from ..formats import size  # it loads time zones, which --help can do without
-
-    return size(byte_count)

@@ -1,4 +1,4 @@
-"""doctor."""
+"""The doctor command, and how its findings are printed."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from ..text import printable, say
-from . import output
+from . import output, terminal
 from .common import Command
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ def doctor(url: str | None, deep: bool, ca_file: str | None, values: tuple[str, 
 
 
 def _show(finding: Finding) -> None:
-    status = output.styled(
+    status = terminal.styled(
         f"{printable(finding.status):{_STATUS_WIDTH}}", sys.stdout, fg=_COLOURS.get(finding.status)
     )
     lines = _wrapped(finding.message)
@@ -86,7 +86,7 @@ def _wrapped(text: str) -> list[str]:
     import shutil
     import textwrap
 
-    if not output.is_terminal(sys.stdout):
+    if not terminal.is_terminal(sys.stdout):
         return [printable(text)]
     width = max(40, shutil.get_terminal_size().columns - _STATUS_WIDTH - _CHECK_WIDTH)
     return textwrap.wrap(printable(text), width, break_long_words=False, break_on_hyphens=False)

@@ -8,8 +8,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from ...core.durations import format_duration
+from .. import formats
 from ..text import printable, say
-from . import output
+from . import output, terminal
 
 if TYPE_CHECKING:
     from ..api import Client
@@ -22,7 +23,7 @@ def follow_command(job: Job) -> str:
     return f"devpodctl {'wait' if job.kind == 'sweep' else 'logs'} {job.id}"
 
 
-def leave_running(job: Job) -> None:
+def warn_on_interrupt(job: Job) -> None:
     if not job.finished:
         state = "waiting" if job.state == "queued" else "running"
         output.if_interrupted(
@@ -33,16 +34,14 @@ def leave_running(job: Job) -> None:
 
 
 def stage(job: Job) -> str:
-    from ..formats import with_local_times
-
-    detail = _trial_counts(job) if job.kind == "sweep" else with_local_times(job.message or "")
+    detail = _trial_counts(job) if job.kind == "sweep" else formats.with_local_times(job.message or "")
     return f"{job.state.capitalize()}: {detail}" if detail else job.state.capitalize()
 
 
-def _show_stage(show: output.Show, job: Job) -> None:
+def _show_stage(show: terminal.Show, job: Job) -> None:
     from ..models.queue import note
 
-    leave_running(job)
+    warn_on_interrupt(job)
     if job.queue and job.state == "queued":
         show(f"Queued. {job.queue.outlook()}", note(job.reason, job.message))
     else:
@@ -58,8 +57,8 @@ def follow_logs(
 ) -> None:
     pieces = hub.stream_logs(job, follow=follow, **choices)
     if follow and job.state in ("queued", "starting") and not job.attempts:
-        with output.progress() as show:
-            leave_running(hub.wait_for_start(job, on_progress=partial(_show_stage, show), or_log=True))
+        with terminal.progress() as show:
+            warn_on_interrupt(hub.wait_for_start(job, on_progress=partial(_show_stage, show), or_log=True))
     last = b"\n"
     for piece in filter(None, pieces):
         destination.write(piece)
@@ -96,19 +95,19 @@ def last_lines(job: Job) -> list[str]:
 
 
 def where_outputs_are(job: Job) -> list[str]:
-    """For a job in a snapshot, whose files do not appear in the folder that it was run from."""
+    """Say where the outputs are, for a job in a code snapshot: they are not in the user's folder."""
     if not (job.snapshot and job.output_dir and job.started_at):
         return []
     return [f"Its outputs are in {job.output_dir}. To download them: devpodctl fetch {job.id}"]
 
 
 def exit_code(job: Job) -> int:
-    """Never 0 unless it succeeded: `wait ID && next` must not go on after a job that was cut short."""
+    """Return devpodctl's exit code. It is 0 only for success, so that `wait ID && next` is safe."""
     return 0 if job.state == "succeeded" else job.exit_code or 1
 
 
 def await_and_report(hub: Client, job: Job) -> int:
-    with output.progress() as show:
+    with terminal.progress() as show:
         job = hub.wait(job, on_progress=lambda job: _show_stage(show, job))
     output.result(
         with_trials(hub, job), outcome(job), *warnings(job), *last_lines(job), *where_outputs_are(job)
@@ -130,7 +129,6 @@ def with_trials(hub: Client, job: Job) -> dict[str, Any]:
 
 
 def show_details(hub: Client, job: Job) -> None:
-
     if output.as_json:
         output.print_json(with_trials(hub, job))
         return

@@ -1,4 +1,4 @@
-"""jobs, logs, wait, cancel and fetch."""
+"""The commands for submitted jobs: jobs, logs, wait, cancel and fetch."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ import sys
 
 import click
 
+from .. import formats
 from ..text import say
-from . import job_reports, output
+from . import job_reports, output, terminal
 from .common import Command, client, job_argument, job_ids
 
 _STATES = ["active", "queued", "starting", "running", "succeeded", "failed", "cancelled"]
@@ -48,7 +49,7 @@ def logs(job_id: str, follow: bool, rank: int | None, attempt: int | None, tail_
     """Print a job's output, live."""
     hub, collected = client(), io.BytesIO()
     job = hub.job(job_id)
-    job_reports.leave_running(job)
+    job_reports.warn_on_interrupt(job)
     destination = collected if output.as_json else sys.stdout.buffer
     job_reports.follow_logs(
         hub, job, destination, follow=follow, rank=rank, attempt=attempt, tail_bytes=tail_bytes
@@ -68,7 +69,7 @@ def wait(job_id: str) -> int:
     hub = client()
     output.if_interrupted(f"Job {job_id} is still running. To end it: devpodctl cancel {job_id}")
     job = hub.job(job_id)
-    job_reports.leave_running(job)
+    job_reports.warn_on_interrupt(job)
     return job_reports.await_and_report(hub, job)
 
 
@@ -78,7 +79,7 @@ def wait(job_id: str) -> int:
 def cancel(job_id: str, no_wait: bool) -> None:
     """End a job or a sweep, with time to save its work."""
     output.if_interrupted(f"Job {job_id} is still ending. To check: devpodctl jobs")
-    with output.progress() as show:
+    with terminal.progress() as show:
         show(f"Cancelling {job_id}")
         job = client().cancel(job_id, wait=not no_wait)
     output.result(job.json, job_reports.outcome(job) if job.finished else f"Job {job.id} is ending.")
@@ -93,14 +94,12 @@ def fetch(job_id: str, folder: str | None) -> None:
     They go into FOLDER, by default ./ID, replacing files of the same names. Only what is missing or has
     changed is downloaded. No dev pod needs to run.
     """
-    from .. import formats
-
     hub = client()
     job = hub.job(job_id)
     output.if_interrupted(
         "The download is incomplete. The files that arrived are whole, and the next fetch goes on."
     )
-    with output.progress() as show:
+    with terminal.progress() as show:
         path = hub.fetch(
             job, folder, on_progress=show, on_bytes=lambda count: show(f"Downloading\t{formats.size(count)}")
         )

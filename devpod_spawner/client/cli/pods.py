@@ -1,18 +1,18 @@
-"""up, ls, down, extend, keep, and what a pod can be given."""
+"""The commands for dev pods: up, ls, down, extend, keep, gpus and images."""
 
 from __future__ import annotations
 
 import sys
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from ...core.durations import format_duration
+from .. import formats
 from ..errors import DevPodError
 from ..names import DEFAULT_POD, command_for, host_of, this_pod
 from ..text import say, stay_quiet
-from . import output
+from . import output, terminal
 from .common import (
     Command,
     at_option,
@@ -69,7 +69,7 @@ def up(name: str | None, no_persist: bool, no_wait: bool, dry_run: bool, **choic
         output.manifests(client().up_manifests(name, **choices))
         return
     output.if_interrupted(_still_starting(name))
-    with output.progress() as show:
+    with terminal.progress() as show:
         pod = client().up(name, wait=not no_wait, on_progress=lambda pod: _show_stage(show, pod), **choices)
     for notice in pod.notices:
         say(f"Note: {notice}")
@@ -83,7 +83,7 @@ def up(name: str | None, no_persist: bool, no_wait: bool, dry_run: bool, **choic
         output.result(pod.json, f"Pod {name} is {pod.state}. To watch it: {command_for('up', name)}")
 
 
-def _show_stage(show: output.Show, pod: Pod) -> None:
+def _show_stage(show: terminal.Show, pod: Pod) -> None:
     if not pod.queue:
         output.if_interrupted(_still_starting(pod.name))
         show(pod.message or pod.state.capitalize())
@@ -110,8 +110,6 @@ def _while_it_waits(pod: Pod) -> list[str]:
 
 
 def _describe(pod: Pod) -> str:
-    from .. import formats
-
     has = [f"{pod.gpus} × {pod.gpu_type}" if pod.gpus else "no GPU"]
     has += [f"{formats.number(pod.cpu)} CPU"] if pod.cpu else []
     has += [formats.size(pod.memory_bytes)] if pod.memory_bytes else []
@@ -122,8 +120,6 @@ def _describe(pod: Pod) -> str:
 
 
 def _ending(work: Pod | Job) -> str:
-    from .. import formats
-
     if not work.expires_at:
         return ""
     return f"It stops in {formats.until(work.expires_at)}, at {formats.local_time(work.expires_at)}."
@@ -170,7 +166,7 @@ def down(name: str | None, no_wait: bool, yes: bool) -> None:
         if not yes and sys.stdin.isatty() and not click.confirm("Go on?", err=True):
             raise DevPodError("Nothing was changed.", "declined")
     output.if_interrupted(f"Pod {name} is still stopping. To check: devpodctl ls")
-    with output.progress() as show:
+    with terminal.progress() as show:
         show(f"Stopping pod {name}")
         pod = hub.down(name, wait=not no_wait, on_loss=stay_quiet)
     if pod.reason == "cancelled" and not pod.active:
@@ -213,7 +209,6 @@ def extend(name: str | None, by: str) -> None:
 
 
 def _report_extension(job: Job) -> None:
-
     limit = f" Its limit is {format_duration(job.time_limit_seconds)}." if job.time_limit_seconds else ""
     output.result(job.json, f"Extended {job.kind} {job.id}.{limit} {_ending(job)}".strip())
 
@@ -250,6 +245,5 @@ def images(policy: bool) -> None:
         output.result(allowed.json, allowed.describe())
         return
     output.table(client().images(), "This hub lists no images for you. Ask its operator.")
-    with suppress(DevPodError):  # an older hub has no policy
-        if not output.as_json and (allowed := client().image_policy()).allow != "list":
-            say(allowed.describe())
+    if not output.as_json and (allowed := client().image_policy()).allow != "list":
+        say(allowed.describe())

@@ -1,4 +1,4 @@
-"""queue, usage, history and notices, and the ways into board and admin."""
+"""The commands queue, usage, history and notices, and the groups board and admin."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from .. import formats
 from ..text import say
 from . import output
 from .common import (
@@ -40,7 +41,7 @@ def queue(gpu: str | None, limit: int, **choices: Any) -> None:
     if gpu:
         forecast = client().forecast(gpu, **choices)
         each = f"{gpu} on each of {nodes} nodes" if (nodes := choices["nodes"] or 1) > 1 else gpu
-        output.result(forecast.json, *_foretell(each, forecast))
+        output.result(forecast.json, *_forecast_lines(each, forecast))
     elif any(choices.values()):
         raise click.UsageError("Those options need --gpu, as in: devpodctl queue --gpu h100:8 --for 2h")
     else:
@@ -49,14 +50,13 @@ def queue(gpu: str | None, limit: int, **choices: Any) -> None:
         output.maybe_more(len(waiting), limit)
 
 
-def _foretell(gpu: str, forecast: Forecast) -> list[str]:
-    from ..formats import with_local_times
+def _forecast_lines(gpu: str, forecast: Forecast) -> list[str]:
     from ..models import Place
 
     if forecast.starts_now:
         return [f"A pod with {gpu} would start now."]
     place = Place.from_json(forecast.json | {"held": False, "booked_for": None})
-    why = [with_local_times(forecast.message)] if forecast.message else []
+    why = [formats.with_local_times(forecast.message)] if forecast.message else []
     return [f"A pod with {gpu} would wait. {place.outlook()}", *why]
 
 

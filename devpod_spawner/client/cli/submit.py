@@ -1,4 +1,4 @@
-"""run, rerun and launchers."""
+"""The commands that submit jobs: run, rerun and launchers."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..text import say
-from . import job_reports, output
+from . import job_reports, output, terminal
 from .common import (
     Command,
     CommandWithTail,
@@ -131,9 +131,9 @@ def run(
         output.manifests(hub.run_manifests(tail or stray, file=file, **options))
         return 0
     output.if_interrupted(_MAYBE_SUBMITTED)
-    with output.progress(keep_last=True) as show:
+    with terminal.progress(keep_last=True) as show:
         job = hub.run(tail or stray, file=file, on_progress=show, **options)
-    return _attend(hub, job, detach=detach)
+    return _follow_submitted(hub, job, detach=detach)
 
 
 def _options(flags: dict[str, Any]) -> dict[str, Any]:
@@ -165,14 +165,14 @@ def _variable(setting: str) -> tuple[str, str]:
 
 
 def _toleration(taint: str) -> dict[str, str]:
-    """Written as `kubectl taint` writes it."""
+    """Read a toleration, written as `kubectl taint` writes a taint."""
     pair, _, effect = taint.partition(":")
     key, equals, value = pair.partition("=")
     match = {"value": value} if equals else {"operator": "Exists"}
     return {"key": key, **match, **({"effect": effect} if effect else {})}
 
 
-def _attend(hub: Client, job: Job, *, detach: bool) -> int:
+def _follow_submitted(hub: Client, job: Job, *, detach: bool) -> int:
     is_sweep = job.kind == "sweep"
     if detach:
         output.result(job.json, job.id)
@@ -180,7 +180,7 @@ def _attend(hub: Client, job: Job, *, detach: bool) -> int:
             outlook = f"{job.queue.outlook()} " if job.queue else ""
             say(f"Submitted. {outlook}To follow it: {job_reports.follow_command(job)}")
         return 0
-    job_reports.leave_running(job)
+    job_reports.warn_on_interrupt(job)
     say(f"Submitted {job.kind} {job.id}.")
     if job.queue and job.queue.booked_for:
         say("Ctrl-C leaves it booked.")
@@ -211,7 +211,7 @@ def rerun(job_id: str, detach: bool, **profile: Any) -> int:
     job = hub.rerun(job_id, **profile)
     for notice in job.notices:
         say(f"Note: {notice}")
-    return _attend(hub, job, detach=detach)
+    return _follow_submitted(hub, job, detach=detach)
 
 
 @click.command(cls=Command)

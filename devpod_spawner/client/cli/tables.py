@@ -9,7 +9,7 @@ from rich.cells import cell_len, set_cell_size
 
 from ..records import Record, summaries
 from ..text import printable
-from .output import styled
+from .terminal import styled
 
 _GAP = "  "
 # Free text may be shortened to this. Names and ids are never cut, because people copy them.
@@ -39,9 +39,9 @@ def table_lines(records: Sequence[Record], whole: str = "") -> Iterator[str]:
     headings = list(map(printable, headings))
     rows = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(headings, *rows, strict=True)]
-    below, room = [""] * len(rows), shutil.get_terminal_size().columns
+    below, columns = [""] * len(rows), shutil.get_terminal_size().columns
     if sys.stdout.isatty():
-        if whole in headings and _width(widths[: (column := headings.index(whole)) + 1]) > room:
+        if whole in headings and _width(widths[: (column := headings.index(whole)) + 1]) > columns:
             below = [row.pop(column) for row in rows]
             del headings[column], widths[column]
         # A job's name is free text; a pod's or an image's comes first, and is what commands take.
@@ -50,7 +50,7 @@ def table_lines(records: Sequence[Record], whole: str = "") -> Iterator[str]:
         ]
         if whole in headings:
             cuttable[headings.index(whole)] = False
-        widths = fit(widths, cuttable, room)
+        widths = fit(widths, cuttable, columns)
     titles = _cells([each.upper() if each[:1].isupper() else each for each in headings], widths)
     yield styled(_GAP.join(titles).rstrip(), sys.stdout, bold=True)
     for row, note in zip(rows, below, strict=True):
@@ -60,7 +60,7 @@ def table_lines(records: Sequence[Record], whole: str = "") -> Iterator[str]:
             if colour and heading in ("State", "Activity"):
                 cells[index] = styled(cells[index], sys.stdout, fg=colour)
         yield _GAP.join(cells).rstrip()
-        for line in textwrap.wrap(note, max(room - len(_GAP), 1), break_on_hyphens=False):
+        for line in textwrap.wrap(note, max(columns - len(_GAP), 1), break_on_hyphens=False):
             yield _GAP + line
 
 
@@ -68,16 +68,16 @@ def _width(widths: list[int]) -> int:
     return sum(widths) + len(_GAP) * (len(widths) - 1)
 
 
-def fit(widths: list[int], cuttable: list[bool], room: int) -> list[int]:
-    """Drops columns from the right until the rest can fit, then shortens the widest free text."""
+def fit(widths: list[int], cuttable: list[bool], columns: int) -> list[int]:
+    """Return widths that fit: drop columns from the right, then shorten the widest free text."""
 
     def excess(widths: list[int]) -> int:
-        return _width(widths) - room
+        return _width(widths) - columns
 
     least = [min(width, _SHORTEST) if cut else width for width, cut in zip(widths, cuttable, strict=True)]
     while len(least) > 1 and excess(least) > 0:
         least.pop()
-    fitted = [min(width, room) for width in widths[: len(least)]]
+    fitted = [min(width, columns) for width in widths[: len(least)]]
     while excess(fitted) > 0:
         fitted[max(range(len(fitted)), key=lambda index: fitted[index] - least[index])] -= 1
     return fitted

@@ -1,4 +1,4 @@
-"""top: once in a pipe, and again and again on a terminal."""
+"""The top command: one table in a pipe, and a live one on a terminal."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import click
 
 from ..errors import DevPodError, NotSignedIn
 from ..text import printable
-from . import output
+from . import output, terminal
 from .common import Command, client, limit_option
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def top(once: bool, every: int, limit: int) -> None:
     """
     hub = client()
     rows = hub.top(limit)
-    if once or output.as_json or not output.is_terminal(sys.stdout):
+    if once or output.as_json or not terminal.is_terminal(sys.stdout):
         output.table(rows, _NOTHING, whole="Note")
         output.maybe_more(len(rows), limit)
     else:
@@ -51,7 +51,7 @@ def _watch(hub: Client, rows: list[Use], every: int, limit: int) -> None:
     from rich.live import Live
     from rich.text import Text
 
-    console = Console(color_system="auto" if output.is_coloured(sys.stdout) else None)
+    console = Console(color_system="auto" if terminal.is_coloured(sys.stdout) else None)
     status = _as_of_now()
     with Live(console=console, auto_refresh=False, redirect_stdout=False, redirect_stderr=False) as live:
         while True:
@@ -75,10 +75,8 @@ def _lines(rows: list[Use]) -> list[str]:
 
     from .tables import table_lines
 
-    lines, room = (
-        list(table_lines(rows, "Note")) if rows else [_NOTHING],
-        shutil.get_terminal_size().lines - 3,
-    )
-    if len(lines) <= room:
+    lines = list(table_lines(rows, "Note")) if rows else [_NOTHING]
+    height = shutil.get_terminal_size().lines - 3
+    if len(lines) <= height:
         return lines
-    return [*lines[: max(room - 1, 1)], f"More do not fit. For all {len(rows)}: devpodctl top --once"]
+    return [*lines[: max(height - 1, 1)], f"More do not fit. For all {len(rows)}: devpodctl top --once"]

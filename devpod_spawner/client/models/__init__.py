@@ -1,4 +1,7 @@
-"""The hub's answers, typed. Those that few commands need are in `sharing`, `usage` and `admin`."""
+"""The client's results: the dataclasses of `core.api.results`, with their tables and summaries.
+
+The common ones are named here, and the others in their modules.
+"""
 
 from .account import Key, Secret, User
 from .disks import Disk, DiskSnapshot

@@ -1,4 +1,4 @@
-"""A user, and what they keep at the hub."""
+"""A user, with their secrets and SSH keys."""
 
 from __future__ import annotations
 

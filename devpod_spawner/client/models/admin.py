@@ -1,4 +1,4 @@
-"""What an admin's actions leave behind."""
+"""The results of an admin's actions, and the audit log."""
 
 from __future__ import annotations
 

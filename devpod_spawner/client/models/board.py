@@ -48,7 +48,7 @@ class QueueRow(Waiting, admin_results.QueueRow):
 
     @property
     def target(self) -> str:
-        """What an admin's actions call it."""
+        """Its name in an admin's actions."""
         return f"{self.owner}/{self.name}" if self.kind == "pod" else self.id
 
     def cells(self) -> dict[str, str]:

@@ -35,7 +35,7 @@ class Attempt(Record, results.Attempt):
 
     def cells(self) -> dict[str, str]:
         ran = formats.between(self.started_at, self.finished_at)
-        if self.ran_seconds is not None:
+        if self.ran_seconds is not None:  # the first release's hub does not send it
             ran = format_duration(self.ran_seconds, rough=True)
         return {
             "Attempt": str(self.attempt),
@@ -57,7 +57,7 @@ class Job(Record, results.Job):
         return self.state in ("succeeded", "failed", "cancelled")
 
     def _ran(self) -> str:
-        """Without the waits between its attempts."""
+        """How long it has run, without the waits between its attempts."""
         if self.ran_seconds is None or not self.started_at:
             return formats.between(self.started_at, self.finished_at)
         if self.attempt_started_at:

@@ -1,4 +1,4 @@
-"""What a pod or a job can be given."""
+"""The GPUs, images and launchers on offer."""
 
 from __future__ import annotations
 

@@ -36,14 +36,14 @@ class Pod(Record, results.Pod):
 
     @property
     def workspace(self) -> str:
-        """In words, if it is not the usual one."""
+        """The workspace in words, or nothing for the usual one."""
         if not self.persist:
             return "a scratch workspace"
         return "" if self.disk in (None, "workspace") else f"the disk {self.disk}"
 
     @property
     def lost_by_stopping(self) -> str:
-        """In words, what a stop would lose for good beyond its running programs."""
+        """A warning of what a stop would lose for good, beyond running programs. Empty if nothing."""
         if self.queue:
             booked = self.queue.booked_for
             return (

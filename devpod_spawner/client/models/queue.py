@@ -1,4 +1,4 @@
-"""Where a request that waits stands."""
+"""A waiting request's place in the queue."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ NO_PLACE = {"Place": "", "Starts": ""}
 
 
 def note(reason: str | None, message: str | None) -> str:
-    """Why it waits or stopped. That a booking is booked, its place says already."""
+    """Say why it waits or stopped. A booking needs no note, since its place says `booked`."""
     return "" if reason == "booked" else formats.with_local_times(message or "")
 
 
@@ -18,7 +18,7 @@ class Place(Record, results.Place):
     """A waiting request's place in the queue."""
 
     def outlook(self) -> str:
-        """Has no countdown, so that it changes only when the place does."""
+        """Say when it will start. There is no countdown, so the text changes only when the place does."""
         if self.booked_for:
             return f"Booked for {formats.local_time(self.booked_for)}."
         position = f"Position {self.position} in the queue. " if self.position else ""

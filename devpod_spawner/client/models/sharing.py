@@ -13,7 +13,7 @@ class Waiting(Place, results.Waiting):
     """A dev pod or a job in the queue, or a booking."""
 
     def cells(self) -> dict[str, str]:
-        standing = [self.priority, self.preemptible and "preemptible", self.moved and f"moved {self.moved}"]
+        priority = [self.priority, self.preemptible and "preemptible", self.moved and f"moved {self.moved}"]
         return {
             "ID": str(self.name) if self.kind == "pod" else self.id,
             "Kind": self.kind,
@@ -21,7 +21,7 @@ class Waiting(Place, results.Waiting):
             **super().cells(),
             "For": format_duration(self.duration_seconds) if self.duration_seconds else "",
             "Waited": "" if self.booked_for else formats.between(self.queued_at),
-            "Priority": ", ".join(each for each in standing if each),
+            "Priority": ", ".join(each for each in priority if each),
             "Name": "" if self.kind == "pod" else self.name or "",
             "Note": note(self.reason, self.message),
         }

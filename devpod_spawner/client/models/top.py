@@ -15,10 +15,8 @@ class Use(Record, usage_results.Use):
 
     def cells(self) -> dict[str, str]:
         unknown = "?" if self.gpus else ""
-        marks, covered = (
-            formats.sparkline(self.history, _MARKS),
-            len(self.history) * self.history_step_seconds,
-        )
+        marks = formats.sparkline(self.history, _MARKS)
+        covered = len(self.history) * self.history_step_seconds
         return {
             "Name": self.name,
             "Kind": self.kind,

@@ -1,1 +1,1 @@
-"""What the API takes and gives. Fields may be added, never renamed or removed."""
+"""The API's requests and results, and the limits on each caller."""

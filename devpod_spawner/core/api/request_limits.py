@@ -1,4 +1,4 @@
-"""How much each caller may ask of the hub."""
+"""Rate limits on each caller of the hub."""
 
 import math
 from collections import Counter, OrderedDict
@@ -17,6 +17,8 @@ V = TypeVar("V")
 
 
 class RequestSettings(Section):
+    """The limits on each caller's requests."""
+
     per_second: PositiveInt = Field(30, description="Requests that one caller may keep up.")
     burst: PositiveInt = Field(500, description="Requests that one caller may make faster than that.")
     waiting: NonNegativeInt = Field(
@@ -46,9 +48,9 @@ class Throttle:
         return len(self._full_again_at) + len(self._unanswered) + len(self._barred)
 
     def enter(self, caller: Hashable, credential: Hashable, now: float) -> float | Refusal:
-        """The seconds until the request's turn; it counts until `leave`.
+        """Admit a request, and return the seconds until its turn. It counts until `leave`.
 
-        A refusal bars the credential for a moment.
+        A refusal bars the credential for a moment. A `patient` request waits however long the line is.
         """
         limits = self._settings
         full_again_at = max(self._full_again_at.get(caller, now), now) + 1 / limits.per_second
@@ -66,7 +68,10 @@ class Throttle:
             del self._unanswered[caller]
 
     def bar_on(self, credential: Hashable, now: float) -> Refusal | None:
-        """Lets most of a flood be refused without finding out whose it is, which takes the database."""
+        """Return the refusal that bars a credential just now, if any.
+
+        So most of a flood is refused without finding out whose it is, which takes the database.
+        """
         until, refusal = self._barred.get(credential, (-math.inf, None))
         return refusal if now < until else None
 

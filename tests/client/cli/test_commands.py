@@ -143,7 +143,7 @@ def test_text_from_the_hub_stays_text(signed_in, command):
     starting = pod(state="starting", message=HOSTILE)
     signed_in.routes |= {
         "GET pods": [starting],
-        "POST pods": starting | {"manifests": [{"a": HOSTILE}]},
+        "POST pods": starting | {"manifests": [{"a": HOSTILE}], "warnings": []},
         "GET pods/default": pod(notices=[HOSTILE]),
         "DELETE pods/default": refusal(409, "no", HOSTILE),
     }

@@ -31,7 +31,9 @@ def snapshot(**changes):
 def test_the_list_shows_use_and_warns_also_with_a_hub_that_has_no_quotas(signed_in):
     full = disk(used_bytes=19 * GIB // 2, used_percent=95, warning="thesis is 95% full.")
     old = {key: disk(name="old")[key] for key in list(disk())[:9]}
-    signed_in.routes["GET disks"] = [full, old]
+    storage = {"used_bytes": 0, "quotas": [], "default_size_bytes": GIB, "may_create": True}
+    storage = made(disk_results.Storage, **storage, snapshots_kept_at_stop=0)
+    signed_in.routes |= {"GET disks": [full, old], "GET shared-volumes": [], "GET storage": storage}
     done = ctl("disk")
     assert "10 GiB  9.5 GiB (95%)  ready  nearly full" in done.stdout
     assert done.stderr == "Warning: thesis is 95% full.\n"

@@ -1,4 +1,4 @@
-"""What users may ask for, declared once for the form, the API and its description."""
+"""The API's bodies and queries, declared once for the form, the API and openapi.json."""
 
 from typing import Annotated, Any, Literal
 
@@ -11,7 +11,7 @@ from devpod_spawner.core.jobs.sweep_text import read_values
 _ONE_LINE = r"^[^\x00-\x1f\x7f]*$"
 
 Short = Annotated[str, Field(max_length=255, pattern=_ONE_LINE)]
-# In characters. `job_command.check_sizes` counts the bytes, once parameters are filled in.
+# In characters. `jobs.command.check_sizes` counts the bytes, once parameters are filled in.
 Argument = Annotated[str, Field(max_length=128 * 1024 - 1, pattern=r"^[^\x00]*$")]
 
 
@@ -25,10 +25,14 @@ _PROFILE_OPTIONS = "A choice for each of some of the profile's options."
 
 
 class Request(BaseModel):
+    """The base of JSON bodies: exact types, and no unknown keys."""
+
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
 
 
 class PodOptions(Request):
+    """The choices for a dev pod that the spawn form and the API share."""
+
     gpu: Short | None = Field(None, description="`h100:2`, `h100` for one, or `cpu`. Default: `cpu`.")
     nodes: int | None = Field(
         None,
@@ -55,7 +59,7 @@ class PodOptions(Request):
 
 
 class StartPod(PodOptions):
-    """Where `gpu`, `image` or `profile` is left out, the pod's last choice is used again."""
+    """Start a dev pod. Where `gpu`, `image` or `profile` is left out, its last choice is used again."""
 
     name: Short = "default"
     profile: Short | None = Field(None, description=_PROFILE)
@@ -68,21 +72,27 @@ class StartPod(PodOptions):
 
 
 class ExtendPod(Request):
+    """Give a pod or a job more time."""
+
     by: Short = Field(description="A duration, such as `2h`.")
 
 
 class EnterPod(Request):
+    """Get a ticket for a dev pod."""
+
     rank: int = Field(0, ge=0, description="Which node, of a pod that has several.")
 
 
 class Snapshot(Request):
+    """The code snapshot that a job runs in."""
+
     digest: str = Field(pattern=r"^[0-9a-f]{64}$", description="Names an archive on the user's disks.")
     git_commit: Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")] | None = None
     git_dirty: bool = Field(False, description="Whether the folder differed from that commit.")
 
 
 class DataSource(Request):
-    """Has either `url` or `claim`."""
+    """Data for a job to read. It has either `url` or `claim`."""
 
     name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$", description="Its folder under `/data`.")
     url: Annotated[str, Field(max_length=2048, pattern=_ONE_LINE)] | None = Field(
@@ -98,6 +108,8 @@ class DataSource(Request):
 
 
 class Toleration(Request):
+    """A Kubernetes toleration."""
+
     key: Short
     operator: Literal["Equal", "Exists"] = "Equal"
     value: Short | None = None
@@ -108,7 +120,7 @@ Parameters = Annotated[dict[Short, Argument], Field(min_length=1, max_length=64)
 
 
 def _or_text(schema: dict[str, Any]) -> None:
-    """Describes a list that may also come as text."""
+    """Describe a list that may also come as text."""
     as_list = {key: schema.pop(key) for key in ("type", "items", "minItems", "maxItems")}
     schema["anyOf"] = [as_list, {"type": "string"}]
 
@@ -117,7 +129,10 @@ Values = Annotated[list[Argument], Field(min_length=1, max_length=1000, json_sch
 
 
 class SubmitJob(Request):
-    """In `command` and in the values of `env`, `{{ name }}` stands for a parameter, `output_dir` or `job_id`."""
+    """Submit a job or a sweep.
+
+    In `command` and in the values of `env`, `{{ name }}` stands for a parameter, `output_dir` or `job_id`.
+    """
 
     command: list[Argument] = Field(
         min_length=1,
@@ -195,7 +210,7 @@ class SubmitJob(Request):
     @model_validator(mode="before")
     @classmethod
     def _read_text(cls, given: Any) -> Any:
-        """Every client leaves this to the hub, so that the same text means the same wherever it is typed."""
+        """Parse a command or a sweep given as text. The hub does it, so it means the same from every client."""
         if not isinstance(given, dict):
             return given
         given = dict(given)
@@ -211,6 +226,8 @@ class SubmitJob(Request):
 
 
 class RerunJob(Request):
+    """Submit a job again."""
+
     profile: Short | None = Field(None, description=f"{_PROFILE} Default: the job's.")
     profile_options: dict[Short, Short] = Field(
         default_factory=dict, max_length=32, description=_PROFILE_OPTIONS
@@ -219,14 +236,20 @@ class RerunJob(Request):
 
 
 class EnterJob(Request):
+    """Get a ticket for a running job."""
+
     rank: int = Field(0, ge=0, description="The node's rank.")
 
 
 class SetVariable(Request):
+    """Store a secret variable."""
+
     value: str = Field(pattern=r"^[^\x00]*$", description="Up to 64 KiB, as UTF-8.")
 
 
 class SetRegistry(Request):
+    """Store a login for an image registry."""
+
     username: Annotated[str, Field(min_length=1, max_length=255, pattern=_ONE_LINE)]
     password: Annotated[str, Field(min_length=1, max_length=16 * 1024, pattern=r"^[^\x00]*$")]
 
@@ -239,11 +262,15 @@ class SetRegistry(Request):
 
 
 class AddKey(Request):
+    """Register an SSH public key."""
+
     key: str = Field(max_length=16 * 1024, description="One OpenSSH public key.")
     title: Annotated[str, Field(max_length=200, pattern=_ONE_LINE)] | None = None
 
 
 class BeginLogin(Request):
+    """Begin a login that is approved in a browser."""
+
     device: Annotated[str, Field(max_length=100, pattern=_ONE_LINE)] = Field(
         "", description="The machine's name, shown to the user who approves."
     )
@@ -251,14 +278,20 @@ class BeginLogin(Request):
 
 
 class FinishLogin(Request):
+    """Collect the token of an approved login."""
+
     device_code: Short
 
 
 class Query(BaseModel):
+    """The base of query strings: no unknown keys."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
 class ListJobs(Query):
+    """The filters of the list of jobs."""
+
     limit: int = Field(100, ge=1, le=10_000)
     state: JobState | Literal["active"] | None = None
     search: Short | None = Field(None, description="Part of the id, the name or the command.")
@@ -266,14 +299,20 @@ class ListJobs(Query):
 
 
 class ListQueue(Query):
+    """The length of the list of waiting requests."""
+
     limit: int = Field(200, ge=1, le=10_000)
 
 
 class ListNotices(Query):
+    """The length of the list of notices."""
+
     limit: int = Field(50, ge=1, le=1000)
 
 
 class WithWorkspace(Query):
+    """The workspace and profile that limit which nodes count."""
+
     disk: Short | None = Field(None, description="Count only the nodes that can mount this named workspace.")
     persist: bool = Field(True, description="`false` is for a scratch workspace, which any node can give.")
     profile: Short | None = Field(
@@ -285,10 +324,14 @@ class WithWorkspace(Query):
 
 
 class ListGpus(WithWorkspace):
+    """The choices that free GPUs are counted for."""
+
     image: Short | None = Field(None, description="Count only the nodes that this image runs on.")
 
 
 class ForecastStart(WithWorkspace):
+    """The dev pod whose start is forecast."""
+
     gpu: Short = Field(description="As for a pod: `h100:2`.")
     nodes: int = Field(1, ge=1)
     image: Short | None = None
@@ -298,6 +341,8 @@ class ForecastStart(WithWorkspace):
 
 
 class LogQuery(Query):
+    """Which part of a job's logs to read."""
+
     follow: bool = Field(False, description="Go on until the job has ended.")
     rank: int | None = Field(None, ge=0, description="Only this node. Default: all, merged.")
     attempt: int | None = Field(None, ge=1, description="Only this attempt. Default: all, in order.")
@@ -307,10 +352,14 @@ class LogQuery(Query):
 
 
 class ReadLog(LogQuery):
+    """Read a log as text."""
+
     offset: int = Field(0, ge=0, description="Bytes to skip. Needs a single rank and attempt.")
 
 
 class StreamLog(LogQuery):
+    """Read logs as records, which can be resumed."""
+
     cursor: str = Field(
         "",
         max_length=16 * 1024,

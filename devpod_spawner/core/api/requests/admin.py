@@ -15,22 +15,32 @@ Reason = Annotated[
 
 
 class Act(Request):
+    """An admin's action, with its reason."""
+
     reason: Reason = Field(description="Goes to the user and the audit log.")
 
 
 class Extend(Act):
+    """Give someone's pod or job more time."""
+
     by: Short = Field(description="A duration, such as `2h`.")
 
 
 class Exempt(Act):
+    """Spare a pod from idle culling."""
+
     duration: Short | None = Field(description="How long it is not culled. Null ends the exemption.")
 
 
 class Move(Act):
+    """Move a waiting request in the queue."""
+
     to: Literal["front", "back", "normal"]
 
 
 class Cull(Request):
+    """Stop idle pods, or preview that."""
+
     idle_for: Short | None = Field(None, description="Default: `idle.after`.")
     dry_run: bool = Field(False, description="Say who would go, and stop nobody.")
     only: list[Short] | None = Field(
@@ -40,10 +50,14 @@ class Cull(Request):
 
 
 class RemoveDisk(Query):
+    """Delete a deleted user's disk."""
+
     reason: Reason | None = Field(None, description="Goes to the audit log.")
 
 
 class ListWork(Query):
+    """The filters and order of the list of running pods and jobs."""
+
     search: Short | None = Field(None, description="Part of the user, the name or the node.")
     kind: Literal["pod", "job"] | None = None
     gpu_type: Short | None = None
@@ -55,6 +69,8 @@ class ListWork(Query):
 
 
 class ListNodes(Query):
+    """The filters of the node map."""
+
     search: Short | None = Field(None, description="Part of the node's name, or of a user on it.")
     gpu_type: Short | None = None
     offset: int = Field(0, ge=0)
@@ -62,18 +78,24 @@ class ListNodes(Query):
 
 
 class ReadTimeline(Query):
+    """The span and filters of the timeline."""
+
     hours: int = Field(48, ge=1, le=24 * 366)
     gpu_type: Short | None = None
     limit: int = Field(200, ge=1, le=10_000)
 
 
 class ListAllQueue(Query):
+    """The filters of the list of everyone's waiting requests."""
+
     gpu_type: Short | None = None
     offset: int = Field(0, ge=0)
     limit: int = Field(200, ge=1, le=10_000)
 
 
 class ReadAudit(Query):
+    """The filters of the audit log."""
+
     user: Short | None = None
     before: int | None = Field(
         None, ge=1, lt=2**31, description="Only entries older than the one with this id."

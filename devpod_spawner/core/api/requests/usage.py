@@ -25,18 +25,24 @@ Bound = Annotated[datetime, BeforeValidator(_bound)]
 
 
 class Period(Query):
+    """The period and format of a usage report."""
+
     since: Bound | None = Field(None, description="Default: Monday 00:00 UTC of this week.")
     until: Bound | None = Field(None, description="Default: now.")
     format: Literal["json", "csv"] = "json"
 
 
 class ReadAllUsage(Period):
+    """A usage report on everyone."""
+
     by: Literal["user", "group", "type"] = Field(
         "user", description="Users and groups are split by type too."
     )
 
 
 class ReadHistory(Query):
+    """The filters of the list of runs."""
+
     since: Bound | None = Field(None, description="Only runs that started at this time or later.")
     until: Bound | None = Field(None, description="Only runs that started before this time.")
     limit: int = Field(100, ge=1, le=10_000, description="The newest this many.")
@@ -44,4 +50,6 @@ class ReadHistory(Query):
 
 
 class ReadAllHistory(ReadHistory):
+    """The filters of the list of everyone's runs."""
+
     user: Short | None = None
