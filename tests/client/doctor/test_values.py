@@ -9,8 +9,8 @@ import yaml
 from devpod_spawner.client.doctor.moving import hub_checks
 from devpod_spawner.client.doctor.moving.move import BASE
 from devpod_spawner.client.doctor.moving.values import merge
-from devpod_spawner.hub import operator_config
 from devpod_spawner.hub.auth import scopes
+from devpod_spawner.hub.config import operator_config
 from tests.client.scripted import ctl
 
 REPO = Path(__file__).parents[3]
