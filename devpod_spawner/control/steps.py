@@ -11,6 +11,7 @@ from devpod_spawner.control.queue.gated_leases import GatedLeases
 from devpod_spawner.control.reconcile import Step
 from devpod_spawner.control.services import Services
 from devpod_spawner.control.storage.fs_group import FsGroupHelpers
+from devpod_spawner.control.storage.scheduler_retries import SchedulerRetries
 from devpod_spawner.control.tasks import Work, keep_running
 from devpod_spawner.control.users.restored_secrets import RestoredSecrets
 from devpod_spawner.core.manifests.doctor import PodShape
@@ -63,6 +64,7 @@ def steps(services: Services, hub: HubParts) -> list[Step]:
         Step("copy disks", storage.copies.reconcile),
         Step("measure disks", storage.use.measure, every=1, background=True),
         Step("make new disks writable", FsGroupHelpers(cluster).reconcile),
+        Step("wake the scheduler for bound disks", SchedulerRetries(cluster).reconcile, every=3),
         # Writes that failed, and what a restart, a restore or an upgrade has left.
         Step("save the audit log", services.audit.save),
         Step("copy access records to Kubernetes", services.access.reconcile),

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from devpod_spawner.core import names
 from sandbox.errors import SandboxError
 from sandbox.kubectl import Kubectl
 from tests.sandbox.pods import Pod
@@ -30,6 +31,22 @@ def run_pod(sandbox, namespace):
         return Pod(sandbox.kubectl, namespace.name, script, image, **options)
 
     return run
+
+
+def test_a_change_to_its_claim_makes_the_scheduler_try_a_pod_again(sandbox, namespace, run_pod):
+    claim = unique("unbound")
+    sandbox.create_claim(claim, namespace=namespace.name, storage_class="absent")
+    pod, log = run_pod("true", claim=claim), sandbox.embedded.layout.log("scheduler")
+    assert "unbound immediate" in wait_until(pod.scheduling_problem)
+
+    def tries():
+        return log.read_text().count(f'pod="{namespace.name}/')
+
+    for value in ("first", "second"):
+        before, mark = tries(), f"{names.SCHEDULER_WOKEN_AT}={value}"
+        sandbox.kubectl("annotate", "pvc", claim, mark, "--overwrite", f"--namespace={namespace.name}")
+        wait_until(lambda: tries() > before, what="another try")  # noqa: B023
+    pod.delete()
 
 
 def test_each_pod_gets_gpus_of_its_own(run_pod):

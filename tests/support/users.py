@@ -69,7 +69,8 @@ class User:
 
     def up(self, gpu="cpu", name="default", **body):
         _json(self.api.post("pods", json={"gpu": gpu, "name": name, **body}))
-        wait_until(lambda: self.pod(name)["state"] not in ("queued", "starting"), 240, f"pod {name} to start")
+        with suppress(AssertionError):  # the one below shows where it is stuck
+            wait_until(lambda: self.pod(name)["state"] not in ("queued", "starting"), 240)
         pod = self.pod(name)
         assert pod["state"] == "running", f"The pod did not start: {pod}"
         return pod

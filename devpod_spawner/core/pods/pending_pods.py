@@ -1,7 +1,7 @@
 """Why a pod has no node yet, going by its disks, the scheduler and the autoscalers."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 
 from devpod_spawner.core import names
@@ -11,10 +11,12 @@ from devpod_spawner.core.objects import (
     Node,
     Obj,
     chosen_nodes,
+    claims_of,
     condition,
     created_at,
     labels_of,
     moment,
+    phase_of,
     pod_requests,
 )
 from devpod_spawner.core.pods import final_causes
@@ -32,6 +34,7 @@ _TIME_FOR_A_NEW_NODE = timedelta(minutes=30)
 # A first pod is made just after its claims.
 _CLAIMS_HEAD_START = timedelta(seconds=5)
 _KARPENTER = re.compile(r"karpenter|eks-auto-mode")
+_LACKS_A_DISK = re.compile(r'unbound immediate|non-existent pv|persistentvolume(claim)? "[^"]+" not found')
 
 
 def diagnose_pending(
@@ -65,6 +68,16 @@ def diagnose_pending(
     if names.GPU_TYPE in labels_of(pod):
         return Progress("node", "Waiting for the cluster to add a node. This can take minutes.")
     return _FINDING_A_NODE if lasted < _TIMEOUT_FOR_AN_AUTOSCALER else waiting
+
+
+def claim_to_touch(pod: Obj, claims: Mapping[str, Obj]) -> str | None:
+    """A claim of ours that the pod mounts, if the scheduler still misses a disk although all are bound."""
+    if not _LACKS_A_DISK.search(condition(pod, "PodScheduled").get("message", "")):
+        return None
+    mounted = sorted(claims_of(pod["spec"]))
+    if any(phase_of(claims.get(name, {})) != "Bound" for name in mounted):
+        return None
+    return next((name for name in mounted if names.OWNER in labels_of(claims[name])), None)
 
 
 def _disk_trouble(pod: Obj, events: Sequence[Obj], now: datetime) -> Progress | Refusal | None:
