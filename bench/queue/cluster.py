@@ -30,7 +30,7 @@ def _node(name: str) -> Node:
 
 
 class Cluster:
-    """A simulated cluster, which gives `core` its state."""
+    """A cluster of values, on which work begins and ends."""
 
     def __init__(self, nodes: int, **settings: object) -> None:
         self.settings = Settings.model_validate({"ssh": {"image": "sshd:1"}, **settings})

@@ -5,7 +5,7 @@ from bench.queue.replay import NEVER, Request
 
 
 class FirstCome:
-    """Starts requests in order. With `may_pass`, later ones overtake, much as under kube-scheduler with gangs."""
+    """Starts requests in their order. If later ones `may_pass`, it is much as kube-scheduler would be with gangs."""
 
     def __init__(self, nodes: int, *, may_pass: bool) -> None:
         self._free, self._may_pass = [GPUS_PER_NODE] * nodes, may_pass

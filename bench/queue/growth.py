@@ -16,7 +16,7 @@ _SIZES = [(1, 1)] * 5 + [(2, 1), (2, 1), (4, 1), (8, 1), (8, 4)]
 
 
 class FullCluster:
-    """A busy cluster: for each node, five pods on it, two waiting requests, and one user with a quota."""
+    """A cluster with five pods, two waiting requests and one user with a quota for each node."""
 
     def __init__(self, nodes: int, seed: int) -> None:
         self._cluster = Cluster(nodes, quotas={"default": {"gpus": 32}})

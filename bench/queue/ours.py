@@ -27,7 +27,7 @@ def _seconds(moment: datetime | None) -> float:
 
 
 class Ours:
-    """The replay's `Scheduler` that is backed by our queue's plan."""
+    """The product's queue, leases and culling as a `Scheduler`."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster, self._settings = cluster, cluster.settings

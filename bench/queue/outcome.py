@@ -58,7 +58,7 @@ def interruptions(requests: Sequence[Request]) -> dict[str, float]:
 
 
 def share_kept(requests: Sequence[Request]) -> float:
-    """Return the share that started by the time first shown. An unknown start counts as missed."""
+    """The share of requests that started as first promised. A start that was shown as unknown counts as late."""
     return sum(each.started <= each.promised < NEVER for each in requests) / len(requests) if requests else 1
 
 

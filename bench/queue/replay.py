@@ -19,7 +19,7 @@ _GRACE = 30
 
 @dataclass(eq=False)
 class Request:
-    """A task's request for GPUs. It makes another each time that it was stopped with work left."""
+    """One pod or job of a task, which makes another each time that it was stopped with work left."""
 
     id: str
     task: Task
@@ -48,7 +48,7 @@ class Request:
         return self._origin + self.task.length
 
     def work(self) -> list[tuple[int, int]]:
-        """Return the spans of work from its start on, if nothing stops it."""
+        """The stretches in which it is used, from its start on, if nothing stops it."""
         left = (each for each in self.task.work if each[1] > self.done)
         return [(self._origin + max(begin, self.done), self._origin + end) for begin, end in left]
 
@@ -62,12 +62,12 @@ class Request:
 
 
 class Scheduler(Protocol):
-    """What the replay asks of a queue."""
+    """What a replay asks of a queue."""
 
     def submit(self, request: Request) -> None: ...
 
     def admit(self, now: int) -> list[Request]:
-        """Return the requests that start now."""
+        """Start what can start now, and return it."""
 
     def next_pass(self, now: int) -> float:
         """Return when to call `admit` again, if nothing comes or goes before."""
@@ -82,7 +82,7 @@ class Scheduler(Protocol):
 
 
 class Replay:
-    """One run of a workload against one scheduler."""
+    """One workload's run against one scheduler."""
 
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
@@ -92,7 +92,7 @@ class Replay:
         self._unfinished: set[str] = set()
 
     def play(self, tasks: Sequence[Task]) -> list[Request]:
-        """Play the tasks until all are done, so that no wait is left out."""
+        """Run until all is done, so that no wait is left out."""
         for task in tasks:
             self._make(Request(self._new_id(), task, task.arrives))
         next_pass = NEVER

@@ -52,7 +52,7 @@ class Task:
 
 
 def workload(seed: int, load: float) -> list[Task]:
-    """Make a week's tasks. Jobs are added until the work is the given share of all its GPU-hours."""
+    """A lab's tasks. Jobs are added until the week's work is `load`, as a share of all its GPU-hours."""
     lab = _Lab(seed)
     tasks = [lab.notebook(day) for day in DAYS for _ in range(round(_NOTEBOOKS_A_WEEKDAY * _pace(day)))]
     weekly_pace = sum(map(_pace, range(7)))

@@ -174,7 +174,7 @@ class PodStarts:
         self, base_pod: BasePod, item: QueueItem, placement: Placement | None, user_options: dict[str, Any]
     ) -> Refusal:
         if placement and placement.reservation:
-            await self._records.reservation({item.id: placement.reservation})
+            await self._records.reserve({item.id: placement.reservation})
         await self._records.save_pod(item, base_pod.server, user_options)
         with suppress(Refusal):  # it waits, whether or not its place can be worked out just now
             await self._queue.replan()

@@ -38,7 +38,7 @@ class QueueAccess:
         return None
 
     async def reconcile(self) -> None:
-        """Running jobs are read too, since one may go back to the queue at any moment."""
+        """Read the privileges that jobs need. Running ones count too, as they may go back to the queue."""
         context = self._context
         if (version := context.jobs_changed.version) != self._jobs_seen:
             privileges = {}

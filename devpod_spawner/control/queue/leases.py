@@ -22,11 +22,13 @@ from devpod_spawner.store import jobs as stored
 
 
 class Leases:
+    """Grants extensions, and writes the new end on the pods."""
+
     def __init__(self, context: Context, queue: Queue) -> None:
         self._context, self._cluster, self._queue = context, context.cluster, queue
 
     async def extend(self, allocation: Allocation | None, by: str, as_admin: bool = False) -> None:
-        """An admin may go past the owner's maximum and budget, but not past the longest that anyone has."""
+        """Extend a lease. An admin may pass the owner's maximum and budget, but not the longest that anyone has."""
         with about("by"):
             extra = parse_duration(by)
         if allocation is None:
@@ -49,7 +51,7 @@ class Leases:
                 raise
 
     async def _check_privileges(self, allocation: Allocation) -> None:
-        """What runs keeps a former group's volume or GPUs to the end of its lease, and no longer."""
+        """Refuse to extend work that has the volume or the GPUs of a group that its owner has left."""
         pod = await self._cluster.api.read(PODS, name_of(allocation.pods[0])) if allocation.pods else None
         person = await self._context.directory.person(allocation.owner)
         if pod and (lost := lost_privilege(privileges_of(pod, self._context.settings), person.groups)):
@@ -60,7 +62,7 @@ class Leases:
             )
 
     async def _grant(self, seen: Allocation, extra: timedelta, as_admin: bool) -> tuple[Allocation, datetime]:
-        """Returns the holding as it is now, and its new end."""
+        """Check an extension, and return the allocation as it is now and its new end."""
         allocation, end = self._as_it_is_now(seen)
         job = await self._context.db.run(stored.get, allocation.name) if allocation.kind == "job" else None
         facts = facts_of(job) if job else None
@@ -77,7 +79,7 @@ class Leases:
         return allocation, end + extra
 
     async def _take_back(self, allocation: Allocation, extra: timedelta, end: datetime) -> None:
-        """An extension that reached no rank must not count towards the job's time limit."""
+        """Take an extension that reached no rank off the job's time limit again."""
         with suppress(Refusal):
             first = await self._cluster.api.read(PODS, name_of(allocation.pods[0]))
             facts = facts_of(await self._context.db.run(stored.get, allocation.name))

@@ -25,12 +25,12 @@ from devpod_spawner.core.users.people import Person
 from devpod_spawner.store import pods as stored_pods
 
 _QUICK_PASS = 0.25
-# A slow plan that only the clock has outdated. The longest rest is within the slack between two slots.
+# How long a slow plan stands when only the clock has moved. That stays within the slack between two slots.
 _IDLE_REST_FACTOR, _LONGEST_IDLE_REST = 10, 5
 _DIRECTIONS = {"front": 1, "normal": 0, "back": -1}
 
 
-class _Shown:
+class _PlanViews:
     """One plan's views, each made when it is first asked for."""
 
     def __init__(self, plan: Plan, crowded: Collection[str]) -> None:
@@ -52,13 +52,15 @@ class _Shown:
 
 
 class Queue:
+    """The one queue of dev pods and jobs, with its records and its last plan."""
+
     def __init__(self, context: Context, usage: Usage) -> None:
         self._context, self._cluster, self._usage = context, context.cluster, usage
         self.records = QueueRecords(context)
         self._crowded: set[str] = set()
         """The owners whose jobs with no GPU wait for the scheduler to place earlier ones."""
         self._planned_from: tuple[object, int] = (None, 0)
-        self._shown: _Shown | None = None
+        self._shown: _PlanViews | None = None
         self._rests_until = self._stands_until = self._replanned_at = self._next_refresh = 0.0
 
     @property
@@ -91,7 +93,7 @@ class Queue:
                     self._next_refresh, self._rests_until = self._rests_until, 0
 
     async def replan(self) -> None:
-        """The caller holds the lock for admitting."""
+        """Make a new plan, unless nothing has changed. The caller holds the lock for admitting."""
         inputs, began = (self._versions(), int(now().timestamp())), time.monotonic()
         if inputs == self._planned_from:
             self._replanned_at = began
@@ -101,7 +103,7 @@ class Queue:
         if items:
             plan = await self._make_plan(await self.cluster_state({each.owner for each in items}), items)
             changed = (p for p in plan.placements.values() if p.reservation != p.item.reservation)
-            await self.records.reservation({p.item.id: p.reservation for p in changed if p.reservation})
+            await self.records.reserve({p.item.id: p.reservation for p in changed if p.reservation})
         await self.records.tidy()
         self._context.queue_cache.plan, self._planned_from, self._shown = plan, inputs, None
         self._replanned_at, took = began, time.monotonic() - began
@@ -114,11 +116,11 @@ class Queue:
 
     @property
     def has_planned(self) -> bool:
-        """False just after the hub's start, when the queue would read as empty."""
+        """Whether there has been a plan since the hub's start. Until then the queue would read as empty."""
         return self._planned_from[0] is not None
 
     async def first_plan(self) -> None:
-        """Whatever shows the queue calls this first."""
+        """Make the first plan, if there is none yet. Whatever shows the queue calls this first."""
         if not self.has_planned:
             await self._cluster.current()
             async with self._context.admitting:
@@ -126,7 +128,7 @@ class Queue:
 
     @property
     def is_resting(self) -> bool:
-        """On a large cluster, the reconcile loop must leave half the time to requests."""
+        """Whether to put off the next plan: on a large cluster, half the time must be left to requests."""
         is_quiet = self._planned_from[0] == self._versions() and not self._next_steps()
         return time.monotonic() < max(self._rests_until, self._stands_until if is_quiet else 0)
 
@@ -140,7 +142,7 @@ class Queue:
         return self._plan.placements if self._plan else {}
 
     def requests(self) -> list[QueueItem]:
-        """All that the last plan had, without the cost of their views."""
+        """The items of the last plan, without the cost of their views."""
         return [placement.item for placement in self._placements().values()]
 
     def ready(self) -> list[Placement]:
@@ -174,7 +176,7 @@ class Queue:
         if not item.request.at:
             await self.check(item)
         elif reservation := (await self.try_out(item))[0].reservation:
-            await self.records.reservation({item.id: reservation})
+            await self.records.reserve({item.id: reservation})
 
     async def preview(self, item: QueueItem) -> tuple[Pin, list[str]]:
         """Where it would start now, or else why it would wait."""
@@ -190,9 +192,9 @@ class Queue:
     def placement(self, item_id: str) -> Placement | None:
         return self._placements().get(item_id)
 
-    def _showing(self) -> _Shown:
+    def _showing(self) -> _PlanViews:
         assert self._plan is not None
-        self._shown = self._shown or _Shown(self._plan, self._crowded)
+        self._shown = self._shown or _PlanViews(self._plan, self._crowded)
         return self._shown
 
     def note_crowding(self, owners: set[str]) -> None:
@@ -200,19 +202,19 @@ class Queue:
             self._crowded, self._shown = owners, None
 
     def waiting(self, item_id: str) -> results.Waiting | None:
-        """A sweep stands where its next trial does."""
+        """The view of a waiting request. A sweep stands where its next trial does."""
         found = self._plan and (self.placement(item_id) or self._showing().next_trials.get(item_id))
         return self._showing().view(found) if found else None
 
     def items(self, owner: str | None = None) -> list[tuple[str, results.Waiting]]:
-        """In order, each with its owner's id."""
+        """The views of all waiting requests, or of one owner's, in order and each with its owner's id."""
         theirs = (p for p in self._placements().values() if owner in (None, p.item.owner))
         return [(placement.item.owner, self._showing().view(placement)) for placement in theirs]
 
     async def views_of(
         self, wanted: Callable[[list[QueueItem]], Iterable[QueueItem]]
     ) -> list[tuple[str, results.Waiting]]:
-        """As `items`, for those that `wanted` picks, which may be thousands."""
+        """The same as `items`, for those that `wanted` picks. It yields between them, as there may be thousands."""
         if not (placements := self._placements()):
             return []
         shown = self._showing()
@@ -226,7 +228,7 @@ class Queue:
         return self._placements()[waiting.id].item.owner, waiting
 
     async def move(self, item_id: str, to: Literal["front", "back", "normal"]) -> None:
-        """It never moves a held start or a booking, and so passes neither."""
+        """Move a request to the front or the back. A held start or a booking never moves, so it passes neither."""
         await self.first_plan()
         async with self._context.admitting:
             await self.replan()

@@ -1,4 +1,4 @@
-"""What waits, from the database, as the queue's entries. Changes are made under the lock for admitting."""
+"""The waiting pods and jobs, read from the database as the queue's items."""
 
 import asyncio
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -20,31 +20,33 @@ from devpod_spawner.store import jobs as stored_jobs
 from devpod_spawner.store import queue as stored
 from devpod_spawner.store.models import Job, Reservation, WaitingPod
 
-_LONGEST_PAUSE_FOR_ROOM = 5
+_LONGEST_PAUSE_WHEN_THROTTLED = 5
 # So that a moment's outage costs nobody their turn.
 _TRIES_THAT_KEEP_THE_TURN = 2
 
 
 class QueueRecords:
+    """What waits, with its reservations and stalls. Changes are made under the lock for admitting."""
+
     def __init__(self, context: Context) -> None:
         self._context, self._db = context, context.db
         self.version = 0
         self._is_loaded = False
         self.pods: dict[tuple[str, str], WaitingPod] = {}
-        """By owner and server."""
+        """The waiting pods, by owner and server."""
         self._pod_items: dict[str, QueueItem] = {}
         self._reservations: dict[str, Reservation] = {}
         self._jobs: dict[str, QueueItem] = {}
-        """By the name of the launch that each waits for."""
+        """The waiting jobs, by the name of the launch that each waits for."""
         self._by_row: dict[Job, QueueItem] = {}
         self._jobs_seen = -1
         self._reading = asyncio.Lock()
         self._requests: dict[str, ResourceRequest] = {}
         self.unreadable: set[str] = set()
-        """The waiting jobs whose rows make no entry."""
+        """The waiting jobs whose rows cannot be read."""
         self._stalls: dict[str, Refusal] = {}
         self.backoff = Backoff()
-        """Of the requests and sweeps whose start was refused for a cause that may pass."""
+        """The pauses of the requests and sweeps whose start was refused for a cause that may pass."""
         self._starting: set[str] = set()
         self.gates: list[Callable[[QueueItem], Refusal | None]] = []
         """Each says, from memory, why a request may not start now. It then waits, and others pass it."""
@@ -60,7 +62,7 @@ class QueueRecords:
                     self._note_pod(pod)
 
     async def items(self, *, with_starting: bool = False) -> list[QueueItem]:
-        """Those whose objects are being made are left out: the plan counts them as running."""
+        """All that waits. Those whose objects are being made are left out: the plan counts them as running."""
         await self.load()
         await between_slices()
         async with self._reading:
@@ -77,7 +79,7 @@ class QueueRecords:
         return [self._as_it_stands(item) for item in (*pods, *jobs)]
 
     async def _drop_the_started(self) -> None:
-        """The hub may have died between creating a pod and taking it out of the queue."""
+        """Remove waiting pods that already run: the hub may have died between creating one and removing it."""
         async for allocation in yielding(self._context.cluster.allocations().values()):
             pod = self.pods.get((allocation.owner, names.server_of_pod(allocation.name)))
             is_live = allocation.kind == "pod" and not allocation.stopping
@@ -87,7 +89,7 @@ class QueueRecords:
 
     @contextmanager
     def starting(self, item_id: str) -> Iterator[None]:
-        """While its pod is made. If the answer is lost, that pod is cleared away, so the request must stay."""
+        """Mark a request while its pod is made. If the answer is lost that pod is cleared away, so it must stay."""
         if item_id in self._pod_items:
             self._tried.add(item_id)
         self._starting.add(item_id)
@@ -117,21 +119,18 @@ class QueueRecords:
         version = self._context.jobs_changed.version
         if version == self._jobs_seen:
             return
-        resource_requests, items, by_row = {}, {}, {}
+        requests, items, by_row = {}, {}, {}
         async for job in yielding(await self._db.run(self._context.active_jobs.read)):
             if job.state == "queued" and job.kind == "job" and job.cancel_message is None:
                 root, launch = job.sweep_id or job.id, names.launch(job.id, job.status.get("launches", 0) + 1)
                 try:
-                    resource_requests[root] = self._requests[root] = self._requests.get(
-                        root
-                    ) or await self._read_request(job)
-                    items[launch] = by_row[job] = self._by_row.get(job) or _job_item(
-                        job, resource_requests[root]
-                    )
+                    request = self._requests.get(root) or await self._read_request(job)
+                    requests[root] = self._requests[root] = request
+                    items[launch] = by_row[job] = self._by_row.get(job) or _job_item(job, request)
                 except (LookupError, TypeError, ValueError):
                     log.exception("The record of job %s cannot be read", job.id)
                     self.unreadable.add(job.id)
-        self._requests, self._jobs, self._by_row, self._jobs_seen = resource_requests, items, by_row, version
+        self._requests, self._jobs, self._by_row, self._jobs_seen = requests, items, by_row, version
 
     async def _read_request(self, job: Job) -> ResourceRequest:
         _, template = await self._db.run(stored_jobs.request_and_template, job)
@@ -169,7 +168,7 @@ class QueueRecords:
         self._forget(ids)
 
     async def remove_started(self, item_id: str) -> None:
-        """It must leave the queue even if the database is away."""
+        """Take a started pod out of the queue, even if the database is away."""
         self._forget([item_id])
         self._to_remove.add(item_id)
         with suppress(Refusal):
@@ -188,20 +187,17 @@ class QueueRecords:
             self._tried.discard(each)
         self.version += 1
 
-    async def reservation(self, slots: Mapping[str, Slot]) -> None:
-        rows = [
-            Reservation(
-                id=key, start=as_moment(slot.start), nodes=",".join(slot.nodes), moved=self._moved(key)
+    async def reserve(self, slots: Mapping[str, Slot]) -> None:
+        rows = []
+        for key, slot in slots.items():
+            moved = self._reservations[key].moved if key in self._reservations else 0
+            rows.append(
+                Reservation(id=key, start=as_moment(slot.start), nodes=",".join(slot.nodes), moved=moved)
             )
-            for key, slot in slots.items()
-        ]
         await self._save(rows)
 
-    def _moved(self, key: str) -> int:
-        return self._reservations[key].moved if key in self._reservations else 0
-
     async def move(self, key: str, direction: int) -> None:
-        """Beyond all that were moved that way before. A direction of 0 undoes a move."""
+        """Move a request beyond all that were moved that way before. A direction of 0 undoes a move."""
         furthest = max((direction * row.moved for row in self._reservations.values()), default=0)
         row = self._reservations.get(key) or Reservation(nodes="")
         moved = direction * (max(0, furthest) + 1)
@@ -214,7 +210,7 @@ class QueueRecords:
             self.version += 1
 
     async def tidy(self) -> None:
-        """Drop what was promised to, or held against, requests that no longer wait."""
+        """Drop the reservations and stalls of requests that no longer wait."""
         await self._flush()
         waiting = {
             *self._pod_items,
@@ -225,13 +221,17 @@ class QueueRecords:
             await self.remove(gone)
 
     def note_refusal(self, key: str, why: Refusal) -> None:
-        """A request, or a sweep, could not start for a cause that may pass. It backs off, and others go first."""
-        lacks_room = isinstance(why, QuotaExceeded | TooManyRequests)
-        failures = self.backoff.failed(key, _LONGEST_PAUSE_FOR_ROOM if lacks_room else LONGEST_PAUSE_SECONDS)
+        """Back off a request or a sweep whose start was refused for a cause that may pass. Others go first."""
+        is_throttled = isinstance(why, QuotaExceeded | TooManyRequests)
+        failures = self.backoff.failed(
+            key, _LONGEST_PAUSE_WHEN_THROTTLED if is_throttled else LONGEST_PAUSE_SECONDS
+        )
         if failures == 1:
             log.warning("The start of %s will be tried again: %s", key, why)
         if failures > _TRIES_THAT_KEEP_THE_TURN or not isinstance(why, Outage):
-            self._stalls[key] = Refusal(why.reason, first_sentence(why) if lacks_room else _tried_again(why))
+            self._stalls[key] = Refusal(
+                why.reason, first_sentence(why) if is_throttled else _tried_again(why)
+            )
             self.version += 1
 
     def is_stalled(self, key: str) -> bool:

@@ -11,7 +11,7 @@ from devpod_spawner.core.objects import Obj
 
 
 class StalledPods:
-    """Dry runs come first, or each vain try of such a pod would preempt someone's job."""
+    """Retries stalled pods as dry runs first, or each vain try of one would preempt someone's job."""
 
     def __init__(self, api: KubernetesApi, records: QueueRecords) -> None:
         self._api, self._records = api, records
@@ -19,7 +19,7 @@ class StalledPods:
         self._tasks = Tasks("Trying the waiting pod")
 
     def note_samples(self, item_id: str, samples: Sequence[tuple[Kind, Obj]]) -> None:
-        """The objects that its start makes."""
+        """Keep the objects that a waiting pod's start makes, for its dry runs."""
         self._samples[item_id] = samples
 
     async def reconcile(self) -> None:

@@ -17,11 +17,11 @@ class NodeMap:
     """The GPU nodes at one moment, one by one and in total."""
 
     def __init__(self, capacity: Capacity, constraints: Constraints) -> None:
-        """`constraints` are those that the operator's settings give every pod."""
+        """Count what is free under the `constraints` that the operator's settings give every pod."""
         self._capacity, self._constraints = capacity, constraints
 
     def page(self, rows: Mapping[str, Row], wanted: ListNodes, see: Reach) -> NodePage:
-        """`rows` go by the key of their holding."""
+        """One page of nodes. `rows` go by the key of their allocation."""
         types = (gpu for gpu in self._capacity.catalog.values() if is_of_type(gpu.name, wanted.gpu_type))
         found = [(gpu, node) for gpu in types for node in gpu.nodes]
         if text := (wanted.search or "").strip().lower():

@@ -27,14 +27,16 @@ class Reach:
 
 @dataclass(frozen=True)
 class Rights:
+    """Whom one actor may see, manage and offboard."""
+
     actor: str
     see: Reach
     manage: Reach = Reach()
     offboard: Reach = Reach()
     overrules: bool = False
-    """May give to one user what another would have had."""
+    """Whether they may give to one user what another would have had."""
     protected: frozenset[str] = frozenset()
-    """The hub's admins, unless the actor is one."""
+    """The hub's admins, whom the actor may not act on. Empty if the actor is one."""
 
     def may_manage(self, person: Person) -> bool:
         return self.manage.everyone or (self.manage.covers(person) and person.name not in self.protected)
@@ -70,7 +72,7 @@ class Rights:
             raise Refusal("forbidden", f"Someone else gave this exemption. {_ASK}")
 
     def check_move(self, request: Waiting, to: str, last_moved_by: str | None) -> None:
-        """Others can only send a request back, and take that back again."""
+        """Refuse a move in the queue. An actor who cannot overrule may only send a request back, and undo that."""
         if self.overrules:
             return
         if to == "front":

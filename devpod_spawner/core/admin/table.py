@@ -15,6 +15,8 @@ from devpod_spawner.core.users.people import Person
 
 @dataclass(frozen=True, slots=True)
 class Row:
+    """A running pod or job, with its owner and its activity."""
+
     allocation: Allocation
     person: Person
     activity: Activity | None
@@ -55,12 +57,12 @@ _SORT_KEYS: Mapping[str, Callable[[Row], Any]] = {
 
 
 def in_order(rows: Iterable[Row]) -> list[Row]:
-    """The order that settles ties, so that no row shows on two pages."""
+    """Sort rows into the order that settles ties, so that no row shows on two pages."""
     return sorted(rows, key=attrgetter("person.name", "allocation.name", "allocation.key"))
 
 
 def work_page(rows: Iterable[Row], wanted: ListWork, rights: Rights) -> WorkPage:
-    """`rows` come `in_order`. Those with no value to sort by go last, in either direction."""
+    """One page of `rows`, which come `in_order`. Those with no value to sort by go last, in either direction."""
     key = _SORT_KEYS[wanted.sort]
     matching = list(_matching(rows, wanted, rights))
     values = list(map(key, matching))

@@ -10,7 +10,7 @@ from devpod_spawner.core.api.results.admin import Bar, Timeline
 
 
 def timeline(rows: Iterable[Row], queue: Iterable[Waiting], wanted: ReadTimeline, now: datetime) -> Timeline:
-    """What runs, the first to end first; then bookings by their start; then the queue in its order."""
+    """The bars: what runs, the first to end first; then bookings by their start; then the queue in its order."""
     horizon = now + timedelta(hours=wanted.hours)
     running = sorted(
         (row for row in rows if row.allocation.gpus and is_of_type(row.allocation.gpu_type, wanted.gpu_type)),
@@ -31,12 +31,12 @@ def timeline(rows: Iterable[Row], queue: Iterable[Waiting], wanted: ReadTimeline
     )
 
 
-def _shares(sizes: Sequence[int], room: int) -> list[int]:
-    """Equal parts of the room, and what a short list leaves goes to the longer ones."""
+def _shares(sizes: Sequence[int], limit: int) -> list[int]:
+    """Divide a limit equally among lists of these sizes. What a short list leaves goes to the longer ones."""
     shares = [0] * len(sizes)
     for served, index in enumerate(sorted(range(len(sizes)), key=sizes.__getitem__)):
-        shares[index] = min(sizes[index], room // (len(sizes) - served))
-        room -= shares[index]
+        shares[index] = min(sizes[index], limit // (len(sizes) - served))
+        limit -= shares[index]
     return shares
 
 

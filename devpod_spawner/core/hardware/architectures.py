@@ -13,7 +13,7 @@ def architecture_of(node: Node) -> str:
 
 
 def held_terms(terms: Sequence[Obj], architectures: Collection[str]) -> list[Obj]:
-    """Terms are alternatives, so each must have the condition."""
+    """Narrow node affinity terms to these architectures. Terms are alternatives, so each gets the condition."""
     if not architectures:
         return list(terms)
     condition = {"key": ARCH, "operator": "In", "values": sorted(architectures)}
@@ -24,7 +24,7 @@ def held_terms(terms: Sequence[Obj], architectures: Collection[str]) -> list[Obj
 
 
 def hold_to(spec: Obj, architectures: Collection[str]) -> None:
-    """The scheduler and autoscalers heed this too, where the hub does not choose the node."""
+    """Keep a pod to these architectures, also where the scheduler or an autoscaler chooses its node."""
     if architectures:
         affinity = spec.setdefault("affinity", {}).setdefault("nodeAffinity", {})
         required = affinity.setdefault("requiredDuringSchedulingIgnoredDuringExecution", {})
@@ -54,7 +54,7 @@ def _is_ours(expression: Obj) -> bool:
 
 
 def of_pool(gpu: GpuType) -> set[str]:
-    """What its nodes have, and so what a new one would. Empty for an empty pool that does not say."""
+    """The architectures of a pool's nodes, and so of a new one. Empty for an empty pool that does not say."""
     declared = gpu.settings.node_selector.get(ARCH)
     return {declared} if declared else set(map(architecture_of, gpu.nodes))
 

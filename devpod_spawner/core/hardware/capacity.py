@@ -1,4 +1,4 @@
-"""The cluster's room at one moment."""
+"""What the cluster's nodes and ResourceQuotas have, and how much is in use, at one moment."""
 
 import copy
 from collections import defaultdict
@@ -53,13 +53,14 @@ def read_quotas(quota: Obj) -> list[Quota]:
 
 
 class Capacity:
-    """It never changes, so another thread may plan with it."""
+    """The nodes, their loads and the GPU types. It never changes, so another thread may plan with it."""
 
     def __init__(
         self, settings: Settings, nodes: Iterable[Node], loads: Iterable[Load], quotas: Iterable[Quota] = ()
     ) -> None:
         self.quotas, self.loads = list(quotas), list(loads)
         self.node_using: dict[str, str] = {}
+        """By claim: a node on which a pod has it."""
         self._used: dict[str, dict[str, int]] = {}
         self._mounts: dict[str, dict[str, int]] = {}
         """By claim: how many pods on each node have it."""
@@ -76,14 +77,11 @@ class Capacity:
         gone: Sequence[Load],
         new: Sequence[Load],
     ) -> "Capacity":
-        """As if made anew, at the cost of what is `gone` from the `loads` and `new`. None: the same nodes."""
+        """A later capacity, at the cost of only the loads that are `gone` or `new`. `nodes` is None if unchanged."""
         later = copy.copy(self)
         later.quotas, later.loads = list(quotas), list(loads)
-        later.node_using, later._used, later._mounts = (
-            self.node_using.copy(),
-            self._used.copy(),
-            self._mounts.copy(),
-        )
+        later.node_using = self.node_using.copy()
+        later._used, later._mounts = self._used.copy(), self._mounts.copy()
         if nodes is not None or any(load.daemon for load in (*gone, *new)):
             later._survey(settings, self.nodes if nodes is None else nodes)
         later._count(gone, new)
@@ -151,23 +149,20 @@ class Capacity:
         return self._by_node.get(node, ())
 
     def used_on(self, node: Node) -> Resources:
-        """The same object in a `changed` capacity, unless this node's loads have changed."""
+        """What a node's pods take. It is the same object in a `changed` capacity, unless they have changed."""
         return self._used.get(node.name, _NOTHING)
 
     def most(self, node: Node, resource: str) -> int:
-        """What its DaemonSets leave."""
+        """The most of a resource that one pod could have on a node, which is what its DaemonSets leave."""
         daemons = self._daemons.get(node.name, _NOTHING)
         return max(0, node.allocatable.get(resource, 0) - daemons.get(resource, 0))
 
     def most_without_gpus(self, node: Node, resource: str) -> int:
-        return max(
-            0, self.most(node, resource) - self.kept_for_gpus.get(node.name, _NOTHING).get(resource, 0)
-        )
+        kept = self.kept_for_gpus.get(node.name, _NOTHING)
+        return max(0, self.most(node, resource) - kept.get(resource, 0))
 
     def free(self, node: Node, resource: str) -> int:
-        return max(
-            0, node.allocatable.get(resource, 0) - self._used.get(node.name, _NOTHING).get(resource, 0)
-        )
+        return max(0, node.allocatable.get(resource, 0) - self.used_on(node).get(resource, 0))
 
     def obtainable(self, gpu: GpuType, node: Node) -> int:
         """How many of a node's GPUs are idle, and have their CPU, their memory and a pod slot beside them."""

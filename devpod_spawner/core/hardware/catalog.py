@@ -1,4 +1,4 @@
-"""What is on offer: GPU types with their share of a node, and images."""
+"""The GPU types on offer, each with its share of a node, and a user's choice among them."""
 
 import math
 import re
@@ -8,13 +8,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from devpod_spawner.core.api import results
 from devpod_spawner.core.errors import Refusal, quoted, suggestion
 from devpod_spawner.core.hardware.gpu_labels import Accelerator, accelerators_of, is_gpu_resource, uses_mps
 from devpod_spawner.core.names import slug
 from devpod_spawner.core.objects import Load, Node, Obj, Resources
 from devpod_spawner.core.settings.devpod import GpuTypeSettings, Settings
-from devpod_spawner.core.settings.images import ImageSettings
 from devpod_spawner.core.units import GIB, MIB, amount
 
 SIDECAR_REQUESTS = {"cpu": 10, "memory": 48 * MIB}
@@ -22,6 +20,8 @@ SIDECAR_REQUESTS = {"cpu": 10, "memory": 48 * MIB}
 
 @dataclass(frozen=True)
 class GpuType:
+    """A kind of GPU that users can choose, with its nodes and the CPU and memory that each brings."""
+
     name: str
     title: str
     resource: str
@@ -77,6 +77,8 @@ class GpuType:
 
 @dataclass(frozen=True)
 class GpuChoice:
+    """A GPU type, and a count for each node."""
+
     type: GpuType
     count: int
 
@@ -105,7 +107,7 @@ class Catalog(dict[str, GpuType]):
 
 
 def daemon_requests(loads: Iterable[Load]) -> dict[str | None, Counter[str]]:
-    """By node."""
+    """What DaemonSets take, by node."""
     daemons: dict[str | None, Counter[str]] = defaultdict(Counter)
     for load in loads:
         if load.daemon:
@@ -137,7 +139,7 @@ def _is_of_type(node: Node, declared: GpuTypeSettings) -> bool:
 
 
 def _discover(nodes: Sequence[Node]) -> tuple[dict[str, tuple[GpuTypeSettings, list[Node]]], dict[str, str]]:
-    """The pools by name, and other names for them."""
+    """Find the GPU types from the nodes' labels. Returns their pools by name, and other names for them."""
     pools: dict[str, tuple[GpuTypeSettings, list[Node]]] = {}
     first_variants: dict[str, str] = {}
     found = [(each, node) for node in nodes for each in accelerators_of(node)]
@@ -221,7 +223,7 @@ def is_open_to(allowed_groups: Collection[str], groups: Collection[str]) -> bool
 
 
 def choose_gpu(text: str | None, catalog: Mapping[str, GpuType], groups: Collection[str]) -> GpuChoice | None:
-    """Read `h100:2`. None stands for a pod with no GPU."""
+    """Read and check a choice such as `h100:2`. None stands for a pod with no GPU."""
     name, colon, digits = (part.strip() for part in (text or "cpu").lower().partition(":"))
     if name in ("cpu", "none") and digits in ("", "0"):
         return None
@@ -239,7 +241,7 @@ def choose_gpu(text: str | None, catalog: Mapping[str, GpuType], groups: Collect
             f"The choices are: {', '.join(choices)}.",
         )
     gpu, count = catalog[name], int(digits or 1)
-    _check_open(gpu.title, gpu.settings.groups, groups, "gpu_type_not_allowed")
+    check_open(gpu.title, gpu.settings.groups, groups, "gpu_type_not_allowed")
     _check_count(gpu, count)
     return GpuChoice(gpu, count)
 
@@ -268,48 +270,10 @@ def _check_count(gpu: GpuType, count: int) -> None:
         )
 
 
-def _check_open(title: str, allowed_groups: Sequence[str], groups: Collection[str], reason: str) -> None:
+def check_open(title: str, allowed_groups: Sequence[str], groups: Collection[str], reason: str) -> None:
     if not is_open_to(allowed_groups, groups):
         raise Refusal(
             reason,
             f"{title} is only for members of {' or '.join(allowed_groups)}. "
             "Choose another, or ask your administrator to add you.",
         )
-
-
-def images_on_offer(
-    images: Mapping[str, ImageSettings], fallback: str, groups: Collection[str]
-) -> list[results.Image]:
-    """With no images set, the spawner's own is the only one."""
-    if not images:
-        return [results.Image(name="default", title=fallback, image=fallback, default=True)]
-    usable = {name: each for name, each in images.items() if is_open_to(each.groups, groups)}
-    default = next((name for name, each in usable.items() if each.default), next(iter(usable), None))
-    return [
-        results.Image(
-            name=name,
-            title=each.title or name,
-            image=each.image,
-            default=name == default,
-            architectures=[*(each.per_architecture or each.architectures)],
-        )
-        for name, each in usable.items()
-    ]
-
-
-def choose_image(
-    text: str | None, images: Mapping[str, ImageSettings], fallback: str, groups: Collection[str]
-) -> results.Image:
-    offered = images_on_offer(images, fallback, groups)
-    for each in offered:
-        if (text.lower() == each.name or text == each.image) if text else each.default:
-            return each
-    for name, limited in images.items():
-        if not text or text.lower() == name or text == limited.image:
-            _check_open(f"The image {name}", limited.groups, groups, "image_not_allowed")
-    choices = [each.name for each in offered]
-    raise Refusal(
-        "no_such_image",
-        f"The image {quoted(text or '')} is not on offer.{suggestion(text or '', choices)} "
-        f"The choices are: {', '.join(choices)}.",
-    )

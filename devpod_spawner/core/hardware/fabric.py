@@ -10,7 +10,7 @@ from devpod_spawner.core.units import amount, describe_amount
 
 
 def fabric_requests(choice: GpuChoice) -> dict[str, int]:
-    """Parts are rounded down, so that pods that fill a node's GPUs all find their devices."""
+    """One pod's part of the fabric, rounded down so that pods that fill a node's GPUs all find their devices."""
     if not (fabric := choice.type.settings.fabric):
         return {}
 

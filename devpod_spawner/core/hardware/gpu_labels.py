@@ -49,6 +49,8 @@ _KNOWN_MODELS: dict[str, int | None] = {
 
 @dataclass(frozen=True)
 class Accelerator:
+    """One kind of GPU on a node, as its labels describe it."""
+
     name: str
     title: str
     resource: str
@@ -64,7 +66,7 @@ def is_gpu_resource(resource: str) -> bool:
 
 
 def accelerators_of(node: Node) -> list[Accelerator]:
-    """Only what the node advertises counts: a labelled node may have no working GPU."""
+    """The GPUs that a node advertises. Labels alone do not count: a labelled node may have no working GPU."""
     resources = sorted(name for name, count in node.allocatable.items() if count and is_gpu_resource(name))
     return [_identify(node, resource) for resource in resources]
 
@@ -107,7 +109,7 @@ def _identify(node: Node, resource: str) -> Accelerator:
 
 
 def _pcie_form(name: str, card: str) -> str | None:
-    """How the PCIe card of a model that is also sold as SXM is called. Others' names say so already."""
+    """The word for the PCIe card of a model that is also sold as SXM. Other models' names say so already."""
     words = slug(card).split("-")
     if name == "h200" and "nvl" in words:
         return "NVL"

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-# The longest first.
+# The longest comes first, so that it is the one removed.
 _SUFFIXES = ("-pcie-mps", "-pcie", "-mps")
 
 
@@ -17,7 +17,7 @@ def suffix(*, pcie: bool, mps: bool) -> str:
 
 
 def model_name(name: str) -> str:
-    """`h100` for `h100-pcie`."""
+    """A type's name without its variant: `h100` for `h100-pcie`."""
     return next((name.removesuffix(each) for each in _SUFFIXES if name.endswith(each)), name)
 
 

@@ -23,13 +23,13 @@ def selects_dedicated(selector: Mapping[str, str]) -> bool:
 
 
 def tolerations_for(nodes: Iterable[Node]) -> list[Obj]:
-    """For a pod that follows its disk, which a profiling pod may have tied to one of these nodes."""
+    """What a pod must tolerate to follow its disk, which a profiling pod may have left on one of these nodes."""
     taints = (taint for node in nodes for taint in node.taints)
     return [dict(TOLERATION)] if any(taint["key"] == DEDICATED_LABEL for taint in taints) else []
 
 
 def new_node_would_do(selector: Mapping[str, str], gpu: GpuType) -> bool:
-    """Of a node that is still to come, only the labels of its pool are known."""
+    """Whether a pool's next node suits a selector for profiling. Only the labels of its pool are known."""
     return not selects_dedicated(selector) or selects_dedicated(gpu.settings.node_selector)
 
 

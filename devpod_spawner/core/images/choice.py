@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from devpod_spawner.core.api import results
-from devpod_spawner.core.errors import Refusal, quoted
-from devpod_spawner.core.hardware.catalog import choose_image, is_open_to
+from devpod_spawner.core.errors import Refusal, quoted, suggestion
+from devpod_spawner.core.hardware.catalog import check_open, is_open_to
 from devpod_spawner.core.images.references import Pattern, Reference
 from devpod_spawner.core.settings.devpod import Settings
 from devpod_spawner.core.settings.images import ImageSettings
@@ -127,3 +127,41 @@ def _runnable(
             "is built for. Choose another, or tell your administrator.",
         )
     return runnable
+
+
+def images_on_offer(
+    images: Mapping[str, ImageSettings], fallback: str, groups: Collection[str]
+) -> list[results.Image]:
+    """The images that these groups may choose. With none set, the spawner's own is the only one."""
+    if not images:
+        return [results.Image(name="default", title=fallback, image=fallback, default=True)]
+    usable = {name: each for name, each in images.items() if is_open_to(each.groups, groups)}
+    default = next((name for name, each in usable.items() if each.default), next(iter(usable), None))
+    return [
+        results.Image(
+            name=name,
+            title=each.title or name,
+            image=each.image,
+            default=name == default,
+            architectures=[*(each.per_architecture or each.architectures)],
+        )
+        for name, each in usable.items()
+    ]
+
+
+def choose_image(
+    text: str | None, images: Mapping[str, ImageSettings], fallback: str, groups: Collection[str]
+) -> results.Image:
+    offered = images_on_offer(images, fallback, groups)
+    for each in offered:
+        if (text.lower() == each.name or text == each.image) if text else each.default:
+            return each
+    for name, limited in images.items():
+        if not text or text.lower() == name or text == limited.image:
+            check_open(f"The image {name}", limited.groups, groups, "image_not_allowed")
+    choices = [each.name for each in offered]
+    raise Refusal(
+        "no_such_image",
+        f"The image {quoted(text or '')} is not on offer.{suggestion(text or '', choices)} "
+        f"The choices are: {', '.join(choices)}.",
+    )

@@ -29,6 +29,8 @@ STOP_DEADLINE = 1
 
 @dataclass(frozen=True, slots=True)
 class Allocation:
+    """A dev pod or a job's launch that has not ended, and what it holds until when."""
+
     key: str
     """A dev pod's uid (that of its rank 0), or the name of a job's launch."""
     kind: Literal["pod", "job"]
@@ -37,7 +39,7 @@ class Allocation:
     """The pod's name as its user knows it, or the job's id."""
     gpu_type: str | None
     gpus: int
-    """On all its nodes together."""
+    """Its GPUs on all its nodes together."""
     nodes: tuple[str, ...]
     started_at: datetime
     expires_at: datetime | None
@@ -45,7 +47,7 @@ class Allocation:
     preemptible: bool
     stopping: bool
     pods: Sequence[Obj]
-    """Those that have not ended. A dev pod's rank 0 is the first. A job has none in its first moment."""
+    """Its pods that have not ended. A dev pod's rank 0 is the first. A job has none in its first moment."""
     passed: str | None = None
     """The waiting request that it went ahead of, if any."""
     blocked_gpus: int = 0
@@ -53,13 +55,14 @@ class Allocation:
     waits_for: str | None = None
     """In words, the scheduling gate or the suspension that holds it back."""
     has_begun: bool = True
-    """False from then until its lease has been written anew. Meanwhile it has no end."""
+    """False while it is held back, and until its lease has been written anew. Meanwhile it has no end."""
 
     @property
     def charged_gpus(self) -> int:
         return self.gpus + self.blocked_gpus
 
     def gone_by(self, now: datetime) -> datetime | None:
+        """When its pods will have gone at the latest, or None if it has no end."""
         if self.stopping:
             told_at = min(now, self.expires_at or now)
             return max(filter(None, map(_killed_at, self.pods)), default=told_at + self.grace)
@@ -72,7 +75,7 @@ def pod_allocation(pod: Obj) -> Allocation:
 
 
 def multi_node_allocation(head: Obj | None, peers: Sequence[Obj]) -> Allocation:
-    """A dev pod with those of its other nodes that have not ended. They can outlast their head by a moment."""
+    """One allocation for a dev pod and its live peers, which can outlast their head by a moment."""
     if head is None:
         return replace(_with_peers(pod_allocation(peers[0]), peers[1:]), stopping=True, pods=peers)
     alone = pod_allocation(head)
@@ -96,7 +99,7 @@ def _with_peers(allocation: Allocation, peers: Sequence[Obj]) -> Allocation:
 
 
 def job_allocation(job: Obj | None, pods: Sequence[Obj]) -> Allocation:
-    """The pods of a deleted Job outlast it by their grace period."""
+    """The allocation of a launch. `job` is None once it is deleted, as its pods outlast it by their grace period."""
     live = [pod for pod in pods if not has_ended(pod)]
     sample = live[0] if live or job is None else job["spec"]["template"]
     size = job["spec"]["completions"] - (len(pods) - len(live)) if job else len(live)
@@ -111,9 +114,6 @@ def _allocation(
     began = max(map(began_at, (whole, *(pod for pod in pods if names.BEGAN_AT in annotations_of(pod)))))
     waits_for = gate_message(*pods) or suspension_message(whole)
     has_begun = not (waits_for or any(map(has_deferred_lease, pods)))
-    # The first release wrote a job's limit only as its pods' deadline.
-    deadline = sample["spec"].get("activeDeadlineSeconds") if kind == "job" else None
-    end = expiry_of(sample) or (began + timedelta(seconds=deadline) if deadline else None)
     return Allocation(
         key=allocation_key(sample),
         kind=kind,
@@ -123,7 +123,7 @@ def _allocation(
         gpus=int(labels.get(names.GPUS, 0)) * size,
         nodes=tuple(sorted(bound if len(bound) == size else chosen_nodes(sample) or bound)),
         started_at=began,
-        expires_at=end if has_begun else None,
+        expires_at=expiry_of(sample) if has_begun else None,
         grace=grace_of(sample["spec"]),
         preemptible=names.PREEMPTIBLE in labels,
         stopping=any(map(is_stopping, pods)),

@@ -1,4 +1,4 @@
-"""What the queue refuses: requests that can never start, and bookings and extensions that break promises."""
+"""The queue's checks of new requests, and of bookings and extensions, which must delay no reservation."""
 
 import math
 from collections.abc import Sequence
@@ -18,6 +18,7 @@ from devpod_spawner.core.queue.timelines.allowances import Allowances
 
 
 def check_could_ever_start(item: QueueItem, cluster_state: ClusterState) -> None:
+    """Refuse a request that the cluster, or its owner's quotas and budgets, could never take."""
     request, allowances = item.request, Allowances(cluster_state)
     demand = cluster_state.demand(request)
     if demand and (why := why_never(demand, request.nodes, cluster_state.capacity)):
@@ -47,10 +48,12 @@ def check_could_ever_start(item: QueueItem, cluster_state: ClusterState) -> None
 
 
 def waiting_under(cap: Cap, items: Sequence[QueueItem], cluster_state: ClusterState) -> int:
+    """How many of these requests count towards a limit on waiting. A sweep counts as one."""
     return len({each.sweep or each.id for each in items if cap.covers(cluster_state.person(each.owner))})
 
 
 def full_line(item: QueueItem, others: Sequence[QueueItem], cluster_state: ClusterState) -> Cap | None:
+    """The limit on waiting requests that its owner has reached, if any."""
     caps = (cap for cap in Allowances(cluster_state).caps(item.owner) if cap.limit == "waiting")
     return next((cap for cap in caps if waiting_under(cap, others, cluster_state) >= cap.allowed), None)
 
@@ -63,7 +66,10 @@ def check_may_wait(item: QueueItem, others: Sequence[QueueItem], cluster_state: 
 
 
 def book(item: QueueItem, others: Sequence[QueueItem], cluster_state: ClusterState) -> Slot:
-    """It must fit around all promises and each person's next request, or booking would jump the queue."""
+    """Find a booking's slot, or refuse it and name the next free one.
+
+    It must fit around all reservations and each person's next request, or booking would jump the queue.
+    """
     request, planner = item.request, Planner(cluster_state)
     assert request.at is not None
     _check_booked_hours(item, others, cluster_state)
@@ -94,7 +100,7 @@ def book(item: QueueItem, others: Sequence[QueueItem], cluster_state: ClusterSta
 
 
 def _check_booked_hours(item: QueueItem, others: Sequence[QueueItem], cluster_state: ClusterState) -> None:
-    """Fair share does not apply to bookings, so one person could otherwise book everything for months."""
+    """Limit what one person has booked ahead, since fair share does not apply to bookings."""
     allowed = cluster_state.settings.queue.booked_gpu_hours
     booked = sum(each.request.gpu_hours for each in others if each.owner == item.owner and each.request.at)
     if booked + item.request.gpu_hours > allowed:
@@ -114,11 +120,11 @@ def check_extension(
     *,
     free: bool = False,
 ) -> None:
-    """One that is `free` is not held to a budget."""
+    """Refuse an extension that delays a reservation or a request that it passed, or unless `free`, is over budget."""
     end = allocation.expires_at
     if allocation.preemptible or end is None:
         return
-    promised = [each for each in items if each.is_reserved]
+    reserved = [each for each in items if each.is_reserved]
     passed = [each for each in items if each.id == allocation.passed and not each.is_reserved]
 
     def planner_with(seconds: int) -> Planner:
@@ -126,7 +132,7 @@ def check_extension(
         planner = Planner(
             replace(cluster_state, allocations={**cluster_state.allocations, allocation.key: longer})
         )
-        planner.keep_reservations(promised)
+        planner.keep_reservations(reserved)
         planner.place(passed)
         return planner
 
@@ -149,7 +155,7 @@ def check_extension(
         after = planner_with(seconds).placements
         return next((p for p in before.placements.values() if after[p.item.id].start > p.start), None)
 
-    if (promised or passed) and (delayed := delayed_by(wanted)):
+    if (reserved or passed) and (delayed := delayed_by(wanted)):
         fine, too_much = 0, math.ceil(wanted / 60)
         while too_much - fine > 1:
             middle = (fine + too_much) // 2

@@ -9,7 +9,7 @@ from functools import cached_property
 from devpod_spawner.core.hardware.capacity import Capacity
 from devpod_spawner.core.hardware.catalog import GpuChoice
 from devpod_spawner.core.hardware.demand import Demand
-from devpod_spawner.core.objects import Load, Obj
+from devpod_spawner.core.objects import Obj
 from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.queue.items import NEVER, ResourceRequest, as_seconds
 from devpod_spawner.core.queue.recent_usage import RecentUsage
@@ -21,6 +21,8 @@ from devpod_spawner.core.users.people import Person
 
 @dataclass(frozen=True)
 class ClusterState:
+    """The cluster, its work, its people and its disks at one moment."""
+
     at: datetime
     settings: Settings
     capacity: Capacity
@@ -37,22 +39,15 @@ class ClusterState:
     def person(self, owner: str) -> Person:
         return self.people.get(owner) or Person(owner, owner)
 
-    def end_of(self, allocation: Allocation | None) -> float:
-        """What is overdue is expected to go at any moment. Pods that are not ours have no end."""
-        gone_by = allocation.gone_by(self.at) if allocation else None
-        return max(self.now + 1, as_seconds(gone_by)) if gone_by else NEVER
-
     @cached_property
     def ends(self) -> Mapping[str | None, float]:
-        """By key."""
-        return {key: self.end_of(allocation) for key, allocation in self.allocations.items()}
+        """When each allocation will have gone, by its key. What is overdue is expected to go at any moment."""
+        gone_by = ((key, each.gone_by(self.at)) for key, each in self.allocations.items())
+        return {key: max(self.now + 1, as_seconds(end)) if end else NEVER for key, end in gone_by}
 
     @cached_property
     def preemptible(self) -> frozenset[str]:
         return frozenset(key for key, allocation in self.allocations.items() if allocation.preemptible)
-
-    def allocation_of(self, load: Load) -> Allocation | None:
-        return self.allocations.get(load.allocation or "")
 
     @cached_property
     def allocations_by_owner(self) -> Mapping[str, list[Allocation]]:
@@ -62,7 +57,7 @@ class ClusterState:
         return dict(found)
 
     def demand(self, request: ResourceRequest) -> Demand | None:
-        """None if its GPU type has gone."""
+        """What each rank of a request needs of its node, or None if its GPU type has gone."""
         gpu = self.capacity.catalog.get(request.gpu_type or "")
         if request.gpu_type and not gpu:
             return None

@@ -22,9 +22,9 @@ class ResourceRequest(BaseModel):
 
     gpu_type: str | None = None
     gpus: int = 0
-    """On each node, as are `requests`."""
+    """The GPUs on each node. `requests` are for each node too."""
     blocked_gpus: int = 0
-    """The others on each node whose CPU or memory it takes."""
+    """The other GPUs on each node whose CPU or memory it takes."""
     nodes: int = 1
     requests: dict[str, int] = {}
     tolerations: list[Obj] = []
@@ -37,7 +37,7 @@ class ResourceRequest(BaseModel):
     priority: str | None = None
     preemptible: bool = False
     image: str | None = None
-    """Only to be shown."""
+    """Shown to users, and tells which build a waiting pod keeps."""
 
     @classmethod
     def of(cls, spec: Obj, **rest: object) -> "ResourceRequest":
@@ -63,7 +63,7 @@ class ResourceRequest(BaseModel):
 
     @property
     def charged_gpus(self) -> int:
-        """What quotas, budgets and fair share count."""
+        """The GPUs that quotas, budgets and fair share count."""
         return (self.gpus + self.blocked_gpus) * self.nodes
 
     @property
@@ -76,13 +76,13 @@ class ResourceRequest(BaseModel):
 
     @property
     def span(self) -> float:
-        """For how long it keeps others from its place."""
+        """The seconds for which it keeps others from its place."""
         return self.seconds + self.grace.total_seconds() + SLACK
 
 
 @dataclass(frozen=True, slots=True)
 class Slot:
-    """Here and in the plan, times are whole seconds since 1970."""
+    """A start and its nodes. Here and in the plan, times are whole seconds since 1970."""
 
     start: float
     nodes: tuple[str, ...] = ()
@@ -90,6 +90,8 @@ class Slot:
 
 @dataclass(frozen=True, slots=True)
 class QueueItem:
+    """A dev pod or a job that waits in the queue."""
+
     id: str
     kind: Kind
     owner: str
@@ -99,7 +101,7 @@ class QueueItem:
     reservation: Slot | None = None
     """A held start, or where a booking is kept."""
     moved: int = 0
-    """By an admin. Higher goes first."""
+    """How far an admin has moved it. Higher goes first."""
     sweep: str | None = None
     max_parallel: int | None = None
     not_before: datetime | None = None
@@ -114,6 +116,7 @@ class QueueItem:
 
     @property
     def line(self) -> tuple[str, str | None]:
+        """Its owner and GPU type, within which requests keep their order."""
         return self.owner, self.request.gpu_type
 
 

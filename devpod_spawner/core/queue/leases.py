@@ -21,12 +21,14 @@ _BACKSTOP_MARGIN = timedelta(minutes=1)
 
 @dataclass(frozen=True)
 class LeaseRule:
+    """The default and the longest lease for one kind of work. None means no limit."""
+
     kind: Kind
     default: timedelta | None
     most: timedelta | None
-    """For this user, extensions included."""
+    """The longest for this user, extensions included."""
     ceiling: timedelta | None
-    """For anyone, and so for an admin's extension."""
+    """The longest for anyone, and so for an admin's extension."""
 
     def choose(self, asked: str | None) -> timedelta | None:
         if not asked:
@@ -62,7 +64,7 @@ def lease_rule(leases: LeaseSettings, kind: Kind, gpu_type: str | None, groups: 
 def backstop(
     leases: LeaseSettings, kind: Kind, gpu_type: str | None, duration: timedelta | None
 ) -> int | None:
-    """For `activeDeadlineSeconds`, which can only shrink and so must allow for every extension."""
+    """The value of `activeDeadlineSeconds`, which can only shrink and so must allow for every extension."""
     if duration and (ceiling := lease_rule(leases, kind, gpu_type, ()).ceiling):
         return seconds(max(duration, ceiling) + leases.leeway + _BACKSTOP_MARGIN)
     return None

@@ -33,7 +33,10 @@ def ranked(
         return gpus * max(_HOUR, min(seconds, queue.half_life.total_seconds())) / _HOUR
 
     def share_of(owner: str, gpu_type: str | None) -> float:
-        """In the line for work without GPUs, each such pod or job counts as one, so that a sweep lets others in."""
+        """An owner's recent and running GPU-hours.
+
+        In the line for work without GPUs, each such pod or job counts as one GPU, so that a sweep lets others in.
+        """
         least = 0 if gpu_type else 1
         recent_usage = cluster_state.recent_usages.get(owner)
         held = (each for each in cluster_state.allocations_by_owner.get(owner, ()) if not each.preemptible)

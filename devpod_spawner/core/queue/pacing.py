@@ -1,4 +1,4 @@
-"""Python runs one thread at a time, so the long loops of a plan stop often to let the hub answer requests."""
+"""Pauses in a plan's long loops, which let the hub answer requests: Python runs one thread at a time."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar

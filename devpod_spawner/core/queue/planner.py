@@ -14,17 +14,19 @@ from devpod_spawner.core.queue.preemption import lend_what_is_left, place_preemp
 from devpod_spawner.core.queue.timelines.allowances import Limited
 from devpod_spawner.core.queue.timelines.free_capacity import FreeCapacity
 
-# Seconds for which a promised slot is kept for a request that the hub or Kubernetes refuses for now.
-_TIMEOUT_FOR_A_STALL = 600
+# Seconds for which a reserved slot is kept for a request that the hub or Kubernetes refuses for now.
+_STALL_TIMEOUT = 600
 
 
 @dataclass(slots=True)
 class Placement:
+    """Where and when a plan starts one request."""
+
     item: QueueItem
     slot: Slot | None = None
     """None: no start is in sight."""
     reservation: Slot | None = None
-    """What to bring back as the entry's own next time."""
+    """The slot that is kept for it, which the next plan gets as the item's own."""
     limited: Limited | None = None
     position: int | None = None
     is_ready: bool = False
@@ -39,12 +41,15 @@ class Placement:
 
 @dataclass(frozen=True)
 class Plan:
+    """The outcome of one pass over the queue."""
+
     cluster_state: ClusterState
     placements: Mapping[str, Placement] = field(default_factory=dict)
     """By id. Bookings come first, and then each GPU type's line."""
     victims: Sequence[str] = ()
     """The keys of the preemptible jobs that must stop now."""
     ranks: dict[str, Rank] = field(default_factory=dict)
+    """Each request's rank in the order, by its id."""
 
     @cached_property
     def soonest_first(self) -> Sequence[Placement]:
@@ -70,8 +75,9 @@ def make_plan(
     *,
     pause: Pause = no_pause,
 ) -> Plan:
-    """With the `last` plan, requests keep their nodes where others are no better, so estimates stand.
+    """Place every request, and choose the preemptible jobs that must stop.
 
+    With the `last` plan, requests keep their nodes where others are no better, so estimates stand.
     `pause` is called between small steps of the work.
     """
     if not items:
@@ -81,8 +87,8 @@ def make_plan(
     ranks, by_id = ranked(items, cluster_state, pause), {item.id: item for item in items}
     ordered = [by_id[key] for key in ranks if not by_id[key].request.at]
     planner.place([item for item in ordered if not item.request.preemptible])
-    planner.hold_the_patient()
-    planner.mark_the_ready()
+    planner.hold_old_requests()
+    planner.mark_ready()
     victims = lend_what_is_left(planner.free_capacity, cluster_state, pause)
     planner.place_preemptibles([item for item in ordered if item.request.preemptible])
     placements = _numbered(paced(planner.placements.values(), pause))
@@ -90,7 +96,7 @@ def make_plan(
 
 
 def _numbered(placements: Iterable[Placement]) -> list[Placement]:
-    """Bookings, then each type's line. A held start stands before all that will start later than it."""
+    """Sort into bookings, then each type's line, and number them. A held start stands before all that start later."""
     lines: dict[str | None, list[Placement]] = defaultdict(list)
     latest: dict[str | None, list[float]] = defaultdict(list)  # the latest start up to each place in a line
     listed = []
@@ -114,6 +120,8 @@ def _numbered(placements: Iterable[Placement]) -> list[Placement]:
 
 
 class Planner:
+    """The steps of a plan, each of which takes slots from one `FreeCapacity`."""
+
     def __init__(
         self, cluster_state: ClusterState, last: Plan | None = None, pause: Pause = no_pause
     ) -> None:
@@ -122,8 +130,8 @@ class Planner:
         self.free_capacity = FreeCapacity(cluster_state, pause)
         self.placements: dict[str, Placement] = {}
 
-    def _from(self, item: QueueItem) -> float:
-        if item.stalled and self._now > _promised(item, unless=-NEVER) + _TIMEOUT_FOR_A_STALL:
+    def _not_before(self, item: QueueItem) -> float:
+        if item.stalled and self._now > _reserved_for(item, unless=-NEVER) + _STALL_TIMEOUT:
             return NEVER
         if not (item.not_before or item.request.at):
             return self._now
@@ -139,11 +147,13 @@ class Planner:
             self.free_capacity.take(placement.item, slot, span)
 
     def keep_reservations(self, items: Iterable[QueueItem]) -> None:
-        """Bookings, then held starts. A booking that is already late counts as a held start."""
-        promised = [self._add(e) for e in sorted(items, key=lambda e: (not e.request.at, _promised(e), e.id))]
-        bookings = [p for p in promised if p.item.request.at and _promised(p.item) + SLACK >= self._now]
+        """Take the slots of bookings, then of held starts. A booking that is already late counts as a held start."""
+        reserved = [
+            self._add(e) for e in sorted(items, key=lambda e: (not e.request.at, _reserved_for(e), e.id))
+        ]
+        bookings = [p for p in reserved if p.item.request.at and _reserved_for(p.item) + SLACK >= self._now]
         booked = {p.item.id for p in bookings}
-        held = sorted((p for p in promised if p.item.id not in booked), key=lambda p: _promised(p.item))
+        held = sorted((p for p in reserved if p.item.id not in booked), key=lambda p: _reserved_for(p.item))
         # One that has lost its nodes must not take another's.
         for placement in bookings:
             slot = self._reserved_slot(placement.item)
@@ -153,35 +163,34 @@ class Planner:
             if not placement.slot:
                 slot = self._reserved_slot(placement.item)
                 self._take(placement, slot, self._reserved_span(placement.item))
-        for placement in promised:
+        for placement in reserved:
             if placement.item.request.at:
                 self._bring_forward(placement)
 
     def _reserved_slot(self, item: QueueItem) -> Slot | None:
-        start, nodes = (
-            max(self._from(item), _promised(item)),
-            item.reservation.nodes if item.reservation else (),
-        )
+        start = max(self._not_before(item), _reserved_for(item))
+        nodes = item.reservation.nodes if item.reservation else ()
         return self.free_capacity.find(item, start, self._reserved_span(item), nodes, paid=True)
 
     def _reserved_span(self, item: QueueItem) -> float:
-        """One that is a little late uses up its slack, and so delays no other."""
-        return item.request.span - min(SLACK, max(0, self._now + 1 - _promised(item)))
+        """The span of a reserved request. One that is a little late uses up its slack, and so delays no other."""
+        return item.request.span - min(SLACK, max(0, self._now + 1 - _reserved_for(item)))
 
     def _bring_forward(self, placement: Placement) -> None:
         item, slot, span = placement.item, placement.slot, self._reserved_span(placement.item)
         if slot:
             self.free_capacity.take(item, slot, span, -1)
-        placement.limited = self.free_capacity.allowances.limit_on(item, self._from(item))
+        placement.limited = self.free_capacity.allowances.limit_on(item, self._not_before(item))
         if slot:
-            sooner = self.free_capacity.find(item, self._from(item), span, slot.nodes)
+            sooner = self.free_capacity.find(item, self._not_before(item), span, slot.nodes)
             slot = sooner if sooner and sooner.start <= slot.start else slot
             self._take(placement, slot, span)
-            placement.reservation = Slot(min(slot.start, _promised(item)), slot.nodes)
+            placement.reservation = Slot(min(slot.start, _reserved_for(item)), slot.nodes)
 
     def place(self, ordered: Iterable[QueueItem]) -> None:
-        """One that waits for a limit of its own keeps its turn for that, but goes last for GPUs.
+        """Give each request in turn its earliest slot.
 
+        One that waits for a limit of its own keeps its turn for that, but goes last for GPUs.
         A held start comes forward only in its turn, or an old sweep would get every GPU that comes free.
         """
         put_off = []
@@ -189,8 +198,8 @@ class Planner:
             if item.reservation:
                 self.placements[item.id] = self.placements.pop(item.id)
                 self._bring_forward(self.placements[item.id])
-            elif limited := self.free_capacity.allowances.limit_on(item, self._from(item)):
-                start = self.free_capacity.allowed_from(item, self._from(item), item.request.span)
+            elif limited := self.free_capacity.allowances.limit_on(item, self._not_before(item)):
+                start = self.free_capacity.allowed_from(item, self._not_before(item), item.request.span)
                 self.free_capacity.take_allowances(item, start, item.request.span)
                 put_off.append((item, start, limited))
             else:
@@ -204,7 +213,7 @@ class Planner:
         placement, before = self._add(item), self._last.get(item.id)
         placement.limited = limited
         prefer = before.slot.nodes if before and before.slot and not limited else ()
-        start, span = self._from(item), item.request.span
+        start, span = self._not_before(item), item.request.span
         slot = self.free_capacity.find(item, start, span, prefer)
         # A budget that would do now may not by the time that there is room.
         has_budget = not limited and self.free_capacity.allowances.budgets_of(item)
@@ -212,22 +221,23 @@ class Planner:
             placement.limited = self.free_capacity.allowances.limit_on(item, but_for_it.start)
         self._take(placement, slot, span)
 
-    def hold_the_patient(self) -> None:
-        """One start at a time for each person and type, or an old sweep would hold every GPU for days."""
-        allocation = {
-            p.item.line
-            for p in self.placements.values()
-            if p.reservation and p.slot and not p.item.request.at
-        }
+    def hold_old_requests(self) -> None:
+        """Reserve the slots of requests that have waited long.
+
+        Each person has one at a time for each type, or an old sweep would hold every GPU for days.
+        """
+        placements = self.placements.values()
+        held = {p.item.line for p in placements if p.reservation and p.slot and not p.item.request.at}
         since = self._cluster_state.at - self._cluster_state.settings.queue.hold_after
-        for placement in sorted(self.placements.values(), key=lambda each: each.item.queued_at):
+        for placement in sorted(placements, key=lambda each: each.item.queued_at):
             item, limited = placement.item, placement.limited
             passed_over = item.is_reserved or item.moved < 0 or (limited and limited.is_budget)
-            if placement.slot and item.queued_at <= since and item.line not in allocation and not passed_over:
+            if placement.slot and item.queued_at <= since and item.line not in held and not passed_over:
                 placement.reservation = placement.slot
-                allocation.add(item.line)
+                held.add(item.line)
 
-    def mark_the_ready(self) -> None:
+    def mark_ready(self) -> None:
+        """Mark the requests whose slot has begun, and has no preemptible job in it."""
         due = [(p, p.slot) for p in self.placements.values() if p.slot and p.slot.start == self._now]
         needs = [(p, self.free_capacity.physical_needs(p.item.request, slot.nodes)) for p, slot in due]
         # All of them have taken their share, so go back to what is free before any starts.
@@ -246,12 +256,12 @@ class Planner:
     def place_preemptibles(self, ordered: Iterable[QueueItem]) -> None:
         for item in ordered:
             placement = self._add(item)
-            placement.limited = self.free_capacity.allowances.limit_on(item, self._from(item))
-            placement.slot = place_preemptible(self.free_capacity, item, self._from(item))
+            placement.limited = self.free_capacity.allowances.limit_on(item, self._not_before(item))
+            placement.slot = place_preemptible(self.free_capacity, item, self._not_before(item))
             placement.is_ready = placement.start == self._now
 
 
-def _promised(item: QueueItem, unless: float = NEVER) -> float:
+def _reserved_for(item: QueueItem, unless: float = NEVER) -> float:
     if item.request.at:
         return as_seconds(item.request.at)
     return item.reservation.start if item.reservation else unless

@@ -13,7 +13,7 @@ _SHORTEST_RUN = 60
 
 
 def lend_what_is_left(free_capacity: FreeCapacity, cluster_state: ClusterState, pause: Pause) -> list[str]:
-    """Returns the keys of the running jobs that must go now to be gone in time. The oldest stay first."""
+    """Lay running preemptible jobs over the plan, oldest first, and return the keys of those that must stop now."""
     running = [each for each in cluster_state.allocations.values() if each.preemptible]
     if not running:
         return []
@@ -23,18 +23,10 @@ def lend_what_is_left(free_capacity: FreeCapacity, cluster_state: ClusterState, 
     needs = _needs_by_allocation(free_capacity, cluster_state)
     now, victims, leaving = cluster_state.now, [], []
     for allocation in paced(sorted(running, key=lambda each: (each.started_at, each.key)), pause):
-        end, grace = cluster_state.end_of(allocation), allocation.grace.total_seconds()
+        end, grace = cluster_state.ends[allocation.key], allocation.grace.total_seconds()
         its = needs.get(allocation.key, [])
-        wanted_at = min(
-            [
-                *(line.wanted_at(now, amount) for line, amount in its),
-                *(
-                    free_capacity.mounts.wanted_elsewhere_at(load.claims, load.node)
-                    for load in loads[allocation.key]
-                ),
-            ],
-            default=NEVER,
-        )
+        disks = (free_capacity.mounts.wanted_elsewhere_at(x.claims, x.node) for x in loads[allocation.key])
+        wanted_at = min([*(line.wanted_at(now, amount) for line, amount in its), *disks], default=NEVER)
         if allocation.stopping:
             leaving.append((its, end))
         elif wanted_at < end and wanted_at <= now + grace:
@@ -56,12 +48,10 @@ def _needs_by_allocation(free_capacity: FreeCapacity, cluster_state: ClusterStat
     host_of = {id(load): name for name, host in free_capacity.hosts.named.items() for load in host.loads}
     needs: dict[str, Counter[Timeline]] = defaultdict(Counter)
     for load in cluster_state.capacity.loads:
-        if (allocation := cluster_state.allocation_of(load)) and allocation.preemptible:
-            on_node = (
-                free_capacity.hosts.needs(load.requests, [name]) if (name := host_of.get(id(load))) else []
-            )
+        if (key := load.allocation) and key in cluster_state.preemptible:
+            on_node = free_capacity.hosts.needs(load.requests, filter(None, [host_of.get(id(load))]))
             for line, amount in (*on_node, *free_capacity.namespace_needs(load.requests, 1)):
-                needs[allocation.key][line] += amount
+                needs[key][line] += amount
     return {key: list(its.items()) for key, its in needs.items()}
 
 
@@ -71,6 +61,7 @@ def _take(needs: list[Need], start: float, end: float) -> None:
 
 
 def place_preemptible(free_capacity: FreeCapacity, item: QueueItem, start: float) -> Slot | None:
+    """Take the first slot that is long enough to be worth starting in, until a regular request wants it."""
     request = item.request
     slot = free_capacity.find(item, start, min(request.span, _SHORTEST_RUN + request.grace.total_seconds()))
     if slot:

@@ -66,6 +66,7 @@ class Cap:
 
 
 def caps_of(quotas: QuotaSettings, person: Person, *, types_are_discovered: bool = False) -> list[Cap]:
+    """The limits that bind a person: their own, and those of their groups."""
     groups = sorted(person.groups)
     own = _stated([quotas.default])
     own |= _stated([quotas.members[group] for group in groups if group in quotas.members])
@@ -81,7 +82,7 @@ _Stated = dict[tuple[LimitName, str | None], float]
 
 
 def _stated(sections: Sequence[Limits]) -> _Stated:
-    """The highest of what these sections say."""
+    """Each limit's highest value in these sections."""
     found: _Stated = {}
     for limits in sections:
         for name in _LIMIT_NAMES:

@@ -18,7 +18,7 @@ _SUSPENDED = "Waiting for its suspended Job to be admitted, as by Kueue. Its tim
 
 
 def gate_message(*pods: Obj) -> str | None:
-    """Names their scheduling gates, but for ours, which holds a group only while it is made."""
+    """Say which scheduling gates hold these pods, if any. Ours is left out: it lasts only while peers are made."""
     found = {gate["name"] for pod in pods for gate in pod["spec"].get("schedulingGates") or ()}
     if gates := sorted(name for name in found if not name.startswith(_OUR_OWN)):
         return f"Waiting for the scheduling gate {' and '.join(gates)} to be lifted. Its time has not begun."
@@ -26,7 +26,7 @@ def gate_message(*pods: Obj) -> str | None:
 
 
 def suspension_message(job: Obj) -> str | None:
-    """A Job's status shows that it was let go a moment after its spec does."""
+    """Say so if a Job is suspended. Its status shows that it was let go a moment after its spec does."""
     is_suspended = job["spec"].get("suspend") or condition(job, "Suspended").get("status") == "True"
     return _SUSPENDED if is_suspended else None
 
@@ -45,7 +45,7 @@ def began_at(obj: Obj) -> datetime:
 
 
 def end_after_suspension(job: Obj) -> datetime | None:
-    """Its pods are made with the end that it would have had, had it not waited."""
+    """A Job's end, moved by the time that it was suspended. Its pods are made with the end that it had before."""
     waited = began_at(job) - created_at(job)
     end = moment(annotations_of(job["spec"]["template"]).get(names.EXPIRES_AT))
     return end + waited if end and waited else None
@@ -65,7 +65,7 @@ def deferred_length(pods: Sequence[Obj], made_at: datetime) -> timedelta:
 
 
 def let_go_at(pods: Sequence[Obj], now: datetime) -> datetime:
-    """With the hub down, that was when the last of them got its node. One that has begun speaks for all."""
+    """When gated pods were let go: as one that has begun says, or with the hub down, when the last got its node."""
     begun = (moment(annotations_of(pod).get(names.BEGAN_AT)) for pod in pods)
     scheduled = (condition(pod, "PodScheduled") for pod in pods)
     bound = (

@@ -15,6 +15,8 @@ from devpod_spawner.core.settings.policy import QueueSettings
 
 @dataclass(frozen=True)
 class Terms:
+    """A request's lease, booked time and priority class, once checked."""
+
     duration: timedelta | None
     at: datetime | None
     priority: str | None
@@ -60,12 +62,13 @@ def _booking_time(text: str, queue: QueueSettings, groups: Collection[str], now:
 
 
 def classes_open_to(queue: QueueSettings, groups: Collection[str]) -> list[str]:
-    """The highest first."""
+    """The priority classes that these groups may use, the highest first."""
     names = (name for name, each in queue.classes.items() if is_open_to(each.groups, groups))
     return sorted(names, key=lambda name: -queue.classes[name].priority)
 
 
 def choose_priority(asked: str | None, queue: QueueSettings, groups: Collection[str]) -> str | None:
+    """Check the class that was asked for, or give the highest that comes without asking."""
     offered = classes_open_to(queue, groups)
     if not asked:
         return next((name for name in offered if not queue.classes[name].on_request), None)

@@ -7,8 +7,7 @@ from devpod_spawner.core import names
 from devpod_spawner.core.api import results
 from devpod_spawner.core.api.requests import EnterPod, ExtendPod, ListGpus, StartPod, WithWorkspace
 from devpod_spawner.core.errors import Refusal, StillStarting
-from devpod_spawner.core.hardware.catalog import images_on_offer
-from devpod_spawner.core.images.choice import policy_for
+from devpod_spawner.core.images.choice import images_on_offer, policy_for
 from devpod_spawner.core.objects import labels_of
 from devpod_spawner.core.pods.multi_node import pod_of_rank
 from devpod_spawner.core.pods.repeats import pod_again

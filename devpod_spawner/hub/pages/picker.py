@@ -9,10 +9,9 @@ from jinja2 import Environment, PackageLoader
 from devpod_spawner.control.services import Services
 from devpod_spawner.core.api import results
 from devpod_spawner.core.errors import Refusal, about
-from devpod_spawner.core.hardware.catalog import images_on_offer
 from devpod_spawner.core.hardware.profile_gpus import out_of_reach, selector_reaches, within_profiles
 from devpod_spawner.core.hardware.profiling import may_profile
-from devpod_spawner.core.images.choice import policy_for, resolve_image
+from devpod_spawner.core.images.choice import images_on_offer, policy_for, resolve_image
 from devpod_spawner.core.manifests.workload import cpu_only_size
 from devpod_spawner.core.queue.availability import availability
 from devpod_spawner.core.storage.choice import SCRATCH

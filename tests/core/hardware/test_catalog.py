@@ -1,7 +1,8 @@
 import pytest
 
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.hardware.catalog import build_catalog, choose_gpu, choose_image, images_on_offer
+from devpod_spawner.core.hardware.catalog import build_catalog, choose_gpu
+from devpod_spawner.core.images.choice import choose_image, images_on_offer
 from devpod_spawner.core.units import GIB
 from tests.core.values import GPU, POOL, load, node, settings
 

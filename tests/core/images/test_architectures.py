@@ -7,11 +7,10 @@ from devpod_spawner.core.api.requests import SubmitJob
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.architectures import ARCH, held_terms
 from devpod_spawner.core.hardware.capacity import Capacity
-from devpod_spawner.core.hardware.catalog import images_on_offer
 from devpod_spawner.core.hardware.demand import Constraints
 from devpod_spawner.core.hardware.node_selection import Pin, pin
 from devpod_spawner.core.images.builds import Build, BuildNeeds, settle_build
-from devpod_spawner.core.images.choice import resolve_image
+from devpod_spawner.core.images.choice import images_on_offer, resolve_image
 from devpod_spawner.core.manifests.files_pod import files_pod_manifest
 from devpod_spawner.core.manifests.job import job_template
 from devpod_spawner.core.manifests.placement import pinned

@@ -8,7 +8,7 @@ from functools import cached_property
 from devpod_spawner.core import names
 from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.queue.cluster_state import ClusterState
-from devpod_spawner.core.queue.items import NEVER, QueueItem, as_seconds
+from devpod_spawner.core.queue.items import QueueItem, as_seconds
 from devpod_spawner.core.queue.quotas import Cap, caps_of
 from devpod_spawner.core.queue.timelines.budget import Budget
 from devpod_spawner.core.queue.timelines.timeline import Need, Timeline, earliest_for_all
@@ -29,6 +29,8 @@ class Limited:
 
 
 class Allowances:
+    """The timelines of quotas and sweeps, and the weekly budgets, each made when it is first needed."""
+
     def __init__(self, cluster_state: ClusterState) -> None:
         self._cluster_state, self._now = cluster_state, cluster_state.now
         self._caps: dict[str, list[Cap]] = {}
@@ -61,6 +63,7 @@ class Allowances:
         )
 
     def shares(self, item: QueueItem) -> list[tuple[Cap, int]]:
+        """The quotas that a request counts towards, and by how much."""
         request = item.request
         caps = () if request.preemptible else self.caps(item.owner)
         return [
@@ -83,7 +86,7 @@ class Allowances:
         return self.budgets(item.owner) if item.request.gpus and not item.request.preemptible else {}
 
     def limit_on(self, item: QueueItem, start: float) -> Limited | None:
-        """Of the limits that keep it from starting at `start`, the one that frees last."""
+        """The limit that keeps a request from starting at `start`, or of several, the one that frees last."""
         request, needs = item.request, self.needs(item)
         if not self.budgets_of(item) and (not needs or earliest_for_all(needs, start, request.span) == start):
             return None
@@ -123,8 +126,8 @@ class Allowances:
         if not (timeline := self._timelines.get(cap)):
             ends = self._cluster_state.ends
             held = [
-                (ends[h.key], cap.share_of(h.kind, h.gpu_type, h.charged_gpus))
-                for h in self._allocations_under(cap)
+                (ends[a.key], cap.share_of(a.kind, a.gpu_type, a.charged_gpus))
+                for a in self._allocations_under(cap)
             ]
             timeline = self._timelines[cap] = Timeline(int(cap.allowed), self._now, held)
         return timeline
@@ -145,7 +148,6 @@ class Allowances:
         if cap not in self._budgets:
             budget = self._budgets[cap] = Budget(cap.allowed, self.in_use(cap), self._now)
             for each in self._allocations_under(cap):
-                if not each.stopping:
-                    left = as_seconds(each.expires_at) - self._now if each.expires_at else NEVER
-                    budget.take(self._now, left, each.charged_gpus)
+                if each.expires_at and not each.stopping:  # gated work has no end until it is let go
+                    budget.take(self._now, as_seconds(each.expires_at) - self._now, each.charged_gpus)
         return self._budgets[cap]

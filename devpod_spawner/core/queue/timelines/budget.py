@@ -13,6 +13,8 @@ WEEKS_IN_SIGHT = 8
 
 
 class Budget:
+    """One user's or group's GPU-hours, as spent or set aside in this week and those to come."""
+
     def __init__(self, allowed_hours: float, used_hours: float, now: float) -> None:
         self._allowed = allowed_hours * _HOUR
         self._monday = week_start(as_moment(now)).timestamp()
@@ -27,14 +29,14 @@ class Budget:
             self._spent[week] += part * gpus
 
     def could_ever_pay(self, seconds: float, gpus: int) -> bool:
-        return seconds == NEVER or min(seconds, _WEEK) * gpus <= self._allowed
+        return min(seconds, _WEEK) * gpus <= self._allowed
 
     def can_pay(self, start: float, seconds: float, gpus: int) -> bool:
         parts = self._by_week(start, seconds)
         return all(self._spent[week] + part * gpus <= self._allowed for week, part in parts)
 
     def earliest(self, start: float, seconds: float, gpus: int) -> float:
-        """`start`, or the first Monday after it that will do, if one of the next few will."""
+        """The first start that it can pay for: `start`, or one of the next few Mondays, or never."""
         if start == NEVER or not self.could_ever_pay(seconds, gpus):
             return NEVER
         while not self.can_pay(start, seconds, gpus):
@@ -44,8 +46,8 @@ class Budget:
         return start
 
     def _by_week(self, start: float, seconds: float) -> Iterator[tuple[int, float]]:
-        """Work with no end, which only an earlier release can have started, is counted as it runs."""
-        end = start if seconds == NEVER else start + seconds
+        """Split a run into its weeks, counted from this one, and its seconds in each."""
+        end = start + seconds
         while start < end:
             week = int((start - self._monday) // _WEEK)
             until = min(end, self._monday + (week + 1) * _WEEK)

@@ -13,7 +13,7 @@ from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.items import NEVER, QueueItem, ResourceRequest, Slot
 from devpod_spawner.core.queue.pacing import Pause, no_pause
 from devpod_spawner.core.queue.timelines.allowances import Allowances
-from devpod_spawner.core.queue.timelines.hosts import Host, Hosts, laid
+from devpod_spawner.core.queue.timelines.hosts import Host, Hosts, timeline_with
 from devpod_spawner.core.queue.timelines.mounts import Mounts
 from devpod_spawner.core.queue.timelines.node_choice import NodeChoice
 from devpod_spawner.core.queue.timelines.timeline import Need, Timeline, earliest_for_all
@@ -62,17 +62,15 @@ class FreeCapacity:
             (load, amount) for load in loads if load.allocation and (amount := load.requests.get(resource))
         ]
         others = used - sum(amount for _, amount in ours)
-        return resource, laid(Timeline, limit - max(0, others), self._cluster_state, ours)
+        return resource, timeline_with(Timeline, limit - max(0, others), self._cluster_state, ours)
 
     def namespace_needs(self, requests: Resources, pods: int) -> list[Need]:
-        if not self._resource_quotas:
-            return []
         return [(line, requests[r] * pods) for r, line in self._resource_quotas if requests.get(r)]
 
     def physical_needs(self, request: ResourceRequest, nodes: Iterable[str]) -> list[Need]:
-        return self.namespace_needs(request.requests, request.nodes) + self.hosts.needs(
-            request.requests, nodes
-        )
+        """What a request takes of these nodes and of ResourceQuotas, as against its owner's allowances."""
+        on_nodes = self.hosts.needs(request.requests, nodes)
+        return self.namespace_needs(request.requests, request.nodes) + on_nodes
 
     def must_preempt(self, request: ResourceRequest, nodes: Sequence[str]) -> bool:
         if not self._cluster_state.preemptible:
@@ -97,22 +95,15 @@ class FreeCapacity:
     ) -> Slot | None:
         """The earliest slot from `start`. For one that is `paid`, budgets are not asked again."""
         self._pause()
-        request, choice = item.request, None
-        if request.gpu_type:
-            if not (gpu := self._cluster_state.capacity.catalog.get(request.gpu_type)):
-                return None
-            allowed = self._allowed_for(item, gpu)
-            choice = NodeChoice(self.hosts, request, gpu, span, allowed, self.mounts.in_the_way_of(request))
-        elif (open_nodes := self._open_without_gpus(request)) is not None:
-            choice = NodeChoice(
-                self.hosts, request, None, span, open_nodes, self.mounts.in_the_way_of(request)
-            )
+        request, gpu = item.request, self._cluster_state.capacity.catalog.get(item.request.gpu_type or "")
+        if request.gpu_type and not gpu:
+            return None
+        allowed = self._allowed_for(item, gpu) if gpu else self._open_without_gpus(request)
+        if allowed is None:
+            return self._find(item, None, start, span, prefer, paid)
+        choice = NodeChoice(self.hosts, request, gpu, span, allowed, self.mounts.in_the_way_of(request))
         slot = self._find(item, choice, start, span, prefer, paid)
-        if (
-            not (slot and choice)
-            or self._dedicated.isdisjoint(slot.nodes)
-            or selects_dedicated(request.node_selector)
-        ):
+        if not slot or self._dedicated.isdisjoint(slot.nodes) or selects_dedicated(request.node_selector):
             return slot
         return slot if paid and slot.nodes == tuple(prefer) else choice.sparing(self._dedicated, slot)
 
@@ -172,7 +163,10 @@ class FreeCapacity:
         return self._allowed_by_item[item.id]
 
     def _open_without_gpus(self, request: ResourceRequest) -> Mapping[str, bool] | None:
-        """None if it can reach no GPU node. The scheduler places it then, so an autoscaler can add a node."""
+        """Which nodes work without GPUs may use, by name.
+
+        None if it can reach no GPU node. The scheduler places it then, so an autoscaler can add a node.
+        """
         capacity, affinities = self._cluster_state.capacity, self._cluster_state.affinities(request.claims)
         places = [(affinity.terms, affinity.in_use_on) for affinity in affinities]
         kind = repr((request.tolerations, request.node_selector, request.node_terms, places))
@@ -193,7 +187,7 @@ class FreeCapacity:
             budget.take(start, item.request.seconds, sign * item.request.charged_gpus)
 
     def take(self, item: QueueItem, slot: Slot, span: float, sign: int = 1) -> None:
-        """A sign of -1 gives back what was taken."""
+        """Take all that a request needs for a slot. A sign of -1 gives it back."""
         self._pause()
         self.take_allowances(item, slot.start, span, sign)
         for timeline, amount in self.physical_needs(item.request, slot.nodes):

@@ -1,6 +1,7 @@
 """What is free, over time, on each node and on the nodes that a pool may still add."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 from typing import TypeVar
 
 from devpod_spawner.core.hardware.catalog import GpuType
@@ -18,11 +19,13 @@ _T = TypeVar("_T", bound=Timeline)
 
 # Resources of the plan's own, which only pods without GPUs take. The first are what a node's GPUs leave over.
 _SPARE = {resource: f"spare {resource}" for resource in ("cpu", "memory", "pods")}
-# Each takes one. They go where most is left: to plain nodes first, and there to the one with the fewest.
+# Each such pod takes one of this, and goes where most is left: to the plain node with the fewest pods.
 _PREFERENCE, _PREFERENCE_STEP = "preference", 2**20
 
 
-def laid(kind: type[_T], size: int, cluster_state: ClusterState, uses: Iterable[tuple[Load, int]]) -> _T:
+def timeline_with(
+    kind: type[_T], size: int, cluster_state: ClusterState, uses: Iterable[tuple[Load, int]]
+) -> _T:
     """A timeline with these amounts taken, each until its pod has gone."""
     held, borrowed, ends, preemptible = [], 0, cluster_state.ends, cluster_state.preemptible
     for load, amount in uses:
@@ -35,30 +38,23 @@ def laid(kind: type[_T], size: int, cluster_state: ClusterState, uses: Iterable[
     return timeline
 
 
+@dataclass(slots=True)
 class Host:
-    """With no `node`, it is still to come, and only its GPUs are known."""
+    """A node and its timeline. With no `node`, it is still to come, and only its GPUs are known."""
 
-    __slots__ = ("_size", "loads", "name", "node", "timeline")
-
-    def __init__(
-        self,
-        cluster_state: ClusterState,
-        pack: Callable[[Resources], int],
-        name: str,
-        node: Node | None,
-        size: int,
-        loads: Sequence[Load],
-    ) -> None:
-        self.name, self.node, self.loads, self._size = name, node, loads, size
-        uses = [(load, pack(load.requests)) for load in loads]
-        self.timeline = laid(NodeTimeline, self._size, cluster_state, uses)
+    name: str
+    node: Node | None
+    size: int
+    loads: Sequence[Load]
+    timeline: NodeTimeline
 
     def known(self, amount: int) -> int:
-        return amount if self.node else self.timeline.part(amount, self._size)
+        """The part of an amount that can be counted on this host."""
+        return amount if self.node else self.timeline.part(amount, self.size)
 
 
 class Hosts:
-    """The timeline of each host, or of `only` some, laid out when its GPU type is first asked for."""
+    """The timeline of each host, or of `only` some, timeline_with out when its GPU type is first asked for."""
 
     def __init__(self, cluster_state: ClusterState, pause: Pause, only: Collection[str] | None) -> None:
         self._cluster_state, self._capacity = cluster_state, cluster_state.capacity
@@ -76,7 +72,7 @@ class Hosts:
         return self.packing.pack({**requests, **spare, _PREFERENCE: 1})
 
     def of_type(self, gpu: GpuType | None) -> dict[str, Host]:
-        """None stands for work without GPUs, which any node might take."""
+        """The hosts of a GPU type by name, or with None, all nodes, which work without GPUs might take."""
         key = gpu.name if gpu else None
         if key not in self._of_type:
             nodes = [node for node in (gpu.equipped if gpu else self._capacity.nodes) if self._has(node.name)]
@@ -86,6 +82,10 @@ class Hosts:
             self.named |= self._of_type[key]
         return self._of_type[key]
 
+    def _host(self, name: str, node: Node | None, size: int, loads: Sequence[Load]) -> Host:
+        uses = [(load, self.pack(load.requests)) for load in loads]
+        return Host(name, node, size, loads, timeline_with(NodeTimeline, size, self._cluster_state, uses))
+
     def _has(self, name: str) -> bool:
         return self._only is None or name in self._only
 
@@ -94,7 +94,7 @@ class Hosts:
         spare = {name: max(0, node.allocatable.get(r, 0) - kept.get(r, 0)) for r, name in _SPARE.items()}
         preference = _PREFERENCE_STEP * (1 if is_dedicated(node) else 2 if kept else 3)
         size = self.packing.pack({**node.allocatable, **spare, _PREFERENCE: preference})
-        return Host(self._cluster_state, self.pack, node.name, node, size, self._capacity.loads_on(node.name))
+        return self._host(node.name, node, size, self._capacity.loads_on(node.name))
 
     def _to_come(self, gpu: GpuType) -> list[Host]:
         """The nodes that a pool may still add, with the pods that wait for one packed onto them."""
@@ -111,7 +111,7 @@ class Hosts:
             left[number] -= gpus
         packed = self.packing.pack({gpu.resource: size})
         return [
-            Host(self._cluster_state, self.pack, name, None, packed, its)
+            self._host(name, None, packed, its)
             for name, its in zip(names, loads, strict=True)
             if self._has(name)
         ]
@@ -124,7 +124,7 @@ class Hosts:
         self._changed += names
 
     def openings(self, gpu: GpuType | None, amount: int) -> Openings:
-        """The fullest GPU nodes go first, so that whole nodes stay free."""
+        """The current openings for an amount. The fullest GPU nodes go first, so that whole nodes stay free."""
         hosts, key = self.of_type(gpu), (gpu.name if gpu else None, amount)
         stale: Iterable[str] = hosts
         if openings := self._openings.get(key):

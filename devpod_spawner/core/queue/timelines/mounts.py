@@ -8,9 +8,12 @@ from devpod_spawner.core.queue.items import NEVER, ResourceRequest, Slot
 from devpod_spawner.core.storage.affinity import is_shareable
 
 Mount = tuple[float, float, str]
+"""A disk's use: its start, its end and its node."""
 
 
 class Mounts:
+    """The uses of such disks: by regular work, by preemptible jobs, and by the plan."""
+
     def __init__(self, cluster_state: ClusterState) -> None:
         self._for_one_node = {name for name, claim in cluster_state.claims.items() if not is_shareable(claim)}
         self._regular: dict[str, list[Mount]] = defaultdict(list)
@@ -18,9 +21,9 @@ class Mounts:
         self._planned: dict[str, list[Mount]] = defaultdict(list)
         for load in cluster_state.capacity.loads if self._for_one_node else ():
             for claim in self._exclusive(load.claims) if load.node else ():
-                allocation = cluster_state.allocation_of(load)
-                uses = self._borrowed if allocation and allocation.preemptible else self._regular
-                uses[claim].append((cluster_state.now, cluster_state.end_of(allocation), load.node or ""))
+                uses = self._borrowed if load.allocation in cluster_state.preemptible else self._regular
+                end = cluster_state.ends.get(load.allocation, NEVER)
+                uses[claim].append((cluster_state.now, end, load.node or ""))
 
     def _exclusive(self, claims: Iterable[str]) -> list[str]:
         return [claim for claim in claims if claim in self._for_one_node]

@@ -14,7 +14,7 @@ from devpod_spawner.core.queue.timelines.openings import Opening
 
 
 class NodeChoice:
-    """`allowed` says, by name, whether a host would ever do. `mounts` are other uses of its disks."""
+    """Chooses one request's nodes. `allowed` says which hosts would ever do, and `mounts` are its disks' other uses."""
 
     def __init__(
         self,
@@ -55,7 +55,7 @@ class NodeChoice:
         return not self._key or bool(self._first_together(names))
 
     def just_in_time(self, start: float) -> tuple[str, ...]:
-        """For a later start, the nodes that come free last, so that idle ones stay open to long requests."""
+        """The nodes for a later start: those that come free last, so that idle ones stay open to long requests."""
         openings = self._hosts.openings(self._gpu, self._amount).latest_first(self._span, start)
         return self._first_together(
             name
@@ -64,7 +64,7 @@ class NodeChoice:
         )
 
     def soonest(self, start: float) -> Slot:
-        """No slot begins before its start. If that is `start`, all its nodes are free then."""
+        """A bound on the next slot: none begins before its start. If that is `start`, all its nodes are free then."""
         if self._key:
             return self._soonest_together(start)
         best: list[tuple[float, int, str]] = []
@@ -101,7 +101,7 @@ class NodeChoice:
         return Slot(max((seen[name] for name in nodes), default=NEVER), nodes)
 
     def _by_soonest(self, start: float) -> Iterator[tuple[float, int, str]]:
-        """Lazily, as an opening only says when a host is not yet free."""
+        """The hosts in the order in which they are free. An opening only says when a host is not yet free."""
         known: list[tuple[float, int, str]] = []
         for place, (bound, _, _, _, name, _, _) in enumerate(self._soonest_first()):
             bound = max(bound, start)
@@ -117,7 +117,7 @@ class NodeChoice:
         kept = [name for name in slot.nodes if name not in dedicated]
         spared = [name for name in slot.nodes if name in dedicated]
         nodes = self._first_together(chain(kept, ordinary, spared))
-        return Slot(slot.start, nodes) if _count(dedicated, nodes) < len(spared) else slot
+        return Slot(slot.start, nodes) if sum(name in dedicated for name in nodes) < len(spared) else slot
 
     def _free_at(self, start: float, but: Collection[str]) -> Iterator[str]:
         for bound, is_to_come, preempts, _, name, _, _ in self._soonest_first():
@@ -126,7 +126,3 @@ class NodeChoice:
             is_costly = is_to_come or (preempts and bound == start)
             if not is_costly and name not in but and self._soonest_on(name, start) == start:
                 yield name
-
-
-def _count(dedicated: Collection[str], nodes: Sequence[str]) -> int:
-    return sum(name in dedicated for name in nodes)

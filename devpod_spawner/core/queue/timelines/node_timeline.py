@@ -18,7 +18,7 @@ _SIGN = 1 << (_WIDTH - 1)
 
 
 class Packing(dict[str, int]):
-    """Where each resource's field begins."""
+    """Packs resources into one integer. By resource, it holds the bit at which its field begins."""
 
     def __missing__(self, resource: str) -> int:
         self[resource] = len(self) * _WIDTH
@@ -31,7 +31,7 @@ class Packing(dict[str, int]):
         return packed
 
     def reader(self, resource: str) -> tuple[int, int]:
-        """`packed + first & second` grows with that resource's amount, and with no other's."""
+        """An offset and a mask: `packed + offset & mask` grows with this resource's amount, and with no other's."""
         field = _FIELD << self[resource]
         return _signs_up_to(field), field
 
@@ -47,12 +47,14 @@ def _fields_of(amount: int) -> int:
 
 @lru_cache(maxsize=1024)
 def _test_for(amount: int) -> tuple[int, int]:
-    """Add the first to what is free. There is enough if all the bits of the second are then set."""
+    """An offset and a mask: there is enough if all the mask's bits are set in what is free plus the offset."""
     signs = _signs_up_to(amount)
     return signs - amount, signs & _fields_of(amount)
 
 
 class NodeTimeline(Timeline):
+    """A timeline whose amounts are packed."""
+
     __slots__ = ()
 
     def covers(self, free: int, amount: int) -> bool:

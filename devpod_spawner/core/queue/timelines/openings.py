@@ -10,20 +10,20 @@ from devpod_spawner.core.queue.items import NEVER
 from devpod_spawner.core.queue.timelines.node_timeline import NodeTimeline
 
 Opening = tuple[float, bool, bool, int, str, float, float]
-"""Its start; whether its host is still to come; whether it takes preempting; its rank among hosts
-that are otherwise alike; the host's name; the class of that host's opening before it; and its own."""
+"""A stretch in which a host has enough free: its start; whether its host is still to come; whether it takes preempting;
+its rank among hosts that are otherwise alike; the host's name; the length class of the opening before; and its own."""
 
 
 def _class_of(length: float) -> float:
-    """Lengths in one class are within a factor of two."""
+    """The class of a length. Lengths in one class are within a factor of two."""
     return frexp(length)[1] if length < NEVER else NEVER
 
 
 class Openings:
-    """Each is filed once, under its class, so a change to a host costs the same whatever lengths are asked for."""
+    """The hosts' openings for one amount, filed by length class, so that a change costs the same for any span."""
 
     def __init__(self, now: float, reader: tuple[int, int], sign: int = 1) -> None:
-        """Hosts rank by what is free of the `reader`'s resource: the least first, or with a sign of -1 the most."""
+        """Rank hosts by what is free of the `reader`'s resource: the least first, or with a sign of -1 the most."""
         self._now, self._reader, self._sign = now, reader, sign
         self._by_class: dict[float, list[Opening]] = defaultdict(list)
         self._by_host: dict[str, list[Opening]] = {}
@@ -52,12 +52,12 @@ class Openings:
                     insort(self._by_class[each[-1]], each)
 
     def soonest_first(self, span: float) -> Iterator[Opening]:
-        """One for each host that has any. It will not do for `span` before that start, and may not then."""
+        """Each host's first opening that may last for `span`. The host is not free for that long any sooner."""
         wanted = _class_of(span)
         return _firsts(self._long_enough(wanted), wanted)
 
     def latest_first(self, span: float, by: float) -> Iterator[Opening]:
-        """The same ones, back from `by`. Those with one start keep their order."""
+        """The same openings, back from `by`. Those with one start keep their order."""
         wanted = _class_of(span)
         classes = self._long_enough(wanted)
         ends = [bisect_left(filed, (by, 2)) for filed in classes]  # 2 comes after False and True

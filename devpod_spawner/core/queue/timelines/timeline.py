@@ -10,10 +10,12 @@ _MANY_STEPS = 16
 
 
 class Timeline:
+    """The free amount of one resource or quota, as steps in time."""
+
     __slots__ = ("_found", "_free", "_times", "borrowed", "wanted")
 
     def __init__(self, size: int, now: float = 0, held: Iterable[tuple[float, int]] = ()) -> None:
-        """`held` gives the end and the amount of all that has some of it from `now` on."""
+        """Begin with what is `held` from `now` on, given as the end and the amount of each use."""
         ends = sorted(held)
         free = size - sum([amount for _, amount in ends])
         self._times, self._free = ([-NEVER, now], [size, free]) if ends else ([-NEVER], [size])
@@ -34,7 +36,7 @@ class Timeline:
         return free >= amount
 
     def part(self, amount: int, like: int) -> int:
-        """Of `amount`, what is of the same resources as `like`."""
+        """The part of `amount` that is of the same resources as `like`."""
         return amount if like else 0
 
     def free_at(self, moment: float) -> int:
@@ -97,6 +99,7 @@ Need = tuple[Timeline, int]
 
 
 def earliest_for_all(needs: Sequence[Need], start: float, span: float) -> float:
+    """The first moment from `start` at which every timeline has its amount free for `span`."""
     agreed = turn = 0
     while agreed < len(needs) and start < NEVER:
         timeline, amount = needs[turn % len(needs)]
