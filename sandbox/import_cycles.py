@@ -9,7 +9,7 @@ from importlinter import Contract, ContractCheck, output
 class NoCycles(Contract):
     """No module imports itself through others."""
 
-    def check(self, graph: ImportGraph, verbose: bool) -> ContractCheck:
+    def check(self, graph: ImportGraph, verbose: bool, **_: object) -> ContractCheck:
         imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
         # The root loads its public names on first use, and is imported only for its version.
         imports["devpod_spawner"] = set()
