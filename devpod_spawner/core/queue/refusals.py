@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware import architectures, node_selection, profiling
+from devpod_spawner.core.hardware.architecture_fit import misfit_on_gpus, misfit_without_gpus
 from devpod_spawner.core.hardware.capacity import Capacity
 from devpod_spawner.core.hardware.catalog import SIDECAR_REQUESTS, GpuChoice, GpuType
 from devpod_spawner.core.hardware.demand import Demand
 from devpod_spawner.core.hardware.fabric import never_together
-from devpod_spawner.core.images.architecture_fit import misfit_on_gpus, misfit_without_gpus
 from devpod_spawner.core.objects import Resources
 from devpod_spawner.core.pods.local_disk import LOCAL_DISK
 from devpod_spawner.core.units import GIB, amount, describe_amount
