@@ -38,7 +38,7 @@ CASES: dict[str, dict[str, Any]] = {
 
 
 def cpu_seconds(pid: int) -> float:
-    """Of its threads, and of the children that it has waited for."""
+    """Return the CPU time of a process's threads, and of the children that it has waited for."""
     own = sum(int(file.read_text().split()[0]) for file in Path(f"/proc/{pid}/task").glob("*/schedstat"))
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     return own / 1e9 + (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")

@@ -26,7 +26,7 @@ _WAITING_GPUS = (1, 1, 2, 2, 4, 8)
 
 
 class Copies:
-    """The first user, dev pod and job are the originals."""
+    """Fills a cluster with copies. The first user, dev pod and job are the originals."""
 
     def __init__(self, population: Population, originals: Sequence[Obj], hub_data: Path) -> None:
         self._population, self._hub_data, self._chance = population, hub_data, random.Random(0)

@@ -1,3 +1,5 @@
+"""devpodctl, as `python -m devpod_spawner.client`."""
+
 from .main import main
 
 main()

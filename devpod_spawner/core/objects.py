@@ -11,6 +11,7 @@ from devpod_spawner.core.units import amount
 
 Obj = dict[str, Any]
 Resources = Mapping[str, int]
+LOCAL_DISK = "ephemeral-storage"
 
 
 def name_of(obj: Obj) -> str:

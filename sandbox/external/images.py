@@ -22,7 +22,7 @@ _NO_REGISTRY = "sandbox.invalid"
 
 @dataclass(frozen=True)
 class Recipe:
-    """How one of the demo's images is built."""
+    """What one image is built from, which also decides its tag."""
 
     name: str
     dockerfile: Path

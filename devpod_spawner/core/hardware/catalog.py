@@ -14,6 +14,7 @@ from devpod_spawner.core.names import slug
 from devpod_spawner.core.objects import Load, Node, Obj, Resources
 from devpod_spawner.core.settings.devpod import GpuTypeSettings, Settings
 from devpod_spawner.core.units import GIB, MIB, amount
+from devpod_spawner.core.users.people import is_open_to
 
 SIDECAR_REQUESTS = {"cpu": 10, "memory": 48 * MIB}
 
@@ -216,10 +217,6 @@ def _share(resource: str, with_sidecar: float) -> int:
     fine, coarse = (10, 500) if resource == "cpu" else (64 * MIB, GIB)
     step = coarse if share >= 8 * coarse else fine
     return max(fine, share - share % step)
-
-
-def is_open_to(allowed_groups: Collection[str], groups: Collection[str]) -> bool:
-    return not allowed_groups or any(group in groups for group in allowed_groups)
 
 
 def choose_gpu(text: str | None, catalog: Mapping[str, GpuType], groups: Collection[str]) -> GpuChoice | None:

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 from devpod_spawner.core.api import results
 from devpod_spawner.core.errors import Refusal, quoted, suggestion
-from devpod_spawner.core.hardware.catalog import check_open, is_open_to
+from devpod_spawner.core.hardware.catalog import check_open
 from devpod_spawner.core.images.references import Pattern, Reference
 from devpod_spawner.core.settings.devpod import Settings
 from devpod_spawner.core.settings.images import ImageSettings
+from devpod_spawner.core.users.people import is_open_to
 
 
 @dataclass(frozen=True)

@@ -25,8 +25,15 @@ from devpod_spawner.core.manifests.privileges import grant_privileges
 from devpod_spawner.core.manifests.shared_volumes import add_shared_volumes
 from devpod_spawner.core.manifests.sidecar import PROFILE_ANNOTATION, add_sidecar
 from devpod_spawner.core.manifests.workload import Workload, follow_resources, meet_bounds, workload_spec
-from devpod_spawner.core.objects import Obj, amounts, annotations_of, claims_of, labels_of, pod_requests
-from devpod_spawner.core.pods.local_disk import LOCAL_DISK
+from devpod_spawner.core.objects import (
+    LOCAL_DISK,
+    Obj,
+    amounts,
+    annotations_of,
+    claims_of,
+    labels_of,
+    pod_requests,
+)
 from devpod_spawner.core.pods.variables import check_variable_name
 from devpod_spawner.core.storage.affinity import is_shareable
 from devpod_spawner.core.units import as_quantity

@@ -8,13 +8,13 @@ from urllib.parse import urlsplit
 from devpod_spawner.core import names
 from devpod_spawner.core.api.requests import DataSource
 from devpod_spawner.core.errors import Refusal, about, quoted
-from devpod_spawner.core.hardware.catalog import is_open_to
 from devpod_spawner.core.manifests.parts import agent_container, claim_volume, from_field, set_env
 from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.objects import Obj, amounts
 from devpod_spawner.core.pods.diagnosis import STAGER
 from devpod_spawner.core.storage.disks import Disk
 from devpod_spawner.core.units import GIB, as_quantity
+from devpod_spawner.core.users.people import is_open_to
 
 
 def add_data(spec: Obj, workload: Workload, sources: Sequence[DataSource], claims: Mapping[str, Obj]) -> None:

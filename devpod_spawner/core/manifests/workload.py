@@ -24,9 +24,9 @@ from devpod_spawner.core.manifests.parts import (
     set_env,
     tolerate,
 )
-from devpod_spawner.core.objects import Obj, amounts, container_requests
+from devpod_spawner.core.objects import LOCAL_DISK, Obj, amounts, container_requests
 from devpod_spawner.core.pods.limit_ranges import Bounds, cut_notices, fit_pod
-from devpod_spawner.core.pods.local_disk import LOCAL_DISK, temporary_limit
+from devpod_spawner.core.pods.local_disk import temporary_limit
 from devpod_spawner.core.settings.devpod import AGENT_FOLDER, Settings
 from devpod_spawner.core.settings.images import ImageSettings
 from devpod_spawner.core.storage.claims import WORKSPACE

@@ -3,11 +3,9 @@
 from collections.abc import Iterable
 
 from devpod_spawner.core.hardware.catalog import GpuChoice
-from devpod_spawner.core.objects import Node
+from devpod_spawner.core.objects import LOCAL_DISK, Node
 from devpod_spawner.core.settings.disks import StorageSettings
 from devpod_spawner.core.units import GIB, MIB, amount
-
-LOCAL_DISK = "ephemeral-storage"
 
 _USUAL = 50 * GIB
 

@@ -1,11 +1,12 @@
 """The GPUs that a user is shown: how many are free, and which sizes would start now."""
 
 from devpod_spawner.core.api import results
-from devpod_spawner.core.hardware.catalog import GpuChoice, is_open_to
+from devpod_spawner.core.hardware.catalog import GpuChoice
 from devpod_spawner.core.hardware.demand import Constraints, Demand, usual_requests
 from devpod_spawner.core.queue.fit import Fit
 from devpod_spawner.core.queue.refusals import why_never
 from devpod_spawner.core.queue.shortfall import Candidates, shortfall
+from devpod_spawner.core.users.people import is_open_to
 
 
 def availability(fit: Fit, constraints: Constraints) -> list[results.Gpu]:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from devpod_spawner.core.api import results
-from devpod_spawner.core.hardware.catalog import is_open_to
 from devpod_spawner.core.hardware.profiling import may_profile
 from devpod_spawner.core.queue.checks import waiting_under
 from devpod_spawner.core.queue.cluster_state import ClusterState
@@ -11,7 +10,7 @@ from devpod_spawner.core.queue.items import QueueItem
 from devpod_spawner.core.queue.leases import lease_view
 from devpod_spawner.core.queue.terms import classes_open_to
 from devpod_spawner.core.queue.timelines.allowances import Allowances
-from devpod_spawner.core.users.people import Person
+from devpod_spawner.core.users.people import Person, is_open_to
 
 
 def limits_view(person: Person, waiting: Sequence[QueueItem], cluster_state: ClusterState) -> results.Limits:

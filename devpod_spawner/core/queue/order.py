@@ -3,10 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from devpod_spawner.core.hardware.catalog import is_open_to
 from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.items import NEVER, QueueItem, as_seconds
 from devpod_spawner.core.queue.pacing import Pause, no_pause, paced
+from devpod_spawner.core.users.people import is_open_to
 
 _HOUR = 3600
 

@@ -10,8 +10,7 @@ from devpod_spawner.core.hardware.capacity import Capacity
 from devpod_spawner.core.hardware.catalog import SIDECAR_REQUESTS, GpuChoice, GpuType
 from devpod_spawner.core.hardware.demand import Demand
 from devpod_spawner.core.hardware.fabric import never_together
-from devpod_spawner.core.objects import Resources
-from devpod_spawner.core.pods.local_disk import LOCAL_DISK
+from devpod_spawner.core.objects import LOCAL_DISK, Resources
 from devpod_spawner.core.units import GIB, amount, describe_amount
 
 _FIELDS = {"cpu": "cpu", "memory": "memory", LOCAL_DISK: "scratch"}

@@ -7,10 +7,10 @@ from datetime import datetime, timedelta
 from devpod_spawner.core.api.requests import PodOptions, SubmitJob
 from devpod_spawner.core.durations import format_duration
 from devpod_spawner.core.errors import Refusal, quoted
-from devpod_spawner.core.hardware.catalog import is_open_to
 from devpod_spawner.core.queue.leases import Kind, lease_rule
 from devpod_spawner.core.settings.devpod import Settings
 from devpod_spawner.core.settings.policy import QueueSettings
+from devpod_spawner.core.users.people import is_open_to
 
 
 @dataclass(frozen=True)

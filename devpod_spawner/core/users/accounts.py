@@ -6,12 +6,11 @@ from typing import Literal
 from pydantic import ValidationError
 
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.hardware.catalog import is_open_to
 from devpod_spawner.core.objects import Obj
 from devpod_spawner.core.settings.accounts import Account, AccountSettings
 from devpod_spawner.core.settings.devpod import Settings
 from devpod_spawner.core.settings.images import ImageSettings
-from devpod_spawner.core.users.people import Person
+from devpod_spawner.core.users.people import Person, is_open_to
 
 Privilege = Literal["root", "sudo"]
 

@@ -1,6 +1,6 @@
 """Who a request is for."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 
@@ -14,3 +14,7 @@ class Person:
     groups: frozenset[str] = frozenset()
     template_fields: Mapping[str, str] = field(default_factory=dict, compare=False)
     """What KubeSpawner puts for `{username}` and its like, where a disk's `sub_path` needs them."""
+
+
+def is_open_to(allowed_groups: Collection[str], groups: Collection[str]) -> bool:
+    return not allowed_groups or any(group in groups for group in allowed_groups)

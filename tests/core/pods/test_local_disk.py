@@ -3,7 +3,8 @@
 import pytest
 
 from devpod_spawner.core.hardware.catalog import build_catalog, choose_gpu
-from devpod_spawner.core.pods.local_disk import LOCAL_DISK, smallest_disk, temporary_limit
+from devpod_spawner.core.objects import LOCAL_DISK
+from devpod_spawner.core.pods.local_disk import smallest_disk, temporary_limit
 from devpod_spawner.core.units import GIB
 from tests.core.queue.world import World, refusal
 from tests.core.values import node, settings
