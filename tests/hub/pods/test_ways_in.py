@@ -7,10 +7,11 @@ import json
 import re
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from logging import ERROR
+from logging import ERROR, INFO
 
 import pytest
 
+from devpod_spawner.control.context import log
 from tests.hub.mock_hub import API, environment, until
 
 CHOICE = {"gpu": "h100:2", "image": "torch", "duration": "8h"}
@@ -161,8 +162,11 @@ async def test_a_pod_that_waits_is_spawned_later_under_the_operators_hooks(c, st
         await user.reaches("running", name=name)
 
 
-@pytest.mark.parametrize("slow_spawn_timeout", [0, 10])  # z2jh's, and JupyterHub's own
-async def test_queueing_and_refusals_log_no_error(c, start_hub, no_disks, caplog, slow_spawn_timeout):
+# z2jh's, and JupyterHub's own
+@pytest.mark.parametrize("slow_spawn_timeout", [0, pytest.param(10, marks=pytest.mark.slow)])
+async def test_queueing_and_refusals_log_no_error(
+    c, start_hub, no_disks, caplog, monkeypatch, slow_spawn_timeout
+):
     async def prepare(spawner):
         if spawner.name == "slow":
             await asyncio.sleep(1.1)  # the hub's form waits for one second
@@ -172,6 +176,8 @@ async def test_queueing_and_refusals_log_no_error(c, start_hub, no_disks, caplog
     c.Spawner.pre_spawn_hook = prepare
     c.JupyterHub.tornado_settings = {"slow_spawn_timeout": slow_spawn_timeout}
     hub = await start_hub()
+    monkeypatch.setattr(log, "parent", hub.app.log)  # as in a real hub, whose logger has another name
+    caplog.set_level(INFO, log.name)
     user = hub.user()
     browser, xsrf = await user.browser()
 
@@ -185,7 +191,7 @@ async def test_queueing_and_refusals_log_no_error(c, start_hub, no_disks, caplog
     async def settled(name):
         return not hub.app.users[user.name].spawners[name].active
 
-    assert (await user.start(name="turn", **booking(seconds=4))).json()["state"] == "queued"
+    assert (await user.start(name="turn", **booking(seconds=10))).json()["state"] == "queued"
     for state, options in (("queued", booking(hours=1)), ("failed", {"gpu": "h10"})):
         await user.start(name=f"ours-{state}", **options)
         await user.http.post(user.server_url(f"hubs-{state}"), json=options)
