@@ -15,7 +15,7 @@ def format_duration(duration: timedelta | float, *, rough: bool = False) -> str:
     """
     left = max(0, int(duration.total_seconds() if isinstance(duration, timedelta) else duration))
     if rough and left >= 60:
-        left = (left + 30) // 60 * 60
+        left = (left + 29) // 60 * 60
         left -= left % 3600 if left >= UNIT_SECONDS["d"] else 0
     text = ""
     for unit, size in UNIT_SECONDS.items():

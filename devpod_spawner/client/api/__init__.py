@@ -18,8 +18,7 @@ from .ssh import SshCalls
 
 if TYPE_CHECKING:
     from ..models.doctor import Finding
-    from .admin import Admin
-    from .board import Board
+    from .admin import Admin, Board
 
 
 class Client(SshCalls, JobCalls, QueueCalls, DiskCalls):
@@ -69,7 +68,7 @@ class Client(SshCalls, JobCalls, QueueCalls, DiskCalls):
     @property
     def board(self) -> Board:
         """Who has what, read-only, where the operator shows it to everyone."""
-        from .board import Board
+        from .admin import Board
 
         return Board(self._hub)
 

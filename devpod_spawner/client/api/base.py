@@ -1,7 +1,5 @@
 """What the client's groups of methods share."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """Disks and their snapshots. The hub does the copying, so a wait that is left loses nothing."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 

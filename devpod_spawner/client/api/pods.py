@@ -1,7 +1,5 @@
 """Dev pods, and what is on offer for them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any

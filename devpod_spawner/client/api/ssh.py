@@ -1,7 +1,5 @@
 """SSH keys, and connections to a pod."""
 
-from __future__ import annotations
-
 import shlex
 import subprocess
 import sys

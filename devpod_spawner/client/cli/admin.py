@@ -1,13 +1,211 @@
-"""admin: the records that only admins see, and the list of all its commands."""
+"""The admin commands. Each action takes a reason, and the sweeping ones ask first."""
 
-from __future__ import annotations
-
+import sys
+from contextlib import redirect_stdout
 from typing import Any
 
 import click
 
-from . import admin_actions, board, output
-from .common import Command, client, csv_option, limit_option, since_option, until_option
+from .. import formats
+from ..errors import DevPodError
+from ..models.admin import Culled
+from ..text import printable, say
+from . import board, output
+from .common import Command, by_option, client, csv_option, limit_option, since_option, until_option
+from .tables import print_table
+
+target_argument = click.argument("target")
+reason_option = click.option(
+    "--reason", metavar="TEXT", help="Goes to the user and the audit log. A terminal is asked for it."
+)
+yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+
+
+def _need_terminal_or(flags: dict[str, object]) -> None:
+    missing = [flag for flag, value in flags.items() if not value]
+    if missing and not sys.stdin.isatty():
+        raise click.UsageError(f"There is no terminal to ask at. Add {' and '.join(missing)}.")
+
+
+def _ask_reason(given: str | None) -> str:
+    reason = (given or "").strip()
+    _need_terminal_or({"--reason TEXT": reason})
+    output.if_interrupted("\nNothing was changed.")
+    while not reason:
+        reason = click.prompt("Reason, for the user and the audit log", err=True).strip()
+    output.if_interrupted("It may have been done. To check: devpodctl admin audit")
+    return reason
+
+
+def _confirm(question: str, *, yes: bool) -> None:
+    _need_terminal_or({"--yes": yes})
+    output.if_interrupted("\nNothing was changed.")
+    if not (yes or click.confirm(printable(question), err=True)):
+        raise DevPodError("Nothing was changed.", "declined")
+    output.if_interrupted("")
+
+
+def _done(action: str, target: str, line: str) -> None:
+    output.result({"action": action, "target": target}, line)
+
+
+@click.command(cls=Command)
+@target_argument
+@reason_option
+def warn(target: str, reason: str | None) -> None:
+    """Send the owner of a pod or a job a warning."""
+    client().admin.warn(target, reason=_ask_reason(reason))
+    _done("warn", target, f"Warned the owner of {target}.")
+
+
+@click.command(cls=Command)
+@target_argument
+@reason_option
+def stop(target: str, reason: str | None) -> None:
+    """Stop a pod or a job, or cancel its wait or its booking. Disks are kept; a scratch workspace is lost."""
+    if not reason:
+        say("Disks are kept, but a scratch workspace or a booking is lost.")
+    client().admin.stop(target, reason=_ask_reason(reason))
+    _done("stop", target, f"Stopped {target}. No disk was touched.")
+
+
+@click.command(cls=Command)
+@target_argument
+@by_option
+@reason_option
+def extend(target: str, by: str, reason: str | None) -> None:
+    """Give a pod or a job more time."""
+    client().admin.extend(target, by=by, reason=_ask_reason(reason))
+    _done("extend", target, f"Extended {target} by {by}.")
+
+
+@click.command(cls=Command)
+@click.argument("target", metavar="USER/POD")
+@click.option("--for", "duration", metavar="DURATION", help="Such as 12h or 7d.")
+@click.option("--end", is_flag=True, help="End its exemption.")
+@reason_option
+def exempt(target: str, duration: str | None, end: bool, reason: str | None) -> None:
+    """Spare a pod from idle culling for a time."""
+    if bool(duration) == end:
+        raise click.UsageError("Give --for DURATION, or --end.")
+    client().admin.exempt(target, duration=duration or None, reason=_ask_reason(reason))
+    outcome = "is no longer exempt" if end else f"is exempt for {duration}"
+    _done("exempt", target, f"{target} {outcome} from idle culling.")
+
+
+@click.command(cls=Command)
+@target_argument
+@click.argument("to", type=click.Choice(["front", "back", "normal"]))
+@reason_option
+def move(target: str, to: str, reason: str | None) -> None:
+    """Reorder the queue. No held start or booking is made later."""
+    client().admin.move(target, to, reason=_ask_reason(reason))
+    _done("move", target, f"Moved {target} to {'its normal place' if to == 'normal' else f'the {to}'}.")
+
+
+@click.command(cls=Command)
+@click.option("--idle-for", metavar="DURATION", help="Default: the hub's idle time.")
+@click.option("--dry-run", is_flag=True, help="Only show who would go.")
+@yes_option
+@reason_option
+def cull(idle_for: str | None, dry_run: bool, yes: bool, reason: str | None) -> None:
+    """Stop the idle pods, after a preview.
+
+    Only pods in the preview are stopped, and one that wakes before you answer is spared.
+    """
+    if not dry_run:
+        _need_terminal_or({"--yes": yes, "--reason TEXT": reason})
+    admin = client().admin
+    preview = admin.preview_cull(idle_for=idle_for)
+    if not preview.pods:
+        output.result(preview.json | {"dry_run": dry_run}, "No pod has been idle for that long.")
+        return
+    with redirect_stdout(sys.stderr if output.as_json else sys.stdout):
+        print_table(preview.pods)
+        sys.stdout.flush()
+    if dry_run:
+        output.result(preview.json, f"This would stop {_tally(preview)}.")
+        return
+    _confirm(f"Stop {_tally(preview)}? A scratch workspace is lost.", yes=yes)
+    culled = admin.cull(reason=_ask_reason(reason), idle_for=idle_for, only=[pod.id for pod in preview.pods])
+    spared = [f"Spared, as they woke or had gone: {', '.join(culled.spared)}."] if culled.spared else []
+    output.result(culled.json, f"Stopped {_tally(culled)}.", *spared)
+
+
+def _tally(culled: Culled) -> str:
+    gpus = ", ".join(f"{count} × {kind}" for kind, count in culled.gpus.items() if count)
+    return f"{formats.count_of(len(culled.pods), 'pod')}, freeing {gpus or 'no GPU'}"
+
+
+@click.command(cls=Command)
+@click.argument("user")
+@yes_option
+@reason_option
+def offboard(user: str, yes: bool, reason: str | None) -> None:
+    """Block a user, and end their tokens, keys, sessions, pods and jobs. Disks are kept."""
+    _need_terminal_or({"--yes": yes, "--reason TEXT": reason})
+    admin = client().admin
+    _confirm(
+        f"Block {user}, and end all their tokens, keys, sessions, pods and jobs? A scratch workspace is lost.",
+        yes=yes,
+    )
+    done = admin.offboard(user, reason=_ask_reason(reason))
+    counts = {"token": done.tokens, "key": done.keys, "pod": done.pods, "job": done.jobs}
+    ended = ", ".join(formats.count_of(count, noun) for noun, count in counts.items())
+    output.result(done.json, f"Offboarded {done.user}: {ended}.")
+    for note in done.notes:
+        say(f"Note: {printable(note)}")
+
+
+@click.command("remove-disk", cls=Command)
+@click.argument("claim")
+@yes_option
+@reason_option
+def remove_disk(claim: str, yes: bool, reason: str | None) -> None:
+    """Delete a deleted user's disk, for good."""
+    _need_terminal_or({"--yes": yes, "--reason TEXT": reason})
+    admin = client().admin
+    _confirm(f"Delete {claim} and all its files, for good?", yes=yes)
+    admin.remove_disk(claim, reason=_ask_reason(reason))
+    _done("remove-disk", claim, f"Deleted {claim}.")
+
+
+@click.command(cls=Command)
+@click.argument("user")
+@reason_option
+def block(user: str, reason: str | None) -> None:
+    """Refuse a user's sign-ins, tokens and keys. What runs goes on."""
+    client().admin.block(user, reason=_ask_reason(reason))
+    _done(
+        "block",
+        user,
+        f"Blocked {user}. What waits is held, and what runs goes on: `devpodctl admin offboard` ends it.",
+    )
+
+
+@click.command(cls=Command)
+@click.argument("user")
+@reason_option
+def unblock(user: str, reason: str | None) -> None:
+    """Lift a block or an offboarding."""
+    client().admin.unblock(user, reason=_ask_reason(reason))
+    _done("unblock", user, f"Unblocked {user}.")
+
+
+@click.command(cls=Command)
+@click.argument("user")
+@reason_option
+def undelete(user: str, reason: str | None) -> None:
+    """Bring back a deleted user, with their disks, keys and secrets."""
+    client().admin.undelete(user, reason=_ask_reason(reason))
+    _done("undelete", user, f"{user} is back, and can sign in.")
+
+
+@click.command(cls=Command)
+def blocked() -> None:
+    """List those who are blocked, have left, must sign in, or were deleted."""
+    output.table(client().admin.blocked(), "Nobody is kept out.")
+
 
 user_option = click.option("--user", metavar="NAME", help="Only this user's.")
 
@@ -67,4 +265,5 @@ def disks() -> None:
     output.table(client().admin.left_disks(), "No deleted user has left a disk that you may remove.")
 
 
-COMMANDS = [*board.COMMANDS, *admin_actions.COMMANDS, usage, history, audit, disks, admin_actions.remove_disk]
+_ACTIONS = [warn, stop, extend, exempt, move, cull, offboard, block, unblock, blocked, undelete]
+COMMANDS = [*board.COMMANDS, *_ACTIONS, usage, history, audit, disks, remove_disk]

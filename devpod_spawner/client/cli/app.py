@@ -1,7 +1,5 @@
 """The command tree, and the one place where failures become messages and exit codes."""
 
-from __future__ import annotations
-
 import os
 import sys
 

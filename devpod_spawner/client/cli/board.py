@@ -18,7 +18,7 @@ from . import output
 from .common import Command, client, completer, limit_option
 
 if TYPE_CHECKING:
-    from ..api.board import Board
+    from ..api.admin import Board
 
 # Whether each puts the largest first, so that the top rows are the ones worth a look.
 _SORTS = {

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 Completer = Callable[[click.Context, click.Parameter, str], list[str]]
 _COMPLETION_SECONDS = 2.0
+_PLAIN_WORD = r"[A-Za-z0-9._-]+"
 
 
 def _json_option() -> click.Option:
@@ -94,13 +95,13 @@ def completer(candidates: Callable[[Client], Iterable[str]]) -> Completer:
             words = list(candidates(Client(timeout=_COMPLETION_SECONDS)))
         except DevPodError:
             return []
-        return [word for word in words if word.lower().startswith(typed.lower()) and _is_plain(word)]
+        return [
+            word
+            for word in words
+            if word.lower().startswith(typed.lower()) and re.fullmatch(_PLAIN_WORD, word)
+        ]
 
     return complete
-
-
-def _is_plain(word: str) -> bool:
-    return re.fullmatch(r"[A-Za-z0-9._-]+", word) is not None
 
 
 def limit_option(default: int, most: int = 10_000) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

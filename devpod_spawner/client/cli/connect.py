@@ -1,7 +1,5 @@
 """The commands that connect to a pod: ssh, ssh-config, open, cp and forward."""
 
-from __future__ import annotations
-
 import os
 import sys
 

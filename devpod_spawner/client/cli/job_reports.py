@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import shlex
 from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -94,11 +93,12 @@ def last_lines(job: Job) -> list[str]:
     ]
 
 
-def where_outputs_are(job: Job) -> list[str]:
-    """Say where the outputs are, for a job in a code snapshot: they are not in the user's folder."""
-    if not (job.snapshot and job.output_dir and job.started_at):
-        return []
-    return [f"Its outputs are in {job.output_dir}. To download them: devpodctl fetch {job.id}"]
+def final_report(job: Job, *, with_last_lines: bool = True) -> list[str]:
+    lines = [outcome(job), *warnings(job), *(last_lines(job) if with_last_lines else ())]
+    # A job in a code snapshot leaves no files in the folder that it was run from.
+    if job.snapshot and job.output_dir and job.started_at:
+        lines.append(f"Its outputs are in {job.output_dir}. To download them: devpodctl fetch {job.id}")
+    return lines
 
 
 def exit_code(job: Job) -> int:
@@ -109,9 +109,7 @@ def exit_code(job: Job) -> int:
 def await_and_report(hub: Client, job: Job) -> int:
     with terminal.progress() as show:
         job = hub.wait(job, on_progress=lambda job: _show_stage(show, job))
-    output.result(
-        with_trials(hub, job), outcome(job), *warnings(job), *last_lines(job), *where_outputs_are(job)
-    )
+    output.result(with_trials(hub, job), *final_report(job))
     return exit_code(job)
 
 
@@ -139,7 +137,7 @@ def show_details(hub: Client, job: Job) -> None:
         "State": stage(job),
         "Queue": job.queue and job.queue.outlook(),
         "Exit code": cells["Exit"],
-        "Command": shlex.join(job.command),
+        "Command": cells["Command"],
         "GPUs": cells["GPUs"],
         "Priority": ", ".join(filter(None, [job.priority, "preemptible" * job.preemptible])),
         "Profiling": "yes" * job.profiling,

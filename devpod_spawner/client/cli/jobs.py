@@ -1,7 +1,5 @@
 """The commands for submitted jobs: jobs, logs, wait, cancel and fetch."""
 
-from __future__ import annotations
-
 import io
 import sys
 

@@ -1,7 +1,5 @@
 """keys: the SSH keys that open your pods."""
 
-from __future__ import annotations
-
 import os
 import sys
 

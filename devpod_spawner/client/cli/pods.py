@@ -203,14 +203,11 @@ def extend(name: str | None, by: str) -> None:
             job = hub.job(name)
         except DevPodError as job_error:
             raise (error if job_error.reason == "no_such_job" else job_error) from None
-        _report_extension(hub.extend_job(job, by=by))
+        job = hub.extend_job(job, by=by)
+        limit = f" Its limit is {format_duration(job.time_limit_seconds)}." if job.time_limit_seconds else ""
+        output.result(job.json, f"Extended {job.kind} {job.id}.{limit} {_ending(job)}".strip())
     else:
         output.result(pod.json, f"Extended pod {pod.name}. {_ending(pod)}")
-
-
-def _report_extension(job: Job) -> None:
-    limit = f" Its limit is {format_duration(job.time_limit_seconds)}." if job.time_limit_seconds else ""
-    output.result(job.json, f"Extended {job.kind} {job.id}.{limit} {_ending(job)}".strip())
 
 
 @click.command(cls=Command)

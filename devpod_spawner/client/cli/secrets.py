@@ -1,7 +1,5 @@
 """secret: variables and registry logins for pods and jobs."""
 
-from __future__ import annotations
-
 import sys
 
 import click

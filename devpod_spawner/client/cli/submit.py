@@ -188,12 +188,8 @@ def _follow_submitted(hub: Client, job: Job, *, detach: bool) -> int:
         return job_reports.await_and_report(hub, job)
     job_reports.follow_logs(hub, job, sys.stderr.buffer if output.as_json else sys.stdout.buffer)
     job = hub.wait(job)
-    for line in (job_reports.outcome(job), *job_reports.warnings(job)):
-        say(line)
-    # With one node they were the last lines on the screen.
-    for line in job_reports.last_lines(job) if job.nodes > 1 else ():
-        say(line)
-    for line in job_reports.where_outputs_are(job):
+    # With one node the last lines are on the screen already.
+    for line in job_reports.final_report(job, with_last_lines=job.nodes > 1):
         say(line)
     output.result(job.json)
     return job_reports.exit_code(job)

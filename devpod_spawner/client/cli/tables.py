@@ -30,8 +30,7 @@ _STATE_COLOURS = {
 
 
 def print_table(records: Sequence[Record], whole: str = "") -> None:
-    for line in table_lines(records, whole):
-        print(line)
+    print(*table_lines(records, whole), sep="\n")
 
 
 def table_lines(records: Sequence[Record], whole: str = "") -> Iterator[str]:

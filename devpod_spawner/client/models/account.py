@@ -1,7 +1,5 @@
 """A user, with their secrets and SSH keys."""
 
-from __future__ import annotations
-
 from ...core.api import results
 from .. import formats
 from ..records import Record

@@ -1,7 +1,5 @@
 """The results of an admin's actions, and the audit log."""
 
-from __future__ import annotations
-
 from ...core.api.results import admin as admin_results
 from .. import formats
 from ..records import Record

@@ -1,7 +1,5 @@
 """Who has the GPUs, and whether they use them."""
 
-from __future__ import annotations
-
 from typing import ClassVar
 
 from ...core.api.results import admin as admin_results

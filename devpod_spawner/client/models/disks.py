@@ -1,7 +1,5 @@
 """Disks, their snapshots, and the volumes that users have in common."""
 
-from __future__ import annotations
-
 from ...core.api.results import disks as disk_results
 from .. import formats
 from ..records import Record

@@ -1,7 +1,5 @@
 """What `devpodctl doctor` finds."""
 
-from __future__ import annotations
-
 from ...core.api.results import doctor as doctor_results
 from ..records import Record
 

@@ -1,7 +1,5 @@
 """Jobs and sweeps."""
 
-from __future__ import annotations
-
 import shlex
 from datetime import timedelta
 

@@ -1,7 +1,5 @@
 """The GPUs, images and launchers on offer."""
 
-from __future__ import annotations
-
 from ...core.api import results
 from .. import formats
 from ..records import Record

@@ -1,7 +1,5 @@
 """A dev pod, and what its probe says."""
 
-from __future__ import annotations
-
 from ...core.api import results
 from .. import formats
 from ..records import Record

@@ -1,7 +1,5 @@
 """A waiting request's place in the queue."""
 
-from __future__ import annotations
-
 from ...core.api import results
 from .. import formats
 from ..records import Record

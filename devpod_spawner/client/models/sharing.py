@@ -1,7 +1,5 @@
 """A user's view of how GPUs are shared: the queue, their limits and their notices."""
 
-from __future__ import annotations
-
 from ...core.api import results
 from ...core.durations import format_duration
 from .. import formats

@@ -1,7 +1,5 @@
 """What a running pod or job uses."""
 
-from __future__ import annotations
-
 from ...core.api.results import usage as usage_results
 from ...core.durations import format_duration
 from .. import formats

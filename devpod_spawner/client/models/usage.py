@@ -1,7 +1,5 @@
 """GPU-hours, and the runs that they come from."""
 
-from __future__ import annotations
-
 from typing import ClassVar
 
 from ...core.api.results import usage as usage_results
