@@ -1,4 +1,4 @@
-"""The files pod: snapshots go up and outputs come down through it, so that their bytes pass the hub by."""
+"""The files pod: code goes up and outputs come down through it, so that their bytes pass the hub by."""
 
 import errno
 import json
@@ -30,12 +30,12 @@ from devpod_spawner.agent.common.sockets import AGENT_PORT, listen_everywhere, s
 from devpod_spawner.agent.common.tickets import Refusal, TicketChecker
 from devpod_spawner.agent.storage.uploads import Uploads
 
-MOST_TRANSFERS = 32
-MOST_SNAPSHOT_BYTES = 210 * 2**20
-MOST_REQUEST_BYTES = 2**20
+MAX_TRANSFERS = 32
+MAX_CODE_SNAPSHOT_BYTES = 210 * 2**20
+MAX_REQUEST_BYTES = 2**20
 LINES_AT_ONCE = 200
 # An ingress may give an answer's headers 4 KiB.
-MOST_RANGES_TOLD = 100
+MAX_RANGES = 100
 JOB_ID = re.compile(r"[a-z0-9]{1,40}(-[0-9]{1,9})?")
 DIGEST = re.compile(r"[0-9a-f]{64}")
 RANK_LOG = re.compile(r"logs/attempt-\d+/rank-\d+\.log")
@@ -55,12 +55,14 @@ def run_files_server() -> int:
 
 
 class FilesServer:
-    def __init__(self, outputs: Path, snapshots: Path) -> None:
+    """Serves one user's code snapshots, outputs and logs to those who hold a ticket."""
+
+    def __init__(self, outputs: Path, code_snapshots: Path) -> None:
         self._outputs = outputs
-        self._snapshots = snapshots
-        self.uploads = Uploads(snapshots)
+        self._code_snapshots = code_snapshots
+        self.uploads = Uploads(code_snapshots)
         self._tickets = TicketChecker.of_this_pod()
-        self._transfers = Slots(MOST_TRANSFERS, "transfers")
+        self._transfers = Slots(MAX_TRANSFERS, "transfers")
         self._last_use = time.monotonic()
 
     def idle_seconds(self) -> float:
@@ -91,9 +93,9 @@ class FilesServer:
     def _route(self, exchange: Exchange) -> None:
         match exchange.method, exchange.operation:
             case "GET" | "HEAD", ["snapshots", digest]:
-                _send_snapshot(exchange, self._snapshot(digest), digest, self.uploads)
+                _send_code_snapshot(exchange, self._archive(digest), digest, self.uploads)
             case "PUT", ["snapshots", digest]:
-                _receive_snapshot(exchange, self._snapshot(digest), digest, self.uploads)
+                _receive_code_snapshot(exchange, self._archive(digest), digest, self.uploads)
             case "GET", ["outputs", job_id]:
                 _send_outputs(exchange, self._folder(job_id))
             case "GET", ["outputs", job_id, "listing"]:
@@ -111,10 +113,10 @@ class FilesServer:
             case _:
                 raise Refusal(HTTPStatus.NOT_FOUND, "The files pod has no such operation.")
 
-    def _snapshot(self, digest: str) -> Path:
+    def _archive(self, digest: str) -> Path:
         if not DIGEST.fullmatch(digest):
             raise Refusal(HTTPStatus.BAD_REQUEST, "A snapshot's name is its SHA-256, in lower-case hex.")
-        return self._snapshots / f"{digest}.tar.gz"
+        return self._code_snapshots / f"{digest}.tar.gz"
 
     def _folder(self, job_id: str) -> Path:
         if not JOB_ID.fullmatch(job_id):
@@ -137,10 +139,10 @@ def _disk_refusal(error: OSError) -> Refusal:
     )
 
 
-def _send_snapshot(exchange: Exchange, path: Path, digest: str, uploads: Uploads) -> None:
-    """Of one that is not whole, a header tells which bytes have arrived."""
+def _send_code_snapshot(exchange: Exchange, path: Path, digest: str, uploads: Uploads) -> None:
+    """Send a code snapshot. If it is not whole, a header tells which bytes have arrived."""
     if not path.is_file():
-        ranges = ",".join(f"{start}-{end}" for start, end in uploads.received(digest)[:MOST_RANGES_TOLD])
+        ranges = ",".join(f"{start}-{end}" for start, end in uploads.received(digest)[:MAX_RANGES])
         message = "There is no such snapshot. Submit the job again."
         exchange.answer(HTTPStatus.NOT_FOUND, message, {"X-Devpod-Received": ranges or "0-0"})
         return
@@ -152,13 +154,13 @@ def _send_snapshot(exchange: Exchange, path: Path, digest: str, uploads: Uploads
             exchange.write(chunk)
 
 
-def _receive_snapshot(exchange: Exchange, path: Path, digest: str, uploads: Uploads) -> None:
-    """The body is the part at `offset` of a snapshot of `size` bytes, and by default all of it."""
+def _receive_code_snapshot(exchange: Exchange, path: Path, digest: str, uploads: Uploads) -> None:
+    """Store the body as the part at `offset` of a code snapshot of `size` bytes, by default all of it."""
     if not (length := exchange.header("content-length")) or exchange.header("transfer-encoding"):
         raise Refusal(HTTPStatus.LENGTH_REQUIRED, "A snapshot needs a Content-Length.")
     if (
-        int(length) > MOST_SNAPSHOT_BYTES
-        or (size := exchange.number("size", int(length))) > MOST_SNAPSHOT_BYTES
+        int(length) > MAX_CODE_SNAPSHOT_BYTES
+        or (size := exchange.number("size", int(length))) > MAX_CODE_SNAPSHOT_BYTES
     ):
         raise Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "A snapshot may be 210 MiB at most.")
     offset = exchange.number("offset", 0)
@@ -195,7 +197,7 @@ def _send_listing(exchange: Exchange, folder: Path) -> None:
 
 def _send_chosen(exchange: Exchange, folder: Path) -> None:
     body = b""
-    while len(body) <= MOST_REQUEST_BYTES and (chunk := exchange.read(BUFFER_BYTES)):
+    while len(body) <= MAX_REQUEST_BYTES and (chunk := exchange.read(BUFFER_BYTES)):
         body += chunk
     folder = folder.resolve()
     try:
@@ -227,7 +229,7 @@ def _send_chosen(exchange: Exchange, folder: Path) -> None:
 
 
 def _send_outputs(exchange: Exchange, folder: Path) -> None:
-    """With `rank`, only what that rank sent in earlier attempts, under the names that it gave."""
+    """Send a tar of the outputs. With `rank`, only what that rank sent earlier, under the names that it gave."""
     rank = exchange.number("rank") if "rank" in exchange.query else None
     folder = _existing(folder / f"rank-{rank}" if rank else folder)
     with exchange.streaming({"Content-Type": "application/x-tar"}):
