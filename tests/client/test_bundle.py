@@ -10,7 +10,7 @@ import yaml
 
 from devpod_spawner.client import bundle
 from sandbox.conda import ensure_prefix
-from sandbox.layout import CACHE
+from sandbox.layout import own_cache
 from tests.client.relays import Relay
 from tests.client.scripted import TOKEN, ctl, gpu, in_turn, job, pod, refusal
 from tests.client.terminal import on_terminal
@@ -18,7 +18,7 @@ from tests.client.terminal import on_terminal
 
 @pytest.fixture(scope="module")
 def python310():
-    return str(ensure_prefix(CACHE, "python310", ["python=3.10"]) / "bin/python3.10")
+    return str(ensure_prefix(own_cache(), "python310", ["python=3.10"]) / "bin/python3.10")
 
 
 @pytest.fixture(scope="module")

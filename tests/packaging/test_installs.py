@@ -14,7 +14,7 @@ from devpod_spawner.client import bundle
 from sandbox.accounts import sign_in
 from sandbox.conda import ensure_prefix
 from sandbox.environments import MAIN
-from sandbox.layout import CACHE, REPO
+from sandbox.layout import REPO, own_cache
 from sandbox.ports import Ports, url
 from sandbox.process import run
 from tests.support import wait_until
@@ -178,7 +178,7 @@ def client_wheel(tmp_path_factory):
 
 
 def test_the_client_alone_takes_under_30_mb_on_python_310(client_wheel, tmp_path):
-    python310 = ensure_prefix(CACHE, "python310", ["python=3.10"]) / "bin/python3.10"
+    python310 = ensure_prefix(own_cache(), "python310", ["python=3.10"]) / "bin/python3.10"
     venv = tmp_path / "venv"
     run(python310, "-m", "venv", "--without-pip", venv)
     run(MAIN.program("python"), "-m", "pip", f"--python={venv}", "install", client_wheel)

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import httpx
 
 from sandbox.conda import ensure_prefix
-from sandbox.layout import CACHE
+from sandbox.layout import own_cache
 from tests.agent.remote import background
 from tests.support import wait_until
 from tests.support.free_ports import free_ports
@@ -16,7 +16,7 @@ KEYS = {"AWS_ACCESS_KEY_ID": "lab-key", "AWS_SECRET_ACCESS_KEY": "lab-secret"}
 
 
 def install_seaweedfs():
-    return ensure_prefix(CACHE, "s3", ("seaweedfs=4",)) / "bin" / "weed"
+    return ensure_prefix(own_cache(), "s3", ("seaweedfs=4",)) / "bin" / "weed"
 
 
 @contextlib.contextmanager
