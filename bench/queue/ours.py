@@ -14,8 +14,8 @@ from devpod_spawner.core.queue.explain import Explainer
 from devpod_spawner.core.queue.items import QueueItem
 from devpod_spawner.core.queue.leases import check_total, lease_rule
 from devpod_spawner.core.queue.planner import Plan, make_plan
+from devpod_spawner.core.usage.ledger import Tally
 from devpod_spawner.core.usage.pod_times import UsageRecord
-from devpod_spawner.core.usage.running_totals import Tally
 
 
 def _moment(seconds: float) -> datetime:

@@ -26,8 +26,8 @@ from devpod_spawner.core.queue.planner import Placement
 from devpod_spawner.core.settings.devpod import Settings
 from devpod_spawner.core.storage.affinity import VolumeAffinity, volume_affinities
 from devpod_spawner.core.users.people import Person
-from devpod_spawner.store.active_jobs import ActiveJobs
 from devpod_spawner.store.database import Database
+from devpod_spawner.store.jobs import ActiveJobs
 
 log = logging.getLogger("JupyterHub.devpod")
 

@@ -14,10 +14,8 @@ from devpod_spawner.core.settings import images as image_settings
 from devpod_spawner.core.settings import policy
 from devpod_spawner.core.settings.accounts import AccountSettings
 from devpod_spawner.core.settings.devpod import Settings
-from devpod_spawner.core.settings.disks import StorageSettings
-from devpod_spawner.core.settings.hardware import ProfilingSettings
-from devpod_spawner.core.settings.multi_node import MultiNodeSettings
-from devpod_spawner.core.settings.shared_volumes import GroupVolumeSettings, SharedSettings
+from devpod_spawner.core.settings.disks import GroupVolumeSettings, SharedSettings, StorageSettings
+from devpod_spawner.core.settings.hardware import MultiNodeSettings, ProfilingSettings
 
 
 class SettingsError(ValueError):

@@ -25,8 +25,7 @@ from devpod_spawner.hub.upstream.check import check_upstream
 from devpod_spawner.hub.upstream.gate import THROTTLE_KEY
 from devpod_spawner.hub.upstream.mixins import class_with_mixin
 from devpod_spawner.hub.upstream.templates import OurTemplates
-from devpod_spawner.store.database import Database, DatabaseError
-from devpod_spawner.store.location import database_url
+from devpod_spawner.store.database import Database, DatabaseError, database_url
 
 _REPLACEABLE_SPAWNERS = (
     "",

@@ -1,7 +1,8 @@
-"""Opening, migrating and using the database without blocking the hub's event loop."""
+"""Finding, opening, migrating and using the database without blocking the hub's event loop."""
 
 import asyncio
 import logging
+import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,8 +11,8 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
-from sqlalchemy import URL, Connection, create_engine, event
-from sqlalchemy.exc import DBAPIError, OperationalError, PendingRollbackError
+from sqlalchemy import URL, Connection, create_engine, event, make_url
+from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError, PendingRollbackError
 from sqlalchemy.orm import Session
 
 from devpod_spawner.core.errors import Outage
@@ -113,3 +114,24 @@ def _prepare_sqlite(connection: Any, _: object) -> None:
 
 def _begin_sqlite(connection: Connection) -> None:
     connection.exec_driver_sql("BEGIN")
+
+
+def database_url(own: str, hubs: str) -> URL:
+    setting, text = ("DevPod.db_url", own) if own else ("JupyterHub.db_url", hubs)
+    advice = "Set DevPod.db_url to a PostgreSQL database, or to a SQLite file on a volume."
+    try:
+        url = make_url(text if "://" in text else f"sqlite:///{text}")
+    except (ArgumentError, ValueError):
+        raise DatabaseError(f"{setting} is not a database URL. {advice}") from None
+    if url.get_backend_name() == "postgresql":
+        # The hub's images carry psycopg2, which SQLAlchemy 2.1 no longer assumes.
+        return url.set(drivername="postgresql+psycopg2") if url.drivername == "postgresql" else url
+    if url.get_backend_name() != "sqlite":
+        raise DatabaseError(f"{setting} names {url.get_backend_name()}, which is not supported. {advice}")
+    if not url.database or ":memory:" in url.database or url.query.get("mode") == "memory":
+        raise DatabaseError(f"{setting} is in memory, so a restart would lose who owns which disk. {advice}")
+    path = Path(url.database).absolute()
+    path = path if own else path.with_name("devpod.sqlite")
+    if "KUBERNETES_SERVICE_HOST" in os.environ and not any(map(os.path.ismount, path.parents[:-1])):
+        raise DatabaseError(f"{setting} puts {path} outside any volume, so a restart would wipe it. {advice}")
+    return URL.create("sqlite", database=str(path))

@@ -25,10 +25,9 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.orm import Session, aliased
 
 from devpod_spawner.core.api.requests.usage import ReadHistory
-from devpod_spawner.core.usage.ledger import Changes, Ledger
+from devpod_spawner.core.usage.ledger import Changes, Ledger, horizon
 from devpod_spawner.core.usage.pod_times import Billing, UsageRecord
 from devpod_spawner.core.usage.reports import Hours
-from devpod_spawner.core.usage.running_totals import horizon
 from devpod_spawner.store.models import Base, IdleSpellRow, LedgerClock, LedgerRow
 
 _USAGE_RECORD = [getattr(LedgerRow, each.name) for each in fields(UsageRecord)]

@@ -13,8 +13,7 @@ from devpod_spawner.cluster.api import KubernetesApi
 from devpod_spawner.cluster.cache import Cluster
 from devpod_spawner.control.context import Context
 from devpod_spawner.control.services import Services
-from devpod_spawner.store.database import Database
-from devpod_spawner.store.location import database_url
+from devpod_spawner.store.database import Database, database_url
 from tests.core.values import NOON
 
 NAMESPACE = "hub"

@@ -1,5 +1,5 @@
+from devpod_spawner.core.doctor.kubernetes import NEEDED
 from devpod_spawner.core.doctor.network import CHART_POLICY
-from devpod_spawner.core.doctor.rights import NEEDED
 from tests.helm.charts import CHART, NAMESPACE, one, render
 
 

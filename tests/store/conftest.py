@@ -2,8 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from devpod_spawner.store.database import Database
-from devpod_spawner.store.location import database_url
+from devpod_spawner.store.database import Database, database_url
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

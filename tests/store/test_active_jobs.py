@@ -8,8 +8,8 @@ from sqlalchemy import update
 
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.jobs.record import JobFacts, JobStatus
-from devpod_spawner.store import active_jobs, jobs
-from devpod_spawner.store.active_jobs import ActiveJobs
+from devpod_spawner.store import jobs
+from devpod_spawner.store.jobs import ActiveJobs
 from devpod_spawner.store.models import Job, Owner
 
 NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
@@ -34,8 +34,8 @@ def contents(rows):
 @pytest.fixture
 async def active(db, monkeypatch):
     """It never reads all again by itself."""
-    monkeypatch.setattr(active_jobs, "_TRUSTED_SECONDS_FOR_A_JOB", 3600)
-    monkeypatch.setattr(active_jobs, "_LONGEST_TRUST_SECONDS", 3600)
+    monkeypatch.setattr(jobs, "_TRUSTED_SECONDS_FOR_A_JOB", 3600)
+    monkeypatch.setattr(jobs, "_LONGEST_TRUST_SECONDS", 3600)
     await db.run(lambda session: session.add(Owner(id="ada", name="ada")))
     await db.run(jobs.add, row("first"), [], 100)
     reader = ActiveJobs()

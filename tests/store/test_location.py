@@ -1,7 +1,6 @@
 import pytest
 
-from devpod_spawner.store.database import DatabaseError
-from devpod_spawner.store.location import database_url
+from devpod_spawner.store.database import DatabaseError, database_url
 
 
 @pytest.fixture(autouse=True)

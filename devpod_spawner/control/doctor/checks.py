@@ -14,9 +14,8 @@ from devpod_spawner.control.doctor.probes import Probes
 from devpod_spawner.control.queue.records import QueueRecords
 from devpod_spawner.core import names
 from devpod_spawner.core.api.results.doctor import Finding
-from devpod_spawner.core.doctor import hub_settings, kubernetes, nodes, pod_security, rights, storage
+from devpod_spawner.core.doctor import hub_settings, kubernetes, nodes, pod_security, storage
 from devpod_spawner.core.doctor.findings import Check
-from devpod_spawner.core.doctor.hardware import judge_hardware
 from devpod_spawner.core.doctor.hub_settings import HubFacts
 from devpod_spawner.core.doctor.network import NETWORK
 from devpod_spawner.core.doctor.pod_security import judge_accounts
@@ -66,7 +65,7 @@ class Doctor:
         gpu_nodes = {node.name for gpu in catalog.values() for node in gpu.nodes}
         trouble = self._cluster.trouble
         of_rights, *others = await asyncio.gather(
-            _unless_unknown(rights.RBAC, self._rights()),
+            _unless_unknown(kubernetes.RBAC, self._rights()),
             _unless_unknown(storage.STORAGE, self._storage(server)),
             _unless_unknown(pod_security.POD_SECURITY, self._admission(catalog, base)),
             _unless_unknown(NETWORK, self._network.report()),
@@ -90,15 +89,17 @@ class Doctor:
         problems = nodes.judge_nodes(
             catalog, [Node.read(each) for each in raw], Constraints.of(spec), declared
         )
-        problems += judge_hardware(self._settings, catalog)
+        problems += nodes.judge_hardware(self._settings, catalog)
         return [*nodes.judge_device_plugins(catalog, raw), *(problems or [nodes.nodes_are_fine(catalog)])]
 
     async def _rights(self) -> list[Finding]:
-        answers = await asyncio.gather(*map(self._is_allowed, rights.NEEDED))
-        denied = [right for right, is_allowed in zip(rights.NEEDED, answers, strict=True) if not is_allowed]
-        return rights.judge_rights(denied, self._api.namespace)
+        answers = await asyncio.gather(*map(self._is_allowed, kubernetes.NEEDED))
+        denied = [
+            right for right, is_allowed in zip(kubernetes.NEEDED, answers, strict=True) if not is_allowed
+        ]
+        return kubernetes.judge_rights(denied, self._api.namespace)
 
-    async def _is_allowed(self, right: rights.Right) -> bool:
+    async def _is_allowed(self, right: kubernetes.Right) -> bool:
         async with self._calls:
             answer = await self._api.call("POST", _REVIEWS, body=right.review(self._api.namespace))
         return bool(answer["status"]["allowed"])
@@ -108,7 +109,7 @@ class Doctor:
         claims = await self._list(kinds.CLAIMS)
         snapshot_classes, failures = None, []
         with suppress(Missing, kinds.Forbidden):
-            if await self._is_allowed(rights.TAKE_SNAPSHOTS):
+            if await self._is_allowed(kubernetes.TAKE_SNAPSHOTS):
                 snapshot_classes = await self._list(SNAPSHOT_CLASSES, everywhere=True)
         with suppress(kinds.Forbidden):
             failures = await self._list(kinds.EVENTS, {"fieldSelector": "reason=ProvisioningFailed"})

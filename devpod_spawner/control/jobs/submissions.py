@@ -25,8 +25,7 @@ from devpod_spawner.core.hardware.node_selection import Pin
 from devpod_spawner.core.images.builds import BuildNeeds
 from devpod_spawner.core.jobs import sweeps
 from devpod_spawner.core.jobs.command import shown_command
-from devpod_spawner.core.jobs.record import JobFacts
-from devpod_spawner.core.jobs.repeats import job_terms_again
+from devpod_spawner.core.jobs.record import JobFacts, job_terms_again
 from devpod_spawner.core.manifests.job import job_template
 from devpod_spawner.core.manifests.job_launch import JobLaunch, companions, job_manifest, output_dir
 from devpod_spawner.core.manifests.masking import masked

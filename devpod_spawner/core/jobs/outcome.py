@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from devpod_spawner.core.api import results as api
-from devpod_spawner.core.jobs.errors import only_lost_a_peer
+from devpod_spawner.core.jobs.logs import only_lost_a_peer
 from devpod_spawner.core.jobs.state import (
     NODE_LOST,
     PREEMPTED,

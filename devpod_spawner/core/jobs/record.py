@@ -7,10 +7,12 @@ from datetime import datetime, timedelta
 from pydantic import BaseModel
 
 from devpod_spawner.core.api import results as api
-from devpod_spawner.core.jobs.errors import find_cause
-from devpod_spawner.core.jobs.logs import TAIL_BYTES, Tail, last_lines
+from devpod_spawner.core.durations import format_duration
+from devpod_spawner.core.jobs.logs import TAIL_BYTES, Tail, find_cause, last_lines
 from devpod_spawner.core.jobs.outcome import Outcome
 from devpod_spawner.core.jobs.state import RECORD_LOST, UNPLACED, RankRecord, Results
+from devpod_spawner.core.queue.leases import LeaseRule
+from devpod_spawner.core.units import parse_duration
 
 _PAUSE_AFTER_NO_PLACE = timedelta(seconds=20)
 _MOST_DOUBLINGS = 8
@@ -195,3 +197,16 @@ class JobStatus(BaseModel):
         """The wait before the next launch. It doubles, so a job that never fits mostly leaves its nodes to others."""
         unplaced = self.launches - len(self.attempts) - len(self.failed_launches)
         return _PAUSE_AFTER_NO_PLACE * (1 << min(max(0, unplaced - 1), _MOST_DOUBLINGS))
+
+
+def job_terms_again(
+    asked: str | None, facts: JobFacts, rule: LeaseRule, now: datetime
+) -> dict[str, str | None]:
+    """What *Run again* asks for: the job's time limit with its extensions, and its booking if that is still ahead."""
+    limit = facts.time_limit
+    if limit and rule.most and limit > rule.most:  # an admin's extension was for that job alone
+        limit = max(rule.most, parse_duration(asked) if asked else timedelta())
+    return {
+        "duration": format_duration(limit) if limit else asked,
+        "at": facts.at.isoformat() if facts.at and facts.at > now else None,
+    }

@@ -21,7 +21,7 @@ from devpod_spawner.core.objects import (
 )
 from devpod_spawner.core.pods.diagnosis import explain_ending, main_status, restart_notice
 from devpod_spawner.core.queue.allocations import expiry_of
-from devpod_spawner.core.settings.multi_node import MultiNodeSettings
+from devpod_spawner.core.settings.hardware import MultiNodeSettings
 from devpod_spawner.core.storage.affinity import is_shareable
 
 _DELETED = "Its pod was deleted from the cluster."

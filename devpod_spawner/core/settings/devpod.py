@@ -9,10 +9,14 @@ from pydantic import Field, PositiveInt, ValidationInfo, field_validator, model_
 from devpod_spawner.core.api.request_limits import RequestSettings
 from devpod_spawner.core.hardware.gpu_variants import with_variants
 from devpod_spawner.core.settings.accounts import AccountSettings
-from devpod_spawner.core.settings.disks import StorageSettings
-from devpod_spawner.core.settings.hardware import FabricSettings, ProfilingSettings
+from devpod_spawner.core.settings.disks import (
+    GroupVolumes,
+    SharedSettings,
+    StorageSettings,
+    check_shared_is_apart,
+)
+from devpod_spawner.core.settings.hardware import FabricSettings, MultiNodeSettings, ProfilingSettings
 from devpod_spawner.core.settings.images import Architecture, ImagePolicy, ImageSettings
-from devpod_spawner.core.settings.multi_node import MultiNodeSettings
 from devpod_spawner.core.settings.policy import (
     IdleSettings,
     LeaseSettings,
@@ -20,7 +24,6 @@ from devpod_spawner.core.settings.policy import (
     QuotaSettings,
     UsageSettings,
 )
-from devpod_spawner.core.settings.shared_volumes import GroupVolumes, SharedSettings, check_shared_is_apart
 from devpod_spawner.core.settings.types import (
     Counts,
     Duration,

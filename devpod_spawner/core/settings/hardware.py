@@ -1,4 +1,4 @@
-"""The operator's settings for profiling and for fast networks."""
+"""The operator's settings for profiling, fast networks and dev pods of several nodes."""
 
 import re
 from typing import Annotated, Literal
@@ -15,6 +15,8 @@ _KEY = re.compile(r"([a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([\w.-]{0
 _PAGE_SIZE = matching(
     r"[1-9]\d{0,3}[KMG]i", "a page size is written as in the node's resources after hugepages-: 2Mi or 1Gi"
 )
+
+MOST_NODES = 64
 
 
 def _key(value: str) -> str:
@@ -110,4 +112,20 @@ class ProfilingSettings(Section):
     )
     unconfined: bool = Field(
         False, description="Turn off the seccomp filter. Needs Pod Security `privileged`."
+    )
+
+
+class MultiNodeSettings(Section):
+    """`DevPod.multi_node`: dev pods of several nodes."""
+
+    max_nodes: int = Field(
+        16,
+        ge=1,
+        le=MOST_NODES,
+        description=f"The most nodes of one dev pod, up to {MOST_NODES}. `1` turns `up --nodes` off.",
+    )
+    cluster_domain: str = Field(
+        "cluster.local",
+        pattern=r"^[a-z0-9]([a-z0-9.-]{0,98}[a-z0-9])?$",
+        description="The cluster's DNS domain, so that short names such as `rank-1` resolve.",
     )

@@ -9,7 +9,7 @@ from devpod_spawner.core.api.results.disks import SharedVolumeView
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Obj, labels_of
 from devpod_spawner.core.settings.devpod import Settings
-from devpod_spawner.core.settings.shared_volumes import SHARED_CLAIM, CommonVolume, overlap
+from devpod_spawner.core.settings.disks import SHARED_CLAIM, CommonVolume, overlap
 from devpod_spawner.core.storage.claims import (
     is_bound,
     requested_size,

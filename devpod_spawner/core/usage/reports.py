@@ -1,5 +1,8 @@
-"""The ledger's hours, summed and priced as users and admins read them."""
+"""The ledger's hours, summed and priced as users and admins read them, and as CSV."""
 
+import csv
+import io
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +14,6 @@ from devpod_spawner.core.api.results.usage import Run, Usage, UsageRow
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.queue.recent_usage import week_start
 from devpod_spawner.core.settings.policy import UsageSettings
-from devpod_spawner.core.usage.csv_text import csv_text
 from devpod_spawner.core.usage.pod_times import UsageRecord
 from devpod_spawner.core.users.people import Person
 
@@ -20,6 +22,12 @@ _RowKey = tuple[str | None, str, str | None]
 """The owner or the group, the GPU type and the currency."""
 
 _DIGITS = 6
+
+Cell = str | int | float | bool | datetime | None
+
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+# A spreadsheet that splits at another sign than we do also ignores our quotes, so a cell may begin after one.
+_BEFORE_A_FORMULA = re.compile(r"(^|[;,])(?=[\s\"]*[-=+@\uff1d\uff0b\uff0d\uff20])")
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,3 +155,27 @@ def usage_csv(usage: Usage) -> str:
 
 def history_csv(runs: Iterable[Run]) -> str:
     return csv_text(field_names(Run), (vars(run).values() for run in runs))
+
+
+def csv_text(headings: Sequence[str], rows: Iterable[Iterable[Cell]]) -> str:
+    """CSV in which a spreadsheet finds no formula, whatever users have named things."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(headings)
+    writer.writerows(map(_spelled, row) for row in rows)
+    return text.getvalue()
+
+
+def _spelled(cell: Cell) -> str:
+    match cell:
+        case None:
+            return ""
+        case bool():
+            return "true" if cell else "false"
+        case int():
+            return str(cell)
+        case float():
+            return f"{cell:.6f}".rstrip("0").rstrip(".")
+        case datetime():
+            return cell.astimezone(UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
+    return _BEFORE_A_FORMULA.sub(r"\1'", _CONTROLS.sub(" ", cell))

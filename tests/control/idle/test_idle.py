@@ -18,8 +18,7 @@ from devpod_spawner.control.users.notices import Notices
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Outage, Refusal
 from devpod_spawner.core.queue.allocations import pod_allocation
-from devpod_spawner.store.database import Database
-from devpod_spawner.store.location import database_url
+from devpod_spawner.store.database import Database, database_url
 from tests.core.values import NOON, settings
 
 MOMENT = timedelta(milliseconds=1)

@@ -2,8 +2,7 @@
 
 import pytest
 
-from devpod_spawner.core.jobs.errors import find_cause, only_lost_a_peer
-from devpod_spawner.core.jobs.logs import Tail
+from devpod_spawner.core.jobs.logs import Tail, find_cause, only_lost_a_peer
 from devpod_spawner.core.jobs.outcome import Outcome
 from devpod_spawner.core.jobs.record import JobStatus
 from tests.core.jobs.values import NOON

@@ -18,7 +18,7 @@ from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.objects import Load, chosen_nodes, labels_of, name_of, pod_requests
 from devpod_spawner.core.pods import multi_node
 from devpod_spawner.core.queue.allocations import multi_node_allocation
-from devpod_spawner.core.settings.multi_node import MultiNodeSettings
+from devpod_spawner.core.settings.hardware import MultiNodeSettings
 from devpod_spawner.core.storage.disks import plan_disks
 from devpod_spawner.core.usage.pod_times import opened
 from tests.core.values import ADA, GPU, NOON, claim, node, settings

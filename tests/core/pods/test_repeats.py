@@ -3,8 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.jobs.record import JobFacts
-from devpod_spawner.core.jobs.repeats import job_terms_again
+from devpod_spawner.core.jobs.record import JobFacts, job_terms_again
 from devpod_spawner.core.pods.repeats import pod_again
 from devpod_spawner.core.queue.leases import LeaseRule
 

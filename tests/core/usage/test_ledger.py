@@ -8,8 +8,7 @@ from datetime import timedelta
 import pytest
 
 from devpod_spawner.core.queue.recent_usage import RecentUsage, week_start
-from devpod_spawner.core.usage.ledger import Ledger
-from devpod_spawner.core.usage.running_totals import horizon
+from devpod_spawner.core.usage.ledger import Ledger, horizon
 from tests.core.usage.values import DAY, at, killing, pod, usage_record
 
 HOUR = timedelta(hours=1)

@@ -9,9 +9,16 @@ from pydantic import ValidationError
 from devpod_spawner.core.api.requests.usage import Period
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.settings.policy import UsageSettings
-from devpod_spawner.core.usage.csv_text import csv_text
 from devpod_spawner.core.usage.pod_times import billing
-from devpod_spawner.core.usage.reports import Hours, history_csv, period, run_report, usage_csv, usage_report
+from devpod_spawner.core.usage.reports import (
+    Hours,
+    csv_text,
+    history_csv,
+    period,
+    run_report,
+    usage_csv,
+    usage_report,
+)
 from devpod_spawner.core.users.people import Person
 from tests.core.usage.values import at, usage_record
 
