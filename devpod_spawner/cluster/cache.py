@@ -9,13 +9,11 @@ from typing import Any
 
 from devpod_spawner.cluster import api as kinds
 from devpod_spawner.cluster.api import KubernetesApi, log
-from devpod_spawner.cluster.expected import Expected
-from devpod_spawner.cluster.index import Index
+from devpod_spawner.cluster.expected import Expected, RunningCapacity
 from devpod_spawner.cluster.interning import Interner
-from devpod_spawner.cluster.running_capacity import RunningCapacity
 from devpod_spawner.cluster.signal import Signal
 from devpod_spawner.cluster.snapshots import SnapshotCache
-from devpod_spawner.cluster.watch import OptionalWatch, Watch
+from devpod_spawner.cluster.watch import Index, OptionalWatch, Watch
 from devpod_spawner.core import names
 from devpod_spawner.core.containers import ignore_outliving
 from devpod_spawner.core.errors import Outage, Refusal
@@ -90,7 +88,7 @@ class Cluster(Signal):
         )
         self.nodes = Watch(api, everywhere(kinds.NODES), Node.read, self.notify)
         self.volume_terms = Watch(api, everywhere(kinds.VOLUMES), self._keep_volume, self.notify)
-        self.storage_classes = Watch(api, everywhere(kinds.STORAGE_CLASSES), _whole, self.notify)
+        self.storage_classes = Watch(api, everywhere(kinds.STORAGE_CLASSES), dict, self.notify)
         self.claims = Watch(api, api.path(kinds.CLAIMS), Interner(), self.notify, on_replace=self._file_claim)
         self.jobs = Watch(
             api, api.path(kinds.JOBS), Interner(), self.notify, _OUR_WORK, on_replace=self._file_job
@@ -99,7 +97,7 @@ class Cluster(Signal):
         self._quotas = Watch(api, api.path(kinds.QUOTAS), read_quotas, self.notify)
         self._limited_by_quotas = Watch(api, api.path(kinds.QUOTAS), limited_by_quota, self.notify)
         # The chart of an earlier release gave no right to them.
-        self._limit_ranges = OptionalWatch(api, api.path(kinds.LIMIT_RANGES), _whole, self.notify)
+        self._limit_ranges = OptionalWatch(api, api.path(kinds.LIMIT_RANGES), dict, self.notify)
         api.before_create = self._within_bounds
         self._events = Watch(
             api, api.path(kinds.EVENTS), Interner(), self.notify, on_replace=self._file_event
@@ -277,10 +275,6 @@ def _whom_it_concerns(claim: Obj) -> list[str]:
     """A claim's owner, and the owner whose claim would get its name, and so finds it in their way."""
     by_name = name_of(claim).rpartition("-")[2].partition(".")[0]
     return [labels_of(claim).get(names.OWNER, _NOBODY), by_name]
-
-
-def _whole(obj: Obj) -> Obj:
-    return obj
 
 
 def _event_order(event: Obj) -> tuple[str, str]:

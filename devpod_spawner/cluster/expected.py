@@ -1,16 +1,18 @@
-"""What the hub has decided to create or extend. It counts against the GPUs until the cache shows it."""
+"""The cluster's capacity, and what the hub has decided to create or extend, which counts until the cache shows it."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from itertools import chain
 
 from devpod_spawner.cluster.api import JOBS, Kind, KubernetesApi
-from devpod_spawner.cluster.running_capacity import RunningCapacity
 from devpod_spawner.core.errors import Outage, Refusal
-from devpod_spawner.core.objects import Load, Obj, name_of, reservations
+from devpod_spawner.core.hardware.capacity import Capacity, Quota
+from devpod_spawner.core.objects import Load, Node, Obj, name_of, reservations
 from devpod_spawner.core.queue.allocations import Allocation, job_allocation, pod_allocation
+from devpod_spawner.core.settings.devpod import Settings
 
 # A watch usually shows an object sooner than this, which saves asking for it.
 SECONDS_BEFORE_ASKING = 1.0
@@ -22,6 +24,39 @@ class _Object:
     namesake: str | None
     """The uid of an earlier object of this name that the cache still had."""
     answered_at: float | None = None
+
+
+class RunningCapacity:
+    """Keeps the loads of each pod or Job, and applies only those that changed to the last `Capacity`."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._capacity = Capacity(settings, (), ())
+        self._loads: dict[object, Sequence[Load]] = {}
+        self._counted: dict[object, Sequence[Load]] = {}
+        """What `_capacity` has for each source that has changed since."""
+        self._nodes_version = -1
+
+    def set_loads(self, source: object, loads: Sequence[Load]) -> None:
+        if loads != (before := self._loads.get(source, [])):
+            self._counted.setdefault(source, before)
+            self._loads[source] = loads
+            if not loads:
+                del self._loads[source]
+
+    def now(self, nodes: Collection[Node], nodes_version: int, quotas: Iterable[Quota]) -> Capacity:
+        quotas, has_new_nodes = list(quotas), nodes_version != self._nodes_version
+        if self._counted or has_new_nodes or quotas != self._capacity.quotas:
+            self._capacity = self._capacity.changed(
+                self._settings,
+                nodes if has_new_nodes else None,
+                chain.from_iterable(self._loads.values()),
+                quotas,
+                gone=[load for loads in self._counted.values() for load in loads],
+                new=[load for source in self._counted for load in self._loads.get(source, ())],
+            )
+            self._counted, self._nodes_version = {}, nodes_version
+        return self._capacity
 
 
 class Expected:

@@ -16,7 +16,7 @@ from devpod_spawner.core.storage.disks import storage_warnings
 from devpod_spawner.core.storage.shared_volumes import mount_paths, shared_warnings
 from devpod_spawner.hub.authenticator_mixin import AuthenticatorMixin
 from devpod_spawner.hub.config.operator_config import spawner_setting, values_of
-from devpod_spawner.hub.config.pod_shape import dev_pod_shape
+from devpod_spawner.hub.config.placement import dev_pod_shape
 from devpod_spawner.hub.plugin import Plugin
 from devpod_spawner.hub.pods.queued_starter import QueuedPodStarter
 from devpod_spawner.hub.proxy import ProxyMixin

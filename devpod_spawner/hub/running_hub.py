@@ -20,7 +20,7 @@ from devpod_spawner.core.settings.devpod import Settings
 from devpod_spawner.core.users.people import Person
 from devpod_spawner.hub.config.homes import Home, with_template_fields
 from devpod_spawner.hub.config.operator_config import namespace, spawner_setting
-from devpod_spawner.hub.config.pod_shape import dev_pod_shape
+from devpod_spawner.hub.config.placement import dev_pod_shape
 from devpod_spawner.store.database import Database
 
 

@@ -1,16 +1,26 @@
-"""GPUs, images and dev pods."""
+"""GPUs, images and dev pods, with their activity and notices."""
 
 from urllib.parse import parse_qsl
 
 from devpod_spawner.control.pods.first_session import once_it_takes_ssh
 from devpod_spawner.core import names
 from devpod_spawner.core.api import results
-from devpod_spawner.core.api.requests import EnterPod, ExtendPod, ListGpus, StartPod, WithWorkspace
+from devpod_spawner.core.api.requests import (
+    EnterPod,
+    ExtendPod,
+    ListGpus,
+    ListNotices,
+    StartPod,
+    WithWorkspace,
+)
+from devpod_spawner.core.api.results.usage import Use
 from devpod_spawner.core.errors import Refusal, StillStarting
 from devpod_spawner.core.images.choice import images_on_offer, policy_for
 from devpod_spawner.core.objects import labels_of
 from devpod_spawner.core.pods.multi_node import pod_of_rank
 from devpod_spawner.core.pods.repeats import pod_again
+from devpod_spawner.core.queue.allocations import pod_allocation
+from devpod_spawner.core.usage import top
 from devpod_spawner.hub.api.base import Call, endpoint
 from devpod_spawner.hub.config.options import UNLISTED, as_user_options, profile_in, profiles_of
 from devpod_spawner.hub.config.placement import Placement, placements_of
@@ -126,3 +136,31 @@ async def issue_ticket(call: Call, request: EnterPod, name: str) -> results.Tick
     if not (running := await once_it_takes_ssh(call.control.cluster, pod)):
         raise StillStarting(f"The pod {name} is still starting. Try again in a moment.")
     return await call.ticket_for(running, "ssh")
+
+
+@endpoint("POST pods/{name}/keep", {200: results.Pod})
+async def keep_pod(call: Call, name: str) -> results.Pod:
+    """Start a pod's idle time again from zero, and call off a warning. Its lease stays as it is."""
+    server = call.servers.server_named(name)
+    pod = call.servers.running_pod(server)
+    if names.KIND in labels_of(pod):  # one of plain KubeSpawner is never culled
+        await call.control.idle.keep(pod_allocation(pod))
+    return await call.servers.view(server)
+
+
+@endpoint("GET notices", {200: list[results.Notice]}, query=ListNotices)
+async def list_notices(call: Call, query: ListNotices) -> list[results.Notice]:
+    """What the hub and its administrators have told you, newest first."""
+    return await call.control.notices.newest(call.owner, query.limit)
+
+
+@endpoint("GET top", {200: list[Use]}, query=top.ReadTop)
+async def read_top(call: Call, query: top.ReadTop) -> list[Use]:
+    """What your running pods and jobs use, now and over the last hours. Those with GPUs come first."""
+    await call.control.queue.first_plan()  # by then the cluster has been read
+    cluster, idle = call.control.cluster, call.control.idle
+    catalog = cluster.capacity().catalog
+    return [
+        top.use_view(each, idle.activity(each.key), idle.past_use(each.key), catalog.get(each.gpu_type or ""))
+        for each in top.in_order(cluster.allocations().values(), call.owner)[: query.limit]
+    ]

@@ -7,7 +7,7 @@ from devpod_spawner.core.api.requests.usage import Period, ReadAllHistory, ReadA
 from devpod_spawner.core.api.results import usage as usage_results
 from devpod_spawner.core.errors import Refusal, quoted
 from devpod_spawner.core.usage.reports import By, history_csv, usage_csv
-from devpod_spawner.hub.api.admin.rights import reach_of
+from devpod_spawner.hub.api.admin.targets import reach_of
 from devpod_spawner.hub.api.base import Call, endpoint
 from devpod_spawner.hub.auth.scopes import SEE
 

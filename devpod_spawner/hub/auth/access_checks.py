@@ -56,8 +56,6 @@ class AccessChecks:
         self._services.queue.records.gates.append(self._why_held)
         earlier = self._app.db.query(orm.User).filter(orm.User.last_activity.is_not(None))
         self._services.people.users_at_start = frozenset(map(hub_user_key, earlier))
-        self.revocations.listen()
-        self._withdrawn.listen()
 
     def _why_held(self, item: QueueItem) -> Refusal | None:
         if not self._has_settled_users:

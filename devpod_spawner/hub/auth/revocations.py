@@ -39,8 +39,6 @@ class Revocations:
         self._tasks: set[asyncio.Task[None]] = set()
         self._saving = asyncio.Lock()
         self._is_enforcing = False
-
-    def listen(self) -> None:
         on_row_deleted(self._db, self._on_deletion)
 
     def _on_deletion(self, row: object) -> None:

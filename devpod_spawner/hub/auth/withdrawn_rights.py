@@ -32,10 +32,7 @@ class WithdrawnRights:
         self._app, self._db = hub.app, hub.app.db
         self._notes = LastingNotes(hub.services.cluster.api, SECRET)
         self._wake_the_loop = hub.services.cluster.notify
-        self._held: set[str] = set()
         self._may_have_changed = self._has_enforced = False
-
-    def listen(self) -> None:
         self._held = set(dict(self._rights()))
         on_flush(self._db, self._on_flush)
 

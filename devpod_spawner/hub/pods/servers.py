@@ -111,12 +111,10 @@ class Servers:
         url, row = self.user.server_url(server), self.user.orm_spawners.get(server)
         if waiting := self.waiting(server):
             facts = self._while_waiting(waiting)
+        elif spawner := self.active(server):
+            facts = self._while_active(spawner)
         else:
-            facts = (
-                self._while_active(spawner)
-                if (spawner := self.active(server))
-                else _while_stopped(remembered)
-            )
+            facts = _while_stopped(remembered)
         if facts.get("stage") == "stopping" and remembered and remembered.reason not in (None, "stopped"):
             facts |= {"reason": remembered.reason, "message": remembered.message}
         return results.Pod(
@@ -125,16 +123,11 @@ class Servers:
             url=url,
             tensorboard_url=url_path_join(url, "tensorboard/"),
             home=self._plugin.settings.home,
-            request=self._request_of(server, remembered),
+            request=waiting.options if waiting else remembered.request if remembered else None,
             ssh_host=names.ssh_host(server),
             last_activity=row.last_activity.replace(tzinfo=UTC) if row and row.last_activity else None,
             **facts,
         )
-
-    def _request_of(self, server: str, remembered: Remembered | None) -> dict[str, Any] | None:
-        if waiting := self.waiting(server):
-            return waiting.options
-        return remembered.request if remembered else None
 
     def _while_waiting(self, pod: WaitingPod) -> dict[str, Any]:
         queue = self._services.queue
@@ -295,7 +288,8 @@ class Servers:
         if error and not (spawner.active or is_queued):
             if is_new and server:
                 await self._remove(server)
-            raise error if isinstance(error, HTTPError) else RefusalError(_unexpected(name))
+            message = f"The hub could not start {name}. Its log has the cause; tell your administrator."
+            raise error if isinstance(error, HTTPError) else RefusalError(Refusal("start_failed", message))
 
     async def _remove(self, server: str) -> None:
         self.user.spawners.pop(server, None)
@@ -319,12 +313,6 @@ def _while_stopped(remembered: Remembered | None) -> dict[str, Any]:
         return {"state": "stopped"}
     state = "failed" if remembered.failed else "stopped"
     return {"state": state, "reason": remembered.reason, "message": remembered.message}
-
-
-def _unexpected(name: str) -> Refusal:
-    return Refusal(
-        "start_failed", f"The hub could not start {name}. Its log has the cause; tell your administrator."
-    )
 
 
 def _forget(spawn: asyncio.Task[None]) -> None:

@@ -173,16 +173,13 @@ class _Incoming(HTTPMessageDelegate):
     def _answer(self, refusal: Refusal) -> None:
         """Send the refusal, and throw away what still comes for a while. Hanging up would lose the answer."""
         status, headers, body = answer_to(refusal)
+        is_head = self._request.method == "HEAD"
         self._connection.write_headers(
             ResponseStartLine("HTTP/1.1", status.value, status.phrase),
-            HTTPHeaders(headers | ({} if self._is_head else {"Content-Length": str(len(body))})),
-            None if self._is_head else body,
+            HTTPHeaders(headers | ({} if is_head else {"Content-Length": str(len(body))})),
+            None if is_head else body,
         )
         self._hang_up = asyncio.get_running_loop().call_later(LINGER_SECONDS, self._connection.close)
-
-    @property
-    def _is_head(self) -> bool:
-        return self._request.method == "HEAD"
 
     def _end(self) -> None:
         self._bodies.forget(self)

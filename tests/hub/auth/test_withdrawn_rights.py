@@ -42,7 +42,6 @@ def started(path, api, admin_users=(), load_groups=None):
         app = SimpleNamespace(db=db, authenticator=SimpleNamespace(admin_users=admin_users), **config)
         services = SimpleNamespace(cluster=SimpleNamespace(api=api, notify=lambda: None))
         rights = WithdrawnRights(SimpleNamespace(app=app, services=services))
-        rights.listen()
         yield db, rights
 
 

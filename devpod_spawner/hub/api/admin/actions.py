@@ -8,7 +8,7 @@ from devpod_spawner.core.durations import format_duration
 from devpod_spawner.core.errors import Refusal, about
 from devpod_spawner.core.units import parse_duration
 from devpod_spawner.hub.api.admin import targets
-from devpod_spawner.hub.api.admin.rights import rights_of
+from devpod_spawner.hub.api.admin.targets import rights_of
 from devpod_spawner.hub.api.base import Call, endpoint
 
 _POD = "POST admin/users/{user_name}/pods/{name}"

@@ -13,7 +13,7 @@ from devpod_spawner.core.doctor.findings import ProbeRecord, RunProbes
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Obj
 from devpod_spawner.hub.api.admin.doctor_facts import hub_facts
-from devpod_spawner.hub.api.admin.rights import reach_of
+from devpod_spawner.hub.api.admin.targets import reach_of
 from devpod_spawner.hub.api.base import Call, Lines, endpoint
 from devpod_spawner.hub.auth.scopes import OVERRULE, SEE
 from devpod_spawner.hub.pods.base_pod import build_base_pod

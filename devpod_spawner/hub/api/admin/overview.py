@@ -8,7 +8,7 @@ from devpod_spawner.core.api.requests.admin import RemoveDisk
 from devpod_spawner.core.api.results import admin as admin_results
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.hub.api.admin import targets
-from devpod_spawner.hub.api.admin.rights import reach_of, rights_of
+from devpod_spawner.hub.api.admin.targets import reach_of, rights_of
 from devpod_spawner.hub.api.base import Call, endpoint
 from devpod_spawner.hub.auth.scopes import OFFBOARD, SEE
 from devpod_spawner.hub.pods.servers import Servers

@@ -1,18 +1,21 @@
-"""What every admin action shares: finding its target within the caller's rights, and telling of it."""
+"""What every admin action shares: the caller's rights, finding its target within them, and telling of it."""
 
 from dataclasses import dataclass
 from typing import Any
 
+from jupyterhub import orm
+from jupyterhub.scopes import Scope
+
 from devpod_spawner.core import names
-from devpod_spawner.core.admin.rights import Rights
+from devpod_spawner.core.admin.rights import Reach, Rights
 from devpod_spawner.core.admin.table import pod_id
 from devpod_spawner.core.api.results import Waiting
 from devpod_spawner.core.errors import Refusal, quoted, suggestion
 from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.storage.choice import SCRATCH
 from devpod_spawner.core.users.people import Person
-from devpod_spawner.hub.api.admin.rights import rights_of
 from devpod_spawner.hub.api.base import Call
+from devpod_spawner.hub.auth.scopes import MANAGE, OFFBOARD, OVERRULE, SEE
 from devpod_spawner.hub.pods.servers import Servers
 from devpod_spawner.store.jobs import ACTIVE
 
@@ -121,3 +124,34 @@ async def stop_job(target: Target, reason: str | None) -> None:
         [target.name], because(f"{target.rights.actor} cancelled it", reason)
     )
     await target.report("stop", "cancelled {}", reason)
+
+
+def reach_of(call: Call, scope: str) -> Reach:
+    filters = call.parsed_scopes.get(scope, {})
+    if filters is Scope.ALL:
+        return Reach(everyone=True)
+    return Reach(users=frozenset(filters.get("user", ())), groups=frozenset(filters.get("group", ())))
+
+
+def rights_of(call: Call) -> Rights:
+    caller, admins = call.current_user, _hub_admins(call)
+    is_user = caller.kind == "user"
+    return Rights(
+        # A service may have a user's name.
+        actor=caller.name if is_user else f"the service {caller.name}",
+        see=reach_of(call, SEE),
+        manage=reach_of(call, MANAGE),
+        offboard=reach_of(call, OFFBOARD),
+        overrules=call.has_scope(OVERRULE),
+        protected=frozenset() if caller.admin or (is_user and caller.name in admins) else admins,
+    )
+
+
+def _hub_admins(call: Call) -> frozenset[str]:
+    """The admins' names. The role can come with a group too, which leaves the user's own flag unset."""
+    is_admin, names = orm.Role.name == "admin", call.db.query(orm.User.name)
+    found = names.filter(orm.User.admin).union(
+        names.join(orm.User.roles).filter(is_admin),
+        names.join(orm.User.groups).join(orm.Group.roles).filter(is_admin),
+    )
+    return frozenset(name for (name,) in found)

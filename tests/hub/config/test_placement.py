@@ -1,6 +1,6 @@
 from traitlets.config import Config
 
-from devpod_spawner.hub.config.pod_shape import dev_pod_shape
+from devpod_spawner.hub.config.placement import dev_pod_shape
 
 
 def test_probes_take_what_the_jupyterhub_chart_gives_every_dev_pod():
