@@ -15,12 +15,11 @@ from devpod_spawner.core.api import results
 from devpod_spawner.core.errors import Refusal, quoted
 from devpod_spawner.core.hardware.node_selection import Pin
 from devpod_spawner.core.queue import checks
+from devpod_spawner.core.queue.availability import limits_view
 from devpod_spawner.core.queue.cluster_state import ClusterState
-from devpod_spawner.core.queue.explain import Explainer
+from devpod_spawner.core.queue.explain import BEHIND, Explainer
 from devpod_spawner.core.queue.items import QueueItem
-from devpod_spawner.core.queue.limits import limits_view
 from devpod_spawner.core.queue.planner import Placement, Plan, make_plan
-from devpod_spawner.core.queue.shortfall import BEHIND
 from devpod_spawner.core.users.people import Person
 from devpod_spawner.store import pods as stored_pods
 

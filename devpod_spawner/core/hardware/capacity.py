@@ -91,7 +91,7 @@ class Capacity:
         self.nodes = sorted(nodes, key=lambda node: node.name)
         daemons = [load for load in self.loads if load.daemon]
         self.settings, self._daemons = settings, dict(daemon_requests(daemons))
-        self.catalog: Mapping[str, GpuType] = build_catalog(settings, self.nodes, daemons)
+        self.catalog = build_catalog(settings, self.nodes, daemons)
         advertised = {resource for node in self.nodes for resource in node.allocatable}
         self.gpu_resources = {
             *filter(is_gpu_resource, advertised),

@@ -50,7 +50,7 @@ class GpuType:
 
     @cached_property
     def most_on_a_node(self) -> int:
-        present = (node.allocatable.get(self.resource, 0) for node in self.nodes)
+        present = (node.allocatable[self.resource] for node in self.equipped)
         return max([self.settings.gpus_per_node or 0, *present])
 
     @cached_property
@@ -99,6 +99,9 @@ class Catalog(dict[str, GpuType]):
     def __init__(self, types: Mapping[str, GpuType], aliases: Mapping[str, str]) -> None:
         super().__init__(types)
         self._aliases = {alias: self[name] for alias, name in aliases.items()}
+
+    def open_to(self, groups: Collection[str]) -> list[GpuType]:
+        return [gpu for gpu in self.values() if is_open_to(gpu.settings.groups, groups)]
 
     def __missing__(self, name: str) -> GpuType:
         return self._aliases[name]
@@ -219,7 +222,7 @@ def _share(resource: str, with_sidecar: float) -> int:
     return max(fine, share - share % step)
 
 
-def choose_gpu(text: str | None, catalog: Mapping[str, GpuType], groups: Collection[str]) -> GpuChoice | None:
+def choose_gpu(text: str | None, catalog: Catalog, groups: Collection[str]) -> GpuChoice | None:
     """Read and check a choice such as `h100:2`. None stands for a pod with no GPU."""
     name, colon, digits = (part.strip() for part in (text or "cpu").lower().partition(":"))
     if name in ("cpu", "none") and digits in ("", "0"):
@@ -231,7 +234,7 @@ def choose_gpu(text: str | None, catalog: Mapping[str, GpuType], groups: Collect
             "such as h100:2, or cpu for none.",
         )
     if not catalog.get(name):
-        choices = [*(n for n, each in catalog.items() if is_open_to(each.settings.groups, groups)), "cpu"]
+        choices = [*(each.name for each in catalog.open_to(groups)), "cpu"]
         raise Refusal(
             "no_such_gpu_type",
             f"There is no GPU type {quoted(name)}.{suggestion(name, choices)} "

@@ -7,11 +7,11 @@ from devpod_spawner.core.hardware import architectures
 from devpod_spawner.core.hardware.demand import Demand
 from devpod_spawner.core.hardware.node_selection import is_to_come
 from devpod_spawner.core.images.choice import ImageChoice
+from devpod_spawner.core.queue.explain import shortfall
 from devpod_spawner.core.queue.fit import Fit
 from devpod_spawner.core.queue.items import ResourceRequest
 from devpod_spawner.core.queue.leases import Kind
 from devpod_spawner.core.queue.refusals import why_never
-from devpod_spawner.core.queue.shortfall import shortfall
 
 # What an image is most likely built for, where nothing says.
 _USUAL = "amd64"

@@ -1,18 +1,27 @@
-"""The GPUs that a user is shown: how many are free, and which sizes would start now."""
+"""What one user is offered: the GPUs that are free, the sizes that would start now, and their limits."""
+
+from collections.abc import Sequence
 
 from devpod_spawner.core.api import results
 from devpod_spawner.core.hardware.catalog import GpuChoice
 from devpod_spawner.core.hardware.demand import Constraints, Demand, usual_requests
+from devpod_spawner.core.hardware.profiling import may_profile
+from devpod_spawner.core.queue.checks import waiting_under
+from devpod_spawner.core.queue.cluster_state import ClusterState
+from devpod_spawner.core.queue.explain import Candidates, shortfall
 from devpod_spawner.core.queue.fit import Fit
+from devpod_spawner.core.queue.items import QueueItem
+from devpod_spawner.core.queue.leases import lease_view
 from devpod_spawner.core.queue.refusals import why_never
-from devpod_spawner.core.queue.shortfall import Candidates, shortfall
-from devpod_spawner.core.users.people import is_open_to
+from devpod_spawner.core.queue.terms import classes_open_to
+from devpod_spawner.core.queue.timelines.allowances import Allowances
+from devpod_spawner.core.users.people import Person, is_open_to
 
 
 def availability(fit: Fit, constraints: Constraints) -> list[results.Gpu]:
     """What one user sees. `free` counts idle GPUs, while `fits` also heeds their disks and the queue's plan."""
     capacity, offers = fit.capacity, []
-    types = [gpu for gpu in capacity.catalog.values() if is_open_to(gpu.settings.groups, fit.person.groups)]
+    types = capacity.catalog.open_to(fit.person.groups)
     choices = [GpuChoice(gpu, count) for gpu in types for count in gpu.counts_on_offer]
     demands = [Demand(choice, usual_requests(choice), constraints, fit.affinities) for choice in choices]
     answers = list(zip(choices, demands, fit.slots_now(demands), strict=True))
@@ -44,4 +53,32 @@ def _size(choice: GpuChoice, demand: Demand, has_slot: bool, fit: Fit, nodes: Ca
         fits=not why_not,
         can_wait=not (never or has_slot),
         why_not=why_not.message if why_not else None,
+    )
+
+
+def limits_view(person: Person, waiting: Sequence[QueueItem], cluster_state: ClusterState) -> results.Limits:
+    settings, groups, allowances = cluster_state.settings, person.groups, Allowances(cluster_state)
+    types = [gpu.name for gpu in cluster_state.capacity.catalog.open_to(groups)]
+    return results.Limits(
+        leases=[lease_view(settings.leases, name, groups) for name in (*types, None)],
+        quotas=[
+            results.Quota(
+                group=cap.group,
+                limit=cap.limit,
+                gpu_type=cap.gpu_type,
+                title=cap.title,
+                allowed=cap.allowed,
+                used=waiting_under(cap, waiting, cluster_state)
+                if cap.limit == "waiting"
+                else allowances.in_use(cap),
+            )
+            for cap in allowances.caps(person.owner)
+        ],
+        priorities=classes_open_to(settings.queue, groups),
+        max_pod_nodes=settings.multi_node.max_nodes,
+        may_book=is_open_to(settings.queue.booking_groups, groups),
+        may_profile=may_profile(settings.profiling, groups),
+        warning_seconds=sorted(
+            (int(each.total_seconds()) for each in settings.leases.warnings), reverse=True
+        ),
     )

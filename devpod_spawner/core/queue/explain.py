@@ -1,22 +1,31 @@
-"""A plan, in the words and fields that users see."""
+"""A plan in the words and fields that users see. Nothing here decides: it says what a waiting request lacks."""
 
-from datetime import timedelta
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from devpod_spawner.core.api import results
 from devpod_spawner.core.api.encoding import from_attributes
 from devpod_spawner.core.durations import format_duration
 from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.hardware import node_selection, profiling
+from devpod_spawner.core.hardware.capacity import Capacity
+from devpod_spawner.core.hardware.catalog import GpuChoice, GpuType
+from devpod_spawner.core.hardware.demand import Demand
+from devpod_spawner.core.hardware.fabric import largest_domain, topology_key
 from devpod_spawner.core.hardware.node_selection import is_to_come
+from devpod_spawner.core.objects import Node
 from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.items import NEVER, QueueItem, ResourceRequest, as_moment, as_seconds
 from devpod_spawner.core.queue.leases import seconds
 from devpod_spawner.core.queue.planner import Placement
 from devpod_spawner.core.queue.refusals import why_never
-from devpod_spawner.core.queue.shortfall import BEHIND, NO_ROOM, first_sentence, shortfall
-from devpod_spawner.core.queue.timelines.allowances import Limited
-from devpod_spawner.core.queue.timelines.budget import WEEKS_IN_SIGHT
+from devpod_spawner.core.queue.timelines.allowances import WEEKS_IN_SIGHT, Limited
 
 _UNKNOWN = "Its start is unknown: a node is away, or pods that are not ours or have no end are in the way."
+BEHIND = Refusal("waiting_in_line", "What is free is kept for a booking or a request ahead of it.")
+NO_ROOM = Refusal(
+    "no_room", "The CPU and memory for work without GPUs are taken, or kept for a request ahead of it."
+)
 
 
 def place_of(waiting: results.Waiting) -> results.Place:
@@ -85,8 +94,8 @@ class Explainer:
         elif limited.frees_at == NEVER:
             frees = "It has room only when other work is stopped or the quota is raised."
         else:
-            wait = timedelta(seconds=limited.frees_at - self._cluster_state.now)
-            frees = f"It has room within {format_duration(wait, rough=True)}."
+            wait = limited.frees_at - self._cluster_state.now
+            frees = f"It has room within {format_duration(wait - wait % 60 or wait, rough=True)}."
         if limited.is_budget:
             need = round(request.gpu_hours, 2)
             return Refusal(
@@ -111,3 +120,102 @@ class Explainer:
             else:
                 self._shortages[key] = shortfall(demand, request.nodes, capacity)
         return self._shortages[key]
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """The nodes of a demand's GPU type that could take it."""
+
+    usable: Sequence[Node]
+    reachable: Sequence[Node]
+    """Those of them that its disks allow now."""
+    roomiest: Sequence[Node]
+    """Some of those. If it fits on none of these, it fits on none."""
+
+
+def first_sentence(why: Refusal) -> str:
+    """A refusal's fact without its advice, which is for those who cannot wait."""
+    return why.message.partition(". ")[0].rstrip(".") + "."
+
+
+def shortfall(each: Demand, size: int, capacity: Capacity, nodes: Candidates | None = None) -> Refusal:
+    """What `size` ranks that need `each` are waiting for. A caller that knows the `nodes` saves a search."""
+    for ranks in (1, size):
+        for quota in capacity.quotas:
+            if (need := each.requests.get(quota.resource, 0) * ranks) > quota.left:
+                return Refusal("quota_exceeded", first_sentence(quota.refusal(need)))
+    if each.gpu:
+        return _with_gpus(each.gpu, each, size, capacity, nodes or _candidates(each.gpu.type, each))
+    if not node_selection.could_reach_gpus(each, capacity):
+        return BEHIND
+    if disk := next((disk for disk in each.affinities if disk.in_use_on), None):
+        return Refusal("no_room", f"{NO_ROOM.message} The disk {disk.claim} holds it to {disk.in_use_on}.")
+    return NO_ROOM
+
+
+def _candidates(gpu: GpuType, demand: Demand) -> Candidates:
+    usable = node_selection.usable_nodes(gpu, demand.constraints)
+    reachable = [node for node in usable if all(disk.reaches(node) for disk in demand.affinities)]
+    return Candidates(usable, reachable, reachable)
+
+
+def _with_gpus(choice: GpuChoice, each: Demand, size: int, capacity: Capacity, nodes: Candidates) -> Refusal:
+    gpu, key = choice.type, topology_key(choice.type, size)
+    free = [n for n in nodes.roomiest if all(capacity.free(n, r) >= x for r, x in each.requests.items())]
+    together = len(largest_domain(free, key))
+    unclaimed = _unclaimed_nodes_to_come(choice, each, capacity)
+    if together + unclaimed >= size:
+        return BEHIND
+    if free or unclaimed:
+        fact = f"{choice} are free on {together} of the {size} nodes that it needs"
+        return Refusal("no_free_gpus", f"{fact} with the same {key}." if together < len(free) else f"{fact}.")
+    if not nodes.usable:
+        obstacles = (
+            f"{n.name} {each.constraints.obstacle(n, gpu) or 'shows no GPUs'}" for n in gpu.nodes[:3]
+        )
+        why = "; ".join(obstacles) or "the pool is at its limit"
+        return Refusal("no_nodes", f"No {gpu.title} node can take a pod now ({why}).")
+    if not nodes.reachable:
+        return _disk_out_of_reach(gpu, each, nodes.usable)
+    return Refusal("no_free_gpus", _too_full(choice, each, capacity, nodes))
+
+
+def _unclaimed_nodes_to_come(choice: GpuChoice, demand: Demand, capacity: Capacity) -> int:
+    """How many ranks the pool could grow for, after the pods that already wait for a new node."""
+    gpu, per_node = choice.type, choice.type.settings.gpus_per_node or 0
+    if choice.count > per_node or not node_selection.new_node_suits(
+        gpu, demand.constraints, demand.affinities
+    ):
+        return 0
+    pending = sum(n.requests.get(gpu.resource, 0) for n in capacity.loads_on(None) if n.gpu_type == gpu.name)
+    return max(0, (gpu.count_to_come * per_node - pending - choice.count) // per_node + 1)
+
+
+def _disk_out_of_reach(gpu: GpuType, demand: Demand, usable: Sequence[Node]) -> Refusal:
+    disk = next(each for each in demand.affinities if not all(map(each.reaches, usable)))
+    if disk.in_use_on:
+        return Refusal(
+            "disk_in_use",
+            f"The disk {disk.claim} attaches to one node at a time and is in use on {disk.in_use_on}, "
+            f"which has no {gpu.title} to give.",
+        )
+    fact = f"The disk {disk.claim} is {disk.place}, where no {gpu.title} node can take a pod now."
+    return Refusal("disk_elsewhere", fact)
+
+
+def _too_full(choice: GpuChoice, demand: Demand, capacity: Capacity, nodes: Candidates) -> str:
+    gpu, where = choice.type, ""
+    if len(nodes.reachable) < len(nodes.usable):
+        disk = next(each for each in demand.affinities if not all(map(each.reaches, gpu.nodes)))
+        place = f"on {disk.in_use_on}" if disk.in_use_on else disk.place
+        where = f" within reach of the disk {disk.claim} ({place})"
+    if profiling.selects_dedicated(demand.constraints.node_selector):
+        where = f" for profiling{where}"
+    most = max(capacity.obtainable(gpu, node) for node in nodes.roomiest)
+    if most >= choice.count:
+        on_fabric = gpu.settings.fabric and demand.requests.keys() & gpu.settings.fabric.resources
+        short_of = "CPU, memory, network devices or huge pages" if on_fabric else "CPU or memory"
+        return f"The nodes with {choice} free{where} lack the {short_of} that this pod needs."
+    if most:
+        return f"{choice} are not free on one node{where}; the most is {most}."
+    return f"No {gpu.title} is free{where}."

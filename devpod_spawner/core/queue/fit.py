@@ -15,11 +15,11 @@ from devpod_spawner.core.hardware.demand import Constraints, Demand
 from devpod_spawner.core.hardware.node_selection import names_to_come, usable_nodes
 from devpod_spawner.core.objects import Node, Resources
 from devpod_spawner.core.queue.cluster_state import ClusterState
+from devpod_spawner.core.queue.explain import Candidates
 from devpod_spawner.core.queue.items import NEVER, QueueItem, ResourceRequest, Slot
 from devpod_spawner.core.queue.leases import Kind, lease_rule
 from devpod_spawner.core.queue.order import ranked
 from devpod_spawner.core.queue.planner import Placement, Plan
-from devpod_spawner.core.queue.shortfall import Candidates
 from devpod_spawner.core.queue.terms import choose_priority
 from devpod_spawner.core.queue.timelines.free_capacity import FreeCapacity
 from devpod_spawner.core.storage.affinity import VolumeAffinity
@@ -27,6 +27,7 @@ from devpod_spawner.core.users.people import Person
 
 # The nodes tried for each rank. A cluster with no more than this is laid out whole.
 _NODES_TRIED = 16
+# The planned starts on any node that are counted against a ResourceQuota.
 _SLOTS_UNDER_A_QUOTA = 100
 _MOST_REMEMBERED = 256
 
@@ -99,6 +100,10 @@ class Fit:
     def affinities(self) -> list[VolumeAffinity]:
         return self.cluster_state.affinities(self.claims)
 
+    @cached_property
+    def _plan(self) -> Plan:
+        return self.cache.plan or Plan(self.cluster_state)
+
     def slots_now(
         self, demands: Sequence[Demand], nodes: int = 1, kind: Kind = "pod", duration: str | None = None
     ) -> list[Slot | None]:
@@ -109,16 +114,14 @@ class Fit:
             return [None] * len(items)
         if len(self.capacity.nodes) <= _NODES_TRIED:
             names.update(node.name for node in self.capacity.nodes)
-        planned = self._planned_near(names)
-        # Through a ResourceQuota, the ends of work on other nodes bear on it too.
-        is_whole = bool(planned and self.capacity.quotas)
-        cluster_state = self.cluster_state.narrowed_to(
-            None if is_whole else names, self.claims
-        ).without_quotas()
-        free_capacity = FreeCapacity(cluster_state, only=names)
+        planned = [each for name in names for each in self._plan.by_node.get(name, ())]
+        # Through a ResourceQuota, work on other nodes bears on it too.
+        elsewhere = self._plan.soonest_first[:_SLOTS_UNDER_A_QUOTA] if self.capacity.quotas else ()
+        cluster_state = self.cluster_state.narrowed_to(None if elsewhere else names, self.claims)
+        free_capacity = FreeCapacity(cluster_state.without_quotas(), only=names)
         for gpu in (*self.capacity.catalog.values(), None):
             free_capacity.hosts.of_type(gpu)
-        for item, slot in self._ahead_of(items, planned, cluster_state):
+        for item, slot in self._ahead_of(items, [*planned, *elsewhere], cluster_state):
             laid_out = tuple(name for name in slot.nodes if name in free_capacity.hosts.named)
             free_capacity.take(item, Slot(slot.start, laid_out), item.request.span)
         return [free_capacity.slot_now(item, item.request.span) for item in items]
@@ -132,11 +135,8 @@ class Fit:
         return QueueItem(f"new {number}", kind, self.person.owner, None, request, self.cluster_state.at)
 
     def _worth_trying(self, choice: GpuChoice, demand: Demand, nodes: int) -> list[str]:
-        """Of the nodes that have its GPUs free, and of those to come, the ones where the plan wants them last."""
-        pool, planned = (
-            self.cache.pool(choice.type, self.capacity),
-            self.cache.plan.by_node if self.cache.plan else {},
-        )
+        """The nodes to try: of those with its GPUs free, and of those to come, the ones that the plan needs last."""
+        pool, planned = self.cache.pool(choice.type, self.capacity), self._plan.by_node
 
         def wanted_at(name: str) -> float:
             left = pool.obtainable.get(name, choice.type.most_on_a_node)
@@ -150,30 +150,20 @@ class Fit:
         to_come = names_to_come(choice.type)[::-1]  # pending pods fill them from the first
         return [n for names in (present, to_come) for n in nlargest(_NODES_TRIED * nodes, names, wanted_at)]
 
-    def _planned_near(self, names: Collection[str]) -> Collection[Placement]:
-        """What is planned on these nodes, and under a ResourceQuota, what starts soonest anywhere."""
-        if not (plan := self.cache.plan):
-            return ()
-        found = [each for name in names for each in plan.by_node.get(name, ())]
-        found += plan.soonest_first[:_SLOTS_UNDER_A_QUOTA] if self.capacity.quotas else ()
-        return {each.item.id: each for each in found}.values()
-
     def _ahead_of(
         self, items: Sequence[QueueItem], planned: Collection[Placement], cluster_state: ClusterState
     ) -> Iterator[tuple[QueueItem, Slot]]:
         """Those of the `planned` slots that a new request may not delay."""
-        if not (planned and (plan := self.cache.plan)):
+        if not planned:
             return
+        plan = self._plan
         own = [each.item for each in plan.placements.values() if each.item.owner == self.person.owner]
         new = {item.request.gpu_type: item for item in items}
         ranks = ChainMap(ranked([*own, *new.values()], plan.cluster_state), plan.ranks)
         running = {(a.owner, a.name) for a in cluster_state.allocations.values() if not a.stopping}
-        for placement in planned:
-            item = placement.item
+        for each in {each.item.id: each for each in planned}.values():
+            item, rival = each.item, new.get(each.item.request.gpu_type) or items[-1]
             has_started = (item.owner, item.name if item.kind == "pod" else item.id) in running
-            rival = new.get(item.request.gpu_type) or items[-1]
-            goes_first = placement.reservation or (
-                not placement.limited and ranks[item.id] <= ranks[rival.id]
-            )
-            if placement.slot and goes_first and not (placement.is_ready and has_started):
-                yield item, placement.slot
+            goes_first = each.reservation or (not each.limited and ranks[item.id] <= ranks[rival.id])
+            if each.slot and goes_first and not (each.is_ready and has_started):
+                yield item, each.slot

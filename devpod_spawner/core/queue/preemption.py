@@ -38,7 +38,7 @@ def lend_what_is_left(free_capacity: FreeCapacity, cluster_state: ClusterState, 
         _take(its, now, end)
     for line, _ in (need for its in needs.values() for need in its):
         line.borrowed = 0
-    free_capacity.hosts.changed(free_capacity.hosts.named)
+    free_capacity.hosts.changed += free_capacity.hosts.named
     return victims
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware import architectures, node_selection, profiling
-from devpod_spawner.core.hardware.architecture_fit import misfit_on_gpus, misfit_without_gpus
+from devpod_spawner.core.hardware.architectures import misfit_on_gpus, misfit_without_gpus
 from devpod_spawner.core.hardware.capacity import Capacity
 from devpod_spawner.core.hardware.catalog import SIDECAR_REQUESTS, GpuChoice, GpuType
 from devpod_spawner.core.hardware.demand import Demand

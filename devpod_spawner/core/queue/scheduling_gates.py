@@ -32,7 +32,7 @@ def suspension_message(job: Obj) -> str | None:
 
 
 def gated_facts(message: str) -> dict[str, Any]:
-    """Fields of `results.Pod` and `results.Job`. It has had its turn in our queue, and so has no place there."""
+    """The fields of `results.Pod` and `results.Job` for gated work, which has left our queue and has no place in it."""
     place = results.Place(position=None, estimated_start=None, held=False, booked_for=None)
     return {"state": "queued", "reason": GATED, "message": message, "queue": place, "expires_at": None}
 

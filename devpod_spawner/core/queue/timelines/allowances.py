@@ -1,17 +1,65 @@
-"""What is left, over time, of each user's and group's quotas, and of each sweep's `max_parallel`."""
+"""What is left, over time, of each user's and group's quotas and budgets, and of each sweep's `max_parallel`."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from devpod_spawner.core import names
 from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.queue.cluster_state import ClusterState
-from devpod_spawner.core.queue.items import QueueItem, as_seconds
+from devpod_spawner.core.queue.items import NEVER, QueueItem, as_moment, as_seconds
 from devpod_spawner.core.queue.quotas import Cap, caps_of
-from devpod_spawner.core.queue.timelines.budget import Budget
+from devpod_spawner.core.queue.recent_usage import WEEK, week_start
 from devpod_spawner.core.queue.timelines.timeline import Need, Timeline, earliest_for_all
+
+_WEEK = WEEK.total_seconds()
+_HOUR = 3600
+# A large sweep would otherwise be planned week by week for decades.
+WEEKS_IN_SIGHT = 8
+
+
+class Budget:
+    """GPU-hours by week. Work counts to the end of its lease, and gives back what it does not use."""
+
+    def __init__(self, allowed_hours: float, used_hours: float, now: float) -> None:
+        self._allowed = allowed_hours * _HOUR
+        self._monday = week_start(as_moment(now)).timestamp()
+        self._spent: dict[int, float] = defaultdict(float, {0: used_hours * _HOUR})
+
+    @property
+    def hours_this_week(self) -> float:
+        return self._spent[0] / _HOUR
+
+    def take(self, start: float, seconds: float, gpus: int) -> None:
+        for week, part in self._by_week(start, seconds):
+            self._spent[week] += part * gpus
+
+    def could_ever_pay(self, seconds: float, gpus: int) -> bool:
+        return min(seconds, _WEEK) * gpus <= self._allowed
+
+    def can_pay(self, start: float, seconds: float, gpus: int) -> bool:
+        parts = self._by_week(start, seconds)
+        return all(self._spent[week] + part * gpus <= self._allowed for week, part in parts)
+
+    def earliest(self, start: float, seconds: float, gpus: int) -> float:
+        """The first start that it can pay for: `start`, or one of the next few Mondays, or never."""
+        if start == NEVER or not self.could_ever_pay(seconds, gpus):
+            return NEVER
+        while not self.can_pay(start, seconds, gpus):
+            start += _WEEK - (start - self._monday) % _WEEK
+            if start > self._monday + WEEKS_IN_SIGHT * _WEEK:
+                return NEVER
+        return start
+
+    def _by_week(self, start: float, seconds: float) -> Iterator[tuple[int, float]]:
+        """Split a run into its weeks, counted from this one, and its seconds in each."""
+        end = start + seconds
+        while start < end:
+            week = int((start - self._monday) // _WEEK)
+            until = min(end, self._monday + (week + 1) * _WEEK)
+            yield week, until - start
+            start = until
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,16 +99,15 @@ class Allowances:
 
     def in_use(self, cap: Cap) -> float:
         if cap not in self._in_use:
-            self._in_use[cap] = self._add_up(cap)
+            if cap.limit == "weekly_gpu_hours":
+                recent = self._cluster_state.recent_usages
+                amounts = [recent[owner].week_gpu_hours for owner in self._covered(cap) if owner in recent]
+            else:
+                amounts = [
+                    cap.share_of(a.kind, a.gpu_type, a.charged_gpus) for a in self._allocations_under(cap)
+                ]
+            self._in_use[cap] = sum(amounts)
         return self._in_use[cap]
-
-    def _add_up(self, cap: Cap) -> float:
-        if cap.limit == "weekly_gpu_hours":
-            recent_usages = self._cluster_state.recent_usages
-            return sum(recent_usages[o].week_gpu_hours for o in self._covered(cap) if o in recent_usages)
-        return sum(
-            cap.share_of(each.kind, each.gpu_type, each.charged_gpus) for each in self._allocations_under(cap)
-        )
 
     def shares(self, item: QueueItem) -> list[tuple[Cap, int]]:
         """The quotas that a request counts towards, and by how much."""
@@ -124,11 +171,8 @@ class Allowances:
 
     def _timeline(self, cap: Cap) -> Timeline:
         if not (timeline := self._timelines.get(cap)):
-            ends = self._cluster_state.ends
-            held = [
-                (ends[a.key], cap.share_of(a.kind, a.gpu_type, a.charged_gpus))
-                for a in self._allocations_under(cap)
-            ]
+            ends, under = self._cluster_state.ends, self._allocations_under(cap)
+            held = [(ends[a.key], cap.share_of(a.kind, a.gpu_type, a.charged_gpus)) for a in under]
             timeline = self._timelines[cap] = Timeline(int(cap.allowed), self._now, held)
         return timeline
 

@@ -1,41 +1,36 @@
 """Finding and taking a request's place among all that it needs: nodes, disks, quotas and budgets."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cache
 
 from devpod_spawner.core.hardware.catalog import GpuType
 from devpod_spawner.core.hardware.demand import Demand
 from devpod_spawner.core.hardware.fabric import topology_key
 from devpod_spawner.core.hardware.node_selection import constraints_on_nodes, could_reach_gpus, new_node_suits
 from devpod_spawner.core.hardware.profiling import is_dedicated, selects_dedicated
-from devpod_spawner.core.objects import Node, Resources
+from devpod_spawner.core.objects import Resources
 from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.items import NEVER, QueueItem, ResourceRequest, Slot
 from devpod_spawner.core.queue.pacing import Pause, no_pause
 from devpod_spawner.core.queue.timelines.allowances import Allowances
 from devpod_spawner.core.queue.timelines.hosts import Host, Hosts, timeline_with
 from devpod_spawner.core.queue.timelines.mounts import Mounts
-from devpod_spawner.core.queue.timelines.node_choice import NodeChoice
+from devpod_spawner.core.queue.timelines.node_choice import Allowed, NodeChoice
 from devpod_spawner.core.queue.timelines.timeline import Need, Timeline, earliest_for_all
 from devpod_spawner.core.storage.affinity import volume_affinities
 
 
-class _Allowed(dict[str, bool]):
-    """Whether each host would ever do for requests of one kind, worked out when it is first asked."""
-
-    def __init__(self, hosts: Mapping[str, Host], gpu: GpuType, key: str | None, demand: Demand) -> None:
-        self._hosts, self._gpu, self._key, self._demand = hosts, gpu, key, demand
-
-    def __missing__(self, name: str) -> bool:
-        self[name] = name in self._hosts and self._would_do(self._hosts[name].node)
-        return self[name]
-
-    def _would_do(self, node: Node | None) -> bool:
-        gpu, demand = self._gpu, self._demand
-        if node is None:
+def _allowed_hosts(hosts: Mapping[str, Host], gpu: GpuType, key: str | None, demand: Demand) -> Allowed:
+    @cache
+    def would_do(name: str) -> bool:
+        if name not in hosts:
+            return False
+        if (node := hosts[name].node) is None:
             return new_node_suits(gpu, demand.constraints, demand.affinities)
-        has_a_domain = not self._key or self._key in node.labels
+        has_a_domain = not key or key in node.labels
         return has_a_domain and not demand.constraints.obstacle(node, gpu) and demand.disks_reach(node)
+
+    return would_do
 
 
 class FreeCapacity:
@@ -50,9 +45,9 @@ class FreeCapacity:
         self._resource_quotas = [
             self._resource_quota(q.resource, q.limit, q.used) for q in cluster_state.capacity.quotas
         ]
-        self._allowed: dict[str, _Allowed] = {}
-        self._allowed_by_item: dict[str, _Allowed] = {}
-        self._allowed_without_gpus: dict[str, Mapping[str, bool] | None] = {}
+        self._allowed: dict[str, Allowed] = {}
+        self._allowed_by_item: dict[str, Allowed] = {}
+        self._allowed_without_gpus: dict[str, Allowed | None] = {}
         self.mounts = Mounts(cluster_state)
         self._dedicated = {node.name for node in cluster_state.capacity.nodes if is_dedicated(node)}
 
@@ -144,7 +139,7 @@ class FreeCapacity:
             start = best.start
         return Slot(start) if start < NEVER else None
 
-    def _allowed_for(self, item: QueueItem, gpu: GpuType) -> _Allowed:
+    def _allowed_for(self, item: QueueItem, gpu: GpuType) -> Allowed:
         if item.id not in self._allowed_by_item:
             cluster_state, request = self._cluster_state, item.request
             key = topology_key(gpu, request.nodes)
@@ -158,12 +153,12 @@ class FreeCapacity:
             )
             if kind not in self._allowed:
                 demand = Demand(None, request.requests, request.constraints, affinities)
-                self._allowed[kind] = _Allowed(self.hosts.of_type(gpu), gpu, key, demand)
+                self._allowed[kind] = _allowed_hosts(self.hosts.of_type(gpu), gpu, key, demand)
             self._allowed_by_item[item.id] = self._allowed[kind]
         return self._allowed_by_item[item.id]
 
-    def _open_without_gpus(self, request: ResourceRequest) -> Mapping[str, bool] | None:
-        """Which nodes work without GPUs may use, by name.
+    def _open_without_gpus(self, request: ResourceRequest) -> Allowed | None:
+        """The nodes that work without GPUs may use.
 
         None if it can reach no GPU node. The scheduler places it then, so an autoscaler can add a node.
         """
@@ -174,9 +169,11 @@ class FreeCapacity:
             demand, allowed = Demand(None, request.requests, request.constraints, affinities), None
             if could_reach_gpus(demand, capacity):
                 self.hosts.of_type(None)
-                on, allowed = constraints_on_nodes(demand, capacity), defaultdict[str, bool](bool)
-                for node in capacity.nodes:
-                    allowed[node.name] = demand.disks_reach(node) and not on(node).obstacle(node, None)
+                on, reached = (
+                    constraints_on_nodes(demand, capacity),
+                    filter(demand.disks_reach, capacity.nodes),
+                )
+                allowed = {node.name for node in reached if not on(node).obstacle(node, None)}.__contains__
             self._allowed_without_gpus[kind] = allowed
         return self._allowed_without_gpus[kind]
 
@@ -193,5 +190,5 @@ class FreeCapacity:
         for timeline, amount in self.physical_needs(item.request, slot.nodes):
             timeline.take(slot.start, slot.start + span, sign * amount)
             timeline.wanted |= amount
-        self.hosts.changed(slot.nodes)
+        self.hosts.changed += slot.nodes
         self.mounts.take(item.request, slot, span, sign)

@@ -63,7 +63,8 @@ class Hosts:
         self._of_type: dict[str | None, dict[str, Host]] = {}
         self.packing = Packing()
         self._openings: dict[tuple[str | None, int], Openings] = {}
-        self._changed: list[str] = []
+        self.changed: list[str] = []
+        """A log of the hosts whose timelines have changed, from which openings are brought up to date."""
 
     def pack(self, requests: Resources) -> int:
         if any(map(requests.get, self._capacity.gpu_resources)):
@@ -120,15 +121,12 @@ class Hosts:
         amount = self.pack(requests)
         return [(host.timeline, host.known(amount)) for host in map(self.named.__getitem__, names)]
 
-    def changed(self, names: Iterable[str]) -> None:
-        self._changed += names
-
     def openings(self, gpu: GpuType | None, amount: int) -> Openings:
         """The current openings for an amount. The fullest GPU nodes go first, so that whole nodes stay free."""
         hosts, key = self.of_type(gpu), (gpu.name if gpu else None, amount)
         stale: Iterable[str] = hosts
         if openings := self._openings.get(key):
-            stale = set(self._changed[openings.changes_seen :])
+            stale = set(self.changed[openings.changes_seen :])
         else:
             resource, sign = (gpu.resource, 1) if gpu else (_PREFERENCE, -1)
             openings = self._openings[key] = Openings(
@@ -138,5 +136,5 @@ class Hosts:
             self._pause()
             if host := hosts.get(name):
                 openings.update(name, host.timeline, host.known(amount), host.node is None)
-        openings.changes_seen = len(self._changed)
+        openings.changes_seen = len(self.changed)
         return openings

@@ -1,7 +1,7 @@
 """The choice among nodes for one request, with a fabric's domains and the nodes set aside for profiling."""
 
 from bisect import insort
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from heapq import heappop, heappush
 from itertools import chain, islice
 
@@ -12,9 +12,12 @@ from devpod_spawner.core.queue.timelines.hosts import Hosts
 from devpod_spawner.core.queue.timelines.mounts import Mount
 from devpod_spawner.core.queue.timelines.openings import Opening
 
+Allowed = Callable[[str], bool]
+"""Whether the host of this name would ever do for a request."""
+
 
 class NodeChoice:
-    """Chooses one request's nodes. `allowed` says which hosts would ever do, and `mounts` are its disks' other uses."""
+    """Chooses one request's nodes. `mounts` are its disks' other uses."""
 
     def __init__(
         self,
@@ -22,7 +25,7 @@ class NodeChoice:
         request: ResourceRequest,
         gpu: GpuType | None,
         span: float,
-        allowed: Mapping[str, bool],
+        allowed: Allowed,
         mounts: Sequence[Mount],
     ) -> None:
         self._hosts, self._request, self._gpu, self._span = hosts, request, gpu, span
@@ -31,7 +34,7 @@ class NodeChoice:
         self._key = topology_key(gpu, request.nodes) if gpu else None
 
     def _soonest_on(self, name: str, start: float) -> float:
-        if not self._allowed[name]:
+        if not self._allowed(name):
             return NEVER
         host, span = self._hosts.named[name], self._span
         while True:
