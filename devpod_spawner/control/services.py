@@ -1,8 +1,7 @@
 """The control layer, put together."""
 
+from devpod_spawner.control.admin.actions import Culling, Offboarding
 from devpod_spawner.control.admin.audit import Audit
-from devpod_spawner.control.admin.cull import Culling
-from devpod_spawner.control.admin.offboarding import Offboarding
 from devpod_spawner.control.admin.panel import Panel
 from devpod_spawner.control.context import Context
 from devpod_spawner.control.doctor.checks import Doctor

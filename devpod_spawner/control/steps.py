@@ -5,15 +5,14 @@ from dataclasses import dataclass
 from functools import partial
 
 from devpod_spawner.control.doctor.network_check import TellAdmins
-from devpod_spawner.control.pods.eviction_marks import EvictionMarks
-from devpod_spawner.control.pods.outlived_pods import OutlivedPods
+from devpod_spawner.control.pods.upkeep import EvictionMarks, OutlivedPods
 from devpod_spawner.control.queue.gated_leases import GatedLeases
 from devpod_spawner.control.reconcile import Step
 from devpod_spawner.control.services import Services
 from devpod_spawner.control.storage.fs_group import FsGroupHelpers
 from devpod_spawner.control.storage.scheduler_retries import SchedulerRetries
 from devpod_spawner.control.tasks import Work, keep_running
-from devpod_spawner.control.users.restored_secrets import RestoredSecrets
+from devpod_spawner.control.users.secrets import RestoredSecrets
 from devpod_spawner.core.manifests.doctor import PodShape
 
 _MINUTE, _HOUR = 60, 3600

@@ -11,7 +11,7 @@ from devpod_spawner.cluster import freshness
 from devpod_spawner.control import tasks
 from devpod_spawner.control.context import now
 from devpod_spawner.control.job_rows import status_of
-from devpod_spawner.control.jobs import launches, steady
+from devpod_spawner.control.jobs import launches
 from devpod_spawner.control.jobs.launches import JobLaunches
 from devpod_spawner.control.pods import lifecycle as pods
 from devpod_spawner.control.queue import leases
@@ -273,7 +273,7 @@ async def test_a_job_that_just_runs_is_left_alone_until_something_happens(cluste
     follow.assert_not_awaited()
     match then:
         case "time is up":
-            monkeypatch.setattr(steady, "now", lambda: now() + timedelta(hours=1))
+            monkeypatch.setattr("devpod_spawner.control.jobs.runner.now", lambda: now() + timedelta(hours=1))
         case "node is lost":
             cluster.put("nodes", node(ready=False))
         case "pod ends":

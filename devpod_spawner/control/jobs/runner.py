@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from functools import partial
 
 from devpod_spawner.cluster.api import JOBS, PODS, Missing
-from devpod_spawner.cluster.cache import job_has_ended
+from devpod_spawner.cluster.cache import Cluster, job_has_ended
 from devpod_spawner.cluster.freshness import catch_up
 from devpod_spawner.cluster.pacing import yielding
 from devpod_spawner.control.context import Context, log, now
@@ -16,7 +16,6 @@ from devpod_spawner.control.job_rows import facts_of, launch_of, save_states, st
 from devpod_spawner.control.jobs.dispatcher import JobDispatcher
 from devpod_spawner.control.jobs.log_tails import LogTails
 from devpod_spawner.control.jobs.restored import RestoredJobs
-from devpod_spawner.control.jobs.steady import SteadyJobs
 from devpod_spawner.control.queue.planning import Queue
 from devpod_spawner.control.tasks import Tasks
 from devpod_spawner.control.usage.ledger import Usage
@@ -278,3 +277,37 @@ def _gives_up_on_a_rank(
 
 def _is_old(status: JobStatus) -> bool:
     return status.launched_at is None or now() - status.launched_at > timedelta(seconds=30)
+
+
+class SteadyJobs:
+    """Finds the jobs that just run, which a pass can skip. A row or an allocation is one object until it changes."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._last_pass: dict[Job, Allocation] = {}
+        self._this_pass: dict[Job, Allocation] = {}
+
+    def begin_pass(self) -> None:
+        self._last_pass, self._this_pass = self._this_pass, {}
+
+    def note(self, job: Job, allocation: Allocation | None, ranks: Sequence[RankRecord]) -> None:
+        """Remember a job if all its ranks run. `allocation` is from before the job was looked at."""
+        all_run = all(rank.state == "running" and not rank.is_doomed for rank in ranks)
+        if allocation and all_run and len(allocation.pods) == len(ranks) and not job.cancel_message:
+            self._this_pass[job] = allocation
+
+    def still_runs(self, job: Job, victims: Collection[str]) -> bool:
+        """Whether nothing that can end the job has happened since the last pass."""
+        allocation, nodes = self._last_pass.get(job), self._cluster.nodes.items
+        if (
+            allocation is None
+            or allocation is not self._cluster.allocations().get(allocation.key)
+            or allocation.key in victims
+        ):
+            return False
+        if allocation.expires_at and allocation.expires_at <= now():
+            return False
+        if any(name not in nodes or nodes[name].down_since for name in allocation.nodes):
+            return False
+        self._this_pass[job] = allocation
+        return True

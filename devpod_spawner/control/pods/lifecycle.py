@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from devpod_spawner.cluster.api import PODS, Unavailable
+from devpod_spawner.cluster.cache import Cluster
 from devpod_spawner.cluster.freshness import is_current
 from devpod_spawner.control.context import CACHE_SYNC_SECONDS, Context, log, now
 from devpod_spawner.control.tasks import Tasks
@@ -24,14 +25,17 @@ from devpod_spawner.core.objects import (
     moment,
     name_of,
 )
-from devpod_spawner.core.pods.diagnosis import STARTING_JUPYTER, explain_ending, main_status
+from devpod_spawner.core.pods.diagnosis import STARTING_JUPYTER, explain_ending, has_just_begun, main_status
 from devpod_spawner.core.pods.multi_node import is_peer
 from devpod_spawner.core.pods.progress import Progress
 from devpod_spawner.core.pods.repeats import lease_of
+from devpod_spawner.core.pods.view import takes_ssh
 from devpod_spawner.core.queue.allocations import expiry_of
 from devpod_spawner.core.storage.choice import what_a_stop_left
 from devpod_spawner.store import pods as stored
 
+# A client that is refused pauses before it asks again.
+_SSH_TIMEOUT_SECONDS = 1.5
 # Past its grace period by this much, a pod's node is taken to be lost.
 _LOST_AFTER = timedelta(seconds=60)
 
@@ -203,3 +207,18 @@ def _is_due(pod: Obj) -> bool:
 def _is_lost(pod: Obj) -> bool:
     deadline = moment(pod["metadata"].get("deletionTimestamp"))
     return deadline is not None and now() > deadline + _LOST_AFTER
+
+
+async def once_it_takes_ssh(cluster: Cluster, pod: Obj) -> Obj | None:
+    """The pod as soon as its container has begun, or None. The sidecar holds a connection until init listens."""
+    uid = pod["metadata"]["uid"]
+
+    def if_open() -> Obj | None:
+        current = cluster.pod(name_of(pod))
+        if not current or current["metadata"]["uid"] != uid:
+            return None
+        is_open = takes_ssh(current) or has_just_begun(current, cluster.events_about({uid}))
+        return current if is_open else None
+
+    await cluster.until(if_open, _SSH_TIMEOUT_SECONDS)
+    return if_open()

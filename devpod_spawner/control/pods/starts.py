@@ -14,8 +14,7 @@ from devpod_spawner.control.pods.multi_node import MultiNodePods, members
 from devpod_spawner.control.queue.planning import Queue
 from devpod_spawner.control.queue.stalled_pods import StalledPods
 from devpod_spawner.control.ssh import Ssh
-from devpod_spawner.control.storage.disks import Disks
-from devpod_spawner.control.storage.shared_volumes import provide_shared
+from devpod_spawner.control.storage.disks import Disks, provide_shared
 from devpod_spawner.control.workloads import BasePod, plan_workload
 from devpod_spawner.core import names
 from devpod_spawner.core.api import results

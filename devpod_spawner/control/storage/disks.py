@@ -31,6 +31,10 @@ from devpod_spawner.core.storage.disks import (
 )
 from devpod_spawner.core.storage.inventory import Classes, Snapshot
 from devpod_spawner.core.storage.records import awaits_copy, copy_state_of, is_snapshot, note_of
+from devpod_spawner.core.storage.shared_volumes import (
+    SharedPlan,
+    growth,
+)
 from devpod_spawner.core.users.people import Person
 from devpod_spawner.store import pods as stored
 
@@ -176,3 +180,16 @@ def _left_view(obj: Obj) -> admin_results.LeftDisk:
         size_bytes=note.shape.size if note else size_of(obj),
         snapshot=note.name if note else None,
     )
+
+
+async def provide_shared(context: Context, plan: SharedPlan) -> None:
+    """Make and grow the claims that users have in common. The hub never deletes one."""
+    cluster = context.cluster
+    for volume in plan.volumes:
+        if patch := growth(volume, cluster.storage_classes.items):
+            try:
+                await cluster.api.patch(CLAIMS, volume.claim, patch)
+            except Refusal as refusal:  # the pod can do with the present size
+                log.warning("%s cannot grow to %s: %s", volume.claim, volume.settings.size, refusal.message)
+    if made := {name_of(await cluster.api.ensure(CLAIMS, claim)) for claim in plan.new_claims}:
+        await cluster.until(lambda: made <= cluster.claims.items.keys(), CACHE_SYNC_SECONDS)

@@ -10,7 +10,8 @@ from contextlib import suppress
 
 from devpod_spawner.cluster.api import SECRETS, KubernetesApi, Missing
 from devpod_spawner.cluster.secret_values import encoded, patch_or_create, read_values
-from devpod_spawner.control.context import Context, now
+from devpod_spawner.control.context import Context, log, now
+from devpod_spawner.control.users.access import Access
 from devpod_spawner.core import names
 from devpod_spawner.core.api import results
 from devpod_spawner.core.api.encoding import from_attributes
@@ -18,9 +19,11 @@ from devpod_spawner.core.api.requests import SetRegistry
 from devpod_spawner.core.errors import Outage, Refusal, quoted, suggestion
 from devpod_spawner.core.objects import Obj
 from devpod_spawner.core.pods.variables import check_secret, check_stored_secrets
+from devpod_spawner.store import owners
 from devpod_spawner.store import secrets as stored
 from devpod_spawner.store.models import Secret
 
+_OWNERS_IN_A_PASS = 10
 _MOST_SECRETS = 100
 _MOST_BYTES = 512 * 1024
 _REGISTRIES = ".dockerconfigjson"
@@ -126,3 +129,33 @@ def _registries_manifest(owner: str, logins: Obj) -> Obj:
 
 def _view(secret: Secret) -> results.Secret:
     return from_attributes(results.Secret, secret)
+
+
+class RestoredSecrets:
+    """Matches owners' lists of secrets to Kubernetes after each start, since our database may be old or new."""
+
+    def __init__(self, context: Context, access: Access) -> None:
+        self._api, self._db, self._access = context.cluster.api, context.db, access
+        self._started_at = now()
+        self._left: list[str] | None = None
+
+    async def reconcile(self) -> None:
+        if self._left is None and self._access.is_merged:
+            self._left = [owner.id for owner in await self._db.run(owners.everyone)]
+        for _ in range(_OWNERS_IN_A_PASS):
+            if self._left:
+                await self._list_anew(self._left[-1])
+                self._left.pop()
+
+    async def _list_anew(self, owner: str) -> None:
+        if variables := await self._api.read(SECRETS, names.variables_secret(owner)):
+            await self._db.run(stored.match, owner, "variable", variables.get("data", {}), self._started_at)
+        if registries := await self._api.read(SECRETS, names.registry_secret(owner)):
+            try:
+                logins = json.loads(base64.b64decode(registries["data"][".dockerconfigjson"]))["auths"]
+            except (KeyError, ValueError):
+                log.error(
+                    "The Secret %s cannot be read, so its logins are not listed", names.registry_secret(owner)
+                )
+                return
+            await self._db.run(stored.match, owner, "registry", logins, self._started_at)

@@ -2,7 +2,7 @@
 
 from urllib.parse import parse_qsl
 
-from devpod_spawner.control.pods.first_session import once_it_takes_ssh
+from devpod_spawner.control.pods.lifecycle import once_it_takes_ssh
 from devpod_spawner.core import names
 from devpod_spawner.core.api import results
 from devpod_spawner.core.api.requests import (

@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 import pytest
 
 from devpod_spawner.cluster.signal import Signal
-from devpod_spawner.control.pods import first_session
-from devpod_spawner.control.pods.first_session import once_it_takes_ssh
+from devpod_spawner.control.pods import lifecycle
+from devpod_spawner.control.pods.lifecycle import once_it_takes_ssh
 from devpod_spawner.core import names
 from devpod_spawner.core.pods.diagnosis import diagnose_start
 
@@ -51,12 +51,12 @@ def event(reason="Started", container="spec.containers{notebook}"):
     ],
 )
 async def test_the_kubelets_event_counts_only_for_a_first_start(monkeypatch, current, events, is_open):
-    monkeypatch.setattr(first_session, "_TIMEOUT_SECONDS", 0)
+    monkeypatch.setattr(lifecycle, "_SSH_TIMEOUT_SECONDS", 0)
     assert await once_it_takes_ssh(Cache(current, *events), pod()) == (current if is_open else None)
 
 
 async def test_a_request_that_comes_just_before_is_answered_at_the_event(monkeypatch):
-    monkeypatch.setattr(first_session, "_TIMEOUT_SECONDS", 600)
+    monkeypatch.setattr(lifecycle, "_SSH_TIMEOUT_SECONDS", 600)
     cache = Cache(pod())
     asking = asyncio.create_task(once_it_takes_ssh(cache, pod()))
     await asyncio.sleep(0)

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from devpod_spawner.control.users.restored_secrets import RestoredSecrets
+from devpod_spawner.control.users.secrets import RestoredSecrets
 from devpod_spawner.core import names
 from devpod_spawner.store import owners, secrets
 from tests.control.silent_cluster import silent_cluster

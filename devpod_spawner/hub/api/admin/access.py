@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from jupyterhub.utils import maybe_future, new_token
 
-from devpod_spawner.control.admin.offboarding import REASON
+from devpod_spawner.control.admin.actions import REASON
 from devpod_spawner.control.context import now
 from devpod_spawner.core.admin.rights import Rights
 from devpod_spawner.core.api.requests.admin import Act
