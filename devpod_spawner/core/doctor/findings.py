@@ -1,11 +1,15 @@
 """What a check has found."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import wraps
+from typing import ParamSpec
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from devpod_spawner.core.api.results.doctor import Finding, Status
+
+P = ParamSpec("P")
 
 _MOST_NAMED = 5
 
@@ -52,6 +56,17 @@ class Check:
         return self.skipped(
             "no_facts", f"Not checked. {cause}", "Repair the other findings, then run this again."
         )
+
+
+def judgement(judge: Callable[P, Iterable[Finding]]) -> Callable[P, list[Finding]]:
+    """Make a generator of findings return a list. Its `ok` is kept only if it has found nothing else."""
+
+    @wraps(judge)
+    def listed(*args: P.args, **kwargs: P.kwargs) -> list[Finding]:
+        findings = list(judge(*args, **kwargs))
+        return [each for each in findings if each.status != "ok"] or findings
+
+    return listed
 
 
 def some(names: Iterable[str]) -> str:

@@ -7,7 +7,7 @@ from typing import Literal
 from urllib.parse import urlsplit
 
 from devpod_spawner.core.api.results.doctor import Finding
-from devpod_spawner.core.doctor.findings import Check, some
+from devpod_spawner.core.doctor.findings import Check, judgement, some
 from devpod_spawner.core.objects import Obj, has_ended, name_of
 
 CULLER, SUBDOMAINS, OAUTH = Check("culler"), Check("subdomains"), Check("oauth")
@@ -58,35 +58,29 @@ class HubFacts:
     """Each one's command, which is matched and never shown."""
 
 
-def judge_cullers(hub: HubFacts, pods: Sequence[Obj], server: Obj | None) -> list[Finding]:
+@judgement
+def judge_cullers(hub: HubFacts, pods: Sequence[Obj], server: Obj | None) -> Iterator[Finding]:
     """Look for another culler in the hub, in `pods` that are not ours, and in a user's `server` container."""
-    findings = []
     if services := [name for name, command in hub.services.items() if _CULLERS.search(f"{name} {command}")]:
-        findings.append(
-            CULLER.fault(
-                "second_culler",
-                f"The hub also runs the culler {some(services)}. {_BLIND}",
-                "In z2jh, set cull.enabled to false. Otherwise remove it from JupyterHub.services. "
-                "DevPod.idle does its job.",
-            )
+        yield CULLER.fault(
+            "second_culler",
+            f"The hub also runs the culler {some(services)}. {_BLIND}",
+            "In z2jh, set cull.enabled to false. Otherwise remove it from JupyterHub.services. "
+            "DevPod.idle does its job.",
         )
     if apart := [name_of(pod) for pod in pods if not has_ended(pod) and _runs_a_culler(pod)]:
-        findings.append(
-            CULLER.fault(
-                "culler_pod",
-                f"The pod {some(apart)} runs a culler. {_BLIND}",
-                "Delete the Deployment or CronJob that makes it. DevPod.idle does its job.",
-            )
+        yield CULLER.fault(
+            "culler_pod",
+            f"The pod {some(apart)} runs a culler. {_BLIND}",
+            "Delete the Deployment or CronJob that makes it. DevPod.idle does its job.",
         )
     if server and _SELF_STOP.search(_command_of(server)):
-        findings.append(
-            CULLER.warning(
-                "jupyter_stops_itself",
-                "Jupyter is told to exit when its browser is quiet, which ends its kernels and terminals.",
-                "Remove shutdown_no_activity_timeout from Spawner.args and Spawner.cmd.",
-            )
+        yield CULLER.warning(
+            "jupyter_stops_itself",
+            "Jupyter is told to exit when its browser is quiet, which ends its kernels and terminals.",
+            "Remove shutdown_no_activity_timeout from Spawner.args and Spawner.cmd.",
         )
-    return findings or [CULLER.ok("No other culler runs.")]
+    yield CULLER.ok("No other culler runs.")
 
 
 def _runs_a_culler(pod: Obj) -> bool:

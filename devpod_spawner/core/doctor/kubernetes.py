@@ -2,11 +2,11 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from devpod_spawner.core.api.results.doctor import Finding
-from devpod_spawner.core.doctor.findings import Check, some
+from devpod_spawner.core.doctor.findings import Check, judgement, some
 from devpod_spawner.core.objects import Obj, name_of
 
 KUBERNETES, RBAC = Check("kubernetes"), Check("rbac")
@@ -50,39 +50,33 @@ def out_of_reach(cause: str) -> Finding:
     )
 
 
+@judgement
 def judge_kubernetes(
     version: str, nodes: Sequence[Obj], gpu_nodes: Collection[str], watch_trouble: str | None
-) -> list[Finding]:
-    findings = []
+) -> Iterator[Finding]:
     if _is_too_old(version):
-        findings.append(
-            KUBERNETES.fault(
-                "old_kubernetes",
-                f"Kubernetes is {version}. Before {_OLDEST} it has no native sidecars, so no pod can start.",
-                f"Upgrade the cluster to {_OLDEST} or later.",
-            )
+        yield KUBERNETES.fault(
+            "old_kubernetes",
+            f"Kubernetes is {version}. Before {_OLDEST} it has no native sidecars, so no pod can start.",
+            f"Upgrade the cluster to {_OLDEST} or later.",
         )
     kubelets = {name_of(n): n.get("status", {}).get("nodeInfo", {}).get("kubeletVersion", "") for n in nodes}
     if old := [name for name, kubelet in kubelets.items() if _is_too_old(kubelet)]:
-        findings.append(
-            KUBERNETES.problem(
-                "old_kubelet",
-                f"No dev pod or job can start on {some(f'{name} ({kubelets[name]})' for name in old)}: "
-                f"before {_OLDEST} the kubelet has no native sidecars.",
-                f"Upgrade those nodes to {_OLDEST} or later. Until then: kubectl cordon {old[0]}",
-                is_fault=any(name in gpu_nodes for name in old),
-            )
+        yield KUBERNETES.problem(
+            "old_kubelet",
+            f"No dev pod or job can start on {some(f'{name} ({kubelets[name]})' for name in old)}: "
+            f"before {_OLDEST} the kubelet has no native sidecars.",
+            f"Upgrade those nodes to {_OLDEST} or later. Until then: kubectl cordon {old[0]}",
+            is_fault=any(name in gpu_nodes for name in old),
         )
     if watch_trouble:
-        findings.append(
-            KUBERNETES.fault(
-                "watch_broken",
-                f"The hub cannot follow the cluster ({watch_trouble}), so it starts and stops nothing.",
-                "Grant any right that the rbac check names. Otherwise see the hub's log. "
-                "The hub recovers by itself.",
-            )
+        yield KUBERNETES.fault(
+            "watch_broken",
+            f"The hub cannot follow the cluster ({watch_trouble}), so it starts and stops nothing.",
+            "Grant any right that the rbac check names. Otherwise see the hub's log. "
+            "The hub recovers by itself.",
         )
-    return findings or [KUBERNETES.ok(f"Kubernetes {version} answers, and the hub follows it.")]
+    yield KUBERNETES.ok(f"Kubernetes {version} answers, and the hub follows it.")
 
 
 def _is_too_old(version: str) -> bool:
@@ -119,8 +113,8 @@ NEEDED = [
 TAKE_SNAPSHOTS = Right("create", "volumesnapshots.snapshot.storage.k8s.io", everywhere=False)
 
 
-def judge_rights(denied: Collection[Right], namespace: str) -> list[Finding]:
-    findings = []
+@judgement
+def judge_rights(denied: Collection[Right], namespace: str) -> Iterator[Finding]:
     for everywhere, where in ((False, f"In the namespace {namespace}"), (True, "Across the cluster")):
         verbs = defaultdict(list)
         for right in NEEDED:
@@ -128,13 +122,11 @@ def judge_rights(denied: Collection[Right], namespace: str) -> list[Finding]:
                 verbs[right.resource].append(right.verb)
         if verbs:
             lacks = "; ".join(f"{', '.join(each)} {resource}" for resource, each in verbs.items())
-            findings.append(
-                RBAC.problem(
-                    "missing_rights",
-                    f"{where}, the hub may not: {lacks}.",
-                    f"Install this release's companion chart: helm upgrade --install devpod ./chart "
-                    f"--namespace {namespace}. Its serviceAccount.name must be the hub's account.",
-                    is_fault=not all(resource.endswith(_OPTIONAL_GROUPS) for resource in verbs),
-                )
+            yield RBAC.problem(
+                "missing_rights",
+                f"{where}, the hub may not: {lacks}.",
+                f"Install this release's companion chart: helm upgrade --install devpod ./chart "
+                f"--namespace {namespace}. Its serviceAccount.name must be the hub's account.",
+                is_fault=not all(resource.endswith(_OPTIONAL_GROUPS) for resource in verbs),
             )
-    return findings or [RBAC.ok(f"The hub has all {len(NEEDED)} rights that it needs.")]
+    yield RBAC.ok(f"The hub has all {len(NEEDED)} rights that it needs.")

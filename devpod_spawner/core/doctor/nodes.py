@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from devpod_spawner.core.api.results.doctor import Finding
-from devpod_spawner.core.doctor.findings import Check, some
+from devpod_spawner.core.doctor.findings import Check, judgement, some
 from devpod_spawner.core.hardware.architectures import in_words, of_pool, suits_pool
 from devpod_spawner.core.hardware.catalog import GpuType
 from devpod_spawner.core.hardware.demand import Constraints
@@ -29,36 +29,34 @@ _FIND_THE_PLUGIN = (
 Catalog = Mapping[str, GpuType]
 
 
-def judge_device_plugins(catalog: Catalog, raw_nodes: Sequence[Obj]) -> list[Finding]:
+@judgement
+def judge_device_plugins(catalog: Catalog, raw_nodes: Sequence[Obj]) -> Iterator[Finding]:
     nodes = [Node.read(each) for each in raw_nodes]
-    findings = [each for gpu in catalog.values() for each in _resource_of(gpu)]
+    for gpu in catalog.values():
+        yield from _resource_of(gpu)
     typed = {node.name for gpu in catalog.values() for node in gpu.nodes}
     if bare := [
         n.name for n in nodes if n.name not in typed and _should_have_gpus(n) and not accelerators_of(n)
     ]:
-        findings.append(
-            DEVICE_PLUGIN.problem(
-                "no_device_plugin",
-                f"By their labels these nodes have GPUs, but they advertise none: {some(bare)}.",
-                _FIND_THE_PLUGIN.format(node=bare[0]),
-                is_fault=not catalog,
-            )
+        yield DEVICE_PLUGIN.problem(
+            "no_device_plugin",
+            f"By their labels these nodes have GPUs, but they advertise none: {some(bare)}.",
+            _FIND_THE_PLUGIN.format(node=bare[0]),
+            is_fault=not catalog,
         )
     elif not catalog:
-        findings.append(
-            DEVICE_PLUGIN.fault(
-                "no_gpu_types",
-                "The hub has no GPU type to offer.",
-                "Add GPU nodes with a device plugin, and leave DevPod.gpu_types unset or list them in it. "
-                "A pool that scales from zero must be listed, with max_nodes.",
-            )
+        yield DEVICE_PLUGIN.fault(
+            "no_gpu_types",
+            "The hub has no GPU type to offer.",
+            "Add GPU nodes with a device plugin, and leave DevPod.gpu_types unset or list them in it. "
+            "A pool that scales from zero must be listed, with max_nodes.",
         )
-    findings += _unhealthy(catalog, raw_nodes)
+    yield from _unhealthy(catalog, raw_nodes)
     totals = (
         f"{sum(node.allocatable.get(gpu.resource, 0) for node in gpu.nodes)} {gpu.name}"
         for gpu in catalog.values()
     )
-    return findings or [DEVICE_PLUGIN.ok(f"The nodes advertise their GPUs: {some(totals)}.")]
+    yield DEVICE_PLUGIN.ok(f"The nodes advertise their GPUs: {some(totals)}.")
 
 
 def _should_have_gpus(node: Node) -> bool:
@@ -108,30 +106,27 @@ def _unhealthy(catalog: Catalog, raw_nodes: Sequence[Obj]) -> Iterator[Finding]:
         )
 
 
+@judgement
 def judge_nodes(
     catalog: Catalog, nodes: Sequence[Node], operators: Constraints, declared: bool
-) -> list[Finding]:
+) -> Iterator[Finding]:
     """Check nodes against the types, `declared` or found. `operators` is what KubeSpawner puts on every pod."""
-    findings = []
     for gpu in catalog.values():
         equipped = [node for node in gpu.nodes if node.allocatable.get(gpu.resource)]
         if gpu.settings.node_selector and not (gpu.nodes or gpu.can_grow):
-            findings.append(_no_node_matches(gpu, nodes))
+            yield _no_node_matches(gpu, nodes)
         if equipped:
-            findings += _obstacles(gpu, equipped, operators)
-            findings += _sizes(gpu, equipped)
-            findings += _models(gpu, equipped, declared)
+            yield from _obstacles(gpu, equipped, operators)
+            yield from _sizes(gpu, equipped)
+            yield from _models(gpu, equipped, declared)
     covered = {(node.name, gpu.resource) for gpu in catalog.values() for node in gpu.nodes}
     if unused := [n.name for n in nodes for a in accelerators_of(n) if (n.name, a.resource) not in covered]:
-        findings.append(
-            NODES.warning(
-                "gpus_not_offered",
-                f"No type covers the GPUs of {some(unused)}, so nobody can use them.",
-                "If they are meant for this hub, label them as a type's node_selector asks, or add a type to "
-                "DevPod.gpu_types.",
-            )
+        yield NODES.warning(
+            "gpus_not_offered",
+            f"No type covers the GPUs of {some(unused)}, so nobody can use them.",
+            "If they are meant for this hub, label them as a type's node_selector asks, or add a type to "
+            "DevPod.gpu_types.",
         )
-    return findings
 
 
 def nodes_are_fine(catalog: Catalog) -> Finding:
@@ -243,21 +238,21 @@ def _models(gpu: GpuType, nodes: Sequence[Node], declared: bool) -> Iterator[Fin
         )
 
 
-def judge_hardware(settings: Settings, catalog: Mapping[str, GpuType]) -> list[Finding]:
-    findings = [each for gpu in catalog.values() for each in (*_fabric(gpu), *_images(settings, gpu))]
+@judgement
+def judge_hardware(settings: Settings, catalog: Mapping[str, GpuType]) -> Iterator[Finding]:
+    for gpu in catalog.values():
+        yield from _fabric(gpu)
+        yield from _images(settings, gpu)
     has_nodes = any(
         any(map(is_dedicated, gpu.nodes)) or (gpu.can_grow and new_node_would_do(DEDICATED, gpu))
         for gpu in catalog.values()
     )
     if settings.profiling.groups and not has_nodes:
-        findings.append(
-            NODES.warning(
-                "no_profiling_nodes",
-                "Profiling is allowed, but no GPU node is set aside for it, so --profiling is refused.",
-                f"Run: kubectl label node NODE {DEDICATED_LABEL}=true",
-            )
+        yield NODES.warning(
+            "no_profiling_nodes",
+            "Profiling is allowed, but no GPU node is set aside for it, so --profiling is refused.",
+            f"Run: kubectl label node NODE {DEDICATED_LABEL}=true",
         )
-    return findings
 
 
 def _fabric(gpu: GpuType) -> Iterator[Finding]:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from devpod_spawner.core.api.results.doctor import Finding
-from devpod_spawner.core.doctor.findings import Check, some
+from devpod_spawner.core.doctor.findings import Check, judgement, some
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Obj, is_terminating, name_of, phase_of
 from devpod_spawner.core.pods.final_causes import is_storage_busy
@@ -65,8 +65,8 @@ class _Use:
     is_a_users: bool
 
 
-def judge_storage(settings: Settings, facts: StorageFacts) -> list[Finding]:
-    findings: list[Finding] = []
+@judgement
+def judge_storage(settings: Settings, facts: StorageFacts) -> Iterator[Finding]:
     uses: dict[str, list[_Use]] = defaultdict(list)
     unmade: dict[str | None, list[str]] = defaultdict(list)
 
@@ -78,14 +78,14 @@ def judge_storage(settings: Settings, facts: StorageFacts) -> list[Finding]:
 
     for name, volume in settings.disks.items():
         if volume.claim:
-            findings += _existing_claim(f"DevPod.volumes.{name}", volume.claim, facts, needs_many=True)
+            yield from _existing_claim(f"DevPod.volumes.{name}", volume.claim, facts, needs_many=True)
         else:
             note(
                 _Use(f"DevPod.volumes.{name}", volume.access_mode == "ReadWriteMany", True),
                 volume.storage_class,
             )
     for claim in settings.jobs.data_claims:
-        findings += _existing_claim("DevPod.jobs.data_claims", claim, facts, needs_many=False)
+        yield from _existing_claim("DevPod.jobs.data_claims", claim, facts, needs_many=False)
     in_every_group = Person(
         "", "", frozenset(g for each in settings.group_volumes.values() for g in each.groups)
     )
@@ -97,20 +97,18 @@ def judge_storage(settings: Settings, facts: StorageFacts) -> list[Finding]:
             check_shared([common], facts.classes)
         except Refusal as why:
             fix = f"Set DevPod.{common.key}.claim to a bound ReadWriteMany claim in the hub's namespace."
-            findings.append(
-                STORAGE.fault("bad_claim", why.message.removesuffix(" Tell your administrator."), fix)
-            )
+            yield STORAGE.fault("bad_claim", why.message.removesuffix(" Tell your administrator."), fix)
     for warning in shared_warnings(settings, facts.mounted):
         cause, _, fix = warning.rpartition(". ")
-        findings.append(STORAGE.warning("volume_left_out", f"{cause}.", fix))
+        yield STORAGE.warning("volume_left_out", f"{cause}.", fix)
 
-    findings += (_no_class(class_name, keys, facts) for class_name, keys in unmade.items())
+    yield from (_no_class(class_name, keys, facts) for class_name, keys in unmade.items())
     for name, its in uses.items():
-        findings += _access(facts.classes[name], its, facts)
+        yield from _access(facts.classes[name], its, facts)
         if users_disks := [use.key for use in its if use.is_a_users]:
-            findings += _abilities(facts.classes[name], users_disks, settings, facts)
-    findings += _stuck_claims(facts)
-    return findings or [STORAGE.ok(_summary(uses, settings, facts))]
+            yield from _abilities(facts.classes[name], users_disks, settings, facts)
+    yield from _stuck_claims(facts)
+    yield STORAGE.ok(_summary(uses, settings, facts))
 
 
 def _existing_claim(key: str, name: str, facts: StorageFacts, *, needs_many: bool) -> Iterator[Finding]:
