@@ -10,12 +10,7 @@ from devpod_spawner.core.containers import NOTEBOOK
 from devpod_spawner.core.manifests.fs_group import limit_fs_group
 from devpod_spawner.core.manifests.hardware import follow_profiling
 from devpod_spawner.core.manifests.library_variables import add_defaults, process_defaults
-from devpod_spawner.core.manifests.parts import (
-    hide_unrequested_gpus,
-    owner_reference,
-    pod_manifest,
-    set_env,
-)
+from devpod_spawner.core.manifests.parts import hide_unrequested_gpus, manifest, owner_reference, set_env
 from devpod_spawner.core.manifests.placement import set_lease
 from devpod_spawner.core.manifests.privileges import grant_privileges
 from devpod_spawner.core.manifests.shared_volumes import add_shared_volumes
@@ -61,7 +56,7 @@ def dev_pod_manifest(
         annotations[names.NODE_PORT] = "true"
     if notices:
         annotations[names.NOTICES] = json.dumps(list(notices))
-    pod = pod_manifest(metadata, spec)
+    pod = manifest("Pod", metadata, spec)
     set_lease(pod, expires_at, backstop)
     follow_profiling(pod, workload)
     return pod
@@ -69,19 +64,12 @@ def dev_pod_manifest(
 
 def node_port_manifest(pod: Obj) -> Obj:
     """The NodePort Service for plain SSH to this pod, which owns it."""
-    uid, labels = pod["metadata"]["uid"], labels_of(pod)
-    return {
-        "apiVersion": "v1",
-        "kind": "Service",
-        "metadata": {
-            "name": names.ssh_service(uid),
-            "labels": {**names.MANAGED_BY, names.OWNER: labels[names.OWNER]},
-            **owner_reference("Pod", pod),
-        },
-        "spec": {
-            "type": "NodePort",
-            "selector": {names.POD: labels[names.POD]},
-            "publishNotReadyAddresses": True,
-            "ports": [{"name": "ssh", "port": PLAIN_SSH_PORT}],
-        },
+    name, labels = names.ssh_service(pod["metadata"]["uid"]), labels_of(pod)
+    metadata = {"name": name, "labels": {**names.MANAGED_BY, names.OWNER: labels[names.OWNER]}}
+    spec = {
+        "type": "NodePort",
+        "selector": {names.POD: labels[names.POD]},
+        "publishNotReadyAddresses": True,
+        "ports": [{"name": "ssh", "port": PLAIN_SSH_PORT}],
     }
+    return manifest("Service", metadata | owner_reference("Pod", pod), spec)

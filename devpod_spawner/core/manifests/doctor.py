@@ -10,8 +10,10 @@ from devpod_spawner.core.hardware.architectures import hold_to
 from devpod_spawner.core.hardware.catalog import GpuType
 from devpod_spawner.core.manifests.parts import (
     RUN_ONCE,
+    confinement,
     helper_pod,
     hide_unrequested_gpus,
+    manifest,
     network_policy,
     owner_reference,
     tolerate,
@@ -39,7 +41,7 @@ def anchor_manifest(settings: Settings) -> Obj:
         "template": {"spec": probe_spec(settings, {}, ["true"])},
     }
     metadata = {"name": ANCHOR, "labels": {**names.MANAGED_BY, names.KIND: KIND}}
-    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}
+    return manifest("Job", metadata, spec)
 
 
 def gpu_probe_manifest(anchor: Obj, settings: Settings, base_spec: Obj, gpu: GpuType) -> Obj:
@@ -94,14 +96,7 @@ def confined_spec(image: str, command: list[str]) -> Obj:
             "requests": {"cpu": "10m", "memory": "48Mi"},
             "limits": {"cpu": "1", "memory": "256Mi"},
         },
-        "securityContext": {
-            "runAsUser": 1000,
-            "runAsGroup": 100,
-            "runAsNonRoot": True,
-            "allowPrivilegeEscalation": False,
-            "readOnlyRootFilesystem": True,
-            "capabilities": {"drop": ["ALL"]},
-        },
+        "securityContext": confinement(1000, 100),
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
     return {

@@ -13,12 +13,7 @@ from devpod_spawner.core.errors import about
 from devpod_spawner.core.jobs.command import with_job_values
 from devpod_spawner.core.launchers import Launcher
 from devpod_spawner.core.manifests.job import GRACE_WITH_SENDING, JobTemplate
-from devpod_spawner.core.manifests.parts import (
-    from_field,
-    literal,
-    owner_reference,
-    set_env,
-)
+from devpod_spawner.core.manifests.parts import from_field, literal, manifest, owner_reference, set_env
 from devpod_spawner.core.manifests.placement import pinned, set_lease
 from devpod_spawner.core.manifests.ranks import Ranks
 from devpod_spawner.core.manifests.sidecar import AGENT_PORT, SIDECAR, under_agent
@@ -91,20 +86,16 @@ def job_manifest(
     if request.nodes > 1:
         launch.ranks.place(pod, only={names.KIND: "job"})
     ours = {key: value for key, value in labels_of(pod).items() if key.startswith("devpod-spawner.io/")}
-    return {
-        "apiVersion": "batch/v1",
-        "kind": "Job",
-        "metadata": {"name": launch.name, "labels": names.MANAGED_BY | ours},
-        "spec": {
-            "completionMode": "Indexed",
-            "completions": request.nodes,
-            "parallelism": request.nodes,
-            # Never replace one rank, and leave the others for the hub to stop: it restarts them all together.
-            "backoffLimitPerIndex": 0,
-            "ttlSecondsAfterFinished": int(_KEEP_UNNOTED.total_seconds()),
-            "template": pod,
-        },
+    spec = {
+        "completionMode": "Indexed",
+        "completions": request.nodes,
+        "parallelism": request.nodes,
+        # Never replace one rank, and leave the others for the hub to stop: it restarts them all together.
+        "backoffLimitPerIndex": 0,
+        "ttlSecondsAfterFinished": int(_KEEP_UNNOTED.total_seconds()),
+        "template": pod,
     }
+    return manifest("Job", {"name": launch.name, "labels": names.MANAGED_BY | ours}, spec)
 
 
 def _set_command(spec: Obj, launch: JobLaunch) -> None:

@@ -15,6 +15,7 @@ RUN_ONCE = {"restartPolicy": "Never", "automountServiceAccountToken": False, "en
 # every connection of a network probe, which then could not tell a closed port from an open one.
 NO_MESH_LABELS = {"sidecar.istio.io/inject": "false", "istio.io/dataplane-mode": "none"}
 NO_MESH_ANNOTATIONS = {"linkerd.io/inject": "disabled"}
+_API_VERSIONS = {"Pod": "v1", "Service": "v1", "Job": "batch/v1", "NetworkPolicy": "networking.k8s.io/v1"}
 # Each vendor's container runtime hands out every GPU when an image sets its variable to `all`.
 _HIDE_GPUS = {"nvidia.com": ("NVIDIA_VISIBLE_DEVICES", "void"), "amd.com": ("AMD_VISIBLE_DEVICES", "none")}
 
@@ -45,6 +46,18 @@ def claim_volume(spec: Obj, claim: str, name: str) -> str:
     return name
 
 
+def confinement(uid: int, gid: int) -> Obj:
+    """The securityContext of a container of our own image."""
+    return {
+        "runAsUser": uid,
+        "runAsGroup": gid,
+        "runAsNonRoot": uid != 0,
+        "allowPrivilegeEscalation": False,
+        "readOnlyRootFilesystem": True,
+        "capabilities": {"drop": ["ALL"]},
+    }
+
+
 def agent_container(name: str, main: Obj, settings: Settings) -> Obj:
     """A container of our own image, under the user's ids so that they can share files and sockets."""
     user = main["securityContext"]
@@ -55,14 +68,7 @@ def agent_container(name: str, main: Obj, settings: Settings) -> Obj:
             "requests": quantities(SIDECAR_REQUESTS),
             "limits": quantities({"memory": HELPER_LIMITS["memory"]}),
         },
-        "securityContext": {
-            "runAsUser": user["runAsUser"],
-            "runAsGroup": user["runAsGroup"],
-            "runAsNonRoot": user["runAsUser"] != 0,
-            "allowPrivilegeEscalation": False,
-            "readOnlyRootFilesystem": True,
-            "capabilities": {"drop": ["ALL"]},
-        },
+        "securityContext": confinement(user["runAsUser"], user["runAsGroup"]),
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": [{"name": "devpod", "mountPath": AGENT_FOLDER}],
     }
@@ -84,8 +90,8 @@ def from_field(variable: str, path: str) -> Obj:
 
 def owner_reference(kind: str, owner: Obj) -> Obj:
     """Metadata by which Kubernetes removes an object with this Pod or Job, also while the hub is down."""
-    version, uid = "batch/v1" if kind == "Job" else "v1", owner["metadata"].get("uid")
-    reference = {"apiVersion": version, "kind": kind, "name": name_of(owner), "uid": uid}
+    uid = owner["metadata"].get("uid")
+    reference = {"apiVersion": _API_VERSIONS[kind], "kind": kind, "name": name_of(owner), "uid": uid}
     return {"ownerReferences": [reference]} if uid else {}  # a dry run's owner has no uid
 
 
@@ -95,11 +101,11 @@ def helper_pod(kind: str, metadata: Obj, spec: Obj) -> Obj:
         "labels": metadata.get("labels", names.MANAGED_BY) | NO_MESH_LABELS | {names.KIND: kind},
         "annotations": metadata.get("annotations", {}) | NO_MESH_ANNOTATIONS | names.DO_NOT_EVICT,
     }
-    return pod_manifest(metadata | marks, spec)
+    return manifest("Pod", metadata | marks, spec)
 
 
-def pod_manifest(metadata: Obj, spec: Obj) -> Obj:
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+def manifest(kind: str, metadata: Obj, spec: Obj) -> Obj:
+    return {"apiVersion": _API_VERSIONS[kind], "kind": kind, "metadata": metadata, "spec": spec}
 
 
 def network_policy(metadata: Obj, pods: Obj, peers: Obj, **ports: list[int]) -> Obj:
@@ -108,4 +114,4 @@ def network_policy(metadata: Obj, pods: Obj, peers: Obj, **ports: list[int]) -> 
     for way, side in (("ingress", "from"), ("egress", "to")):
         only = {"ports": [{"port": port} for port in ports[way]]} if ports else {}
         spec[way] = [{side: [{"podSelector": {"matchLabels": peers}}], **only}]
-    return {"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": metadata, "spec": spec}
+    return manifest("NetworkPolicy", metadata, spec)

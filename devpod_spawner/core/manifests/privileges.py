@@ -33,8 +33,7 @@ def grant_privileges(spec: Obj, workload: Workload) -> None:
         main["securityContext"]["allowPrivilegeEscalation"] = True
         set_env(main, {"DEVPOD_SUDO": "1"})
     else:
-        sidecar = container_named(spec, SIDECAR)
-        _make_root(sidecar, ["DAC_OVERRIDE"])
+        _make_root(container_named(spec, SIDECAR), ["DAC_OVERRIDE"])
 
 
 def reach_roots_files(container: Obj, workload: Workload) -> None:
@@ -102,11 +101,7 @@ def _check_unlisted(wanted: Sequence[str], settings: Settings) -> None:
 
 def _granter(main: Obj, settings: Settings) -> Obj:
     container = agent_container(GRANTER, main, settings)
-    container["securityContext"] |= {
-        "runAsUser": 0,
-        "runAsNonRoot": False,
-        "capabilities": {"drop": ["ALL"], "add": ["SETFCAP"]},
-    }
+    _make_root(container, ["SETFCAP"])
     afterwards = "escalation" if main["securityContext"].get("allowPrivilegeEscalation") else "no-escalation"
     container["command"] = ["devpod-agent", "grant", afterwards]
     return container

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from devpod_spawner.core import names
 from devpod_spawner.core.launchers.contract import NODE_RANK, Group
 from devpod_spawner.core.manifests.library_variables import process_defaults
-from devpod_spawner.core.manifests.parts import network_policy
+from devpod_spawner.core.manifests.parts import manifest, network_policy
 from devpod_spawner.core.objects import Obj, annotations_of
 
 
@@ -74,7 +74,4 @@ class Ranks:
         """The NetworkPolicy that lets them reach one another, and the headless Service that names them."""
         labels = {self.label: self.name}
         service = {"clusterIP": "None", "selector": labels, "publishNotReadyAddresses": True}
-        return [
-            network_policy(metadata, labels, labels),
-            {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": service},
-        ]
+        return [network_policy(metadata, labels, labels), manifest("Service", metadata, service)]

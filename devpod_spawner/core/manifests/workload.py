@@ -4,7 +4,7 @@ import copy
 import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal
@@ -114,7 +114,9 @@ def workload_spec(base_spec: Obj, workload: Workload) -> Obj:
     if workload.strict_groups and not workload.image_is_listed:
         spec["securityContext"].setdefault("supplementalGroupsPolicy", "Strict")
     _size(spec, main, workload)
-    _mount_disks(spec, main, _share_home(spec, workload))
+    disks = settle_home_mount(main, workload.disks, workload.settings)
+    resolve_home_volume(spec, workload.disks)
+    _mount_disks(spec, main, disks, workload.settings)
     _mount_scratch(spec, main, workload)
     _describe(main, workload)
     follow_resources(spec)
@@ -183,9 +185,9 @@ def cpu_only_requests(cpu: float | None, memory: int | None) -> dict[str, int]:
     return {resource: given[resource] or usual for resource, usual in _CPU_ONLY_REQUESTS.items()}
 
 
-def _mount_disks(spec: Obj, main: Obj, workload: Workload) -> None:
+def _mount_disks(spec: Obj, main: Obj, disks: Iterable[Disk], settings: Settings) -> None:
     roots, folders = {}, []
-    for disk in workload.disks:
+    for disk in disks:
         mount: Obj = {
             "name": claim_volume(spec, disk.claim, f"devpod-disk-{disk.name}"),
             "mountPath": disk.path,
@@ -200,18 +202,11 @@ def _mount_disks(spec: Obj, main: Obj, workload: Workload) -> None:
         main["volumeMounts"].append(mount)
     if folders:
         # The kubelet would make them as root. Where this fails, the pod's init names the path and the uid.
-        container = agent_container(FOLDER_MAKER, main, workload.settings)
+        container = agent_container(FOLDER_MAKER, main, settings)
         container["command"] = ["sh", "-c", 'mkdir -p -- "$@" || true', "devpod", *folders]
         container["volumeMounts"] = [{"name": name, "mountPath": path} for name, path in roots.items()]
         # First, since the operator's own init containers may mount these folders.
         spec["initContainers"].insert(0, container)
-
-
-def _share_home(spec: Obj, workload: Workload) -> Workload:
-    """The workload with the disks that are still to be mounted, beside the operator's own mounts of the home."""
-    disks = settle_home_mount(spec["containers"][0], workload.disks, workload.settings)
-    resolve_home_volume(spec, workload.disks)
-    return replace(workload, disks=disks)
 
 
 def _mount_scratch(spec: Obj, main: Obj, workload: Workload) -> None:
