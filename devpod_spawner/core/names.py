@@ -158,9 +158,15 @@ def check_server_name(server: str) -> None:
     """Refuse a name that is not safe in a URL and as an SSH host. It is JupyterHub 6's rule, held on 5 too."""
     if server == DEFAULT_POD:
         raise Refusal("bad_name", "The name 'default' belongs to your main pod. Choose another.")
-    if server and not re.fullmatch(r"[a-z]([a-z0-9-]{0,28}[a-z0-9])?", server):
+    if server:
+        check_name(server, "pod", 30)
+
+
+def check_name(name: str, what: str, longest: int, field: str | None = None) -> None:
+    if len(name) > longest or not re.fullmatch(r"[a-z]([a-z0-9-]*[a-z0-9])?", name):
         raise Refusal(
             "bad_name",
-            f"{quoted(server)} cannot name a pod. Use up to 30 lower-case letters, digits and hyphens, "
+            f"{quoted(name)} cannot name a {what}. Use up to {longest} lower-case letters, digits and hyphens, "
             "starting with a letter.",
+            field,
         )

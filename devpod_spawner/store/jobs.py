@@ -33,11 +33,8 @@ def written_jobs(session: Session) -> set[str]:
 
 
 def with_key(session: Session, owner_id: str, key: str | None) -> Job | None:
-    return (
-        session.scalar(select(Job).where(Job.owner_id == owner_id, Job.idempotency_key == key))
-        if key
-        else None
-    )
+    query = select(Job).where(Job.owner_id == owner_id, Job.idempotency_key == key)
+    return session.scalar(query) if key else None
 
 
 def add(session: Session, job: Job, trials: Sequence[Job], most_active: int) -> Job:

@@ -1,7 +1,7 @@
 """Image references as container runtimes read them, and the patterns that operators match them with."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 DOCKER_HUB = "docker.io"
@@ -33,13 +33,7 @@ class Reference:
         # A runtime takes `sha256:ID` for whichever image on the node has that id.
         if found.host == DOCKER_HUB and found.path in ("library/sha256", "library/sha512"):
             raise ValueError("a digest must follow a repository, as in ubuntu@sha256:…")
-        return cls(
-            found.host,
-            found.port,
-            found.path,
-            found.tag or (None if found.digest else "latest"),
-            found.digest,
-        )
+        return found if found.tag or found.digest else replace(found, tag="latest")
 
     def __str__(self) -> str:
         """The reference in full, so that no node completes it with a registry of its own choosing."""

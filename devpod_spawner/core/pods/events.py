@@ -24,10 +24,6 @@ def detail(source: Obj) -> str:
     return text if len(text) <= 400 else f"{text[:150]} … {text[-240:]}"
 
 
-def reporter(event: Obj) -> str:
-    return str(event.get("source", {}).get("component") or event.get("reportingComponent") or "")
-
-
 def first_seen(event: Obj) -> datetime | None:
     return moment(event.get("firstTimestamp") or event.get("eventTime") or event.get("lastTimestamp"))
 

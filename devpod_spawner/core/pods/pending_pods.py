@@ -20,7 +20,7 @@ from devpod_spawner.core.objects import (
     pod_requests,
 )
 from devpod_spawner.core.pods import final_causes
-from devpod_spawner.core.pods.events import detail, first_seen, is_recent, last_seen, latest, reporter
+from devpod_spawner.core.pods.events import detail, first_seen, is_recent, last_seen, latest
 from devpod_spawner.core.pods.progress import Progress
 from devpod_spawner.core.queue.scheduling_gates import gate_message
 
@@ -142,7 +142,8 @@ def _declines(event: Obj) -> bool:
 
 
 def _is_karpenters(event: Obj) -> bool:
-    return bool(_KARPENTER.match(reporter(event)))
+    reporter = event.get("source", {}).get("component") or event.get("reportingComponent") or ""
+    return bool(_KARPENTER.match(reporter))
 
 
 def _may_come_back(node: Node, pod: Obj, now: datetime) -> bool:

@@ -98,13 +98,9 @@ def state_of(
 
 def why_unusable(claim: Obj) -> str | None:
     """Why no pod can mount this claim, as the end of a sentence."""
-    return (
-        "is being deleted"
-        if is_terminating(claim)
-        else "has lost its volume"
-        if phase_of(claim) == "Lost"
-        else None
-    )
+    if is_terminating(claim):
+        return "is being deleted"
+    return "has lost its volume" if phase_of(claim) == "Lost" else None
 
 
 def find_class(name: str | None, classes: Mapping[str, Obj]) -> Obj | None:

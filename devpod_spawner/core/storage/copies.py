@@ -59,11 +59,9 @@ def after_attempt(state: CopyState, pod: Obj | None) -> CopyState:
         if ending.reason == "out_of_memory":
             return failed(state, "The disk has more folders or hard links than the copy has memory for.")
         cause = ending.message
-    return (
-        state
-        if state.attempts < MOST_ATTEMPTS
-        else failed(state, f"It was cut short {MOST_ATTEMPTS} times. {cause}")
-    )
+    if state.attempts < MOST_ATTEMPTS:
+        return state
+    return failed(state, f"It was cut short {MOST_ATTEMPTS} times. {cause}")
 
 
 def why_it_cannot_start(pod: Obj, start: Progress | Refusal, now: datetime) -> str | None:

@@ -21,16 +21,6 @@ _SMALLEST_SIZE = MIB
 _LARGEST_SIZE = 2**50
 
 
-def _check_name(name: str, what: str, longest: int, field: str) -> None:
-    if len(name) > longest or not re.fullmatch(r"[a-z]([a-z0-9-]*[a-z0-9])?", name):
-        raise Refusal(
-            "bad_name",
-            f"{quoted(name)} cannot name a {what}. Use up to {longest} lower-case letters, digits and hyphens, "
-            "starting with a letter.",
-            field,
-        )
-
-
 def has_named_disks(settings: Settings) -> bool:
     return WORKSPACE in settings.disks and settings.storage.max_disks > 0
 
@@ -41,7 +31,7 @@ def check_new_disk(name: str, inventory: Inventory, field: str = "name") -> None
         raise Refusal("not_allowed", "This hub has no named disks. Ask your administrator.")
     if inventory.find_disk(name):
         raise Refusal("disk_exists", f"You already have a disk {name}. Choose another name.", field)
-    _check_name(name, "disk", _LONGEST_DISK_NAME, field)
+    names.check_name(name, "disk", _LONGEST_DISK_NAME, field)
     if name in settings.volumes:
         raise Refusal(
             "bad_name", f"The name {name} is kept for one of the hub's own disks. Choose another.", field
@@ -51,7 +41,7 @@ def check_new_disk(name: str, inventory: Inventory, field: str = "name") -> None
 
 
 def check_new_snapshot(name: str, inventory: Inventory) -> None:
-    _check_name(name, "snapshot", _LONGEST_SNAPSHOT_NAME, "name")
+    names.check_name(name, "snapshot", _LONGEST_SNAPSHOT_NAME, "name")
     if any(each.note.name == name for each in inventory.snapshots):
         raise Refusal(
             "snapshot_exists",

@@ -143,7 +143,7 @@ def mount_paths(mounts: Iterable[Mapping[str, str]]) -> list[str]:
 def check_shared(volumes: Iterable[SharedVolume], classes: Mapping[str, Obj]) -> None:
     """Refuse now what would leave the pod pending for ever, or tie the whole lab to one node."""
     for volume in volumes:
-        if fact := _claim_fault(volume, volume.existing) if volume.existing else _lack(volume, classes):
+        if fact := _claim_fault(volume, classes):
             raise Refusal(
                 "disk_unavailable",
                 f"The volume for {volume.path} ({volume.claim}) {fact} (DevPod.{volume.key}). "
@@ -151,7 +151,9 @@ def check_shared(volumes: Iterable[SharedVolume], classes: Mapping[str, Obj]) ->
             )
 
 
-def _claim_fault(volume: SharedVolume, claim: Obj) -> str | None:
+def _claim_fault(volume: SharedVolume, classes: Mapping[str, Obj]) -> str | None:
+    if not (claim := volume.existing):
+        return "does not exist" if volume.settings.claim else why_no_class(volume.storage_class, classes)
     if fact := why_unusable(claim):
         return fact
     if names.OWNER in labels_of(claim):
@@ -159,10 +161,6 @@ def _claim_fault(volume: SharedVolume, claim: Obj) -> str | None:
     if not volume.settings.claim and VOLUME_LABEL not in labels_of(claim):
         return "was not made by the hub, and is not set as `claim`"
     return None if "ReadWriteMany" in claim["spec"]["accessModes"] else "is not ReadWriteMany"
-
-
-def _lack(volume: SharedVolume, classes: Mapping[str, Obj]) -> str | None:
-    return "does not exist" if volume.settings.claim else why_no_class(volume.storage_class, classes)
 
 
 def _claim_manifest(volume: SharedVolume) -> Obj:

@@ -72,8 +72,9 @@ def parse_public_key(text: str) -> PublicKey:
             "Options before a key are" if any(t in lines[0].split() for t in _TYPES) else "That key type is"
         )
         raise Refusal("bad_key", f"{problem} not accepted. {_EXAMPLE}")
+    comment = "".join(filter(str.isprintable, comment))[:200]
     try:
-        key = PublicKey(kind, base64.b64decode(encoded, validate=True), _printable(comment))
+        key = PublicKey(kind, base64.b64decode(encoded, validate=True), comment)
         loaded = load_ssh_public_key(key.text.encode())
     except (ValueError, UnsupportedAlgorithm, NotImplementedError):
         raise Refusal("bad_key", f"The key is damaged or cut short. {_EXAMPLE}") from None
@@ -82,10 +83,6 @@ def parse_public_key(text: str) -> PublicKey:
             "bad_key", "An RSA key needs 2048 bits or more. Make a new one with ssh-keygen -t ed25519."
         )
     return key
-
-
-def _printable(text: str) -> str:
-    return "".join(filter(str.isprintable, text))[:200]
 
 
 def sign_ticket(

@@ -41,7 +41,6 @@ class Move:
     old: Values
     site: Values
     new: Values
-    has_base: bool
 
     @classmethod
     def of(cls, files: Sequence[Values]) -> Move:
@@ -57,7 +56,7 @@ class Move:
         before, after = (files[:ours], files[ours:]) if base is None else (files[:base], files[base + 1 :])
         old, site = (reduce(merge, part, Values()) for part in (before, after))
         new = reduce(merge, [BASE if base is None else files[base], *after], old)
-        return cls(old, site, new, base is not None)
+        return cls(old, site, new)
 
     def spawner(self, name: str, chart_key: str = "") -> Any:
         """A setting of KubeSpawner's. `hub.config` wins over the chart's own key for it."""
