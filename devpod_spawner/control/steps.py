@@ -6,7 +6,7 @@ from functools import partial
 
 from devpod_spawner.control.doctor.network_check import TellAdmins
 from devpod_spawner.control.pods.upkeep import EvictionMarks, OutlivedPods
-from devpod_spawner.control.queue.gated_leases import GatedLeases
+from devpod_spawner.control.queue.leases import GatedLeases
 from devpod_spawner.control.reconcile import Step
 from devpod_spawner.control.services import Services
 from devpod_spawner.control.storage.fs_group import FsGroupHelpers

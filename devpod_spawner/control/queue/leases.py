@@ -1,22 +1,26 @@
-"""Extending the leases of dev pods and the time limits of jobs."""
+"""Moving the ends of leases: for an extension, and while pods are behind a scheduling gate."""
 
 import asyncio
 from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import partial
 
-from devpod_spawner.cluster.api import PODS
+from devpod_spawner.cluster.api import PODS, Conflict, Missing
+from devpod_spawner.cluster.cache import Cluster
 from devpod_spawner.cluster.freshness import catch_up
 from devpod_spawner.control.context import CACHE_SYNC_SECONDS, Context, now
 from devpod_spawner.control.job_rows import facts_of
 from devpod_spawner.control.queue.planning import Queue
+from devpod_spawner.control.tasks import Tasks
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal, StillStarting, StillStopping, about
 from devpod_spawner.core.manifests.placement import timestamp
-from devpod_spawner.core.objects import name_of
+from devpod_spawner.core.objects import Obj, name_of
 from devpod_spawner.core.pods.group_privileges import lost_privilege, privileges_of
 from devpod_spawner.core.queue.allocations import Allocation, expiry_of
 from devpod_spawner.core.queue.checks import check_extension
 from devpod_spawner.core.queue.leases import check_total, lease_rule, time_under_backstop
+from devpod_spawner.core.queue.scheduling_gates import deferred_length, has_deferred_lease, let_go_at
 from devpod_spawner.core.units import parse_duration
 from devpod_spawner.store import jobs as stored
 
@@ -123,3 +127,34 @@ class Leases:
 
 def _no_time_limit() -> Refusal:
     return Refusal("no_time_limit", "It has no time limit, so there is nothing to extend.")
+
+
+class GatedLeases:
+    """Defers the lease of a gated pod or job, and begins it once the last of its pods is let go."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._tasks = Tasks("Moving the lease of")
+
+    async def reconcile(self) -> None:
+        waiting = (each for each in self._cluster.allocations().values() if not each.has_begun and each.pods)
+        await self._tasks.run_all({each.key: partial(self._settle, each) for each in waiting})
+
+    async def _settle(self, allocation: Allocation) -> None:
+        length = deferred_length(allocation.pods, allocation.started_at)
+        if allocation.waits_for:
+            changes = {names.EXPIRES_AT: None, names.DEFERRED_LEASE: f"{length.total_seconds():.0f}"}
+            pods = [pod for pod in allocation.pods if not has_deferred_lease(pod)]
+        else:
+            began = let_go_at(allocation.pods, now())
+            end = timestamp(began + length) if length else None
+            changes = {names.EXPIRES_AT: end, names.DEFERRED_LEASE: None, names.BEGAN_AT: timestamp(began)}
+            pods = list(filter(has_deferred_lease, allocation.pods))
+        # A Conflict means that the cache is behind. The next pass goes on from what is there.
+        with suppress(Conflict, Missing):
+            for pod in pods:
+                await self._annotate(pod, changes)
+
+    async def _annotate(self, pod: Obj, changes: dict[str, str | None]) -> None:
+        metadata = {"resourceVersion": pod["metadata"]["resourceVersion"], "annotations": changes}
+        await self._cluster.api.patch(PODS, name_of(pod), {"metadata": metadata})

@@ -8,7 +8,7 @@ import pytest
 from devpod_spawner.control.context import now
 from devpod_spawner.control.job_rows import status_of
 from devpod_spawner.control.pods.upkeep import EvictionMarks
-from devpod_spawner.control.queue.gated_leases import GatedLeases
+from devpod_spawner.control.queue.leases import GatedLeases
 from devpod_spawner.core import names
 from devpod_spawner.core.manifests.job_launch import job_manifest
 from devpod_spawner.core.manifests.placement import timestamp

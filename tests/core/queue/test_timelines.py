@@ -6,9 +6,8 @@ from collections import Counter
 import pytest
 
 from devpod_spawner.core.queue.items import NEVER
-from devpod_spawner.core.queue.timelines.node_timeline import NodeTimeline, Packing
 from devpod_spawner.core.queue.timelines.openings import Openings
-from devpod_spawner.core.queue.timelines.timeline import Timeline
+from devpod_spawner.core.queue.timelines.timeline import NodeTimeline, Packing, Timeline
 
 SIZE = {"gpu": 8, "memory": 2**63 - 1, "cpu": 96_000}
 END = 100

@@ -11,9 +11,8 @@ from devpod_spawner.core.objects import Load, Node, Resources
 from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.items import NEVER
 from devpod_spawner.core.queue.pacing import Pause, paced
-from devpod_spawner.core.queue.timelines.node_timeline import NodeTimeline, Packing
 from devpod_spawner.core.queue.timelines.openings import Openings
-from devpod_spawner.core.queue.timelines.timeline import Need, Timeline
+from devpod_spawner.core.queue.timelines.timeline import Need, NodeTimeline, Packing, Timeline
 
 _T = TypeVar("_T", bound=Timeline)
 

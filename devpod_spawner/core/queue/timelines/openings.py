@@ -7,7 +7,7 @@ from heapq import merge
 from math import frexp
 
 from devpod_spawner.core.queue.items import NEVER
-from devpod_spawner.core.queue.timelines.node_timeline import NodeTimeline
+from devpod_spawner.core.queue.timelines.timeline import NodeTimeline
 
 Opening = tuple[float, bool, bool, int, str, float, float]
 """A stretch in which a host has enough free: its start; whether its host is still to come; whether it takes preempting;
