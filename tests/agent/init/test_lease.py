@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -14,12 +15,20 @@ from tests.support import wait_until
 
 NOON = datetime(2027, 1, 12, 12, tzinfo=UTC)
 MINUTE = timedelta(minutes=1)
-# One saves its state and exits 0; the other will not go.
-WORK = (
-    "sh -c 'trap \"sleep 0.3; touch checkpoint; exit 0\" TERM; sleep 600 & touch ready; wait' & "
-    "setsid sh -c 'trap \"\" TERM HUP; echo $$ >stubborn; exec sleep 20' >/dev/null 2>&1 & "
-    "trap 'exit 0' TERM; wait"
+SAVES = "sh -c 'trap \"sleep 0.3; touch checkpoint; exit 0\" TERM; sleep 600 & echo $$ >ready; wait'"
+WILL_NOT_GO = "setsid sh -c 'trap \"\" TERM HUP; echo $$ >ready; exec sleep 120' >/dev/null 2>&1"
+# The grace is short only where it is waited out, so that no save races it.
+each_kind_of_work = pytest.mark.parametrize(
+    ("work", "grace"), [(SAVES, "600"), (WILL_NOT_GO, "0.5")], ids=["saves", "will not go"]
 )
+
+
+def in_a_script(work):
+    return "sh", "-c", f"trap 'exit 0' TERM; {work} & wait"
+
+
+def pid_when_ready(pod):
+    return int(wait_until(lambda: (pod.home / "ready").exists() and (pod.home / "ready").read_text()))
 
 
 def showing(pod):
@@ -60,30 +69,32 @@ def test_terminals_are_warned_and_told_of_an_extension(pod):
     wait_until(lambda: showing(pod) == [])
 
 
-def test_a_pod_ends_itself_after_the_leeway_and_gives_its_work_the_grace_period(pod):
+@each_kind_of_work
+def test_a_pod_ends_itself_after_the_leeway_and_gives_its_work_the_grace_period(pod, work, grace):
     pod.hasten("init/processes/shutdown.py", SESSION_HOST_SECONDS=0.1)
     pod.end_lease_in(-60)
-    init = pod.launch("sh", "-c", WORK, env={"DEVPOD_LEASE_LEEWAY": "90", "DEVPOD_GRACE": "1"})
-    wait_until(lambda: (pod.home / "ready").exists() and (pod.root / "run" / "showing.json").exists())
+    init = pod.launch(*in_a_script(work), env={"DEVPOD_LEASE_LEEWAY": "900", "DEVPOD_GRACE": grace})
+    pid = pid_when_ready(pod)
+    wait_until((pod.root / "run" / "showing.json").exists)
     assert init.poll() is None
-    stubborn = int(
-        wait_until(lambda: (pod.home / "stubborn").exists() and (pod.home / "stubborn").read_text())
-    )
 
-    pod.end_lease_in(-91)
-    assert init.wait(15) == 0
-    assert (pod.home / "checkpoint").exists()
+    overdue_from = time.monotonic()
+    pod.end_lease_in(-901)
+    assert init.wait(60) == 0
+    assert (pod.home / "checkpoint").exists() == (work == SAVES)
+    assert work == SAVES or time.monotonic() - overdue_from >= float(grace)
     assert pod.termination_log.read_text() == "lease_ended"
-    assert not is_running(stubborn)
+    wait_until(lambda: not is_running(pid), 30)
 
 
-def test_a_rank_that_meets_its_limit_has_not_succeeded_however_it_exits(pod):
-    job = pod.start_job("sh", "-c", WORK, env={"DEVPOD_GRACE": "1"})
-    wait_until(lambda: (pod.home / "ready").exists() and (pod.home / "stubborn").exists())
+@each_kind_of_work
+def test_a_rank_that_meets_its_limit_has_not_succeeded_however_it_exits(pod, work, grace):
+    job = pod.start_job(*in_a_script(work), env={"DEVPOD_GRACE": grace})
+    pid = pid_when_ready(pod)
     pod.end_lease_in(-121)
-    assert job.wait(15) == 143
-    assert (pod.home / "checkpoint").exists()
-    assert not is_running(int((pod.home / "stubborn").read_text()))
+    assert job.wait(60) == 143
+    assert (pod.home / "checkpoint").exists() == (work == SAVES)
+    assert not is_running(pid)
     assert (pod.report()["reason"], pod.report()["signalled"]) == ("time_limit", False)
 
 

@@ -82,7 +82,8 @@ def pod(pod):
     files["singleton.py"] = SINGLETON
     for name, text in files.items():
         (pod.home / name).write_text(text)
-    pod.hasten("init/processes/shutdown.py", FOLLOW_SECONDS=0.5)
+    # Long, so that neither a pipeline's reader nor a trainer that passes the signal on races it.
+    pod.hasten("init/processes/shutdown.py", FOLLOW_SECONDS=20)
     return pod
 
 
@@ -112,6 +113,8 @@ def slow(*values):
     ],
 )
 def test_a_jobs_trainers_are_signalled_once_and_keep_their_helpers(pod, script, names):
+    if script.endswith("keeps-it"):  # its ranks are told only once this wait is over
+        pod.hasten("init/processes/shutdown.py", FOLLOW_SECONDS=0.5)
     assert "a is saving" in stop(pod, pod.start_job("bash", "-c", script + NEXT, **PIPES), names)
 
 

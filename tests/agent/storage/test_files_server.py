@@ -1,11 +1,14 @@
 """The files pod, as the client, the hub and ranks on scratch use it."""
 
+import fcntl
 import gzip
 import hashlib
 import io
+import os
 import random
 import socket
 import subprocess
+from contextlib import suppress
 
 import httpx
 import pytest
@@ -114,13 +117,25 @@ def test_each_ticket_opens_only_what_it_is_for(files):
 
 
 def test_it_ends_when_idle_but_not_during_a_transfer(idle_files):
-    server = idle_files.serve("files", env={"DEVPOD_IDLE_SECONDS": "2"})
-    with begin(idle_files, f"PUT /-/snapshots/{DIGEST}", f"Content-Length: {len(CODE)}") as slow:
-        with pytest.raises(subprocess.TimeoutExpired):
-            server.wait(3)
-        slow.sendall(CODE)
-        assert slow.recv(100).startswith(b"HTTP/1.1 201")
-    assert server.wait(30) == 0
+    def begin_upload():
+        with suppress(ConnectionRefusedError):
+            return begin(idle_files, f"PUT /-/snapshots/{DIGEST}", f"Content-Length: {len(CODE)}")
+
+    # It serves, logs that it is ready, and then looks whether it is idle. A full pipe holds it at the log line.
+    reader, writer = os.pipe()
+    with open(reader, "rb", buffering=0) as log, open(writer, "wb", buffering=0) as stderr:
+        filled = stderr.write(bytes(fcntl.fcntl(writer, fcntl.F_GETPIPE_SZ)))
+        server = idle_files.agent("files", stderr=stderr, env={"DEVPOD_IDLE_SECONDS": "0.5"})
+        with wait_until(begin_upload) as slow:
+            slow.sendall(CODE[:-1])
+            wait_until(lambda: contents(idle_files.snapshots))
+            log.read(filled)
+            assert b"ready" in log.readline()
+            with pytest.raises(subprocess.TimeoutExpired):
+                server.wait(2)
+            slow.sendall(CODE[-1:])
+            assert slow.recv(100).startswith(b"HTTP/1.1 201")
+        assert server.wait(30) == 0
 
 
 @pytest.fixture

@@ -144,15 +144,16 @@ def test_pings_are_answered(sidecar):
         assert process.stdout.read() == b"1"
 
 
-@pytest.mark.parametrize(("ping_seconds", "survives"), [(websocket.PING_SECONDS / 60, True), (60, False)])
+@pytest.mark.parametrize(("ping_seconds", "survives"), [(0.05, True), (600, False)])
 def test_a_silent_session_outlives_a_proxy_that_drops_idle_ones(sidecar, signed_in, ping_seconds, survives):
-    """A minute is scaled to a second. The second case shows that the proxy does drop."""
-    with Relay(sidecar(echo), idle_seconds=1) as balancer:
+    """The second case shows that the proxy does drop."""
+    assert websocket.PING_SECONDS <= 60 / 2, "real proxies drop a connection after a minute"
+    with Relay(sidecar(echo), idle_seconds=2.5) as balancer:
         signed_in.routes[TICKET_ROUTE] = ticket(balancer.port)
         with proxy(command=with_pings_every(ping_seconds)) as process:
             assert round_trip(process, b"before") == b"before"
             if survives:
-                time.sleep(5)
+                time.sleep(3.5)
                 assert round_trip(process, b"after") == b"after"
             else:
                 assert process.wait(30) == 1
