@@ -176,14 +176,18 @@ def test_a_booking_lends_its_gpus_and_a_preemptible_job_makes_way(users):
     zone = timezone(timedelta(hours=5, minutes=30))
     spare = submit(capped, TRAINS, gpu="toy:4", preemptible=True, grace="5s")
     has_said(capped, spare, "training")
-    at = datetime.now(zone).replace(microsecond=0) + timedelta(seconds=8)
-    booked = ask(ada, "toy:4", at=at.isoformat(), duration="1h")
-    assert (booked["reason"], moment(booked["queue"]["booked_for"])) == ("booked", at)
 
-    clash = ask(bob, "toy:1", at=(at + timedelta(minutes=30)).isoformat())
+    # Far ahead, since a booking that begins between two of these requests can move the free slot.
+    later = datetime.now(zone).replace(microsecond=0) + timedelta(hours=3)
+    assert ask(ada, "toy:4", "later", at=later.isoformat(), duration="1h")["reason"] == "booked"
+    clash = ask(bob, "toy:1", at=(later + timedelta(minutes=30)).isoformat())
     free = moment(clash["message"].removesuffix(".").rpartition("slot is ")[2])
     assert (clash["reason"], free.utcoffset()) == ("cannot_book", zone.utcoffset(None))
     assert ask(bob, "toy:1", at=free.isoformat())["reason"] == "booked"
+
+    at = datetime.now(zone).replace(microsecond=0) + timedelta(seconds=8)
+    booked = ask(ada, "toy:4", at=at.isoformat(), duration="1h")
+    assert (booked["reason"], moment(booked["queue"]["booked_for"])) == ("booked", at)
     too_long = submit(cy, "true", gpu="toy:1", duration="10m")
     assert read_job(cy, too_long)["state"] == "queued"
 
