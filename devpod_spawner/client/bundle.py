@@ -81,7 +81,7 @@ def _our_sources() -> dict[str, bytes]:
 def _sources(path: Path, name: str) -> Iterator[tuple[str, bytes]]:
     """Yield a file, or the sources in a folder, as members of an archive in which `path` is called `name`."""
     for file in path.rglob("*") if path.is_dir() else [path]:
-        if file.suffix in (".py", ".pem", ".json"):
+        if file.suffix in (".py", ".pem"):
             yield (name / file.relative_to(path)).as_posix(), file.read_bytes()
 
 

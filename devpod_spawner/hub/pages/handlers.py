@@ -11,7 +11,7 @@ from jupyterhub.utils import url_escape_path, url_path_join
 from tornado import web
 
 from devpod_spawner.client import bundle
-from devpod_spawner.client.jobs.files.schema import job_schema
+from devpod_spawner.client.jobs.files.keys import JOB_SCHEMA
 from devpod_spawner.control.context import now
 from devpod_spawner.core import names
 from devpod_spawner.core.api.results import JobState
@@ -138,7 +138,7 @@ class JobSchema(Throttled):
     """The JSON Schema of job files. It is open to all, since editors fetch it with no login."""
 
     def get(self) -> None:
-        self.write(job_schema())
+        self.write(JOB_SCHEMA)
 
 
 class StaticFile(web.StaticFileHandler):

@@ -7,8 +7,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from devpod_spawner.client import DevPodError
+from devpod_spawner.client.jobs.files.keys import JOB_SCHEMA
 from devpod_spawner.client.jobs.files.loading import parse
-from devpod_spawner.client.jobs.files.schema import job_schema
 from devpod_spawner.client.jobs.submission import JobOptions
 from devpod_spawner.core.api.requests import SubmitJob
 
@@ -59,25 +59,25 @@ def options(text, name="job.yaml"):
 
 
 def test_the_schema_the_python_options_and_the_hub_name_the_same_things():
-    jsonschema.Draft202012Validator.check_schema(job_schema())
-    keys = job_schema()["properties"].keys() - {"$schema", "for"}
+    jsonschema.Draft202012Validator.check_schema(JOB_SCHEMA)
+    keys = JOB_SCHEMA["properties"].keys() - {"$schema", "for"}
     assert keys == SubmitJob.model_fields.keys() - {"dry_run"}
     assert keys == JobOptions.__annotations__.keys() | {"command"}
 
 
 def test_the_schemas_examples_pass_it_load_and_suit_the_hub():
-    properties = job_schema()["properties"]
+    properties = JOB_SCHEMA["properties"]
     example = {
         key: (each.get("examples") or each["enum"])[0] for key, each in properties.items() if key != "for"
     }
-    jsonschema.validate(example, job_schema())
+    jsonschema.validate(example, JOB_SCHEMA)
     loaded = options(yaml.safe_dump(example))
     assert (
         loaded == options(json.dumps(example)) == {key: example[key] for key in example if key != "$schema"}
     )
     SubmitJob(**loaded | {"snapshot": None})
     with pytest.raises(jsonschema.ValidationError):
-        jsonschema.validate({"nodez": 1}, job_schema())
+        jsonschema.validate({"nodez": 1}, JOB_SCHEMA)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -233,7 +233,7 @@ def test_any_words_survive_both_formats(words):
     assert options(yaml.safe_dump({"command": words})) == {"command": words}
 
 
-OUR_KEYS = [*job_schema()["properties"], "env_vars", "gpu_vendor", "deploy", "k8s", "distributed", "context"]
+OUR_KEYS = [*JOB_SCHEMA["properties"], "env_vars", "gpu_vendor", "deploy", "k8s", "distributed", "context"]
 INNER_KEYS = """name url claim key effect gpu_count gpu_resource_name tolerations data_pvc memory memory_limit
 launcher nnodes enabled primus config_path cli_extra env_vars results_storage_class _note"""
 WORDS = ["", "a", "'", "AMD", "primus", "k8s", "1Gi", "nanG", "1e999", "a=b", "{{ a }}", "\0", "\ud800"]

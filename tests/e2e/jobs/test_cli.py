@@ -8,7 +8,7 @@ import jsonschema
 import pytest
 import yaml
 
-from devpod_spawner.client.jobs.files.schema import job_schema
+from devpod_spawner.client.jobs.files.keys import JOB_SCHEMA
 from tests.agent.storage.tars import contents
 from tests.client.background import Background
 from tests.support import wait_until
@@ -138,7 +138,7 @@ def test_a_madengine_config_becomes_manifests(ada):
 
 def test_the_hub_publishes_the_schema(sandbox):
     schema = httpx.get(f"{sandbox.url}/hub/devpod/job.schema.json", trust_env=False).json()
-    assert schema == job_schema()
+    assert schema == JOB_SCHEMA
     jsonschema.validate(yaml.safe_load(SWEEP), schema)
 
 

@@ -10,7 +10,8 @@ from ...errors import DevPodError, cause_of
 from . import madengine
 from .job_file import JobFile
 from .json_reader import read_json
-from .schema import Reader, job_schema
+from .keys import JOB_SCHEMA
+from .schema import Reader
 from .tree import Node, Problem
 from .yaml_reader import read_yaml
 
@@ -43,7 +44,7 @@ def parse(name: str, content: bytes) -> JobFile:
             madengine.Importer(job).read(root.value)
         else:
             reader = Reader()
-            job.options, job.lines = reader.read(root, job_schema(), ""), reader.lines
+            job.options, job.lines = reader.read(root, JOB_SCHEMA, ""), reader.lines
     except Problem as problem:
         raise DevPodError(f"{name}, line {problem.line}: {problem}", "bad_job_file") from None
     return job

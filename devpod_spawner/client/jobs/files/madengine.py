@@ -6,7 +6,8 @@ import shlex
 from typing import Any
 
 from .job_file import GpuNeed, JobFile
-from .schema import Reader, did_you_mean, job_schema
+from .keys import JOB_SCHEMA
+from .schema import Reader, did_you_mean
 from .tree import Node, Problem
 
 _TELLTALE_KEYS = {"k8s", "kubernetes", "distributed", "gpu_vendor", "guest_os", "deploy", "slurm"}
@@ -84,7 +85,7 @@ class Importer:
         self._job = job
         self._reader = Reader()
         self._unused: dict[str, Node] = {}
-        self._ours: dict[str, Any] = job_schema()["properties"]
+        self._ours: dict[str, Any] = JOB_SCHEMA["properties"]
 
     def read(self, entries: dict[str, Node]) -> None:
         self._flatten(entries, "")
@@ -103,7 +104,7 @@ class Importer:
             key: self._unused.pop(key) for key in list(self._unused) if key.replace("-", "_") in self._ours
         }
         reader = Reader()
-        self._job.options |= reader.read(Node(own, 1), job_schema(), "")
+        self._job.options |= reader.read(Node(own, 1), JOB_SCHEMA, "")
         self._job.lines |= reader.lines
         self._report_the_rest()
 

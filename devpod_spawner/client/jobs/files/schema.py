@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import difflib
 import json
-import pkgutil
 import re
 from collections.abc import Iterable
-from functools import cache
 from itertools import pairwise
 from typing import Any
 
@@ -35,11 +33,6 @@ _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "o
 _PROGRAM = re.compile(
     r"(?:python[\d.]*|pip3?|uv|bash|sh|cd|echo|export|source|torchrun|accelerate|deepspeed|\./\S+\.sh)(?: |$)"
 )
-
-
-@cache
-def job_schema() -> dict[str, Any]:
-    return dict(json.loads(pkgutil.get_data("devpod_spawner.client", "job.schema.json") or b""))
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
