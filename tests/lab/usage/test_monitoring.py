@@ -172,10 +172,15 @@ def check_top_shows_each_user_their_own_pods_and_jobs(lab):
 
     bobs = [("pod", "default", 0, 2000 * MIB), ("job", lab.job, 30, 500 * MIB)]
     settles(lambda: figures(lab.bob.api.get("top").json()), bobs, "bob's")
-    assert figures(json.loads(lab.bob.ctl("top", "--json").stdout)) == bobs
-    heading, row = lab.ada.ctl("top").stdout.splitlines()
-    assert heading.split()[:6] == ["NAME", "KIND", "GPUS", "USE", "GPU", "MEMORY"]
-    assert row.split()[:6] == ["default", "pod", "h100:2", "60%", "78.1/160", "GiB"]
+    # Each look shows the latest sample alone, so each waits for its figures.
+    settles(lambda: figures(json.loads(lab.bob.ctl("top", "--json").stdout)), bobs, "bob's as JSON")
+    table = [
+        ["NAME", "KIND", "GPUS", "USE", "GPU", "MEMORY"],
+        ["default", "pod", "h100:2", "60%", "78.1/160", "GiB"],
+    ]
+    settles(
+        lambda: [line.split()[:6] for line in lab.ada.ctl("top").stdout.splitlines()], table, "ada's table"
+    )
 
     client = Client(lab.hub.url, lab.ada.token)
     settles(lambda: [use.history[-1] for use in client.top()], [60], "ada's history")
