@@ -1,7 +1,5 @@
 """Signing in and out, and the saved logins that result."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import time

@@ -1,7 +1,5 @@
 """The base of the client's results: reading them from JSON, and showing them as tables."""
 
-from __future__ import annotations
-
 import html
 from collections.abc import Sequence
 from dataclasses import FrozenInstanceError, astuple

@@ -1,7 +1,5 @@
 """Times as people type them. What could mean two moments, or none, is refused."""
 
-from __future__ import annotations
-
 import re
 from datetime import datetime, timedelta, timezone, tzinfo
 

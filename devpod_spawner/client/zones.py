@@ -1,7 +1,5 @@
 """The user's time zone: that of TZ, or else the machine's."""
 
-from __future__ import annotations
-
 import os
 import re
 from datetime import timezone, tzinfo

@@ -1,7 +1,5 @@
 """The checks of `devpodctl doctor`. None of them raises, needs a login, or changes a setting."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterator
 

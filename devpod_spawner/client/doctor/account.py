@@ -1,7 +1,5 @@
 """Whether the hub answers, and takes the login."""
 
-from __future__ import annotations
-
 import socket
 from datetime import datetime, timedelta, timezone
 from urllib.parse import urlsplit

@@ -1,7 +1,5 @@
 """An admin's checks. The hub runs them with its own credentials, so no kubeconfig is needed."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 
 from ..config import Config

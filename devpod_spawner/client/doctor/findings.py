@@ -1,7 +1,5 @@
 """Making the findings of this machine's checks, in the form that the hub's have."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from ..errors import DevPodError

@@ -1,7 +1,5 @@
 """Whether an ingress or a load balancer before the hub limits bodies, or cuts quiet streams."""
 
-from __future__ import annotations
-
 import json
 import threading
 import time

@@ -1,7 +1,5 @@
 """Whether Jupyter works in each running pod."""
 
-from __future__ import annotations
-
 from ..errors import DevPodError
 from ..models.doctor import Finding
 from ..names import command_for

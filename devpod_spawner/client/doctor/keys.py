@@ -1,7 +1,5 @@
 """Whether this machine has an SSH key that the hub knows and that ssh will use."""
 
-from __future__ import annotations
-
 import shlex
 import subprocess
 

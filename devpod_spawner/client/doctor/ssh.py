@@ -1,7 +1,5 @@
 """Whether OpenSSH is there, reads its config, and logs in to a running pod."""
 
-from __future__ import annotations
-
 import os
 import re
 import shlex

@@ -1,7 +1,5 @@
 """Whether a WebSocket gets through: to the hub, which needs no pod and no login, and to a running pod."""
 
-from __future__ import annotations
-
 import os
 import time
 from contextlib import closing, suppress

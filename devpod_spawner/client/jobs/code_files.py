@@ -1,7 +1,5 @@
 """Which of a folder's files go into a code snapshot, and how the job's copy will differ from the folder."""
 
-from __future__ import annotations
-
 import os
 import re
 import stat

@@ -1,7 +1,5 @@
 """A folder frozen as one archive, whose bytes depend only on names, modes and contents."""
 
-from __future__ import annotations
-
 import gzip
 import hashlib
 import os

@@ -1,7 +1,5 @@
 """The record that `fetch` leaves in its folder. A later fetch goes on from it, and code snapshots omit its files."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os

@@ -1,7 +1,5 @@
 """What git says about a folder. With no git, or no repository, it says nothing."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import subprocess

@@ -1,7 +1,5 @@
 """A job's output as one stream, across ranks, attempts and dropped connections."""
 
-from __future__ import annotations
-
 import base64
 import re
 import time

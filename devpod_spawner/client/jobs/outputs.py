@@ -1,7 +1,5 @@
 """Brings a job's outputs to this machine: through the files pod, going on after a cut, or from a mounted disk."""
 
-from __future__ import annotations
-
 import json
 import os
 import shutil

@@ -3,8 +3,6 @@
 ingress-nginx takes 1 MiB in one request, and Traefik gives a request 60 s to arrive.
 """
 
-from __future__ import annotations
-
 import threading
 import time
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """The text of our ssh config, for any platform. No I/O."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The arguments of `cp`, as scp takes them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

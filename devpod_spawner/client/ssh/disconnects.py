@@ -1,7 +1,5 @@
 """Why a pod closed an SSH connection. ssh itself says only "Broken pipe" or "closed by remote host"."""
 
-from __future__ import annotations
-
 import time
 from contextlib import suppress
 

@@ -1,7 +1,5 @@
 """Links into a pod, and opening them on this machine."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import subprocess

@@ -1,7 +1,5 @@
 """Local ports that lead into a pod, for as long as the caller wants."""
 
-from __future__ import annotations
-
 import re
 import socket
 import subprocess

@@ -1,7 +1,5 @@
 """The one `Include` in the user's own ssh config. Every other byte of that file is left as it is."""
 
-from __future__ import annotations
-
 import codecs
 import ntpath
 import os

@@ -1,7 +1,5 @@
 """SSH keys on this machine: finding, reading and making them."""
 
-from __future__ import annotations
-
 import base64
 import hashlib
 import os

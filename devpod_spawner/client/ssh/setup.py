@@ -1,7 +1,5 @@
 """The files that OpenSSH needs to reach a user's pods: a key, known_hosts and a config."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import socket

@@ -1,7 +1,5 @@
 """Connections to a URL's host: direct or through HTTPS_PROXY, plain or TLS."""
 
-from __future__ import annotations
-
 import base64
 import os
 import socket

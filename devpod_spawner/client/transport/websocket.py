@@ -1,7 +1,5 @@
 """A WebSocket client (RFC 6455) for a stream of bytes, on a blocking socket."""
 
-from __future__ import annotations
-
 import base64
 import hashlib
 import os

@@ -31,10 +31,7 @@ from devpod_spawner.core.storage.disks import (
 )
 from devpod_spawner.core.storage.inventory import Classes, Snapshot
 from devpod_spawner.core.storage.records import awaits_copy, copy_state_of, is_snapshot, note_of
-from devpod_spawner.core.storage.shared_volumes import (
-    SharedPlan,
-    growth,
-)
+from devpod_spawner.core.storage.shared_volumes import SharedPlan, growth
 from devpod_spawner.core.users.people import Person
 from devpod_spawner.store import pods as stored
 

@@ -11,11 +11,7 @@ from devpod_spawner.core.objects import Obj, is_terminating, name_of, phase_of
 from devpod_spawner.core.pods.final_causes import is_storage_busy
 from devpod_spawner.core.settings.devpod import Settings
 from devpod_spawner.core.storage.affinity import is_shareable
-from devpod_spawner.core.storage.claims import (
-    find_class,
-    is_bound,
-    why_unusable,
-)
+from devpod_spawner.core.storage.claims import find_class, is_bound, why_unusable
 from devpod_spawner.core.storage.inventory import Classes
 from devpod_spawner.core.storage.shared_volumes import check_shared, plan_shared, shared_warnings
 from devpod_spawner.core.users.people import Person

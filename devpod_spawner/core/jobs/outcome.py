@@ -6,14 +6,7 @@ from datetime import timedelta
 
 from devpod_spawner.core.api import results as api
 from devpod_spawner.core.jobs.logs import only_lost_a_peer
-from devpod_spawner.core.jobs.state import (
-    NODE_LOST,
-    PREEMPTED,
-    RECORD_LOST,
-    TIME_LIMIT,
-    UNPLACED,
-    RankRecord,
-)
+from devpod_spawner.core.jobs.state import NODE_LOST, PREEMPTED, RECORD_LOST, TIME_LIMIT, UNPLACED, RankRecord
 
 # A job that takes its node down with it must not do so for ever.
 MOST_FREE_RESTARTS = 20

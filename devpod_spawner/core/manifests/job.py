@@ -16,11 +16,7 @@ from devpod_spawner.core.manifests.fs_group import limit_fs_group
 from devpod_spawner.core.manifests.hardware import check_selector, follow_profiling, join_fabric
 from devpod_spawner.core.manifests.job_data import add_data
 from devpod_spawner.core.manifests.library_variables import keep_compiler_caches_local
-from devpod_spawner.core.manifests.parts import (
-    RUN_ONCE,
-    hide_unrequested_gpus,
-    set_env,
-)
+from devpod_spawner.core.manifests.parts import RUN_ONCE, hide_unrequested_gpus, set_env
 from devpod_spawner.core.manifests.privileges import grant_privileges
 from devpod_spawner.core.manifests.shared_volumes import add_shared_volumes
 from devpod_spawner.core.manifests.sidecar import PROFILE_ANNOTATION, add_sidecar

@@ -17,13 +17,7 @@ from devpod_spawner.core.manifests.library_variables import (
     TORCH_COMPILERS,
     compiler_caches,
 )
-from devpod_spawner.core.manifests.parts import (
-    agent_container,
-    claim_volume,
-    literal,
-    set_env,
-    tolerate,
-)
+from devpod_spawner.core.manifests.parts import agent_container, claim_volume, literal, set_env, tolerate
 from devpod_spawner.core.objects import LOCAL_DISK, Obj, amounts, container_requests
 from devpod_spawner.core.pods.limit_ranges import Bounds, cut_notices, fit_pod
 from devpod_spawner.core.pods.local_disk import temporary_limit

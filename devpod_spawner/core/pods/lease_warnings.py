@@ -6,10 +6,7 @@ from datetime import datetime, timedelta
 from devpod_spawner.core.durations import format_duration
 from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.storage.choice import scratch_warning
-from devpod_spawner.core.users.notices import (
-    LEASE_ENDING,
-    Draft,
-)
+from devpod_spawner.core.users.notices import LEASE_ENDING, Draft
 
 
 def due_threshold(

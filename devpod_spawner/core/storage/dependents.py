@@ -7,14 +7,7 @@ from typing import NamedTuple
 
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import DiskInUse
-from devpod_spawner.core.objects import (
-    Obj,
-    claims_of,
-    has_ended,
-    is_terminating,
-    labels_of,
-    pod_name_of,
-)
+from devpod_spawner.core.objects import Obj, claims_of, has_ended, is_terminating, labels_of, pod_name_of
 from devpod_spawner.core.queue.items import QueueItem
 from devpod_spawner.core.storage.inventory import Snapshot
 from devpod_spawner.core.storage.records import copy_state_of, is_snapshot

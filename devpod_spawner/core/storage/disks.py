@@ -6,14 +6,7 @@ from dataclasses import dataclass, replace
 from devpod_spawner.core import names
 from devpod_spawner.core.api.results import disks as disk_results
 from devpod_spawner.core.errors import Refusal, quoted, suggestion
-from devpod_spawner.core.objects import (
-    Obj,
-    annotations_of,
-    is_terminating,
-    labels_of,
-    moment,
-    name_of,
-)
+from devpod_spawner.core.objects import Obj, annotations_of, is_terminating, labels_of, moment, name_of
 from devpod_spawner.core.settings.devpod import Settings, VolumeSettings
 from devpod_spawner.core.storage.claims import (
     WORKSPACE,

@@ -13,11 +13,7 @@ from devpod_spawner.core.errors import Refusal, quoted, suggestion
 from devpod_spawner.core.objects import Obj, annotations_of, is_terminating, labels_of, name_of
 from devpod_spawner.core.pods.final_causes import is_storage_busy
 from devpod_spawner.core.settings.devpod import Settings
-from devpod_spawner.core.storage.claims import (
-    find_class,
-    is_bound,
-    requested_size,
-)
+from devpod_spawner.core.storage.claims import find_class, is_bound, requested_size
 from devpod_spawner.core.storage.disks import (
     Disk,
     disk_view,

@@ -10,13 +10,7 @@ from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Obj, labels_of
 from devpod_spawner.core.settings.devpod import Settings
 from devpod_spawner.core.settings.disks import SHARED_CLAIM, CommonVolume, overlap
-from devpod_spawner.core.storage.claims import (
-    is_bound,
-    requested_size,
-    state_of,
-    why_no_class,
-    why_unusable,
-)
+from devpod_spawner.core.storage.claims import is_bound, requested_size, state_of, why_no_class, why_unusable
 from devpod_spawner.core.storage.disks import size_of
 from devpod_spawner.core.units import amount
 from devpod_spawner.core.users.people import Person

@@ -9,14 +9,7 @@ import signal
 import time
 from collections.abc import Collection
 
-from devpod_spawner.agent.common.processes import (
-    Process,
-    descendants,
-    is_shell,
-    is_sshd,
-    reap,
-    send_signal,
-)
+from devpod_spawner.agent.common.processes import Process, descendants, is_shell, is_sshd, reap, send_signal
 from devpod_spawner.agent.init.processes.held_exits import HeldExits
 from devpod_spawner.agent.init.processes.roles import (
     DATA_WORKER,

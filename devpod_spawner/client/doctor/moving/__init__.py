@@ -1,7 +1,5 @@
 """What would change or break if a z2jh release moved over, from its Helm values alone."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 from ...models.doctor import Finding

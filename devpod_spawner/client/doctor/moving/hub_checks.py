@@ -1,7 +1,5 @@
 """What the move means for sign-in, the hub's own settings and the operator's Python."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What the move means for profiles, and for what the operator adds to users' pods."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from ...models.doctor import Finding

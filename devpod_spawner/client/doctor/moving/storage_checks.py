@@ -1,7 +1,5 @@
 """What the move means for users' homes and the other mounts."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from pathlib import PurePosixPath

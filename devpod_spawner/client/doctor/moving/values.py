@@ -1,7 +1,5 @@
 """Helm values files, read and merged as Helm does."""
 
-from __future__ import annotations
-
 import json
 import sys
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """What a job file asks for, and where in the file it does."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any
 

@@ -1,7 +1,5 @@
 """JSON as people write it, with comments and trailing commas, read by `json` and given its lines."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """From a file's bytes to a JobFile."""
 
-from __future__ import annotations
-
 import codecs
 import sys
 from contextlib import suppress

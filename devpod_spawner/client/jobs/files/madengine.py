@@ -1,7 +1,5 @@
 """madengine's Kubernetes configs. Every key is honoured, or reported with the reason why not."""
 
-from __future__ import annotations
-
 import shlex
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Turns a document into job options, by the published schema. Ranges and names are left to the hub."""
 
-from __future__ import annotations
-
 import difflib
 import json
 import re

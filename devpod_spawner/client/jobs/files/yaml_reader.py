@@ -1,7 +1,5 @@
 """YAML, composed from PyYAML's events so that nothing is converted, constructed or expanded without limit."""
 
-from __future__ import annotations
-
 import json
 import re
 import textwrap

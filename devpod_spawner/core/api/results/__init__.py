@@ -6,8 +6,6 @@ older hub. The text in `Annotated` is a field's description in openapi.json.
 The client imports this package, so it keeps to the standard library of Python 3.10.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Annotated, Any, Literal

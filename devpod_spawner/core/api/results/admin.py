@@ -1,7 +1,5 @@
 """Results of the admin API and of the board."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Literal

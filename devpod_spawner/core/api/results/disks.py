@@ -1,7 +1,5 @@
 """Results about disks, their snapshots and shared volumes."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Annotated, Literal

@@ -1,7 +1,5 @@
 """Results about GPU use: totals, past runs, and what runs now."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Literal
