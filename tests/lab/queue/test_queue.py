@@ -171,6 +171,24 @@ def test_a_waiting_pod_keeps_its_held_start_through_a_crash_and_starts_by_itself
     assert bob.up("toy:2")["gpus"] == 2
 
 
+def test_the_list_the_forecast_a_dry_run_and_a_start_agree_on_booked_gpus(users):
+    ada, bob, *_ = users
+    wait_until(lambda: bob.api.get("gpus").json()[0]["sizes"][-1]["fits"], what="all the GPUs")
+    soon = (datetime.now(UTC) + timedelta(hours=2)).isoformat()
+    assert ask(ada, "toy:4", at=soon)["reason"] == "booked"
+    offer = bob.api.get("gpus").json()[0]
+    assert (offer["free"], {(size["fits"], size["can_wait"]) for size in offer["sizes"]}) == (
+        4,
+        {(False, True)},
+    )
+    why = offer["sizes"][0]["why_not"]
+    assert bob.api.get("queue/forecast", params={"gpu": "toy:1"}).json()["message"] == why
+    assert bob.api.get("queue/forecast", params={"gpu": "toy:1", "duration": "1h"}).json()["starts_now"]
+    job = {"gpu": "toy:1", "command": ["true"], "dry_run": True}
+    assert why in bob.api.post("jobs", json=job).json()["warnings"]
+    assert ask(bob, "toy:1")["message"] == why
+
+
 def test_a_booking_lends_its_gpus_and_a_preemptible_job_makes_way(users):
     ada, bob, cy, capped = users
     zone = timezone(timedelta(hours=5, minutes=30))
