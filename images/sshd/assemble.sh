@@ -8,7 +8,7 @@ site=$($python -c 'import site; print(site.getsitepackages()[0])')
 mv /usr/src/devpod_spawner "$site"
 mv /usr/src/sshd/devpod-agent /usr/local/bin
 mv /usr/src/sshd/payload $payload
-$python -m devpod_spawner.agent.payload $payload
+$python -I /usr/src/sshd/fill_payload.py $payload
 $python -m devpod_spawner.client.bundle $payload/lib/devpodctl.pyz
 tcc -shared -nostdlib -o $payload/lib/not_root.so /usr/src/sshd/not_root.c
 $python -m compileall -q "$site/devpod_spawner/agent"

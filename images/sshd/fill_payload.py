@@ -1,6 +1,6 @@
 """Assembles, while the sshd image is built, what the sidecar later copies into every pod.
 
-    python -m devpod_spawner.agent.payload FOLDER
+    python fill_payload.py FOLDER
 
 FOLDER already holds the scripts of images/sshd/payload.
 """
@@ -28,7 +28,7 @@ TOOLS = {"rsync": "", "scp": "-S ssh ", "ssh": "", "ssh-add": "", "ssh-keygen": 
 
 
 def add_agent(payload: Path) -> None:
-    agent = Path(__file__).parent
+    agent = Path(paths.__file__).parents[1]
     package = payload / "agent" / "devpod_spawner"
     shutil.copytree(agent, package / "agent", ignore=shutil.ignore_patterns("__pycache__"))
     (package / "__init__.py").touch()

@@ -18,7 +18,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from devpod_spawner.agent.common.files import replace_file
 from devpod_spawner.agent.common.processes import all_processes, send_signal
-from devpod_spawner.agent.payload import add_agent
+from images.sshd.fill_payload import add_agent
 from tests.support import wait_until
 from tests.support.free_ports import free_ports
 

@@ -10,7 +10,7 @@ from devpod_spawner.agent.init.identity import LOGIN_NAME, NSS_WRAPPER
 PASSWD = paths.RUN / "sshd" / "passwd"
 GROUP = paths.RUN / "sshd" / "group"
 UID_SHOWN_FOR_ROOT = 1  # see images/sshd/not_root.c
-PRELOAD_VARIABLE = "DEVPOD_SSHD_PRELOAD"  # for the programs that sshd starts: see agent/payload.py
+PRELOAD_VARIABLE = "DEVPOD_SSHD_PRELOAD"  # for sshd's parts: see images/sshd/fill_payload.py
 ENVIRONMENT = {
     "NSS_WRAPPER_PASSWD": str(PASSWD),
     "NSS_WRAPPER_GROUP": str(GROUP),
