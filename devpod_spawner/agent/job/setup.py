@@ -2,19 +2,15 @@
 
 import contextlib
 import errno
-import gzip
-import hashlib
 import json
 import os
 import time
-import zlib
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from devpod_spawner.agent.common import paths
-from devpod_spawner.agent.common.archives import BUFFER_BYTES, BadArchive, unpack
 from devpod_spawner.agent.common.disks import mounted_disks, require_writable
 from devpod_spawner.agent.common.hostfile import hosts_of, write_hostfile
 from devpod_spawner.agent.common.report import CannotStart
@@ -115,7 +111,7 @@ class JobSetup:
             self._unpack_code(self._kept.workdir, archive, digest)
 
     def _unpack_code(self, workdir: Workdir, archive: Path, digest: str) -> None:
-        from devpod_spawner.agent.job.setup import unpack_code_snapshot
+        from devpod_spawner.agent.job.code_snapshot import unpack_code_snapshot
 
         try:
             workdir.populate(
@@ -152,23 +148,3 @@ def _enter(workdir: str, environment: dict[str, str]) -> None:
             "a job sees only your disks and its image, so submit it from a folder on one of them."
             + advice_on_missing(workdir, environment)
         ) from error
-
-
-def unpack_code_snapshot(
-    archive: Path, digest: str, folder: Path, place: Callable[[str], str | None], mtime: float
-) -> None:
-    try:
-        with archive.open("rb") as file:
-            checksum = hashlib.sha256()
-            while chunk := file.read(BUFFER_BYTES):
-                checksum.update(chunk)
-            if checksum.hexdigest() != digest:
-                raise CannotStart(
-                    f"The code snapshot {archive} is damaged; delete it and submit the job again."
-                )
-            file.seek(0)
-            unpack(gzip.GzipFile(fileobj=file), folder, place, mtime)
-    except FileNotFoundError as error:
-        raise CannotStart(f"The code snapshot {archive} is gone; submit the job again.") from error
-    except (EOFError, gzip.BadGzipFile, zlib.error, BadArchive) as error:
-        raise CannotStart(f"The code snapshot cannot be unpacked: {error}.") from error
