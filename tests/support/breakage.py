@@ -141,6 +141,7 @@ def meddling_webhook(sandbox, hub, folder):
             server = stack.enter_context(ScriptedHub())
             front = stack.enter_context(Relay(server.port, tls=ca.server_context("127.0.0.1")))
         server.routes["POST /"] = review
+        server.keeps_connections = True  # Kubernetes reuses them, and fails a review on one that is closing
         address = {"url": f"https://127.0.0.1:{front.port}/", "caBundle": _base64(ca.file.read_text())}
         stack.enter_context(registered_webhook(hub, address))
         wait_until(is_asked, what="Kubernetes to ask the webhook")
