@@ -37,14 +37,13 @@ class HubParts:
 def steps(services: Services, hub: HubParts) -> list[Step]:
     """The steps of one pass, in order."""
     context, cluster, storage = services.context, services.cluster, services.storage
-    sampling = context.settings.idle.sample_every.total_seconds()
     notice_life = context.settings.usage.keep_samples.total_seconds()
     return [
         # First, since it reads ended pods before they are cleared away.
         Step("record usage", services.usage.reconcile),
         Step("drop expected objects that never came", cluster.expected.reconcile),
         Step("defer the leases of gated work", GatedLeases(cluster).reconcile),
-        Step("check users' access", hub.check_access),
+        Step("check users' access", hub.check_access),  # it also begins each round of questions to GitHub
         # Dev pods, jobs and the queue.
         Step("stop expired, ended and orphaned pods", hub.settle_pods),
         Step("follow the hub's servers", hub.follow_servers),
@@ -55,7 +54,7 @@ def steps(services: Services, hub: HubParts) -> list[Step]:
         Step("plan the queue", services.queue.refresh),
         Step("start queued pods", hub.start_queued_pods),
         Step("warn of ending leases", services.notices.warn_of_leases, every=1),
-        Step("save idle times", services.idle.watch.save_changes, every=sampling, background=True),
+        Step("read idle clocks", services.idle.watch.load),  # so that a failure shows as a stalled loop
         Step("publish SSH keys and ports", services.ssh.reconcile),
         # Storage.
         Step("remove files pods", services.files.reconcile),
@@ -91,7 +90,7 @@ async def run_controller(services: Services, hub: HubParts) -> None:
         loop = partial(services.context.loop.run, services.cluster, steps(services, hub))
         await asyncio.gather(
             keep_running("The reconcile loop", loop),
-            # It spreads its calls evenly over the period, and goes on while Kubernetes is away.
+            # It spreads its calls evenly over the period, and samples and saves while Kubernetes is away.
             keep_running("Sampling for idleness", services.idle.watch.run),
         )
 

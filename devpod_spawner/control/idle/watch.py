@@ -67,9 +67,10 @@ class IdleWatch:
 
     async def find(self, allocation: Allocation) -> Watched:
         """What is known of an allocation, also of one that is still starting."""
-        return self.watched.get(allocation.key) or self._begin(allocation, await self._load())
+        return self.watched.get(allocation.key) or self._begin(allocation, await self.load())
 
-    async def _load(self) -> dict[str, stored.Saved]:
+    async def load(self) -> dict[str, stored.Saved]:
+        """Read the saved clocks, once."""
         if self._saved is None:
             saved = await self._context.db.run(stored.load)
             if self._saved is None:
@@ -95,8 +96,9 @@ class IdleWatch:
 
     async def run(self) -> None:
         answering, silent = asyncio.Queue[Watched](), asyncio.Queue[Watched]()
-        saved = await self._load()
+        saved = await self.load()
         async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._keep_saving())
             for lane in (answering, silent) * ASKED_AT_ONCE:
                 tasks.create_task(self._sample_from(lane))
             for each in self.watched.values():
@@ -167,7 +169,13 @@ class IdleWatch:
             each.utilisation = each.utilisation.with_sample(percent, moment, self._seconds_per_point)
         self.set_clock(each, clock)
 
-    async def save_changes(self) -> None:
+    async def _keep_saving(self) -> None:
+        while True:
+            await asyncio.sleep(self._period)
+            with self._failures.own_failure("idle times"):
+                await self._save_changes()
+
+    async def _save_changes(self) -> None:
         for keys in _batches(self._unsaved):
             await between_slices()
             if some := [self.watched[key] for key in keys if key in self.watched]:
