@@ -37,7 +37,7 @@ def local_time(moment: datetime) -> str:
 
 
 def short_time(moment: datetime | None) -> str:
-    """For tables: today's times go without their date."""
+    """Write a time for a table, without the date if that is today's."""
     if not moment:
         return ""
     is_today = _local(moment).date() == _local(datetime.now(timezone.utc)).date()
@@ -77,7 +77,7 @@ def count_of(count: int, noun: str) -> str:
 
 
 def sparkline(percents: Sequence[float | None], width: int = 12) -> str:
-    """Each mark is the mean of its part of the samples, or a dot where none is known."""
+    """Draw samples as marks: each is the mean of its part of them, or a dot where none is known."""
     width, marks = min(width, len(percents)), ""
     for index in range(width):
         part = percents[index * len(percents) // width : (index + 1) * len(percents) // width]
@@ -87,5 +87,5 @@ def sparkline(percents: Sequence[float | None], width: int = 12) -> str:
 
 
 def gpu_choice(gpu_type: str | None, count: int, nodes: int = 1) -> str:
-    """As `--gpu` takes it, after the number of nodes if there are several."""
+    """Write GPUs as `--gpu` takes them, after the number of nodes if there are several."""
     return f"{nodes} × " * (nodes > 1) + (f"{gpu_type}:{count}" if gpu_type and count else "cpu")

@@ -1,10 +1,11 @@
 """The base of the client's results: reading them from JSON, and showing them as tables."""
 
 import html
+import json
 from collections.abc import Sequence
-from dataclasses import FrozenInstanceError, astuple
+from dataclasses import FrozenInstanceError, asdict, astuple
 from datetime import datetime
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, ClassVar, TypeVar, get_args, get_type_hints
 
 from .errors import DevPodError
@@ -18,12 +19,14 @@ class Record:
     A subclass annotates again the fields that hold other results, to name the client's classes for them.
     """
 
-    json: dict[str, Any]
-    """The hub's answer, with any fields that are newer than this client."""
-
     __dataclass_fields__: ClassVar[dict[str, Any]]
     _fallbacks: ClassVar[dict[str, Any]] = {}
     """Values for required fields that the first release's hub does not send."""
+
+    @cached_property
+    def json(self) -> dict[str, Any]:
+        """The hub's answer, with any fields that are newer than this client. For a changed copy, its fields."""
+        return dict(json.loads(json.dumps(asdict(self), default=datetime.isoformat)))
 
     @classmethod
     def from_json(cls: type[R], answer: dict[str, Any]) -> R:
@@ -49,6 +52,9 @@ class Record:
         if name in vars(self) or name not in self.__dataclass_fields__:
             raise FrozenInstanceError(f"cannot assign to field {name!r}")
         vars(self)[name] = value
+
+    def __delattr__(self, name: str) -> None:
+        raise FrozenInstanceError(f"cannot delete field {name!r}")
 
     def __hash__(self) -> int:
         return hash(astuple(self))

@@ -116,7 +116,7 @@ def keep_only_bytecode(folder: Path) -> None:
 
 
 def pack(folder: Path, into: Path) -> None:
-    """Not compressed: the image's layer is, and a pod's start should not wait for that twice."""
+    """Pack a folder, uncompressed: the image's layer is compressed, and a start should not wait for that twice."""
     with zipfile.ZipFile(into / f"{folder.name}.zip", "w", strict_timestamps=False) as archive:
         for file in sorted(filter(Path.is_file, folder.rglob("*"))):
             archive.write(file, file.relative_to(folder))

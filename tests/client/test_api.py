@@ -122,3 +122,15 @@ def test_wait_gives_up_when_told_to(signed_in):
     signed_in.routes["GET jobs/j1"] = job()
     with pytest.raises(DevPodError, match="still running"):
         Client().wait("j1", timeout=0.1)
+
+
+def test_results_are_frozen_and_a_changed_copy_has_json():
+    answer = job() | {"newer": 1}
+    first = models.Job.from_json(answer)
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        first.name = "other"
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        del first.name
+    renamed = dataclasses.replace(first, name="other")
+    assert first.json == answer
+    assert models.Job.from_json(renamed.json) == renamed != first

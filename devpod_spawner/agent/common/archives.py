@@ -1,6 +1,6 @@
 """Packs and safely extracts tar streams, for pods and for the client on any system.
 
-Links are kept as links, and nothing is ever read or written through one. tarfile's own extraction is not
+Links are kept as links, and no member is read or written through one. tarfile's own extraction is not
 used: Python 3.10 may lack its filters, and it gives a file its name before the file is whole.
 """
 

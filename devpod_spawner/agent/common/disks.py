@@ -27,7 +27,7 @@ def mounted_disks(environment: Mapping[str, str]) -> list[Disk]:
 
 
 def mount_table() -> dict[str, tuple[str, str]]:
-    """By mount point: the type of its file system, and which folder of that is mounted."""
+    """Map each mount point to the type of its file system, and the folder of that which is mounted."""
     table = {}
     for line in os.fsdecode(MOUNTS.read_bytes()).splitlines():
         mount, _, source = line.partition(" - ")

@@ -1,4 +1,4 @@
-"""Where things are in a pod. The scripts under images/sshd/payload name the same places."""
+"""Where things are in a pod. The scripts under images/sshd/payload name the same places, some by older words."""
 
 from pathlib import Path
 

@@ -127,7 +127,7 @@ def _kernel_archives(names: list[str]) -> tuple[str, str]:
 
 def _no_kernel(why: str) -> CannotStart:
     return CannotStart(
-        f"This image has no ipykernel, and the one that the hub bundled {why}. "
+        f"This image has no ipykernel, and the one that the hub supplies {why}. "
         "Choose another image, or add `pip install ipykernel` to its Dockerfile."
     )
 

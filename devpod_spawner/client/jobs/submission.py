@@ -1,4 +1,4 @@
-"""From flags, a job file and the current folder to one request."""
+"""Making a job's request from flags, a job file and the current folder."""
 
 from __future__ import annotations
 

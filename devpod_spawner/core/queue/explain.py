@@ -33,7 +33,7 @@ def place_of(waiting: results.Waiting) -> results.Place:
 
 
 class Explainer:
-    """Says of each placement in one plan where it stands and why it waits."""
+    """The explanation of one plan: where each placement stands, and why it waits."""
 
     def __init__(self, cluster_state: ClusterState) -> None:
         self._cluster_state = cluster_state

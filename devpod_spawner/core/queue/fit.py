@@ -85,7 +85,7 @@ class QueueCache:
 
 @dataclass(frozen=True)
 class Fit:
-    """Says what would start now for one person with these `claims`, leaving their own quotas aside."""
+    """The answer to what would start now for one person with these `claims`, leaving their own quotas aside."""
 
     cluster_state: ClusterState
     cache: QueueCache

@@ -1,0 +1,1 @@
+"""Tests of the control layer's part in dev pods."""

@@ -261,9 +261,8 @@ def test_every_reason_is_in_the_manual():
     package = REPO / "devpod_spawner"
     files = [
         *package.glob("core/doctor/*.py"),
-        *package.glob("control/doctor*.py"),
-        package / "control/doctor/probe_pods.py",
-        *package.glob("client/checkup/*.py"),
+        *package.glob("control/doctor/*.py"),
+        *package.glob("client/doctor/*.py"),
     ]
     calls = (
         each for file in files for each in ast.walk(ast.parse(file.read_text())) if isinstance(each, ast.Call)
@@ -271,8 +270,10 @@ def test_every_reason_is_in_the_manual():
     reasons = {
         call.args[0].value
         for call in calls
-        if re.fullmatch(r"(\w+\.)?(fault|warning|problem|skipped|skip|not_done)", ast.unparse(call.func))
+        if re.fullmatch(
+            r"(?!log)(\w+\.)?(fault|warning|problem|skipped|skip|not_done)", ast.unparse(call.func)
+        )
         and isinstance(call.args[0], ast.Constant)
     }
-    assert len(reasons) > 60
+    assert len(reasons) > 100
     assert reasons <= set(re.findall(r"`(\w+)`", (REPO / "docs/doctor.md").read_text()))

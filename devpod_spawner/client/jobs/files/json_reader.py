@@ -11,7 +11,7 @@ _STRING = r'"(?:[^"\\\n]|\\.)*(?P<closed>")?'
 # Strings, and a comment that is never closed, are matched only so that they stay as they are.
 _COMMENT = re.compile(rf"(?://|#)[^\n]*|/\*(?s:.*?)\*/|[^\S\n]|(?P<kept>{_STRING}|/\*(?s:.*))")
 _BARE = r"true|false|NaN|-?Infinity|[-+]?[0-9.]+(?:[eE][-+]?[0-9]+)?"
-_TOKEN = re.compile(rf"{_STRING}|(?P<bare>{_BARE})|null|[][{{}}\n]|,(?=\s*[]}}])")
+_TOKEN = re.compile(rf"{_STRING}|(?P<bare>{_BARE})(?!\s*:)|null|[][{{}}\n]|,(?=\s*[]}}])")
 # By the start of json's own message.
 _EXPECTED = {
     "Expecting ','": "a comma or } or ]",

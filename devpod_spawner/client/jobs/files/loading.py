@@ -1,4 +1,4 @@
-"""From a file's bytes to a JobFile."""
+"""Reading a job file, in whichever format it is, into a `JobFile`."""
 
 import codecs
 import sys

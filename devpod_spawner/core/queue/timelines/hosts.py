@@ -53,7 +53,7 @@ class Host:
 
 
 class Hosts:
-    """The timeline of each host, or of `only` some, timeline_with out when its GPU type is first asked for."""
+    """The timeline of each host, or of `only` some, laid out when its GPU type is first asked for."""
 
     def __init__(self, cluster_state: ClusterState, pause: Pause, only: Collection[str] | None) -> None:
         self._cluster_state, self._capacity = cluster_state, cluster_state.capacity

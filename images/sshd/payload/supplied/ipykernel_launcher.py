@@ -71,7 +71,7 @@ class PrivateCopies:
                 sys.modules.update(theirs)
 
     def late_import(self, name, globals=None, locals=None, fromlist=(), level=0):
-        """As `__import__`, for the imports that our packages make inside their functions."""
+        """Stand in for `__import__`, for the imports that our packages make inside their functions."""
         caller = getattr(sys._getframe().f_back, "f_globals", {})
         if str(caller.get("__file__")).startswith(tuple(self._finder.folders)):
             whole = resolve_name("." * level + name, caller["__package__"])
