@@ -15,10 +15,10 @@ from dataclasses import asdict
 from bench.cases import CASES
 from bench.figures import Figure
 from bench.setting import Setting
-from sandbox import prerequisites
 from sandbox.console import say
 from sandbox.errors import SandboxError
-from sandbox.root import become_root
+from sandbox.host import prerequisites
+from sandbox.host.root import become_root
 
 
 def parse(arguments: list[str]) -> argparse.Namespace:

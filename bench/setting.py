@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from sandbox.embedded import Embedded, temporary_sandbox
-from sandbox.tools import install_tools
+from sandbox.host.tools import install_tools
 from tests.support.cluster import Sandbox
 
 

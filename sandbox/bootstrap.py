@@ -3,10 +3,14 @@
 import os
 import sys
 
-from sandbox.environments import LATEST, MAIN
 from sandbox.errors import SandboxError
+from sandbox.host.environments import LATEST, MAIN
 
-_WITH_TEST_TOOLS = {"sandbox.checks": (MAIN, LATEST), "sandbox.linters": (MAIN,), "bench": (MAIN,)}
+_WITH_TEST_TOOLS = {
+    "sandbox.checks.tiers": (MAIN, LATEST),
+    "sandbox.checks.linters": (MAIN,),
+    "bench": (MAIN,),
+}
 
 
 def main(module: str, arguments: list[str]) -> None:

@@ -7,17 +7,18 @@ import signal
 import sys
 from pathlib import Path
 
-from sandbox import accounts, linux, prerequisites
+from sandbox import accounts
 from sandbox.access import Access
 from sandbox.console import say, step
 from sandbox.control import NotRunning
 from sandbox.embedded import Embedded
 from sandbox.errors import SandboxError
 from sandbox.external import commands as external
+from sandbox.host import linux, prerequisites
+from sandbox.host.root import become_root
 from sandbox.layout import REPO
 from sandbox.ports import DEFAULT_PORT, Ports
-from sandbox.registry_client import push_archive
-from sandbox.root import become_root
+from sandbox.services.registry_client import push_archive
 
 _COMMANDS = {
     "stop": "stop the demo; disks and the hub's data stay",

@@ -11,20 +11,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
-from sandbox import control, keeper, prerequisites
+from sandbox import control, keeper
 from sandbox.access import Access
 from sandbox.cluster import cgroups, image_store
 from sandbox.cluster.image_store import ImageStore
 from sandbox.cluster.network import NODES, POOL
 from sandbox.console import step
 from sandbox.errors import SandboxError
+from sandbox.host import prerequisites
+from sandbox.host.tools import install_tools
 from sandbox.images import Builder, Image
 from sandbox.kubectl import NAMESPACE
 from sandbox.layout import HOME, REPO, Layout
 from sandbox.ports import Ports, url
 from sandbox.process import last_lines, run, wait_for
 from sandbox.programs import python_module
-from sandbox.tools import install_tools
 
 
 class Embedded:

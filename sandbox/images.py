@@ -12,12 +12,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from sandbox import conda
 from sandbox.console import step
-from sandbox.host_settings import apt_settings, pip_settings
+from sandbox.host import conda
+from sandbox.host.registries import apt_settings, pip_settings
+from sandbox.host.tools import Tools
 from sandbox.layout import CACHE, REPO
 from sandbox.process import CONTAINED, locked, run
-from sandbox.tools import Tools
 
 # A reserved domain, so that no cluster can ever pull a stranger's image under our name.
 REGISTRY = "sandbox.invalid"

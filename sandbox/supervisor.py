@@ -13,13 +13,13 @@ from sandbox.cluster.control_plane import ControlPlane
 from sandbox.cluster.startup import start_cluster
 from sandbox.console import say
 from sandbox.errors import SandboxError
+from sandbox.host.tools import install_tools
 from sandbox.hub import Hub
 from sandbox.kubectl import NAMESPACE, Kubectl
 from sandbox.layout import Layout
 from sandbox.ports import Ports
 from sandbox.programs import Programs, python_module
 from sandbox.sweeper import require_own_namespace
-from sandbox.tools import install_tools
 
 
 def main(layout: Layout, listeners: list[socket.socket]) -> None:

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from sandbox.embedded import Embedded, temporary_sandbox
-from sandbox.postgres import temporary_postgres
+from sandbox.host.tools import CHROMIUM, install_tools
 from sandbox.process import last_lines, read_from
-from sandbox.tools import CHROMIUM, install_tools
+from sandbox.services.postgres import temporary_postgres
 from tests.support import unique
 from tests.support.cluster import Sandbox
 from tests.support.users import User

@@ -31,15 +31,15 @@ from bench.scale.population import (
 from bench.scale.stand_in_nodes import API_PORT, API_URL, as_administrator
 from devpod_spawner.core import names
 from devpod_spawner.core.manifests.sidecar import AGENT_PORT
-from sandbox import linux
 from sandbox.cluster.control_plane import ControlPlane, pki
 from sandbox.errors import SandboxError
+from sandbox.host import linux
+from sandbox.host.tools import install_tools
 from sandbox.kubectl import NAMESPACE, Kubectl
 from sandbox.layout import REPO, Layout
 from sandbox.ports import LOOPBACK, is_listening, url
 from sandbox.process import last_lines, read_from, run, wait_for
 from sandbox.programs import Programs, python_module
-from sandbox.tools import install_tools
 
 API = "/hub/api/devpod/v1/"
 HUB_PORT, _PROXY_API_PORT, _HUB_API_PORT = 8000, 8001, 8081

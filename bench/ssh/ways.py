@@ -14,8 +14,8 @@ from bench.ssh.transfers import Way
 from bench.stock import shared_image, stock_hub
 from devpod_spawner.client import bundle
 from devpod_spawner.core.manifests.sidecar import PLAIN_SSH_PORT
-from sandbox.environments import MAIN
 from sandbox.errors import SandboxError
+from sandbox.host.environments import MAIN
 from sandbox.layout import REPO
 from sandbox.ports import LOOPBACK
 from sandbox.process import run

@@ -14,8 +14,8 @@ from typing import Any
 import httpx
 
 from bench.setting import Setting
-from sandbox.environments import LAZY_GC
 from sandbox.errors import SandboxError
+from sandbox.host.environments import LAZY_GC
 from sandbox.images import Image
 from sandbox.ports import LOOPBACK, Ports, is_listening, url
 from sandbox.process import last_lines, run, wait_for

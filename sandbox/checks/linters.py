@@ -5,10 +5,10 @@ import shlex
 import subprocess
 import sys
 
-from sandbox.conda import ensure_prefix
 from sandbox.console import say
-from sandbox.environments import MAIN
 from sandbox.errors import SandboxError
+from sandbox.host.conda import ensure_prefix
+from sandbox.host.environments import MAIN
 from sandbox.layout import REPO, own_cache
 
 # actionlint has shellcheck read the workflows' scripts.

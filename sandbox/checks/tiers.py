@@ -15,22 +15,22 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO
 
-from sandbox import apt, prerequisites
+from sandbox.checks.linters import LINTERS
 from sandbox.console import say, step
 from sandbox.embedded import Embedded, temporary_sandbox
-from sandbox.environments import LATEST, LAZY_GC, MAIN, Environment
 from sandbox.errors import SandboxError
+from sandbox.host import apt, prerequisites
+from sandbox.host.environments import LATEST, LAZY_GC, MAIN, Environment
+from sandbox.host.root import become_root
+from sandbox.host.tools import CHROMIUM
 from sandbox.layout import CACHE, REPO
-from sandbox.linters import LINTERS
-from sandbox.postgres import install_postgres
 from sandbox.process import run
-from sandbox.prometheus import install_prometheus
-from sandbox.root import become_root
-from sandbox.tools import CHROMIUM
+from sandbox.services.postgres import install_postgres
+from sandbox.services.prometheus import install_prometheus
 from sandbox.vm.machine import run_in_guest
 
 _HOST_PACKAGES = {"gcc": "gcc", "git": "git", "openssh-client": "ssh-keygen", "rsync": "rsync"}
-_LINT = ("-m", "sandbox.linters")
+_LINT = ("-m", "sandbox.checks.linters")
 # The markers of the tests that each tier leaves out.
 _FAST, _USUAL, _FULL = ("cluster", "root", "slow"), ("slow",), ()
 _END_TO_END = "tests/e2e"

@@ -13,11 +13,11 @@ from sandbox.cluster.network import POOL, POOL_LABELS, Node
 from sandbox.cluster.storage import Manifest
 from sandbox.console import say
 from sandbox.errors import SandboxError
+from sandbox.host.tools import Tools
 from sandbox.kubectl import Kubectl
 from sandbox.layout import Layout
 from sandbox.process import wait_for
 from sandbox.programs import Programs, python_module
-from sandbox.tools import Tools
 
 _SCAN_SECONDS = 2
 # The scheduler tries a pod again within this time of a change to a node.

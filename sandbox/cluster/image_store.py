@@ -9,12 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from sandbox.conda import fingerprint
 from sandbox.console import step
+from sandbox.host.conda import fingerprint
+from sandbox.host.tools import Tools
 from sandbox.images import Builder, Image
 from sandbox.layout import CACHE
 from sandbox.process import CONTAINED, locked, run, wait_for
-from sandbox.tools import Tools
 
 _LARGE_TEMPLATES = CACHE / "node-templates"
 _WHOLE_TEMPLATES = CACHE / "whole-node-templates"

@@ -5,11 +5,11 @@ import socket
 import sys
 from pathlib import Path
 
-from sandbox import linux
 from sandbox.cluster import cgroups, control_plane, fs_group_driver, gpus, network, policies, registry
 from sandbox.cluster.image_store import ImageStore
 from sandbox.cluster.network import HOST_ADDRESS, NODES, POD_RANGE, POOL, POOL_LABELS, Node
 from sandbox.errors import SandboxError
+from sandbox.host import linux
 from sandbox.images import reference
 from sandbox.layout import Layout
 from sandbox.process import run

@@ -8,11 +8,11 @@ from sandbox.cluster import gpus, network, policies, registry, snapshot_api, sto
 from sandbox.cluster.control_plane import ControlPlane, internal_kubeconfig
 from sandbox.cluster.network import NODES
 from sandbox.errors import SandboxError
+from sandbox.host.tools import Tools
 from sandbox.kubectl import Kubectl
 from sandbox.layout import Layout
 from sandbox.process import run, wait_for
 from sandbox.programs import Programs, python_module
-from sandbox.tools import Tools
 
 _KUBELET_ACCESS = {
     "apiVersion": "rbac.authorization.k8s.io/v1",

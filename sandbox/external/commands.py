@@ -12,11 +12,11 @@ from sandbox.control import NotRunning
 from sandbox.errors import SandboxError
 from sandbox.external import cluster, forwarder, gpus, images, pods, state
 from sandbox.external.state import Plan
+from sandbox.host.tools import client_tools
 from sandbox.kubectl import Kubectl
 from sandbox.layout import user_cache
 from sandbox.ports import Ports, url
 from sandbox.process import wait_for
-from sandbox.tools import client_tools
 
 
 def client_dir() -> Path:

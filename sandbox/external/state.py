@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Self
 
-from sandbox.conda import fingerprint
+from sandbox.host.conda import fingerprint
 from sandbox.layout import user_state
 
 

@@ -7,12 +7,12 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from sandbox.conda import fingerprint
 from sandbox.console import step
-from sandbox.host_settings import pip_settings
+from sandbox.host.conda import fingerprint
+from sandbox.host.registries import pip_settings
+from sandbox.host.root import as_root
 from sandbox.layout import REPO
 from sandbox.process import locked, run
-from sandbox.root import as_root
 
 # Tests set this. They start hundreds of programs, which spend a fifth of their imports collecting garbage.
 LAZY_GC = "SANDBOX_LAZY_GC"

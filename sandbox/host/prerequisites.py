@@ -8,9 +8,9 @@ import sys
 from sandbox.cluster import cgroups
 from sandbox.console import say
 from sandbox.errors import SandboxError
+from sandbox.host.tools import HOST_PACKAGES
 from sandbox.layout import CACHE, HOME
 from sandbox.process import CONTAINED
-from sandbox.tools import HOST_PACKAGES
 
 _FIRST_START_GB = 14
 _EXPLAINED = "DEVPOD_SANDBOX_EXPLAINED"

@@ -5,9 +5,9 @@ import shutil
 import signal
 import sys
 
-from sandbox import linux
 from sandbox.console import say
 from sandbox.errors import SandboxError
+from sandbox.host import linux
 
 # What downloads depend on, and our own settings.
 _KEPT = ("DEVPOD_", "PIP_", "SSL_CERT_", "Z2JH_", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "NO_COLOR")

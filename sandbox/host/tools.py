@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from sandbox import apt
-from sandbox.conda import ensure_prefix
-from sandbox.environments import LAZY_GC
+from sandbox.host import apt
+from sandbox.host.conda import ensure_prefix
+from sandbox.host.environments import LAZY_GC
 from sandbox.layout import CACHE, REPO
 
 CLIENT_PACKAGES = ("kubernetes-client=1.34", "kubernetes-helm=4")

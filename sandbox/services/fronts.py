@@ -11,9 +11,9 @@ from pathlib import Path
 
 import yaml
 
-from sandbox import apt
-from sandbox.conda import ensure_prefix
 from sandbox.errors import SandboxError
+from sandbox.host import apt
+from sandbox.host.conda import ensure_prefix
 from sandbox.layout import CACHE
 from sandbox.ports import LOOPBACK, url
 from sandbox.process import last_lines, wait_for

@@ -14,8 +14,8 @@ from typing import Any
 
 from kubernetes import client, config
 
-from sandbox.gpu_exporter_formats import Gpu, exposition
 from sandbox.ports import LOOPBACK
+from sandbox.services.gpu_exporter_formats import Gpu, exposition
 
 _LOAD_FILE = "root/tmp/simulated-gpu-load"
 

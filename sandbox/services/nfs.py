@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from sandbox import apt
 from sandbox.cluster.storage import Manifest, storage_class
+from sandbox.host import apt
 from sandbox.process import run, wait_for
 
 _LIBRARIES = {

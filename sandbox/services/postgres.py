@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlencode
 
-from sandbox.conda import ensure_prefix
 from sandbox.errors import SandboxError
+from sandbox.host.conda import ensure_prefix
 from sandbox.layout import own_cache
 from sandbox.process import last_lines, run, wait_for
 

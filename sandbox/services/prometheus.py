@@ -13,8 +13,8 @@ from typing import Any
 import httpx
 import yaml
 
-from sandbox import apt
 from sandbox.errors import SandboxError
+from sandbox.host import apt
 from sandbox.ports import LOOPBACK, Ports, url
 from sandbox.process import last_lines, wait_for
 

@@ -3,7 +3,7 @@
 import sys
 
 from sandbox.errors import SandboxError
-from sandbox.root import become_root
+from sandbox.host.root import become_root
 from sandbox.vm.machine import run_in_guest
 
 if __name__ == "__main__":

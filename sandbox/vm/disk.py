@@ -6,12 +6,12 @@ from pathlib import Path
 from sandbox.cluster import image_store
 from sandbox.cluster.image_store import ImageStore
 from sandbox.cluster.network import NODES
-from sandbox.conda import fingerprint
 from sandbox.console import step
 from sandbox.embedded import Embedded
+from sandbox.host.conda import fingerprint
+from sandbox.host.tools import install_tools
 from sandbox.layout import Layout
 from sandbox.process import run
-from sandbox.tools import install_tools
 
 _SIZE = "32G"  # sparse
 

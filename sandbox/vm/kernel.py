@@ -6,7 +6,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from sandbox import apt
+from sandbox.host import apt
 from sandbox.layout import CACHE
 from sandbox.process import locked, run
 

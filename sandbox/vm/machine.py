@@ -9,14 +9,14 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from sandbox import apt
 from sandbox.console import say, step
-from sandbox.environments import LAZY_GC
 from sandbox.errors import SandboxError
+from sandbox.host import apt
+from sandbox.host.environments import LAZY_GC
+from sandbox.host.tools import install_tools
 from sandbox.layout import CACHE, HOME, REPO, Layout
-from sandbox.nfs import install_nfs_server
 from sandbox.process import locked
-from sandbox.tools import install_tools
+from sandbox.services.nfs import install_nfs_server
 from sandbox.vm.disk import ensure_disk
 from sandbox.vm.kernel import Kernel, install_kernel
 

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from devpod_spawner.client import bundle
-from sandbox.conda import ensure_prefix
+from sandbox.host.conda import ensure_prefix
 from sandbox.layout import own_cache
 from tests.client.relays import Relay
 from tests.client.scripted import TOKEN, ctl, gpu, in_turn, job, pod, refusal

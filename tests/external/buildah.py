@@ -3,7 +3,7 @@
 import sys
 
 from sandbox import images
-from sandbox.tools import install_tools
+from sandbox.host.tools import install_tools
 
 verb, *arguments = sys.argv[1:]
 builder = images.Builder(install_tools())

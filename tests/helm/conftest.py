@@ -2,8 +2,8 @@ import os
 
 import pytest
 
+from sandbox.host.tools import client_tools
 from sandbox.layout import own_cache
-from sandbox.tools import client_tools
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from sandbox.process import run
-from sandbox.prometheus import install_prometheus
+from sandbox.services.prometheus import install_prometheus
 from tests.support.monitoring import ALERTS, RULES_FILE
 
 pytestmark = pytest.mark.root

@@ -12,8 +12,8 @@ import pytest
 import devpod_spawner
 from devpod_spawner.client import bundle
 from sandbox.accounts import sign_in
-from sandbox.conda import ensure_prefix
-from sandbox.environments import MAIN
+from sandbox.host.conda import ensure_prefix
+from sandbox.host.environments import MAIN
 from sandbox.layout import REPO, own_cache
 from sandbox.ports import Ports, url
 from sandbox.process import run

@@ -1,4 +1,4 @@
-from sandbox import conda
+from sandbox.host import conda
 from sandbox.layout import own_cache
 from sandbox.process import locked
 

@@ -2,7 +2,7 @@
 
 from grimp import ImportGraph
 
-from sandbox.import_cycles import NoCycles
+from sandbox.checks.import_cycles import NoCycles
 
 
 def test_a_cycle_is_named_in_the_order_of_its_imports():

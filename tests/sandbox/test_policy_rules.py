@@ -10,12 +10,12 @@ from pathlib import Path
 
 import pytest
 
-from sandbox import apt, linux
 from sandbox.cluster.network import HOST_ADDRESS, enable_forwarding
 from sandbox.cluster.policies import FAULT_LABEL, nftables
 from sandbox.cluster.policies.rules import Network, Pod
+from sandbox.host import apt, linux
+from sandbox.host.tools import HOST_PACKAGES
 from sandbox.process import run
-from sandbox.tools import HOST_PACKAGES
 from tests.helm import policies as evaluator
 from tests.support import wait_until
 

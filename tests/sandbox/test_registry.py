@@ -10,11 +10,11 @@ from dataclasses import replace
 import httpx
 import pytest
 
-from sandbox import registry_client
 from sandbox.cluster.registry import LOGIN, PRIVATE, PRIVATE_HOST
 from sandbox.cluster.registry_front import Front
 from sandbox.errors import SandboxError
 from sandbox.ports import LOOPBACK, Ports, is_listening
+from sandbox.services import registry_client
 from tests.support import wait_until
 
 LAYER = bytes(200_000)

@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from sandbox import linux
 from sandbox.cluster import cgroups
 from sandbox.cluster.network import HOST_ADDRESS, NODES
 from sandbox.cluster.policies import PUBLIC_ADDRESS
 from sandbox.cluster.storage import NODE_BOUND, SHARED
 from sandbox.github.client import GitHub
+from sandbox.host import linux
+from sandbox.host.tools import install_tools
 from sandbox.images import Builder, Image, reference
 from sandbox.kubectl import Kubectl
 from sandbox.process import run
-from sandbox.tools import install_tools
 from tests.support import unique, wait_until
 
 

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 import yaml
 
-from sandbox.gpu_exporter_formats import FORMATS
+from sandbox.services.gpu_exporter_formats import FORMATS
 from tests.helm.charts import CHART, VALUES, one, render
 
 RULES_FILE = CHART / "files/rules.yaml"

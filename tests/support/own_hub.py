@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 import httpx
 import yaml
 
-from sandbox.environments import LAZY_GC
+from sandbox.host.environments import LAZY_GC
 from sandbox.layout import REPO
 from sandbox.ports import LOOPBACK, Ports, is_listening, url
 from sandbox.process import last_lines

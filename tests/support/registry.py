@@ -13,7 +13,7 @@ from devpod_spawner.core.images.references import Reference
 from sandbox.cluster.image_store import ImageStore
 from sandbox.cluster.registry import PRIVATE_HOST
 from sandbox.images import REGISTRY
-from sandbox.registry_client import push, registry_of
+from sandbox.services.registry_client import push, registry_of
 from tests.support import unique
 
 

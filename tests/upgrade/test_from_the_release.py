@@ -19,7 +19,7 @@ pytestmark = pytest.mark.slow
 RELEASE = "489d512"
 BUILD_THE_SIDECAR = """
 from sandbox.images import REPO, Builder
-from sandbox.tools import install_tools
+from sandbox.host.tools import install_tools
 builder = Builder(install_tools())
 print(builder.build("sshd", REPO / "images/sshd/Dockerfile", builder.base()).id)
 """

@@ -9,7 +9,7 @@ import pytest
 
 from sandbox.cluster import cgroups
 from sandbox.embedded import Embedded
-from sandbox.nfs import nfs_class, nfs_server
+from sandbox.services.nfs import nfs_class, nfs_server
 from sandbox.vm.machine import IN_GUEST
 from tests.sandbox.demo import Demo, family
 from tests.sandbox.pods import Pod

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from sandbox.nfs import mount_options
 from sandbox.process import run
+from sandbox.services.nfs import mount_options
 from tests.support import wait_until
 from tests.support.jobs import finished, log_of, submit
 

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from sandbox import conda
-from sandbox.environments import MAIN
+from sandbox.host import conda
+from sandbox.host.environments import MAIN
 from sandbox.layout import CACHE
 from sandbox.process import locked, run
 

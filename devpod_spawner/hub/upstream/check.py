@@ -7,7 +7,7 @@ from pkgutil import resolve_name
 
 from devpod_spawner.hub.settings import SettingsError
 
-# hub/requirements.txt and sandbox/environments.py name the same.
+# hub/requirements.txt and sandbox/host/environments.py name the same.
 TESTED_VERSIONS = {
     "jupyterhub": ("5.5", "6.1"),
     "jupyterhub-kubespawner": ("7.0", "7.1"),

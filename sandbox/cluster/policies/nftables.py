@@ -4,8 +4,8 @@ import ctypes
 from functools import cache
 from pathlib import Path
 
-from sandbox import linux
 from sandbox.errors import SandboxError
+from sandbox.host import linux
 
 
 def load(ruleset: str, network: Path) -> None:

@@ -6,13 +6,7 @@ import sys
 
 import pytest
 
-from devpod_spawner.agent.jupyter.choice import (
-    BUNDLED_SERVER,
-    QUICK_START,
-    SINGLEUSER,
-    Server,
-    quick_command,
-)
+from devpod_spawner.agent.jupyter.choice import BUNDLED_SERVER, QUICK_START, SINGLEUSER, Server, quick_command
 from tests.agent.local_pod import PAYLOAD_SOURCE
 from tests.support import wait_until
 

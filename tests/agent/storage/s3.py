@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import httpx
 
-from sandbox.conda import ensure_prefix
+from sandbox.host.conda import ensure_prefix
 from sandbox.layout import own_cache
 from tests.agent.remote import background
 from tests.support import wait_until

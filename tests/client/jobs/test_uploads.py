@@ -12,7 +12,7 @@ from devpod_spawner.client.jobs.code_snapshot import freeze
 from devpod_spawner.client.jobs.files_pod import FilesPod
 from devpod_spawner.client.jobs.uploading import missing
 from devpod_spawner.client.transport.hub import Hub
-from sandbox.fronts import running_front
+from sandbox.services.fronts import running_front
 from tests.agent.conftest import new_pod  # noqa: F401
 from tests.agent.local_pod import sign
 from tests.support.free_ports import free_ports

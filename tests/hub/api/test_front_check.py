@@ -15,7 +15,7 @@ from devpod_spawner.core.api.request_limits import RequestSettings, Throttle
 from devpod_spawner.hub.api.logs import EMPTY_GZIP_BLOCK, in_gzip
 from devpod_spawner.hub.pages.probes import BodySink, QuietStream
 from devpod_spawner.hub.upstream.gate import THROTTLE_KEY
-from sandbox.fronts import running_front
+from sandbox.services.fronts import running_front
 from tests.lab.doctor.findings import Findings
 from tests.support.free_ports import free_ports
 

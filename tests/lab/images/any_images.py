@@ -9,12 +9,12 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from sandbox import conda
 from sandbox.cluster.image_store import ImageStore
+from sandbox.host import conda
+from sandbox.host.tools import install_tools
 from sandbox.images import reference
 from sandbox.layout import CACHE
 from sandbox.process import locked
-from sandbox.tools import install_tools
 
 NODE = "node1"
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"

@@ -14,10 +14,10 @@ from playwright.sync_api import expect
 from prometheus_client.parser import text_string_to_metric_families
 
 from devpod_spawner import Client
-from sandbox.gpu_exporter import gpu_exporter
-from sandbox.gpu_exporter_formats import FORMATS
 from sandbox.process import run
-from sandbox.prometheus import install_prometheus, temporary_prometheus
+from sandbox.services.gpu_exporter import gpu_exporter
+from sandbox.services.gpu_exporter_formats import FORMATS
+from sandbox.services.prometheus import install_prometheus, temporary_prometheus
 from tests.support import monitoring, wait_until
 from tests.support.gpu_load import load_script, set_load
 from tests.support.jobs import finished, job_when, submit

@@ -19,11 +19,11 @@ import pytest
 import trustme
 from playwright.sync_api import expect
 
-from sandbox import apt
-from sandbox.fronts import running_front
+from sandbox.host import apt
+from sandbox.host.tools import CHROMIUM
 from sandbox.ports import LOOPBACK
 from sandbox.process import run
-from sandbox.tools import CHROMIUM
+from sandbox.services.fronts import running_front
 from tests.agent import remote
 from tests.support import unique, wait_until
 from tests.support.free_ports import free_ports
