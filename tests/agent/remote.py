@@ -8,6 +8,7 @@ import pty
 import re
 import select
 import shlex
+import ssl
 import struct
 import subprocess
 import termios
@@ -131,9 +132,12 @@ class Jupyter:
         return self.request("GET", "api/status").status_code
 
     def _websocket(self, path):
-        return connect(
-            self.url.replace("http", "ws", 1) + path, additional_headers=self._headers, open_timeout=90
-        )
+        url, tls = self.url.replace("http", "ws", 1) + path, None
+        if url.startswith("wss:"):
+            # This client reads in one thread while another writes, which under TLS 1.3 can lose the request.
+            tls = ssl.create_default_context()
+            tls.maximum_version = ssl.TLSVersion.TLSv1_2
+        return connect(url, additional_headers=self._headers, open_timeout=90, ssl=tls)
 
     def in_terminal(self, command):
         """All that a new terminal shows until `command` has ended."""
