@@ -48,7 +48,10 @@ def test_vs_code_opens_in_the_browser_for_its_owner_alone(sandbox, owner, new_us
 
     cookies = {each["name"]: each["value"] for each in page.context.cookies(url)}
     page.close()
-    with httpx.Client(base_url=url, trust_env=False) as anyone:
+    # The proxy closes a connection after a refused upgrade without saying so, so none is used twice.
+    with httpx.Client(
+        base_url=url, trust_env=False, limits=httpx.Limits(max_keepalive_connections=0)
+    ) as anyone:
 
         def status(**headers):
             return anyone.get("healthz", headers=headers).status_code
