@@ -74,6 +74,7 @@ class Cluster(Signal):
         self._claims_by_owner = Index(_whom_it_concerns)
         self._events_by_uid = Index(lambda event: [event["involvedObject"].get("uid")])
         self._deleted_ranks: deque[Obj] = deque(maxlen=_MOST_DELETED_RANKS)
+        self._deleted_pods: deque[Obj] = deque(maxlen=_MOST_DELETED_RANKS)
 
         def everywhere(kind: kinds.Kind) -> str:
             return api.path(kind, everywhere=True)
@@ -168,6 +169,10 @@ class Cluster(Signal):
         """The last state of an allocation's pods that went lately: an evicted one can be gone between two looks."""
         return [pod for pod in self._deleted_ranks if allocation_key(pod) == key]
 
+    def take_deleted_pods(self) -> list[Obj]:
+        """The last state of the dev pods that have gone since the last call."""
+        return [self._deleted_pods.popleft() for _ in range(len(self._deleted_pods))]
+
     def events_about(self, uids: Collection[str]) -> list[Obj]:
         found = (event for uid in uids for event in self._events_by_uid.get(uid, []))
         return sorted(found, key=_event_order)
@@ -215,6 +220,8 @@ class Cluster(Signal):
         if pod["metadata"]["namespace"] == self.api.namespace and _kind(pod) in ("pod", "job"):
             ignore_outliving(pod)
             self._deleted_ranks.append(self._interners[_kind(pod)](pod))
+            if _kind(pod) == "pod":
+                self._deleted_pods.append(self._deleted_ranks[-1])
 
     def _keep_pod(self, pod: Obj) -> _Pod:
         local = pod["metadata"]["namespace"] == self.api.namespace

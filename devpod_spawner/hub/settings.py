@@ -81,6 +81,9 @@ class DevPod(Configurable):
     )
     quotas: Any = Dict(help="Limits for users and groups.").tag(config=True, section=policy.QuotaSettings)
     idle: Any = Dict(help="Stopping dev pods that nobody uses.").tag(config=True, section=policy.IdleSettings)
+    variables: Any = Dict(help="Keeping [notebooks' variables](variables.md) across stops.").tag(
+        config=True, section=sections.VariableSettings
+    )
     usage: Any = Dict(help="Prices, and how long records are kept.").tag(
         config=True, section=policy.UsageSettings
     )

@@ -85,6 +85,12 @@ def note_ending(
         session.add(pod)
 
 
+def add_to_ending(session: Session, owner_id: str, server: str, sentence: str) -> None:
+    """Add to the message of a pod's stop, unless the pod has been started again."""
+    if (pod := session.get(Pod, (owner_id, server))) and pod.reason and not pod.failed:
+        pod.message = f"{pod.message} {sentence}"
+
+
 def forget(session: Session, owner_id: str, server: str) -> None:
     session.execute(delete(Pod).where(Pod.owner_id == owner_id, Pod.server == server))
 

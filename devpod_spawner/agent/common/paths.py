@@ -21,6 +21,8 @@ JUPYTER_LOG = RUN / "jupyter.log"
 WARNINGS = RUN / "hindrances"
 # Which process the memory guard last killed for memory, for SSH commands to print.
 MEMORY_KILL = RUN / "memory-kill"
+# Each kernel's socket, and what tells it of its notebook: see agent/variables/kernel.py.
+KERNELS = RUN / "kernels"
 
 # Jupyter, for an image that lacks it: our scripts, the sidecar's archives, and where they are unpacked.
 BUNDLED_SCRIPTS = ROOT / "supplied"

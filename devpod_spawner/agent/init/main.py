@@ -16,6 +16,7 @@ from devpod_spawner.agent.common.report import explain_exit, log
 from devpod_spawner.agent.common.rules import Rules
 from devpod_spawner.agent.init.environment import prepare_environment, save_for_sessions
 from devpod_spawner.agent.init.key_modes import restore_key_modes
+from devpod_spawner.agent.init.notebook_variables import FinalSave, set_up_variables
 from devpod_spawner.agent.init.processes.shutdown import stop_everything
 from devpod_spawner.agent.init.sshd import serve_ssh
 from devpod_spawner.agent.init.stop_notice import announce_stop, forget_stop, is_scratch, scratch_warning
@@ -46,6 +47,7 @@ def launch(command: list[str]) -> int:
     environment = prepare_environment()
     require_writable(mounted_disks(environment))
     restore_key_modes(Path(environment["HOME"]))
+    set_up_variables(environment)
     save_for_sessions(environment)
     forget_stop()
     serve_ssh(environment["HOME"])
@@ -66,8 +68,9 @@ def launch(command: list[str]) -> int:
         except LeaseEnded:
             explain_exit(LEASE_ENDED)
             grace = rules.grace
+        saves = FinalSave(rules.grace)
         announce_stop(environment)
-        stop_everything(jupyter.pid, grace)
+        stop_everything(jupyter.pid, grace, saves.kernels, saves.wait)
     chown_to_user(Path(environment["HOME"]), environment)
     return 0
 

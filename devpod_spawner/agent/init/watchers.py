@@ -16,6 +16,7 @@ from devpod_spawner.agent.init.editor_extension import EditorExtension
 from devpod_spawner.agent.init.lease import read_end
 from devpod_spawner.agent.init.memory.guard import memory_guard
 from devpod_spawner.agent.init.memory.kills import MemoryKills
+from devpod_spawner.agent.init.notebook_variables import EARLY_SECONDS, save_if_warned
 from devpod_spawner.agent.init.temporary_files import TemporaryFiles, temporary_folders
 from devpod_spawner.agent.probe.disk_use import DiskGauge
 from devpod_spawner.agent.probe.sampler import Sampler
@@ -54,6 +55,8 @@ def start_watchers(
     if "DEVPOD_JOB_ID" not in environment:
         extension = EditorExtension(Path(environment["HOME"]))
         _repeat("the search for editors", extension.install, 2 * rules.probe_seconds)
+    if "DEVPOD_VARIABLES" in environment:
+        _repeat("the early save of variables", save_if_warned, EARLY_SECONDS)
     if limit := int(environment.get("DEVPOD_TEMPORARY_BYTES", 0)):
         temporary = TemporaryFiles(temporary_folders(environment), limit)
         _repeat("the count of temporary files", temporary.check, rules.probe_seconds)

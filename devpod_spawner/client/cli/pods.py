@@ -173,7 +173,9 @@ def down(name: str | None, no_wait: bool, yes: bool) -> None:
         output.result(pod.json, f"Pod {name} is cancelled, and will not start.")
     else:
         kept = "Your disks" if before.persist else "Its scratch workspace is lost. Your other disks"
-        output.result(pod.json, f"Pod {name} is {'stopping' if pod.active else 'stopped'}. {kept} are kept.")
+        saved = "".join((pod.message or "").partition(" Variables: ")[1:]) if before.active else ""
+        state = "stopping" if pod.active else "stopped"
+        output.result(pod.json, f"Pod {name} is {state}. {kept} are kept.{saved}")
 
 
 @click.command(cls=Command)

@@ -25,7 +25,13 @@ from devpod_spawner.core.objects import (
     moment,
     name_of,
 )
-from devpod_spawner.core.pods.diagnosis import STARTING_JUPYTER, explain_ending, has_just_begun, main_status
+from devpod_spawner.core.pods.diagnosis import (
+    STARTING_JUPYTER,
+    explain_ending,
+    has_just_begun,
+    main_status,
+    variables_report,
+)
 from devpod_spawner.core.pods.multi_node import is_peer
 from devpod_spawner.core.pods.progress import Progress
 from devpod_spawner.core.pods.repeats import lease_of
@@ -170,11 +176,21 @@ class Pods:
             lambda: not (self.cached(pod) or self._cluster.peers_of(pod)), timeout
         ):
             await self._delete_all(pod, 0)
+        await self._note_saved_variables()
+
+    async def _note_saved_variables(self) -> None:
+        """Add to the message of each stop that has just finished what the pod saved."""
+        for pod in self._cluster.take_deleted_pods():
+            if (report := variables_report(pod)) and (owner := labels_of(pod).get(names.OWNER)):
+                with suppress(Refusal):
+                    server = annotations_of(pod).get(names.HUB_SERVER, "")
+                    await self._db.run(stored.add_to_ending, owner, server, report)
 
     async def reconcile(self, known: Collection[str]) -> None:
         """Stop expired, ended, lost and unknown pods. `known` names the pods of the hub's active servers."""
         unsettled = (pod for pod in self._cluster.pods("pod") if self._is_unsettled(pod, known))
         await self._settling.run_all({name_of(pod): partial(self._settle, pod, known) for pod in unsettled})
+        await self._note_saved_variables()
 
     def _is_unsettled(self, pod: Obj, known: Collection[str]) -> bool:
         if is_peer(pod):  # it follows its rank 0

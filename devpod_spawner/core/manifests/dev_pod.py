@@ -18,6 +18,7 @@ from devpod_spawner.core.manifests.sidecar import PLAIN_SSH_PORT, PROFILE_ANNOTA
 from devpod_spawner.core.manifests.workload import Workload, meet_bounds, workload_spec
 from devpod_spawner.core.objects import Obj, labels_of
 from devpod_spawner.core.storage.choice import workspace_annotation
+from devpod_spawner.core.units import amount
 
 
 def dev_pod_manifest(
@@ -34,6 +35,9 @@ def dev_pod_manifest(
     main = spec["containers"][0]
     set_env(main, {"DEVPOD_POD": names.pod_of_server(server), "JUPYTER_RUNTIME_DIR": "/tmp/jupyter-runtime"})
     set_env(main, {"DEVPOD_GRACE": str(spec.get("terminationGracePeriodSeconds", 30))})
+    if (kept := workload.settings.variables).enabled:
+        size, seconds = amount("storage", kept.max_size), kept.keep.total_seconds()
+        set_env(main, {"DEVPOD_VARIABLES_BYTES": str(size), "DEVPOD_VARIABLES_SECONDS": f"{seconds:.0f}"})
     if workspace := workspace_annotation(workload.settings, workload.disks):
         set_env(main, {"DEVPOD_WORKSPACE": workspace[names.WORKSPACE]})
     main["args"] = under_agent("launch", main.get("args") or ["jupyterhub-singleuser"])

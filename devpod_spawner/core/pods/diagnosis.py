@@ -203,6 +203,12 @@ def main_status(pod: Obj) -> Obj:
     return container_status(pod, main_container(pod)["name"])
 
 
+def variables_report(pod: Obj) -> str | None:
+    """What a stopped dev pod said of its notebooks' variables: see agent/init/notebook_variables.py."""
+    said: str = termination_of(main_status(pod)).get("message", "")
+    return "".join(filter(str.isprintable, said[:2000])) if said.startswith("Variables: ") else None
+
+
 def explain_ending(pod: Obj) -> Ending:
     status, main = pod.get("status", {}), main_status(pod)
     ended = termination_of(main)

@@ -179,6 +179,16 @@ class JobSettings(Section):
     )
 
 
+class VariableSettings(Section):
+    """`DevPod.variables`: keeping notebooks' variables across stops."""
+
+    enabled: bool = Field(
+        True, description="Save them on the user's workspace at each stop, and restore them."
+    )
+    max_size: Quantity = Field("20Gi", description="Of all the saves on one workspace. The oldest go first.")
+    keep: Duration = duration_field("30d", "How long a save is kept.")
+
+
 class Settings(Section):
     """All of `DevPod`'s settings, checked against one another."""
 
@@ -201,6 +211,7 @@ class Settings(Section):
     queue: QueueSettings = QueueSettings()
     quotas: QuotaSettings = QuotaSettings()
     idle: IdleSettings = IdleSettings()
+    variables: VariableSettings = VariableSettings()
     usage: UsageSettings = UsageSettings()
     requests: RequestSettings = RequestSettings()
     users_trust_one_another: bool = False

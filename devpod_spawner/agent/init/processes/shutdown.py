@@ -7,7 +7,7 @@ outlive them. A launcher gets it when its last child has ended, and terminals an
 import os
 import signal
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from devpod_spawner.agent.common.processes import Process, descendants, is_shell, is_sshd, reap, send_signal
 from devpod_spawner.agent.init.processes.held_exits import HeldExits
@@ -28,15 +28,24 @@ TRAP_SECONDS = 0.1
 POLL_SECONDS = 0.05
 
 
-def stop_everything(jupyter: int | None, work_seconds: float) -> dict[int, int]:
-    """Stop all our descendants, and return our children's exit codes. Work is killed after `work_seconds`."""
-    work = _Work([jupyter] if jupyter else [])
+def stop_everything(
+    jupyter: int | None,
+    work_seconds: float,
+    kernels: Collection[int] = (),
+    wait_for_kernels: Callable[[], None] = lambda: None,
+) -> dict[int, int]:
+    """Stop all our descendants, and return our children's exit codes. Work is killed after `work_seconds`.
+
+    `kernels` are saving their variables, so they end with the servers, once `wait_for_kernels` has returned.
+    """
+    work = _Work([*([jupyter] if jupyter else []), *kernels])
     deadline = time.monotonic() + work_seconds
     # Look twice: one pass can miss a child at the moment of its adoption.
     while (left := work.advance() or work.advance()) and time.monotonic() < deadline:
         signal.sigtimedwait({signal.SIGCHLD}, POLL_SECONDS)
     for pid in left:
         send_signal(pid, signal.SIGKILL)
+    wait_for_kernels()
 
     for process in descendants():
         _terminate(process.pid)
@@ -87,8 +96,9 @@ class _Work:
             self._follow_up(process)
             return True
         if self._tree.is_session_host(process):
-            # What its user starts from now on is left alone.
-            return sum(self._visit(child) for child in children if child.pid in self._from_before) > 0
+            # What its user starts from now on is left alone. So are a kernel's data workers, whose end raises in it.
+            work = (each for each in children if each.pid in self._from_before and each.name != DATA_WORKER)
+            return sum(map(self._visit, work)) > 0
         self._seen.add(pid)
         if self._ends_by_itself(process):
             return False

@@ -15,6 +15,7 @@ TO_LOAD = (
     "heartbeat",
     "kernel_spec",
     "kernels",
+    "notebooks",
     "requests",
     "notices",
     "lab",

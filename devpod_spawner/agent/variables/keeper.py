@@ -1,0 +1,198 @@
+"""Saving and restoring one kernel's variables under a key, and the `%variables` magic."""
+
+import contextlib
+import errno
+import os
+import re
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+from . import notes
+from .store import CRASHED, DISMISSED, LIBRARY_STATES, LOADING, STALE, Contents, Save, Store
+from .surroundings import Surroundings, changed_modules, reason_to_ask, saves_for
+
+# IPython's history, and a module's own attributes.
+NOT_VARIABLES = re.compile(r"_{1,3}|_i{1,3}|_i?\d+|_exit_code|__\w+__")
+IMPORTS = "the imports"
+
+
+class Keeper:
+    """Keeps the variables of an IPython shell. Its caller sees to it that no cell runs meanwhile.
+
+    The pickling modules are imported on first use, since every kernel's start would wait for them.
+    """
+
+    def __init__(self, shell: Any, store: Store) -> None:
+        self._shell, self.store = shell, store
+        self.surroundings = Surroundings()
+        self.note = ""
+        self.base: Save | None = None
+        """The save that this kernel's variables came from, or last went to."""
+        self._replaces_base = False
+        self.is_saved = False
+        self.save_seconds = 0.0
+
+    def variables(self) -> dict[str, Any]:
+        hidden, absent = self._shell.user_ns_hidden, object()
+        return {
+            name: value
+            for name, value in list(self._shell.user_ns.items())
+            if isinstance(name, str)
+            and hidden.get(name, absent) is not value
+            and not NOT_VARIABLES.fullmatch(name)
+        }
+
+    def note_change(self) -> None:
+        if self.is_saved and self.base:
+            self.base.mark(STALE)
+        self.is_saved = False
+
+    def survey(self) -> Contents:
+        """What a save would hold. All can be saved if its `unsaved` is empty."""
+        from .saving import survey
+
+        return survey(self._shell.user_module, self.variables(), self.store.most_bytes)
+
+    def save(
+        self, key: str, *, interrupted: bool = False, check: Callable[[], None] = lambda: None
+    ) -> Contents:
+        """Save the variables. If this raises, the earlier save is as it was."""
+        from .saving import save
+
+        started, variables = time.monotonic(), self.variables()
+        if not variables and not self.base:
+            return Contents()
+        room = self.store.free_bytes()
+        # With a save to fall back on, the whole of that is worth more than a part of this.
+        if room < self.store.most_bytes and self.base and self.survey().size > room:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        with self.store.draft(key) as draft:
+            contents = save(
+                self._shell.user_module, variables, draft, min(room, self.store.most_bytes), check
+            )
+            facts = self.surroundings.record(key, variables) | {"interrupted": interrupted}
+            made = self.store.commit(draft, contents, facts)
+        # It stays as the earlier save if it has a variable that this one could not hold.
+        if self.base and self._replaces_base and contents.unsaved.keys().isdisjoint(self.base.contents.names):
+            self.base.remove()
+        self.base, self._replaces_base, self.is_saved = made, True, True
+        self.save_seconds = time.monotonic() - started
+        return contents
+
+    def open(self, key: str, *, is_clean: bool) -> None:
+        """Give a new kernel its key's variables, unless it is to be clean or the user must be asked."""
+        if self.store.is_off or not (saves := saves_for(self.store, key)):
+            return
+        save = saves[0]
+        if save.marked(DISMISSED) is not None:
+            return
+        if (name := save.marked(LOADING)) is not None:
+            self.note = notes.held(
+                save, f"the last kernel ended while it loaded {name}, which will be left out"
+            )
+        elif is_clean:
+            save.mark(DISMISSED)
+        elif reason := reason_to_ask(save, key):
+            self.note = notes.held(save, reason)
+        elif save.contents.names != [LIBRARY_STATES] or save.contents.unsaved:
+            self.restore(save)
+
+    def restore(self, save: Save) -> None:
+        """Restore a save over any variables of the same names, and leave a note of how it went."""
+        if (name := save.marked(LOADING)) is not None:
+            save.mark(CRASHED, f"{save.marked(CRASHED) or ''}{name}\n")
+        try:
+            self._restore(save, (save.marked(CRASHED) or "").splitlines())
+        except KeyboardInterrupt:
+            self.note = notes.held(save, "that was interrupted")
+        except Exception as error:
+            self.note = notes.held(save, f"they cannot be read ({error!r})")
+        finally:
+            save.unmark(LOADING)
+
+    def _restore(self, save: Save, skip: list[str]) -> None:
+        from .loading import load
+
+        facts, contents, had_none = save.manifest, save.contents, not self.variables()
+        save.mark(LOADING, IMPORTS)
+        failed = self.surroundings.restore(facts | {"imports": []} if IMPORTS in skip else facts)
+        with _progress(save) as on_name:
+            loaded = load(self._shell.user_module, save.folder, contents.names, skip, on_name)
+        self._shell.user_ns.update(loaded.values)
+        copies = [
+            name
+            for name, (module, attribute) in contents.from_modules.items()
+            if name in loaded.values
+            and _can_change(value := loaded.values[name])
+            and getattr(sys.modules.get(module), attribute, None) is not value
+        ]
+        caveats = {
+            "Tensors are now on the CPU, since this kernel lacks the GPUs that they were on": sorted(
+                loaded.moved
+            ),
+            "Restored without their autograd graph, as if detached": [
+                name for name in contents.detached if name in loaded.values
+            ],
+            "Now copies, no longer shared with the module that they came from": copies,
+            "Modules that have changed on disk, and whose new code is in use": changed_modules(facts),
+            "Environment variables to set again": self.surroundings.unset_variables(facts),
+        }
+        self.note = notes.restored(
+            save, list(loaded.values), contents.unsaved | failed | loaded.failed, caveats
+        )
+        save.unmark(DISMISSED)
+        self.base, self._replaces_base, self.is_saved = save, not loaded.failed, had_none
+
+    def command(self, key: str, words: list[str]) -> str:
+        """Carry out `%variables WORDS`, and return what to say."""
+        if words in (["on"], ["off"]):
+            self.store.switch(on=words == ["on"])
+            return f"Keeping variables is {words[0]} for all your notebooks."
+        if self.store.is_off:
+            return "Keeping variables is off. To turn it on, run: %variables on"
+        if not words:
+            return "\n".join(filter(None, [self.note, notes.surveyed(self.survey())]))
+        if words == ["save"]:
+            contents = self.save(key)
+            self.note_change()  # the rest of this cell
+            return "\n".join(
+                [f"Saved {notes.count(contents.names)}.", *notes.reasons("Not saved", contents.unsaved)]
+            )
+        saves = saves_for(self.store, key)
+        if words == ["forget"]:
+            for save in saves:
+                save.remove()
+            self.base, self.is_saved = None, False
+            return "This notebook's saves are removed. Its variables are saved again when the pod stops."
+        if words not in (["restore"], ["restore", "earlier"]):
+            return notes.USAGE
+        if len(saves) < len(words):
+            return "This notebook has no such save."
+        self.restore(saves[len(words) - 1])
+        self.note_change()
+        return self.note
+
+
+def _can_change(value: Any) -> bool:
+    return type(value).__hash__ is None or hasattr(value, "__dict__")
+
+
+@contextlib.contextmanager
+def _progress(save: Save) -> Any:
+    """Gives a function that records which name is loading, for the next kernel to read if this one dies of it."""
+    try:
+        descriptor = os.open(save.folder / LOADING, os.O_WRONLY)
+    except OSError:  # a full disk must not keep variables from coming back
+        yield lambda name: None
+        return
+
+    def record(name: str) -> None:
+        with contextlib.suppress(OSError):
+            os.ftruncate(descriptor, os.pwrite(descriptor, name.encode(), 0))
+
+    try:
+        yield record
+    finally:
+        os.close(descriptor)

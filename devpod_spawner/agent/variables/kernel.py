@@ -1,0 +1,211 @@
+"""Tying a `Keeper` to a running kernel: restoring before its first cell, and saving when the pod asks.
+
+Each kernel listens on `PID.sock` in the pod's folder of kernels. A request is one line of JSON, and so is its answer:
+
+| `do`     | Does                                                                                           |
+| `survey` | Says what could be saved, and writes nothing                                                   |
+| `early`  | Saves if the kernel is at rest and has changed. A cell that arrives meanwhile cancels the save |
+| `final`  | Interrupts a running cell, waits up to `seconds` for it to end, and saves                      |
+
+The answer has `key`, and either `error` or `saved`, `unsaved`, `bytes` and `interrupted`.
+"""
+
+import atexit
+import contextlib
+import json
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from .keeper import Keeper
+from .store import DISMISSED, LIBRARY_STATES, Contents, Store, describe_error, digest
+
+# Names the key of a kernel that is not one of Jupyter's sessions.
+KEY_VARIABLE = "DEVPOD_VARIABLES_KEY"
+# devpod_jupyter/notebooks.py writes it: each kernel's notebook, by the kernel's id.
+NOTEBOOKS = "notebooks.json"
+REST_SECONDS = 10
+# A save this quick is made again at the stop even if no cell has run, since a thread may have changed something.
+QUICK_SECONDS = 2
+INTERRUPT_SECONDS = 2
+POLL_SECONDS = 0.05
+WAITS_FOR_A_PROGRAM = ("IPython.utils._process", "subprocess")
+
+
+class KernelHooks:
+    """Follows a kernel's cells, and serves the pod's requests from a thread, so that a busy kernel hears them."""
+
+    def __init__(self, shell: Any, folder: Path, kernel_id: str) -> None:
+        self._shell, self._folder, self._id, self._pid = shell, folder, kernel_id, os.getpid()
+        self._given_key = os.environ.pop(KEY_VARIABLE, None)
+        self._session = os.environ.get("JPY_SESSION_NAME")
+        self.keeper = Keeper(shell, Store(os.environ))
+        self._is_a_restart = self._seen_before(kernel_id)
+        self._is_open = self._is_stopping = self._has_shown_note = False
+        self._saving = threading.Lock()
+        self._running: list[int] = []  # the thread of each running cell
+        self._rested_at = time.monotonic()
+
+    def start(self) -> None:
+        listener = socket.socket(socket.AF_UNIX)
+        (address := self._folder / f"{self._pid}.sock").unlink(missing_ok=True)
+        listener.bind(str(address))
+        listener.listen()
+        for event in ("pre_execute", "pre_run_cell", "post_execute"):
+            self._shell.events.register(event, getattr(self, f"_{event}"))
+        self._shell.register_magic_function(self._magic, magic_name="variables")
+        atexit.register(self._at_exit)
+        threading.Thread(target=self._serve, args=(listener,), name="devpod-variables", daemon=True).start()
+
+    def key(self) -> str | None:
+        """The given key, or else the notebook's path. A console has none."""
+        if self._given_key:
+            return self._given_key
+        listed = None
+        with contextlib.suppress(OSError, ValueError):
+            listed = json.loads((self._folder / NOTEBOOKS).read_bytes()).get(self._id)
+        for path in (listed, self._shell.user_ns.get("__vsc_ipynb_file__"), self._session):
+            if isinstance(path, str) and path.endswith(".ipynb") and os.path.isfile(path):
+                return os.path.realpath(path)
+        return None
+
+    def _seen_before(self, name: str) -> bool:
+        """Whether an earlier kernel of this pod had this id or key."""
+        try:
+            (self._folder / f"{digest(name)}.seen").touch(exist_ok=False)
+        except OSError as error:
+            return isinstance(error, FileExistsError)
+        return False
+
+    def _open(self) -> None:
+        if not self._is_open and (key := self.key()):
+            self._is_open = True
+            self.keeper.open(key, is_clean=self._seen_before(key) or self._is_a_restart)
+
+    def _pre_execute(self) -> None:
+        self._running.append(threading.get_ident())
+        while True:
+            with contextlib.suppress(KeyboardInterrupt), self._saving:  # the cell would run all the same
+                break
+        self._open()
+
+    def _pre_run_cell(self, info: Any = None) -> None:
+        if self.keeper.note and not self._has_shown_note:
+            self._shell.display_pub.publish({"text/plain": self.keeper.note})
+        self._has_shown_note = self._is_open
+        self.keeper.note_change()
+        self.keeper.surroundings.note_cell(getattr(info, "raw_cell", None) or "")
+
+    def _post_execute(self) -> None:
+        with contextlib.suppress(ValueError):
+            self._running.remove(threading.get_ident())
+        self._rested_at = time.monotonic()
+
+    def _magic(self, line: str) -> None:
+        """Show or control the variables that are kept when the pod stops. `%variables help` lists the commands."""
+        if not (key := self.key()):
+            print("This kernel belongs to no notebook, so its variables are not kept.")
+            return
+        try:
+            print(self.keeper.command(key, line.split()))
+        except OSError as error:
+            print(f"That failed, and the earlier save is as it was: {error}", file=sys.stderr)
+
+    def _at_exit(self) -> None:
+        """A kernel that its user shuts down or restarts is not to come back."""
+        if os.getpid() == self._pid and not self._is_stopping and self.keeper.base:
+            self.keeper.base.mark(DISMISSED)
+
+    def _serve(self, listener: socket.socket) -> None:
+        while True:
+            try:
+                connection = listener.accept()[0]
+            except OSError:  # out of descriptors, most likely
+                time.sleep(1)
+                continue
+            with contextlib.suppress(OSError, ValueError), connection, connection.makefile("rb") as lines:
+                request = json.loads(lines.readline())
+                try:
+                    answer = self._answer(request)
+                except BaseException as error:
+                    answer = {"error": getattr(error, "strerror", None) or describe_error(error)}
+                connection.sendall(json.dumps({"key": self.key(), **answer}).encode() + b"\n")
+
+    def _answer(self, request: dict[str, Any]) -> dict[str, Any]:
+        from .saving import Cancelled
+
+        keeper, key, is_final = self.keeper, self.key(), request["do"] == "final"
+        self._is_stopping |= is_final
+        if self._is_a_restart and not self._running:
+            self._open()  # no cell has run since, and the next pod's kernel must be clean too
+        if not key or keeper.store.is_off:
+            return {"key": None}
+
+        def give_way() -> None:
+            if self._running and not is_final:
+                raise Cancelled
+
+        interrupted = is_final and bool(self._running)
+        if interrupted:
+            self._interrupt(request["seconds"])
+        with self._saving:
+            if self._running and not (is_final and self._is_waiting_for_the_save()):
+                return {"error": "its cell did not stop" if is_final else "it is busy"}
+            if request["do"] == "survey":
+                return _report(keeper.survey(), interrupted=False)
+            base = keeper.base if keeper.is_saved and keeper.base and keeper.base.folder.exists() else None
+            if (
+                base
+                and base.manifest["key"] == key
+                and not (is_final and 0 < keeper.save_seconds < QUICK_SECONDS)
+            ):
+                return _report(base.contents, interrupted=False)
+            if not is_final and time.monotonic() - self._rested_at < REST_SECONDS:
+                return {"error": "it is busy"}
+            contents = keeper.save(key, interrupted=interrupted, check=give_way)
+        return _report(contents, interrupted=interrupted) | {"evicted": keeper.store.prune()}
+
+    def _frames(self) -> list[Any]:
+        frames, frame = [], sys._current_frames().get(threading.main_thread().ident or 0)
+        while frame:
+            frames.append(frame)
+            frame = frame.f_back
+        return frames
+
+    def _is_waiting_for_the_save(self) -> bool:
+        """Whether the cell that counts as running is a queued one that has not begun."""
+        return self._frames()[0].f_code is KernelHooks._pre_execute.__code__ and len(self._running) == 1
+
+    def _interrupt(self, seconds: float) -> None:
+        """End the running cell. One that has a checkpoint to write at SIGTERM gets half the time for that."""
+        started, next_at = time.monotonic(), 0.0
+        if callable(signal.getsignal(signal.SIGTERM)):
+            os.kill(self._pid, signal.SIGTERM)
+            next_at = seconds / 2
+        # A program that the cell runs gets its own SIGTERM from the pod, and an interrupt would kill it.
+        elif any(
+            str(each.f_globals.get("__name__")).startswith(WAITS_FOR_A_PROGRAM) for each in self._frames()
+        ):
+            next_at = seconds * 0.8
+        while self._running and (passed := time.monotonic() - started) < seconds:
+            if passed >= next_at:
+                signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+                # The cell may be writing a checkpoint in `except KeyboardInterrupt`.
+                next_at = passed + max(INTERRUPT_SECONDS, seconds / 2)
+            time.sleep(POLL_SECONDS)
+
+
+def _report(contents: Contents, *, interrupted: bool) -> dict[str, Any]:
+    saved = [name for name in contents.names if name != LIBRARY_STATES]
+    return {"saved": saved, "unsaved": contents.unsaved, "bytes": contents.size, "interrupted": interrupted}
+
+
+def attach(shell: Any, folder: str) -> None:
+    """Keep this kernel's variables."""
+    connection_file = sys.modules["ipykernel.kernelapp"].IPKernelApp.instance().connection_file
+    KernelHooks(shell, Path(folder), Path(connection_file).stem.removeprefix("kernel-")).start()

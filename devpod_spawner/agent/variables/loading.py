@@ -1,0 +1,261 @@
+"""Reading what `saving.py` wrote. A value that fails to load costs only the names that reach it."""
+
+import builtins
+import contextlib
+import functools
+import gc
+import io
+import json
+import pickle
+import sys
+import threading
+import types
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from . import rebuild
+from .memory import Memory
+from .store import LAYOUT, LIBRARY_STATES, MEMORY_FILE, VALUES, describe_error
+
+ATOMS = {str, bytes, int, float, complex, bool, type(None)}
+# How many operands each opcode that builds a value takes from the stack. None is all since the last mark.
+MAKERS: dict[bytes, int | None] = {
+    **{pickle.REDUCE: 2, pickle.NEWOBJ: 2, pickle.NEWOBJ_EX: 3, pickle.STACK_GLOBAL: 2, pickle.BINPERSID: 1},
+    **{pickle.TUPLE1: 1, pickle.TUPLE2: 2, pickle.TUPLE3: 3, pickle.TUPLE: None, pickle.FROZENSET: None},
+}
+# The same, for those that fill the value below their operands.
+FILLERS: dict[bytes, int | None] = {
+    **{pickle.BUILD: 1, pickle.APPEND: 1, pickle.SETITEM: 2},
+    **{pickle.APPENDS: None, pickle.SETITEMS: None, pickle.ADDITEMS: None},
+}
+RUN_CODE = {pickle.REDUCE, pickle.NEWOBJ, pickle.NEWOBJ_EX, pickle.BUILD}
+CRASHED = "loading it ended the kernel"
+
+
+@dataclass
+class Loaded:
+    """The values that came back, why others did not, and the GPUs whose tensors are now on the CPU."""
+
+    values: dict[str, Any] = field(default_factory=dict)
+    failed: dict[str, str] = field(default_factory=dict)
+    moved: set[str] = field(default_factory=set)
+
+
+class _Surroundings:
+    """Resolves the persistent ids of one attempt to load."""
+
+    def __init__(self, main: types.ModuleType, memory: Memory) -> None:
+        self.memory = memory
+        self.last_steps: list[Callable[[], None]] = []
+        self._own = {"main": main, "globals": vars(main), "memory": memory, "last steps": self.last_steps}
+
+    def find(self, identifier: str) -> Any:
+        kind, *names = identifier.split(":")
+        if kind == "rebuild":
+            return getattr(rebuild, *names)
+        if kind == "process":
+            return rebuild.module_attribute(*names)
+        return rebuild.module("IPython").get_ipython() if kind == "shell" else self._own[kind]
+
+
+def load(
+    main: types.ModuleType,
+    folder: Path,
+    names: list[str],
+    skip: Collection[str] = (),
+    on_name: Callable[[str], None] = lambda name: None,
+) -> Loaded:
+    """Load the records `names` for the module `main`, which is left as it is. No code of those in `skip` is run."""
+    layout = json.loads((folder / LAYOUT).read_bytes())
+    with (folder / VALUES).open("rb") as values, (folder / MEMORY_FILE).open("rb") as memory, _no_writing():
+        loaded = None
+        if not skip:
+            surroundings = _Surroundings(main, Memory(layout, memory))
+            with contextlib.suppress(Exception, SystemExit):
+                loaded = _load_quickly(values, surroundings, names, on_name)
+        if loaded is None:
+            surroundings = _Surroundings(main, Memory(layout, memory))
+            gc.collect()  # the first attempt's tensors
+            values.seek(0)
+            loaded = _CarefulUnpickler(values, surroundings).load_all(names, skip, on_name)
+    for step in surroundings.last_steps:
+        step()
+    loaded.moved = surroundings.memory.moved
+    if states := loaded.values.pop(LIBRARY_STATES, None):
+        try:
+            rebuild.set_library_states(states)
+        except Exception as error:
+            loaded.failed[LIBRARY_STATES] = describe_error(error)
+    return loaded
+
+
+def _load_quickly(
+    file: BinaryIO, surroundings: _Surroundings, names: list[str], on_name: Callable[[str], None]
+) -> Loaded | None:
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, identifier: str) -> Any:
+            return surroundings.find(identifier)
+
+    unpickler, loaded = Unpickler(file), Loaded()
+    for name in names:
+        on_name(name)
+        _, loaded.values[name] = unpickler.load()
+    return loaded if all(map(_finds_its_keys, unpickler.memo.copy().values())) else None
+
+
+def _finds_its_keys(value: Any) -> bool:
+    """False for a dict or set in a cycle that hashed a key before the key had its attributes."""
+    for kind in (dict, set, frozenset):
+        if issubclass(type(value), kind):
+            keys: Any = kind.__iter__(value)  # type: ignore[attr-defined]
+            return all(type(key) in ATOMS or kind.__contains__(value, key) for key in keys)
+    return True
+
+
+class _CarefulUnpickler(pickle._Unpickler):
+    """A slow unpickler that carries on after a failure, and follows which values hold the one that failed."""
+
+    stack: list[Any]
+    metastack: list[list[Any]]
+
+    def __init__(self, file: BinaryIO, surroundings: _Surroundings) -> None:
+        super().__init__(file)
+        self._find = surroundings.find
+        self._is_skipping = False
+        self._spoiled: dict[int, str] = {}
+        self._holders: defaultdict[int, list[Any]] = defaultdict(list)
+        self._kept: list[Any] = []  # so that no id is used twice
+        self._keyed: dict[int, tuple[Any, list[Any]]] = {}
+        self._unfilled: set[int] = set()
+        self.dispatch = dict(self.dispatch)  # type: ignore[misc]
+        for opcode in MAKERS | FILLERS:
+            self.dispatch[opcode[0]] = functools.partial(_CarefulUnpickler._step, opcode=opcode)  # type: ignore
+
+    def persistent_load(self, identifier: str) -> Any:
+        return self._find(identifier)
+
+    def load_all(self, names: list[str], skip: Collection[str], on_name: Callable[[str], None]) -> Loaded:
+        values = {}
+        for name in names:
+            on_name(name)
+            self._is_skipping = name in skip
+            _, values[name] = self.load()
+            self._hash_again()
+        failed = {
+            name: self._spoiled[id(value)] for name, value in values.items() if id(value) in self._spoiled
+        }
+        return Loaded({name: value for name, value in values.items() if name not in failed}, failed)
+
+    def _step(self, opcode: bytes) -> None:
+        is_filler = opcode in FILLERS
+        count = (FILLERS if is_filler else MAKERS)[opcode]
+        below = self.metastack[-1] if count is None else self.stack
+        height, marks = len(below) - (count or 0), len(self.metastack) - (count is None)
+        operands = self.stack[-count:] if count else list(self.stack)
+        target = below[height - 1] if is_filler else None
+        is_keyed = type(target) in (dict, set, defaultdict) and opcode not in RUN_CODE
+        reason = self._reason_to_skip(opcode, [target, *operands])
+        if is_keyed:
+            self._keyed.setdefault(id(target), (target, []))[1].extend(operands)
+        if not reason:
+            try:
+                pickle._Unpickler.dispatch[opcode[0]](self)
+            except (Exception, SystemExit) as error:
+                if is_keyed:
+                    self._unfilled.add(id(target))
+                else:
+                    reason = describe_error(error)
+        is_tuple = opcode in (pickle.TUPLE, pickle.TUPLE1, pickle.TUPLE2, pickle.TUPLE3)
+        if reason or is_filler:
+            self.stack = below
+            self.append = below.append
+            del below[height:], self.metastack[marks:]
+            if not is_filler:
+                below.append(tuple(operands) if is_tuple else object())
+        result = below[-1]
+        if opcode == pickle.REDUCE and (result is None or reason) and self._is_a_setter(*operands):
+            result = operands[1][0]
+        if opcode == pickle.FROZENSET and not reason:
+            self._keyed[id(result)] = result, operands
+        self._note(result, operands, reason)
+
+    def _is_a_setter(self, function: Any, arguments: Any) -> bool:
+        if getattr(function, "__module__", None) == rebuild.__name__:
+            return function.__annotations__.get("return", ...) is None
+        # A value's own `state_setter` is the only call whose result is thrown away.
+        return len(arguments) == 2 and self._next_opcode() == pickle.POP
+
+    def _next_opcode(self) -> bytes:
+        frame = self._unframer.current_frame  # type: ignore[attr-defined]
+        return bytes(frame.getbuffer()[frame.tell() : frame.tell() + 1]) if frame else b""
+
+    def _reason_to_skip(self, opcode: bytes, operands: list[Any]) -> str | None:
+        if self._is_skipping and (
+            opcode in RUN_CODE or (opcode == pickle.STACK_GLOBAL and operands[1] not in sys.modules)
+        ):
+            return CRASHED
+        if opcode == pickle.REDUCE and any(id(each) in self._unfilled for each in operands[2]):
+            return "it is in a cycle of keys that cannot be hashed yet"
+        return next((self._spoiled[id(each)] for each in operands if id(each) in self._spoiled), None)
+
+    def _note(self, result: Any, operands: list[Any], reason: str | None) -> None:
+        if type(result) in ATOMS:
+            return
+        self._kept += result, operands
+        for each in operands:
+            if type(each) not in ATOMS:
+                self._holders[id(each)].append(result)
+        if reason:
+            self._spoil(result, reason)
+
+    def _spoil(self, value: Any, reason: str) -> None:
+        pending = [value]
+        while pending:
+            if id(each := pending.pop()) not in self._spoiled:
+                self._spoiled[id(each)] = reason
+                pending += self._holders[id(each)]
+
+    def _hash_again(self) -> None:
+        """Fill the record's dicts and sets again where a key was not yet whole."""
+        for key, (container, items) in self._keyed.items():
+            try:
+                if key in self._spoiled or (key not in self._unfilled and _finds_its_keys(container)):
+                    continue
+                container.clear()  # a frozenset has none, and is lost
+                is_a_dict = isinstance(container, dict)
+                container.update(zip(items[::2], items[1::2], strict=True) if is_a_dict else items)
+            except Exception as error:
+                self._spoil(container, describe_error(error))
+        self._keyed.clear()
+        self._unfilled.clear()
+
+
+@contextlib.contextmanager
+def _no_writing() -> Iterator[None]:
+    """Keep a value's own loading code from opening a file for writing, which could empty it. Imports may."""
+    real, guarded = builtins.open, {threading.get_ident()}
+
+    def checked_open(file: Any, mode: str = "r", *arguments: Any, **options: Any) -> Any:
+        if threading.get_ident() in guarded and set(mode) & set("wax+") and not _is_importing():
+            raise PermissionError(f"it would open {file} for writing")
+        return real(file, mode, *arguments, **options)
+
+    # A module that is imported meanwhile may keep it, and a partial, like the real one, does not become a method.
+    builtins.open = io.open = functools.partial(checked_open)  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        guarded.clear()
+        builtins.open = io.open = real
+
+
+def _is_importing() -> bool:
+    frame: Any = sys._getframe()
+    while frame and frame.f_code is not load.__code__:
+        if frame.f_code.co_name == "<module>":
+            return True
+        frame = frame.f_back
+    return False

@@ -1,0 +1,139 @@
+"""What a notebook's variables depend on besides one another: its file, image, Python, folder and imports."""
+
+import contextlib
+import importlib
+import json
+import os
+import platform
+import re
+import sys
+import types
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from .store import Save, Store, describe_error
+
+IMPORT = re.compile(r"(?:^|[;:])\s*import\s+([\w., ]+)|^\s*from\s+([\w.]+)\s+import\b", re.MULTILINE)
+
+
+class Surroundings:
+    """Records how a kernel has changed its process since its start, and makes the same changes in another."""
+
+    def __init__(self) -> None:
+        self._folder, self._path, self._environment = os.getcwd(), list(sys.path), dict(os.environ)
+        self._imports: dict[str, None] = {}
+
+    def note_cell(self, source: str) -> None:
+        """Remember a cell's imports. `import a.b` leaves no variable that tells of `b`."""
+        for plain, origin in IMPORT.findall(source):
+            self._imports |= {
+                words[0]: None for part in (plain or origin).split(",") if (words := part.split())
+            }
+
+    def record(self, key: str, variables: Mapping[str, Any]) -> dict[str, Any]:
+        held = [each.__name__ for each in variables.values() if type(each) is types.ModuleType]
+        imports = [name for name in self._imports if name in sys.modules]
+        folder = self._folder
+        with contextlib.suppress(OSError):
+            folder = os.getcwd()
+        return {
+            "key": key,
+            "cells": sorted(cell_ids(key)),
+            "runtime": runtime(),
+            "folder": None if folder == self._folder else folder,
+            "path": [[at, os.fspath(each)] for at, each in enumerate(sys.path) if each not in self._path],
+            "imports": imports,
+            "files": _module_files({*imports, *held}),
+            # Only their names, since they may be secrets.
+            "environment": [
+                name for name, value in os.environ.items() if self._environment.get(name) != value
+            ],
+        }
+
+    def restore(self, facts: Mapping[str, Any]) -> dict[str, str]:
+        """Put back the folder, the path and the imports. Returns what failed, and why."""
+        failed = {}
+        try:
+            os.chdir(facts["folder"] or os.curdir)
+        except OSError as error:
+            failed[f"the working folder {facts['folder']}"] = str(error.strerror)
+        for at, entry in facts["path"]:
+            if entry not in sys.path:
+                sys.path.insert(at, entry)
+        for name in facts["imports"]:
+            try:
+                importlib.import_module(name)
+                self._imports[name] = None
+            except (Exception, SystemExit) as error:
+                failed[f"import {name}"] = describe_error(error)
+        return failed
+
+    def unset_variables(self, facts: Mapping[str, Any]) -> list[str]:
+        """The environment variables that the notebook had set, and that no import has set again."""
+        return [name for name in facts["environment"] if os.environ.get(name) == self._environment.get(name)]
+
+
+def runtime() -> dict[str, str]:
+    python = f"{platform.python_version()} in {sys.prefix} on {platform.machine()}"
+    return {"image": os.environ.get("JUPYTER_IMAGE", "unknown"), "Python": python}
+
+
+def _stamp(file: str) -> list[int] | None:
+    try:
+        status = os.stat(file)
+    except OSError:
+        return None
+    return [status.st_size, int(status.st_mtime)]
+
+
+def _module_files(imported: Iterable[str]) -> dict[str, Any]:
+    """The files of the packages that the notebook imported, and of all the user's own modules, with their stamps."""
+    packages, files = {name.partition(".")[0] for name in imported}, {}
+    left_out = {*sys.stdlib_module_names, __package__}
+    for name, module in list(sys.modules.items()):
+        file = vars(module).get("__file__") if type(module) is types.ModuleType else None
+        if not isinstance(file, str) or name.partition(".")[0] in left_out:
+            continue
+        if name in packages or not ("-packages/" in file or file.startswith("/opt/devpod/")):
+            files[name] = [file, _stamp(file)]
+    return files
+
+
+def changed_modules(facts: Mapping[str, Any]) -> list[str]:
+    return [
+        name
+        for name, (file, stamp) in facts["files"].items()
+        if name in sys.modules and _stamp(file) != stamp
+    ]
+
+
+def cell_ids(notebook: str) -> set[str]:
+    """The ids of a notebook's cells. They tell it from a later one of the same name, and follow it to a new name."""
+    try:
+        return {cell["id"] for cell in json.loads(Path(notebook).read_bytes())["cells"]}
+    except (OSError, ValueError, KeyError, TypeError):
+        return set()
+
+
+def saves_for(store: Store, key: str) -> list[Save]:
+    """A key's saves, the newest first. A notebook that was moved finds those of its old name, and a copy does not."""
+    if saves := store.saves(key):
+        return saves
+    orphans = [
+        each for each in store.saves() if each.manifest["cells"] and not os.path.exists(each.manifest["key"])
+    ]
+    cells = cell_ids(key) if orphans else set()
+    return [
+        each for each in orphans if 2 * len(cells & {*each.manifest["cells"]}) > len(each.manifest["cells"])
+    ]
+
+
+def reason_to_ask(save: Save, key: str) -> str | None:
+    """Why a save is restored only at the user's word, if it is."""
+    for what, now in runtime().items():
+        if (then := save.manifest["runtime"][what]) != now:
+            return f"the {what} was {then}, and is now {now}"
+    if (cells := save.manifest["cells"]) and (present := cell_ids(key)) and present.isdisjoint(cells):
+        return "they seem to be of another notebook that had this name"
+    return None
