@@ -82,7 +82,7 @@ def reduce_definition(value: Any) -> Reduced:
         base = kind._member_type_
         arguments = () if base is object else base.__getnewargs__(value)
         return with_state(rebuild.instance, (base, kind, *arguments), rebuild.update_dict, vars(value))
-    is_an_error = isinstance(value, BaseException) and kind.__reduce__ is BaseException.__reduce__
+    is_an_error = isinstance(value, BaseException) and kind.__reduce__ is vars(BaseException)["__reduce__"]
     if is_an_error and isinstance(kind.__init__, types.FunctionType):
         # Pickle would pass `args` to an `__init__` that may expect something else.
         state = {**vars(value), "args": value.args}

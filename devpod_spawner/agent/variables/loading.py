@@ -83,6 +83,7 @@ def load(
             loaded = _CarefulUnpickler(values, surroundings).load_all(names, skip, on_name)
     for step in surroundings.last_steps:
         step()
+    surroundings.memory.release()
     loaded.moved = surroundings.memory.moved
     if states := loaded.values.pop(LIBRARY_STATES, None):
         try:
@@ -110,7 +111,7 @@ def _finds_its_keys(value: Any) -> bool:
     """False for a dict or set in a cycle that hashed a key before the key had its attributes."""
     for kind in (dict, set, frozenset):
         if issubclass(type(value), kind):
-            keys: Any = kind.__iter__(value)  # type: ignore[attr-defined]
+            keys: Any = kind.__iter__(value)
             return all(type(key) in ATOMS or kind.__contains__(value, key) for key in keys)
     return True
 
@@ -132,7 +133,7 @@ class _CarefulUnpickler(pickle._Unpickler):
         self._unfilled: set[int] = set()
         self.dispatch = dict(self.dispatch)  # type: ignore[misc]
         for opcode in MAKERS | FILLERS:
-            self.dispatch[opcode[0]] = functools.partial(_CarefulUnpickler._step, opcode=opcode)  # type: ignore
+            self.dispatch[opcode[0]] = functools.partial(_CarefulUnpickler._step, opcode=opcode)
 
     def persistent_load(self, identifier: str) -> Any:
         return self._find(identifier)
@@ -162,7 +163,7 @@ class _CarefulUnpickler(pickle._Unpickler):
             self._keyed.setdefault(id(target), (target, []))[1].extend(operands)
         if not reason:
             try:
-                pickle._Unpickler.dispatch[opcode[0]](self)
+                pickle._Unpickler.dispatch[opcode[0]](self)  # type: ignore[arg-type]
             except (Exception, SystemExit) as error:
                 if is_keyed:
                     self._unfilled.add(id(target))
@@ -244,7 +245,7 @@ def _no_writing() -> Iterator[None]:
         return real(file, mode, *arguments, **options)
 
     # A module that is imported meanwhile may keep it, and a partial, like the real one, does not become a method.
-    builtins.open = io.open = functools.partial(checked_open)  # type: ignore[assignment]
+    builtins.open = io.open = functools.partial(checked_open)
     try:
         yield
     finally:

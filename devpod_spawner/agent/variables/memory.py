@@ -103,6 +103,10 @@ class Memory:
         self.moved.add(device)
         return CPU
 
+    def release(self) -> None:
+        """Let go of the blocks, so that deleting a restored tensor frees its memory."""
+        self._read.clear()
+
     def array(self, region: int) -> Any:
         """A region as a NumPy array of bytes."""
         number, offset, size = self._regions[region]

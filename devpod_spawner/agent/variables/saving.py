@@ -13,6 +13,7 @@ import pickle
 import sys
 import threading
 import types
+import weakref
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from pathlib import Path
@@ -91,7 +92,9 @@ class _Output:
 
 class _Pickler(pickle.Pickler):
     def __init__(self, main: types.ModuleType, file: Any, most_bytes: int, check: Callable[[], None]) -> None:
-        self.output, self.libraries = _Output(file, self._check_size), Libraries()
+        # Weakly, or the pickler would keep tensors that the user deletes alive until the next collection.
+        this = weakref.proxy(self)
+        self.output, self.libraries = _Output(file, lambda: this._check_size()), Libraries()
         super().__init__(self.output, PROTOCOL)
         self._most_bytes, self._check = most_bytes, check
         self._globals = _module_globals(main)
@@ -182,8 +185,11 @@ def _is_a_modules_own(value: Any) -> bool:
     kind = type(value)
     if kind is object or kind is types.MethodType:
         return True
+    is_a_marker = kind.__module__ == "dataclasses" or "sentinel" in kind.__name__.lower()
+    if is_a_marker and kind.__module__ != "__main__":
+        return True
     is_plain = all(each.__flags__ & (1 << 9) and "__slots__" not in vars(each) for each in kind.__mro__[:-1])
-    is_native = kind.__new__ is not object.__new__
+    is_native = kind.__new__ is not vars(object)["__new__"]
     return (
         is_plain
         and not is_native

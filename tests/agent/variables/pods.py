@@ -9,7 +9,7 @@ from pathlib import Path
 import httpx
 from websockets.sync.client import connect
 
-from sandbox.conda import ensure_prefix
+from sandbox.host.conda import ensure_prefix
 from sandbox.layout import CACHE
 from sandbox.ports import LOOPBACK, is_listening
 from tests.support import wait_until
