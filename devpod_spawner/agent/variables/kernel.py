@@ -2,10 +2,11 @@
 
 Each kernel listens on `PID.sock` in the pod's folder of kernels. A request is one line of JSON, and so is its answer:
 
-| `do`     | Does                                                                                           |
-| `survey` | Says what could be saved, and writes nothing                                                   |
-| `early`  | Saves if the kernel is at rest and has changed. A cell that arrives meanwhile cancels the save |
-| `final`  | Interrupts a running cell, waits up to `seconds` for it to end, and saves                      |
+| `do`      | Does                                                                                           |
+| `survey`  | Says what could be saved, and writes nothing                                                   |
+| `early`   | Saves if the kernel is at rest and has changed. A cell that arrives meanwhile cancels the save |
+| `release` | The same, but only if all can be saved. With no `error` and no `unsaved`, the kernel may end   |
+| `final`   | Interrupts a running cell, waits up to `seconds` for it to end, and saves                      |
 
 The answer has `key`, and either `error` or `saved`, `unsaved`, `bytes` and `interrupted`.
 """
@@ -27,6 +28,8 @@ from .store import DISMISSED, LIBRARY_STATES, Contents, Store, describe_error, d
 
 # Names the key of a kernel that is not one of Jupyter's sessions.
 KEY_VARIABLE = "DEVPOD_VARIABLES_KEY"
+# Set for a kernel that takes the place of one that its user restarted in another pod.
+CLEAN_VARIABLE = "DEVPOD_VARIABLES_CLEAN"
 # devpod_jupyter/notebooks.py writes it: each kernel's notebook, by the kernel's id.
 NOTEBOOKS = "notebooks.json"
 REST_SECONDS = 10
@@ -34,6 +37,7 @@ REST_SECONDS = 10
 QUICK_SECONDS = 2
 INTERRUPT_SECONDS = 2
 POLL_SECONDS = 0.05
+BUSY = "it is busy"
 WAITS_FOR_A_PROGRAM = ("IPython.utils._process", "subprocess")
 
 
@@ -45,8 +49,8 @@ class KernelHooks:
         self._given_key = os.environ.pop(KEY_VARIABLE, None)
         self._session = os.environ.get("JPY_SESSION_NAME")
         self.keeper = Keeper(shell, Store(os.environ))
-        self._is_a_restart = self._seen_before(kernel_id)
-        self._is_open = self._is_stopping = self._has_shown_note = False
+        self._is_a_restart = self._seen_before(kernel_id) or bool(os.environ.pop(CLEAN_VARIABLE, None))
+        self._is_open = self._is_stopping = self._is_released = self._has_shown_note = False
         self._saving = threading.Lock()
         self._running: list[int] = []  # the thread of each running cell
         self._rested_at = time.monotonic()
@@ -97,7 +101,7 @@ class KernelHooks:
     def _pre_run_cell(self, info: Any = None) -> None:
         if self.keeper.note and not self._has_shown_note:
             self._shell.display_pub.publish({"text/plain": self.keeper.note})
-        self._has_shown_note = self._is_open
+        self._has_shown_note, self._is_released = self._is_open, False
         self.keeper.note_change()
         self.keeper.surroundings.note_cell(getattr(info, "raw_cell", None) or "")
 
@@ -118,7 +122,7 @@ class KernelHooks:
 
     def _at_exit(self) -> None:
         """A kernel that its user shuts down or restarts is not to come back."""
-        if os.getpid() == self._pid and not self._is_stopping and self.keeper.base:
+        if os.getpid() == self._pid and not (self._is_stopping or self._is_released) and self.keeper.base:
             self.keeper.base.mark(DISMISSED)
 
     def _serve(self, listener: socket.socket) -> None:
@@ -137,37 +141,42 @@ class KernelHooks:
                 connection.sendall(json.dumps({"key": self.key(), **answer}).encode() + b"\n")
 
     def _answer(self, request: dict[str, Any]) -> dict[str, Any]:
-        from .saving import Cancelled
-
-        keeper, key, is_final = self.keeper, self.key(), request["do"] == "final"
-        self._is_stopping |= is_final
+        keeper, key, do = self.keeper, self.key(), request["do"]
+        self._is_stopping |= do == "final"
         if self._is_a_restart and not self._running:
             self._open()  # no cell has run since, and the next pod's kernel must be clean too
         if not key or keeper.store.is_off:
-            return {"key": None}
-
-        def give_way() -> None:
-            if self._running and not is_final:
-                raise Cancelled
-
-        interrupted = is_final and bool(self._running)
-        if interrupted:
+            why = "keeping variables is off" if key else "it belongs to no notebook"
+            return {"key": None} | ({"error": why} if do in ("survey", "release") else {})
+        if interrupted := do == "final" and bool(self._running):
             self._interrupt(request["seconds"])
         with self._saving:
-            if self._running and not (is_final and self._is_waiting_for_the_save()):
-                return {"error": "its cell did not stop" if is_final else "it is busy"}
-            if request["do"] == "survey":
-                return _report(keeper.survey(), interrupted=False)
-            base = keeper.base if keeper.is_saved and keeper.base and keeper.base.folder.exists() else None
-            if (
-                base
-                and base.manifest["key"] == key
-                and not (is_final and 0 < keeper.save_seconds < QUICK_SECONDS)
-            ):
-                return _report(base.contents, interrupted=False)
-            if not is_final and time.monotonic() - self._rested_at < REST_SECONDS:
-                return {"error": "it is busy"}
+            if self._running and not (do == "final" and self._is_waiting_for_the_save()):
+                return {"error": "its cell did not stop" if do == "final" else BUSY}
+            if do in ("survey", "release") and ((could := keeper.survey()).unsaved or do == "survey"):
+                return _report(could, interrupted=False)
+            answer = self._save(key, do, interrupted=interrupted)
+            self._is_released = do == "release" and not (answer.get("error") or answer["unsaved"])
+        return answer
+
+    def _save(self, key: str, do: str, *, interrupted: bool) -> dict[str, Any]:
+        from .saving import Cancelled
+
+        def give_way() -> None:
+            if self._running and do != "final":
+                raise Cancelled
+
+        keeper = self.keeper
+        base = keeper.base if keeper.is_saved and keeper.base and keeper.base.folder.exists() else None
+        is_worth_repeating = do != "early" and 0 < keeper.save_seconds < QUICK_SECONDS
+        if base and base.manifest["key"] == key and not is_worth_repeating:
+            return _report(base.contents, interrupted=False)
+        if do == "early" and time.monotonic() - self._rested_at < REST_SECONDS:
+            return {"error": BUSY}
+        try:
             contents = keeper.save(key, interrupted=interrupted, check=give_way)
+        except Cancelled:
+            return {"error": BUSY}
         return _report(contents, interrupted=interrupted) | {"evicted": keeper.store.prune()}
 
     def _frames(self) -> list[Any]:
