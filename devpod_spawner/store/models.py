@@ -166,6 +166,17 @@ class WaitingPod(Base):
     queued_at: Mapped[datetime]
 
 
+class Resize(Base):
+    """A dev pod's change of size, from its request until the new pod runs or the old size is back."""
+
+    __tablename__ = "devpod_resizes"
+
+    owner: Mapped[str] = mapped_column(primary_key=True)
+    server: Mapped[str] = mapped_column(primary_key=True)
+    record: Mapped[dict[str, Any]]
+    """A `ResizeRecord`."""
+
+
 class Reservation(Base):
     """What a waiting pod or job keeps through a restart, beyond its age: a held start, or an admin's move."""
 

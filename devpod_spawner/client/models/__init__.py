@@ -7,7 +7,7 @@ from .account import Key, Secret, User
 from .disks import Disk, DiskSnapshot
 from .jobs import Attempt, Job, Rank, Trial
 from .offers import Gpu, Image, ImagePolicy, Launcher, Size
-from .pods import Activity, Pod, PodRank
+from .pods import Activity, Pod, PodRank, Program, Resize
 from .queue import Place
 
 __all__ = [
@@ -24,7 +24,9 @@ __all__ = [
     "Place",
     "Pod",
     "PodRank",
+    "Program",
     "Rank",
+    "Resize",
     "Secret",
     "Size",
     "Trial",

@@ -20,10 +20,36 @@ class PodRank(Record, results.PodRank):
     """One node of a pod that has several."""
 
 
+class Program(Record, results.Program):
+    """Something that runs in a pod, and ends with it."""
+
+    def cells(self) -> dict[str, str]:
+        state = "busy, may be ended" if self.busy and self.agreed else "busy" if self.busy else "idle"
+        return {"Program": self.title, "Kind": self.kind, "State": state}
+
+
+class Resize(Record, results.Resize):
+    """A pod's change of size."""
+
+    queue: Place | None
+    programs: list[Program]
+
+    @property
+    def active(self) -> bool:
+        """Whether it waits or is under way."""
+        return self.state not in ("preview", "done", "failed")
+
+    @property
+    def in_the_way(self) -> list[Program]:
+        """The busy programs that it would wait for."""
+        return [each for each in self.programs if each.busy and not each.agreed]
+
+
 class Pod(Record, results.Pod):
     """A dev pod, in any state."""
 
     queue: Place | None
+    resize: Resize | None
     activity: Activity | None
     ranks: list[PodRank]
 
@@ -54,6 +80,7 @@ class Pod(Record, results.Pod):
     def cells(self) -> dict[str, str]:
         why_unknown = self.activity.detail if self.activity and self.activity.state == "unknown" else None
         lost = " ".join(f"Rank {each.rank} is lost. {each.message}" for each in self.ranks if each.message)
+        resizing = self.resize.message if self.resize and self.resize.active else None
         return {
             "Name": self.name,
             "State": "stopping" if self.stage == "stopping" else self.state,
@@ -64,7 +91,7 @@ class Pod(Record, results.Pod):
             "Disk": self.workspace and (self.disk or "scratch"),
             "Age": formats.between(self.started_at) if self.active else "",
             "SSH host": self.ssh_host,
-            "Note": note(self.reason, self.message or lost or why_unknown),
+            "Note": note(self.reason, self.message or resizing or lost or why_unknown),
             "Image": self.image or "",
             "Node port": f"{self.node_address}:{self.ssh_node_port}" if self.ssh_node_port else "",
             "Restarts": str(self.restarts or ""),

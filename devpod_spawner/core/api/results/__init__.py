@@ -135,6 +135,38 @@ class PodRank:
 
 
 @dataclass(kw_only=True)
+class Program:
+    """Something that runs in a dev pod, and ends with it."""
+
+    id: str
+    kind: Annotated[Literal["kernel", "command", "job", "unknown"], "`unknown`: the pod does not say."]
+    title: Annotated[str, "A notebook's name, or a command line."]
+    busy: bool
+    agreed: Annotated[bool, "Its user has said that it may be ended while it is busy."] = False
+
+
+@dataclass(kw_only=True)
+class Resize:
+    """A dev pod's change of size."""
+
+    state: Annotated[
+        Literal["preview", "waiting", "blocked", "warning", "stopping", "starting", "done", "failed"],
+        "`blocked`: its turn has come, and a program is busy. `preview` is a dry run's.",
+    ]
+    message: Annotated[str, "Where it stands, in words."]
+    gpu_type: Annotated[str | None, "This and the next four are the new size."]
+    gpus: int
+    nodes: int
+    cpu: float | None
+    memory_bytes: int | None
+    expires_at: Annotated[datetime | None, "The lease's end, where the pod keeps it."] = None
+    duration_seconds: Annotated[int | None, "The new lease, where it gets one."] = None
+    queue: Annotated[Place | None, "While it must wait for its turn."] = None
+    stops_at: Annotated[datetime | None, "When the warning is over."] = None
+    programs: Annotated[list[Program], "What will end."] = field(default_factory=list)
+
+
+@dataclass(kw_only=True)
 class Pod:
     """A dev pod, in any state."""
 
@@ -158,6 +190,7 @@ class Pod:
     started_at: datetime | None = None
     expires_at: datetime | None = None
     queue: Annotated[Place | None, "While it is `queued`. `reason` and `message` say why."] = None
+    resize: Annotated[Resize | None, "One that waits, is under way or has just ended."] = None
     activity: Activity | None = None
     last_activity: datetime | None = None
     restarts: int = 0
