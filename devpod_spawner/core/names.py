@@ -29,6 +29,8 @@ EXPIRES_AT = "devpod-spawner.io/expires-at"
 # Behind a scheduling gate, a pod has its lease's seconds in place of an end. It then gets the time when it was let go.
 DEFERRED_LEASE = "devpod-spawner.io/deferred-lease"
 BEGAN_AT = "devpod-spawner.io/began-at"
+# On a resized pod that has kept its lease: when that lease began.
+LEASED_SINCE = "devpod-spawner.io/leased-since"
 STOPPED_AT = "devpod-spawner.io/stopped-at"
 CHECKED_AT = "devpod-spawner.io/checked-at"
 SCHEDULER_WOKEN_AT = "devpod-spawner.io/scheduler-woken-at"

@@ -61,6 +61,12 @@ class Allocation:
     def charged_gpus(self) -> int:
         return self.gpus + self.blocked_gpus
 
+    @property
+    def leased_since(self) -> datetime:
+        """When its lease began, which for a resized pod may be before it started."""
+        kept = moment(annotations_of(self.pods[0]).get(names.LEASED_SINCE)) if self.pods else None
+        return kept or self.started_at
+
     def gone_by(self, now: datetime) -> datetime | None:
         """When its pods will have gone at the latest, or None if it has no end."""
         if self.stopping:
@@ -91,6 +97,7 @@ def _with_peers(allocation: Allocation, peers: Sequence[Obj]) -> Allocation:
     return replace(
         allocation,
         gpus=allocation.gpus + sum(each.gpus for each in others),
+        blocked_gpus=allocation.blocked_gpus + sum(each.blocked_gpus for each in others),
         nodes=tuple(sorted(nodes)),
         waits_for=allocation.waits_for or gate_message(*peers),
         has_begun=has_begun,

@@ -14,12 +14,13 @@ from devpod_spawner.core.queue.order import ranked
 from devpod_spawner.core.queue.planner import Placement, Planner
 from devpod_spawner.core.queue.quotas import Cap
 from devpod_spawner.core.queue.refusals import why_never
+from devpod_spawner.core.queue.replacements import as_planned
 from devpod_spawner.core.queue.timelines.allowances import Allowances
 
 
 def check_could_ever_start(item: QueueItem, cluster_state: ClusterState) -> None:
     """Refuse a request that the cluster, or its owner's quotas and budgets, could never take."""
-    request, allowances = item.request, Allowances(cluster_state)
+    request, allowances = as_planned(item, cluster_state).request, Allowances(cluster_state)
     demand = cluster_state.demand(request)
     if demand and (why := why_never(demand, request.nodes, cluster_state.capacity)):
         raise why
@@ -73,6 +74,7 @@ def book(item: QueueItem, others: Sequence[QueueItem], cluster_state: ClusterSta
     request, planner = item.request, Planner(cluster_state)
     assert request.at is not None
     _check_booked_hours(item, others, cluster_state)
+    others = [as_planned(each, cluster_state) for each in others]
     planner.keep_reservations([each for each in others if each.is_reserved])
     next_in_line: dict[object, QueueItem] = {}
     by_id = {each.id: each for each in others}
@@ -129,11 +131,10 @@ def check_extension(
 
     def planner_with(seconds: int) -> Planner:
         longer = replace(allocation, expires_at=end + timedelta(seconds=seconds))
-        planner = Planner(
-            replace(cluster_state, allocations={**cluster_state.allocations, allocation.key: longer})
-        )
-        planner.keep_reservations(reserved)
-        planner.place(passed)
+        extended = replace(cluster_state, allocations={**cluster_state.allocations, allocation.key: longer})
+        planner = Planner(extended)
+        planner.keep_reservations([as_planned(each, extended) for each in reserved])
+        planner.place([as_planned(each, extended) for each in passed])
         return planner
 
     before, wanted = planner_with(0), int(extra.total_seconds())

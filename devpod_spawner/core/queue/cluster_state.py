@@ -78,6 +78,21 @@ class ClusterState:
             self, allocations=there, claims={c: self.claims[c] for c in claims if c in self.claims}
         )
 
+    def without(self, key: str) -> "ClusterState":
+        """A copy in which this allocation has gone."""
+        capacity = self.capacity
+        gone = [load for load in capacity.loads if load.allocation == key]
+        left = (load for load in capacity.loads if load.allocation != key)
+        quotas = [
+            replace(quota, used=quota.used - sum(load.requests.get(quota.resource, 0) for load in gone))
+            for quota in capacity.quotas
+        ]
+        return replace(
+            self,
+            capacity=capacity.changed(self.settings, None, left, quotas, gone=gone, new=()),
+            allocations={other: each for other, each in self.allocations.items() if other != key},
+        )
+
     def without_quotas(self) -> "ClusterState":
         """A copy in which no user or group has a quota. ResourceQuotas stay."""
         return replace(self, settings=self.settings.model_copy(update={"quotas": QuotaSettings()}))

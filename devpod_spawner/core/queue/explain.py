@@ -110,6 +110,8 @@ class Explainer:
         )
 
     def _shortage(self, request: ResourceRequest) -> Refusal:
+        if request.replaces and request.replaces in self._cluster_state.allocations:
+            return Explainer(self._cluster_state.without(request.replaces))._shortage(request)
         if not (demand := self._cluster_state.demand(request)):
             return Refusal("no_nodes", f"No node offers {request.gpu_type} now.")
         key = repr((request.gpu_type, request.nodes, request.requests, demand.constraints, demand.affinities))

@@ -165,5 +165,5 @@ class Fit:
             item, rival = each.item, new.get(each.item.request.gpu_type) or items[-1]
             has_started = (item.owner, item.name if item.kind == "pod" else item.id) in running
             goes_first = each.reservation or (not each.limited and ranks[item.id] <= ranks[rival.id])
-            if each.slot and goes_first and not (each.is_ready and has_started):
+            if each.slot and goes_first and (item.request.replaces or not (each.is_ready and has_started)):
                 yield item, each.slot

@@ -15,6 +15,8 @@ from devpod_spawner.core.queue.leases import Kind
 NEVER = math.inf
 # Seconds left between one request's end and the next one's start, for stopping and starting to run late in.
 SLACK = 10
+# Seconds for a resize's warning and its new start, beside the old pod's grace period.
+_HANDOVER = 90
 
 
 class ResourceRequest(BaseModel):
@@ -38,6 +40,13 @@ class ResourceRequest(BaseModel):
     preemptible: bool = False
     image: str | None = None
     """Shown to users, and tells which build a waiting pod keeps."""
+    replaces: str | None = None
+    """For a resize, the key of the dev pod that is stopped at its turn. What that holds counts towards it."""
+    keeps_end: bool = False
+    """It ends when that pod would. `duration` is then for the case that the pod has ended first."""
+    ends_at: datetime | None = None
+    """The latest end of its lease, whenever it starts."""
+    leased_since: datetime | None = None
 
     @classmethod
     def of(cls, spec: Obj, **rest: object) -> "ResourceRequest":
@@ -75,9 +84,17 @@ class ResourceRequest(BaseModel):
         return self.charged_gpus * self.seconds / 3600 if self.gpus else 0
 
     @property
+    def handover(self) -> float:
+        """The seconds from its turn to its start."""
+        return _HANDOVER + self.grace.total_seconds() if self.replaces else 0
+
+    def end_from(self, start: datetime) -> datetime | None:
+        return min(filter(None, [self.duration and start + self.duration, self.ends_at]), default=None)
+
+    @property
     def span(self) -> float:
         """The seconds for which it keeps others from its place."""
-        return self.seconds + self.grace.total_seconds() + SLACK
+        return self.seconds + self.grace.total_seconds() + (0 if self.ends_at else self.handover + SLACK)
 
 
 @dataclass(frozen=True, slots=True)

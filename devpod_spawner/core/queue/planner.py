@@ -11,6 +11,7 @@ from devpod_spawner.core.queue.items import NEVER, SLACK, QueueItem, Slot, as_se
 from devpod_spawner.core.queue.order import Rank, ranked
 from devpod_spawner.core.queue.pacing import Pause, no_pause, paced
 from devpod_spawner.core.queue.preemption import lend_what_is_left, place_preemptible
+from devpod_spawner.core.queue.replacements import as_planned
 from devpod_spawner.core.queue.timelines.allowances import Limited
 from devpod_spawner.core.queue.timelines.free_capacity import FreeCapacity
 
@@ -83,6 +84,7 @@ def make_plan(
     if not items:
         return Plan(cluster_state)
     planner = Planner(cluster_state, last, pause)
+    items = [as_planned(item, cluster_state) for item in items]
     planner.keep_reservations([item for item in items if item.is_reserved])
     ranks, by_id = ranked(items, cluster_state, pause), {item.id: item for item in items}
     ordered = [by_id[key] for key in ranks if not by_id[key].request.at]
@@ -180,7 +182,7 @@ class Planner:
         item, slot, span = placement.item, placement.slot, self._reserved_span(placement.item)
         if slot:
             self.free_capacity.take(item, slot, span, -1)
-        placement.limited = self.free_capacity.allowances.limit_on(item, self._not_before(item))
+        placement.limited = self.free_capacity.limit_on(item, self._not_before(item))
         if slot:
             sooner = self.free_capacity.find(item, self._not_before(item), span, slot.nodes)
             slot = sooner if sooner and sooner.start <= slot.start else slot
@@ -198,7 +200,7 @@ class Planner:
             if item.reservation:
                 self.placements[item.id] = self.placements.pop(item.id)
                 self._bring_forward(self.placements[item.id])
-            elif limited := self.free_capacity.allowances.limit_on(item, self._not_before(item)):
+            elif limited := self.free_capacity.limit_on(item, self._not_before(item)):
                 start = self.free_capacity.allowed_from(item, self._not_before(item), item.request.span)
                 self.free_capacity.take_allowances(item, start, item.request.span)
                 put_off.append((item, start, limited))
@@ -218,7 +220,7 @@ class Planner:
         # A budget that would do now may not by the time that there is room.
         has_budget = not limited and self.free_capacity.allowances.budgets_of(item)
         if has_budget and (but_for_it := self.free_capacity.find(item, start, span, prefer, paid=True)):
-            placement.limited = self.free_capacity.allowances.limit_on(item, but_for_it.start)
+            placement.limited = self.free_capacity.limit_on(item, but_for_it.start)
         self._take(placement, slot, span)
 
     def hold_old_requests(self) -> None:
@@ -239,7 +241,7 @@ class Planner:
     def mark_ready(self) -> None:
         """Mark the requests whose slot has begun, and has no preemptible job in it."""
         due = [(p, p.slot) for p in self.placements.values() if p.slot and p.slot.start == self._now]
-        needs = [(p, self.free_capacity.physical_needs(p.item.request, slot.nodes)) for p, slot in due]
+        needs = [(p, self.free_capacity.new_needs(p.item, slot.nodes)) for p, slot in due]
         # All of them have taken their share, so go back to what is free before any starts.
         free = {line: line.free_at(self._now) - line.borrowed for _, its in needs for line, _ in its}
         for line, amount in (need for _, its in needs for need in its):
@@ -256,7 +258,7 @@ class Planner:
     def place_preemptibles(self, ordered: Iterable[QueueItem]) -> None:
         for item in ordered:
             placement = self._add(item)
-            placement.limited = self.free_capacity.allowances.limit_on(item, self._not_before(item))
+            placement.limited = self.free_capacity.limit_on(item, self._not_before(item))
             placement.slot = place_preemptible(self.free_capacity, item, self._not_before(item))
             placement.is_ready = placement.start == self._now
 

@@ -100,7 +100,7 @@ class World:
         """One pass of the hub. Only what it does to the world may be read from the plan afterwards."""
         self.plan = make_plan(self.cluster_state(), list(self.waiting.values()), self.plan)
         for key, placement in self.plan.placements.items():
-            self.waiting[key] = replace(placement.item, reservation=placement.reservation)
+            self.waiting[key] = replace(self.waiting[key], reservation=placement.reservation)
             if placement.is_ready:
                 self.begin(self.waiting.pop(key), placement.slot.nodes, placement.passed)
         for key in self.plan.victims:

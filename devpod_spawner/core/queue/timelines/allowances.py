@@ -123,6 +123,11 @@ class Allowances:
             self._needs_by_item[item.id] = [*needs, (sweep, 1)] if (sweep := self._sweep(item)) else needs
         return self._needs_by_item[item.id]
 
+    def held_by(self, allocation: Allocation) -> list[Need]:
+        """What running work has of its owner's quotas."""
+        work = allocation.kind, allocation.gpu_type, allocation.charged_gpus
+        return [(self._timeline(cap), n) for cap in self.caps(allocation.owner) if (n := cap.share_of(*work))]
+
     def budgets(self, owner: str) -> dict[Cap, Budget]:
         if owner not in self._budgets_by_owner:
             caps = (cap for cap in self.caps(owner) if cap.limit == "weekly_gpu_hours")

@@ -1,6 +1,8 @@
 """Finding and taking a request's place among all that it needs: nodes, disks, quotas and budgets."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 
 from devpod_spawner.core.hardware.catalog import GpuType
@@ -12,10 +14,11 @@ from devpod_spawner.core.objects import Resources
 from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.items import NEVER, QueueItem, ResourceRequest, Slot
 from devpod_spawner.core.queue.pacing import Pause, no_pause
-from devpod_spawner.core.queue.timelines.allowances import Allowances
+from devpod_spawner.core.queue.timelines.allowances import Allowances, Limited
 from devpod_spawner.core.queue.timelines.hosts import Host, Hosts, timeline_with
 from devpod_spawner.core.queue.timelines.mounts import Mounts
 from devpod_spawner.core.queue.timelines.node_choice import Allowed, NodeChoice
+from devpod_spawner.core.queue.timelines.replaced import Replaced
 from devpod_spawner.core.queue.timelines.timeline import Need, Timeline, earliest_for_all
 from devpod_spawner.core.storage.affinity import volume_affinities
 
@@ -49,6 +52,7 @@ class FreeCapacity:
         self._allowed_by_item: dict[str, Allowed] = {}
         self._allowed_without_gpus: dict[str, Allowed | None] = {}
         self.mounts = Mounts(cluster_state)
+        self._replaced: dict[str, Replaced] = {}
         self._dedicated = {node.name for node in cluster_state.capacity.nodes if is_dedicated(node)}
 
     def _resource_quota(self, resource: str, limit: int, used: int) -> tuple[str, Timeline]:
@@ -67,6 +71,47 @@ class FreeCapacity:
         on_nodes = self.hosts.needs(request.requests, nodes)
         return self.namespace_needs(request.requests, request.nodes) + on_nodes
 
+    def new_needs(self, item: QueueItem, nodes: Iterable[str]) -> list[Need]:
+        """Those physical needs that the pod that it replaces does not meet already."""
+        needs, replaced = self.physical_needs(item.request, nodes), self._replaced_by(item)
+        return replaced.beyond(needs) if replaced else needs
+
+    def _replaced_by(self, item: QueueItem) -> Replaced | None:
+        cluster_state, key = self._cluster_state, item.request.replaces
+        if not (key and (pod := cluster_state.allocations.get(key))):
+            return None
+        if key not in self._replaced:
+            hosts = self.hosts.of_type(cluster_state.capacity.catalog.get(item.request.gpu_type or ""))
+            held = self.allowances.held_by(pod)
+            for load in (load for load in cluster_state.capacity.loads if load.allocation == key):
+                held += self.namespace_needs(load.requests, 1)
+                held += self.hosts.needs(load.requests, [load.node] if load.node in hosts else [])
+            budgets = self.allowances.budgets(pod.owner).values()
+            self._replaced[key] = Replaced(pod, held, budgets, cluster_state)
+        return self._replaced[key]
+
+    def _sees_replaced(self, item: QueueItem) -> Replaced | None:
+        """The pod that the item replaces, if that has yet to be set aside for it."""
+        replaced = item.request.replaces and self._replaced_by(item)
+        return replaced if replaced and not replaced.is_set_aside else None
+
+    @contextmanager
+    def _without(self, replaced: Replaced) -> Iterator[None]:
+        replaced.set_aside(True)
+        self.hosts.changed += replaced.pod.nodes
+        yield
+        replaced.set_aside(False)
+        self.hosts.changed += replaced.pod.nodes
+
+    def limit_on(self, item: QueueItem, start: float) -> Limited | None:
+        """The limit of its own that keeps a request from starting at `start`."""
+        if not (replaced := self._sees_replaced(item)):
+            return self.allowances.limit_on(item, start)
+        with self._without(replaced):
+            limited, pod = self.allowances.limit_on(item, start), replaced.pod
+        own = limited.cap.share_of(pod.kind, pod.gpu_type, pod.charged_gpus) if limited and limited.cap else 0
+        return limited and replace(limited, used=limited.used - own)
+
     def must_preempt(self, request: ResourceRequest, nodes: Sequence[str]) -> bool:
         if not self._cluster_state.preemptible:
             return False
@@ -77,6 +122,9 @@ class FreeCapacity:
 
     def allowed_from(self, item: QueueItem, start: float, span: float, others: Sequence[Need] = ()) -> float:
         """The first moment that its quotas and budgets allow."""
+        if replaced := self._sees_replaced(item):
+            with self._without(replaced):
+                return self.allowed_from(item, start, span, others)
         needs, budgets = [*self.allowances.needs(item), *others], self.allowances.budgets_of(item).values()
         while True:
             start = before = earliest_for_all(needs, start, span)
@@ -89,6 +137,9 @@ class FreeCapacity:
         self, item: QueueItem, start: float, span: float, prefer: Sequence[str] = (), *, paid: bool = False
     ) -> Slot | None:
         """The earliest slot from `start`. For one that is `paid`, budgets are not asked again."""
+        if replaced := self._sees_replaced(item):
+            with self._without(replaced):
+                return self.find(item, start, span, prefer, paid=paid)
         self._pause()
         request, gpu = item.request, self._cluster_state.capacity.catalog.get(item.request.gpu_type or "")
         if request.gpu_type and not gpu:
@@ -182,6 +233,9 @@ class FreeCapacity:
             timeline.take(start, start + span, sign * amount)
         for budget in self.allowances.budgets_of(item).values():
             budget.take(start, item.request.seconds, sign * item.request.charged_gpus)
+        if replaced := self._replaced_by(item):
+            replaced.count_once(self.allowances.needs(item), start, span, sign)
+            replaced.pay_once(item.request, start, sign)
 
     def take(self, item: QueueItem, slot: Slot, span: float, sign: int = 1) -> None:
         """Take all that a request needs for a slot. A sign of -1 gives it back."""
@@ -190,5 +244,7 @@ class FreeCapacity:
         for timeline, amount in self.physical_needs(item.request, slot.nodes):
             timeline.take(slot.start, slot.start + span, sign * amount)
             timeline.wanted |= amount
+        if replaced := self._replaced_by(item):
+            replaced.count_once(self.physical_needs(item.request, slot.nodes), slot.start, span, sign)
         self.hosts.changed += slot.nodes
         self.mounts.take(item.request, slot, span, sign)

@@ -19,11 +19,13 @@ class Mounts:
         self._regular: dict[str, list[Mount]] = defaultdict(list)
         self._borrowed: dict[str, list[Mount]] = defaultdict(list)
         self._planned: dict[str, list[Mount]] = defaultdict(list)
+        self._by_allocation: dict[str | None, list[Mount]] = defaultdict(list)
         for load in cluster_state.capacity.loads if self._for_one_node else ():
             for claim in self._exclusive(load.claims) if load.node else ():
                 uses = self._borrowed if load.allocation in cluster_state.preemptible else self._regular
                 end = cluster_state.ends.get(load.allocation, NEVER)
-                uses[claim].append((cluster_state.now, end, load.node or ""))
+                uses[claim].append(mount := (cluster_state.now, end, load.node or ""))
+                self._by_allocation[load.allocation].append(mount)
 
     def _exclusive(self, claims: Iterable[str]) -> list[str]:
         return [claim for claim in claims if claim in self._for_one_node]
@@ -32,7 +34,13 @@ class Mounts:
         if self._for_one_node.isdisjoint(request.claims):
             return []
         kinds = (self._regular, self._planned, *([self._borrowed] if request.preemptible else []))
-        return [mount for claim in self._exclusive(request.claims) for uses in kinds for mount in uses[claim]]
+        found = [
+            mount for claim in self._exclusive(request.claims) for uses in kinds for mount in uses[claim]
+        ]
+        if request.replaces:  # by identity, since another pod's use may be equal
+            own = set(map(id, self._by_allocation[request.replaces]))
+            return [mount for mount in found if id(mount) not in own]
+        return found
 
     def is_borrowed_elsewhere(self, request: ResourceRequest, nodes: Sequence[str]) -> bool:
         return any(

@@ -45,6 +45,10 @@ class Timeline:
         """The part of `amount` that is of the same resources as `like`."""
         return amount if like else 0
 
+    def common(self, amount: int, other: int) -> int:
+        """What two amounts have in common: the less of each resource."""
+        return min(amount, other)
+
     def free_at(self, moment: float) -> int:
         return self._free[bisect_right(self._times, moment) - 1]
 
@@ -164,6 +168,10 @@ class NodeTimeline(Timeline):
 
     def part(self, amount: int, like: int) -> int:
         return amount & _fields_of(like)
+
+    def common(self, amount: int, other: int) -> int:
+        fields = (_FIELD << at for at in range(0, amount.bit_length(), _WIDTH))
+        return sum(min(amount & field, other & field) for field in fields)
 
     def earliest(self, start: float, span: float, amount: int) -> float:
         times, free, (offset, signs) = self._times, self._free, _test_for(amount)
