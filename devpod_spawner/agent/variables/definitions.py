@@ -132,7 +132,9 @@ def _reduce_class(cls: Any) -> Reduced:
     if any(is_own(value, NATIVE_METHODS) for value in own.values()):
         return None
     first = {name: own[name] for name in ("__module__", "__slots__", "__orig_bases__") if name in own}
-    rest = {name: value for name, value in own.items() if name != "_abc_impl" and not is_own(value, SLOTS)}
+    # Before Python 3.11.3, a dataclass with slots keeps the `__weakref__` of the class that it replaced.
+    made_anew = ("_abc_impl", "__weakref__")
+    rest = {name: value for name, value in own.items() if name not in made_anew and not is_own(value, SLOTS)}
     # Methods first: an attribute may hold instances, which need them to load.
     order = sorted(rest, key=lambda name: (not isinstance(rest[name], METHODS), not name.startswith("__")))
     steps = [

@@ -61,7 +61,8 @@ def carry(old, variables, folder):
 def test_definitions_keep_their_instances_and_see_live_globals(old, tmp_path):
     new, lost = carry(old, {name: value for name, value in vars(old).items() if name[0] != "_"}, tmp_path)
     new.scale = 5
-    assert (lost, new.scaled(), new.point) == ({}, 5, new.Point(2))
+    assert not lost
+    assert (new.scaled(), new.point) == (5, new.Point(2))
     new.pair.x()
     assert (new.pair.y(), new.older.f(), new.Child().f(), new.Base.seen) == (1, 1, 2, [1, 2])
     assert new.Base.__abstractmethods__ == {"f"}
