@@ -44,6 +44,9 @@ async def save_states(context: Context, state: str, statuses: Mapping[Job, JobSt
 def check_rank(job: Job, rank: int) -> None:
     if job.kind == "sweep":
         raise Refusal("is_a_sweep", f"{job.id} is a sweep. Name one of its trials, such as {job.id}-1.")
+    if job.kind == "pipeline":
+        steps = ", ".join(f"{step.job} ({step.name})" for step in status_of(job).steps)
+        raise Refusal("is_a_pipeline", f"{job.id} is a pipeline. Name one of its steps: {steps}.")
     if rank >= (nodes := facts_of(job).nodes):
         raise Refusal(
             "no_such_rank",

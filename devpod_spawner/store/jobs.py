@@ -37,21 +37,60 @@ def with_key(session: Session, owner_id: str, key: str | None) -> Job | None:
     return session.scalar(query) if key else None
 
 
-def add(session: Session, job: Job, trials: Sequence[Job], most_active: int) -> Job:
-    """Store a job and its trials, or return the job that already has its idempotency key."""
+def add(session: Session, job: Job, parts: Sequence[Job], most_active: int) -> Job:
+    """Store a job with its trials or steps, or return the job that already has its idempotency key."""
     if earlier := with_key(session, job.owner_id, job.idempotency_key):
         return earlier
     theirs = (Job.owner_id == job.owner_id, Job.kind == "job", Job.state.in_(ACTIVE))
     count = session.scalar(select(func.count()).where(*theirs)) or 0
-    if count + (len(trials) or 1) > most_active:
+    runnable = [each for each in (job, *parts) if each.kind == "job"]
+    if count + len(runnable) > most_active:
         raise Refusal(
             "too_many_jobs",
             f"You have {count} jobs waiting or running, and the limit is {most_active}. "
             "Cancel some, or wait for them to end.",
         )
-    session.add_all([job, *trials])
-    written_jobs(session).update(each.id for each in (job, *trials))
+    _check_folders(session, [each for each in runnable if each.facts.get("output_id")])
+    session.add_all([job, *parts])
+    written_jobs(session).update(each.id for each in (job, *parts))
     return job
+
+
+def _check_folders(session: Session, jobs: Sequence[Job]) -> None:
+    """Refuse jobs that go on in a folder which another uses, or has used since they were planned."""
+    taken = {job.facts["output_id"]: job for job in jobs}
+    for top in {each.partition("-")[0] for each in taken}:
+        for other in in_folder(session, jobs[0].owner_id, top):
+            job = taken.get(_output_id(other))
+            if job and (other.state in ACTIVE or _attempts(other) > job.facts.get("earlier_attempts", 0)):
+                raise Refusal(
+                    "folder_in_use",
+                    f"The job {other.id} is {other.state} in {other.facts['output_dir']}, and two cannot write "
+                    "there at once. Wait for its end or cancel it, then try again.",
+                )
+
+
+def in_folder(session: Session, owner_id: str, top: str) -> list[Job]:
+    """The jobs that write to the folder of this job or sweep, or to a trial's folder in it."""
+    output_id = Job.facts["output_id"].as_string()
+    there = or_(Job.id == top, Job.sweep_id == top, output_id == top, output_id.startswith(f"{top}-"))
+    return list(session.scalars(select(Job).where(Job.owner_id == owner_id, Job.kind == "job", there)))
+
+
+def attempts_by_folder(session: Session, job: Job) -> dict[str, int]:
+    """How many attempts have run in this job's folder, and in each other of the same sweep."""
+    found: dict[str, int] = {}
+    for each in in_folder(session, job.owner_id, _output_id(job).partition("-")[0]):
+        found[_output_id(each)] = max(found.get(_output_id(each), 0), _attempts(each))
+    return found
+
+
+def _output_id(job: Job) -> str:
+    return str(job.facts.get("output_id") or job.id)
+
+
+def _attempts(job: Job) -> int:
+    return int(job.facts.get("earlier_attempts", 0)) + len(job.status.get("attempts", ()))
 
 
 def get(session: Session, job_id: str, owner_id: str | None = None) -> Job:
@@ -80,6 +119,12 @@ def of_owner(session: Session, owner_id: str, wanted: ListJobs) -> list[Job]:
 
 def trials(session: Session, sweep_id: str) -> list[Job]:
     return list(session.scalars(select(Job).where(Job.sweep_id == sweep_id).order_by(Job.position)))
+
+
+def trials_with_the_kept(session: Session, sweep: Job) -> list[Job]:
+    """A sweep's trials, and those of its earlier runs that it did not repeat."""
+    found = [*trials(session, sweep.id), *among(session, sweep.facts.get("kept_trials", []))]
+    return sorted(found, key=attrgetter("position"))
 
 
 def trial_counts(session: Session, sweep_id: str) -> dict[str, int]:
@@ -123,7 +168,10 @@ def save_all(session: Session, state: str, statuses: Mapping[str, JobStatus]) ->
 
 
 def request_cancel(session: Session, job_ids: Collection[str], message: str) -> None:
-    """Mark these jobs, and the trials of any sweep among them, as asked to end."""
+    """Mark these jobs, and the steps and trials of any pipeline or sweep among them, as asked to end."""
+    pipelines = session.scalars(select(Job).where(Job.id.in_(job_ids), Job.kind == "pipeline"))
+    steps = [step["job"] for each in pipelines for step in each.status["steps"] if not step["reused"]]
+    job_ids = [*job_ids, *steps]
     named = or_(Job.id.in_(job_ids), Job.sweep_id.in_(job_ids))
     unasked = (Job.state.in_(ACTIVE), Job.cancel_message.is_(None))
     written_jobs(session).update(session.scalars(select(Job.id).where(named, *unasked)))

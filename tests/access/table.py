@@ -102,6 +102,7 @@ TABLE = [
     # Jobs
     api("GET jobs", USERS),
     api("POST jobs", USERS, command=["true"], **BOOKED),
+    api("POST pipelines", USERS, steps=[{"name": "only", "command": ["true"], **BOOKED}]),
     api("GET jobs/{job}", OWNER),
     api("GET jobs/{job}/trials", OWNER),
     api("GET jobs/{job}/logs", OWNER),

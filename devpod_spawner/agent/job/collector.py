@@ -4,7 +4,7 @@ import contextlib
 import http.client
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -34,10 +34,13 @@ class _Chunks:
 class Collector:
     """A client of the files pod, which serves the code snapshot and stores one rank's outputs."""
 
-    def __init__(self, url: str, ticket: str, job_id: str, rank: int, timeout_seconds: float) -> None:
+    def __init__(
+        self, url: str, ticket: str, environment: Mapping[str, str], rank: int, timeout_seconds: float
+    ) -> None:
         self._host = urlsplit(url).netloc
         self._headers = {"X-Devpod-Ticket": ticket}
-        self._outputs = f"/-/outputs/{job_id}?rank={rank}"
+        output_id = environment.get("DEVPOD_OUTPUT_ID") or environment["DEVPOD_JOB_ID"]
+        self._outputs = f"/-/outputs/{output_id}?rank={rank}"
         self._timeout_seconds = timeout_seconds
 
     def get_code_snapshot(self, digest: str, target: Path) -> None:

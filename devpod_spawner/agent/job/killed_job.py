@@ -40,7 +40,7 @@ def finish_killed_job(environment: Mapping[str, str], print_tail: Callable[[], N
 
         ticket, rank = environment["DEVPOD_COLLECTOR_TICKET"], int(environment["NODE_RANK"])
         with contextlib.suppress(CollectorError):
-            collector = Collector(url, ticket, environment["DEVPOD_JOB_ID"], rank, _COLLECTOR_SECONDS)
+            collector = Collector(url, ticket, environment, rank, _COLLECTOR_SECONDS)
             collector.send(Path(environment["DEVPOD_OUTPUT_DIR"]))
 
 

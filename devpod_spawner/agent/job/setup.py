@@ -80,7 +80,7 @@ class JobSetup:
             return None
         from devpod_spawner.agent.job.collector import Collector
 
-        return Collector(url, ticket, self.environment["DEVPOD_JOB_ID"], self.rank, self._timeout)
+        return Collector(url, ticket, self.environment, self.rank, self._timeout)
 
     def _create_output_dir(self, folder: Path) -> None:
         try:

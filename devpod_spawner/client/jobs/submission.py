@@ -20,11 +20,11 @@ from ..models import Gpu
 from ..text import check_utf8, say
 from ..transport.hub import OUTAGE_SECONDS, Hub
 from .files.job_file import GpuNeed, JobFile
+from .merging import merge
 
 if TYPE_CHECKING:
     from .code_snapshot import CodeSnapshot
 
-_MERGED_BY_KEY = ("env", "node_selector", "profile_options", "sweep")
 _QUANTITIES = ("cpu", "cpu_limit", "memory", "memory_limit", "scratch")
 
 
@@ -223,27 +223,6 @@ class Submission:
 def say_notices(notices: Iterable[str]) -> None:
     for notice in notices:
         say(f"Note: {formats.with_local_times(notice)}")
-
-
-def merge(file: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
-    """Lay the flags over a job file's options: key by key in a mapping, and by name in `data`."""
-    if flags.get("profile", file.get("profile")) != file.get("profile", flags.get("profile")):
-        file = {key: value for key, value in file.items() if key != "profile_options"}
-    merged = file | flags
-    for key in _MERGED_BY_KEY:
-        if key in file and key in flags:
-            merged[key] = file[key] | flags[key]
-    if "data" in file and "data" in flags:
-        replaced = {source.get("name") for source in flags["data"]}
-        merged["data"] = [source for source in file["data"] if source["name"] not in replaced] + flags["data"]
-    if "sweep" in flags and "trials" in file and "trials" not in flags:
-        rest = [{key: each[key] for key in each if key not in flags["sweep"]} for each in file["trials"]]
-        merged["trials"] = [trial for index, trial in enumerate(rest) if trial and trial not in rest[:index]]
-    if "workdir" in flags and "snapshot" not in flags:
-        merged.pop("snapshot", None)
-    if flags.get("snapshot") and "workdir" not in flags:
-        merged.pop("workdir", None)
-    return merged
 
 
 def _as_meant(command: str | list[str]) -> str | list[str]:

@@ -118,6 +118,8 @@ class JobLaunches:
     async def _plan(self, job: Job) -> JobLaunch:
         facts, status = facts_of(job), status_of(job)
         request, template = await self._db.run(stored.request_and_template, job)
+        is_told_as_a_trial = job.sweep_id and (request.get("after") or request.get("after_any"))
+        told = status_of(await self._db.run(stored.get, job.sweep_id or "")) if is_told_as_a_trial else status
         left = facts.time_limit - status.already_ran if facts.time_limit else None
         return JobLaunch(
             job_id=job.id,
@@ -126,17 +128,20 @@ class JobLaunches:
             launcher=launcher_named(facts.launcher),
             peer_wait=self._context.settings.jobs.peer_wait,
             number=status.launches + 1,
-            attempt=status.next_attempt,
+            attempt=facts.earlier_attempts + status.next_attempt,
             expires_at=now() + left if left is not None else None,
             backstop=backstop(self._context.settings.leases, "job", job.gpu_type, facts.time_limit),
             parameters=facts.parameters,
             submitted_at=job.submitted_at,
+            output_id=facts.output_id,
+            upstream=told.upstream,
         )
 
     async def _with_ticket(self, launch: JobLaunch) -> JobLaunch:
         if not launch.template.collector:
             return launch
-        ticket = await self._ssh.sign(launch.name, _COLLECTOR_TICKET_LIFE, use="files", job=launch.job_id)
+        folder = launch.output_id or launch.job_id
+        ticket = await self._ssh.sign(launch.name, _COLLECTOR_TICKET_LIFE, use="files", job=folder)
         return replace(launch, collector_ticket=ticket)
 
     def _manifest(self, launch: JobLaunch, placement: Placement) -> Obj:

@@ -45,7 +45,8 @@ class LogReader:
         check_rank(job, query.rank or 0)
         self._context, self._ssh, self._job_id = context, ssh, job.id
         self._query, self._cursor, self._files_pod = query, cursor, files_pod
-        self.ranks = range(facts_of(job).nodes) if query.rank is None else [query.rank]
+        self._facts = facts_of(job)
+        self.ranks = range(self._facts.nodes) if query.rank is None else [query.rank]
         self._status, self._read_at = status_of(job), -1
         self._reading_status = asyncio.Lock()
 
@@ -149,7 +150,8 @@ class LogReader:
             for _ in range(_FILES_POD_TRIES):
                 try:
                     pod = await self._files_pod()
-                    file = {"job": self._job_id, "attempt": attempt, "rank": rank}
+                    folder, before = self._facts.output_id or self._job_id, self._facts.earlier_attempts
+                    file = {"job": folder, "attempt": before + attempt, "rank": rank}
                     async with aclosing(self._fetch(pod, file, attempt, rank, offset)) as pieces:
                         async for piece in pieces:
                             if tail and piece.offset + len(piece.data) >= tail.offset:

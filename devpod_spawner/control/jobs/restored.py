@@ -47,7 +47,7 @@ class EndedJobs:
                 status = status.skipped_to(status.launches + 1, attempts + 1, facts_of(job).nodes, now())
                 outcome = Outcome(state, RECORD_LOST if state == "failed" else None, _MESSAGE, code)
                 by_state[state][job.id] = status.with_outcome(outcome, now())
-            elif state == "cancelled":  # any other sweep is summed up from its trials
+            elif state == "cancelled":  # any other sweep or pipeline is summed up from its parts
                 await self._db.run(stored.request_cancel, [job.id], _MESSAGE)
         for state, statuses in by_state.items():
             log.warning("Ended since the database's backup, as %s: %s", state, ", ".join(statuses))
@@ -94,11 +94,15 @@ class RestoredJobs:
         for job in await db.run(stored.active):
             number, status = latest.get(job.id, 0), status_of(job)
             name = names.launch(job.id, number)
-            if number > status.launches + (job.state == "queued") and (
+            if number > status.launches + (job.state == "queued" and not status.waits_for) and (
                 created := await cluster.api.read(JOBS, name)
             ):
                 log.warning("Taking on %s, which is newer than the database", name)
-                status = status.skipped_to(number, _attempt_of(created), facts_of(job).nodes, now())
+                facts = facts_of(job)
+                status = status.skipped_to(
+                    number, _attempt_of(created) - facts.earlier_attempts, facts.nodes, now()
+                )
+                status.waits_for = []
                 await db.run(stored.save_all, "queued", {job.id: status})
                 self._context.jobs_changed.notify()
         known = {job.id for job in await db.run(stored.among, latest)}
@@ -135,6 +139,7 @@ def _row_from(job_id: str, launch: Obj) -> Job:
         retries=0,
         requeue=False,
         output_dir=_variable(launch, "DEVPOD_OUTPUT_DIR"),
+        output_id=_variable(launch, "DEVPOD_OUTPUT_ID"),
         time_limit=end - submitted_at if end else None,
         preemptible=names.PREEMPTIBLE in labels,
         notices=["The hub's database lost this job's request, so it cannot be retried or rerun."],

@@ -12,7 +12,8 @@ from devpod_spawner.cluster.cache import Cluster, job_has_ended
 from devpod_spawner.cluster.freshness import catch_up
 from devpod_spawner.cluster.pacing import yielding
 from devpod_spawner.control.context import Context, log, now
-from devpod_spawner.control.job_rows import facts_of, launch_of, save_states, status_of
+from devpod_spawner.control.job_rows import facts_of, job_view, launch_of, save_states, status_of
+from devpod_spawner.control.jobs.dependencies import Dependencies
 from devpod_spawner.control.jobs.dispatcher import JobDispatcher
 from devpod_spawner.control.jobs.log_tails import LogTails
 from devpod_spawner.control.jobs.restored import RestoredJobs
@@ -22,6 +23,7 @@ from devpod_spawner.control.usage.ledger import Usage
 from devpod_spawner.control.users.notices import Notices
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Outage, Refusal
+from devpod_spawner.core.jobs.dependencies import best_trial
 from devpod_spawner.core.jobs.outcome import conclude, progress_of, sweep_outcome
 from devpod_spawner.core.jobs.record import JobStatus
 from devpod_spawner.core.jobs.state import NODE_LOST, RankRecord, Surroundings, follow_rank
@@ -55,6 +57,7 @@ class JobRunner:
         self._steady = SteadyJobs(self._cluster)
         self._restored = RestoredJobs(context)
         self._tasks, self._removals = dispatcher.tasks, Tasks("Removing the Job")
+        self._dependencies = Dependencies(context, queue, self._tasks)
         self._one_pass = asyncio.Lock()
         self._begun = self._last_whole = self._checked_victims_in = 0
 
@@ -97,6 +100,7 @@ class JobRunner:
         for sweep in active:
             if sweep.kind == "sweep" and sweep.id not in busy:
                 await self._tasks.run(sweep.id, partial(self._sum_up, sweep))
+        await self._dependencies.advance()
         await self._restored.ended.note_the_ended()
         self.tails.forget_the_gone()
 
@@ -214,6 +218,7 @@ class JobRunner:
             [*status.attempts, *status.failed_launches],
             retries=facts.retries,
             requeue=facts.requeue,
+            requeues_left=facts.requeues - status.requeued,
             cancel_message=job.cancel_message,
             time_left=facts.time_limit - status.already_ran - (at - began) if facts.time_limit else None,
         )
@@ -225,8 +230,18 @@ class JobRunner:
     async def _sum_up(self, sweep: Job) -> None:
         counts = await self._db.run(stored.trial_counts, sweep.id)
         outcome = sweep_outcome(counts, sweep.cancel_message)
-        status = status_of(sweep).with_outcome(outcome, now())
+        status = status_of(sweep)
+        if status.waits_for and counts.get("queued"):
+            await self._save(sweep, "queued", status.model_copy(update={"trial_counts": counts}))
+            return
+        status = status.with_outcome(outcome, now())
         status.trial_counts = counts
+        if status.finished_at and (best := facts_of(sweep).best):
+            trials = await self._db.run(stored.trials_with_the_kept, sweep)
+            status.best_trial = best_trial(map(job_view, trials), best)
+        if status.finished_at and not status.started_at:  # it may have ended between two passes
+            began = (status_of(each).started_at for each in await self._db.run(stored.trials, sweep.id))
+            status.started_at = min(filter(None, began), default=None)
         if outcome.state == "running":
             status.started_at = status.started_at or now()
         await self._save(sweep, outcome.state, status)

@@ -1,9 +1,8 @@
 """Submitting jobs, and reading and cancelling them. `JobRunner` does the rest."""
 
-import secrets
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC
 
 from devpod_spawner.cluster.api import JOBS, QuotaFull
@@ -11,48 +10,40 @@ from devpod_spawner.control.context import Context, now
 from devpod_spawner.control.job_rows import check_rank, facts_of, job_view, launch_of, request_of, status_of
 from devpod_spawner.control.jobs.launchers import launcher_named
 from devpod_spawner.control.jobs.launches import try_pod_of
+from devpod_spawner.control.jobs.new_rows import JobPlan, NewJob, NewPipeline, job_rows, pipeline_row
 from devpod_spawner.control.jobs.runner import JobRunner
 from devpod_spawner.control.queue.planning import Queue
 from devpod_spawner.control.ssh import Ssh
 from devpod_spawner.control.storage.disks import Disks, provide_shared
-from devpod_spawner.control.workloads import BasePod, plan_workload
+from devpod_spawner.control.workloads import plan_workload
 from devpod_spawner.core import names
 from devpod_spawner.core.api import results
-from devpod_spawner.core.api.requests import ListJobs, SubmitJob
-from devpod_spawner.core.errors import Refusal, StillStarting
+from devpod_spawner.core.api.requests import ListJobs, RerunJob, SubmitJob
+from devpod_spawner.core.api.requests.pipelines import SubmitPipeline
+from devpod_spawner.core.errors import Refusal, StillStarting, about
 from devpod_spawner.core.hardware.node_selection import Pin
 from devpod_spawner.core.images.builds import BuildNeeds
 from devpod_spawner.core.jobs import sweeps
-from devpod_spawner.core.jobs.command import shown_command
-from devpod_spawner.core.jobs.record import JobFacts, job_terms_again
+from devpod_spawner.core.jobs.dependencies import SOLE, Upstream, check_placeholders
+from devpod_spawner.core.jobs.pipelines import about_step
+from devpod_spawner.core.jobs.record import job_terms_again
+from devpod_spawner.core.jobs.reruns import ITSELF, Reuse, reuse_of
 from devpod_spawner.core.manifests.job import job_template
-from devpod_spawner.core.manifests.job_launch import JobLaunch, companions, job_manifest, output_dir
+from devpod_spawner.core.manifests.job_launch import JobLaunch, companions, job_manifest
 from devpod_spawner.core.manifests.masking import masked
 from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.objects import Obj, has_ended, name_of
 from devpod_spawner.core.queue.allocations import Allocation
+from devpod_spawner.core.queue.checks import check_could_ever_start
 from devpod_spawner.core.queue.items import QueueItem
 from devpod_spawner.core.queue.leases import backstop, lease_rule
 from devpod_spawner.core.queue.scheduling_gates import gated_facts
-from devpod_spawner.core.queue.terms import Terms, settle_terms
+from devpod_spawner.core.queue.terms import settle_terms
 from devpod_spawner.core.storage.disks import claim_manifest
 from devpod_spawner.store import jobs as stored
 from devpod_spawner.store.models import Job
 
-# No vowels, so that an id spells no word, and nothing that is easily misread.
-_ID_LETTERS = "bcdfghjkmnpqrstvwxz"
-_ID_CHARACTERS = _ID_LETTERS + "23456789"
-
-
-@dataclass(frozen=True)
-class _Plan:
-    job_id: str
-    workload: Workload
-    trials: list[dict[str, str]]
-    new_claims: list[Obj]
-    first_launch: JobLaunch
-    terms: Terms
-    item: QueueItem
+Submit = SubmitJob | SubmitPipeline | RerunJob
 
 
 class Jobs:
@@ -62,59 +53,123 @@ class Jobs:
         self._context, self._cluster, self._db = context, context.cluster, context.db
         self._disks, self._ssh, self._queue, self.runner = disks, ssh, queue, runner
 
-    async def preview(self, base_pod: BasePod, request: SubmitJob) -> results.DryRun:
-        plan = await self._plan(base_pod, request, ticket_key="")
-        try:
-            self._check_selector(request, plan.workload)
-            place, warnings = await self._queue.preview(plan.item)
-        except Refusal as refusal:
-            place, warnings = Pin(), [refusal.message]
-        job = job_manifest(plan.first_launch, place.nodes, place.tolerations, place.node_selector)
-        manifests = [*plan.new_claims, job, *companions(plan.first_launch, job)]
-        return results.DryRun(
-            manifests=masked(manifests),
-            warnings=[*warnings, *base_pod.notices, *plan.first_launch.template.notices],
-        )
+    async def preview(self, jobs: Sequence[NewJob]) -> results.DryRun:
+        manifests, warnings = [], []
+        for plan in await self._plan_all(jobs, ticket_key=""):
+            try:
+                self._check_selector(plan.new.request, plan.workload)
+                place, waits = await self._queue.preview(plan.item)
+            except Refusal as refusal:
+                place, waits = Pin(), [refusal.message]
+            job = job_manifest(plan.first_launch, place.nodes, place.tolerations, place.node_selector)
+            manifests += [each for each in plan.new_claims if each not in manifests]
+            manifests += [job, *companions(plan.first_launch, job)]
+            warnings += [*waits, *_notices(plan)]
+        return results.DryRun(manifests=masked(manifests), warnings=list(dict.fromkeys(warnings)))
 
-    async def repeated(self, owner: str, request: SubmitJob) -> results.Job | None:
+    async def repeated(self, owner: str, as_sent: Submit) -> results.Job | None:
         """The job that an earlier submit with this idempotency key made."""
-        earlier = await self._db.run(stored.with_key, owner, request.idempotency_key)
-        return self._view(_same_request(earlier, _digest(request))) if earlier else None
+        earlier = await self._db.run(stored.with_key, owner, as_sent.idempotency_key)
+        return self._view(_same_request(earlier, _digest(as_sent))) if earlier else None
 
     async def submit(
-        self, base_pod: BasePod, request: SubmitJob, as_sent: SubmitJob, *, notices_first: bool = False
+        self,
+        jobs: Sequence[NewJob],
+        as_sent: Submit,
+        pipeline: NewPipeline | None = None,
+        *,
+        notices_first: bool = False,
     ) -> results.Job | results.DryRun:
-        """Check and store a job. `request` is `as_sent` with its image and its disk settled.
+        """Check and store one job, or all the steps of a pipeline.
 
         With `notices_first`, a job that would have notices is not made, and the answer holds only those.
         """
-        plan = await self._plan(base_pod, request, await self._ssh.ticket_key())
-        self._check_selector(request, plan.workload)
-        await self._queue.check(plan.item)
-        if notices_first and (to_tell := [*base_pod.notices, *plan.first_launch.template.notices]):
-            return results.DryRun(manifests=[], warnings=to_tell)
+        person, digest = jobs[0].base_pod.person, _digest(as_sent)
+        plans = await self._plan_all(jobs, await self._ssh.ticket_key())
+        for plan in plans:
+            with about_step(plan.new.place, plan.new.request.name):
+                await self._check(plan)
+        if notices_first and (to_tell := [notice for plan in plans for notice in _notices(plan)]):
+            return results.DryRun(manifests=[], warnings=list(dict.fromkeys(to_tell)))
+        for plan in plans:
+            with about_step(plan.new.place, plan.new.request.name):
+                await self._try_in_kubernetes(plan)
+        rows: list[Job] = []
+        for plan in plans:
+            await provide_shared(self._context, plan.workload.shared)
+            notices = await self._disks.provide(person, plan.workload.disks)
+            rows += job_rows(plan, [*plan.new.base_pod.notices, *notices], digest, pipeline)
+        await self._ssh.publish(person.owner)
+        if pipeline:
+            kept = await self._db.run(stored.among, pipeline.step_ids)
+            rows.insert(0, pipeline_row(pipeline, person, [*kept, *rows], digest))
+        job, *parts = rows
+        job.idempotency_key = as_sent.idempotency_key
+        async with self._context.owner_locks[job.owner_id], self._context.admitting:
+            if not await self._db.run(stored.with_key, job.owner_id, job.idempotency_key):
+                for plan in plans:
+                    self._disks.check_unchanged(plan.workload.disks)
+                    if not plan.upstream:
+                        await self._queue.accept(plan.item)
+            # The one step that makes the job: the runner creates its objects from this, after a crash too.
+            job = await self._db.run(stored.add, job, parts, self._context.settings.jobs.max_active)
+            self._context.jobs_changed.notify()
+        _same_request(job, digest)
+        await self.runner.try_now([job.id])
+        return await self.get(job.id)
+
+    async def _check(self, plan: JobPlan) -> None:
+        self._check_selector(plan.new.request, plan.workload)
+        if not plan.upstream:
+            await self._queue.check(plan.item)
+        elif plan.terms.at:
+            raise Refusal(
+                "bad_request", "A job that waits for another cannot be booked. Leave one out.", "at"
+            )
+        else:  # it takes no place among the waiting requests yet
+            check_could_ever_start(plan.item, await self._queue.cluster_state([plan.item.owner]))
+
+    async def _try_in_kubernetes(self, plan: JobPlan) -> None:
         manifest = job_manifest(plan.first_launch)
         with suppress(QuotaFull):
             await self._cluster.api.create(JOBS, manifest, dry_run=True)
         with suppress(QuotaFull):
             await try_pod_of(self._context, manifest)
-        await provide_shared(self._context, plan.workload.shared)
-        notices = await self._disks.provide(base_pod.person, plan.workload.disks)
-        await self._ssh.publish(base_pod.person.owner)
-        job, trials = _rows(plan, request, [*base_pod.notices, *notices], _digest(as_sent))
-        async with self._context.owner_locks[job.owner_id], self._context.admitting:
-            if not await self._db.run(stored.with_key, job.owner_id, job.idempotency_key):
-                self._disks.check_unchanged(plan.workload.disks)
-                await self._queue.accept(plan.item)
-            # The one step that makes the job: the runner creates its objects from this, after a crash too.
-            job = await self._db.run(stored.add, job, trials, self._context.settings.jobs.max_active)
-            self._context.jobs_changed.notify()
-        _same_request(job, _digest(as_sent))
-        await self.runner.try_now([job.id])
-        return await self.get(job.id)
 
-    async def _plan(self, base_pod: BasePod, request: SubmitJob, ticket_key: str) -> _Plan:
-        job_id, launcher, trials = _new_id(), launcher_named(request.launcher), sweeps.expand(request)
+    async def _plan_all(self, jobs: Sequence[NewJob], ticket_key: str) -> list[JobPlan]:
+        plans, planned = [], dict[str, Upstream]()
+        for new in jobs:
+            with about_step(new.place, new.request.name):
+                plans.append(plan := await self._plan(new, await self._upstream(new, planned), ticket_key))
+            planned[new.id] = Upstream(new.id, bool(plan.first_launch.template.outputs), new.request)
+        return plans
+
+    async def _upstream(self, new: NewJob, planned: Mapping[str, Upstream]) -> dict[str, str]:
+        """The ids of the jobs that a new one comes after, by name. Only its owner's own are found."""
+
+        async def find(job_id: str) -> Upstream:
+            if job_id in planned:
+                return planned[job_id]
+            job = await self.row(job_id, new.base_pod.person.owner)
+            request = None
+            if stated := (await self._db.run(stored.request_and_template, job))[0]:
+                request = sweeps.trial_request(SubmitJob.model_validate(stated), facts_of(job).parameters)
+            return Upstream(job.id, bool(facts_of(job).output_dir), request)
+
+        found = {name: await find(job_id) for name, job_id in new.earlier_steps.items()}
+        for key, named in (("after", new.request.after), ("after_any", new.request.after_any)):
+            with about(key):
+                found |= {name: await find(name) for name in named if name not in found}
+        if len(direct := {*new.request.after, *new.request.after_any}) == 1:
+            found[SOLE] = found[direct.pop()]
+        if found:
+            check_placeholders(new.request, found)
+        return {name: each.id for name, each in found.items()}
+
+    async def _plan(self, new: NewJob, upstream: dict[str, str], ticket_key: str) -> JobPlan:
+        job_id, base_pod, request, folders = new.id, new.base_pod, new.request, new.reuse.folders
+        launcher, every_trial = launcher_named(request.launcher), enumerate(sweeps.expand(request), start=1)
+        trials = {number: each for number, each in every_trial if number in folders or not folders}
         build_needs = BuildNeeds(request.nodes, request.node_selector, kind="job", duration=request.duration)
         workload = await plan_workload(
             self._context,
@@ -136,9 +191,9 @@ class Jobs:
         )
         settings, person = self._context.settings, base_pod.person
         terms = settle_terms(request, template.gpu_type, person.groups, settings, now())
-        parameters = trials[0] if trials else {}
+        first, parameters = next(iter(trials.items()), (ITSELF, {}))
         launch = JobLaunch(
-            job_id=names.trial(job_id, 1) if trials else job_id,
+            job_id=names.trial(job_id, first) if trials else job_id,
             request=sweeps.trial_request(request, parameters),
             template=template,
             launcher=launcher,
@@ -146,12 +201,13 @@ class Jobs:
             expires_at=(terms.at or now()).astimezone(UTC) + terms.duration if terms.duration else None,
             backstop=backstop(settings.leases, "job", template.gpu_type, terms.duration),
             parameters=parameters,
+            output_id=folders[first].output_id if folders else None,
         )
         resources = request_of(template, nodes=request.nodes, preemptible=request.preemptible, **vars(terms))
         item = QueueItem(
             job_id, "job", person.owner, request.name, resources, now(), sweep=job_id if trials else None
         )
-        return _Plan(job_id, workload, trials, new_claims, launch, terms, item)
+        return JobPlan(new, workload, trials, new_claims, launch, terms, item, upstream)
 
     def _check_selector(self, request: SubmitJob, workload: Workload) -> None:
         gpu = workload.gpu.type if workload.gpu else None
@@ -176,6 +232,14 @@ class Jobs:
         terms = job_terms_again(request.get("duration"), facts, rule, now())
         return sweeps.trial_request(SubmitJob.model_validate(request | terms), facts.parameters)
 
+    async def reuse_of(self, job: Job, *, resume: bool, failed: bool) -> Reuse:
+        """What a rerun takes over from a job."""
+        if not (resume or failed):
+            return Reuse()
+        trials = [job_view(each) for each in await self._db.run(stored.trials_with_the_kept, job)]
+        attempts = await self._db.run(stored.attempts_by_folder, job)
+        return reuse_of(job_view(job), trials, attempts, resume=resume, failed=failed)
+
     async def row(self, job_id: str, owner: str | None = None) -> Job:
         return await self._db.run(stored.get, job_id, owner)
 
@@ -191,9 +255,8 @@ class Jobs:
 
     async def active(self) -> list[tuple[str, results.Job]]:
         """All active jobs, each with its owner's id. A sweep stands for those of its trials that wait."""
-        shown = (
-            job for job in await self._db.run(stored.active) if not (job.sweep_id and job.state == "queued")
-        )
+        rows = (job for job in await self._db.run(stored.active) if job.kind != "pipeline")
+        shown = (job for job in rows if not (job.sweep_id and job.state == "queued"))
         return [(job.owner_id, self._view(job)) for job in shown]
 
     async def cancel(self, job_ids: list[str], message: str) -> None:
@@ -232,12 +295,11 @@ class Jobs:
         )
 
 
-def _new_id() -> str:
-    # A letter first, so that YAML and spreadsheets never take it for a number.
-    return secrets.choice(_ID_LETTERS) + "".join(secrets.choice(_ID_CHARACTERS) for _ in range(8))
+def _notices(plan: JobPlan) -> list[str]:
+    return [*plan.new.base_pod.notices, *plan.first_launch.template.notices]
 
 
-def _digest(request: SubmitJob) -> str:
+def _digest(request: Submit) -> str:
     return names.digest(request.model_dump_json(exclude_defaults=True))
 
 
@@ -246,60 +308,3 @@ def _same_request(job: Job, digest: str) -> Job:
         message = f"This idempotency key made the job {job.id}, from another request. Use a new key."
         raise Refusal("key_reused", message, "idempotency_key")
     return job
-
-
-def _rows(plan: _Plan, request: SubmitJob, notices: list[str], digest: str) -> tuple[Job, list[Job]]:
-    person, template, snapshot, at = plan.workload.person, plan.first_launch.template, request.snapshot, now()
-
-    def row(job_id: str, parameters: Mapping[str, str], **columns: object) -> Job:
-        command = sweeps.trial_request(request, parameters).command
-        if parameters or not plan.trials:
-            command = shown_command(command, job_id, output_dir(template, job_id))
-        facts = JobFacts(
-            name=request.name,
-            owner=person.name,
-            gpus=template.gpus,
-            nodes=request.nodes,
-            launcher=request.launcher.lower(),
-            image=plan.workload.image,
-            command=command,
-            retries=request.retries,
-            requeue=request.requeue,
-            output_dir=output_dir(template, job_id),
-            snapshot=snapshot.digest if snapshot else None,
-            git_commit=snapshot.git_commit if snapshot else None,
-            git_dirty=bool(snapshot and snapshot.git_dirty),
-            parameters=dict(parameters),
-            notices=[] if parameters else notices + template.notices,
-            max_parallel=request.max_parallel,
-            time_limit=plan.terms.duration,
-            at=plan.terms.at,
-            priority=plan.terms.priority,
-            preemptible=request.preemptible,
-            profiling=request.profiling,
-            request_digest=digest,
-        )
-        return Job(
-            id=job_id,
-            owner_id=person.owner,
-            facts=facts.model_dump(mode="json", exclude_defaults=True),
-            search_text="" if parameters else " ".join([job_id, request.name or "", *command]).lower()[:4000],
-            gpu_type=template.gpu_type,
-            state="queued",
-            status={"trial_counts": {"queued": len(plan.trials)}} if plan.trials and not parameters else {},
-            submitted_at=at,
-            **columns,
-        )
-
-    job = row(
-        plan.job_id,
-        {},
-        kind="sweep" if plan.trials else "job",
-        idempotency_key=request.idempotency_key,
-        request=request.model_dump(exclude={"idempotency_key"}, exclude_defaults=True),
-        template=template.model_dump(),
-    )
-    return job, [
-        row(names.trial(plan.job_id, number), parameters, kind="job", sweep_id=plan.job_id, position=number)
-        for number, parameters in enumerate(plan.trials, start=1)
-    ]

@@ -121,7 +121,8 @@ class QueueRecords:
             return
         requests, items, by_row = {}, {}, {}
         async for job in yielding(await self._db.run(self._context.active_jobs.read)):
-            if job.state == "queued" and job.kind == "job" and job.cancel_message is None:
+            is_held = job.cancel_message is not None or job.status.get("waits_for")
+            if job.state == "queued" and job.kind == "job" and not is_held:
                 root, launch = job.sweep_id or job.id, names.launch(job.id, job.status.get("launches", 0) + 1)
                 try:
                     request = self._requests.get(root) or await self._read_request(job)
@@ -270,7 +271,7 @@ def _job_item(job: Job, request: ResourceRequest) -> QueueItem:
         job.owner_id,
         job.facts.get("name"),
         request,
-        job.submitted_at,
+        (status_of(job).queued_at if "queued_at" in job.status else None) or job.submitted_at,
         sweep=job.sweep_id,
         max_parallel=job.facts.get("max_parallel"),
         not_before=not_before,

@@ -74,7 +74,7 @@ def check_command(request: SubmitJob, *, has_outputs: bool) -> None:
                 f"{_AS_TEXT}, with no single quotes around the variable."
             )
         alone = PLACEHOLDER.fullmatch(word.rpartition("=")[2])
-        if alone and not is_sweep and alone[1] not in PLACEHOLDERS:
+        if alone and not is_sweep and not is_filled_later(alone[1], request):
             raise bad_command(
                 f"{quoted(alone[0])} has no value.{suggestion(alone[1], PLACEHOLDERS)} "
                 f"To make this job a sweep, add: --sweep {alone[1][:60]}=A,B. {_AS_A_VALUE}"
@@ -82,6 +82,17 @@ def check_command(request: SubmitJob, *, has_outputs: bool) -> None:
     texts = [*request.command, *request.env.values()]
     if not has_outputs and any("output_dir" in PLACEHOLDER.findall(text) for text in texts):
         raise bad_command("This hub has no outputs disk, so {{ output_dir }} has no value. Name a folder.")
+
+
+def is_filled_later(name: str, request: SubmitJob) -> bool:
+    """Whether a launch gives a placeholder its value. Those about earlier jobs have a check of their own."""
+    return name in PLACEHOLDERS or ("." in name and bool(request.after or request.after_any))
+
+
+def with_values(request: SubmitJob, values: Mapping[str, str]) -> SubmitJob:
+    """The request with these values for their placeholders, in its command and its variables."""
+    env = {name: fill(value, values.get) for name, value in request.env.items()}
+    return request.model_copy(update={"command": fill_command(request.command, values.get), "env": env})
 
 
 def command_notices(request: SubmitJob, gpus: int) -> list[str]:

@@ -10,6 +10,7 @@ from devpod_spawner.core.jobs.state import NODE_LOST, PREEMPTED, RECORD_LOST, TI
 
 # A job that takes its node down with it must not do so for ever.
 MOST_FREE_RESTARTS = 20
+_USE_NO_RETRY = (NODE_LOST, UNPLACED, PREEMPTED, RECORD_LOST, TIME_LIMIT)
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class Outcome:
     message: str | None = None
     exit_code: int | None = None
     failed_rank: int | None = None
+    gets_new_time: bool = False
+    """It goes to the back of the queue, and has its whole time limit again."""
 
 
 def progress_of(ranks: Sequence[RankRecord], *, stopping: bool) -> Outcome:
@@ -41,6 +44,7 @@ def conclude(
     cancel_message: str | None,
     time_left: timedelta | None = None,
     requeue: bool = True,
+    requeues_left: int = 0,
 ) -> Outcome:
     """How an attempt ended, now that all its ranks have, and whether another follows."""
     if all(rank.state == "succeeded" for rank in ranks):
@@ -58,19 +62,23 @@ def conclude(
 
     first = min((rank for rank in ranks if rank.state != "succeeded"), key=blame)
     free = sum(attempt.reason == NODE_LOST for attempt in earlier)
-    used = sum(attempt.reason not in (NODE_LOST, UNPLACED, PREEMPTED, RECORD_LOST) for attempt in earlier)
+    used = sum(attempt.reason not in _USE_NO_RETRY for attempt in earlier)
+    is_out_of_time = first.reason == TIME_LIMIT or (time_left is not None and time_left <= timedelta())
     if (
-        first.reason in (TIME_LIMIT, "image_not_found")
-        or (time_left is not None and time_left <= timedelta())
+        first.reason == "image_not_found"
+        or (is_out_of_time and requeues_left <= 0)
         or (first.reason in (NODE_LOST, PREEMPTED) and not requeue and any(rank.started_at for rank in ranks))
     ):
         again = False
-    elif first.reason in (UNPLACED, PREEMPTED) or (first.reason == NODE_LOST and free < MOST_FREE_RESTARTS):
+    elif first.reason in (UNPLACED, PREEMPTED, TIME_LIMIT) or (
+        first.reason == NODE_LOST and free < MOST_FREE_RESTARTS
+    ):
         again = True
     else:
         again = used < retries
     reason, message = first.reason or "stopped", _about(first, ranks) or "Someone stopped its pods."
-    return Outcome("queued" if again else "failed", reason, message, first.exit_code, first.rank)
+    state: api.JobState = "queued" if again else "failed"
+    return Outcome(state, reason, message, first.exit_code, first.rank, again and is_out_of_time)
 
 
 def _about(rank: RankRecord, ranks: Sequence[RankRecord]) -> str | None:

@@ -43,6 +43,19 @@ class JobFacts(BaseModel):
     profiling: bool = False
     requeue: bool = True
     request_digest: str = ""
+    requeues: int = 0
+    after: list[str] = []
+    after_any: list[str] = []
+    upstream: dict[str, str] = {}
+    """The ids of those, and of the steps before them, by the names that placeholders give them."""
+    pipeline: str | None = None
+    step_ids: list[str] = []
+    best: str | None = None
+    rerun_of: str | None = None
+    output_id: str | None = None
+    earlier_attempts: int = 0
+    """Those of other jobs in its output folder. Its pods count on from there, so that their logs stay."""
+    kept_trials: list[str] = []
 
 
 @dataclass(kw_only=True)
@@ -83,6 +96,16 @@ class JobStatus(BaseModel):
     """What past launches spent on their nodes before any rank ran."""
     started_at: datetime | None = None
     finished_at: datetime | None = None
+    waits_for: list[str] = []
+    """While there are any, it is not in the queue."""
+    upstream: dict[str, str] = {}
+    """What it is told of the jobs that it came after. A trial has its sweep's."""
+    queued_at: datetime | None = None
+    """When it entered the queue, if not at its submit."""
+    requeued: int = 0
+    ran_before_requeue: timedelta = timedelta()
+    best_trial: str | None = None
+    steps: list[api.Step] = []
 
     @property
     def next_attempt(self) -> int:
@@ -98,9 +121,10 @@ class JobStatus(BaseModel):
 
     @property
     def already_ran(self) -> timedelta:
+        """How much of its time limit it has used."""
         return sum(
             (each.finished_at - (each.started_at or each.finished_at) for each in self.attempts),
-            self.starting_time,
+            self.starting_time - self.ran_before_requeue,
         )
 
     @property
@@ -188,6 +212,9 @@ class JobStatus(BaseModel):
         if cause:
             status.last_lines = cause.lines
         status.launched_at, status.results = None, self.ranks[0].results
+        if outcome.gets_new_time:
+            status.ran_before_requeue += status.already_ran
+            status.requeued, status.queued_at = self.requeued + 1, now
         if outcome.state == "queued":
             status.exit_code, status.ranks = None, []
             status.not_before = now + status._pause() if outcome.reason == UNPLACED else None

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 
 from devpod_spawner.core.api.requests import SubmitJob
 from devpod_spawner.core.errors import Refusal, quoted, suggestion
-from devpod_spawner.core.jobs.command import PLACEHOLDERS, check_sizes
-from devpod_spawner.core.jobs.command_text import PARAMETER_NAME, PLACEHOLDER, fill, fill_command
+from devpod_spawner.core.jobs.command import check_sizes, is_filled_later, with_values
+from devpod_spawner.core.jobs.command_text import PARAMETER_NAME, PLACEHOLDER
 from devpod_spawner.core.jobs.sweep_text import MOST_TRIALS, check_sole_value
 from devpod_spawner.core.pods.variables import MOST_ENTRY_BYTES
 
@@ -20,12 +20,19 @@ _LARGEST_TRIAL = 2**20 // 2
 def expand(request: SubmitJob) -> list[dict[str, str]]:
     """The parameters of each trial. Empty for a request that is no sweep."""
     if not (request.sweep or request.trials):
+        if request.best:
+            raise Refusal(
+                "bad_sweep", "best picks a sweep's trial, and this is one job. Leave it out.", "best"
+            )
         if request.max_parallel:
             raise Refusal(
                 "bad_sweep", "max_parallel limits a sweep, and this is one job. Leave it out.", "max_parallel"
             )
         check_sizes(request, {})
         return []
+    if request.best is not None and not re.fullmatch(r"(min|max):.+", request.best):
+        message = "best takes min: or max: and a name from the trials' results.json, as in min:loss."
+        raise Refusal("bad_sweep", message, "best")
     count = math.prod(map(len, request.sweep.values())) * (len(request.trials) or 1)
     if count > MOST_TRIALS:
         message = f"This sweep has {count:,} trials, and the limit is {MOST_TRIALS:,}. Split it, or use fewer values."
@@ -57,7 +64,7 @@ def _check_placeholders(request: SubmitJob, trials: list[dict[str, str]]) -> Non
     fixed, total = sum(len(text.encode()) + 4 for text in texts), 0
     for number, parameters in enumerate(trials, start=1):
         if missing := next(
-            (name for name in uses if name not in parameters and name not in PLACEHOLDERS), None
+            (name for name in uses if name not in parameters and not is_filled_later(name, request)), None
         ):
             raise Refusal(
                 "bad_sweep",
@@ -101,8 +108,5 @@ def trial_request(request: SubmitJob, parameters: Mapping[str, str]) -> SubmitJo
     """The plain job that one trial is. With no parameters, the request as it is."""
     if not parameters:
         return request
-    filled = {
-        "command": fill_command(request.command, parameters.get),
-        "env": {name: fill(value, parameters.get) for name, value in request.env.items()},
-    }
-    return request.model_copy(update=filled | {"sweep": {}, "trials": [], "max_parallel": None})
+    no_sweep: dict[str, object] = {"sweep": {}, "trials": [], "max_parallel": None, "best": None}
+    return with_values(request, parameters).model_copy(update=no_sweep)

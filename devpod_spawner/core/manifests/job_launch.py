@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from devpod_spawner.core import names
 from devpod_spawner.core.api.requests import SubmitJob
 from devpod_spawner.core.errors import about
-from devpod_spawner.core.jobs.command import with_job_values
+from devpod_spawner.core.jobs.command import with_job_values, with_values
 from devpod_spawner.core.launchers import Launcher
 from devpod_spawner.core.manifests.job import GRACE_WITH_SENDING, JobTemplate
 from devpod_spawner.core.manifests.parts import from_field, literal, manifest, owner_reference, set_env
@@ -43,6 +43,9 @@ class JobLaunch:
     parameters: Mapping[str, str] = field(default_factory=dict)
     collector_ticket: str = ""
     submitted_at: datetime | None = None
+    output_id: str | None = None
+    """The id that its output folder is named after, if not its own."""
+    upstream: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -102,6 +105,7 @@ def _set_command(spec: Obj, launch: JobLaunch) -> None:
     request, template, main = launch.request, launch.template, spec["containers"][0]
     ranks, group = launch.ranks, launch.ranks.group(main["image"])
     facts = ranks.variables() | _facts(launch, main)
+    request = with_values(request, launch.upstream) if launch.upstream else request
     users = request.env
     if template.expands_variables:
         request = with_job_values(
@@ -143,7 +147,9 @@ def _facts(launch: JobLaunch, main: Obj) -> dict[str, str]:
         "DEVPOD_ATTEMPT": launch.attempt,
         "DEVPOD_GRACE": _grace_seconds(launch.template),
         "DEVPOD_PEER_WAIT": int(launch.peer_wait.total_seconds()),
-        "DEVPOD_OUTPUT_DIR": output_dir(launch.template, launch.job_id),
+        "DEVPOD_OUTPUT_DIR": output_dir(launch.template, launch.output_id or launch.job_id),
+        "DEVPOD_OUTPUT_ID": launch.output_id,
+        "DEVPOD_UPSTREAM": json.dumps(dict(launch.upstream)) if launch.upstream else None,
         "DEVPOD_SNAPSHOT": code.digest if code else None,
         "DEVPOD_WORKDIR": None if code else launch.request.workdir or main["workingDir"],
         "DEVPOD_SUBMITTED_AT": submitted_at.timestamp() if submitted_at and not code else None,

@@ -13,6 +13,7 @@ JOB_VARIABLES = (
         "DEVPOD_ATTEMPT",
         "DEVPOD_GRACE",
         "DEVPOD_PARAMETERS",
+        "DEVPOD_UPSTREAM",
         "DEVPOD_GPUS",
     ),
     *("MASTER_ADDR", "MASTER_PORT", "NNODES", "NODE_RANK", "NPROC_PER_NODE"),

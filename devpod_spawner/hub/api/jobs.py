@@ -1,17 +1,17 @@
 """Jobs, sweeps, and the ways into their pods and files."""
 
-from dataclasses import replace
+from collections.abc import Awaitable, Callable
+from functools import partial
 
 from devpod_spawner.control.job_rows import check_rank
 from devpod_spawner.control.jobs.launchers import launcher_views
-from devpod_spawner.core import names
+from devpod_spawner.control.jobs.submissions import Submit
 from devpod_spawner.core.api import results
 from devpod_spawner.core.api.requests import EnterJob, ExtendPod, ListJobs, RerunJob, SubmitJob
-from devpod_spawner.core.errors import Refusal, about
-from devpod_spawner.core.jobs.command import with_leading_variables
-from devpod_spawner.core.storage.choice import workspace_for_a_job
+from devpod_spawner.core.api.requests.pipelines import SubmitPipeline
+from devpod_spawner.core.errors import Refusal
 from devpod_spawner.hub.api.base import Call, endpoint
-from devpod_spawner.hub.config.options import UNLISTED
+from devpod_spawner.hub.api.job_requests import Batch, jobs_again, new_job, new_pipeline
 
 
 @endpoint("GET launchers", {200: list[results.Launcher]})
@@ -33,23 +33,32 @@ async def submit_job(call: Call, request: SubmitJob) -> results.Job | results.Dr
     With `?notices=first`, a request that would get notices makes no job, and the answer is 200 with those as
     `warnings`. Show them, and send it again without that.
     """
-    servers, jobs = call.servers, call.control.jobs
-    servers.check_may_start()
-    if not request.dry_run and (earlier := await jobs.repeated(call.owner, request)):
+
+    async def make() -> Batch:
+        return [await new_job(call, request)], None
+
+    return await _submit(call, request, make)
+
+
+@endpoint("POST pipelines", {201: results.Job, 200: results.DryRun}, body=SubmitPipeline)
+async def submit_pipeline(call: Call, request: SubmitPipeline) -> results.Job | results.DryRun:
+    """Submit a pipeline. It is then read, cancelled and rerun under `jobs`. `?notices=first` is as for a job."""
+    return await _submit(call, request, partial(new_pipeline, call, request))
+
+
+async def _submit(
+    call: Call, as_sent: Submit, make: Callable[[], Awaitable[Batch]]
+) -> results.Job | results.DryRun:
+    jobs = call.control.jobs
+    call.servers.check_may_start()
+    if not as_sent.dry_run and (earlier := await jobs.repeated(call.owner, as_sent)):
         return earlier
-    with about("pod"):
-        server = servers.server_named(request.pod or names.DEFAULT_POD)
-    base_pod, settled = await servers.base_pod_for_job(server, request, call)
-    disk, notices = workspace_for_a_job(
-        request, names.pod_of_server(server), servers.workspace_of(server), call.plugin.settings.home
-    )
-    base_pod = replace(base_pod, disk=disk, notices=notices)
-    settled = with_leading_variables(settled).model_copy(update={"disk": disk})
-    if request.dry_run:
-        return await jobs.preview(base_pod, settled)
+    new, pipeline = await make()
+    if as_sent.dry_run:
+        return await jobs.preview(new)
     # In the query, since an older hub refuses a body with a key that it does not know.
     notices_first = call.get_query_argument("notices", None) == "first"
-    return await jobs.submit(base_pod, settled, request, notices_first=notices_first)
+    return await jobs.submit(new, as_sent, pipeline, notices_first=notices_first)
 
 
 @endpoint("GET jobs/{job_id}", {200: results.Job})
@@ -66,7 +75,7 @@ async def list_trials(call: Call, job_id: str) -> list[results.Job]:
 
 @endpoint("POST jobs/{job_id}/cancel", {200: results.Job})
 async def cancel_job(call: Call, job_id: str) -> results.Job:
-    """Cancel a job, or all of a sweep. A running one gets SIGTERM, and stays `running` until it has ended."""
+    """Cancel a job, a sweep or a pipeline. A running job gets SIGTERM, and stays `running` until it has ended."""
     job = await call.control.jobs.row(job_id, call.owner)
     await call.control.jobs.cancel([job.id], "You cancelled it.")
     return await call.control.jobs.get(job.id)
@@ -84,21 +93,13 @@ async def extend_job(call: Call, request: ExtendPod, job_id: str) -> results.Job
     return await call.control.jobs.get(job.id)
 
 
-@endpoint("POST jobs/{job_id}/rerun", {201: results.Job}, body=RerunJob)
+@endpoint("POST jobs/{job_id}/rerun", {201: results.Job, 200: results.DryRun}, body=RerunJob)
 async def rerun_job(call: Call, request: RerunJob, job_id: str) -> results.Job | results.DryRun:
-    """Submit the same request again, as a new job."""
-    again = await call.control.jobs.request_of(await call.control.jobs.row(job_id, call.owner))
-    pod = again.pod if names.server_of_pod(again.pod or "") in call.current_user.orm_spawners else None
-    changes: dict[str, object] = {"idempotency_key": request.idempotency_key, "pod": pod}
-    if request.profile not in (None, again.profile):
-        changes |= {"profile": request.profile, "profile_options": request.profile_options}
-    else:
-        replaced = request.profile_options
-        kept = {
-            n: value for n, value in again.profile_options.items() if n.removesuffix(UNLISTED) not in replaced
-        }
-        changes["profile_options"] = kept | replaced
-    return await submit_job(call, again.model_copy(update=changes))
+    """Submit the same request again, as a new job. A pipeline, or a step of one, gives a new pipeline."""
+    job = await call.control.jobs.row(job_id, call.owner)
+    # With the id, so that a key that was used for another job's rerun is refused.
+    as_sent = request.model_copy(update={"changes": {job.id: request.changes}})
+    return await _submit(call, as_sent, partial(jobs_again, call, job, request))
 
 
 @endpoint("POST jobs/{job_id}/ticket", {200: results.Ticket}, body=EnterJob)

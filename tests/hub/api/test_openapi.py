@@ -151,6 +151,8 @@ async def test_every_operation_answers_as_described(start_hub, c):
     await call("DELETE keys/{key_id}", key_id=key["id"])
     again = await call("POST jobs/{job_id}/rerun", {}, **job)
     await call("POST jobs/{job_id}/cancel", job_id=again["id"])
+    pipeline = await call("POST pipelines", {"steps": [command | {"name": "a"}], "after": [job["job_id"]]})
+    await call("POST jobs/{job_id}/cancel", job_id=pipeline["id"])
     await call("POST admin/jobs/{job_id}/cancel", client=admin.http, **job)
     why, pod = {"reason": "For the test."}, {"user_name": user.name, "name": "default"}
     await call("POST admin/users/{user_name}/pods/{name}/stop", why, client=admin.http, **pod)

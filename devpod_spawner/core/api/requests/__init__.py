@@ -15,6 +15,10 @@ Short = Annotated[str, Field(max_length=255, pattern=_ONE_LINE)]
 Argument = Annotated[str, Field(max_length=128 * 1024 - 1, pattern=r"^[^\x00]*$")]
 
 
+JobName = Annotated[str, Field(max_length=200, pattern=_ONE_LINE)]
+JobIds = Annotated[list[Short], Field(max_length=64)]
+IdempotencyKey = Annotated[str, Field(min_length=1, max_length=255, pattern=_ONE_LINE)]
+
 _AT = "Book it for this time, given with its offset: `2027-01-12T09:00+01:00`. Default: as soon as it fits."
 _PROFILING = (
     "Give it what ncu, nsys and rocprof need, on a node set aside for that. See `may_profile` of `limits`."
@@ -165,8 +169,19 @@ class SubmitJob(Request):
     requeue: bool = Field(
         True, description="Run again, in the same output folder, after a lost node or a preemption."
     )
+    requeues: int = Field(
+        0,
+        ge=0,
+        le=100,
+        description="How often to queue it again at its time limit. A number given as `requeue` sets it.",
+    )
     retries: int = Field(0, ge=0, le=100, description="How often to restart all ranks after a failure.")
-    name: Annotated[str, Field(max_length=200, pattern=_ONE_LINE)] | None = None
+    after: JobIds = Field(
+        default_factory=list,
+        description="Wait until these jobs have succeeded, and be cancelled if one does not.",
+    )
+    after_any: JobIds = Field(default_factory=list, description="Wait until these have ended, in any way.")
+    name: JobName | None = None
     env: dict[Short, Argument] = Field(default_factory=dict, max_length=256)
     workdir: Annotated[str, Field(max_length=4096, pattern=r"^/[^\x00]*$")] | None = Field(
         None, description="A folder on one of the disks. Default: the snapshot, or else the workspace."
@@ -196,13 +211,16 @@ class SubmitJob(Request):
     max_parallel: int | None = Field(
         None, ge=1, le=1000, description="Trials at once. Default: all that fit."
     )
+    best: Short | None = Field(
+        None, description="The result that makes a sweep's best trial: `min:loss` or `max:accuracy`."
+    )
     pod: Short | None = Field(
         None, description="The dev pod, running or not, whose image and disks it takes. Default: `default`."
     )
     disk: Short | None = Field(
         None, description="Its workspace. Default: the one that `pod` has now, or else your usual one."
     )
-    idempotency_key: Annotated[str, Field(min_length=1, max_length=255, pattern=_ONE_LINE)] | None = Field(
+    idempotency_key: IdempotencyKey | None = Field(
         None, description="A repeat with the same key gets the first job back."
     )
     dry_run: bool = Field(False, description="Return the manifests and change nothing.")
@@ -214,6 +232,8 @@ class SubmitJob(Request):
         if not isinstance(given, dict):
             return given
         given = dict(given)
+        if type(times := given.get("requeue")) is int:
+            given |= {"requeue": True, "requeues": times}
         if isinstance(text := given.get("command"), str):
             names = env if isinstance(env := given.get("env"), dict) else ()
             given["command"] = read_command(text, str(given.get("launcher", "plain")), names)
@@ -226,13 +246,20 @@ class SubmitJob(Request):
 
 
 class RerunJob(Request):
-    """Submit a job again."""
+    """Submit a job or a sweep again, or a pipeline from its failed steps."""
 
+    resume: bool = Field(False, description="Go on in the same output folder.")
+    failed: bool = Field(False, description="Repeat only the trials that did not succeed.")
+    changes: dict[str, Any] = Field(
+        default_factory=dict,
+        description="Fields of a submit, laid over the job's as flags are over a job file.",
+    )
     profile: Short | None = Field(None, description=f"{_PROFILE} Default: the job's.")
     profile_options: dict[Short, Short] = Field(
         default_factory=dict, max_length=32, description=_PROFILE_OPTIONS
     )
-    idempotency_key: Annotated[str, Field(min_length=1, max_length=255, pattern=_ONE_LINE)] | None = None
+    idempotency_key: IdempotencyKey | None = None
+    dry_run: bool = Field(False, description="Return the manifests and change nothing.")
 
 
 class EnterJob(Request):

@@ -235,11 +235,24 @@ class Attempt:
 
 
 @dataclass(kw_only=True)
+class Step:
+    """One step of a pipeline."""
+
+    name: str
+    job: Annotated[str, "The id of its job or sweep."]
+    state: JobState
+    reason: str | None
+    after: Annotated[list[str], "The names of steps, and the ids of other jobs, that must succeed first."]
+    after_any: Annotated[list[str], "Those that must only have ended."]
+    reused: Annotated[bool, "It is of an earlier run of the pipeline, and was not repeated."]
+
+
+@dataclass(kw_only=True)
 class Job:
-    """A job, or a sweep, which is listed, awaited and cancelled as one."""
+    """A job, or a sweep or a pipeline, which is listed, awaited and cancelled as one."""
 
     id: str
-    kind: Literal["job", "sweep"]
+    kind: Literal["job", "sweep", "pipeline"]
     name: str | None
     owner: str
     state: JobState
@@ -267,6 +280,16 @@ class Job:
     )
     retries: int
     requeue: bool = True
+    requeues: Annotated[int, "How often it may be queued again at its time limit."] = 0
+    requeued: Annotated[int, "How often it was."] = 0
+    after: Annotated[list[str], "The ids of the jobs that must succeed first."] = field(default_factory=list)
+    after_any: Annotated[list[str], "Those that must only have ended."] = field(default_factory=list)
+    pipeline: Annotated[str | None, "The pipeline that it is part of. `name` is then its step's."] = None
+    steps: Annotated[list[Step], "A pipeline's, in order."] = field(default_factory=list)
+    best: Annotated[str | None, "What makes a sweep's best trial, such as `min:loss`."] = None
+    best_trial: Annotated[str | None, "That trial's id, once the sweep has ended."] = None
+    rerun_of: str | None = None
+    output_id: Annotated[str | None, "The id that its output folder is named after, if not its own."] = None
     output_dir: str | None
     snapshot: str | None
     git_commit: str | None
