@@ -8,6 +8,7 @@ Each kernel listens on `PID.sock` in the pod's folder of kernels. A request is o
 | `release` | The same, but only if all can be saved. With no `error` and no `unsaved`, the kernel may end   |
 | `final`   | Interrupts a running cell, waits up to `seconds` for it to end, and saves                      |
 
+A request may give a new `key`.
 The answer has `key`, and either `error` or `saved`, `unsaved`, `bytes` and `interrupted`.
 """
 
@@ -49,7 +50,7 @@ class KernelHooks:
         self._given_key = os.environ.pop(KEY_VARIABLE, None)
         self._session = os.environ.get("JPY_SESSION_NAME")
         self.keeper = Keeper(shell, Store(os.environ))
-        self._is_a_restart = self._seen_before(kernel_id) or bool(os.environ.pop(CLEAN_VARIABLE, None))
+        self._is_a_restart = seen_before(folder, kernel_id) or bool(os.environ.pop(CLEAN_VARIABLE, None))
         self._is_open = self._is_stopping = self._is_released = self._has_shown_note = False
         self._saving = threading.Lock()
         self._running: list[int] = []  # the thread of each running cell
@@ -68,28 +69,14 @@ class KernelHooks:
 
     def key(self) -> str | None:
         """The given key, or else the notebook's path. A console has none."""
-        if self._given_key:
-            return self._given_key
-        listed = None
-        with contextlib.suppress(OSError, ValueError):
-            listed = json.loads((self._folder / NOTEBOOKS).read_bytes()).get(self._id)
-        for path in (listed, self._shell.user_ns.get("__vsc_ipynb_file__"), self._session):
-            if isinstance(path, str) and path.endswith(".ipynb") and os.path.isfile(path):
-                return os.path.realpath(path)
-        return None
-
-    def _seen_before(self, name: str) -> bool:
-        """Whether an earlier kernel of this pod had this id or key."""
-        try:
-            (self._folder / f"{digest(name)}.seen").touch(exist_ok=False)
-        except OSError as error:
-            return isinstance(error, FileExistsError)
-        return False
+        return self._given_key or notebook_of(
+            self._folder, self._id, self._shell.user_ns.get("__vsc_ipynb_file__"), self._session
+        )
 
     def _open(self) -> None:
         if not self._is_open and (key := self.key()):
             self._is_open = True
-            self.keeper.open(key, is_clean=self._seen_before(key) or self._is_a_restart)
+            self.keeper.open(key, is_clean=seen_before(self._folder, key) or self._is_a_restart)
 
     def _pre_execute(self) -> None:
         self._running.append(threading.get_ident())
@@ -141,6 +128,7 @@ class KernelHooks:
                 connection.sendall(json.dumps({"key": self.key(), **answer}).encode() + b"\n")
 
     def _answer(self, request: dict[str, Any]) -> dict[str, Any]:
+        self._given_key = request.get("key", self._given_key)
         keeper, key, do = self.keeper, self.key(), request["do"]
         self._is_stopping |= do == "final"
         if self._is_a_restart and not self._running:
@@ -207,6 +195,26 @@ class KernelHooks:
                 # The cell may be writing a checkpoint in `except KeyboardInterrupt`.
                 next_at = passed + max(INTERRUPT_SECONDS, seconds / 2)
             time.sleep(POLL_SECONDS)
+
+
+def notebook_of(folder: Path, kernel_id: str, *guesses: object) -> str | None:
+    """The real path of a kernel's notebook: the one that Jupyter lists, or else the first guess that is one."""
+    listed = None
+    with contextlib.suppress(OSError, ValueError):
+        listed = json.loads((folder / NOTEBOOKS).read_bytes()).get(kernel_id)
+    for path in (listed, *guesses):
+        if isinstance(path, str) and path.endswith(".ipynb") and os.path.isfile(path):
+            return os.path.realpath(path)
+    return None
+
+
+def seen_before(folder: Path, name: str) -> bool:
+    """Whether an earlier kernel of this pod had this id or key."""
+    try:
+        (folder / f"{digest(name)}.seen").touch(exist_ok=False)
+    except OSError as error:
+        return isinstance(error, FileExistsError)
+    return False
 
 
 def _report(contents: Contents, *, interrupted: bool) -> dict[str, Any]:
