@@ -46,6 +46,9 @@ MARKS = RUN / "marks"
 SAMPLE = RUN / "sample.json"
 NOTICES = RUN / "notices"
 SHOWING = RUN / "showing.json"
+BUSY_KERNELS = RUN / "busy-kernels"
+PROGRAMS = RUN / "programs.json"
+PROGRAMS_WANTED = RUN / "programs-wanted"
 JUPYTER_UNWATCHED = RUN / "jupyter-unwatched"
 
 # Shared by a job's wrapper and its sidecar.

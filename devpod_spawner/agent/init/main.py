@@ -22,7 +22,7 @@ from devpod_spawner.agent.init.sshd import serve_ssh
 from devpod_spawner.agent.init.stop_notice import announce_stop, forget_stop, is_scratch, scratch_warning
 from devpod_spawner.agent.init.superuser import chown_to_user, drop_root
 from devpod_spawner.agent.init.warnings import start_warnings
-from devpod_spawner.agent.init.watchers import start_watchers
+from devpod_spawner.agent.init.watchers import list_programs_when_asked, start_watchers
 from devpod_spawner.agent.jupyter.choice import SINGLEUSER, choose_server
 from devpod_spawner.agent.jupyter.log import JupyterLog
 from devpod_spawner.agent.jupyter.runner import Jupyter
@@ -60,6 +60,7 @@ def launch(command: list[str]) -> int:
     with contextlib.closing(JupyterLog()) as output:
         jupyter = Jupyter(server, output, partial(_wait, overdue), is_hubs=command[0] == SINGLEUSER)
         start_watchers(rules, environment, overdue, jupyter.cpu_seconds)
+        list_programs_when_asked(rules, lambda: jupyter.pid)
         try:
             jupyter.keep_running()
             grace = rules.grace  # Jupyter was shut down, and no kubelet is counting

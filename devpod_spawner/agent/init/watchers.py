@@ -17,11 +17,13 @@ from devpod_spawner.agent.init.lease import read_end
 from devpod_spawner.agent.init.memory.guard import memory_guard
 from devpod_spawner.agent.init.memory.kills import MemoryKills
 from devpod_spawner.agent.init.notebook_variables import EARLY_SECONDS, save_if_warned
+from devpod_spawner.agent.init.processes.programs import ProgramList
 from devpod_spawner.agent.init.temporary_files import TemporaryFiles, temporary_folders
 from devpod_spawner.agent.probe.disk_use import DiskGauge
 from devpod_spawner.agent.probe.sampler import Sampler
 
 LEASE_SECONDS = 1
+PROGRAMS_SECONDS = 0.5
 
 
 def start_watchers(
@@ -61,6 +63,12 @@ def start_watchers(
         temporary = TemporaryFiles(temporary_folders(environment), limit)
         _repeat("the count of temporary files", temporary.check, rules.probe_seconds)
     return kills
+
+
+def list_programs_when_asked(rules: Rules, jupyter: Callable[[], int | None]) -> None:
+    _repeat(
+        "the list of programs", ProgramList(jupyter, rules.probe_seconds).write_if_wanted, PROGRAMS_SECONDS
+    )
 
 
 def _repeat(name: str, step: Callable[[], float | None], seconds: float) -> None:

@@ -1,5 +1,6 @@
 """What the hub asks a pod about its activity, and the notices that it leaves."""
 
+import contextlib
 import json
 import time
 from http import HTTPStatus
@@ -14,10 +15,12 @@ from devpod_spawner.agent.probe.disk_use import published_figures
 
 MOST_NOTICE_BYTES = 64 * 1024
 MOST_MESSAGE_CHARACTERS = 2000
+# The hub waits a little longer.
+PROGRAMS_TIMEOUT_SECONDS = 3.5
 
 
 class ActivityEndpoints:
-    """Serves `-/activity` and `-/notice` to holders of a ticket."""
+    """Serves `-/activity`, `-/programs` and `-/notice` to holders of a ticket."""
 
     def __init__(self, tickets: TicketChecker) -> None:
         self._tickets = tickets
@@ -27,6 +30,8 @@ class ActivityEndpoints:
         match exchange.method, exchange.operation:
             case "GET", ["activity"]:
                 _answer_activity(exchange)
+            case "GET", ["programs"]:
+                _answer_json(exchange, _fresh_programs())
             case "POST", ["notice"]:
                 notice = _read_notice(exchange)
                 try:
@@ -56,7 +61,24 @@ def _answer_activity(exchange: Exchange) -> None:
     disks = {"disks": figures} if (figures := published_figures()) else {}
     jupyter = {"jupyter": problem} if (problem := read_problem()) else {}
     memory = {"memory_kill": kill} if (kill := last_kill(time.time())) else {}
-    body = json.dumps({"v": 1, "age": round(age, 3), **sample, **seen, **disks, **jupyter, **memory}).encode()
+    _answer_json(exchange, {"v": 1, "age": round(age, 3), **sample, **seen, **disks, **jupyter, **memory})
+
+
+def _fresh_programs() -> object:
+    """Have the pod's init list its programs. They are in another container, whose processes we cannot see."""
+    asked_at = time.monotonic()
+    with contextlib.suppress(OSError):
+        paths.PROGRAMS_WANTED.touch()
+    while time.monotonic() < asked_at + PROGRAMS_TIMEOUT_SECONDS:
+        time.sleep(0.05)
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+            if (listed := json.loads(paths.PROGRAMS.read_bytes()))["at"] >= asked_at:
+                return listed["programs"]
+    raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, "The pod has not listed its programs.")
+
+
+def _answer_json(exchange: Exchange, answer: object) -> None:
+    body = json.dumps(answer, ensure_ascii=False).encode(errors="replace")
     with exchange.streaming({"Content-Type": "application/json", "Content-Length": str(len(body))}):
         exchange.write(body)
 

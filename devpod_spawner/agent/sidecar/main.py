@@ -27,7 +27,7 @@ def run_sidecar() -> int:
     job = JobEndpoints(tickets) if "DEVPOD_JOB_ID" in os.environ else None
 
     def route(exchange: Exchange) -> None:
-        if exchange.operation in (["activity"], ["notice"]):
+        if exchange.operation in (["activity"], ["notice"], ["programs"]):
             activity.serve(exchange)
         elif job and exchange.operation:
             job.serve(exchange)

@@ -9,7 +9,7 @@ import json
 import zmq
 from tornado.ioloop import PeriodicCallback
 
-from .marks import UNWATCHED, mark
+from .marks import BUSY_KERNELS, UNWATCHED, mark
 
 KERNEL_ACTIONS = "https://events.jupyter.org/jupyter_server/kernel_actions/v1"
 # Shorter than a kernel's start, since an image's own kernel manager may send no events.
@@ -48,9 +48,12 @@ class KernelWatch:
                 del self._running[request.get("subshell_id")]
 
     def mark_if_busy(self):
+        """Returns the kernel's process id if it is."""
         # A kernel that died in a cell never said that it was done.
         if any(process == self._process() for _, process in self._running.values()):
             mark("kernel")
+            return self._process()
+        return None
 
 
 def _subscribe(kernel):
@@ -71,6 +74,7 @@ class KernelWatches:
         self._server = server
         self._watches = {}  # by kernel and port, which a restart may change
         self._has_failed = False
+        self._busy = ""
 
     def update(self):
         if self._has_failed:
@@ -91,8 +95,11 @@ class KernelWatches:
         for kernel, port in kernels - self._watches.keys():
             if port and kernel.has_kernel:  # a gateway's has no port, and one that is starting no process
                 self._watches[kernel, port] = KernelWatch(kernel)
-        for watch in self._watches.values():
-            watch.mark_if_busy()
+        busy = " ".join(str(pid) for watch in self._watches.values() if (pid := watch.mark_if_busy()))
+        if busy != self._busy:
+            with contextlib.suppress(OSError):
+                BUSY_KERNELS.write_text(busy)
+                self._busy = busy
 
 
 def load(server):

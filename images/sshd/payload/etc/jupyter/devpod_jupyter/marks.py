@@ -6,6 +6,7 @@ from pathlib import Path
 
 RUN = Path("/opt/devpod/run")
 UNWATCHED = RUN / "jupyter-unwatched"
+BUSY_KERNELS = RUN / "busy-kernels"
 # It names the file that signals.py touches.
 SIGNALLED_VARIABLE = "DEVPOD_SIGNALLED_MARKER"
 
