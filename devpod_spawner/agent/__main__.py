@@ -61,6 +61,14 @@ def run(arguments: list[str]) -> int:
             from devpod_spawner.agent.probe.doctor import run_probe
 
             return run_probe(part)
+        case ["sync", *rest]:
+            from devpod_spawner.agent.sync.main import run_sync
+
+            return run_sync(rest)
+        case ["notebook", *rest]:
+            from devpod_spawner.agent.job.notebook import run_notebook
+
+            return run_notebook(rest)
         case ["banner"]:
             from devpod_spawner.agent.init.banner import print_banner
 
@@ -68,7 +76,7 @@ def run(arguments: list[str]) -> int:
             return 0
     log(
         "usage: devpod-agent sidecar | files | copy | stage | shared | launch COMMAND... | job COMMAND... "
-        "| gpus | doctor PART | banner"
+        "| gpus | doctor PART | sync … | notebook FILE | banner"
     )
     return 2
 

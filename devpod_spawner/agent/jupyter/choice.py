@@ -54,7 +54,7 @@ def choose_server(command: list[str], environment: dict[str, str]) -> Server:
         return own
 
     with bundled_jupyter() as bundled:
-        _provide_kernel(bundled, environment)
+        provide_kernel(bundled, environment)
         # A hub that is newer than the sidecar is no better served by ours.
         if not lack or (f"hub-{hub}" not in bundled.names and not _lack(found, "", environment)):
             return own
@@ -94,7 +94,8 @@ def _has_kernel_specs(script: str) -> bool:
     return any(any(prefix.glob("share/jupyter/kernels/*/kernel.json")) for prefix in prefixes)
 
 
-def _provide_kernel(bundled: BundledJupyter, environment: Mapping[str, str]) -> None:
+def provide_kernel(bundled: BundledJupyter, environment: Mapping[str, str]) -> None:
+    """Write the spec of a kernel on this Python: its own ipykernel, or else the bundled one."""
     start = [sys.executable, "-m", "ipykernel_launcher"]
     if "ipykernel" not in image_python.installed_in(sys.executable, environment):
         log(f"this image has no ipykernel, so the sidecar supplies one for {sys.executable}")
@@ -138,6 +139,13 @@ def _bundled_server(
     hubs = [name for name in bundled.names if name.startswith("hub-")]
     newest = max(hubs, key=lambda name: int(name.removeprefix("hub-")))
     hub_folder = bundled.unpack(f"hub-{hub}" if f"hub-{hub}" in hubs else newest)
+    return on_bundled_python(bundled, [BUNDLED_SERVER, *arguments], environment, hub_folder)
+
+
+def on_bundled_python(
+    bundled: BundledJupyter, script: list[str], environment: dict[str, str], *packages: Path
+) -> Server:
+    """The command for a script of ours that needs the bundled Jupyter's libraries, and those in `packages`."""
     server = bundled.unpack("server")
     loader = server / "lib" / "ld.so"
     loader.chmod(0o755)
@@ -145,13 +153,13 @@ def _bundled_server(
     prefixes = filter(None, (environment.get("PYTHONUSERBASE"), image_python.prefix_of(sys.executable)))
     given = {
         "python": sys.executable,
-        "path": [str(hub_folder), str(server / "site")],
+        "path": [*map(str, packages), str(server / "site")],
         "data": [f"{prefix}/share/jupyter" for prefix in prefixes],
         "held_back": {name: environment[name] for name in LOADER_VARIABLES if name in environment},
     }
     command = [
         *(str(loader), "--library-path", str(server / "lib"), str(server / "bin" / "python")),
-        *("-I", "-S", "-X", "utf8", BUNDLED_SERVER, *arguments),
+        *("-I", "-S", "-X", "utf8", *script),
     ]
     rest = {
         name: value for name, value in environment.items() if name not in LOADER_VARIABLES + APP_VARIABLES

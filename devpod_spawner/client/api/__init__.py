@@ -14,14 +14,14 @@ from ..transport.hub import Hub, route
 from .disks import DiskCalls
 from .jobs import JobCalls
 from .queue import QueueCalls
-from .ssh import SshCalls
+from .sync import SyncCalls
 
 if TYPE_CHECKING:
     from ..models.doctor import Finding
     from .admin import Admin, Board
 
 
-class Client(SshCalls, JobCalls, QueueCalls, DiskCalls):
+class Client(SyncCalls, JobCalls, QueueCalls, DiskCalls):
     """Your dev pods, jobs, disks and keys on one hub. Every expected failure raises `DevPodError`.
 
     With no arguments it signs in as devpodctl does: by DEVPOD_URL and DEVPOD_TOKEN, the saved login,

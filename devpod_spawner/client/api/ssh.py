@@ -14,7 +14,7 @@ from ..programs import openssh, scp_options
 from ..records import Records
 from ..ssh import editors, forwarding, keyfiles, tickets
 from ..ssh import setup as ssh_setup
-from ..ssh.copying import advice_after, plan_copy
+from ..ssh.copying import advice_after, plan_copy, unlock_earlier_copies
 from ..text import say
 from ..transport.hub import route
 from .base import given, id_of
@@ -65,10 +65,16 @@ class SshCalls(PodCalls):
         return [*self._openssh("ssh", pod), *options, "--", host_of(pod), *([line] if line else [])]
 
     def ssh(
-        self, command: str | Sequence[str], *, pod: str = DEFAULT_POD, input: str = ""
+        self,
+        command: str | Sequence[str],
+        *,
+        pod: str = DEFAULT_POD,
+        input: str = "",
+        forward_agent: bool = False,
     ) -> subprocess.CompletedProcess[str]:
         """Run a command in a pod, and return its exit code and output."""
-        arguments, environment = self.ssh_command(command, pod=pod), ssh_setup.environment(self._hub)
+        arguments = self.ssh_command(command, pod=pod, options=["-A"] * forward_agent)
+        environment = ssh_setup.environment(self._hub)
         done = subprocess.run(
             arguments, input=input.encode(), capture_output=True, env=environment, check=False
         )
@@ -80,6 +86,7 @@ class SshCalls(PodCalls):
         sources = [sources] if isinstance(sources, str) else sources
         pod, operands = plan_copy(sources, destination, windows=sys.platform == "win32")
         command = [*self._openssh("scp", pod), *scp_options(), "-r", "-p", *operands]
+        unlock_earlier_copies(operands, pod, lambda line, input: self.ssh(line, pod=pod, input=input).stdout)
         stdout, environment = None if progress else subprocess.DEVNULL, ssh_setup.environment(self._hub)
         done = subprocess.run(command, stdout=stdout, stderr=subprocess.PIPE, env=environment, check=False)
         if done.returncode:

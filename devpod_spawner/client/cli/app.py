@@ -8,12 +8,21 @@ import click
 from ... import __version__
 from ..errors import DevPodError, cause_of
 from ..text import printable
-from . import account, connect, disks, doctor, jobs, keys, output, pods, queue, secrets, submit, top
+from . import account, connect, disks, doctor, jobs, keys, output, pods, queue, secrets, submit, sync, top
 from .common import Group
 
 SECTIONS: dict[str, list[click.Command]] = {
     "Dev pods": [pods.up, pods.ls, pods.down, pods.extend, pods.keep, pods.gpus, pods.images, disks.disk],
-    "Connect": [connect.ssh, connect.open_app, connect.cp, connect.forward, connect.ssh_config, keys.keys],
+    "Connect": [
+        connect.ssh,
+        connect.open_app,
+        sync.sync,
+        sync.execute,
+        connect.cp,
+        connect.forward,
+        connect.ssh_config,
+        keys.keys,
+    ],
     "Jobs": [
         submit.run,
         jobs.jobs,

@@ -13,14 +13,25 @@ from .common import Command, CommandWithTail, client, pod_argument, pod_names
 rank_option = click.option(
     "--rank", type=click.IntRange(min=0), metavar="N", help="Which of several nodes (0)."
 )
+agent_option = click.option(
+    "-A", "--forward-agent", is_flag=True, help="Lend the pod your SSH agent, as for git push."
+)
 
 
 @click.command(cls=CommandWithTail, options_metavar="[OPTIONS] [NAME] [-- COMMAND...]")
 @click.argument("words", nargs=-1, metavar="", shell_complete=pod_names)
 @click.option("-t", "--tty", is_flag=True, help="Give COMMAND a terminal.")
-@click.option("-o", "--option", multiple=True, metavar="K=V", help="An ssh option, such as ForwardAgent=yes.")
+@click.option("-o", "--option", multiple=True, metavar="K=V", help="An ssh option, such as Compression=yes.")
+@agent_option
 @rank_option
-def ssh(words: tuple[str, ...], rank: int | None, tty: bool, option: tuple[str, ...], tail: list[str]) -> int:
+def ssh(
+    words: tuple[str, ...],
+    rank: int | None,
+    tty: bool,
+    forward_agent: bool,
+    option: tuple[str, ...],
+    tail: list[str],
+) -> int:
     """Open a shell in a dev pod or a job, or run a command there.
 
     NAME is a pod's name or a job's id. A COMMAND of one word is a line for the pod's shell.
@@ -30,16 +41,20 @@ def ssh(words: tuple[str, ...], rank: int | None, tty: bool, option: tuple[str, 
       devpodctl ssh -- python -c 'print("hello")'
       devpodctl ssh train -- 'nvidia-smi | head'
     """
-    import subprocess
-
     if len(words) > 1:
         raise click.UsageError("Put the command after --, as in: devpodctl ssh -- nvidia-smi")
     if output.as_json and not tail:
         raise click.UsageError("--json needs a command, as in: devpodctl ssh --json -- nvidia-smi")
     name = rank_of(words[0] if words else DEFAULT_POD, rank)
-    options = ["-tt"] * tty + [f"-o{each}" for each in option]
+    options = ["-tt"] * tty + ["-A"] * forward_agent + [f"-o{each}" for each in option]
     output.if_interrupted(f"Pod {name} was not stopped. To check: devpodctl ls")
-    command = client().ssh_command(tail[0] if len(tail) == 1 else tail, pod=name, options=options)
+    return run_ssh(client().ssh_command(tail[0] if len(tail) == 1 else tail, pod=name, options=options))
+
+
+def run_ssh(command: list[str]) -> int:
+    """Become ssh, or with --json print what it did."""
+    import subprocess
+
     if output.as_json:
         done = subprocess.run(command, capture_output=True, check=False)
         stdout, stderr = (stream.decode(errors="replace") for stream in (done.stdout, done.stderr))

@@ -3,6 +3,7 @@
 import os
 import re
 import stat
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -57,6 +58,7 @@ class CodeFiles:
 
     def __init__(self, root: Path) -> None:
         self.root = root
+        self.began_ns = time.time_ns()
         self.entries: list[Entry] = []
         self.left_out: dict[str, str] = {}
         """The reason for each name that is not sent. A folder's name ends in a slash."""
@@ -71,11 +73,8 @@ class CodeFiles:
         words = " ".join(command)
         by_reason: dict[str, list[str]] = {}
         # What the command names comes first, and the dot files of tools last.
-        for name in sorted(
-            self.left_out, key=lambda name: (name.rstrip("/") not in words, name[0] == ".", name)
-        ):
-            if Path(name).name not in _NOT_MISSED:
-                by_reason.setdefault(self.left_out[name], []).append(name)
+        for name in sorted(self.missed(), key=lambda name: (name.rstrip("/") not in words, name[0] == ".")):
+            by_reason.setdefault(self.left_out[name], []).append(name)
         notes = [f"Not sent ({why}): {_listed(names)}" for why, names in by_reason.items()]
         if wanted := [n for n in by_reason.get(_FETCHED, ()) if n.rstrip("/") in words] or by_reason.get(
             _GITS
@@ -90,6 +89,10 @@ class CodeFiles:
                 f"The command names paths of this machine, which the job will not have: {_listed(outside)}"
             )
         return notes
+
+    def missed(self) -> list[str]:
+        """The names that are left out and that a program may need."""
+        return sorted(name for name in self.left_out if Path(name).name not in _NOT_MISSED)
 
     def table(self) -> list[str]:
         """Every file that is sent, and all that is not."""

@@ -1,8 +1,15 @@
 """The arguments of `cp`, as scp takes them."""
 
+import glob
+import json
+import os
+import posixpath
 import re
-from collections.abc import Sequence
+import shlex
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
+from ...agent.sync.read_only import make_writable, read_only_files
 from ..errors import DevPodError
 from ..names import host_of, pod_of
 
@@ -24,6 +31,28 @@ def plan_copy(sources: Sequence[str], destination: str, *, windows: bool) -> tup
     return pod, [
         f"{host_of(pod)}:{path}" if is_remote else _local(path, windows) for is_remote, path in places
     ]
+
+
+def agent_line(*arguments: str) -> str:
+    """The shell line for one of the commands in agent/sync/main.py."""
+    return shlex.join(["/opt/devpod/libexec/agent", "sync", *arguments])
+
+
+def unlock_earlier_copies(operands: Sequence[str], pod: str, run: Callable[[str, str], str]) -> None:
+    """Let scp write over its earlier copies of read-only files. `run` runs a line in the pod, with that input."""
+    *sources, destination = operands
+    prefix = f"{host_of(pod)}:"
+    if destination.startswith(prefix):
+        if names := list(read_only_files(sources)):
+            run(agent_line("make-writable", destination.removeprefix(prefix)), json.dumps(names))
+        return
+    sources = [source.removeprefix(prefix) for source in sources]
+    patterns = (posixpath.basename(source.rstrip("/")) for source in sources)
+    copies = (path for each in patterns for path in glob.glob(f"{glob.escape(destination)}/{each}"))
+    if any(read_only_files(copies if os.path.isdir(destination) else [destination])):
+        with suppress(ValueError):  # a pod from before this, where scp says what it cannot write
+            answer = run(agent_line("read-only", *sources), "")
+            make_writable(destination, json.loads(answer.rstrip().rpartition("\n")[2]))
 
 
 def advice_after(cause: str, pod: str) -> str:

@@ -4,20 +4,18 @@ import re
 import socket
 import subprocess
 import sys
-import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, NoReturn
 
-from ..errors import DevPodError, Unreachable, cause_of
-from ..names import command_for, host_of
+from ..errors import DevPodError, cause_of
+from ..names import host_of
 from ..programs import openssh
 from ..transport.hub import Hub
 from . import setup as ssh_setup
-from .tickets import try_for_ticket
+from .reconnecting import stay_connected
 
 PORT = re.compile(r"(?:([0-9]+):)?([0-9]+)")
 _CONNECTED = b"devpodctl-connected"
-_MAX_FAILURES = 5
 
 
 class Forward(NamedTuple):
@@ -60,21 +58,11 @@ def check_free(forwards: list[Forward]) -> None:
 def keep_forwarding(
     hub: Hub, pod: str, forwards: list[Forward], on_connect: Callable[[], None], report: Callable[[str], None]
 ) -> NoReturn:
-    failures = 0
-    while True:
-        try:
-            check_free(forwards)
-            _forward_once(hub, pod, forwards, on_connect, report)
-            failures = 0
-            report("The connection ended. Reconnecting.")
-        except Unreachable:
-            pass
-        except DevPodError as error:
-            failures += 1
-            if error.reason != "ssh_failed" or failures == _MAX_FAILURES:
-                raise
-        time.sleep(2**failures / 2)
-        _wait_for_pod(hub, pod, report)
+    def connect() -> None:
+        check_free(forwards)
+        _forward_once(hub, pod, forwards, on_connect, report)
+
+    stay_connected(hub, pod, connect, report, work="Forwarding")
 
 
 def _forward_once(
@@ -103,27 +91,3 @@ def _forward_once(
             ssh.terminate()
     if not connected:
         raise DevPodError(f"ssh could not connect:{last_words}", "ssh_failed")
-
-
-def _wait_for_pod(hub: Hub, pod: str, report: Callable[[str], None]) -> None:
-    """Wait until the pod takes connections. It is never started: a forgotten forward must not undo `down`."""
-    reported = None
-    while True:
-        try:
-            try_for_ticket(hub, pod)
-            return
-        except Unreachable:
-            waiting_for = "Waiting for the hub."
-        except DevPodError as error:
-            if error.reason == "pod_stopped":
-                waiting_for = f"Pod {pod} is stopped. Forwarding resumes after: {command_for('up', pod)}"
-            elif error.reason == "queued":
-                waiting_for = f"Pod {pod} is waiting in the queue. Forwarding resumes when it starts."
-            elif error.reason in ("pod_starting", "job_starting"):
-                waiting_for = f"Waiting for {pod} to start."
-            else:
-                raise
-        if waiting_for != reported:
-            report(waiting_for)
-        reported = waiting_for
-        time.sleep(1)

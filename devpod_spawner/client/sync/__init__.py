@@ -1,0 +1,1 @@
+"""Keeping a folder of this machine in a pod. `agent/sync/` is the other end."""
