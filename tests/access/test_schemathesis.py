@@ -12,6 +12,7 @@ from schemathesis import GenerationMode
 from schemathesis.checks import not_a_server_error
 
 from devpod_spawner.core.api.requests import SubmitJob
+from devpod_spawner.core.api.requests.pipelines import SubmitPipeline
 from devpod_spawner.hub.api import ENDPOINTS
 from tests.access.world import FUZZER, public_key
 from tests.support import unique
@@ -67,7 +68,7 @@ def schema(fuzzer):
 def test_no_request_gets_a_server_error(fuzzer, real_names, schema, endpoint):
     operation, model = schema[f"/{endpoint.path}"][endpoint.method], endpoint.body or endpoint.query
     cases = operation.as_strategy()
-    if model and model is not SubmitJob:  # negating its schema takes schemathesis a minute
+    if model and model not in (SubmitJob, SubmitPipeline):  # negating its schema takes schemathesis a minute
         cases |= operation.as_strategy(GenerationMode.NEGATIVE)
 
     @settings(

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..errors import DevPodError
 from ..jobs import logs as job_logs
-from ..jobs.submission import JobOptions, Submission, post_once
+from ..jobs.pipelines import submission_of
+from ..jobs.reruns import RerunSubmission
+from ..jobs.submission import JobOptions, read_file
 from ..models import Job, Launcher, Trial
 from ..records import Records
 from ..text import say, stay_quiet
@@ -35,13 +37,12 @@ class JobCalls(Calls):
         on_progress: Callable[[str], None] = stay_quiet,
         **options: Unpack[JobOptions],
     ) -> Job:
-        """Submit a job or a sweep, and return at once. `command` is a list of words, or text as for a shell.
+        """Submit a job, a sweep or a pipeline, and return at once. `command` is a list of words, or shell text.
 
         `options` are the keys of a job file, and win over `file`. In a dev pod the job runs in the current
         folder; from elsewhere, in a snapshot of it.
         """
-        submission = Submission(self._hub, command, os.fspath(file) if file else None, options)
-        return Job.from_json(submission.submit(on_progress))
+        return Job.from_json(submission_of(self._hub, command, file, options).submit(on_progress))
 
     def run_manifests(
         self,
@@ -51,14 +52,41 @@ class JobCalls(Calls):
         **options: Unpack[JobOptions],
     ) -> list[dict[str, Any]]:
         """The Kubernetes objects that `run` would create, with secrets masked. Changes nothing."""
-        return Submission(self._hub, command, os.fspath(file) if file else None, options).preview()
+        return submission_of(self._hub, command, file, options).preview()
 
     def rerun(
-        self, job: Job | str, *, profile: str | None = None, profile_options: Mapping[str, str] | None = None
+        self,
+        job: Job | str,
+        command: str | Sequence[str] | None = None,
+        *,
+        resume: bool = False,
+        failed: bool = False,
+        file: str | os.PathLike[str] | None = None,
+        on_progress: Callable[[str], None] = stay_quiet,
+        **options: Unpack[JobOptions],
     ) -> Job:
-        """Submit the same request again, with the same snapshot, and the same profile unless one is given."""
-        body = given(profile=profile, profile_options=profile_options and dict(profile_options))
-        return Job.from_json(post_once(self._hub, route("jobs", id_of(job), "rerun"), body))
+        """Submit a job again with its own code, and with any options of `run` changed.
+
+        `resume` goes on in its output folder, and `failed` repeats only a sweep's failed trials. A pipeline starts
+        from its failed steps.
+        """
+        ways = {"resume": resume, "failed": failed}
+        again = RerunSubmission(self._hub, id_of(job), ways, command, read_file(file), options)
+        return Job.from_json(again.submit(on_progress))
+
+    def rerun_manifests(
+        self,
+        job: Job | str,
+        command: str | Sequence[str] | None = None,
+        *,
+        resume: bool = False,
+        failed: bool = False,
+        file: str | os.PathLike[str] | None = None,
+        **options: Unpack[JobOptions],
+    ) -> list[dict[str, Any]]:
+        """The Kubernetes objects that `rerun` would create. Changes nothing."""
+        ways = {"resume": resume, "failed": failed}
+        return RerunSubmission(self._hub, id_of(job), ways, command, read_file(file), options).preview()
 
     def jobs(
         self,
@@ -104,6 +132,9 @@ class JobCalls(Calls):
         With several nodes and no `rank`, each line starts with its rank.
         """
         job = job if isinstance(job, Job) else self.job(job)
+        if job.kind == "pipeline":
+            steps = ", ".join(f"{step.job} ({step.name})" for step in job.steps)
+            raise DevPodError(f"{job.id} is a pipeline. Name one of its steps: {steps}.", "is_a_pipeline")
         if job.kind == "sweep":
             raise DevPodError(
                 f"{job.id} is a sweep. Name one of its trials, such as {job.id}-1.", "is_a_sweep"
@@ -125,10 +156,18 @@ class JobCalls(Calls):
 
         job = self.job(job)
         destination = Path(folder or route(job.id))
-        if self._hub.login.source == "pod" and job.output_dir and os.path.isdir(job.output_dir):
+        if job.kind == "pipeline":
+            for step in job.steps:
+                if (its_job := self.job(step.job)).started_at:
+                    self.fetch(
+                        its_job, destination / route(step.name), on_progress=on_progress, on_bytes=on_bytes
+                    )
+        elif self._hub.login.source == "pod" and job.output_dir and os.path.isdir(job.output_dir):
             outputs.copy_folder(Path(job.output_dir), destination)
         else:
-            outputs.Fetch(FilesPod(self._hub, on_progress), job.id, destination, say, on_bytes).run()
+            outputs.Fetch(
+                FilesPod(self._hub, on_progress), job.output_id or job.id, destination, say, on_bytes
+            ).run()
         return destination
 
     def wait(

@@ -15,11 +15,16 @@ if TYPE_CHECKING:
     from ..api import Client
     from ..models import Job
 
+_HOW_TO_GO_ON: dict[str | None, str] = {
+    "step_failed": "To start again from that step: devpodctl rerun {}",
+    "time_limit": "To go on in the same output folder: devpodctl rerun {} --resume",
+    "trials_failed": "To repeat those that failed: devpodctl rerun {} --failed",
+}
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
 def follow_command(job: Job) -> str:
-    return f"devpodctl {'wait' if job.kind == 'sweep' else 'logs'} {job.id}"
+    return f"devpodctl {'logs' if job.kind == 'job' else 'wait'} {job.id}"
 
 
 def warn_on_interrupt(job: Job) -> None:
@@ -33,7 +38,8 @@ def warn_on_interrupt(job: Job) -> None:
 
 
 def stage(job: Job) -> str:
-    detail = _trial_counts(job) if job.kind == "sweep" else formats.with_local_times(job.message or "")
+    is_counted = job.kind == "sweep" and job.reason not in ("dependency", "dependency_failed")
+    detail = _trial_counts(job) if is_counted else formats.with_local_times(job.message or "")
     return f"{job.state.capitalize()}: {detail}" if detail else job.state.capitalize()
 
 
@@ -70,8 +76,11 @@ def follow_logs(
 def outcome(job: Job) -> str:
     verb = "was cancelled" if job.state == "cancelled" else job.state
     ran = f" after {job.cells()['Ran']}" if job.started_at else ""
+    if job.kind == "pipeline" or job.reason == "dependency_failed":
+        return f"{job.kind.capitalize()} {job.id} {verb}{ran}. {job.message or ''}".strip()
     if job.kind == "sweep":
-        return f"Sweep {job.id} {verb}{ran}: {_trial_counts(job)}."
+        best = f" The best is {job.best_trial}." if job.best_trial else ""
+        return f"Sweep {job.id} {verb}{ran}: {_trial_counts(job)}.{best}"
     attempts = f" and {job.attempt} attempts" if job.attempt > 1 else ""
     cause = job.message if job.state == "failed" else None
     is_told = job.exit_code is None or job.state == "succeeded" or f"code {job.exit_code}" in (cause or "")
@@ -98,6 +107,8 @@ def final_report(job: Job, *, with_last_lines: bool = True) -> list[str]:
     # A job in a code snapshot leaves no files in the folder that it was run from.
     if job.snapshot and job.output_dir and job.started_at:
         lines.append(f"Its outputs are in {job.output_dir}. To download them: devpodctl fetch {job.id}")
+    if job.state == "failed" and (advice := _HOW_TO_GO_ON.get(job.reason)):
+        lines.append(advice.format(job.id))
     return lines
 
 
@@ -115,6 +126,8 @@ def await_and_report(hub: Client, job: Job) -> int:
 
 def with_trials(hub: Client, job: Job) -> dict[str, Any]:
     """The job's JSON. A sweep's gains its trials, which are otherwise printed as a table."""
+    if job.steps and not output.as_json:
+        output.table(job.steps, "It has no steps.")
     if job.kind != "sweep":
         return job.json
     trials = hub.trials(job)
@@ -137,11 +150,14 @@ def show_details(hub: Client, job: Job) -> None:
         "State": stage(job),
         "Queue": job.queue and job.queue.outlook(),
         "Exit code": cells["Exit"],
-        "Command": cells["Command"],
+        "Command": job.command and cells["Command"],
+        "Pipeline": job.pipeline,
+        "After": ", ".join([*job.after, *(f"{each} (any end)" for each in job.after_any)]),
+        "Rerun of": job.rerun_of,
         "GPUs": cells["GPUs"],
         "Priority": ", ".join(filter(None, [job.priority, "preemptible" * job.preemptible])),
         "Profiling": "yes" * job.profiling,
-        "Requeue": "no" * (not job.requeue),
+        "Requeue": f"{job.requeued} of {job.requeues} times" if job.requeues else "no" * (not job.requeue),
         "Time limit": job.time_limit_seconds and format_duration(job.time_limit_seconds),
         "Time left": cells["Time left"],
         "Launcher": job.launcher,
@@ -149,13 +165,17 @@ def show_details(hub: Client, job: Job) -> None:
         "Snapshot": job.snapshot and f"{job.snapshot[:12]}{commit or ''}",
         "Parameters": " ".join(f"{name}={value}" for name, value in job.parameters.items()),
         "Results": " ".join(f"{name}={value}" for name, value in job.results.items()),
+        "Best trial": job.best_trial and f"{job.best_trial}, by {job.best}",
         "Outputs": job.output_dir,
         "Submitted": cells["Submitted"],
         "Ran": cells["Ran"],
     }
     output.result(None, *(f"{name:12}{value}".rstrip() for name, value in facts.items() if value))
     output.sections(
-        job.ranks, job.attempts if job.attempt > 1 else [], hub.trials(job) if job.kind == "sweep" else []
+        job.steps,
+        job.ranks,
+        job.attempts if job.attempt > 1 else [],
+        hub.trials(job) if job.kind == "sweep" else [],
     )
     if lines := [*warnings(job), *last_lines(job)]:
         output.result(None, "", *lines)

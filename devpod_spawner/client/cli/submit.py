@@ -21,6 +21,7 @@ from .common import (
     gpu_option,
     image_option,
     job_argument,
+    job_ids,
     pairs,
     pod_names,
     priority_option,
@@ -72,6 +73,13 @@ detach_option = click.option("--detach", is_flag=True, help="Print the job's id 
 @click.option("--workdir", metavar="FOLDER", help="Run in this folder on your disks instead.")
 @click.option("--retries", type=int, metavar="N", help="Restart all ranks after a failure, N times.")
 @click.option(
+    "--requeue",
+    "requeues",
+    type=click.IntRange(0, 100),
+    metavar="N",
+    help="At the time limit, queue it again in the same output folder, N times.",
+)
+@click.option(
     "--no-requeue",
     "requeue",
     flag_value=False,
@@ -82,6 +90,17 @@ detach_option = click.option("--detach", is_flag=True, help="Print the job's id 
     "--sweep", multiple=True, metavar="K=A,B", help="A trial for each value of {{ K }}; also K=0-9."
 )
 @click.option("--max-parallel", type=int, metavar="N", help="Trials at once.")
+@click.option("--best", metavar="min:NAME", help="The result that makes the best trial; also max:NAME.")
+@click.option(
+    "--after", multiple=True, metavar="ID", shell_complete=job_ids, help="Wait until this job has succeeded."
+)
+@click.option(
+    "--after-any",
+    multiple=True,
+    metavar="ID",
+    shell_complete=job_ids,
+    help="Wait until it has ended, in any way.",
+)
 @detach_option
 @dry_run_option
 @click.option(
@@ -143,7 +162,13 @@ def _options(flags: dict[str, Any]) -> dict[str, Any]:
             if name not in sources:
                 raise click.UsageError(f"--data-{key} {name}: there is no --data {name}=URL.")
             sources[name][key] = value
+    if (times := flags.pop("requeues")) is not None:
+        if flags["requeue"] is False:
+            raise click.UsageError("Give --requeue or --no-requeue, not both.")
+        flags["requeue"] = times
     parsed = {
+        "after": flags["after"],
+        "after_any": flags["after_any"],
         "data": list(sources.values()),
         "env": dict(map(_variable, flags["env"])),
         "node_selector": pairs("--node-selector", flags["node_selector"]),
@@ -173,18 +198,18 @@ def _toleration(taint: str) -> dict[str, str]:
 
 
 def _follow_submitted(hub: Client, job: Job, *, detach: bool) -> int:
-    is_sweep = job.kind == "sweep"
     if detach:
         output.result(job.json, job.id)
         if not output.as_json:
-            outlook = f"{job.queue.outlook()} " if job.queue else ""
+            waits = f"{job.message} " if job.reason in ("dependency", "dependency_failed") else ""
+            outlook = f"{job.queue.outlook()} " if job.queue else waits
             say(f"Submitted. {outlook}To follow it: {job_reports.follow_command(job)}")
         return 0
     job_reports.warn_on_interrupt(job)
     say(f"Submitted {job.kind} {job.id}.")
     if job.queue and job.queue.booked_for:
         say("Ctrl-C leaves it booked.")
-    if is_sweep:
+    if job.kind != "job":
         return job_reports.await_and_report(hub, job)
     job_reports.follow_logs(hub, job, sys.stderr.buffer if output.as_json else sys.stdout.buffer)
     job = hub.wait(job)
@@ -195,18 +220,31 @@ def _follow_submitted(hub: Client, job: Job, *, detach: bool) -> int:
     return job_reports.exit_code(job)
 
 
-@click.command(cls=Command)
+@click.command(
+    cls=CommandWithTail,
+    params=[each for each in run.params if each.name not in ("stray", "json")],
+    options_metavar="[OPTIONS]",
+)
 @job_argument
-@profile_option
-@profile_choices_option
-@detach_option
-def rerun(job_id: str, detach: bool, **profile: Any) -> int:
-    """Submit a job again, with the same snapshot."""
-    hub = client()
+@click.option("--resume", is_flag=True, help="Go on in the same output folder.")
+@click.option("--failed", is_flag=True, help="Repeat only a sweep's failed trials.")
+def rerun(job_id: str, detach: bool, dry_run: bool, tail: list[str], **flags: Any) -> int:
+    """Submit a job or a sweep again, or a pipeline from its failed step.
+
+    It keeps its code and its options, but for those given here. --snapshot takes the current folder anew,
+    and a command after -- replaces the job's.
+
+    \b
+      devpodctl rerun ID --resume --for 12h
+      devpodctl rerun SWEEP --failed --memory 64Gi
+    """
+    options, hub = _options(flags), client()
+    if dry_run:
+        output.manifests(hub.rerun_manifests(job_id, tail, **options))
+        return 0
     output.if_interrupted(_MAYBE_SUBMITTED)
-    job = hub.rerun(job_id, **profile)
-    for notice in job.notices:
-        say(f"Note: {notice}")
+    with terminal.progress(keep_last=True) as show:
+        job = hub.rerun(job_id, tail, on_progress=show, **options)
     return _follow_submitted(hub, job, detach=detach)
 
 

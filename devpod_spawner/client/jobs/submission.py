@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 from ...agent.common.scripts import script_problem
 from .. import formats, times
 from ..errors import DevPodError, Unreachable
-from ..models import Gpu
+from ..models import Gpu, Job
 from ..text import check_utf8, say
 from ..transport.hub import OUTAGE_SECONDS, Hub
 from .files.job_file import GpuNeed, JobFile
@@ -49,7 +49,9 @@ class JobOptions(TypedDict, total=False):
     profiling: bool | None
     grace: str | None
     retries: int | None
-    requeue: bool | None
+    requeue: bool | int | None
+    after: Job | str | Sequence[Job | str] | None
+    after_any: Job | str | Sequence[Job | str] | None
     env: Mapping[str, object] | None
     workdir: str | None
     snapshot: bool | None
@@ -65,34 +67,47 @@ class JobOptions(TypedDict, total=False):
     sweep: Mapping[str, str | Iterable[object]] | None
     trials: Sequence[Mapping[str, object]] | None
     max_parallel: int | None
+    best: str | None
+    steps: Sequence[Mapping[str, Any]] | None
     idempotency_key: str | None
 
 
 class Submission:
     """One request for a job. Commands and sweeps that come as text are left for the hub to read."""
 
+    _route = "jobs"
+
     def __init__(
-        self, hub: Hub, command: str | Sequence[str] | None, file: str | None, options: JobOptions
+        self, hub: Hub, command: str | Sequence[str] | None, file: JobFile, options: Mapping[str, Any]
     ) -> None:
         self._hub = hub
-        self._flags = _as_text({**options, "command": command or None})
-        self._file = JobFile("")
-        if file:
-            from .files.loading import load
-
-            self._file = load(file)
-        for note in self._file.notes:
-            say(f"Note: {note}")
+        self._flags = as_text({**options, "command": command or None})
+        self._file = file
         self._body = merge(self._file.options, self._flags)
-        if not self._body.get("command"):
-            source = f"{self._file.name} names no command. " if file else ""
-            raise DevPodError(f"{source}Put the command after --, as in: -- python train.py", "bad_usage")
-        self._body["command"] = _as_meant(self._body["command"])
+        for key in self._body.keys() & ("after", "after_any"):
+            self._body[key] = _ids(self._body[key])
+        self._settle()
+
+    def _settle(self) -> None:
+        """Turn the options into what the hub takes."""
+        self._check_whole()
+        if "command" in self._body:
+            self._body["command"] = _as_meant(self._body["command"])
         self._resolve_start()
         if self._file.gpu_need:
             self._choose_gpus(self._file.gpu_need)
         self._folder = self._choose_code_folder()
         self._check_scripts()
+
+    def _check_whole(self) -> None:
+        if not self._body.get("command"):
+            source = f"{self._file.name} names no command. " if self._file.name else ""
+            raise DevPodError(f"{source}Put the command after --, as in: -- python train.py", "bad_usage")
+        if self._body.get("requeue") is True:
+            del self._body["requeue"]  # the default, and a hub of the first release refuses the key
+
+    def _request(self) -> dict[str, Any]:
+        return self._body
 
     def submit(self, on_progress: Callable[[str], None]) -> dict[str, Any]:
         if self._folder:
@@ -100,10 +115,10 @@ class Submission:
             with self._freeze(self._folder) as code_snapshot:
                 self._store(code_snapshot, on_progress)
         try:
-            answer, told = post_once(self._hub, "jobs?notices=first", self._body), []
+            answer, told = post_once(self._hub, f"{self._route}?notices=first", self._request()), []
             if "manifests" in answer:  # the hub has notices, and has made no job yet
                 say_notices(told := answer["warnings"])
-                answer = post_once(self._hub, "jobs", self._body)
+                answer = post_once(self._hub, self._route, self._request())
         except DevPodError as error:
             raise self._with_line(error) from None
         say_notices(notice for notice in answer["notices"] if notice not in told)
@@ -122,14 +137,18 @@ class Submission:
         from .code_snapshot import freeze
 
         with freeze(folder) as code_snapshot:
-            self._body["snapshot"] = {"digest": code_snapshot.digest, **code_snapshot.git}
-            for note in code_snapshot.files.notes(self._body["command"]):
+            for note in dict.fromkeys(self._use(code_snapshot)):
                 say(f"Note: {note}")
             yield code_snapshot
 
+    def _use(self, code_snapshot: CodeSnapshot) -> list[str]:
+        """Have the job run in this snapshot, and return the notes about that."""
+        self._body["snapshot"] = {"digest": code_snapshot.digest, **code_snapshot.git}
+        return list(code_snapshot.files.notes(self._body.get("command", [])))
+
     def _dry_run(self) -> dict[str, Any]:
         try:
-            return dict(self._hub.call("POST", "jobs", self._body | {"dry_run": True}))
+            return dict(self._hub.call("POST", self._route, self._request() | {"dry_run": True}))
         except DevPodError as error:
             raise self._with_line(error) from None
 
@@ -148,13 +167,15 @@ class Submission:
 
     def _check_scripts(self) -> None:
         folder = self._folder or (os.environ.get("DEVPOD_POD") and self._body.get("workdir"))
-        command, has_launcher = self._body["command"], self._body.get("launcher", "plain") != "plain"
-        if folder and (problem := script_problem(command, str(folder), has_launcher=has_launcher)):
+        command, has_launcher = self._body.get("command"), self._body.get("launcher", "plain") != "plain"
+        if (
+            folder
+            and command
+            and (problem := script_problem(command, str(folder), has_launcher=has_launcher))
+        ):
             raise DevPodError(problem, "bad_command", "command")
 
     def _resolve_start(self) -> None:
-        if self._body.get("requeue") is True:
-            del self._body["requeue"]  # the default, and a hub of the first release refuses the key
         if "at" in self._body:
             try:
                 self._body["at"] = times.start_time(self._body["at"])
@@ -220,6 +241,25 @@ class Submission:
         return DevPodError(f"{self._file.name}, line {line}: {key}{error.message}", error.reason, error.field)
 
 
+def read_file(path: str | os.PathLike[str] | None) -> JobFile:
+    """Read a job file, if one is given, and say its notes."""
+    if not path:
+        return JobFile("")
+    from .files.loading import load
+
+    file = load(os.fspath(path))
+    for note in file.notes:
+        say(f"Note: {note}")
+    return file
+
+
+def _ids(jobs: Job | str | Iterable[Job | str]) -> list[str]:
+    """The ids of one job or several. A text may list them with commas."""
+    every = [jobs] if isinstance(jobs, (Job, str)) else jobs
+    texts = (each.id if isinstance(each, Job) else str(each) for each in every)
+    return [name.strip() for text in texts for name in text.split(",")]
+
+
 def say_notices(notices: Iterable[str]) -> None:
     for notice in notices:
         say(f"Note: {formats.with_local_times(notice)}")
@@ -262,7 +302,7 @@ def post_once(hub: Hub, path: str, body: dict[str, Any]) -> dict[str, Any]:
         time.sleep(1)
 
 
-def _as_text(options: dict[str, Any]) -> dict[str, Any]:
+def as_text(options: Mapping[str, Any]) -> dict[str, Any]:
     """The options that are set, with text where Python callers write numbers and the hub takes text."""
     given = {key: value for key, value in options.items() if value is not None}
     for key in given.keys() & _QUANTITIES:

@@ -5,7 +5,7 @@ The common ones are named here, and the others in their modules.
 
 from .account import Key, Secret, User
 from .disks import Disk, DiskSnapshot
-from .jobs import Attempt, Job, Rank, Trial
+from .jobs import Attempt, Job, Rank, Step, Trial
 from .offers import Gpu, Image, ImagePolicy, Launcher, Size
 from .pods import Activity, Pod, PodRank, Program, Resize
 from .queue import Place
@@ -29,6 +29,7 @@ __all__ = [
     "Resize",
     "Secret",
     "Size",
+    "Step",
     "Trial",
     "User",
 ]

@@ -43,11 +43,26 @@ class Attempt(Record, results.Attempt):
         }
 
 
+class Step(Record, results.Step):
+    """One step of a pipeline."""
+
+    def cells(self) -> dict[str, str]:
+        return {
+            "Step": self.name,
+            "ID": self.job,
+            "State": self.state,
+            "After": ", ".join([*self.after, *(f"{name} (any end)" for name in self.after_any)]),
+            "Reason": "" if self.reason == self.state else _cell(self.reason),
+            "Reused": "yes" * self.reused,
+        }
+
+
 class Job(Record, results.Job):
-    """A job, or a sweep of them."""
+    """A job, or a sweep or a pipeline of them."""
 
     ranks: list[Rank]
     attempts: list[Attempt]
+    steps: list[Step]
     queue: Place | None
 
     @property
@@ -68,13 +83,14 @@ class Job(Record, results.Job):
             "ID": self.id,
             "State": self.state,
             "Exit": _cell(self.exit_code),
-            "GPUs": formats.gpu_choice(self.gpu_type, self.gpus, self.nodes),
+            "GPUs": "" if self.steps else formats.gpu_choice(self.gpu_type, self.gpus, self.nodes),
             "Time left": "" if self.finished else formats.until(self.expires_at),
             **(self.queue.cells() if self.queue else NO_PLACE),
             "Trials": f"{ended}/{sum(self.trial_counts.values())}" if self.kind == "sweep" else "",
             "Name": self.name or "",
+            "Pipeline": self.pipeline or "",
             "Submitted": formats.ago(self.submitted_at),
-            "Command": shlex.join(self.command),
+            "Command": shlex.join(self.command) or f"({', '.join(step.name for step in self.steps)})",
             "Ran": self._ran(),
             "Reason": "" if self.reason in ("exit_code", self.state) else _cell(self.reason),
             "Preemptible": "yes" * self.preemptible,

@@ -97,7 +97,7 @@ def _job_ticket(hub: Hub, job_id: str, rank: int) -> tuple[str, str]:
         if error.reason not in ("job_not_running", "pod_starting", "queued"):
             raise
         job = hub.call("GET", route("jobs", job_id))
-        if job["finished_at"] or job["kind"] == "sweep":
+        if job["finished_at"] or job["kind"] != "job":
             raise
         raise DevPodError(
             f"Waiting for job {job_id}. {job['message'] or ''}".strip(), "job_starting"

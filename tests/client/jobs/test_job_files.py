@@ -61,7 +61,7 @@ def options(text, name="job.yaml"):
 def test_the_schema_the_python_options_and_the_hub_name_the_same_things():
     jsonschema.Draft202012Validator.check_schema(JOB_SCHEMA)
     keys = JOB_SCHEMA["properties"].keys() - {"$schema", "for"}
-    assert keys == SubmitJob.model_fields.keys() - {"dry_run"}
+    assert keys - {"steps"} == SubmitJob.model_fields.keys() - {"dry_run", "requeues"}
     assert keys == JobOptions.__annotations__.keys() | {"command"}
 
 
@@ -75,6 +75,7 @@ def test_the_schemas_examples_pass_it_load_and_suit_the_hub():
     assert (
         loaded == options(json.dumps(example)) == {key: example[key] for key in example if key != "$schema"}
     )
+    SubmitJob(**loaded.pop("steps")[0])
     SubmitJob(**loaded | {"snapshot": None})
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate({"nodez": 1}, JOB_SCHEMA)

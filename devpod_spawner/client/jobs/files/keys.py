@@ -80,10 +80,13 @@ _JOB = {
     ),
     "grace": _key("The time from SIGTERM to SIGKILL.", "2m"),
     "requeue": _key(
-        "Run again, in the same output folder, after a lost node or a preemption. On unless false.",
-        False,
-        _BOOLEAN,
+        "Run again, in the same output folder, after a lost node or a preemption. On unless false. "
+        "With a number, also that often at the time limit.",
+        3,
+        {"type": ["boolean", "integer"], "minimum": 0, "maximum": 100},
     ),
+    "after": _key("The jobs, or the steps above, that must succeed first.", ["prepare"], _WORDS),
+    "after_any": _key("Those that must have ended first, in any way.", ["train"], _WORDS),
     "retries": _integer("How often to restart all ranks after a failure.", 2, 0, 100),
     "env": _key("Variables.", {"NCCL_DEBUG": "INFO"}, _TEXTS),
     "workdir": _key("Run in this folder on one of your disks, with no snapshot.", "/workspace/project"),
@@ -115,10 +118,22 @@ _JOB = {
         {"type": "array", "items": _TEXTS | {"examples": [{"lr": "1e-3"}]}},
     ),
     "max_parallel": _integer("Trials at once.", 4, 1, 1000),
+    "best": _key(
+        "The result in results.json that makes a sweep's best trial: min:NAME or max:NAME.", "min:loss"
+    ),
     "idempotency_key": _key(
         "A repeated submit with the same key gives the first job back.", "nightly-2030-01-01"
     ),
 }
+_STEP = {"name": _key("What later steps call it, as in {{ prepare.output_dir }}.", "prepare")} | {
+    key: _JOB[key] for key in _JOB if key not in ("$schema", "name", "idempotency_key")
+}
+_STEPS = _records(
+    "A pipeline's jobs. Each comes after the one above, unless it has after or after_any. "
+    "The keys beside steps are their defaults.",
+    {"name": "prepare", "command": "python prepare.py"},
+    _STEP,
+)
 JOB_SCHEMA: Schema = {
     "$schema": "https://json-schema.org/draft/2020-12/schema",
     "title": "A job for devpodctl run -f",
@@ -126,7 +141,7 @@ JOB_SCHEMA: Schema = {
     "additionalProperties": False,
     "patternProperties": {"^(_|x-)": {"description": "Left alone: for comments and YAML anchors."}},
     "examples": [{"gpu": "h100", "command": ["python", "train.py"]}],
-    "properties": _JOB,
+    "properties": _JOB | {"steps": _STEPS},
     "$defs": {
         "text": {
             "type": ["string", "number", "boolean", "null"],

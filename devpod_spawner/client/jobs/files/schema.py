@@ -14,8 +14,10 @@ _OTHER_TOOLS_WORDS = {
     "args": "command",
     "begin": "at",
     "cmd": "command",
+    "depends_on": "after",
     "environment": "env",
     "env_vars": "env",
+    "needs": "after",
     "nnodes": "nodes",
     "num_nodes": "nodes",
     "qos": "priority",
@@ -59,10 +61,10 @@ class Reader:
             if kind == "text":
                 return value
             if "string" in kind:
-                return _command_text(node, value) if path == "command" else value
-            if kind == "boolean" and value.lower() in _TRUTH:
+                return _command_text(node, value) if re.fullmatch(r"(steps\.\d+\.)?command", path) else value
+            if "boolean" in kind and value.lower() in _TRUTH:
                 return _TRUTH[value.lower()]
-            if kind == "integer" and (digits := re.fullmatch(r"\s*([-+]?[0-9]{1,18})(\.0*)?\s*", value)):
+            if "integer" in kind and (digits := re.fullmatch(r"\s*([-+]?[0-9]{1,18})(\.0*)?\s*", value)):
                 return int(digits[1])
         raise _wrong_shape(node, schema, path)
 
@@ -127,7 +129,8 @@ def _unknown(key: str, known: Iterable[str]) -> str:
 def _wrong_shape(node: Node, schema: dict[str, Any], path: str) -> Problem:
     names = {"object": "keys with values", "integer": "a whole number", "boolean": "true or false"}
     kind = schema.get("type", "text")
-    wanted = "a list" if "array" in kind else names.get(kind, "one value")
+    kinds = [kind] if isinstance(kind, str) else kind
+    wanted = "a list" if "array" in kind else " or ".join(names.get(each, "one value") for each in kinds)
     if isinstance(node.value, str):
         found = f"'{node.value[:40]}'" if node.value else "nothing"
     else:
