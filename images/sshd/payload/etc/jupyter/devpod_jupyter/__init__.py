@@ -19,6 +19,8 @@ TO_LOAD = (
     "requests",
     "notices",
     "lab",
+    "status",
+    "actions",
     "parts",
     "disks",
     "apps",

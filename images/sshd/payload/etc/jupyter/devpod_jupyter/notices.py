@@ -1,8 +1,8 @@
 """The routes from which the lab extension reads the pod's notices, and marks activity.
 
 Jupyter's own sign-in asks the hub every few minutes, and warnings must work with the hub down. So the
-extension gets a key with its page, which opens nothing but the notices and the two marks below. A page that has
-outlived its pod signs in once to get the new pod's key.
+extension gets a key with its page, which opens nothing but the notices, the status and the two marks below. A page
+that has outlived its pod signs in once to get the new pod's key.
 """
 
 import hmac
@@ -73,18 +73,22 @@ class MarkHandler(KeyedHandler):
 
 
 def load(server):
-    prefix = re.escape(f"{server.base_url}devpod-notices/")
-    key = page_config(server)["devpodKey"] = _key()
-    routes = [
-        ("sign-in", SignInHandler, {}),
-        ("key", KeyHandler, {}),
-        ("current", NoticesHandler, {"key": key}),
-        ("(keep|edit)", MarkHandler, {"key": key}),
-    ]
-    server.web_app.add_handlers(".*", [(prefix + path, *rest) for path, *rest in routes])
+    page_config(server)["devpodKey"] = _key()
+    routes = [("sign-in", SignInHandler), ("key", KeyHandler)]
+    server.web_app.add_handlers(".*", [(_prefix(server) + path, handler) for path, handler in routes])
+    add_keyed_route(server, "current", NoticesHandler)
+    add_keyed_route(server, "(keep|edit)", MarkHandler)
+
+
+def add_keyed_route(server, path, handler):
+    server.web_app.add_handlers(".*", [(_prefix(server) + path, handler, {"key": _key()})])
     # Each open tab would add a line every few seconds.
-    polls = re.compile(f"{prefix}(current|keep|edit) ")
+    polls = re.compile(f"{_prefix(server)}{path} ")
     access_log.addFilter(lambda record: not polls.search(record.getMessage()))
+
+
+def _prefix(server):
+    return re.escape(f"{server.base_url}devpod-notices/")
 
 
 def _key():

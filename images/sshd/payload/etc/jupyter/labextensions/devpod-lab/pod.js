@@ -1,4 +1,4 @@
-// Requests to devpod_jupyter/notices.py. They work with the hub down, and after the pod has been started again.
+// Requests to devpod_jupyter. They work after the pod has been started again, and all but `act` with the hub down.
 
 import { PageConfig } from "./lab.js";
 
@@ -19,11 +19,13 @@ function send(path, method, headers) {
 }
 
 // It authenticates as JupyterLab does when it saves a file.
-function requestKey() {
+function credentials() {
   const xsrf = document.cookie.match(/\b_xsrf=([^;]*)/)?.[1] ?? "";
   const token = PageConfig.getToken();
-  return send("key", "POST", { "X-XSRFToken": xsrf, ...(token && { Authorization: `token ${token}` }) });
+  return { "X-XSRFToken": xsrf, ...(token && { Authorization: `token ${token}` }) };
 }
+
+const requestKey = () => send("key", "POST", credentials());
 
 // The hub ends a pod's sign-ins with it. JupyterLab needs the new one too, in order to save.
 async function signIn() {
@@ -58,4 +60,14 @@ export async function requestPod(path, method = "GET") {
   }
   if (!response.ok) throw new Error(`The pod answered ${response.status}.`);
   return response;
+}
+
+// Asks devpod_jupyter/actions.py for something. Returns its answer, or throws an error whose message is for the user.
+export async function act(method, path, body) {
+  const options = { method, headers: credentials(), body: body && JSON.stringify(body), redirect: "error" };
+  const response = await fetch(`${PageConfig.getBaseUrl()}devpod-actions/${path}`, options).catch(() => null);
+  const answer = await response?.json().catch(() => null);
+  if (response?.ok && answer) return answer;
+  if (response?.status === 403) throw new Error("This page is no longer signed in. Reload it, and try again.");
+  throw new Error(answer?.message || "The pod did not answer. See on the dashboard whether it was done, and try again.");
 }

@@ -2,6 +2,7 @@
 
 import { PageConfig } from "../lab.js";
 import { isSignedOut, requestPod } from "../pod.js";
+import { dashboard, element } from "../view.js";
 
 const POLL_MS = 3000;
 const SIGNED_OUT = {
@@ -21,19 +22,12 @@ const STYLE = `
     cursor: pointer; text-decoration: none; }
   #devpod-notices .devpod-main { background: #1565c0; border-color: #1565c0; color: white; }`;
 
-const hubPrefix = PageConfig.getOption("hubPrefix");
-const dashboard = hubPrefix && `${PageConfig.getOption("hubHost")}${hubPrefix}devpod/`;
 const list = element("div", { id: "devpod-notices" });
 const cards = new Map();
 const dismissedNow = new Set();
 // A laptop's clock may be wrong, so the time left is counted on the pod's.
 let podAheadMs = 0;
-
-function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
-}
+let commands;
 
 const storageKey = (id) => `devpod-dismissed:${PageConfig.getOption("baseUrl")}:${id}`;
 const isDismissed = (id) => dismissedNow.has(id) || localStorage.getItem(storageKey(id));
@@ -68,13 +62,20 @@ async function keep(notice, button) {
   }
 }
 
+// The link to the dashboard is for a page without the status plugin's dialog.
+function extendHere(event) {
+  if (!commands.hasCommand("devpod:extend") || !commands.isEnabled("devpod:extend")) return;
+  event.preventDefault();
+  commands.execute("devpod:extend");
+}
+
 function cardOf(notice) {
   const card = element("div", { role: "alert" }, element("p"));
   if (notice.keep) {
     const onclick = (event) => keep(notice, event.target);
     card.append(element("button", { className: "devpod-main", onclick }, "Keep this pod"));
   } else if (notice.ends_at && dashboard) {
-    card.append(element("a", { className: "devpod-main", href: dashboard, target: "_blank" }, "Extend…"));
+    card.append(element("a", { className: "devpod-main", href: dashboard, target: "_blank", onclick: extendHere }, "Extend…"));
   }
   card.append(element("button", { onclick: () => dismiss(notice.id) }, "Dismiss"));
   return card;
@@ -106,7 +107,8 @@ export default {
   id: "devpod-lab:notices",
   description: "Shows the pod's warnings and the hub's notices.",
   autoStart: true,
-  activate() {
+  activate(app) {
+    commands = app.commands;
     document.head.append(element("style", {}, STYLE));
     document.body.append(list);
     poll([]);
