@@ -53,6 +53,10 @@ def run(arguments: list[str]) -> int:
             from devpod_spawner.agent.init.capabilities import grant
 
             return grant(names, escalation=afterwards == "escalation")
+        case ["shell"]:
+            from devpod_spawner.agent.job.interactive import hold_shell
+
+            return hold_shell()
         case ["gpus"]:
             from devpod_spawner.agent.probe.gpu_reader import serve_readings
 
@@ -76,7 +80,7 @@ def run(arguments: list[str]) -> int:
             return 0
     log(
         "usage: devpod-agent sidecar | files | copy | stage | shared | launch COMMAND... | job COMMAND... "
-        "| gpus | doctor PART | sync … | notebook FILE | banner"
+        "| shell | gpus | doctor PART | sync … | notebook FILE | banner"
     )
     return 2
 

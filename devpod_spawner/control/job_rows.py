@@ -1,6 +1,6 @@
 """A job's row: reading the models that it holds, saving its state, and showing it to users."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import datetime
 
 from devpod_spawner.control.context import Context
@@ -41,6 +41,13 @@ async def save_states(context: Context, state: str, statuses: Mapping[Job, JobSt
     context.jobs_changed.notify()
 
 
+async def request_cancel(context: Context, job_ids: Collection[str], message: str) -> None:
+    """Mark jobs as asked to end, and wake the loop that ends them."""
+    await context.db.run(stored.request_cancel, job_ids, message)
+    context.jobs_changed.notify()
+    context.cluster.notify()
+
+
 def check_rank(job: Job, rank: int) -> None:
     if job.kind == "sweep":
         raise Refusal("is_a_sweep", f"{job.id} is a sweep. Name one of its trials, such as {job.id}-1.")
@@ -57,7 +64,7 @@ def check_rank(job: Job, rank: int) -> None:
 
 def request_of(template: JobTemplate, **terms: object) -> ResourceRequest:
     gpus = {"gpu_type": template.gpu_type, "gpus": template.gpus, "blocked_gpus": blocked_by(template.pod)}
-    return ResourceRequest.of(template.pod["spec"], **gpus, **terms)
+    return ResourceRequest.of(template.pod["spec"], interactive=template.purpose, **gpus, **terms)
 
 
 def job_view(
@@ -77,6 +84,8 @@ def job_view(
         "node": status.ranks[0].node if status.ranks else None,
         "time_limit_seconds": seconds(facts.time_limit),
         "expires_at": expires_at,
+        "interactive": facts.interactive and facts.interactive.purpose,
+        "pod": facts.interactive and facts.interactive.pod,
     }
     fields |= columns | derived
     return results.Job(**{name: fields[name] for name in field_names(results.Job) if name in fields})

@@ -8,6 +8,7 @@ from devpod_spawner.control.doctor.checks import Doctor
 from devpod_spawner.control.doctor.network_check import NetworkCheck
 from devpod_spawner.control.idle.culler import Idle
 from devpod_spawner.control.jobs.dispatcher import JobDispatcher
+from devpod_spawner.control.jobs.interactive import InteractiveJobs
 from devpod_spawner.control.jobs.runner import JobRunner
 from devpod_spawner.control.jobs.submissions import Jobs
 from devpod_spawner.control.pods.lifecycle import Pods
@@ -71,6 +72,8 @@ class Services:
         dispatcher = JobDispatcher(context, self.queue, self.ssh, self.files)
         runner = JobRunner(context, dispatcher, self.queue, self.usage, self.notices)
         self.jobs = Jobs(context, self.disks, self.ssh, self.queue, runner)
+        self.jobs.activity_of = self.idle.activity
+        self.interactive = InteractiveJobs(context, self.idle.watch.note_attached)
         self.people = People(context, self.access, self.jobs.cancel_all_of, self.secrets)
         self.logins = Logins()
         self.audit = Audit(context)

@@ -50,6 +50,7 @@ def steps(services: Services, hub: HubParts) -> list[Step]:
         Step("retry refused pods", services.starts.stalled.reconcile),
         Step("follow multi-node pods", services.multi_node.reconcile),
         Step("end pods in which only added containers run", OutlivedPods(cluster).reconcile),
+        Step("end interactive jobs that nobody holds", services.interactive.reconcile),
         Step("follow and launch jobs", services.jobs.runner.reconcile),
         Step("plan the queue", services.queue.refresh),
         Step("start queued pods", hub.start_queued_pods),

@@ -9,15 +9,17 @@ from devpod_spawner.core.errors import about
 from devpod_spawner.core.hardware.catalog import choose_gpu
 from devpod_spawner.core.hardware.demand import Constraints, Demand, usual_requests
 from devpod_spawner.core.hardware.node_selection import nodes_without_gpus
-from devpod_spawner.core.hardware.profile_gpus import ProfileGpus, check_selector_reaches
+from devpod_spawner.core.hardware.profile_gpus import ProfileGpus, check_selector_reaches, selector_reaches
 from devpod_spawner.core.hardware.profiling import check_profiling
 from devpod_spawner.core.images.builds import BuildNeeds, settle_build
 from devpod_spawner.core.images.choice import resolve_image
 from devpod_spawner.core.images.user_groups import check_unlisted_image, uses_strict_groups
+from devpod_spawner.core.jobs.interactive import Interactive, kernel_variables
 from devpod_spawner.core.manifests.fs_group import claims_allowing_fs_group
 from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.objects import Obj, claims_of
 from devpod_spawner.core.pods.local_disk import smallest_disk
+from devpod_spawner.core.queue.quotas import caps_of
 from devpod_spawner.core.settings.images import ImageSettings
 from devpod_spawner.core.storage.disks import Disk, check_disks, plan_disks
 from devpod_spawner.core.storage.shared_volumes import SharedPlan, check_shared, mount_paths, plan_shared
@@ -41,6 +43,8 @@ class BasePod:
     """The GPUs that the profile allows, or None where profiles have no say in that."""
     profile_selector: Mapping[str, str] = field(default_factory=dict)
     """The node labels that a profile, a group or a hook has added to those of every pod."""
+    interactive: Interactive | None = None
+    """Set for the job of a GPU kernel or a shell."""
 
     def disks(self, context: Context) -> list[Disk]:
         claims = context.cluster.claims_for(self.person.owner)
@@ -119,3 +123,17 @@ async def plan_workload(
         bounds=cluster.bounds(),
         allowing_fs_group=claims_allowing_fs_group(mounted, cluster.claims.items),
     )
+
+
+def offer_of_kernels(context: Context, base_pod: BasePod, workload: Workload) -> dict[str, str]:
+    """The variables that offer a dev pod without GPUs the GPU kernels that its user may have."""
+    if workload.gpu or not base_pod.persist:
+        return {}
+    settings, person, profile = context.settings, base_pod.person, base_pod.profile_gpus
+    most_by_type = (
+        (gpu, profile.most_of(gpu) if profile else gpu.most_on_a_node)
+        for gpu in context.cluster.capacity().catalog.open_to(person.groups)
+        if selector_reaches(base_pod.profile_selector, gpu)
+    )
+    caps = caps_of(settings.quotas, person, types_are_discovered=settings.gpu_types is None)
+    return kernel_variables(settings.kernels, most_by_type, caps)

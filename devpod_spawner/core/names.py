@@ -17,6 +17,9 @@ GPU_TYPE = "devpod-spawner.io/gpu-type"
 GPUS = "devpod-spawner.io/gpus"
 PREEMPTIBLE = "devpod-spawner.io/preemptible"
 PROFILING = "devpod-spawner.io/profiling"
+# On an interactive job: `kernel` or `shell`, and the uid of its dev pod.
+INTERACTIVE = "devpod-spawner.io/interactive"
+ATTACHED_TO = "devpod-spawner.io/attached-to"
 # On the nodes of a multi-node dev pod: their common name, the rank, and on all but rank 0 the uid of rank 0.
 PEERS = "devpod-spawner.io/peers"
 RANK = "devpod-spawner.io/rank"

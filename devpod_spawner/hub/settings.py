@@ -16,6 +16,7 @@ from devpod_spawner.core.settings.accounts import AccountSettings
 from devpod_spawner.core.settings.devpod import Settings
 from devpod_spawner.core.settings.disks import GroupVolumeSettings, SharedSettings, StorageSettings
 from devpod_spawner.core.settings.hardware import MultiNodeSettings, ProfilingSettings
+from devpod_spawner.core.settings.kernels import KernelSettings
 
 
 class SettingsError(ValueError):
@@ -71,6 +72,9 @@ class DevPod(Configurable):
     ).tag(config=True)
     ssh: Any = Dict(help="The SSH sidecar.").tag(config=True, section=sections.SshSettings)
     jobs: Any = Dict(help="Batch jobs.").tag(config=True, section=sections.JobSettings)
+    kernels: Any = Dict(help="The GPU kernels of dev pods that have no GPU.").tag(
+        config=True, section=KernelSettings
+    )
     multi_node: Any = Dict(help="Dev pods of several nodes.").tag(config=True, section=MultiNodeSettings)
     profiling: Any = Dict(help="Who may [profile](profiling.md), and with which rights.").tag(
         config=True, section=ProfilingSettings

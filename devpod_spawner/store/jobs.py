@@ -107,6 +107,8 @@ def among(session: Session, job_ids: Collection[str]) -> list[Job]:
 
 def of_owner(session: Session, owner_id: str, wanted: ListJobs) -> list[Job]:
     query = select(Job).where(Job.owner_id == owner_id, Job.sweep_id.is_(None))
+    purpose = Job.facts[("interactive", "purpose")].as_string()
+    query = query.where(purpose.is_not(None) if wanted.interactive else purpose.is_(None))
     if wanted.state:
         query = query.where(Job.state.in_(ACTIVE if wanted.state == "active" else [wanted.state]))
     if wanted.gpu_type:

@@ -98,6 +98,7 @@ TABLE = [
     api("DELETE pods/{new_pod}", OWNER),
     api("POST pods/work/extend", OWNER, by="1m"),
     api("POST pods/work/keep", OWNER),
+    api("POST pods/work/interactive", OWNER, purpose="kernel", gpu="h100", command=["true"], duration="1m"),
     api("POST pods/work/ticket", OWNER),
     # Jobs
     api("GET jobs", USERS),
@@ -109,6 +110,7 @@ TABLE = [
     api("GET jobs/{job}/log-stream", OWNER),
     api("POST jobs/{job}/extend", OWNER, by="1m"),
     api("POST jobs/{job}/ticket", OWNER),
+    api("POST jobs/{job}/keep", OWNER),
     api("POST jobs/{waiting_job}/rerun", OWNER),
     api("POST jobs/{new_job}/cancel", OWNER),
     api("POST files", USERS),

@@ -35,6 +35,8 @@ def banner(environment: Mapping[str, str], expires_at: datetime | None, now: dat
     rows += [(volume["path"], _sharing(volume["path"], volume["writable"])) for volume in shared]
     width = max(len(label) for label, _ in rows)
     title = f"Dev pod {environment.get('DEVPOD_POD', 'default')}"
+    if purpose := environment.get("DEVPOD_INTERACTIVE"):
+        title = f"GPU {purpose} {environment['DEVPOD_JOB_ID']}"
     return "\n".join([title, *(f"  {label:<{width}}  {value}" for label, value in rows)])
 
 

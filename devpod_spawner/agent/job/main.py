@@ -6,6 +6,7 @@ import shutil
 import signal
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
 from devpod_spawner.agent.common import paths
@@ -21,6 +22,7 @@ from devpod_spawner.agent.init.superuser import chown_to_user, drop_root
 from devpod_spawner.agent.init.warnings import start_warnings
 from devpod_spawner.agent.init.watchers import start_watchers
 from devpod_spawner.agent.job.edited_code import edited_since
+from devpod_spawner.agent.job.interactive import settle_workdir, watch_holder
 from devpod_spawner.agent.job.output import JobOutput
 from devpod_spawner.agent.job.report import JobReport, read_results
 from devpod_spawner.agent.job.setup import JobSetup
@@ -39,6 +41,7 @@ def run_job(command: list[str]) -> int:
     become_init("devpod-job", SIGNALS)
     environment = prepare_environment()
     set_job_variables(environment)
+    settle_workdir(environment)
     return Job(environment).run(command)
 
 
@@ -51,17 +54,19 @@ class Job:
         self._report = JobReport()
         self._rules = Rules.of(environment)
         self._overdue = threading.Event()
+        self._why_overdue = ("time_limit", "It reached its time limit.")
 
     def run(self, command: list[str]) -> int:
         report, setup = self._report, self._setup
         kills = start_watchers(self._rules, setup.environment, self._overdue, say=self._output.say)
+        watch_holder(setup.environment, partial(self._abandon, threading.get_ident()))
         for problem in start_warnings(setup.environment):
             self._output.say(problem)
         try:
             code = self._run_command(setup.arguments(command)) if self._prepare() else TERMINATED
         except CannotStart as error:
             code, report.reason, report.message = CANNOT_START, error.reason, str(error)
-        if report.reason == "time_limit":
+        if report.reason in ("time_limit", "abandoned"):
             code = code or TERMINATED  # a trainer that saves and exits 0 has not finished
         report.at = time.time()
         self._output.drain()
@@ -158,10 +163,16 @@ class Job:
                 return self._stop(float("inf")).get(pid, TERMINATED)  # the kubelet counts the grace period
         return ended[pid]
 
+    def _abandon(self, main_thread: int, why: str) -> None:
+        """Have the main thread stop an interactive job now, as it does at a time limit."""
+        self._why_overdue = ("abandoned", why)
+        self._overdue.set()
+        signal.pthread_kill(main_thread, signal.SIGCHLD)
+
     def _meets_time_limit(self) -> bool:
         if not self._overdue.is_set():
             return False
-        self._report.reason, self._report.message = "time_limit", "It reached its time limit."
+        self._report.reason, self._report.message = self._why_overdue
         return True
 
     def _stop(self, seconds: float) -> dict[int, int]:

@@ -28,7 +28,7 @@ class DiskGauge:
     def __init__(self, environment: Mapping[str, str]) -> None:
         self._disks = [disk for disk in mounted_disks(environment) if disk.size]
         # A sweep's hundreds of trials must not all walk one file server.
-        self._may_count = "DEVPOD_POD" in environment
+        self._may_count = "DEVPOD_POD" in environment and "DEVPOD_JOB_ID" not in environment
         self._counter = ThrottledCounter()
 
     def publish(self) -> None:

@@ -13,7 +13,7 @@ from devpod_spawner.agent.job.killed_job import finish_killed_job
 from devpod_spawner.agent.jupyter.bundled import offer_bundled_jupyter
 from devpod_spawner.agent.sidecar.activity_endpoints import ActivityEndpoints
 from devpod_spawner.agent.sidecar.job_endpoints import JobEndpoints
-from devpod_spawner.agent.sidecar.plain_port import PlainPort, serve_other_ranks
+from devpod_spawner.agent.sidecar.plain_port import PlainPort, serve_attached_pod, serve_other_ranks
 from devpod_spawner.agent.sidecar.websocket_ssh import WebSocketSsh
 
 
@@ -37,6 +37,7 @@ def run_sidecar() -> int:
     serve_in_background(_listen_plain(os.environ.get("DEVPOD_SSH_BIND", "127.0.0.1")), PlainPort().serve)
     serve_in_background(listen_everywhere(AGENT_PORT), HttpPort(route).serve)
     serve_other_ranks()
+    serve_attached_pod()
     log("ready")
     signal.sigwait(STOP_SIGNALS)
     if job:

@@ -55,7 +55,9 @@ class Culling:
             reason = request.reason or ""
             async with slots:
                 try:
-                    message = f"{rights.actor} stopped the pod {row.allocation.name}, as it was {idle_for}: {reason}"
+                    message = (
+                        f"{rights.actor} stopped the {row.allocation.title}, as it was {idle_for}: {reason}"
+                    )
                     if not await self._idle.cull(row.allocation, least, "culled_by_admin", message):
                         return False
                 except Refusal as refusal:

@@ -1,4 +1,4 @@
-"""Warning and stopping idle dev pods."""
+"""Warning and stopping idle dev pods, GPU kernels and shells."""
 
 import asyncio
 from collections.abc import Callable
@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from devpod_spawner.cluster.api import PODS
 from devpod_spawner.control.context import Context, log, now
 from devpod_spawner.control.idle.watch import ASKED_AT_ONCE, IdleWatch, Watched
+from devpod_spawner.control.job_rows import request_cancel
 from devpod_spawner.control.pods.lifecycle import Pods
 from devpod_spawner.control.ssh import Ssh
 from devpod_spawner.control.usage.ledger import Usage
@@ -19,7 +20,7 @@ from devpod_spawner.core.idle import policy as idle
 from devpod_spawner.core.idle.policy import Verdict
 from devpod_spawner.core.idle.probe import JupyterProblem
 from devpod_spawner.core.idle.view import culled_message, may_be_culled, warning_message
-from devpod_spawner.core.objects import has_ended, name_of
+from devpod_spawner.core.objects import Obj, allocation_key, has_ended, name_of
 from devpod_spawner.core.queue.allocations import Allocation, is_stopping
 from devpod_spawner.core.storage.choice import scratch_warning, what_a_stop_left
 from devpod_spawner.core.usage.utilisation import Utilisation
@@ -31,7 +32,7 @@ class Idle:
 
     def __init__(self, context: Context, ssh: Ssh, pods: Pods, notices: Notices, usage: Usage) -> None:
         self._cluster, self._policy = context.cluster, context.settings.idle
-        self._pods, self._notices = pods, notices
+        self._context, self._pods, self._notices, self._usage = context, pods, notices, usage
         self.watch = IdleWatch(context, ssh, usage, self._act)
         self._culling = asyncio.Semaphore(ASKED_AT_ONCE)
         self._being_stopped: set[str] = set()
@@ -79,7 +80,9 @@ class Idle:
 
     async def exempt(self, allocation: Allocation, until: datetime | None) -> None:
         if allocation.kind != "pod":
-            raise Refusal("bad_request", "A job is never culled, so it needs no exemption.")
+            raise Refusal(
+                "bad_request", "Only a dev pod can be exempt. That covers its GPU kernels and shells."
+            )
         if until and until - now() > (longest := self._policy.longest_exemption):
             raise Refusal(
                 "bad_duration", f"An exemption lasts {format_duration(longest)} at most.", "duration"
@@ -99,10 +102,13 @@ class Idle:
     def _check_not_stopping(self, each: Watched) -> None:
         if each.allocation.stopping or each.allocation.key in self._being_stopped:
             raise StillStopping(
-                f"The pod {each.allocation.name} is already stopping. Start it again in a moment.",
+                f"The {each.allocation.title} is already stopping. Start it again in a moment.",
             )
 
     def _may_go(self, each: Watched) -> bool:
+        holder = self.watch.watched.get(each.allocation.attached_to or "")
+        if holder and idle.is_exempt(holder.clock, now()):
+            return False
         return may_be_culled(each.allocation, self._policy) and not each.allocation.stopping
 
     def _has_idled(self, each: Watched, least: timedelta) -> bool:
@@ -124,7 +130,7 @@ class Idle:
         elif verdict is Verdict.WARN:
             await self._warn(each)
         elif verdict is Verdict.STOP:
-            message = culled_message(each.allocation.name, each.clock.idle_time)
+            message = culled_message(each.allocation, each.clock.idle_time)
             message += f" {what_a_stop_left(each.allocation.pods[0])}"
             await self._stop_if(each, lambda: self._verdict(each) is Verdict.STOP, "idle", message)
         each.is_reported = verdict is Verdict.REPORT
@@ -132,9 +138,9 @@ class Idle:
     async def _warn(self, each: Watched) -> None:
         """Warn the owner. The warning's time runs only once it is stored: no database, no warning, and so no stop."""
         allocation = each.allocation
-        message = warning_message(allocation.name, each.clock, self._policy)
+        message = warning_message(allocation, each.clock, self._policy)
         message += scratch_warning(allocation.pods)
-        await self._notices.deliver([Draft(allocation.owner, IDLE_WARNING, message, pod=allocation.name)])
+        await self._notices.deliver([Draft(allocation.owner, IDLE_WARNING, message, *_subject(allocation))])
         if self._verdict(each) is Verdict.WARN:
             self.watch.set_clock(each, idle.warned(each.clock, self._policy, now()))
 
@@ -145,15 +151,28 @@ class Idle:
                 return False
             # A watch can fall behind unnoticed, so the API server has the last word on the pod.
             pod = await self._cluster.api.read(PODS, name_of(allocation.pods[0]))
-            if not pod or pod["metadata"]["uid"] != allocation.key or is_stopping(pod) or has_ended(pod):
+            if not pod or allocation_key(pod) != allocation.key or is_stopping(pod) or has_ended(pod):
                 return False
             await self.watch.sample(each)
             if self._cluster.trouble or allocation.key in self._being_stopped or not is_due():
                 return False
             self._being_stopped.add(allocation.key)
             try:
-                await self._pods.stop(pod, reason, message)
+                await self._stop(allocation, pod, reason, message)
             finally:
                 self._being_stopped.discard(allocation.key)
-        await self._notices.send(allocation.owner, "culled", message, pod=allocation.name)
+        pod_name, job_id = _subject(allocation)
+        await self._notices.send(allocation.owner, "culled", message, pod=pod_name, job=job_id)
         return True
+
+    async def _stop(self, allocation: Allocation, pod: Obj, reason: str, message: str) -> None:
+        if allocation.kind == "pod":
+            await self._pods.stop(pod, reason, message)
+        else:
+            await self._usage.note_reason(allocation.key, reason)
+            await request_cancel(self._context, [allocation.name], message)
+
+
+def _subject(allocation: Allocation) -> tuple[str | None, str | None]:
+    """The pod and the job that a notice is about."""
+    return (allocation.name, None) if allocation.kind == "pod" else (None, allocation.name)

@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -16,7 +17,13 @@ from devpod_spawner.core import names
 from devpod_spawner.core.api import results
 from devpod_spawner.core.idle import policy as idle
 from devpod_spawner.core.idle.policy import IdleClock
-from devpod_spawner.core.idle.probe import JupyterProblem, Reading, memory_notices, of_all_ranks
+from devpod_spawner.core.idle.probe import (
+    JupyterProblem,
+    Reading,
+    memory_notices,
+    of_all_ranks,
+    with_attached,
+)
 from devpod_spawner.core.idle.view import activity_view
 from devpod_spawner.core.objects import Obj, labels_of
 from devpod_spawner.core.pods.diagnosis import main_status
@@ -64,6 +71,11 @@ class IdleWatch:
         self._failures = Tasks("Watching")
         self._unsaved: set[str] = set()
         self._ended: set[str] = set()
+        self._attached: Mapping[str, Sequence[str]] = {}
+
+    def note_attached(self, launches: Mapping[str, Sequence[str]]) -> None:
+        """Take note of each dev pod's interactive jobs, whose activity is the pod's too."""
+        self._attached = launches
 
     async def find(self, allocation: Allocation) -> Watched:
         """What is known of an allocation, also of one that is still starting."""
@@ -148,8 +160,9 @@ class IdleWatch:
             except Silent as why:
                 self._note(each, None, idle.unanswered(each.clock, str(why)), now())
                 return
+            attached = [await self._read_attached(key) for key in self._attached.get(each.allocation.key, ())]
             # The answer may have been made at any moment since the question.
-            moment, reading = now(), of_all_ranks(readings)
+            moment, reading = now(), with_attached(of_all_ranks(readings), attached)
             reading = reading.model_copy(update={"age": reading.age + (moment - asked_at).total_seconds()})
             clock, idle_time = idle.charge(idle.observe(each.clock, reading, self._policy, moment))
             self._note(each, reading, clock, moment)
@@ -157,6 +170,12 @@ class IdleWatch:
             seconds = idle_time.total_seconds()
             by_uid = {pod["metadata"]["uid"]: int(labels_of(pod)[names.GPUS]) * seconds for pod in pods}
             await self._usage.add_idle(by_uid, clock.sampled_at)
+
+    async def _read_attached(self, key: str) -> Reading | None:
+        allocation = self._context.cluster.allocations().get(key)
+        with suppress(Silent):
+            return await read_probe(self._ssh, allocation.pods[0]) if allocation and allocation.pods else None
+        return None
 
     def _note(self, each: Watched, reading: Reading | None, clock: IdleClock, moment: datetime) -> None:
         each.is_silent = reading is None

@@ -29,7 +29,7 @@ from devpod_spawner.core.manifests.job import JobTemplate
 from devpod_spawner.core.manifests.job_launch import JobLaunch, companions, job_manifest
 from devpod_spawner.core.manifests.placement import note_passed
 from devpod_spawner.core.objects import Obj, name_of
-from devpod_spawner.core.queue.leases import backstop
+from devpod_spawner.core.queue.leases import Work, backstop
 from devpod_spawner.core.queue.planner import Placement
 from devpod_spawner.store import jobs as stored
 from devpod_spawner.store.models import Job
@@ -120,6 +120,7 @@ class JobLaunches:
         request, template = await self._db.run(stored.request_and_template, job)
         is_told_as_a_trial = job.sweep_id and (request.get("after") or request.get("after_any"))
         told = status_of(await self._db.run(stored.get, job.sweep_id or "")) if is_told_as_a_trial else status
+        work: Work = facts.interactive.purpose if facts.interactive else "job"
         left = facts.time_limit - status.already_ran if facts.time_limit else None
         return JobLaunch(
             job_id=job.id,
@@ -130,7 +131,7 @@ class JobLaunches:
             number=status.launches + 1,
             attempt=facts.earlier_attempts + status.next_attempt,
             expires_at=now() + left if left is not None else None,
-            backstop=backstop(self._context.settings.leases, "job", job.gpu_type, facts.time_limit),
+            backstop=backstop(self._context.settings.leases, work, job.gpu_type, facts.time_limit),
             parameters=facts.parameters,
             submitted_at=job.submitted_at,
             output_id=facts.output_id,

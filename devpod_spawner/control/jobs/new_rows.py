@@ -114,6 +114,7 @@ def job_rows(plan: JobPlan, notices: list[str], digest: str, pipeline: NewPipeli
             preemptible=request.preemptible,
             profiling=request.profiling,
             request_digest=digest,
+            interactive=template.interactive,
             pipeline=pipeline.id if pipeline else None,
         )
         if position == ITSELF:

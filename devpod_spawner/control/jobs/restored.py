@@ -11,12 +11,13 @@ from devpod_spawner.control.job_rows import facts_of, status_of
 from devpod_spawner.control.lasting_notes import LastingNotes
 from devpod_spawner.core import names
 from devpod_spawner.core.containers import main_container
+from devpod_spawner.core.jobs.interactive import Interactive
 from devpod_spawner.core.jobs.outcome import Outcome
 from devpod_spawner.core.jobs.record import JobFacts, JobStatus
 from devpod_spawner.core.jobs.state import RECORD_LOST
 from devpod_spawner.core.manifests.sidecar import under_agent
 from devpod_spawner.core.objects import Obj, annotations_of, created_at, labels_of, name_of
-from devpod_spawner.core.queue.allocations import expiry_of
+from devpod_spawner.core.queue.allocations import expiry_of, purpose_of
 from devpod_spawner.store import jobs as stored
 from devpod_spawner.store import owners
 from devpod_spawner.store.models import Job
@@ -128,6 +129,7 @@ def _row_from(job_id: str, launch: Obj) -> Job:
     pod, labels, nodes = launch["spec"]["template"], labels_of(launch), launch["spec"]["completions"]
     main, submitted_at = main_container(pod), created_at(launch)
     end, command = expiry_of(pod), main["args"][len(under_agent("job", [])) :]
+    purpose = purpose_of(pod)
     facts = JobFacts(
         name=None,
         owner=annotations_of(pod).get(names.USER, ""),
@@ -142,6 +144,9 @@ def _row_from(job_id: str, launch: Obj) -> Job:
         output_id=_variable(launch, "DEVPOD_OUTPUT_ID"),
         time_limit=end - submitted_at if end else None,
         preemptible=names.PREEMPTIBLE in labels,
+        interactive=Interactive(purpose=purpose, pod=_variable(launch, "DEVPOD_POD") or "")
+        if purpose
+        else None,
         notices=["The hub's database lost this job's request, so it cannot be retried or rerun."],
     )
     status = JobStatus().skipped_to(_number_of(name_of(launch)), _attempt_of(launch), nodes, submitted_at)

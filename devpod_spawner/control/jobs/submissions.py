@@ -1,13 +1,21 @@
 """Submitting jobs, and reading and cancelling them. `JobRunner` does the rest."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC
 
 from devpod_spawner.cluster.api import JOBS, QuotaFull
 from devpod_spawner.control.context import Context, now
-from devpod_spawner.control.job_rows import check_rank, facts_of, job_view, launch_of, request_of, status_of
+from devpod_spawner.control.job_rows import (
+    check_rank,
+    facts_of,
+    job_view,
+    launch_of,
+    request_cancel,
+    request_of,
+    status_of,
+)
 from devpod_spawner.control.jobs.launchers import launcher_named
 from devpod_spawner.control.jobs.launches import try_pod_of
 from devpod_spawner.control.jobs.new_rows import JobPlan, NewJob, NewPipeline, job_rows, pipeline_row
@@ -25,9 +33,11 @@ from devpod_spawner.core.hardware.node_selection import Pin
 from devpod_spawner.core.images.builds import BuildNeeds
 from devpod_spawner.core.jobs import sweeps
 from devpod_spawner.core.jobs.dependencies import SOLE, Upstream, check_placeholders
+from devpod_spawner.core.jobs.interactive import image_to_run
 from devpod_spawner.core.jobs.pipelines import about_step
 from devpod_spawner.core.jobs.record import job_terms_again
 from devpod_spawner.core.jobs.reruns import ITSELF, Reuse, reuse_of
+from devpod_spawner.core.manifests.interactive import interactive_template
 from devpod_spawner.core.manifests.job import job_template
 from devpod_spawner.core.manifests.job_launch import JobLaunch, companions, job_manifest
 from devpod_spawner.core.manifests.masking import masked
@@ -52,6 +62,7 @@ class Jobs:
     def __init__(self, context: Context, disks: Disks, ssh: Ssh, queue: Queue, runner: JobRunner) -> None:
         self._context, self._cluster, self._db = context, context.cluster, context.db
         self._disks, self._ssh, self._queue, self.runner = disks, ssh, queue, runner
+        self.activity_of: Callable[[str], results.Activity | None] = lambda key: None
 
     async def preview(self, jobs: Sequence[NewJob]) -> results.DryRun:
         manifests, warnings = [], []
@@ -179,6 +190,9 @@ class Jobs:
             build_needs=build_needs,
             profiling=request.profiling,
         )
+        if interactive := base_pod.interactive:
+            image = image_to_run(interactive, workload.image, workload.image_settings)
+            workload = replace(workload, image=image)
         new_claims = [claim_manifest(disk, base_pod.person) for disk in workload.disks if not disk.existing]
         new_claims += workload.shared.new_claims
         template = job_template(
@@ -189,8 +203,9 @@ class Jobs:
             ticket_key=ticket_key,
             gpu_tolerations=self._context.gpu_tolerations(),
         )
+        template = interactive_template(template, interactive) if interactive else template
         settings, person = self._context.settings, base_pod.person
-        terms = settle_terms(request, template.gpu_type, person.groups, settings, now())
+        terms = settle_terms(request, template.gpu_type, person.groups, settings, now(), template.purpose)
         first, parameters = next(iter(trials.items()), (ITSELF, {}))
         launch = JobLaunch(
             job_id=names.trial(job_id, first) if trials else job_id,
@@ -199,7 +214,7 @@ class Jobs:
             launcher=launcher,
             peer_wait=settings.jobs.peer_wait,
             expires_at=(terms.at or now()).astimezone(UTC) + terms.duration if terms.duration else None,
-            backstop=backstop(settings.leases, "job", template.gpu_type, terms.duration),
+            backstop=backstop(settings.leases, template.purpose or "job", template.gpu_type, terms.duration),
             parameters=parameters,
             output_id=folders[first].output_id if folders else None,
         )
@@ -224,6 +239,8 @@ class Jobs:
 
     async def request_of(self, job: Job) -> SubmitJob:
         """The request that would repeat a job. A trial is repeated as a plain job."""
+        if interactive := facts_of(job).interactive:
+            raise Refusal("conflict", f"{job.id} was a GPU {interactive.purpose}. Only batch jobs run again.")
         request, _ = await self._db.run(stored.request_and_template, job)
         if not request:
             raise Refusal("conflict", f"The hub's database lost the request of {job.id}. Submit it anew.")
@@ -260,8 +277,7 @@ class Jobs:
         return [(job.owner_id, self._view(job)) for job in shown]
 
     async def cancel(self, job_ids: list[str], message: str) -> None:
-        await self._db.run(stored.request_cancel, job_ids, message)
-        self._context.jobs_changed.notify()
+        await request_cancel(self._context, job_ids, message)
         await self.runner.try_now(job_ids)
 
     async def cancel_all_of(self, owners: Collection[str], message: str) -> None:
@@ -285,6 +301,9 @@ class Jobs:
         allocation = self.allocation_of(job)
         waiting = self._queue.waiting(job.id) if job.state == "queued" else None
         view = job_view(job, waiting, allocation.expires_at if allocation else None)
+        if allocation and allocation.interactive and allocation.pods:
+            address = allocation.pods[0].get("status", {}).get("podIP")
+            view = replace(view, address=address, activity=self.activity_of(allocation.key))
         if allocation and allocation.waits_for and job.state == "starting" and not job.cancel_message:
             return replace(view, **gated_facts(allocation.waits_for))
         return view

@@ -15,7 +15,7 @@ from devpod_spawner.control.queue.planning import Queue
 from devpod_spawner.control.queue.stalled_pods import StalledPods
 from devpod_spawner.control.ssh import Ssh
 from devpod_spawner.control.storage.disks import Disks, provide_shared
-from devpod_spawner.control.workloads import BasePod, plan_workload
+from devpod_spawner.control.workloads import BasePod, offer_of_kernels, plan_workload
 from devpod_spawner.core import names
 from devpod_spawner.core.api import results
 from devpod_spawner.core.api.requests import PodOptions
@@ -245,6 +245,7 @@ class PodStarts:
             expires_at=start + request.duration if request.duration else None,
             backstop=backstop(self._context.settings.leases, "pod", request.gpu_type, request.duration),
             notices=list(notices),
+            variables=offer_of_kernels(self._context, base_pod, workload),
         )
 
     async def _clear_name(self, base_pod: BasePod) -> None:

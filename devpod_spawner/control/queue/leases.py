@@ -71,7 +71,7 @@ class Leases:
         job = await self._context.db.run(stored.get, allocation.name) if allocation.kind == "job" else None
         facts = facts_of(job) if job else None
         so_far = facts.time_limit if facts and facts.time_limit else end - allocation.started_at
-        check_total(allocation.kind, so_far, extra, await self._most(allocation, as_admin))
+        check_total(allocation.work, so_far, extra, await self._most(allocation, as_admin))
 
         await self._queue.replan()  # a start that is due to be held counts as held
         items = await self._queue.records.items()
@@ -109,7 +109,7 @@ class Leases:
 
     async def _most(self, allocation: Allocation, as_admin: bool) -> timedelta | None:
         leases, person = self._context.settings.leases, await self._context.directory.person(allocation.owner)
-        rule = lease_rule(leases, allocation.kind, allocation.gpu_type, person.groups)
+        rule = lease_rule(leases, allocation.work, allocation.gpu_type, person.groups)
         limits = (rule.ceiling if as_admin else rule.most, time_under_backstop(allocation.pods[0]["spec"]))
         return min(filter(None, limits), default=None)
 

@@ -92,9 +92,9 @@ class Notices:
         if self._dev_pods[0] is not allocations:
             self._dev_pods = (allocations, {})
             for each in allocations.values():
-                if each.kind == "pod":
+                if each.work != "job":
                     self._dev_pods[1].setdefault(each.owner, []).append(each)
-        return [each for each in self._dev_pods[1].get(draft.owner, []) if draft.pod in (None, each.name)]
+        return [each for each in self._dev_pods[1].get(draft.owner, []) if _is_for(each, draft)]
 
     async def _tell(self, key: str, notice: dict[str, Any] | None, pauses: Sequence[float]) -> None:
         told: set[str] = set()
@@ -123,3 +123,9 @@ class Notices:
     def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._tasks.discard)
+
+
+def _is_for(allocation: Allocation, draft: Draft) -> bool:
+    if allocation.interactive:  # it warns of its own end
+        return draft.job == allocation.name and draft.kind != LEASE_ENDING
+    return draft.pod in (None, allocation.name)

@@ -98,6 +98,7 @@ def work_view(row: Row, rights: Rights) -> Work:
     return Work(
         id=row.id,
         kind=allocation.kind,
+        interactive=allocation.interactive,
         owner=row.person.name,
         name=allocation.name,
         state="stopping" if allocation.stopping else "running" if runs else "starting",

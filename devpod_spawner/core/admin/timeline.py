@@ -47,7 +47,7 @@ def _start(request: Waiting) -> datetime | None:
 def _running_bar(row: Row) -> Bar:
     allocation = row.allocation
     return Bar(
-        kind="lease" if allocation.kind == "pod" else "job",
+        kind="job" if allocation.work == "job" else "lease",
         owner=row.person.name,
         name=allocation.name,
         gpu_type=allocation.gpu_type or "",

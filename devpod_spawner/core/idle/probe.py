@@ -81,6 +81,19 @@ def of_all_ranks(readings: Sequence[Reading]) -> Reading:
     )
 
 
+def with_attached(reading: Reading, attached: Iterable[Reading | None]) -> Reading:
+    """A dev pod's reading, with the activity of its GPU kernels and shells. None is one that waits, or is silent."""
+    seen = [
+        Sighting(ago=0) if each is None or each.blind is not None else latest([each.person, each.compute])
+        for each in attached
+    ]
+    if not (last := latest(seen)):
+        return reading
+    return reading.model_copy(
+        update={"compute": latest([reading.compute, Sighting(ago=last.ago, what="attached")])}
+    )
+
+
 def memory_notices(reading: Reading, now: datetime) -> list[str]:
     """What a pod's card says of its last kill for memory."""
     if not (kill := reading.memory_kill) or kill.ago is None or not kill.what:

@@ -23,11 +23,12 @@ _SIGNS = {
     "gpu": "the GPU is busy",
     "cpu": "the CPU is busy",
     "kernel": "a kernel is busy",
+    "attached": "a GPU kernel or shell is in use",
 }
 
 
 def may_be_culled(allocation: Allocation, policy: IdleSettings) -> bool:
-    return allocation.kind == "pod" and (allocation.gpus > 0 or policy.cpu_pods)
+    return allocation.work != "job" and (allocation.gpus > 0 or policy.cpu_pods)
 
 
 def activity_view(
@@ -70,15 +71,16 @@ def _what_is_active(clock: IdleClock, reading: Reading | None, policy: IdleSetti
     return f"{words[0].upper()}{words[1:]}."
 
 
-def warning_message(pod: str, clock: IdleClock, policy: IdleSettings) -> str:
+def warning_message(allocation: Allocation, clock: IdleClock, policy: IdleSettings) -> str:
+    ways = "use it, click Keep" if allocation.kind == "pod" else "use it"
     return (
-        f"Your pod {pod} has been idle for {format_duration(clock.idle_time, rough=True)} and will be stopped in "
-        f"{format_duration(policy.warning)}. To keep it, use it, click Keep or run `devpodctl keep {pod}`."
+        f"Your {allocation.title} has been idle for {format_duration(clock.idle_time, rough=True)} and will be "
+        f"stopped in {format_duration(policy.warning)}. To keep it, {ways} or run `devpodctl keep {allocation.name}`."
     )
 
 
-def culled_message(pod: str, idle_time: timedelta) -> str:
+def culled_message(allocation: Allocation, idle_time: timedelta) -> str:
     return (
-        f"The pod {pod} was stopped after {format_duration(idle_time, rough=True)} with nobody using it and nothing "
-        "computing."
+        f"The {allocation.title} was stopped after {format_duration(idle_time, rough=True)} with nobody using it and "
+        "nothing computing."
     )

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from devpod_spawner.core.api import results as api
 from devpod_spawner.core.durations import format_duration
+from devpod_spawner.core.jobs.interactive import Interactive
 from devpod_spawner.core.jobs.logs import TAIL_BYTES, Tail, find_cause, last_lines
 from devpod_spawner.core.jobs.outcome import Outcome
 from devpod_spawner.core.jobs.state import RECORD_LOST, UNPLACED, RankRecord, Results
@@ -43,6 +44,7 @@ class JobFacts(BaseModel):
     profiling: bool = False
     requeue: bool = True
     request_digest: str = ""
+    interactive: Interactive | None = None
     requeues: int = 0
     after: list[str] = []
     after_any: list[str] = []

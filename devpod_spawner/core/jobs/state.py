@@ -67,7 +67,10 @@ class _Report(BaseModel):
     at: datetime | None = None
     signalled: bool = False
     reason: (
-        Literal["cannot_start", "peer_missing", "out_of_memory", "collection_failed", "time_limit"] | None
+        Literal[
+            "cannot_start", "peer_missing", "out_of_memory", "collection_failed", "time_limit", "abandoned"
+        ]
+        | None
     ) = None
     message: str | None = None
     results: object = None

@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from devpod_spawner.core import names
@@ -30,6 +30,7 @@ def dev_pod_manifest(
     expires_at: datetime | None,
     backstop: int | None = None,
     notices: Sequence[str] = (),
+    variables: Mapping[str, str] = {},
 ) -> Obj:
     spec = workload_spec(base["spec"], workload)
     main = spec["containers"][0]
@@ -40,6 +41,7 @@ def dev_pod_manifest(
         set_env(main, {"DEVPOD_VARIABLES_BYTES": str(size), "DEVPOD_VARIABLES_SECONDS": f"{seconds:.0f}"})
     if workspace := workspace_annotation(workload.settings, workload.disks):
         set_env(main, {"DEVPOD_WORKSPACE": workspace[names.WORKSPACE]})
+    set_env(main, variables)
     main["args"] = under_agent("launch", main.get("args") or ["jupyterhub-singleuser"])
     add_shared_volumes(spec, workload)
     add_sidecar(spec, workload, ticket_key, public=workload.settings.ssh.node_port)

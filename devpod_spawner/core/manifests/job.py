@@ -8,8 +8,10 @@ from pydantic import BaseModel
 
 from devpod_spawner.core import names
 from devpod_spawner.core.api.requests import SubmitJob
+from devpod_spawner.core.api.results import Purpose
 from devpod_spawner.core.errors import Refusal, about
 from devpod_spawner.core.jobs.command import check_command, command_notices
+from devpod_spawner.core.jobs.interactive import Holder, Interactive
 from devpod_spawner.core.jobs.overrides import apply_overrides, read_amount
 from devpod_spawner.core.manifests.files_pod import files_pod_manifest
 from devpod_spawner.core.manifests.fs_group import limit_fs_group
@@ -59,6 +61,15 @@ class JobTemplate(BaseModel):
     notices: list[str] = []
     expands_variables: bool = False
     """False in a job that was submitted with a sidecar whose wrapper does not."""
+    interactive: Interactive | None = None
+
+    @property
+    def purpose(self) -> Purpose | None:
+        return self.interactive.purpose if self.interactive else None
+
+    @property
+    def holder(self) -> Holder | None:
+        return self.interactive.holder if self.interactive else None
 
 
 def job_template(

@@ -12,6 +12,7 @@ from devpod_spawner.core.api.requests import SubmitJob
 from devpod_spawner.core.errors import about
 from devpod_spawner.core.jobs.command import with_job_values, with_values
 from devpod_spawner.core.launchers import Launcher
+from devpod_spawner.core.manifests.interactive import link_policies, owned_by
 from devpod_spawner.core.manifests.job import GRACE_WITH_SENDING, JobTemplate
 from devpod_spawner.core.manifests.parts import from_field, literal, manifest, owner_reference, set_env
 from devpod_spawner.core.manifests.placement import pinned, set_lease
@@ -98,7 +99,8 @@ def job_manifest(
         "ttlSecondsAfterFinished": int(_KEEP_UNNOTED.total_seconds()),
         "template": pod,
     }
-    return manifest("Job", {"name": launch.name, "labels": names.MANAGED_BY | ours}, spec)
+    metadata = {"name": launch.name, "labels": names.MANAGED_BY | ours} | owned_by(launch.template.holder)
+    return manifest("Job", metadata, spec)
 
 
 def _set_command(spec: Obj, launch: JobLaunch) -> None:
@@ -141,7 +143,7 @@ def _with_pod_facts(text: str) -> str:
 
 
 def _facts(launch: JobLaunch, main: Obj) -> dict[str, str]:
-    code, submitted_at = launch.request.snapshot, launch.submitted_at
+    code, submitted_at = launch.request.snapshot, None if launch.template.interactive else launch.submitted_at
     facts = {
         "DEVPOD_JOB_ID": launch.job_id,
         "DEVPOD_ATTEMPT": launch.attempt,
@@ -169,6 +171,8 @@ def _grace_seconds(template: JobTemplate) -> int:
 
 def companions(launch: JobLaunch, job: Obj, collector_node: str | None = None) -> list[Obj]:
     """A launch's Service, NetworkPolicy and collector. The Job owns them, so they come after it and go with it."""
+    if holder := launch.template.holder:
+        return link_policies(holder, job)
     if launch.request.nodes == 1:
         return []
     metadata = {"name": launch.name, "labels": labels_of(job), **owner_reference("Job", job)}

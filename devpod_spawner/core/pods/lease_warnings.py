@@ -18,7 +18,7 @@ def due_threshold(
         return None
     due = min(each for each in thresholds if each >= end - now)
     # One that had passed before the start is no news. Still, no pod ends without a warning.
-    is_news = due < end - allocation.started_at or (allocation.kind == "pod" and due == min(thresholds))
+    is_news = due < end - allocation.started_at or (allocation.work != "job" and due == min(thresholds))
     return due if is_news else None
 
 
@@ -28,11 +28,11 @@ def lease_warning(allocation: Allocation, threshold: timedelta, now: datetime) -
     if left > timedelta(minutes=2):
         left = timedelta(minutes=round(left / timedelta(minutes=1)))
     is_pod = allocation.kind == "pod"
-    ends = "The lease of your pod {} ends" if is_pod else "Your job {} reaches its time limit"
+    ends = "Your {} reaches its time limit" if allocation.work == "job" else "The lease of your {} ends"
     return Draft(
         allocation.owner,
         LEASE_ENDING,
-        f"{ends.format(allocation.name)} in {format_duration(left, rough=True)}.{scratch_warning(allocation.pods)} "
+        f"{ends.format(allocation.title)} in {format_duration(left, rough=True)}.{scratch_warning(allocation.pods)} "
         f"For more time, run `devpodctl extend {allocation.name} --by 1h`.",
         pod=allocation.name if is_pod else None,
         job=None if is_pod else allocation.name,

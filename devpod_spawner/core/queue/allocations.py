@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from typing import Literal
 
 from devpod_spawner.core import names
+from devpod_spawner.core.api.results import Purpose
 from devpod_spawner.core.objects import (
     Obj,
     allocation_key,
@@ -16,6 +17,7 @@ from devpod_spawner.core.objects import (
     labels_of,
     moment,
 )
+from devpod_spawner.core.queue.leases import Work
 from devpod_spawner.core.queue.scheduling_gates import (
     began_at,
     gate_message,
@@ -25,6 +27,7 @@ from devpod_spawner.core.queue.scheduling_gates import (
 
 # A deadline that has passed ends a pod gracefully and, unlike deleting it, keeps its status and its log.
 STOP_DEADLINE = 1
+_PURPOSES: dict[str, Purpose] = {"kernel": "kernel", "shell": "shell"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +59,18 @@ class Allocation:
     """In words, the scheduling gate or the suspension that holds it back."""
     has_begun: bool = True
     """False while it is held back, and until its lease has been written anew. Meanwhile it has no end."""
+    interactive: Purpose | None = None
+    attached_to: str | None = None
+    """The key of the dev pod that an interactive job ends with."""
+
+    @property
+    def work(self) -> Work:
+        return self.interactive or self.kind
+
+    @property
+    def title(self) -> str:
+        """Such as `pod default` or `GPU kernel b7k2m9xq4`."""
+        return f"{'GPU ' * bool(self.interactive)}{self.work} {self.name}"
 
     @property
     def charged_gpus(self) -> int:
@@ -139,7 +154,13 @@ def _allocation(
         blocked_gpus=blocked_by(sample) * size,
         waits_for=waits_for,
         has_begun=has_begun,
+        interactive=purpose_of(sample),
+        attached_to=labels.get(names.ATTACHED_TO),
     )
+
+
+def purpose_of(pod: Obj) -> Purpose | None:
+    return _PURPOSES.get(labels_of(pod).get(names.INTERACTIVE, ""))
 
 
 def _killed_at(pod: Obj) -> datetime | None:

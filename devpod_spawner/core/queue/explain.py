@@ -45,6 +45,7 @@ class Explainer:
         return results.Waiting(
             id=item.id,
             kind=item.kind,
+            interactive=request.interactive,
             name=item.name,
             owner=self._cluster_state.person(item.owner).name,
             gpu_type=request.gpu_type,
@@ -103,7 +104,7 @@ class Explainer:
                 f"{cap}, with {round(limited.used, 2):g} used or set aside, and this could use {need:g}. {frees} "
                 "A shorter request may start sooner.",
             )
-        need = cap.share_of(item.kind, request.gpu_type, request.charged_gpus)
+        need = cap.share_of(item.work, request.gpu_type, request.charged_gpus)
         kept = " The rest is kept for requests ahead of it." if limited.used + need <= cap.allowed else ""
         return Refusal(
             "user_quota", f"{cap}, with {limited.used:g} in use, and this needs {need}.{kept} {frees}"

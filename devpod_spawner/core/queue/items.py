@@ -6,11 +6,12 @@ from datetime import UTC, datetime, timedelta
 
 from pydantic import BaseModel
 
+from devpod_spawner.core.api.results import Purpose
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.demand import Constraints, Demand
 from devpod_spawner.core.objects import Obj, claims_of, pod_requests
 from devpod_spawner.core.queue.allocations import grace_of
-from devpod_spawner.core.queue.leases import Kind
+from devpod_spawner.core.queue.leases import Kind, Work
 
 NEVER = math.inf
 # Seconds left between one request's end and the next one's start, for stopping and starting to run late in.
@@ -40,6 +41,7 @@ class ResourceRequest(BaseModel):
     preemptible: bool = False
     image: str | None = None
     """Shown to users, and tells which build a waiting pod keeps."""
+    interactive: Purpose | None = None
     replaces: str | None = None
     """For a resize, the key of the dev pod that is stopped at its turn. What that holds counts towards it."""
     keeps_end: bool = False
@@ -126,6 +128,10 @@ class QueueItem:
     """Why it cannot start just now, where that is something that the plan cannot see."""
     requeued_at: datetime | None = None
     """When a job's last attempt ended. It keeps the place of `queued_at`."""
+
+    @property
+    def work(self) -> Work:
+        return self.request.interactive or self.kind
 
     @property
     def is_reserved(self) -> bool:

@@ -13,6 +13,8 @@ from devpod_spawner.core.settings.policy import LeaseSettings
 from devpod_spawner.core.units import LONGEST_DURATION, parse_duration
 
 Kind = Literal["pod", "job"]
+Work = Kind | results.Purpose
+"""What leases and quotas go by. An interactive job has a dev pod's."""
 
 _CPU = "cpu"
 # The backstop must not come before the pod's own ending, which is gentler.
@@ -23,7 +25,7 @@ _BACKSTOP_MARGIN = timedelta(minutes=1)
 class LeaseRule:
     """The default and the longest lease for one kind of work. None means no limit."""
 
-    kind: Kind
+    kind: Work
     default: timedelta | None
     most: timedelta | None
     """The longest for this user, extensions included."""
@@ -45,7 +47,7 @@ class LeaseRule:
         return duration
 
 
-def lease_rule(leases: LeaseSettings, kind: Kind, gpu_type: str | None, groups: Collection[str]) -> LeaseRule:
+def lease_rule(leases: LeaseSettings, kind: Work, gpu_type: str | None, groups: Collection[str]) -> LeaseRule:
     if kind == "pod" and gpu_type is None and _CPU not in leases.types:
         return LeaseRule(kind, None, None, None)
 
@@ -62,7 +64,7 @@ def lease_rule(leases: LeaseSettings, kind: Kind, gpu_type: str | None, groups: 
 
 
 def backstop(
-    leases: LeaseSettings, kind: Kind, gpu_type: str | None, duration: timedelta | None
+    leases: LeaseSettings, kind: Work, gpu_type: str | None, duration: timedelta | None
 ) -> int | None:
     """The value of `activeDeadlineSeconds`, which can only shrink and so must allow for every extension."""
     if duration and (ceiling := lease_rule(leases, kind, gpu_type, ()).ceiling):
@@ -76,7 +78,7 @@ def time_under_backstop(pod_spec: Obj) -> timedelta | None:
     return timedelta(seconds=deadline) - _BACKSTOP_MARGIN if deadline else None
 
 
-def check_total(kind: Kind, so_far: timedelta, extra: timedelta, most: timedelta | None) -> None:
+def check_total(kind: Work, so_far: timedelta, extra: timedelta, most: timedelta | None) -> None:
     most = most or LONGEST_DURATION
     if so_far + extra > most:
         left = most - so_far

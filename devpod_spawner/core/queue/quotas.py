@@ -50,7 +50,7 @@ class Cap:
         return self.group in person.groups if self.group else self.owner == person.owner
 
     def share_of(self, kind: str, gpu_type: str | None, gpus: int) -> int:
-        """How much of it a pod or job takes while it runs."""
+        """How much of it a pod, a batch job, a GPU kernel or a shell takes while it runs."""
         match self.limit:
             case "gpus":
                 return gpus
@@ -58,7 +58,7 @@ class Cap:
                 return gpus
             case "gpus_by_type" if self.counts_variants and model_name(gpu_type or "") == self.gpu_type:
                 return gpus
-            case "pod_gpus" if kind == "pod":
+            case "pod_gpus" if kind != "job":
                 return gpus
             case "pods" if kind == "pod":
                 return 1

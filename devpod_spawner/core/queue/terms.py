@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from devpod_spawner.core.api.requests import PodOptions, SubmitJob
+from devpod_spawner.core.api.results import Purpose
 from devpod_spawner.core.durations import format_duration
 from devpod_spawner.core.errors import Refusal, quoted
-from devpod_spawner.core.queue.leases import Kind, lease_rule
+from devpod_spawner.core.queue.leases import Work, lease_rule
 from devpod_spawner.core.settings.devpod import Settings
 from devpod_spawner.core.settings.policy import QueueSettings
 from devpod_spawner.core.users.people import is_open_to
@@ -28,8 +29,9 @@ def settle_terms(
     groups: Collection[str],
     settings: Settings,
     now: datetime,
+    interactive: Purpose | None = None,
 ) -> Terms:
-    kind: Kind = "job" if isinstance(asked, SubmitJob) else "pod"
+    kind: Work = interactive or ("job" if isinstance(asked, SubmitJob) else "pod")
     if isinstance(asked, SubmitJob) and asked.at and (asked.preemptible or asked.sweep or asked.trials):
         what = "A preemptible job" if asked.preemptible else "A sweep"
         raise Refusal("bad_request", f"{what} cannot be booked. Leave the time out.", "at")

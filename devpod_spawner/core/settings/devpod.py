@@ -17,6 +17,7 @@ from devpod_spawner.core.settings.disks import (
 )
 from devpod_spawner.core.settings.hardware import FabricSettings, MultiNodeSettings, ProfilingSettings
 from devpod_spawner.core.settings.images import Architecture, ImagePolicy, ImageSettings
+from devpod_spawner.core.settings.kernels import KernelSettings
 from devpod_spawner.core.settings.policy import (
     IdleSettings,
     LeaseSettings,
@@ -205,6 +206,7 @@ class Settings(Section):
     account_hook: Callable[[Any], object] | None = None
     ssh: SshSettings
     jobs: JobSettings = JobSettings()
+    kernels: KernelSettings = KernelSettings()
     multi_node: MultiNodeSettings = MultiNodeSettings()
     profiling: ProfilingSettings = ProfilingSettings()
     leases: LeaseSettings = LeaseSettings()

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Literal, TypedDict
+from typing import TypedDict
 
 from devpod_spawner.core import names
 from devpod_spawner.core.objects import (
@@ -18,7 +18,8 @@ from devpod_spawner.core.objects import (
     termination_of,
 )
 from devpod_spawner.core.pods.diagnosis import explain_ending, main_status
-from devpod_spawner.core.queue.allocations import blocked_by
+from devpod_spawner.core.queue.allocations import blocked_by, purpose_of
+from devpod_spawner.core.queue.leases import Work
 from devpod_spawner.core.settings.policy import UsageSettings
 from devpod_spawner.core.users.people import Person
 
@@ -30,7 +31,7 @@ class UsageRecord:
     uid: str
     run: str
     """The key of its allocation, which the ranks of one launch share."""
-    kind: Literal["pod", "job"]
+    kind: Work
     owner: str
     name: str
     gpu_type: str | None
@@ -63,7 +64,7 @@ def opened(pod: Obj, now: datetime) -> UsageRecord | None:
     return UsageRecord(
         uid=pod["metadata"]["uid"],
         run=allocation_key(pod),
-        kind="job" if job else "pod",
+        kind=purpose_of(pod) or ("job" if job else "pod"),
         owner=labels[names.OWNER],
         name=job or pod_name_of(pod),
         gpu_type=labels.get(names.GPU_TYPE),

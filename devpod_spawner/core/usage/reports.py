@@ -117,7 +117,8 @@ def run_report(records: Sequence[UsageRecord], reason: str | None, owner: str, s
     ]
     cost = _cost(zip(held, (record.price for record in records), strict=True))
     return Run(
-        kind=first.kind,
+        kind="pod" if first.kind == "pod" else "job",
+        interactive=None if first.kind == "pod" or first.kind == "job" else first.kind,
         name=first.name,
         owner=owner,
         gpu_type=first.gpu_type,

@@ -34,6 +34,7 @@ def use_view(
     until = (past.last_point + 1) * past.seconds_per_point
     return Use(
         kind=allocation.kind,
+        interactive=allocation.interactive,
         name=allocation.name,
         gpu_type=allocation.gpu_type,
         gpus=allocation.gpus // nodes,

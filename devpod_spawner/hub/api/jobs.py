@@ -64,7 +64,9 @@ async def _submit(
 @endpoint("GET jobs/{job_id}", {200: results.Job})
 async def read_job(call: Call, job_id: str) -> results.Job:
     """One job, sweep or trial."""
-    return await call.control.jobs.get(job_id, call.owner)
+    job = await call.control.jobs.get(job_id, call.owner)
+    call.control.interactive.note_asked(job.id)
+    return job
 
 
 @endpoint("GET jobs/{job_id}/trials", {200: list[results.Job]})

@@ -322,6 +322,7 @@ class ListJobs(Query):
     limit: int = Field(100, ge=1, le=10_000)
     state: JobState | Literal["active"] | None = None
     search: Short | None = Field(None, description="Part of the id, the name or the command.")
+    interactive: bool = Field(False, description="List GPU kernels and shells, in place of batch jobs.")
     gpu_type: Short | None = None
 
 

@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal
 
 PodState = Literal["queued", "starting", "running", "stopped", "failed"]
 JobState = Literal["queued", "starting", "running", "succeeded", "failed", "cancelled"]
+Purpose = Literal["kernel", "shell"]
 Stage = Literal["checking", "node", "disks", "image", "jupyter", "stopping"]
 
 
@@ -304,6 +305,10 @@ class Job:
     priority: Annotated[str | None, "Its priority class."] = None
     preemptible: bool = False
     profiling: bool = False
+    interactive: Annotated[Purpose | None, "Set for a GPU kernel or a shell."] = None
+    pod: Annotated[str | None, "The dev pod that an interactive job goes with."] = None
+    address: Annotated[str | None, "Where that pod reaches it."] = None
+    activity: Annotated[Activity | None, "Of an interactive job that runs."] = None
     time_limit_seconds: int | None = None
     expires_at: Annotated[datetime | None, "When the attempt under way reaches the limit."] = None
     queue: Annotated[Place | None, "While it is `queued`. A sweep's is its next trial's."] = None
@@ -331,6 +336,7 @@ class Waiting(Place):
     reason: str
     message: str
     planned_nodes: Annotated[list[str], "Where it is expected to run."]
+    interactive: Annotated[Purpose | None, "Set for a job that is a GPU kernel or a shell."] = None
 
 
 @dataclass(kw_only=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Literal
 
-from devpod_spawner.core.api.results import Activity, Job, Pod, Waiting
+from devpod_spawner.core.api.results import Activity, Job, Pod, Purpose, Waiting
 
 
 @dataclass(kw_only=True)
@@ -24,6 +24,7 @@ class Work:
     expires_at: datetime | None
     activity: Activity | None
     may_manage: bool
+    interactive: Annotated[Purpose | None, "Set for a job that is a GPU kernel or a shell."] = None
 
 
 @dataclass(kw_only=True)

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Literal
 
+from devpod_spawner.core.api.results import Purpose
+
 
 @dataclass(kw_only=True)
 class UsageRow:
@@ -49,6 +51,7 @@ class Run:
     charged_gpus: Annotated[int, "`gpus`, and the others whose CPU or memory it took."]
     group: Annotated[str | None, "The one that it is billed to."]
     currency: str | None
+    interactive: Annotated[Purpose | None, "Set for a job that is a GPU kernel or a shell."] = None
 
 
 @dataclass(kw_only=True)
@@ -70,3 +73,4 @@ class Use:
     history: Annotated[list[float | None], "GPU use in percent, oldest first, from the first that is known."]
     history_step_seconds: Annotated[int, "The time that each point of `history` is the mean of."]
     history_until: Annotated[datetime | None, "The end of the last point, which may lie ahead."]
+    interactive: Annotated[Purpose | None, "Set for a job that is a GPU kernel or a shell."] = None

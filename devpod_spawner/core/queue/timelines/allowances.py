@@ -104,7 +104,7 @@ class Allowances:
                 amounts = [recent[owner].week_gpu_hours for owner in self._covered(cap) if owner in recent]
             else:
                 amounts = [
-                    cap.share_of(a.kind, a.gpu_type, a.charged_gpus) for a in self._allocations_under(cap)
+                    cap.share_of(a.work, a.gpu_type, a.charged_gpus) for a in self._allocations_under(cap)
                 ]
             self._in_use[cap] = sum(amounts)
         return self._in_use[cap]
@@ -114,7 +114,7 @@ class Allowances:
         request = item.request
         caps = () if request.preemptible else self.caps(item.owner)
         return [
-            (cap, n) for cap in caps if (n := cap.share_of(item.kind, request.gpu_type, request.charged_gpus))
+            (cap, n) for cap in caps if (n := cap.share_of(item.work, request.gpu_type, request.charged_gpus))
         ]
 
     def needs(self, item: QueueItem) -> Sequence[Need]:
@@ -125,7 +125,7 @@ class Allowances:
 
     def held_by(self, allocation: Allocation) -> list[Need]:
         """What running work has of its owner's quotas."""
-        work = allocation.kind, allocation.gpu_type, allocation.charged_gpus
+        work = allocation.work, allocation.gpu_type, allocation.charged_gpus
         return [(self._timeline(cap), n) for cap in self.caps(allocation.owner) if (n := cap.share_of(*work))]
 
     def budgets(self, owner: str) -> dict[Cap, Budget]:
@@ -177,7 +177,7 @@ class Allowances:
     def _timeline(self, cap: Cap) -> Timeline:
         if not (timeline := self._timelines.get(cap)):
             ends, under = self._cluster_state.ends, self._allocations_under(cap)
-            held = [(ends[a.key], cap.share_of(a.kind, a.gpu_type, a.charged_gpus)) for a in under]
+            held = [(ends[a.key], cap.share_of(a.work, a.gpu_type, a.charged_gpus)) for a in under]
             timeline = self._timelines[cap] = Timeline(int(cap.allowed), self._now, held)
         return timeline
 
