@@ -13,6 +13,9 @@ from devpod_spawner.control.jobs.runner import JobRunner
 from devpod_spawner.control.jobs.submissions import Jobs
 from devpod_spawner.control.pods.lifecycle import Pods
 from devpod_spawner.control.pods.multi_node import MultiNodePods
+from devpod_spawner.control.pods.resize_records import ResizeRecords
+from devpod_spawner.control.pods.resize_turns import ResizeTurns
+from devpod_spawner.control.pods.resizes import Resizes
 from devpod_spawner.control.pods.starts import PodStarts
 from devpod_spawner.control.queue.access import QueueAccess
 from devpod_spawner.control.queue.leases import Leases
@@ -65,6 +68,10 @@ class Services:
         self.pods = Pods(context, self.usage, self.notices)
         self.multi_node = MultiNodePods(context, self.pods, self.ssh, self.notices)
         self.starts = PodStarts(context, self.queue, self.pods, self.disks, self.ssh, self.multi_node)
+        resizes = ResizeRecords(context, self.queue, self.ssh)
+        self.resizes = Resizes(context, self.queue, self.starts, resizes)
+        self.resize_turns = ResizeTurns(context, self.queue, self.pods, self.notices, resizes)
+        self.queue.records.gates.append(resizes.why_held)
         self.idle = Idle(context, self.ssh, self.pods, self.notices, self.usage)
         self.files = Files(context, self.disks, self.ssh)
         self.storage = DiskServices(context, self.disks, self.queue, self.files, self.ssh, self.notices)

@@ -5,16 +5,18 @@ from datetime import timedelta
 from http import HTTPStatus
 
 import aiohttp
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from devpod_spawner.control.ssh import Ssh
+from devpod_spawner.core.api import results
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.idle.probe import Reading
+from devpod_spawner.core.idle.probe import ListedProgram, Reading
 from devpod_spawner.core.manifests.sidecar import agent_url
 from devpod_spawner.core.objects import Obj
 
 _TIMEOUT = aiohttp.ClientTimeout(total=4)
 _LONGEST_ANSWER = 16 * 1024
+_PROGRAMS = TypeAdapter(list[ListedProgram])
 
 
 class Silent(Exception):
@@ -26,6 +28,14 @@ async def read_probe(ssh: Ssh, pod: Obj) -> Reading:
         return Reading.model_validate_json(await _call(ssh, pod, "GET", "activity"))
     except ValidationError:
         raise Silent("Its probe's answer makes no sense.") from None
+
+
+async def read_programs(ssh: Ssh, pod: Obj) -> list[results.Program]:
+    try:
+        listed = _PROGRAMS.validate_json(await _call(ssh, pod, "GET", "programs"))
+    except ValidationError:
+        raise Silent("Its list of programs makes no sense.") from None
+    return [results.Program(**each.model_dump()) for each in listed]
 
 
 async def show_notice(ssh: Ssh, pod: Obj, notice: Mapping[str, object] | None) -> None:

@@ -53,6 +53,7 @@ def steps(services: Services, hub: HubParts) -> list[Step]:
         Step("end interactive jobs that nobody holds", services.interactive.reconcile),
         Step("follow and launch jobs", services.jobs.runner.reconcile),
         Step("plan the queue", services.queue.refresh),
+        Step("resize pods", services.resize_turns.reconcile),
         Step("start queued pods", hub.start_queued_pods),
         Step("warn of ending leases", services.notices.warn_of_leases, every=1),
         Step("read idle clocks", services.idle.watch.load),  # so that a failure shows as a stalled loop

@@ -71,6 +71,9 @@ class DevPod(Configurable):
         help="A function of the spawner, plain or `async`, that returns a user's `uid`, `gid` and `extra_gids`.",
     ).tag(config=True)
     ssh: Any = Dict(help="The SSH sidecar.").tag(config=True, section=sections.SshSettings)
+    pods: Any = Dict(help="Bounds on dev pods' CPU and memory.").tag(
+        config=True, section=sections.PodSettings
+    )
     jobs: Any = Dict(help="Batch jobs.").tag(config=True, section=sections.JobSettings)
     kernels: Any = Dict(help="The GPU kernels of dev pods that have no GPU.").tag(
         config=True, section=KernelSettings

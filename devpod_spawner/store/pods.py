@@ -11,7 +11,7 @@ from devpod_spawner.store.models import Disk, Owner, Pod
 
 _FOR_ONE_START = ("duration", "at", "priority", "profiling")
 # The other options name an image, or a profile that may.
-_NEED_NO_PROOF = ("gpu", "nodes", "disk", "persist")
+_NEED_NO_PROOF = ("gpu", "nodes", "cpu", "memory", "disk", "persist")
 
 
 def of_owner(session: Session, owner_id: str) -> dict[str, Pod]:

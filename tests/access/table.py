@@ -97,6 +97,8 @@ TABLE = [
     api("GET pods/work", OWNER),
     api("DELETE pods/{new_pod}", OWNER),
     api("POST pods/work/extend", OWNER, by="1m"),
+    api("POST pods/work/resize", OWNER, cpu="600m", dry_run=True),
+    api("DELETE pods/work/resize", (403, 403, 404, 404, 404, 404, 409, 409)),
     api("POST pods/work/keep", OWNER),
     api("POST pods/work/interactive", OWNER, purpose="kernel", gpu="h100", command=["true"], duration="1m"),
     api("POST pods/work/ticket", OWNER),

@@ -24,9 +24,10 @@ from devpod_spawner.core.images.builds import BuildNeeds
 from devpod_spawner.core.manifests.dev_pod import dev_pod_manifest
 from devpod_spawner.core.manifests.masking import masked
 from devpod_spawner.core.manifests.multi_node import MultiNodePod
-from devpod_spawner.core.manifests.placement import note_passed, pinned
+from devpod_spawner.core.manifests.placement import note_leased_since, note_passed, pinned
 from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.objects import Obj, annotations_of, claims_of, name_of
+from devpod_spawner.core.queue.allocations import blocked_by
 from devpod_spawner.core.queue.items import QueueItem, ResourceRequest
 from devpod_spawner.core.queue.leases import backstop
 from devpod_spawner.core.queue.planner import Placement
@@ -34,9 +35,16 @@ from devpod_spawner.core.queue.terms import Terms, settle_terms
 from devpod_spawner.core.storage.disks import claim_manifest
 from devpod_spawner.store import pods as stored
 
+_OF_A_RESIZE = {"replaces", "keeps_end", "ends_at", "leased_since"}
+
 
 def already_waiting(name: str) -> str:
     return f"The pod {name} is already waiting or booked. Cancel that first, or give this one another name."
+
+
+def new_pod_item(owner: str, server: str, request: ResourceRequest) -> QueueItem:
+    # No job's id has an underscore.
+    return QueueItem(f"pod_{secrets.token_hex(4)}", "pod", owner, names.pod_of_server(server), request, now())
 
 
 class PodStarts:
@@ -64,6 +72,16 @@ class PodStarts:
             return results.DryRun(manifests=[*new_claims, *pods], warnings=warnings)
         pod = masked(pinned(manifest, *place.nodes, tolerations=place.tolerations))
         return results.DryRun(manifests=[*new_claims, pod], warnings=warnings)
+
+    async def describe(self, base_pod: BasePod, options: PodOptions, replaces: str) -> tuple[QueueItem, Obj]:
+        """The request and the manifest of a pod that is to replace a running one, checked as a start would be."""
+        workload = await self._workload(base_pod, options)
+        item = self._item(base_pod, workload, options)
+        pod = self._manifest(base_pod, workload, item.request, now())
+        under_a_free_name = pod | {"metadata": pod["metadata"] | {"name": item.id.replace("_", "-")}}
+        with suppress(QuotaFull):
+            await self._cluster.api.create(PODS, under_a_free_name, dry_run=True)
+        return replace(item, request=item.request.model_copy(update={"replaces": replaces})), pod
 
     async def create(
         self, base_pod: BasePod, options: PodOptions, user_options: dict[str, Any], queued_id: str | None
@@ -112,7 +130,7 @@ class PodStarts:
         build_needs = BuildNeeds(
             options.nodes or 1, waited_as=waiting.request if waiting else None, duration=options.duration
         )
-        return await plan_workload(
+        workload = await plan_workload(
             self._context,
             base_pod,
             options.gpu,
@@ -120,6 +138,7 @@ class PodStarts:
             build_needs=build_needs,
             profiling=bool(options.profiling),
         )
+        return replace(workload, size={"cpu": options.cpu, "memory": options.memory})
 
     def _waiting(self, base_pod: BasePod, queued_id: str | None) -> QueueItem | None:
         waiting = self._records.pods.get((base_pod.person.owner, base_pod.server))
@@ -146,6 +165,7 @@ class PodStarts:
         """Count its GPUs as taken. Returns its pods, and the multi-node pod if there are several."""
         place, nodes = self._context.pin(placement), placement.item.request.nodes
         note_passed(manifest, placement.passed)
+        note_leased_since(manifest, placement.item.request.leased_since)
         multi_node_pod = self._multi_node.plan(manifest, workload, nodes, place) if nodes > 1 else None
         pods = (
             members(multi_node_pod)
@@ -190,27 +210,22 @@ class PodStarts:
         else:
             terms = settle_terms(options, gpu_type, person.groups, self._context.settings, now())
         nodes = options.nodes or 1
-        spec = self._sample(base_pod, workload, nodes)["spec"]
+        sample = self._sample(base_pod, workload, nodes)
+        spec = sample["spec"]
         self._multi_node.check(nodes, person, workload.disks, claims_of(spec))
         request = ResourceRequest.of(
             spec,
             nodes=nodes,
             gpu_type=gpu_type,
             gpus=gpu.count if gpu else 0,
+            blocked_gpus=blocked_by(sample),
             image=workload.image,
             **vars(terms),
+            **(waiting.request.model_dump(include=_OF_A_RESIZE) if waiting else {}),
         )
         if waiting:
             return replace(waiting, request=request)
-        # No job's id has an underscore.
-        return QueueItem(
-            f"pod_{secrets.token_hex(4)}",
-            "pod",
-            person.owner,
-            names.pod_of_server(base_pod.server),
-            request,
-            now(),
-        )
+        return new_pod_item(person.owner, base_pod.server, request)
 
     def _sample(self, base_pod: BasePod, workload: Workload, nodes: int) -> Obj:
         """The pod that would run on each node, wherever that is."""
@@ -242,7 +257,7 @@ class PodStarts:
             workload,
             server=base_pod.server,
             ticket_key=ticket_key,
-            expires_at=start + request.duration if request.duration else None,
+            expires_at=request.end_from(start),
             backstop=backstop(self._context.settings.leases, "pod", request.gpu_type, request.duration),
             notices=list(notices),
             variables=offer_of_kernels(self._context, base_pod, workload),

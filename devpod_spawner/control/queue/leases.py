@@ -70,7 +70,7 @@ class Leases:
         allocation, end = self._as_it_is_now(seen)
         job = await self._context.db.run(stored.get, allocation.name) if allocation.kind == "job" else None
         facts = facts_of(job) if job else None
-        so_far = facts.time_limit if facts and facts.time_limit else end - allocation.started_at
+        so_far = facts.time_limit if facts and facts.time_limit else end - allocation.leased_since
         check_total(allocation.work, so_far, extra, await self._most(allocation, as_admin))
 
         await self._queue.replan()  # a start that is due to be held counts as held

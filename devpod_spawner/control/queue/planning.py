@@ -184,6 +184,8 @@ class Queue:
 
     async def _check(self, item: QueueItem) -> tuple[list[QueueItem], ClusterState]:
         others = await self.records.items()
+        if replaced := item.request.replaces:  # a pod has one resize at a time
+            others = [each for each in others if each.request.replaces != replaced]
         cluster_state = await self.cluster_state({item.owner, *(each.owner for each in others)})
         checks.check_could_ever_start(item, cluster_state)
         return others, cluster_state
@@ -248,15 +250,18 @@ class Queue:
             theirs = [
                 p for p in self.records.pods.values() if p.owner_id == owner and server in (None, p.server)
             ]
+            running = {key for key, each in self._cluster.allocations().items() if not each.stopping}
+            # A resize's pod has not ended, and so was not waiting.
+            ended = [pod for pod in theirs if self.records.item_of(pod).request.replaces not in running]
             if theirs:
                 await self.records.remove([pod.id for pod in theirs])
-                for pod in theirs:
+                for pod in ended:
                     await self._context.db.run(
                         stored_pods.note_ending, owner, pod.server, reason, message, failed=False
                     )
                 if not self._cluster.trouble:
                     await self.replan()
-        return len(theirs)
+        return len(ended)
 
     async def limits(self, person: Person) -> results.Limits:
         self._context.directory.note(person)

@@ -84,7 +84,8 @@ class QueueRecords:
             pod = self.pods.get((allocation.owner, names.server_of_pod(allocation.name)))
             is_live = allocation.kind == "pod" and not allocation.stopping
             is_new = pod and allocation.started_at >= pod.queued_at.replace(microsecond=0)
-            if pod and is_live and is_new and pod.id not in self._tried:
+            is_replaced = pod and self.item_of(pod).request.replaces == allocation.key
+            if pod and is_live and is_new and not is_replaced and pod.id not in self._tried:
                 await self.remove_started(pod.id)
 
     @contextmanager
@@ -144,6 +145,10 @@ class QueueRecords:
     def item_of(self, pod: WaitingPod) -> QueueItem:
         return self._pod_items[pod.id]
 
+    def replaces_a_pod(self, pod: WaitingPod) -> bool:
+        """Whether it is a resize whose old pod is still there."""
+        return (self.item_of(pod).request.replaces or "") in self._context.cluster.allocations()
+
     async def save_pod(self, item: QueueItem, server: str, options: dict[str, Any]) -> None:
         request = item.request.model_dump(mode="json", exclude_defaults=True)
         pod = WaitingPod(
@@ -196,6 +201,11 @@ class QueueRecords:
                 Reservation(id=key, start=as_moment(slot.start), nodes=",".join(slot.nodes), moved=moved)
             )
         await self._save(rows)
+
+    async def release(self, key: str) -> None:
+        """Give up a request's held start."""
+        if (row := self._reservations.get(key)) and row.start:
+            await self._save([Reservation(id=key, start=None, nodes="", moved=row.moved)])
 
     async def move(self, key: str, direction: int) -> None:
         """Move a request beyond all that were moved that way before. A direction of 0 undoes a move."""

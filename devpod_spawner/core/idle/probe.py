@@ -34,6 +34,15 @@ class JupyterProblem(BaseModel):
     frozen: bool = False
 
 
+class ListedProgram(BaseModel):
+    """An entry of a pod's list of what its user runs."""
+
+    id: Words
+    kind: Literal["kernel", "command"]
+    title: Words
+    busy: bool
+
+
 class Reading(BaseModel):
     """One answer of a probe. It holds ages and no times, so the pod's clock need not agree with the hub's."""
 

@@ -1,26 +1,39 @@
-"""A job's overrides of its pods' resources and placement, held to what the operator allows."""
+"""A job's overrides of its pods' resources and placement, and a dev pod's size, held to what the operator allows."""
 
+from collections.abc import Mapping
 from datetime import timedelta
 
 from devpod_spawner.core.api.requests import SubmitJob
 from devpod_spawner.core.errors import Refusal, about, quoted
 from devpod_spawner.core.objects import Obj, amounts
-from devpod_spawner.core.settings.devpod import JobSettings
+from devpod_spawner.core.settings.devpod import JobSettings, Settings
 from devpod_spawner.core.units import MIB, amount, describe_amount, parse_duration, quantities
 
 _LEAST = {"cpu": 1, "memory": 32 * MIB, "storage": MIB}
+# Jupyter does not start with less.
+_LEAST_FOR_A_POD = 256 * MIB
 _MOST = 2**60
 
 
 def apply_overrides(spec: Obj, request: SubmitJob, allowed: JobSettings) -> None:
     main = spec["containers"][0]
-    _apply_resources(main, request, allowed)
+    asked = request.model_dump(include={"cpu", "cpu_limit", "memory", "memory_limit"})
+    _apply_resources(main, asked, allowed.max_cpu, allowed.max_memory)
     _apply_placement(spec, request, allowed)
     if policy := request.image_pull_policy:
         if policy not in allowed.pull_policies:
             raise _not_allowed(f"the pull policy {policy}", list(allowed.pull_policies), "image_pull_policy")
         main["imagePullPolicy"] = policy
     spec["terminationGracePeriodSeconds"] = int(_grace(request, allowed).total_seconds())
+
+
+def apply_pod_size(main: Obj, size: Mapping[str, str | None], settings: Settings) -> None:
+    """Give a dev pod's container the `cpu` and `memory` that its user has asked for, if any."""
+    if (memory := size.get("memory")) and read_amount("memory", memory, "memory") < _LEAST_FOR_A_POD:
+        message = f"{quoted(memory)} is too little memory for a dev pod. Ask for 256Mi or more."
+        raise Refusal("bad_quantity", message, "memory")
+    pods, jobs = settings.pods, settings.jobs
+    _apply_resources(main, size, pods.max_cpu or jobs.max_cpu, pods.max_memory or jobs.max_memory)
 
 
 def read_amount(resource: str, text: str, field: str) -> int:
@@ -36,16 +49,15 @@ def read_amount(resource: str, text: str, field: str) -> int:
     return value
 
 
-def _apply_resources(main: Obj, request: SubmitJob, allowed: JobSettings) -> None:
+def _apply_resources(
+    main: Obj, asked: Mapping[str, str | None], max_cpu: str | None, max_memory: str | None
+) -> None:
     requests, limits = (amounts(main["resources"][part]) for part in ("requests", "limits"))
-    for resource, wanted, wanted_limit, most in (
-        ("cpu", request.cpu, request.cpu_limit, allowed.max_cpu),
-        ("memory", request.memory, request.memory_limit, allowed.max_memory),
-    ):
+    for resource, most in (("cpu", max_cpu), ("memory", max_memory)):
         given = {
             field: read_amount(resource, text, field)
-            for field, text in ((resource, wanted), (f"{resource}_limit", wanted_limit))
-            if text
+            for field in (resource, f"{resource}_limit")
+            if (text := asked.get(field))
         }
         for field, value in given.items():
             if most and value > amount(resource, most):

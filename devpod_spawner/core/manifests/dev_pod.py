@@ -7,6 +7,7 @@ from datetime import datetime
 
 from devpod_spawner.core import names
 from devpod_spawner.core.containers import NOTEBOOK
+from devpod_spawner.core.jobs.overrides import apply_pod_size
 from devpod_spawner.core.manifests.fs_group import limit_fs_group
 from devpod_spawner.core.manifests.hardware import follow_profiling
 from devpod_spawner.core.manifests.library_variables import add_defaults, process_defaults
@@ -15,7 +16,7 @@ from devpod_spawner.core.manifests.placement import set_lease
 from devpod_spawner.core.manifests.privileges import grant_privileges
 from devpod_spawner.core.manifests.shared_volumes import add_shared_volumes
 from devpod_spawner.core.manifests.sidecar import PLAIN_SSH_PORT, PROFILE_ANNOTATION, add_sidecar, under_agent
-from devpod_spawner.core.manifests.workload import Workload, meet_bounds, workload_spec
+from devpod_spawner.core.manifests.workload import Workload, count_blocked_gpus, meet_bounds, workload_spec
 from devpod_spawner.core.objects import Obj, labels_of
 from devpod_spawner.core.storage.choice import workspace_annotation
 from devpod_spawner.core.units import amount
@@ -34,6 +35,7 @@ def dev_pod_manifest(
 ) -> Obj:
     spec = workload_spec(base["spec"], workload)
     main = spec["containers"][0]
+    apply_pod_size(main, workload.size, workload.settings)
     set_env(main, {"DEVPOD_POD": names.pod_of_server(server), "JUPYTER_RUNTIME_DIR": "/tmp/jupyter-runtime"})
     set_env(main, {"DEVPOD_GRACE": str(spec.get("terminationGracePeriodSeconds", 30))})
     if (kept := workload.settings.variables).enabled:
@@ -60,6 +62,8 @@ def dev_pod_manifest(
     annotations["kubectl.kubernetes.io/default-container"] = NOTEBOOK
     if workload.settings.ssh.node_port:
         annotations[names.NODE_PORT] = "true"
+    if any(workload.size.values()):
+        notices += count_blocked_gpus(annotations, spec, workload.gpu)
     if notices:
         annotations[names.NOTICES] = json.dumps(list(notices))
     pod = manifest("Pod", metadata, spec)

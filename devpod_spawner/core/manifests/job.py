@@ -22,7 +22,13 @@ from devpod_spawner.core.manifests.parts import RUN_ONCE, hide_unrequested_gpus,
 from devpod_spawner.core.manifests.privileges import grant_privileges
 from devpod_spawner.core.manifests.shared_volumes import add_shared_volumes
 from devpod_spawner.core.manifests.sidecar import PROFILE_ANNOTATION, add_sidecar
-from devpod_spawner.core.manifests.workload import Workload, follow_resources, meet_bounds, workload_spec
+from devpod_spawner.core.manifests.workload import (
+    Workload,
+    count_blocked_gpus,
+    follow_resources,
+    meet_bounds,
+    workload_spec,
+)
 from devpod_spawner.core.objects import (
     LOCAL_DISK,
     Obj,
@@ -30,7 +36,6 @@ from devpod_spawner.core.objects import (
     annotations_of,
     claims_of,
     labels_of,
-    pod_requests,
 )
 from devpod_spawner.core.pods.variables import check_variable_name
 from devpod_spawner.core.storage.affinity import is_shareable
@@ -128,12 +133,7 @@ def job_template(
     notices += meet_bounds(spec, workload)
     if request.nodes > 1 or request.sweep or request.trials:
         keep_compiler_caches_local(main)
-    if gpu and (blocked := gpu.type.blocked_by(gpu.count, pod_requests(spec))):
-        metadata["annotations"][names.BLOCKED_GPUS] = str(blocked)
-        notices.append(
-            f"It takes the CPU or memory of {gpu.count + blocked} GPUs on a node, so it counts as that many "
-            "in your quotas and your usage."
-        )
+    notices += count_blocked_gpus(metadata["annotations"], spec, gpu)
     return JobTemplate(
         pod=pod,
         collector=files_pod_manifest(base, workload, ticket_key, gpu_tolerations) if collected else None,

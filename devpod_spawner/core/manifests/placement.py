@@ -42,6 +42,12 @@ def set_lease(pod: Obj, expires_at: datetime | None, backstop: int | None) -> No
         )
 
 
+def note_leased_since(pod: Obj, began: datetime | None) -> None:
+    """Record when a resized pod's lease began, so that resizing lifts no limit on its whole length."""
+    if began:
+        pod["metadata"].setdefault("annotations", {})[names.LEASED_SINCE] = timestamp(began)
+
+
 def note_passed(pod: Obj, request: str | None) -> None:
     """Record which waiting request this pod went ahead of."""
     if request:

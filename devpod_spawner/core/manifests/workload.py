@@ -18,7 +18,7 @@ from devpod_spawner.core.manifests.library_variables import (
     compiler_caches,
 )
 from devpod_spawner.core.manifests.parts import agent_container, claim_volume, literal, set_env, tolerate
-from devpod_spawner.core.objects import LOCAL_DISK, Obj, amounts, container_requests
+from devpod_spawner.core.objects import LOCAL_DISK, Obj, amounts, container_requests, pod_requests
 from devpod_spawner.core.pods.limit_ranges import Bounds, cut_notices, fit_pod
 from devpod_spawner.core.pods.local_disk import temporary_limit
 from devpod_spawner.core.settings.devpod import AGENT_FOLDER, Settings
@@ -55,6 +55,8 @@ class Workload:
     image_is_listed: bool = field(default=True, kw_only=True)
     strict_groups: bool = field(default=False, kw_only=True)
     """An unlisted image's /etc/group adds none."""
+    size: Mapping[str, str | None] = field(default_factory=dict, kw_only=True)
+    """The `cpu` and `memory` that a dev pod's user has asked for."""
     pull_policy: str | None = field(default=None, kw_only=True)
     profiling: bool = field(default=False, kw_only=True)
     shared: SharedPlan = field(default_factory=SharedPlan, kw_only=True)
@@ -271,6 +273,17 @@ def meet_bounds(spec: Obj, workload: Workload) -> list[str]:
     follow_resources(spec)
     share = workload.gpu.type.requests(workload.gpu.count) if workload.gpu else {}
     return cut_notices(share, spec["containers"][0], workload.bounds)
+
+
+def count_blocked_gpus(annotations: dict[str, str], spec: Obj, gpu: GpuChoice | None) -> list[str]:
+    """Note the other GPUs whose CPU or memory a pod takes. Returns what its user must be told."""
+    if not (gpu and (blocked := gpu.type.blocked_by(gpu.count, pod_requests(spec)))):
+        return []
+    annotations[names.BLOCKED_GPUS] = str(blocked)
+    return [
+        f"It takes the CPU or memory of {gpu.count + blocked} GPUs on a node, so it counts as that many "
+        "in your quotas and your usage."
+    ]
 
 
 def follow_resources(spec: Obj) -> None:

@@ -8,7 +8,7 @@ from devpod_spawner.core.durations import format_duration
 from devpod_spawner.core.errors import Refusal
 
 # Giving the first of each replaces last time's others too.
-_GO_TOGETHER = (("gpu", "nodes"), ("disk", "persist"), ("persist", "disk"))
+_GO_TOGETHER = (("gpu", "nodes"), ("gpu", "cpu"), ("gpu", "memory"), ("disk", "persist"), ("persist", "disk"))
 
 
 def pod_again(name: str, last: Mapping[str, Any] | None, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -22,17 +22,23 @@ def takes_ssh(pod: Obj) -> bool:
     return running and names.KIND in labels_of(pod) and not is_terminating(pod)
 
 
-def pod_facts(pod: Obj) -> dict[str, Any]:
-    """The fields of the API's pod that its Kubernetes object gives."""
+def size_facts(pod: Obj) -> dict[str, Any]:
     labels, main = labels_of(pod), main_container(pod)
     requests, limits = (amounts(main.get("resources", {}).get(part)) for part in ("requests", "limits"))
     return {
         "gpu_type": labels.get(names.GPU_TYPE),
         "gpus": int(labels.get(names.GPUS, 0)),
-        "profiling": names.PROFILING in labels,
         "cpu": requests["cpu"] / 1000 or None,
         "memory_bytes": limits["memory"] or None,
-        "image": main["image"],
+    }
+
+
+def pod_facts(pod: Obj) -> dict[str, Any]:
+    """The fields of the API's pod that its Kubernetes object gives."""
+    return {
+        **size_facts(pod),
+        "profiling": names.PROFILING in labels_of(pod),
+        "image": main_container(pod)["image"],
         "node": pod["spec"].get("nodeName"),
         "kubernetes_name": name_of(pod),
         "started_at": began_at(pod),

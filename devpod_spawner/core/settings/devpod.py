@@ -190,6 +190,15 @@ class VariableSettings(Section):
     keep: Duration = duration_field("30d", "How long a save is kept.")
 
 
+class PodSettings(Section):
+    """`DevPod.pods`: what users may ask for a dev pod."""
+
+    max_cpu: Quantity | None = Field(
+        None, description="The most that a dev pod may ask for on a node. Default: `jobs.max_cpu`."
+    )
+    max_memory: Quantity | None = Field(None, description="The same, of memory. Default: `jobs.max_memory`.")
+
+
 class Settings(Section):
     """All of `DevPod`'s settings, checked against one another."""
 
@@ -205,6 +214,7 @@ class Settings(Section):
     accounts: AccountSettings = AccountSettings()
     account_hook: Callable[[Any], object] | None = None
     ssh: SshSettings
+    pods: PodSettings = PodSettings()
     jobs: JobSettings = JobSettings()
     kernels: KernelSettings = KernelSettings()
     multi_node: MultiNodeSettings = MultiNodeSettings()

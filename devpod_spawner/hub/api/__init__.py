@@ -4,7 +4,18 @@ import re
 from typing import Any
 
 # Importing a module registers its endpoints.
-from devpod_spawner.hub.api import account, disks, interactive, jobs, logs, openapi, pods, queue, usage  # noqa: F401
+from devpod_spawner.hub.api import (  # noqa: F401
+    account,
+    disks,
+    interactive,
+    jobs,
+    logs,
+    openapi,
+    pods,
+    queue,
+    resizes,
+    usage,
+)
 from devpod_spawner.hub.api.admin import access, actions, doctor, overview, panel  # noqa: F401
 from devpod_spawner.hub.api.base import ENDPOINTS, PREFIX, Call
 

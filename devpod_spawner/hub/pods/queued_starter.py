@@ -35,11 +35,14 @@ class QueuedPodStarter:
         self._under_way: dict[str, asyncio.Task[None]] = {}
 
     async def start_the_ready(self) -> None:
-        queue = self._services.queue
+        queue, resizes = self._services.queue, self._services.resize_turns
+        await self._services.resizes.records.load()
         self._under_way = {key: task for key, task in self._under_way.items() if not task.done()}
         for item in (placement.item for placement in queue.ready() if placement.item.kind == "pod"):
             pod = queue.records.pods.get((item.owner, names.server_of_pod(item.name or "")))
-            if pod and pod.id not in self._under_way and queue.records.backoff.is_due(pod.id):
+            if not pod or pod.id in self._under_way or resizes.holds_back(pod):
+                continue
+            if queue.records.backoff.is_due(pod.id):
                 self._under_way[pod.id] = asyncio.create_task(self._start_or_drop(pod))
 
     async def _start_or_drop(self, pod: WaitingPod) -> None:
@@ -74,11 +77,17 @@ class QueuedPodStarter:
                         raise
                     await self._tell_of_failure(pod, why)
             else:
+                if (pod.owner_id, pod.server) in self._services.resizes.records.outcomes:
+                    return  # a resize has its own notices
                 message = f"The pod {name} has had its turn, and is running."
                 await self._services.notices.send(pod.owner_id, "started", message, pod=name)
 
     async def _drop(self, pod: WaitingPod, why: Refusal) -> None:
-        services = self._services
+        services, key = self._services, (pod.owner_id, pod.server)
+        if (waiting := services.queue.records.pods.get(key)) is None or waiting.id != pod.id:
+            return  # it was cancelled, or was a resize whose old size waits in its place
+        if await services.resize_turns.note_failure(key, why, None):
+            return
         if await services.queue.cancel_pods(pod.owner_id, why.reason, why.message, pod.server):
             await services.pods.note_ending(pod.owner_id, pod.server, why.reason, why.message, failed=True)
             await self._tell_of_failure(pod, why)

@@ -51,6 +51,7 @@ from devpod_spawner.store.models import WaitingPod
 
 # A start is answered once its pod exists, so that a refusal comes back as the answer itself.
 _VERDICT_SECONDS = 20
+_WITH_THE_GPUS = (("nodes", int), ("cpu", str), ("memory", str))
 
 _spawns: set[asyncio.Task[None]] = set()
 # By owner and server, so that the second of two starts at once finds what the first has become.
@@ -66,7 +67,7 @@ class Servers:
 
     @classmethod
     async def of(cls, plugin: Plugin, user: Any) -> "Servers":
-        await plugin.services.queue.records.load()
+        await plugin.services.resizes.records.load()
         return cls(plugin, user, await plugin.person(user))
 
     def server_named(self, pod: str) -> str:
@@ -82,7 +83,10 @@ class Servers:
         return spawner if spawner and spawner.active else None
 
     def waiting(self, server: str) -> WaitingPod | None:
-        return self._services.queue.records.pods.get((self.person.owner, server))
+        """The server's request in the queue. A resize is that only once the old pod has gone."""
+        records = self._services.queue.records
+        pod = records.pods.get((self.person.owner, server))
+        return None if pod and records.replaces_a_pod(pod) else pod
 
     def running_pod(self, server: str) -> Obj:
         spawner, name = self.active(server), names.pod_of_server(server)
@@ -117,6 +121,9 @@ class Servers:
             facts = _while_stopped(remembered)
         if facts.get("stage") == "stopping" and remembered and remembered.reason not in (None, "stopped"):
             facts |= {"reason": remembered.reason, "message": remembered.message}
+        # Admins' lists have no `remembered`, and so show no command lines.
+        if remembered and facts["state"] not in ("stopped", "failed"):
+            facts["resize"] = self._services.resizes.records.view((self.person.owner, server))
         return results.Pod(
             name=names.pod_of_server(server),
             owner=self.person.name,
@@ -190,9 +197,10 @@ class Servers:
                 kept = {name: value for name, value in kept.items() if name in ours}
             given |= options.as_user_options(of_profile, now)
             kept = {n: value for n, value in kept.items() if n.removesuffix(options.UNLISTED) not in given}
-        # Whoever names the GPUs anew does not expect them on last time's many nodes.
-        if isinstance(last.get("nodes"), int) and "gpu" not in given:
-            kept["nodes"] = last["nodes"]
+        # Whoever names the GPUs anew does not expect them with last time's nodes, CPU or memory.
+        if "gpu" not in given:
+            ours = options.without_profiles(last, self.user.spawner.profile_list)
+            kept |= {name: last[name] for name, kind in _WITH_THE_GPUS if isinstance(ours.get(name), kind)}
         return kept | given
 
     async def base_pod_for_work(
@@ -304,6 +312,7 @@ class Servers:
             spawner.start_cancelled = True
         cancelled = ("cancelled", "You cancelled it.") if reason == "stopped" else (reason, message)
         await self._services.queue.cancel_pods(self.person.owner, *cancelled, server)
+        await self._services.resizes.records.forget((self.person.owner, server))
         if (spawner := self.active(server)) and (pod := spawner.cached_pod):
             await self._services.pods.stop(pod, reason, message)
 

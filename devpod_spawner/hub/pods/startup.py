@@ -76,6 +76,7 @@ class Startup:
         pod = await services.starts.create(base_pod, chosen, dict(spawner.user_options), waiting_id)
         spawner.pod_uid, spawner.has_run_before = pod["metadata"]["uid"], True
         self._gpu_type, created_at = labels_of(pod).get(names.GPU_TYPE), time.monotonic()
+        await services.resize_turns.note_created((base_pod.person.owner, spawner.name), waiting_id)
         if spawner.start_cancelled:
             await services.pods.stop(pod, "stopped", "It was stopped before it had started.")
         if spawner.after_pod_created_hook:
@@ -142,7 +143,9 @@ class Startup:
 
     async def _note_running(self) -> None:
         if pod := self._spawner.cached_pod:
-            await self._plugin.services.pods.note_running(labels_of(pod)[names.OWNER], self._spawner.name)
+            services, key = self._plugin.services, (labels_of(pod)[names.OWNER], self._spawner.name)
+            await services.pods.note_running(*key)
+            await services.resize_turns.note_running(key)
 
     def _timed_out(self) -> Refusal:
         seconds, stage = self._spawner.start_timeout, self.stages[-1].message
@@ -165,6 +168,10 @@ class Startup:
             await pods.note_ending(
                 owner, spawner.name, refusal.reason, refusal.message, failed=failed, overwrite=failed
             )
+            if spawner.pod_uid:
+                await self._plugin.services.resize_turns.note_failure(
+                    (owner, spawner.name), refusal, spawner.pod_uid
+                )
             if spawner.pod_uid and (pod := spawner.cached_pod):
                 # The hub's own stop follows, and waits until the pod is gone.
                 await pods.delete(pod, refusal.reason, grace_seconds=1 if failed else None)

@@ -44,6 +44,10 @@ class PodOptions(Request):
         description="How many nodes, each with those GPUs, up to `max_pod_nodes` of `limits`. Default: one, "
         "or as last time if `gpu` is too.",
     )
+    cpu: Short | None = Field(
+        None, description="Cores on each node. Default: the GPUs' share, or as last time if `gpu` is too."
+    )
+    memory: Short | None = Field(None, description="Such as `64Gi`, with the same default.")
     image: Short | None = Field(
         None,
         description="A name from `images`, or a reference that `images/policy` allows. Default: the default.",
