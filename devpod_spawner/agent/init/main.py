@@ -16,7 +16,7 @@ from devpod_spawner.agent.common.report import explain_exit, log
 from devpod_spawner.agent.common.rules import Rules
 from devpod_spawner.agent.init.environment import prepare_environment, save_for_sessions
 from devpod_spawner.agent.init.key_modes import restore_key_modes
-from devpod_spawner.agent.init.notebook_variables import FinalSave, set_up_variables
+from devpod_spawner.agent.init.notebook_variables import SHUT_DOWN, FinalSave, set_up_variables
 from devpod_spawner.agent.init.processes.shutdown import stop_everything
 from devpod_spawner.agent.init.sshd import serve_ssh
 from devpod_spawner.agent.init.stop_notice import announce_stop, forget_stop, is_scratch, scratch_warning
@@ -34,6 +34,10 @@ LEASE_ENDED = "lease_ended"
 
 class Terminated(Exception):
     """Raised when Kubernetes is stopping the container."""
+
+
+class ShutDown(Exception):
+    """Raised when the user has asked Jupyter to shut down, and it has left that to us."""
 
 
 class LeaseEnded(Exception):
@@ -62,7 +66,8 @@ def launch(command: list[str]) -> int:
         start_watchers(rules, environment, overdue, jupyter.cpu_seconds)
         list_programs_when_asked(rules, lambda: jupyter.pid)
         try:
-            jupyter.keep_running()
+            with contextlib.suppress(ShutDown):
+                jupyter.keep_running()
             grace = rules.grace  # Jupyter was shut down, and no kubelet is counting
         except Terminated:
             grace = float("inf")
@@ -92,3 +97,6 @@ def _wait(overdue: threading.Event, seconds: float | None) -> None:
         raise Terminated
     if overdue.is_set():
         raise LeaseEnded
+    if SHUT_DOWN.exists():
+        log("Jupyter was shut down, so the pod stops")
+        raise ShutDown

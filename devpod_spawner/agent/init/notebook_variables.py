@@ -12,11 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from devpod_spawner.agent.common import paths
+from devpod_spawner.agent.common.disks import mounted_disks
+from devpod_spawner.agent.common.files import replace_file
 from devpod_spawner.agent.common.processes import descendants
 from devpod_spawner.agent.common.report import explain_exit
 from devpod_spawner.agent.common.terminals import broadcast
 from devpod_spawner.agent.init.stop_notice import is_scratch
-from devpod_spawner.agent.variables.store import Store
+from devpod_spawner.agent.variables.store import SCRATCH_VARIABLE, Store
 
 EARLY_SECONDS = 5
 # Early saves take at most a tenth of the time.
@@ -27,20 +29,40 @@ SHARE_OF_GRACE = 0.85
 REPORT_PREFIX = "Variables: "
 MOST_REPORTED = 1500
 
+# devpod_jupyter/notebooks.py reads the first, and leaves the second at File > Shut Down.
+INIT_PID, SHUT_DOWN = paths.KERNELS / "init.pid", paths.KERNELS / "shut-down"
+
 Answer = dict[str, Any]
 
 
 def set_up_variables(environment: dict[str, str]) -> None:
-    """Have kernels keep their variables, unless the operator has turned that off or home ends with the pod."""
+    """Have kernels keep their variables, unless the operator has turned that off or no disk outlives the pod."""
     shutil.rmtree(paths.KERNELS, ignore_errors=True)  # the container may have run before
-    if not int(environment.get("DEVPOD_VARIABLES_BYTES", 0)) or is_scratch(environment):
+    if not (folder := _folder_of_saves(environment)):
+        return
+    # Also where it is off, so that earlier saves still expire.
+    store = Store(environment | {"DEVPOD_VARIABLES": folder})
+    threading.Thread(target=_tidy, args=(store,), daemon=True).start()
+    if "DEVPOD_VARIABLES_BYTES" not in environment:
         return
     paths.KERNELS.mkdir(0o700, parents=True, exist_ok=True)
-    environment["DEVPOD_VARIABLES"] = f"{environment['HOME']}/.local/share/devpod-variables"
+    replace_file(INIT_PID, str(os.getpid()))
+    environment["DEVPOD_VARIABLES"] = folder
+    if is_scratch(environment):
+        environment[SCRATCH_VARIABLE] = os.path.realpath(environment["HOME"])
     if theirs := environment.get("PYTHONSTARTUP"):
         environment["DEVPOD_PYTHONSTARTUP"] = theirs
     environment["PYTHONSTARTUP"] = str(paths.ETC / "python-startup.py")
-    threading.Thread(target=_tidy, args=(Store(environment),), daemon=True).start()
+
+
+def _folder_of_saves(environment: Mapping[str, str]) -> str | None:
+    home = environment["HOME"]
+    if not is_scratch(environment):
+        return f"{home}/.local/share/devpod-variables"
+    own = (
+        disk for disk in mounted_disks(environment) if disk.size and not disk.read_only and disk.path != home
+    )
+    return next((f"{disk.path}/.devpod-variables" for disk in own), None)
 
 
 def _tidy(store: Store) -> None:

@@ -22,11 +22,12 @@ from . import rebuild
 Reduced = tuple[Any, ...] | None
 
 HEAP_TYPE = 1 << 9
+CACHED_FUNCTION = type(functools.cache(len))
 UNNAMED_TYPES = {value: name for name, value in vars(types).items() if isinstance(value, type)}
 DICT_VIEWS: dict[type, str] = {type(getattr({}, name)()): name for name in ("keys", "values", "items")}
 FUNCTION_ATTRIBUTES = (
     *("__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__"),
-    *("__annotations__", "__dict__"),
+    *("__type_params__", "__dict__"),
 )
 METHODS = (types.FunctionType, classmethod, staticmethod, property)
 NATIVE_METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType)
@@ -97,9 +98,19 @@ def _reduce_function(function: Any) -> Reduced:
     home = sys.modules.get(namespace.get("__name__"))
     if getattr(home, "__dict__", None) is namespace:
         namespace = home
-    state = {name: getattr(function, name) for name in FUNCTION_ATTRIBUTES}
+    state = {name: getattr(function, name) for name in FUNCTION_ATTRIBUTES if hasattr(function, name)}
+    state["__annotations__"] = _annotations(function)
     arguments = function.__code__, namespace, function.__closure__
     return with_state(rebuild.function, arguments, rebuild.set_attributes, state)
+
+
+def _annotations(value: Any) -> Any:
+    """From Python 3.14 they are worked out when first read, and may name what is not there."""
+    try:
+        return value.__annotations__
+    except NameError:
+        library = importlib.import_module("annotationlib")
+        return library.get_annotations(value, format=library.Format.STRING)
 
 
 def _reduce_code(code: types.CodeType) -> Reduced:
@@ -128,7 +139,9 @@ def _reduce_class(cls: Any) -> Reduced:
     def is_own(value: Any, kinds: tuple[type, ...]) -> bool:
         return isinstance(value, kinds) and getattr(value, "__objclass__", None) is cls
 
-    own = vars(cls)
+    own = dict(vars(cls))
+    if own.pop("__annotate_func__", None):  # it holds the class's own namespace, which cannot be made again
+        own["__annotations_cache__"] = _annotations(cls)
     if any(is_own(value, NATIVE_METHODS) for value in own.values()):
         return None
     first = {name: own[name] for name in ("__module__", "__slots__", "__orig_bases__") if name in own}
@@ -158,7 +171,7 @@ def _reduce_cached_function(function: Any) -> Reduced:
 
 
 def _reduce_type_variable(variable: Any) -> Reduced:
-    if variable.__module__ != "__main__":
+    if variable.__module__ != "__main__" and hasattr(sys.modules[variable.__module__], variable.__name__):
         return None
     options = {name: getattr(variable, f"__{name}__") for name in ("bound", "covariant", "contravariant")}
     return rebuild.type_variable, (variable.__name__, variable.__constraints__, options)
@@ -179,7 +192,7 @@ _BY_TYPE: dict[Any, typing.Callable[[Any], Reduced]] = {
     staticmethod: lambda method: (staticmethod, (method.__func__,)),
     property: lambda each: (property, (each.fget, each.fset, each.fdel, each.__doc__)),
     functools.cached_property: lambda each: (type(each), (each.func,), {"attrname": each.attrname}),
-    type(functools.cache(len)): _reduce_cached_function,
+    CACHED_FUNCTION: _reduce_cached_function,
     typing.TypeVar: _reduce_type_variable,
     typing.ForwardRef: lambda reference: (typing.ForwardRef, (reference.__forward_arg__,)),
     weakref.ref: _reduce_weak_reference,

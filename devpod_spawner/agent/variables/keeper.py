@@ -4,17 +4,21 @@ import contextlib
 import errno
 import os
 import re
-import sys
 import time
 from collections.abc import Callable
 from typing import Any
 
 from . import notes
-from .store import CRASHED, DISMISSED, LIBRARY_STATES, LOADING, STALE, Contents, Save, Store
+from .module_state import changed_since
+from .settings import read_settings
+from .store import CRASHED, DISMISSED, LIBRARY_STATES, LOADING, STALE, Cancelled, Contents, Save, Store
 from .surroundings import Surroundings, changed_modules, reason_to_ask, saves_for
 
-# IPython's history, and a module's own attributes.
-NOT_VARIABLES = re.compile(r"_{1,3}|_i{1,3}|_i?\d+|_exit_code|__\w+__")
+# IPython's history, a module's own attributes, and what editors define for their own use.
+NOT_VARIABLES = re.compile(r"_{1,3}|_i{1,3}|_i?\d+|_exit_code|__\w+__|_+(VSCODE|jupyterlab)_\w+")
+# What a save may hold that is made in case there is no time for the whole one.
+SMALL_BYTES = 64 * 2**20
+LEFT_FOR_LATER = "it is large, and the save that was to hold it did not finish"
 IMPORTS = "the imports"
 
 
@@ -33,6 +37,7 @@ class Keeper:
         self._replaces_base = False
         self.is_saved = False
         self.save_seconds = 0.0
+        self._cells_settings: dict[str, Any] = {}
 
     def variables(self) -> dict[str, Any]:
         hidden, absent = self._shell.user_ns_hidden, object()
@@ -49,30 +54,58 @@ class Keeper:
             self.base.mark(STALE)
         self.is_saved = False
 
+    def note_settings(self) -> None:
+        """Call this in the thread that runs cells. A save's own thread would not see its settings."""
+        self._cells_settings = read_settings(per_thread=True)
+
     def survey(self) -> Contents:
         """What a save would hold. All can be saved if its `unsaved` is empty."""
         from .saving import survey
 
         return survey(self._shell.user_module, self.variables(), self.store.most_bytes)
 
+    def save_in_time(self, key: str, *, interrupted: bool, give_up: Callable[[], bool]) -> Contents:
+        """Save at a stop. With no earlier save to fall back on, the small variables get one of their own first."""
+        if self.base:
+            return self.save(key, interrupted=interrupted, give_up=give_up)
+        contents = self.save(key, interrupted=interrupted, give_up=give_up, is_small=True)
+        if LEFT_FOR_LATER in contents.unsaved.values():
+            with contextlib.suppress(Cancelled, OSError):
+                return self.save(key, interrupted=interrupted, give_up=give_up)
+        return contents
+
     def save(
-        self, key: str, *, interrupted: bool = False, check: Callable[[], None] = lambda: None
+        self,
+        key: str,
+        *,
+        interrupted: bool = False,
+        give_up: Callable[[], bool] = lambda: False,
+        is_small: bool = False,
     ) -> Contents:
         """Save the variables. If this raises, the earlier save is as it was."""
-        from .saving import save
+        from .saving import TOO_LARGE, save
+
+        def check() -> None:
+            if give_up():
+                raise Cancelled
 
         started, variables = time.monotonic(), self.variables()
         if not variables and not self.base:
             return Contents()
         room = self.store.free_bytes()
         # With a save to fall back on, the whole of that is worth more than a part of this.
-        if room < self.store.most_bytes and self.base and self.survey().size > room:
+        if room < self.store.most_bytes and self._has_to_fall_back_on() and self.survey().size > room:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        most = min(room, self.store.most_bytes)
+        is_small = is_small and most > SMALL_BYTES
+        settings = self._cells_settings | read_settings(per_thread=False)
         with self.store.draft(key) as draft:
-            contents = save(
-                self._shell.user_module, variables, draft, min(room, self.store.most_bytes), check
-            )
-            facts = self.surroundings.record(key, variables) | {"interrupted": interrupted}
+            main = self._shell.user_module
+            contents = save(main, variables, draft, SMALL_BYTES if is_small else most, check, settings)
+            for name, reason in contents.unsaved.items():
+                contents.unsaved[name] = LEFT_FOR_LATER if is_small and TOO_LARGE in reason else reason
+            facts = self.surroundings.record(key, variables)
+            facts |= {"interrupted": interrupted, "extensions": sorted(self._shell.extension_manager.loaded)}
             made = self.store.commit(draft, contents, facts)
         # It stays as the earlier save if it has a variable that this one could not hold.
         if self.base and self._replaces_base and contents.unsaved.keys().isdisjoint(self.base.contents.names):
@@ -80,6 +113,9 @@ class Keeper:
         self.base, self._replaces_base, self.is_saved = made, True, True
         self.save_seconds = time.monotonic() - started
         return contents
+
+    def _has_to_fall_back_on(self) -> bool:
+        return self.base is not None and LEFT_FOR_LATER not in self.base.contents.unsaved.values()
 
     def open(self, key: str, *, is_clean: bool) -> None:
         """Give a new kernel its key's variables, unless it is to be clean or the user must be asked."""
@@ -93,6 +129,8 @@ class Keeper:
                 save, f"the last kernel ended while it loaded {name}, which will be left out"
             )
         elif is_clean:
+            # It was not shut down in order. If it died, its user will want these.
+            self.note = notes.held(save, "the kernel was restarted")
             save.mark(DISMISSED)
         elif reason := reason_to_ask(save, key):
             self.note = notes.held(save, reason)
@@ -119,26 +157,22 @@ class Keeper:
         save.mark(LOADING, IMPORTS)
         failed = self.surroundings.restore(facts | {"imports": []} if IMPORTS in skip else facts)
         with _progress(save) as on_name:
-            loaded = load(self._shell.user_module, save.folder, contents.names, skip, on_name)
+            loaded = load(self._shell.user_module, save.folder, contents.records, skip, on_name)
         self._shell.user_ns.update(loaded.values)
-        copies = [
-            name
-            for name, (module, attribute) in contents.from_modules.items()
-            if name in loaded.values
-            and _can_change(value := loaded.values[name])
-            and getattr(sys.modules.get(module), attribute, None) is not value
-        ]
+        extensions = self._shell.extension_manager.loaded
         caveats = {
-            "Tensors are now on the CPU, since this kernel lacks the GPUs that they were on": sorted(
-                loaded.moved
-            ),
-            "Restored without their autograd graph, as if detached": [
-                name for name in contents.detached if name in loaded.values
-            ],
-            "Now copies, no longer shared with the module that they came from": copies,
+            "Tensors are now on the CPU, since this kernel lacks the GPUs they were on": sorted(loaded.moved),
+            **{
+                caveat: [name for name in names if name in loaded.values]
+                for caveat, names in contents.caveats.items()
+            },
+            "Variables hold a copy of these, which their modules do not share": loaded.copied,
             "Modules that have changed on disk, and whose new code is in use": changed_modules(facts),
+            "Changes inside modules that are lost": changed_since(facts["module_state"]),
+            "Extensions to load again": [name for name in facts["extensions"] if name not in extensions],
             "Environment variables to set again": self.surroundings.unset_variables(facts),
         }
+        self.note_settings()
         self.note = notes.restored(
             save, list(loaded.values), contents.unsaved | failed | loaded.failed, caveats
         )
@@ -149,12 +183,13 @@ class Keeper:
         """Carry out `%variables WORDS`, and return what to say."""
         if words in (["on"], ["off"]):
             self.store.switch(on=words == ["on"])
-            return f"Keeping variables is {words[0]} for all your notebooks."
+            return f"Keeping variables is {words[0]} for all the notebooks of this workspace."
         if self.store.is_off:
             return "Keeping variables is off. To turn it on, run: %variables on"
         if not words:
             return "\n".join(filter(None, [self.note, notes.surveyed(self.survey())]))
         if words == ["save"]:
+            self.note_settings()
             contents = self.save(key)
             self.note_change()  # the rest of this cell
             return "\n".join(
@@ -173,10 +208,6 @@ class Keeper:
         self.restore(saves[len(words) - 1])
         self.note_change()
         return self.note
-
-
-def _can_change(value: Any) -> bool:
-    return type(value).__hash__ is None or hasattr(value, "__dict__")
 
 
 @contextlib.contextmanager

@@ -25,7 +25,16 @@ from pathlib import Path
 from typing import Any
 
 from .keeper import Keeper
-from .store import DISMISSED, LIBRARY_STATES, Contents, Store, describe_error, digest
+from .store import (
+    DISMISSED,
+    LIBRARY_STATES,
+    SCRATCH_VARIABLE,
+    Cancelled,
+    Contents,
+    Store,
+    describe_error,
+    digest,
+)
 
 # Names the key of a kernel that is not one of Jupyter's sessions.
 KEY_VARIABLE = "DEVPOD_VARIABLES_KEY"
@@ -37,6 +46,8 @@ REST_SECONDS = 10
 # A save this quick is made again at the stop even if no cell has run, since a thread may have changed something.
 QUICK_SECONDS = 2
 INTERRUPT_SECONDS = 2
+# Of a final save's time. The rest is for removing a save that is cut short, and for answering.
+SHARE_FOR_WRITING = 0.95
 POLL_SECONDS = 0.05
 BUSY = "it is busy"
 WAITS_FOR_A_PROGRAM = ("IPython.utils._process", "subprocess")
@@ -50,6 +61,7 @@ class KernelHooks:
         self._given_key = os.environ.pop(KEY_VARIABLE, None)
         self._session = os.environ.get("JPY_SESSION_NAME")
         self.keeper = Keeper(shell, Store(os.environ))
+        self._scratch = os.environ.get(SCRATCH_VARIABLE)
         self._is_a_restart = seen_before(folder, kernel_id) or bool(os.environ.pop(CLEAN_VARIABLE, None))
         self._is_open = self._is_stopping = self._is_released = self._has_shown_note = False
         self._saving = threading.Lock()
@@ -68,10 +80,11 @@ class KernelHooks:
         threading.Thread(target=self._serve, args=(listener,), name="devpod-variables", daemon=True).start()
 
     def key(self) -> str | None:
-        """The given key, or else the notebook's path. A console has none."""
-        return self._given_key or notebook_of(
+        """The given key, or else the notebook's path. A console has none, nor has a notebook in scratch."""
+        key = self._given_key or notebook_of(
             self._folder, self._id, self._shell.user_ns.get("__vsc_ipynb_file__"), self._session
         )
+        return None if key and self._scratch and Path(key).is_relative_to(self._scratch) else key
 
     def _open(self) -> None:
         if not self._is_open and (key := self.key()):
@@ -79,20 +92,34 @@ class KernelHooks:
             self.keeper.open(key, is_clean=seen_before(self._folder, key) or self._is_a_restart)
 
     def _pre_execute(self) -> None:
-        self._running.append(threading.get_ident())
+        thread = threading.get_ident()
+        is_within_a_cell = thread in self._running
+        self._running.append(thread)
         while True:
             with contextlib.suppress(KeyboardInterrupt), self._saving:  # the cell would run all the same
                 break
-        self._open()
+        if not self._is_stopping:
+            self._open()
+        while (
+            self._is_stopping and not is_within_a_cell
+        ):  # no further cell begins, and the pod ends the kernel
+            with contextlib.suppress(KeyboardInterrupt):
+                if thread in self._running:
+                    self._running.remove(thread)
+                threading.Event().wait()
 
     def _pre_run_cell(self, info: Any = None) -> None:
-        if self.keeper.note and not self._has_shown_note:
-            self._shell.display_pub.publish({"text/plain": self.keeper.note})
-        self._has_shown_note, self._is_released = self._is_open, False
+        # Editors and extensions run cells of their own, whose output nobody sees.
+        if self._is_open and not self._has_shown_note and getattr(info, "store_history", True):
+            self._has_shown_note = True
+            if self.keeper.note:
+                self._shell.display_pub.publish({"text/plain": self.keeper.note})
+        self._is_released = False
         self.keeper.note_change()
         self.keeper.surroundings.note_cell(getattr(info, "raw_cell", None) or "")
 
     def _post_execute(self) -> None:
+        self.keeper.note_settings()
         with contextlib.suppress(ValueError):
             self._running.remove(threading.get_ident())
         self._rested_at = time.monotonic()
@@ -100,7 +127,7 @@ class KernelHooks:
     def _magic(self, line: str) -> None:
         """Show or control the variables that are kept when the pod stops. `%variables help` lists the commands."""
         if not (key := self.key()):
-            print("This kernel belongs to no notebook, so its variables are not kept.")
+            print("This kernel belongs to no notebook that outlives the pod, so its variables are not kept.")
             return
         try:
             print(self.keeper.command(key, line.split()))
@@ -136,36 +163,47 @@ class KernelHooks:
         if not key or keeper.store.is_off:
             why = "keeping variables is off" if key else "it belongs to no notebook"
             return {"key": None} | ({"error": why} if do in ("survey", "release") else {})
-        if interrupted := do == "final" and bool(self._running):
-            self._interrupt(request["seconds"])
+        if do == "final":
+            return self._save_for_good(key, request["seconds"])
         with self._saving:
-            if self._running and not (do == "final" and self._is_waiting_for_the_save()):
-                return {"error": "its cell did not stop" if do == "final" else BUSY}
-            if do in ("survey", "release") and ((could := keeper.survey()).unsaved or do == "survey"):
-                return _report(could, interrupted=False)
-            answer = self._save(key, do, interrupted=interrupted)
+            if self._running:
+                return {"error": BUSY}
+            if do != "early" and ((could := keeper.survey()).unsaved or do == "survey"):
+                return _report(could)
+            answer = self._save_at_rest(key, is_early=do == "early")
             self._is_released = do == "release" and not (answer.get("error") or answer["unsaved"])
         return answer
 
-    def _save(self, key: str, do: str, *, interrupted: bool) -> dict[str, Any]:
-        from .saving import Cancelled
-
-        def give_way() -> None:
-            if self._running and do != "final":
-                raise Cancelled
-
-        keeper = self.keeper
-        base = keeper.base if keeper.is_saved and keeper.base and keeper.base.folder.exists() else None
-        is_worth_repeating = do != "early" and 0 < keeper.save_seconds < QUICK_SECONDS
-        if base and base.manifest["key"] == key and not is_worth_repeating:
-            return _report(base.contents, interrupted=False)
-        if do == "early" and time.monotonic() - self._rested_at < REST_SECONDS:
+    def _save_at_rest(self, key: str, *, is_early: bool) -> dict[str, Any]:
+        if saved := self._saved_already(key, may_repeat=not is_early):
+            return saved
+        if is_early and time.monotonic() - self._rested_at < REST_SECONDS:
             return {"error": BUSY}
         try:
-            contents = keeper.save(key, interrupted=interrupted, check=give_way)
+            contents = self.keeper.save(key, give_up=lambda: bool(self._running))
         except Cancelled:
             return {"error": BUSY}
-        return _report(contents, interrupted=interrupted) | {"evicted": keeper.store.prune()}
+        return _report(contents) | {"evicted": self.keeper.store.prune()}
+
+    def _save_for_good(self, key: str, seconds: float) -> dict[str, Any]:
+        deadline = time.monotonic() + seconds * SHARE_FOR_WRITING
+        if (interrupted := bool(self._running)) and not self._interrupt(seconds):
+            return {"error": "its cell did not stop"}
+        if saved := self._saved_already(key, may_repeat=True):
+            return saved
+        try:
+            contents = self.keeper.save_in_time(
+                key, interrupted=interrupted, give_up=lambda: time.monotonic() > deadline
+            )
+        except Cancelled:
+            return {"error": "time ran out"}
+        return _report(contents) | {"interrupted": interrupted, "evicted": self.keeper.store.prune()}
+
+    def _saved_already(self, key: str, *, may_repeat: bool) -> dict[str, Any] | None:
+        keeper, base = self.keeper, self.keeper.base
+        if not (base and keeper.is_saved and base.folder.exists() and base.manifest["key"] == key):
+            return None
+        return None if may_repeat and 0 < keeper.save_seconds < QUICK_SECONDS else _report(base.contents)
 
     def _frames(self) -> list[Any]:
         frames, frame = [], sys._current_frames().get(threading.main_thread().ident or 0)
@@ -174,13 +212,9 @@ class KernelHooks:
             frame = frame.f_back
         return frames
 
-    def _is_waiting_for_the_save(self) -> bool:
-        """Whether the cell that counts as running is a queued one that has not begun."""
-        return self._frames()[0].f_code is KernelHooks._pre_execute.__code__ and len(self._running) == 1
-
-    def _interrupt(self, seconds: float) -> None:
-        """End the running cell. One that has a checkpoint to write at SIGTERM gets half the time for that."""
-        started, next_at = time.monotonic(), 0.0
+    def _interrupt(self, seconds: float) -> bool:
+        """End the running cell, if it will. One with a checkpoint to write at SIGTERM gets half the time for that."""
+        started, next_at, passed = time.monotonic(), 0.0, 0.0
         if callable(signal.getsignal(signal.SIGTERM)):
             os.kill(self._pid, signal.SIGTERM)
             next_at = seconds / 2
@@ -195,6 +229,7 @@ class KernelHooks:
                 # The cell may be writing a checkpoint in `except KeyboardInterrupt`.
                 next_at = passed + max(INTERRUPT_SECONDS, seconds / 2)
             time.sleep(POLL_SECONDS)
+        return passed < seconds
 
 
 def notebook_of(folder: Path, kernel_id: str, *guesses: object) -> str | None:
@@ -217,9 +252,9 @@ def seen_before(folder: Path, name: str) -> bool:
     return False
 
 
-def _report(contents: Contents, *, interrupted: bool) -> dict[str, Any]:
+def _report(contents: Contents) -> dict[str, Any]:
     saved = [name for name in contents.names if name != LIBRARY_STATES]
-    return {"saved": saved, "unsaved": contents.unsaved, "bytes": contents.size, "interrupted": interrupted}
+    return {"saved": saved, "unsaved": contents.unsaved, "bytes": contents.size, "interrupted": False}
 
 
 def attach(shell: Any, folder: str) -> None:

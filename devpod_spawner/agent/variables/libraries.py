@@ -4,17 +4,22 @@ None of them is imported here: a kernel that has not imported one has no values 
 """
 
 import array
+import contextlib
+import functools
+import logging
 import mmap
+import operator
 import random
 import sys
 from typing import Any
 
 from . import rebuild
-from .definitions import Reduced, Unsaveable, with_state
-from .memory import CPU, Region
+from .definitions import CACHED_FUNCTION, Reduced, Unsaveable, is_importable, with_state
+from .memory import CPU, Region, mapped_files
 
 # Stands for the loader's `Memory`.
 MEMORY = object()
+MAPPED = "it is mapped from a file"
 TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 
 
@@ -24,7 +29,6 @@ class Libraries:
     def __init__(self) -> None:
         self.regions: list[Region] = []
         self.size = 0
-        self.lost_graphs = 0
         self._numbers: dict[tuple[Any, ...], int] = {}
         self._storages: dict[int, Any] = {}
         self._numpy: Any = sys.modules.get("numpy")
@@ -39,13 +43,24 @@ class Libraries:
         kind = type(value)
         if self._numpy and issubclass(kind, self._numpy.ndarray):
             return self._reduce_array(value)
+        if self._numpy and kind is self._numpy.void and value.base is not None:  # a row, which is a view
+            return operator.getitem, (self._numpy.asarray(value), ())
         if str(kind.__module__).partition(".")[0] == "pandas":
             return _reduce_pandas(value)
         return self._reduce_torch(value) if self._torch else None
 
+    @functools.cached_property
+    def _mapped_files(self) -> list[range]:
+        return mapped_files()
+
     def _number(self, kind: Any, region: Region) -> int:
         key = kind, *region[:3]
         if key not in self._numbers:
+            if region.device != CPU:
+                # Other streams may still be writing. After a CUDA error this raises, and the CPU's values are saved.
+                self._torch.cuda.synchronize(region.device)
+            elif any(region.address in each for each in self._mapped_files):
+                raise Unsaveable(MAPPED)
             self._numbers[key] = len(self.regions)
             self.regions.append(region)
             self.size += region.size
@@ -55,7 +70,7 @@ class Libraries:
         numpy, kind = self._numpy, type(value)
         root, owner = _owners(value, numpy.ndarray)
         if isinstance(owner, mmap.mmap):
-            raise Unsaveable("it is mapped from a file")
+            raise Unsaveable(MAPPED)
         if kind is not numpy.ndarray:
             if kind.__reduce__ is not numpy.ndarray.__reduce__ and kind.__name__ != "MaskedArray":
                 return None
@@ -112,6 +127,9 @@ class Libraries:
         ):
             # That `__getstate__` drops hooks, and a subclass's own attributes.
             return with_state(rebuild.optimizer, (kind,), rebuild.update_dict, vars(value))
+        if issubclass(kind, torch.nn.Module) and "parametrizations" in vars(value).get("_modules", ()):
+            # Its `__getstate__` refuses, since plain pickle could not find its class.
+            return with_state(rebuild.instance, (object, kind), rebuild.update_dict, vars(value))
         if issubclass(kind, torch.utils.data.DataLoader) and getattr(value, "_iterator", None) is not None:
             # Its persistent workers start again at the next epoch.
             state = vars(value) | {"_iterator": None}
@@ -124,8 +142,6 @@ class Libraries:
 
     def _reduce_tensor(self, value: Any) -> Reduced:
         torch, kind = self._torch, type(value)
-        if value.grad_fn is not None:
-            self.lost_graphs += 1
         hooks = {name: found for name in TENSOR_HOOKS if (found := getattr(value, name, None)) is not None}
         is_leaf = value.is_leaf
         grad = value.grad if is_leaf or value.retains_grad else None
@@ -142,8 +158,23 @@ class Libraries:
             return with_state(*reduced, rebuild.finish_tensor, state) if len(reduced) == 2 else reduced  # type: ignore
         layout = tuple(value.shape), value.dtype, value.storage_offset(), value.stride()
         flags = value.is_conj(), value.is_neg(), value.is_inference()
+        if _is_a_simple_view(value, torch):
+            # So that autograd, too, takes a write to one for a write to the other.
+            return with_state(rebuild.tensor_view, (value._base, layout), rebuild.finish_tensor, state)
         arguments = kind, self._storage(value.untyped_storage()), layout, flags
         return with_state(rebuild.tensor, arguments, rebuild.finish_tensor, state)
+
+
+def _is_a_simple_view(value: Any, torch: Any) -> bool:
+    """Whether `as_strided` on a tensor's base gives it again."""
+    base = value._base
+    return (
+        type(value) is type(base) is torch.Tensor
+        and base.layout is torch.strided
+        and base.dtype is value.dtype
+        and not any(each.requires_grad or each.is_conj() or each.is_neg() for each in (value, base))
+        and base.untyped_storage()._cdata == value.untyped_storage()._cdata
+    )
 
 
 def _reduce_pandas(value: Any) -> Reduced:
@@ -186,20 +217,28 @@ def _owners(value: Any, ndarray: type) -> tuple[Any, Any]:
     return root, owner
 
 
-def library_states() -> dict[str, Any]:
-    """What `rebuild.set_library_states` puts back."""
+def what_is_lost(value: Any) -> str | None:
+    """The words for what does not come back with a value, if anything."""
+    kind, torch = type(value), sys.modules.get("torch")
+    if torch and issubclass(kind, torch.Tensor) and value.grad_fn is not None:
+        return "Restored without their autograd graph, as if detached"
+    if kind is CACHED_FUNCTION and value.cache_info().currsize and not is_importable(value):
+        return "Restored with an empty cache"
+    if issubclass(kind, logging.Logger) and (value.handlers or value.level):
+        return "Restored without the handlers and levels that cells gave their loggers"
+    return None
+
+
+def random_states() -> dict[str, Any]:
+    """What `rebuild.set_random_states` puts back."""
     states: dict[str, Any] = {"random": random.getstate()}
     if numpy := sys.modules.get("numpy.random"):
         generator = numpy.get_bit_generator() if hasattr(numpy, "get_bit_generator") else None
         states["numpy"] = generator, numpy.get_state(legacy=False)
     if torch := sys.modules.get("torch"):
-        gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+        gpus = []
+        with contextlib.suppress(RuntimeError):  # a CUDA error
+            gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
         next_hook = torch.utils.hooks.RemovableHandle.next_id
-        states["torch"] = (
-            torch.initial_seed(),
-            torch.get_rng_state(),
-            gpus,
-            torch.get_default_dtype(),
-            next_hook,
-        )
+        states["torch"] = torch.initial_seed(), torch.get_rng_state(), gpus, next_hook
     return states

@@ -18,7 +18,8 @@ from typing import Any, BinaryIO
 
 from . import rebuild
 from .memory import Memory
-from .store import LAYOUT, LIBRARY_STATES, MEMORY_FILE, VALUES, describe_error
+from .settings import write_settings
+from .store import LAYOUT, LIBRARY_STATES, MEMORY_FILE, OF_A_MODULE, VALUES, describe_error
 
 ATOMS = {str, bytes, int, float, complex, bool, type(None)}
 # How many operands each opcode that builds a value takes from the stack. None is all since the last mark.
@@ -33,15 +34,19 @@ FILLERS: dict[bytes, int | None] = {
 }
 RUN_CODE = {pickle.REDUCE, pickle.NEWOBJ, pickle.NEWOBJ_EX, pickle.BUILD}
 CRASHED = "loading it ended the kernel"
+UNHASHED = "it is in a cycle of keys that cannot be hashed yet"
 
 
 @dataclass
 class Loaded:
-    """The values that came back, why others did not, and the GPUs whose tensors are now on the CPU."""
+    """The values that came back, and why others did not."""
 
     values: dict[str, Any] = field(default_factory=dict)
     failed: dict[str, str] = field(default_factory=dict)
     moved: set[str] = field(default_factory=set)
+    """The GPUs whose tensors are now on the CPU."""
+    copied: list[str] = field(default_factory=list)
+    """The modules' globals of which the values now hold a copy."""
 
 
 class _Surroundings:
@@ -51,6 +56,10 @@ class _Surroundings:
         self.memory = memory
         self.last_steps: list[Callable[[], None]] = []
         self._own = {"main": main, "globals": vars(main), "memory": memory, "last steps": self.last_steps}
+
+    def bind(self, name: str, value: Any) -> None:
+        """Show a value to the notebook's own code, such as a `__setstate__`, that runs as later ones load."""
+        self._own["globals"][name] = value  # type: ignore[index]
 
     def find(self, identifier: str) -> Any:
         kind, *names = identifier.split(":")
@@ -74,23 +83,48 @@ def load(
         loaded = None
         if not skip:
             surroundings = _Surroundings(main, Memory(layout, memory))
-            with contextlib.suppress(Exception, SystemExit):
+            with contextlib.suppress(Exception, SystemExit), _left_as_it_is(main, names):
                 loaded = _load_quickly(values, surroundings, names, on_name)
         if loaded is None:
             surroundings = _Surroundings(main, Memory(layout, memory))
             gc.collect()  # the first attempt's tensors
             values.seek(0)
-            loaded = _CarefulUnpickler(values, surroundings).load_all(names, skip, on_name)
+            with _left_as_it_is(main, names):
+                loaded = _CarefulUnpickler(values, surroundings).load_all(names, skip, on_name)
     for step in surroundings.last_steps:
         step()
     surroundings.memory.release()
     loaded.moved = surroundings.memory.moved
-    if states := loaded.values.pop(LIBRARY_STATES, None):
-        try:
-            rebuild.set_library_states(states)
-        except Exception as error:
-            loaded.failed[LIBRARY_STATES] = describe_error(error)
+    _finish(loaded, names)
     return loaded
+
+
+def _finish(loaded: Loaded, names: list[str]) -> None:
+    """Act on the records that are no variables, and take them out."""
+    for name in (each for each in names if each.startswith(OF_A_MODULE)):
+        module, _, attribute = name.removeprefix(OF_A_MODULE).partition(":")
+        if loaded.failed.pop(name, None) is None:
+            value = loaded.values.pop(name)
+            if module in sys.modules and vars(sys.modules[module]).get(attribute) is not value:
+                loaded.copied.append(f"{module}.{attribute}")
+    if LIBRARY_STATES in loaded.values:
+        states, settings = loaded.values.pop(LIBRARY_STATES)
+        try:
+            rebuild.set_random_states(states)
+        except Exception as error:
+            loaded.failed["the random states"] = describe_error(error)
+        loaded.failed |= write_settings(settings)
+
+
+@contextlib.contextmanager
+def _left_as_it_is(main: types.ModuleType, names: list[str]) -> Iterator[None]:
+    before = {name: vars(main)[name] for name in names if name in vars(main)}
+    try:
+        yield
+    finally:
+        for name in names:
+            vars(main).pop(name, None)
+        vars(main).update(before)
 
 
 def _load_quickly(
@@ -104,6 +138,7 @@ def _load_quickly(
     for name in names:
         on_name(name)
         _, loaded.values[name] = unpickler.load()
+        surroundings.bind(name, loaded.values[name])
     return loaded if all(map(_finds_its_keys, unpickler.memo.copy().values())) else None
 
 
@@ -124,7 +159,7 @@ class _CarefulUnpickler(pickle._Unpickler):
 
     def __init__(self, file: BinaryIO, surroundings: _Surroundings) -> None:
         super().__init__(file)
-        self._find = surroundings.find
+        self._find, self._bind = surroundings.find, surroundings.bind
         self._is_skipping = False
         self._spoiled: dict[int, str] = {}
         self._holders: defaultdict[int, list[Any]] = defaultdict(list)
@@ -145,6 +180,12 @@ class _CarefulUnpickler(pickle._Unpickler):
             self._is_skipping = name in skip
             _, values[name] = self.load()
             self._hash_again()
+            if id(values[name]) not in self._spoiled:
+                self._bind(name, values[name])
+        for each in self.memo.values():  # type: ignore[attr-defined]
+            with contextlib.suppress(Exception):
+                if id(each) not in self._spoiled and not _finds_its_keys(each):
+                    self._spoil(each, UNHASHED)
         failed = {
             name: self._spoiled[id(value)] for name, value in values.items() if id(value) in self._spoiled
         }
@@ -199,7 +240,7 @@ class _CarefulUnpickler(pickle._Unpickler):
         ):
             return CRASHED
         if opcode == pickle.REDUCE and any(id(each) in self._unfilled for each in operands[2]):
-            return "it is in a cycle of keys that cannot be hashed yet"
+            return UNHASHED
         return next((self._spoiled[id(each)] for each in operands if id(each) in self._spoiled), None)
 
     def _note(self, result: Any, operands: list[Any], reason: str | None) -> None:

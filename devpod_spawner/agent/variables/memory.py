@@ -34,6 +34,22 @@ class Block(NamedTuple):
     regions: int
 
 
+def mapped_files() -> list[range]:
+    """The addresses at which a write reaches a file. Shared memory and devices are not files here."""
+    with open("/proc/self/maps", errors="replace") as maps:
+        rows = [line.split(None, 5) for line in maps if " rw-s " in line]
+    return [
+        range(*(int(each, 16) for each in addresses.split("-")))
+        for addresses, *_, path in rows
+        if path.startswith("/") and not path.startswith("/dev/") and not path.endswith("(deleted)\n")
+    ]
+
+
+def device_for(device: str, gpus: int) -> str:
+    """Where to put what was on `device`, in a kernel that sees so many GPUs."""
+    return device if int(device.partition(":")[2] or 0) < gpus else CPU
+
+
 def write_memory(regions: list[Region], file: BinaryIO, check: Callable[[], None]) -> dict[str, Any]:
     """Write the regions, and return the layout that `Memory` needs. `check` may raise, to give up."""
     groups: list[list[int]] = []
@@ -63,8 +79,6 @@ def write_memory(regions: list[Region], file: BinaryIO, check: Callable[[], None
 
 
 def _chunks(region: Region, skip: int) -> Iterator[Any]:
-    if region.device != CPU:
-        sys.modules["torch"].cuda.synchronize(region.device)  # other streams may still be writing
     for start in range(skip, region.size, CHUNK_BYTES):
         size = min(CHUNK_BYTES, region.size - start)
         if region.device == CPU:
@@ -98,10 +112,9 @@ class Memory:
         if device == CPU:
             return CPU
         cuda = importlib.import_module("torch").cuda
-        if cuda.is_available() and int(device.partition(":")[2] or 0) < cuda.device_count():
-            return device
-        self.moved.add(device)
-        return CPU
+        if (place := device_for(device, cuda.device_count() if cuda.is_available() else 0)) != device:
+            self.moved.add(device)
+        return place
 
     def release(self) -> None:
         """Let go of the blocks, so that deleting a restored tensor frees its memory."""

@@ -12,12 +12,17 @@ USAGE = """\
 %variables restore          restore the last save, over any variables of the same names
 %variables restore earlier  restore the one before it
 %variables forget           remove this notebook's saves
-%variables off | on         for all your notebooks; `off` also removes their saves"""
+%variables off | on         for all the notebooks of this workspace; `off` also removes their saves"""
 
 
 def count(names: Iterable[str]) -> str:
     number = sum(name != LIBRARY_STATES for name in names)
     return f"{number} variable{'' if number == 1 else 's'}"
+
+
+def listed(names: list[str]) -> str:
+    more = f" and {len(names) - MOST_LISTED} more" if len(names) > MOST_LISTED else ""
+    return ", ".join(names[:MOST_LISTED]) + more
 
 
 def when(save: Save) -> str:
@@ -35,16 +40,14 @@ def reasons(heading: str, failed: Mapping[str, str]) -> list[str]:
 def restored(
     save: Save, names: list[str], failed: Mapping[str, str], caveats: Mapping[str, list[str]]
 ) -> str:
-    more = f" and {len(names) - MOST_LISTED} more" if len(names) > MOST_LISTED else ""
-    listed = f": {', '.join(names[:MOST_LISTED])}{more}" if names else ""
-    lines = [f"Restored {count(names)}, saved at {when(save)}{listed}."]
+    lines = [f"Restored {count(names)}, saved at {when(save)}{f': {listed(names)}' if names else ''}."]
     if save.manifest["interrupted"]:
         lines.append("A running cell was interrupted for the save, so its work may be half done.")
     if save.marked(STALE) is not None:
         lines.append("Cells ran after that save, and what they changed is not in it.")
     lines += reasons("Not restored", failed)
-    lines += [f"{caveat}: {', '.join(each)}." for caveat, each in caveats.items() if each]
-    return "\n".join([*lines, "Restart the kernel for a clean one."])
+    lines += [f"{caveat}: {listed(each)}." for caveat, each in caveats.items() if each]
+    return "\n".join([*lines, "Modules were imported afresh. Restart the kernel for a clean one."])
 
 
 def held(save: Save, reason: str) -> str:

@@ -90,6 +90,16 @@ def instance(base: Any, cls: type, *arguments: Any) -> Any:
     return base.__new__(cls, *arguments)
 
 
+def fill(target: Any, state: tuple[Any, Any, Any]) -> None:
+    attributes, slots, items = state
+    if attributes is not None:
+        object.__setattr__(target, "__dict__", attributes)
+    for name, value in (slots or {}).items():
+        object.__setattr__(target, name, value)
+    if items:
+        (dict.update if isinstance(items, dict) else list.extend)(target, items)
+
+
 def set_attributes(target: Any, attributes: dict[str, Any]) -> None:
     for name, value in attributes.items():
         setattr(target, name, value)
@@ -160,6 +170,11 @@ def tensor(cls: type, untyped: Any, layout: tuple[Any, ...], flags: tuple[bool, 
         return made.detach() if cls is torch.Tensor else torch.Tensor._make_subclass(cls, made)
 
 
+def tensor_view(base: Any, layout: tuple[Any, ...]) -> Any:
+    shape, _dtype, offset, strides = layout
+    return base.as_strided(shape, strides, offset)
+
+
 def finish_tensor(target: Any, state: tuple[bool, Any, dict[str, Any], dict[str, Any]]) -> None:
     requires_grad, grad, hooks, attributes = state
     if requires_grad:
@@ -178,8 +193,8 @@ def optimizer(cls: Any) -> Any:
     return made
 
 
-def set_library_states(states: dict[str, Any]) -> None:
-    """Put back the random states, and those of torch's globals on which restored values depend."""
+def set_random_states(states: dict[str, Any]) -> None:
+    """Put back the random states, and the count by which torch numbers hooks."""
     module("random").setstate(states["random"])
     if "numpy" in states:
         generator, state = states["numpy"]
@@ -187,13 +202,12 @@ def set_library_states(states: dict[str, Any]) -> None:
             module("numpy.random").set_bit_generator(generator)
         module("numpy.random").set_state(state)
     if "torch" in states:
-        torch, (seed, cpu, gpus, dtype, next_hook) = module("torch"), states["torch"]
+        torch, (seed, cpu, gpus, next_hook) = module("torch"), states["torch"]
         torch.cuda.manual_seed_all(seed)
         torch.set_rng_state(cpu)
         if gpus and torch.cuda.is_available():
             torch.cuda.init()  # or the seed, which waits for this, would be applied after the states
             torch.cuda.set_rng_state_all(gpus[: torch.cuda.device_count()])
-        torch.set_default_dtype(dtype)
         # Or a new hook would take the place of a restored one with the same number.
         handle = torch.utils.hooks.RemovableHandle
         handle.next_id = max(handle.next_id, next_hook)

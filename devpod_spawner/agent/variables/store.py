@@ -13,21 +13,27 @@ from typing import Any
 
 FORMAT = 1
 MANIFEST, VALUES, MEMORY_FILE, LAYOUT = "manifest.json", "values.pickle", "memory.bin", "layout.json"
-# The last record. No variable has such a name.
-LIBRARY_STATES = "the random states"
+# The records after the variables': one of this name, and then one with this prefix for each module's global.
+LIBRARY_STATES, OF_A_MODULE = "the random states and settings", "the global "
 
 # Marks beside a save's files: cells ran after it; its kernel was restarted or shut down; the name that is being
 # loaded; and the names whose loading ended a kernel.
 STALE, DISMISSED, LOADING, CRASHED = "stale", "dismissed", "loading", "crashed"
 
+# Names the folder whose notebooks end with the pod, if any.
+SCRATCH_VARIABLE = "DEVPOD_VARIABLES_SCRATCH"
 SAVES_KEPT = 2
 ABANDONED_SECONDS = 3600
 # A save never takes the last of the disk, which the notebook itself needs.
-SPARE_BYTES = 64 * 2**20
+SPARE_SHARE, MOST_SPARE_BYTES = 0.05, 2 * 2**30
 
 
 def describe_error(error: BaseException) -> str:
     return " ".join(f"{type(error).__name__}: {error}".split())[:200]
+
+
+class Cancelled(BaseException):
+    """A save was given up. No value's own code takes it for an error of its own."""
 
 
 @dataclass
@@ -36,11 +42,15 @@ class Contents:
 
     names: list[str] = field(default_factory=list)
     unsaved: dict[str, str] = field(default_factory=dict)
-    detached: list[str] = field(default_factory=list)
-    """The names with tensors that lose their autograd graph."""
-    from_modules: dict[str, tuple[str, str]] = field(default_factory=dict)
-    """The names whose value is also a module's global."""
+    caveats: dict[str, list[str]] = field(default_factory=dict)
+    """What does not come back with a value, and the names that hold one."""
+    shared: list[str] = field(default_factory=list)
+    """The last records: modules' globals that the variables hold too."""
     size: int = 0
+
+    @property
+    def records(self) -> list[str]:
+        return [*self.names, *self.shared]
 
 
 class Save:
@@ -104,7 +114,8 @@ class Store:
 
     def free_bytes(self) -> int:
         self._create()
-        return max(0, shutil.disk_usage(self.root).free - SPARE_BYTES)
+        disk = shutil.disk_usage(self.root)
+        return max(0, disk.free - min(int(disk.total * SPARE_SHARE), MOST_SPARE_BYTES))
 
     @contextlib.contextmanager
     def draft(self, key: str) -> Iterator[Path]:

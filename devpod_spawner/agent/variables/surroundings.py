@@ -12,9 +12,12 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from .module_state import ASSIGNMENT, fingerprints, is_own_file
 from .store import Save, Store, describe_error
 
 IMPORT = re.compile(r"(?:^|[;:])\s*import\s+([\w., ]+)|^\s*from\s+([\w.]+)\s+import\b", re.MULTILINE)
+# Environment variables that are named but not saved: secrets, and a choice among GPUs that the next pod may lack.
+NOT_SAVED = re.compile(r"^\w*(TOKEN(?!IZER)|SECRET|KEY|PASS|CREDENTIAL|AUTH|VISIBLE_DEVICES)|://[^/]*@", re.I)
 
 
 class Surroundings:
@@ -23,9 +26,11 @@ class Surroundings:
     def __init__(self) -> None:
         self._folder, self._path, self._environment = os.getcwd(), list(sys.path), dict(os.environ)
         self._imports: dict[str, None] = {}
+        self._assigned: set[str] = set()
 
     def note_cell(self, source: str) -> None:
-        """Remember a cell's imports. `import a.b` leaves no variable that tells of `b`."""
+        """Remember a cell's imports, since `import a.b` leaves no variable that tells of `b`, and its assignments."""
+        self._assigned.update(ASSIGNMENT.findall(source))
         for plain, origin in IMPORT.findall(source):
             self._imports |= {
                 words[0]: None for part in (plain or origin).split(",") if (words := part.split())
@@ -37,6 +42,8 @@ class Surroundings:
         folder = self._folder
         with contextlib.suppress(OSError):
             folder = os.getcwd()
+        files = _module_files({*imports, *held})
+        own = [name for name, (file, _) in files.items() if is_own_file(file)]
         return {
             "key": key,
             "cells": sorted(cell_ids(key)),
@@ -44,16 +51,19 @@ class Surroundings:
             "folder": None if folder == self._folder else folder,
             "path": [[at, os.fspath(each)] for at, each in enumerate(sys.path) if each not in self._path],
             "imports": imports,
-            "files": _module_files({*imports, *held}),
-            # Only their names, since they may be secrets.
-            "environment": [
-                name for name, value in os.environ.items() if self._environment.get(name) != value
-            ],
+            "files": files,
+            "module_state": fingerprints(self._assigned, variables, own),
+            "environment": {
+                name: None if NOT_SAVED.search(f"{name}={value}") else value
+                for name, value in os.environ.items()
+                if self._environment.get(name) != value
+            },
         }
 
     def restore(self, facts: Mapping[str, Any]) -> dict[str, str]:
-        """Put back the folder, the path and the imports. Returns what failed, and why."""
+        """Put back the environment, the folder, the path and the imports. Returns what failed, and why."""
         failed = {}
+        os.environ.update({name: value for name, value in facts["environment"].items() if value is not None})
         try:
             os.chdir(facts["folder"] or os.curdir)
         except OSError as error:
@@ -70,8 +80,9 @@ class Surroundings:
         return failed
 
     def unset_variables(self, facts: Mapping[str, Any]) -> list[str]:
-        """The environment variables that the notebook had set, and that no import has set again."""
-        return [name for name in facts["environment"] if os.environ.get(name) == self._environment.get(name)]
+        """The environment variables that were not saved, and that no import has set again."""
+        unsaved = (name for name, value in facts["environment"].items() if value is None)
+        return [name for name in unsaved if os.environ.get(name) == self._environment.get(name)]
 
 
 def runtime() -> dict[str, str]:
@@ -90,12 +101,12 @@ def _stamp(file: str) -> list[int] | None:
 def _module_files(imported: Iterable[str]) -> dict[str, Any]:
     """The files of the packages that the notebook imported, and of all the user's own modules, with their stamps."""
     packages, files = {name.partition(".")[0] for name in imported}, {}
-    left_out = {*sys.stdlib_module_names, __package__}
+    left_out = {*sys.stdlib_module_names, "__main__", "__mp_main__", "sitecustomize"}
     for name, module in list(sys.modules.items()):
         file = vars(module).get("__file__") if type(module) is types.ModuleType else None
         if not isinstance(file, str) or name.partition(".")[0] in left_out:
             continue
-        if name in packages or not ("-packages/" in file or file.startswith("/opt/devpod/")):
+        if name in packages or is_own_file(file):
             files[name] = [file, _stamp(file)]
     return files
 
@@ -118,15 +129,21 @@ def cell_ids(notebook: str) -> set[str]:
 
 def saves_for(store: Store, key: str) -> list[Save]:
     """A key's saves, the newest first. A notebook that was moved finds those of its old name, and a copy does not."""
-    if saves := store.saves(key):
-        return saves
-    orphans = [
-        each for each in store.saves() if each.manifest["cells"] and not os.path.exists(each.manifest["key"])
+    own, cells = store.saves(key), cell_ids(key)
+    if not cells or (own and not _is_of_another(own[0], cells)):
+        return own
+    moved = [
+        each
+        for each in store.saves()
+        if 2 * len(cells & {*each.manifest["cells"]}) > len(each.manifest["cells"])
+        and _is_of_another(each, cell_ids(each.manifest["key"]))
     ]
-    cells = cell_ids(key) if orphans else set()
-    return [
-        each for each in orphans if 2 * len(cells & {*each.manifest["cells"]}) > len(each.manifest["cells"])
-    ]
+    return moved or own
+
+
+def _is_of_another(save: Save, cells: set[str]) -> bool:
+    """Whether a save is not of the notebook with these cells. A new notebook's file has none."""
+    return bool(save.manifest["cells"]) and cells.isdisjoint(save.manifest["cells"])
 
 
 def reason_to_ask(save: Save, key: str) -> str | None:
@@ -134,6 +151,6 @@ def reason_to_ask(save: Save, key: str) -> str | None:
     for what, now in runtime().items():
         if (then := save.manifest["runtime"][what]) != now:
             return f"the {what} was {then}, and is now {now}"
-    if (cells := save.manifest["cells"]) and (present := cell_ids(key)) and present.isdisjoint(cells):
+    if _is_of_another(save, cell_ids(key)):
         return "they seem to be of another notebook that had this name"
     return None

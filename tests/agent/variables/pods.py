@@ -1,7 +1,6 @@
 """Real pods as local processes, one after another on one home: the init, Jupyter with our extension, and kernels."""
 
 import json
-import os
 import sys
 import uuid
 from pathlib import Path
@@ -10,25 +9,28 @@ import httpx
 from websockets.sync.client import connect
 
 from sandbox.host.conda import ensure_prefix
-from sandbox.layout import CACHE
+from sandbox.layout import own_cache
 from sandbox.ports import LOOPBACK, is_listening
 from tests.support import wait_until
 
+CELLS = Path(__file__).with_name("cells")
+LIBRARIES = ("pytorch-cpu=2", "nomkl", "ipykernel", "pandas", "scikit-learn", "transformers")
+
 
 def kernel_python():
-    """A Python with ipykernel and the libraries that the tests use. TEST_KERNEL_PYTHON may name another."""
-    if given := os.environ.get("TEST_KERNEL_PYTHON"):
-        return given
-    packages = (
-        "python=3.12",
-        "pytorch-cpu=2",
-        "nomkl",
-        "ipykernel",
-        "pandas",
-        "scikit-learn",
-        "transformers",
-    )
-    return str(ensure_prefix(CACHE, "notebooks", packages) / "bin/python")
+    """A Python with ipykernel and the libraries that the tests use."""
+    return str(ensure_prefix(own_cache(), "notebooks", ("python=3.12", *LIBRARIES)) / "bin/python")
+
+
+def new_notebook(*ids):
+    empty = {"cell_type": "code", "metadata": {}, "source": "", "outputs": [], "execution_count": None}
+    metadata = {"kernelspec": {"name": "python3", "display_name": "Python"}}
+    return {
+        "cells": [empty | {"id": each} for each in ids],
+        "metadata": metadata,
+        "nbformat": 4,
+        "nbformat_minor": 5,
+    }
 
 
 class Pod:
@@ -60,6 +62,9 @@ class Pod:
     def stop(self):
         """Stop it as the kubelet does, and return its termination message."""
         self.init.terminate()
+        return self.ended()
+
+    def ended(self):
         assert self.init.wait(150) == 0
         return self.local.termination_log.read_text()
 
@@ -71,9 +76,7 @@ class Pod:
 
     def open(self, name="a.ipynb"):
         if not (self.home / name).exists():
-            cell = {"id": uuid.uuid4().hex, "cell_type": "raw", "metadata": {}, "source": ""}
-            notebook = {"cells": [cell], "metadata": {}, "nbformat": 4, "nbformat_minor": 5}
-            (self.home / name).write_text(json.dumps(notebook))
+            (self.home / name).write_text(json.dumps(new_notebook(uuid.uuid4().hex)))
         options = {"path": name, "name": Path(name).name, "type": "notebook", "kernel": {"name": "python3"}}
         return Notebook(self, self.request("POST", "sessions", **options).json())
 
@@ -85,23 +88,24 @@ class Pod:
         return sorted(self.store.glob("*/[0-9]*"))
 
 
+def _request(code, **options):
+    header = {"msg_id": uuid.uuid4().hex, "msg_type": "execute_request", "session": "test", "version": "5.3"}
+    content = {"code": code, "silent": False, **options}
+    return {"header": header, "parent_header": {}, "metadata": {}, "channel": "shell", "content": content}
+
+
 class Notebook:
     def __init__(self, pod, session):
         self._pod, self.session, self.kernel = pod, session["id"], session["kernel"]["id"]
         self.note = ""
 
-    def run(self, code, until="idle"):
+    def run(self, code, until="idle", **options):
         """What a cell prints. With `until="started"`, it returns at the first output and leaves the cell running."""
-        header = {
-            "msg_id": uuid.uuid4().hex,
-            "msg_type": "execute_request",
-            "session": "test",
-            "version": "5.3",
-        }
-        message = {"header": header, "parent_header": {}, "metadata": {}, "channel": "shell"}
+        message = _request(code, **options)
+        header = message["header"]
         printed = ""
         with self._pod.channels(self.kernel) as channels:
-            channels.send(json.dumps(message | {"content": {"code": code, "silent": False}}))
+            channels.send(json.dumps(message))
             while not (until == "started" and printed):
                 reply = json.loads(channels.recv(timeout=280))
                 content, is_ours = reply["content"], reply["parent_header"].get("msg_id") == header["msg_id"]
@@ -112,6 +116,10 @@ class Notebook:
                 if content.get("execution_state") == until and (is_ours or until != "idle"):
                     break
         return printed.strip()
+
+    def queue(self, code):
+        with self._pod.channels(self.kernel) as channels:
+            channels.send(json.dumps(_request(code)))
 
     def restart(self):
         self._pod.request("POST", f"kernels/{self.kernel}/restart")

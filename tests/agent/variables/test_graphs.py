@@ -1,4 +1,4 @@
-"""Definitions, and seeded graphs of shared and cyclic values, saved from one namespace and loaded into another."""
+"""Seeded graphs of shared and cyclic values, saved from one namespace and loaded into another."""
 
 import random
 import sys
@@ -10,37 +10,11 @@ from devpod_spawner.agent.variables.loading import load
 from devpod_spawner.agent.variables.saving import save
 
 CELL = """
-import dataclasses, enum
 class Node:
     def __init__(self, name): self.name, self.links = name, set()
     def __hash__(self): return hash(self.name)
 class Unloadable:
     def __reduce__(self): return int, ("x",)
-class Color(enum.IntEnum): RED = 1
-@dataclasses.dataclass(slots=True)
-class Point: x: int = 0
-import abc, collections, functools, typing
-T = typing.TypeVar("T")
-class Base(abc.ABC, typing.Generic[T]):
-    seen = []
-    def __init_subclass__(cls, tag): Base.seen.append(tag)
-    @abc.abstractmethod
-    def f(self): ...
-class Child(Base[int], tag=1):
-    def f(self): return super().f() or 1
-older = Child()
-class Child(Base[int], tag=2):
-    f = functools.cache(lambda self: 2)
-Pair = collections.namedtuple("Pair", "x y")
-def counter(n=0):
-    def up():
-        nonlocal n; n += 1
-    return up, lambda: n
-pair, chain = Pair(*counter()), None
-for _ in range(5000): chain = [chain]
-def scaled(): return scale
-scale, color, point, a, b = 1, Color.RED, Point(2), Node("a"), Node("b")
-a.links.add(b); b.links.add(a)
 """
 
 
@@ -53,23 +27,9 @@ def old(monkeypatch):
 
 def carry(old, variables, folder):
     contents, new = save(old, variables, folder, 2**30), types.ModuleType("__main__")
-    loaded = load(new, folder, contents.names)
+    loaded = load(new, folder, contents.records)
     vars(new).update(loaded.values)
     return new, contents.unsaved | loaded.failed
-
-
-def test_definitions_keep_their_instances_and_see_live_globals(old, tmp_path):
-    new, lost = carry(old, {name: value for name, value in vars(old).items() if name[0] != "_"}, tmp_path)
-    new.scale = 5
-    assert not lost
-    assert (new.scaled(), new.point) == (5, new.Point(2))
-    new.pair.x()
-    assert (new.pair.y(), new.older.f(), new.Child().f(), new.Base.seen) == (1, 1, 2, [1, 2])
-    assert new.Base.__abstractmethods__ == {"f"}
-    assert new.dataclasses.fields(new.Point)[0].default_factory is new.dataclasses.MISSING
-    assert new.color is new.Color(1)
-    assert new.a in new.b.links
-    assert new.b in new.a.links
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -1,17 +1,15 @@
 """Variables across real stops: the pod's init, a real Jupyter and real kernels."""
 
+import json
 import shutil
-from pathlib import Path
 
 import pytest
 
 from sandbox.ports import is_listening
-from tests.agent.variables.pods import Pod, kernel_python
+from tests.agent.variables.pods import CELLS, Pod, kernel_python
 from tests.support import wait_until
 
 pytestmark = pytest.mark.slow
-
-CELLS = Path(__file__).with_name("cells")
 
 
 @pytest.fixture
@@ -20,8 +18,12 @@ def lab(pod):
 
 
 def test_variables_come_back_to_their_own_notebook_until_its_kernel_is_restarted(lab):
-    lab.start()
+    (startup := lab.home / "startup.py").write_text("mine = __file__")
+    lab.start(PYTHONSTARTUP=str(startup))
     first, busy = lab.open(), lab.open("busy.ipynb")
+    assert first.run("print(mine)") == str(startup)
+    # It ignores SIGTERM, and ends only with its kernel.
+    first.run("__import__('multiprocessing.resource_tracker').resource_tracker.ensure_running()")
     first.run(
         "import os, xml.dom.minidom, xml; os.mkdir('sub'); os.chdir('sub'); x = [1]; log = open('log', 'w')"
     )
@@ -42,6 +44,8 @@ def test_variables_come_back_to_their_own_notebook_until_its_kernel_is_restarted
     (lab.home / "renamed.ipynb").rename(lab.home / "moved.ipynb")
     lab.start()
     first, moved, copy = lab.open(), lab.open("moved.ipynb"), lab.open("copy.ipynb")
+    first.run("pass", store_history=False)  # as an editor does
+    assert not first.note
     assert first.run("print(x, os.path.basename(os.getcwd()), xml.dom.minidom.Node.TEXT_NODE)") == "[1] sub 3"
     assert "Not restored: log (it is or holds a file)" in first.note
     assert "Environment variables to set again: TOKEN" in first.note
@@ -51,7 +55,8 @@ def test_variables_come_back_to_their_own_notebook_until_its_kernel_is_restarted
     assert (copy.run("print('x' in dir())"), copy.note) == ("False", "")
     first.restart()
     assert first.run("print('x' in dir())") == "False"
-    lab.stop()
+    lab.request("POST", "shutdown")
+    assert "saved 2 of moved.ipynb" in lab.ended()
 
     first = lab.start().open()
     assert first.run("print('x' in dir())") == "False"
@@ -79,6 +84,22 @@ def test_a_save_begins_at_the_warning_and_outlasts_a_kill_and_a_change_of_image_
     assert (lab.stop(), lab.saves()) == ("", [])
 
 
+def test_a_scratch_pod_keeps_them_for_notebooks_on_other_disks_and_begins_no_queued_cell(lab):
+    (data := lab.local.folder / "data").mkdir()
+    (lab.home / "disk").symlink_to(data)
+    disks = json.dumps([{"name": "data", "path": str(data), "read_only": False, "size": 2**30}])
+    scratch = {"DEVPOD_WORKSPACE": "(scratch)", "DEVPOD_DISKS": disks}
+    lab.start(**scratch).open().run("x = 1")
+    notebook = lab.open("disk/b.ipynb")
+    notebook.run(
+        "try: x = 2; print('go', flush=True); __import__('time').sleep(600)\nexcept KeyboardInterrupt: pass",
+        "started",
+    )
+    notebook.queue("x = 3")
+    assert lab.stop() == "Variables: saved 1 of b.ipynb after interrupting its cell."
+    assert lab.start(**scratch).open("disk/b.ipynb").run("print(x)") == "2"
+
+
 def test_a_slow_save_delays_no_stop_and_a_value_that_crashes_its_load_is_left_out(lab):
     notebook = lab.start(DEVPOD_GRACE="3").open()
     notebook.run(
@@ -98,11 +119,18 @@ def test_a_slow_save_delays_no_stop_and_a_value_that_crashes_its_load_is_left_ou
 def test_torch_numpy_pandas_sklearn_and_transformers_carry_on(lab):
     notebook = lab.start().open()
     notebook.run((CELLS / "libraries_before.txt").read_text())
+    notebook.run("from_a_gpu = torch.ones(1001, dtype=torch.uint8)")
     lab.stop()
+    # No GPU is at hand, so the save is made to say that one tensor was on one.
+    layout = json.loads((file := lab.saves()[0] / "layout.json").read_text())
+    next(block for block in layout["blocks"] if block[2] == 1001)[0] = "cuda:1"
+    file.write_text(json.dumps(layout))
     notebook = lab.start().open()
+    assert notebook.run("print(from_a_gpu.device, from_a_gpu.sum().item())") == "cpu 1001"
     notebook.run((CELLS / "libraries_after.txt").read_text())
-    assert [line.split()[2] for line in notebook.note.splitlines() if "Not restored" in line] == [
-        "mapped",
-        "batches",
+    assert notebook.note.splitlines()[1:-1] == [
+        "Not restored: mapped, bridged_file (it is mapped from a file).",
+        "Not restored: batches (NotImplementedError: ('{} cannot be pickled', '_MultiProcessingDataLoaderIter')).",
+        "Tensors are now on the CPU, since this kernel lacks the GPUs they were on: cuda:1.",
+        "Restored without their autograd graph, as if detached: loss, history, last.",
     ]
-    assert "as if detached: loss" in notebook.note

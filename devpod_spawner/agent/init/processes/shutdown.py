@@ -38,7 +38,7 @@ def stop_everything(
 
     `kernels` are saving their variables, so they end with the servers, once `wait_for_kernels` has returned.
     """
-    work = _Work([*([jupyter] if jupyter else []), *kernels])
+    work = _Work([*([jupyter] if jupyter else []), *kernels], kernels)
     deadline = time.monotonic() + work_seconds
     # Look twice: one pass can miss a child at the moment of its adoption.
     while (left := work.advance() or work.advance()) and time.monotonic() < deadline:
@@ -62,8 +62,8 @@ def stop_everything(
 class _Work:
     """The progress of a stop through all but the session hosts. Nothing may be reaped while it lasts."""
 
-    def __init__(self, hosts: Collection[int]) -> None:
-        self._hosts, self._exits = hosts, HeldExits()
+    def __init__(self, hosts: Collection[int], kernels: Collection[int]) -> None:
+        self._hosts, self._kernels, self._exits = hosts, kernels, HeldExits()
         self._tree = ProcessTree(descendants(), hosts)
         self._from_before = set(self._tree.by_pid)
         self._seen: set[int] = set()
@@ -96,8 +96,12 @@ class _Work:
             self._follow_up(process)
             return True
         if self._tree.is_session_host(process):
-            # What its user starts from now on is left alone. So are a kernel's data workers, whose end raises in it.
-            work = (each for each in children if each.pid in self._from_before and each.name != DATA_WORKER)
+            # What its user starts from now on is left alone.
+            work = (
+                each
+                for each in children
+                if each.pid in self._from_before and not self._ends_with_kernel(each)
+            )
             return sum(map(self._visit, work)) > 0
         self._seen.add(pid)
         if self._ends_by_itself(process):
@@ -111,6 +115,12 @@ class _Work:
         self._signalled_at[pid] = time.monotonic()
         self._due.append(pid)
         return True
+
+    def _ends_with_kernel(self, process: Process) -> bool:
+        """Whether it is a kernel's data worker, whose end would raise in it, or its resource tracker."""
+        return process.parent in self._kernels and (
+            process.name == DATA_WORKER or (ignores_sigterm(process) and not self._tree.children[process.pid])
+        )
 
     def _ends_by_itself(self, process: Process) -> bool:
         """Whether it needs no signal: a pipeline's reader, or multiprocessing's resource tracker, which ignores it."""

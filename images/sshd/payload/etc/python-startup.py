@@ -25,6 +25,7 @@ def _devpod_start(namespace):
         except Exception as error:
             sys.__stderr__.write("devpod: this kernel's variables will not be kept: " + repr(error) + "\n")
     if theirs and os.path.isfile(theirs):
+        namespace["__file__"] = theirs  # Python and IPython both take it out again
         with open(theirs, "rb") as file:
             exec(compile(file.read(), theirs, "exec"), namespace)
 
