@@ -4,6 +4,7 @@ import re
 import time
 import zlib
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -99,6 +100,27 @@ def get(session: Session, job_id: str, owner_id: str | None = None) -> Job:
     if job is None or owner_id not in (None, job.owner_id):
         raise Refusal("no_such_job", f"You have no job {quoted(job_id)}. `devpodctl jobs` lists yours.")
     return job
+
+
+def find(session: Session, typed: str, owner_id: str) -> Job:
+    """An owner's job by its id, by its name, for the newest so named, or by the start of its id."""
+    with suppress(Refusal):
+        return get(session, typed, owner_id)
+    theirs = (
+        select(Job).where(Job.owner_id == owner_id, ~Job.id.contains("-")).order_by(Job.submitted_at.desc())
+    )
+    if named := session.scalar(
+        theirs.where(Job.facts["name"].as_string() == typed.replace("\0", " ")).limit(1)
+    ):
+        return named
+    if not (start := re.fullmatch(r"([a-z0-9]{3,})(-[0-9]+)?", typed)):
+        return get(session, typed, owner_id)
+    ids = [job.id for job in session.scalars(theirs.where(Job.id.startswith(start[1])).limit(5))]
+    if len(ids) > 1:
+        raise Refusal(
+            "ambiguous_job", f"Several ids begin with {start[1]}: {', '.join(ids)}. Give more of it."
+        )
+    return get(session, ids[0] + (start[2] or "") if ids else typed, owner_id)
 
 
 def among(session: Session, job_ids: Collection[str]) -> list[Job]:

@@ -161,7 +161,8 @@ class Jobs:
         async def find(job_id: str) -> Upstream:
             if job_id in planned:
                 return planned[job_id]
-            job = await self.row(job_id, new.base_pod.person.owner)
+            # In a pipeline, a step's mistyped name must not find a job of an earlier run.
+            job = await (self.find if new.place is None else self.row)(job_id, new.base_pod.person.owner)
             request = None
             if stated := (await self._db.run(stored.request_and_template, job))[0]:
                 request = sweeps.trial_request(SubmitJob.model_validate(stated), facts_of(job).parameters)
@@ -260,6 +261,10 @@ class Jobs:
     async def row(self, job_id: str, owner: str | None = None) -> Job:
         return await self._db.run(stored.get, job_id, owner)
 
+    async def find(self, typed: str, owner: str) -> Job:
+        """A job by what its owner may type for it: its id, its name, or the start of its id."""
+        return await self._db.run(stored.find, typed, owner)
+
     async def get(self, job_id: str, owner: str | None = None) -> results.Job:
         return self._view(await self.row(job_id, owner))
 
@@ -267,8 +272,8 @@ class Jobs:
         return [self._view(job) for job in await self._db.run(stored.of_owner, owner, wanted)]
 
     async def trials(self, sweep_id: str, owner: str) -> list[results.Job]:
-        await self.row(sweep_id, owner)
-        return [self._view(job) for job in await self._db.run(stored.trials, sweep_id)]
+        sweep = await self.find(sweep_id, owner)
+        return [self._view(job) for job in await self._db.run(stored.trials, sweep.id)]
 
     async def active(self) -> list[tuple[str, results.Job]]:
         """All active jobs, each with its owner's id. A sweep stands for those of its trials that wait."""

@@ -43,7 +43,11 @@ async def new_job(call: Call, request: SubmitJob) -> NewJob:
 
 
 async def new_pipeline(call: Call, request: SubmitPipeline) -> Batch:
-    steps = ordered_steps(request)
+    outside = {}
+    for key, named in (("after", request.after), ("after_any", request.after_any)):
+        with about(key):
+            outside[key] = [(await call.control.jobs.find(each, call.owner)).id for each in named]
+    steps = ordered_steps(request.model_copy(update=outside))
     ids = {name: new_id() for name in steps}
     return await _new_steps(call, steps, ids, steps), NewPipeline(request.name, [*ids.values()])
 
@@ -72,7 +76,11 @@ async def jobs_again(call: Call, job: Job, rerun: RerunJob) -> Batch:
     request = await _request_again(call, job, changes)
     reuse = await _reuse(call, job, changes, resume=rerun.resume, failed=rerun.failed)
     upstream = facts_of(await jobs.row(job.sweep_id)).upstream if job.sweep_id else facts.upstream
-    steps = {name: each for name, each in upstream.items() if name not in (each, SOLE)}
+    steps = {}
+    # A name stays with the job that it meant, unless that failed: its rerun, if any, now has the name.
+    for name, each in () if changes.keys() & {"after", "after_any"} else upstream.items():
+        if name != SOLE and not (name in request.after and has_failed(await jobs.get(each))):
+            steps[name] = each
     await _check_could_run(call, request, steps)
     new = replace(await new_job(call, request), earlier_steps=steps, reuse=reuse, rerun_of=job.id)
     return [new], None
@@ -106,7 +114,7 @@ async def _pipeline_again(
             steps[name] = await _request_again(call, row, its)
             check_order(steps[name], [*rows][[*rows].index(name) :])
             # What a step made of an input that is now made anew is of no use.
-            if set(before[name]).isdisjoint(repeated) and view.started_at:
+            if set(before[name]).isdisjoint(repeated) and (view.started_at or view.output_id):
                 is_same_sweep = view.kind == "sweep" and not its.keys() & {"sweep", "trials", "command"}
                 failed = is_same_sweep and has_failed(view)
                 reuses[name] = await _reuse(call, row, its, resume=rerun.resume, failed=failed)
@@ -155,7 +163,9 @@ async def _reuse(call: Call, job: Job, changes: Mapping[str, Any], *, resume: bo
 async def _check_could_run(call: Call, request: SubmitJob, steps: Mapping[str, object]) -> None:
     """Refuse a rerun that would be cancelled at once, and say where to start."""
     for each in request.after:
-        if each not in steps and has_failed(earlier := await call.control.jobs.get(each, call.owner)):
+        if each not in steps and has_failed(
+            earlier := job_view(await call.control.jobs.find(each, call.owner))
+        ):
             raise Refusal(
                 "dependency_failed",
                 f"It comes after {earlier.id}, which did not succeed. Rerun that first, and then this with: "

@@ -63,8 +63,8 @@ async def _submit(
 
 @endpoint("GET jobs/{job_id}", {200: results.Job})
 async def read_job(call: Call, job_id: str) -> results.Job:
-    """One job, sweep or trial."""
-    job = await call.control.jobs.get(job_id, call.owner)
+    """One job, sweep, trial or pipeline. Its name, or the start of its id, does too, also to cancel or rerun it."""
+    job = await call.control.jobs.get((await call.control.jobs.find(job_id, call.owner)).id)
     call.control.interactive.note_asked(job.id)
     return job
 
@@ -78,7 +78,7 @@ async def list_trials(call: Call, job_id: str) -> list[results.Job]:
 @endpoint("POST jobs/{job_id}/cancel", {200: results.Job})
 async def cancel_job(call: Call, job_id: str) -> results.Job:
     """Cancel a job, a sweep or a pipeline. A running job gets SIGTERM, and stays `running` until it has ended."""
-    job = await call.control.jobs.row(job_id, call.owner)
+    job = await call.control.jobs.find(job_id, call.owner)
     await call.control.jobs.cancel([job.id], "You cancelled it.")
     return await call.control.jobs.get(job.id)
 
@@ -98,9 +98,9 @@ async def extend_job(call: Call, request: ExtendPod, job_id: str) -> results.Job
 @endpoint("POST jobs/{job_id}/rerun", {201: results.Job, 200: results.DryRun}, body=RerunJob)
 async def rerun_job(call: Call, request: RerunJob, job_id: str) -> results.Job | results.DryRun:
     """Submit the same request again, as a new job. A pipeline, or a step of one, gives a new pipeline."""
-    job = await call.control.jobs.row(job_id, call.owner)
+    job = await call.control.jobs.find(job_id, call.owner)
     # With the id, so that a key that was used for another job's rerun is refused.
-    as_sent = request.model_copy(update={"changes": {job.id: request.changes}})
+    as_sent = request.model_copy(update={"changes": {job_id: request.changes}})
     return await _submit(call, as_sent, partial(jobs_again, call, job, request))
 
 
