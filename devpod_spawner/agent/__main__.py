@@ -49,6 +49,14 @@ def run(arguments: list[str]) -> int:
             from devpod_spawner.agent.job.main import run_job
 
             return run_job(command)
+        case ["slurm", *command] if command:
+            from devpod_spawner.agent.slurm.node import run_node
+
+            return run_node(command)
+        case ["step"]:
+            from devpod_spawner.agent.slurm.step import run_step
+
+            return run_step()
         case ["grant", "escalation" | "no-escalation" as afterwards, *names]:
             from devpod_spawner.agent.init.capabilities import grant
 
@@ -80,6 +88,7 @@ def run(arguments: list[str]) -> int:
             return 0
     log(
         "usage: devpod-agent sidecar | files | copy | stage | shared | launch COMMAND... | job COMMAND... "
+        "| slurm COMMAND... | step "
         "| shell | gpus | doctor PART | sync … | notebook FILE | banner"
     )
     return 2

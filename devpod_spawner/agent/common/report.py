@@ -8,6 +8,8 @@ from devpod_spawner.agent.common import paths
 
 CANNOT_START = 78  # EX_CONFIG
 STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
+# It exists once a job's wrapper has begun to stop its processes.
+JOB_STOPPING = paths.RUN / "job-stopping"
 
 
 class CannotStart(Exception):

@@ -1,4 +1,4 @@
-"""Finds a script that a command runs and that Linux would misread, as it does one saved on Windows.
+"""Finds a script that a command runs and that would be misread: one saved on Windows, or one written for Slurm.
 
 devpodctl asks before it submits. The job asks again, for code that devpodctl cannot see.
 """
@@ -30,6 +30,18 @@ def script_problem(command: str | Sequence[str], folder: str, *, has_launcher: b
             )
         if head.startswith(_BOM):
             return f"The script {name} starts with a byte-order mark, which Linux cannot run. Save it without one."
+    return None
+
+
+def ignored_directives(command: str | Sequence[str], folder: str) -> str | None:
+    """A note for a command that runs an sbatch script, whose directives a shell takes for comments."""
+    for name, _ in _scripts(command):
+        if found := re.findall(rb"(?m)^#SBATCH[ \t]+(-[\w-]{1,40})", _head(os.path.join(folder, name))):
+            listed = b", ".join(list(dict.fromkeys(found))[:12]).decode()
+            return (
+                f"The #SBATCH lines of {name} are not read when it is run as a command ({listed}). "
+                f"To follow them, and to have srun: devpodctl run -f {name}"
+            )
     return None
 
 

@@ -38,7 +38,11 @@ def edited_since(submitted_at: float, command: list[str]) -> str | None:
     words = (word for argument in command for word in re.split(r"[\s=;]+", argument)[:200])
     named = (word for word in words if word.endswith((*_CODE, ".ipynb")))
     edited: dict[str, None] = {}
-    for path in chain(named, _code_files(deadline)):
+    # An sbatch script was copied at the submit.
+    copied = command[3:4] if command[1:3] == ["slurm", "sbatch"] else []
+    for path in (
+        each for each in chain(named, _code_files(deadline)) if os.path.basename(each) not in copied
+    ):
         with contextlib.suppress(OSError, ValueError):
             if submitted_at < os.stat(path).st_mtime <= time.time() + 1:
                 edited[os.path.normpath(path)] = None

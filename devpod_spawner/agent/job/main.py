@@ -12,9 +12,9 @@ from pathlib import Path
 from devpod_spawner.agent.common import paths
 from devpod_spawner.agent.common.job_log import own_log_file
 from devpod_spawner.agent.common.processes import become_init, reap, send_signal, spawn
-from devpod_spawner.agent.common.report import CANNOT_START, CannotStart
+from devpod_spawner.agent.common.report import CANNOT_START, JOB_STOPPING, CannotStart
 from devpod_spawner.agent.common.rules import Rules
-from devpod_spawner.agent.common.scripts import script_problem
+from devpod_spawner.agent.common.scripts import ignored_directives, script_problem
 from devpod_spawner.agent.init.environment import prepare_environment
 from devpod_spawner.agent.init.hidden_files import advice_on_missing
 from devpod_spawner.agent.init.processes.shutdown import stop_everything
@@ -129,6 +129,8 @@ class Job:
         if problem := script_problem(command, os.curdir):
             self._report.message = problem
             return NOT_EXECUTABLE
+        if self._setup.rank == 0 and (note := ignored_directives(command, os.curdir)):
+            self._output.say(note)
         self._note_edited_code(command)
         try:
             pid = spawn(program, command, environment, dict.fromkeys((1, 2), self._output.descriptor))
@@ -178,6 +180,8 @@ class Job:
     def _stop(self, seconds: float) -> dict[int, int]:
         # In case the grace period runs out.
         self._report.write(at=time.time())
+        with contextlib.suppress(OSError):
+            JOB_STOPPING.touch()
         # On scratch the kubelet allows more than the grace period, and the rest is for sending the outputs.
         return stop_everything(None, self._rules.grace if self._setup.collector else seconds)
 

@@ -24,6 +24,8 @@ RANK_LAUNCHERS = {
 # These catch SIGTERM, but have nothing of their own to save.
 WRAPPERS = {
     "conda",
+    "devpod-node",
+    "devpod-step",
     "just",
     "make",
     "mamba",
