@@ -1,7 +1,8 @@
 """The one entry point of everything that runs in a pod.
 
 `sidecar`, `files`, `shared`, `copy`, `grant` and `stage` run in the sshd image. The others run on the Python of
-the user's image, so they use the standard library alone. Each command imports only what it needs.
+the user's image, so they use the standard library alone, and a GPU kernel's two also its pyzmq.
+Each command imports only what it needs.
 """
 
 import os
@@ -65,6 +66,14 @@ def run(arguments: list[str]) -> int:
             from devpod_spawner.agent.job.interactive import hold_shell
 
             return hold_shell()
+        case ["kernel-relay", name, connection_file, *kernel] if kernel:
+            from devpod_spawner.agent.gpu_kernels.main import run_relay
+
+            return run_relay(name, connection_file, kernel)
+        case ["kernel-host", port, *kernel] if kernel:
+            from devpod_spawner.agent.gpu_kernels.main import run_host
+
+            return run_host(int(port), kernel)
         case ["gpus"]:
             from devpod_spawner.agent.probe.gpu_reader import serve_readings
 
@@ -89,7 +98,7 @@ def run(arguments: list[str]) -> int:
     log(
         "usage: devpod-agent sidecar | files | copy | stage | shared | launch COMMAND... | job COMMAND... "
         "| slurm COMMAND... | step "
-        "| shell | gpus | doctor PART | sync … | notebook FILE | banner"
+        "| shell | gpus | doctor PART | sync … | notebook FILE | banner | kernel-relay … | kernel-host …"
     )
     return 2
 

@@ -23,6 +23,8 @@ WARNINGS = RUN / "hindrances"
 MEMORY_KILL = RUN / "memory-kill"
 # Each kernel's socket, and what tells it of its notebook: see agent/variables/kernel.py.
 KERNELS = RUN / "kernels"
+# The specs of GPU kernels, and the state of each that is open.
+GPU_KERNELS = RUN / "gpu-kernels"
 
 # Jupyter, for an image that lacks it: our scripts, the sidecar's archives, and where they are unpacked.
 BUNDLED_SCRIPTS = ROOT / "supplied"

@@ -24,6 +24,7 @@ from devpod_spawner.agent.init.superuser import chown_to_user, drop_root
 from devpod_spawner.agent.init.warnings import start_warnings
 from devpod_spawner.agent.init.watchers import list_programs_when_asked, start_watchers
 from devpod_spawner.agent.jupyter.choice import SINGLEUSER, choose_server
+from devpod_spawner.agent.jupyter.gpu_kernel_specs import add_to_jupyter_path, write_specs
 from devpod_spawner.agent.jupyter.log import JupyterLog
 from devpod_spawner.agent.jupyter.runner import Jupyter
 
@@ -52,10 +53,12 @@ def launch(command: list[str]) -> int:
     require_writable(mounted_disks(environment))
     restore_key_modes(Path(environment["HOME"]))
     set_up_variables(environment)
+    add_to_jupyter_path(environment)
     save_for_sessions(environment)
     forget_stop()
     serve_ssh(environment["HOME"])
     server = choose_server(command, environment)
+    write_specs(environment)
     _show_warnings(start_warnings(environment))
     if is_scratch(environment):
         leave_warning("scratch", scratch_warning(environment), SCRATCH_NOTICE)

@@ -154,7 +154,7 @@ class Job:
     def _supervise(self, pid: int) -> int:
         while pid not in (ended := reap()):
             if self._meets_time_limit():
-                return self._stop(self._rules.grace).get(pid, TERMINATED)
+                return self._stop(pid, self._rules.grace)
             number = signal.sigwaitinfo(SIGNALS).si_signo
             if number in FORWARDED:
                 send_signal(-pid, number)
@@ -162,7 +162,7 @@ class Job:
                 if pid in (ended := reap()):
                     break
                 self._report.signalled = True
-                return self._stop(float("inf")).get(pid, TERMINATED)  # the kubelet counts the grace period
+                return self._stop(pid, float("inf"))  # the kubelet counts the grace period
         return ended[pid]
 
     def _abandon(self, main_thread: int, why: str) -> None:
@@ -177,13 +177,16 @@ class Job:
         self._report.reason, self._report.message = self._why_overdue
         return True
 
-    def _stop(self, seconds: float) -> dict[int, int]:
+    def _stop(self, pid: int, seconds: float) -> int:
         # In case the grace period runs out.
         self._report.write(at=time.time())
         with contextlib.suppress(OSError):
             JOB_STOPPING.touch()
+        if self._setup.environment.get("DEVPOD_INTERACTIVE") == "kernel":
+            return _stop_kernel_host(pid, self._rules.grace)
         # On scratch the kubelet allows more than the grace period, and the rest is for sending the outputs.
-        return stop_everything(None, self._rules.grace if self._setup.collector else seconds)
+        ended = stop_everything(None, self._rules.grace if self._setup.collector else seconds)
+        return ended.get(pid, TERMINATED)
 
     def _collect(self) -> bool:
         collector, folder, report = self._setup.collector, self._setup.output_dir, self._report
@@ -204,3 +207,12 @@ class Job:
             self._output.say(f"{lost}: {error}.")
             return False
         return True
+
+
+def _stop_kernel_host(pid: int, seconds: float) -> int:
+    """Signal the host alone. It ends its own processes, and its kernel only once the variables are saved."""
+    send_signal(pid, signal.SIGTERM)
+    deadline = time.monotonic() + seconds
+    while pid not in (ended := reap()) and (left := deadline - time.monotonic()) > 0:
+        signal.sigtimedwait({signal.SIGCHLD}, left)
+    return ended.get(pid, TERMINATED)

@@ -17,6 +17,7 @@ from devpod_spawner.agent.jupyter.image_python import Packages
 
 SINGLEUSER = "jupyterhub-singleuser"
 KERNEL_SCRIPT = paths.BUNDLED_SCRIPTS / "ipykernel_launcher.py"
+PROVIDED_SPEC = paths.JUPYTER_DATA / "kernels" / "python3" / "kernel.json"
 BUNDLED_SERVER = str(paths.BUNDLED_SCRIPTS / f"{SINGLEUSER}.py")
 QUICK_START = str(paths.LIBEXEC / "quick-start.py")
 SYSTEM_PREFIXES = (Path("/usr/local"), Path("/usr"))
@@ -100,8 +101,7 @@ def provide_kernel(bundled: BundledJupyter, environment: Mapping[str, str]) -> N
     if "ipykernel" not in image_python.installed_in(sys.executable, environment):
         log(f"this image has no ipykernel, so the sidecar supplies one for {sys.executable}")
         start = [sys.executable, str(KERNEL_SCRIPT)]
-        folders = [str(bundled.unpack(name)) for name in _kernel_archives(bundled.names)]
-        replace_file(paths.KERNEL_FOLDERS, json.dumps(folders))
+        unpack_kernel(bundled)
         check = subprocess.run([*start, "--check"], env=environment, cwd="/", capture_output=True)
         if check.returncode:
             said = check.stderr.decode(errors="replace").strip().splitlines() or [f"code {check.returncode}"]
@@ -111,7 +111,12 @@ def provide_kernel(bundled: BundledJupyter, environment: Mapping[str, str]) -> N
         "display_name": "Python 3 (ipykernel)",
         "language": "python",
     }
-    replace_file(paths.JUPYTER_DATA / "kernels" / "python3" / "kernel.json", json.dumps(spec))
+    replace_file(PROVIDED_SPEC, json.dumps(spec))
+
+
+def unpack_kernel(bundled: BundledJupyter) -> None:
+    folders = [str(bundled.unpack(name)) for name in _kernel_archives(bundled.names)]
+    replace_file(paths.KERNEL_FOLDERS, json.dumps(folders))
 
 
 def _kernel_archives(names: list[str]) -> tuple[str, str]:

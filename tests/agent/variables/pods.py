@@ -74,10 +74,10 @@ class Pod:
             method, url, headers=headers, json=body, timeout=120, trust_env=False
         ).raise_for_status()
 
-    def open(self, name="a.ipynb"):
+    def open(self, name="a.ipynb", kernel="python3"):
         if not (self.home / name).exists():
             (self.home / name).write_text(json.dumps(new_notebook(uuid.uuid4().hex)))
-        options = {"path": name, "name": Path(name).name, "type": "notebook", "kernel": {"name": "python3"}}
+        options = {"path": name, "name": Path(name).name, "type": "notebook", "kernel": {"name": kernel}}
         return Notebook(self, self.request("POST", "sessions", **options).json())
 
     def channels(self, kernel):

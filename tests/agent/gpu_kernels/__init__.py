@@ -1,0 +1,1 @@
+"""GPU kernels: the real relay, job wrapper, host and ipykernel, with a scripted hub."""
