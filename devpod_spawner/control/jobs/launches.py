@@ -1,5 +1,6 @@
 """Making the Kubernetes objects of one job's launch, or recording why that cannot be done."""
 
+import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
@@ -134,6 +135,8 @@ class JobLaunches:
             backstop=backstop(self._context.settings.leases, work, job.gpu_type, facts.time_limit),
             parameters=facts.parameters,
             submitted_at=job.submitted_at,
+            srun_key=secrets.token_hex(32),
+            service_domain=f"{self._cluster.api.namespace}.svc.{self._context.settings.multi_node.cluster_domain}",
             output_id=facts.output_id,
             upstream=told.upstream,
         )

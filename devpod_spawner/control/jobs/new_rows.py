@@ -97,6 +97,7 @@ def job_rows(plan: JobPlan, notices: list[str], digest: str, pipeline: NewPipeli
             image=plan.workload.image,
             command=command,
             retries=request.retries,
+            notify=request.notify,
             requeue=request.requeue,
             requeues=request.requeues if request.requeue else 0,
             output_dir=output_dir(template, folder.output_id),

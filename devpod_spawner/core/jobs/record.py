@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from pydantic import BaseModel
 
 from devpod_spawner.core.api import results as api
+from devpod_spawner.core.api.requests import NotifyWhen
 from devpod_spawner.core.durations import format_duration
 from devpod_spawner.core.jobs.interactive import Interactive
 from devpod_spawner.core.jobs.logs import TAIL_BYTES, Tail, find_cause, last_lines
@@ -43,6 +44,8 @@ class JobFacts(BaseModel):
     preemptible: bool = False
     profiling: bool = False
     requeue: bool = True
+    notify: list[NotifyWhen] | None = None
+    """None leaves it to its owner's default."""
     request_digest: str = ""
     interactive: Interactive | None = None
     requeues: int = 0

@@ -2,6 +2,7 @@
 
 from devpod_spawner.core.launchers.contract import Group, Launch, Launcher
 from devpod_spawner.core.launchers.serving import sglang, vllm
+from devpod_spawner.core.launchers.slurm import slurm
 from devpod_spawner.core.launchers.training import (
     accelerate,
     deepspeed,
@@ -25,4 +26,5 @@ BUILT_IN: dict[str, Launcher] = {
     "primus": primus,
     "vllm": vllm,
     "sglang": sglang,
+    "slurm": slurm,
 }

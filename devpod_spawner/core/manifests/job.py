@@ -22,6 +22,7 @@ from devpod_spawner.core.manifests.parts import RUN_ONCE, hide_unrequested_gpus,
 from devpod_spawner.core.manifests.privileges import grant_privileges
 from devpod_spawner.core.manifests.shared_volumes import add_shared_volumes
 from devpod_spawner.core.manifests.sidecar import PROFILE_ANNOTATION, add_sidecar
+from devpod_spawner.core.manifests.slurm import check_batch_script
 from devpod_spawner.core.manifests.workload import (
     Workload,
     count_blocked_gpus,
@@ -148,6 +149,7 @@ def job_template(
 
 def _check(request: SubmitJob, workload: Workload) -> None:
     check_command(request, has_outputs=bool(workload.writable_disk("outputs")))
+    check_batch_script(request)
     for name in request.env:
         with about(f"env.{name}"):
             check_variable_name(name)

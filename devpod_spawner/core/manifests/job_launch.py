@@ -18,6 +18,7 @@ from devpod_spawner.core.manifests.parts import from_field, literal, manifest, o
 from devpod_spawner.core.manifests.placement import pinned, set_lease
 from devpod_spawner.core.manifests.ranks import Ranks
 from devpod_spawner.core.manifests.sidecar import AGENT_PORT, SIDECAR, under_agent
+from devpod_spawner.core.manifests.slurm import add_slurm, is_slurm
 from devpod_spawner.core.objects import Obj, labels_of
 from devpod_spawner.core.pods.diagnosis import STAGER
 from devpod_spawner.core.pods.variables import held_back, is_read_at_start
@@ -43,6 +44,8 @@ class JobLaunch:
     backstop: int | None = None
     parameters: Mapping[str, str] = field(default_factory=dict)
     collector_ticket: str = ""
+    srun_key: str = field(default="", repr=False)
+    service_domain: str = ""
     submitted_at: datetime | None = None
     output_id: str | None = None
     """The id that its output folder is named after, if not its own."""
@@ -84,6 +87,11 @@ def job_manifest(
     pod["metadata"].setdefault("annotations", {}).update(names.DO_NOT_EVICT)
     if request.preemptible:
         pod["metadata"]["labels"][names.PREEMPTIBLE] = "true"
+    if is_slurm(request):
+        domain = (
+            f"{launch.name}.{launch.service_domain}" if request.nodes > 1 and launch.service_domain else None
+        )
+        add_slurm(pod["spec"], request, launch.srun_key, domain)
     _set_command(pod["spec"], launch)
     # On the pods, not the Job: that one's deadline deletes them.
     set_lease(pod, launch.expires_at, launch.backstop)

@@ -80,7 +80,7 @@ def test_four_processes_on_two_nodes_train_one_model_with_the_arguments_as_typed
 
 @pytest.mark.parametrize("name", sorted({launcher.__name__ for launcher in BUILT_IN.values()} | {"sweep"}))
 def test_the_example_job_file_is_accepted(researcher, name):
-    file = EXAMPLES / f"{name}.yaml"
+    file = EXAMPLES / ("train.sbatch" if name == "slurm" else f"{name}.yaml")
     options = ("--dry-run", "--no-snapshot", "--gpu", "h100:8")  # the sandbox has no AMD GPUs
     manifests = yaml.safe_load_all(researcher.ctl("run", "--file", file, *options).stdout)
     job = next(manifest for manifest in manifests if manifest["kind"] == "Job")

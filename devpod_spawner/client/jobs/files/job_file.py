@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from .sbatch.script import BatchScript
+
 
 @dataclass(frozen=True)
 class GpuNeed:
@@ -22,6 +24,8 @@ class JobFile:
     lines: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     gpu_need: GpuNeed | None = None
+    script: BatchScript | None = None
+    """An sbatch script. Its options depend on the flags and the hub, so they are filled in later."""
 
     def note(self, line: int, key: str, message: str) -> None:
         self.notes.append(f"{self.name}, line {line}: {key}: {message}")

@@ -54,6 +54,9 @@ _JOB = {
     "gpu": _key("The GPUs of each node: TYPE, TYPE:COUNT or cpu.", "h100:2"),
     "nodes": _integer("How many nodes.", 2, 1, 512),
     "launcher": _key("How the command is started on each node. See `devpodctl launchers`.", "torchrun"),
+    "batch_script": _key(
+        "For the launcher slurm: a script's text, which the command `sbatch NAME` runs.", "srun hostname"
+    ),
     "nproc_per_node": _integer("Processes on each node. Default: one for each GPU.", 8, 1, 1024),
     "master_port": _integer("Where the ranks meet.", 29500, 1024, 65535),
     "image": _key("A name from `devpodctl images`, or where the hub allows it a reference.", "pytorch"),
@@ -87,6 +90,11 @@ _JOB = {
     ),
     "after": _key("The jobs, or the steps above, that must succeed first.", ["prepare"], _WORDS),
     "after_any": _key("Those that must have ended first, in any way.", ["train"], _WORDS),
+    "notify": _key(
+        "When to send you a notice: start, end, fail or never. Default: your own default.",
+        ["end", "fail"],
+        _WORDS,
+    ),
     "retries": _integer("How often to restart all ranks after a failure.", 2, 0, 100),
     "env": _key("Variables.", {"NCCL_DEBUG": "INFO"}, _TEXTS),
     "workdir": _key("Run in this folder on one of your disks, with no snapshot.", "/workspace/project"),

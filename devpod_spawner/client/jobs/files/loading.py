@@ -9,6 +9,7 @@ from . import madengine
 from .job_file import JobFile
 from .json_reader import read_json
 from .keys import JOB_SCHEMA
+from .sbatch.script import is_script, read_script
 from .schema import Reader
 from .tree import Node, Problem
 from .yaml_reader import read_yaml
@@ -37,6 +38,8 @@ def parse(name: str, content: bytes) -> JobFile:
             f"{name} is empty. A job file starts like: command: [python, train.py]", "bad_job_file"
         )
     try:
+        if is_script(name, content):
+            return JobFile(name, script=read_script(content))
         root = _read(name, content)
         if isinstance(root.value, dict) and madengine.is_config(root.value):
             madengine.Importer(job).read(root.value)
@@ -44,7 +47,7 @@ def parse(name: str, content: bytes) -> JobFile:
             reader = Reader()
             job.options, job.lines = reader.read(root, JOB_SCHEMA, ""), reader.lines
     except Problem as problem:
-        raise DevPodError(f"{name}, line {problem.line}: {problem}", "bad_job_file") from None
+        raise problem.in_file(name) from None
     return job
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from ...errors import DevPodError
+
 MAX_DEPTH = 32
 
 
@@ -25,6 +27,9 @@ class Problem(Exception):
     def __init__(self, line: int, message: str, key: str = "") -> None:
         super().__init__(f"{key}: {message}" if key else message)
         self.line = line
+
+    def in_file(self, name: str) -> DevPodError:
+        return DevPodError(f"{name}, line {self.line}: {self}", "bad_job_file")
 
 
 def not_text(line: int) -> Problem:

@@ -133,6 +133,7 @@ def _or_text(schema: dict[str, Any]) -> None:
     schema["anyOf"] = [as_list, {"type": "string"}]
 
 
+NotifyWhen = Literal["start", "end", "fail", "never"]
 Values = Annotated[list[Argument], Field(min_length=1, max_length=1000, json_schema_extra=_or_text)]
 
 
@@ -151,6 +152,11 @@ class SubmitJob(Request):
     gpu: Short | None = Field(None, description="For each node, as for a pod. Default: `cpu`.")
     nodes: int = Field(1, ge=1, le=512)
     launcher: Short = Field("plain", description="A name from `launchers`.")
+    batch_script: Argument | None = Field(
+        None,
+        description="For the launcher `slurm`: a script's text, which the command `sbatch NAME ARGUMENT…` "
+        "runs. Its `#SBATCH` lines are the client's to read.",
+    )
     nproc_per_node: int | None = Field(None, ge=1, le=1024, description="Default: one for each GPU.")
     master_port: int = Field(29500, ge=1024, le=65535)
     image: Short | None = Field(None, description="Default: the image that `pod` last had.")
@@ -178,6 +184,12 @@ class SubmitJob(Request):
         ge=0,
         le=100,
         description="How often to queue it again at its time limit. A number given as `requeue` sets it.",
+    )
+    notify: list[NotifyWhen] | None = Field(
+        None,
+        min_length=1,
+        max_length=16,
+        description="When to send you a notice, also as text with commas. Default: your own default.",
     )
     retries: int = Field(0, ge=0, le=100, description="How often to restart all ranks after a failure.")
     after: JobIds = Field(
@@ -228,6 +240,17 @@ class SubmitJob(Request):
         None, description="A repeat with the same key gets the first job back."
     )
     dry_run: bool = Field(False, description="Return the manifests and change nothing.")
+
+    @field_validator("notify", mode="before")
+    @classmethod
+    def _read_notify(cls, given: Any) -> Any:
+        texts = [given] if isinstance(given, str) else given
+        if not (isinstance(texts, list) and all(isinstance(text, str) for text in texts)):
+            return given
+        wanted = list(dict.fromkeys(",".join(texts).lower().replace(",", " ").split()))
+        if "never" in wanted and len(wanted) > 1:
+            raise ValueError("never cannot go with start, end or fail")
+        return wanted
 
     @model_validator(mode="before")
     @classmethod
