@@ -47,6 +47,8 @@ class PodCalls(Calls):
         *,
         gpu: str | None = None,
         nodes: int | None = None,
+        cpu: str | float | None = None,
+        memory: str | None = None,
         image: str | None = None,
         duration: str | None = None,
         profile: str | None = None,
@@ -63,6 +65,7 @@ class PodCalls(Calls):
         """Start a pod, such as `up(gpu="h100:2", duration="8h")`. A choice left out is as last time.
 
         With `nodes`, it has those GPUs on each of that many nodes, under one lease.
+        `cpu` and `memory` take the place of the GPUs' share.
         `profiling` allows ncu, nsys and rocprof, for this start only.
         So are `disk`, a named workspace, and `persist=False`, a scratch one that is lost when the pod stops.
         `again` takes all that is left out from the last start: those, the lease and a cancelled booking too.
@@ -74,6 +77,8 @@ class PodCalls(Calls):
             at,
             gpu=gpu,
             nodes=nodes,
+            cpu=None if cpu is None else str(cpu),
+            memory=memory,
             image=image,
             duration=duration,
             profile=profile,
@@ -114,6 +119,8 @@ class PodCalls(Calls):
         *,
         gpu: str | None = None,
         nodes: int | None = None,
+        cpu: str | float | None = None,
+        memory: str | None = None,
         image: str | None = None,
         duration: str | None = None,
         profile: str | None = None,
@@ -131,6 +138,8 @@ class PodCalls(Calls):
             at,
             gpu=gpu,
             nodes=nodes,
+            cpu=None if cpu is None else str(cpu),
+            memory=memory,
             image=image,
             duration=duration,
             profile=profile,
@@ -178,7 +187,7 @@ def _is_stopping(pod: Pod) -> bool:
 def _matches_request(pod: Pod, body: dict[str, Any]) -> bool:
     if any(
         body[name] != (pod.request or {}).get(name)
-        for name in body.keys() & {"duration", "profile", "priority"}
+        for name in body.keys() & {"cpu", "memory", "duration", "profile", "priority"}
     ):
         return False
     for name, choice in (body.get("profile_options") or {}).items():
@@ -221,6 +230,7 @@ def _already_up(pod: Pod) -> DevPodError:
     else:
         lines = [
             f"Pod {pod.name} is already {pod.state}, with {has}.",
+            f"  To change its size:           {command_for('resize', pod.name)} --gpu TYPE:COUNT",
             f"  To change it, stop it first:  {down}",
             f"  To give it more time:         {command_for('extend', pod.name)} --by 2h",
             "  To start another:             devpodctl up NAME",

@@ -8,11 +8,36 @@ import click
 from ... import __version__
 from ..errors import DevPodError, cause_of
 from ..text import printable
-from . import account, connect, disks, doctor, jobs, keys, output, pods, queue, secrets, submit, sync, top
+from . import (
+    account,
+    connect,
+    disks,
+    doctor,
+    jobs,
+    keys,
+    output,
+    pods,
+    queue,
+    resize,
+    secrets,
+    submit,
+    sync,
+    top,
+)
 from .common import Group
 
 SECTIONS: dict[str, list[click.Command]] = {
-    "Dev pods": [pods.up, pods.ls, pods.down, pods.extend, pods.keep, pods.gpus, pods.images, disks.disk],
+    "Dev pods": [
+        pods.up,
+        pods.ls,
+        pods.down,
+        resize.resize,
+        pods.extend,
+        pods.keep,
+        pods.gpus,
+        pods.images,
+        disks.disk,
+    ],
     "Connect": [
         connect.ssh,
         connect.open_app,

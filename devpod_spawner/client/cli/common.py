@@ -124,6 +124,8 @@ gpu_option = click.option(
     shell_complete=completer(lambda client: [*(gpu.name for gpu in client.gpus()), "cpu"]),
     help="Such as h100, h100:2 or cpu. See: devpodctl gpus",
 )
+cpu_option = click.option("--cpu", metavar="N", help="Cores. Default: the GPUs' share.")
+memory_option = click.option("--memory", metavar="SIZE", help="Such as 64Gi. Default: the GPUs' share.")
 image_option = click.option(
     "--image",
     metavar="NAME",

@@ -19,10 +19,12 @@ from .common import (
     by_option,
     client,
     completer,
+    cpu_option,
     dry_run_option,
     duration_option,
     gpu_option,
     image_option,
+    memory_option,
     pod_argument,
     priority_option,
     profile_choices_option,
@@ -39,6 +41,8 @@ if TYPE_CHECKING:
 @click.option(
     "--nodes", type=click.IntRange(min=1), metavar="N", help="How many nodes, each with those GPUs."
 )
+@cpu_option
+@memory_option
 @duration_option
 @at_option
 @priority_option
@@ -75,7 +79,7 @@ def up(name: str | None, no_persist: bool, no_wait: bool, dry_run: bool, **choic
         say(f"Note: {notice}")
     if pod.state == "running":
         problem = pod.message if pod.reason else None
-        output.result(pod.json, *filter(None, [_describe(pod), problem, _ending(pod)]), "", *_ways_in(pod))
+        output.result(pod.json, *filter(None, [describe(pod), problem, ending(pod)]), "", *_ways_in(pod))
     elif pod.queue:
         why = filter(None, [_why(pod)])
         output.result(pod.json, f"Pod {name} is waiting. {pod.queue.outlook()}", *why, *_while_it_waits(pod))
@@ -109,7 +113,7 @@ def _while_it_waits(pod: Pod) -> list[str]:
     ]
 
 
-def _describe(pod: Pod) -> str:
+def describe(pod: Pod) -> str:
     has = [f"{pod.gpus} × {pod.gpu_type}" if pod.gpus else "no GPU"]
     has += [f"{formats.number(pod.cpu)} CPU"] if pod.cpu else []
     has += [formats.size(pod.memory_bytes)] if pod.memory_bytes else []
@@ -119,7 +123,7 @@ def _describe(pod: Pod) -> str:
     return f"Pod {pod.name} is running: {', '.join(has)}{each}."
 
 
-def _ending(work: Pod | Job) -> str:
+def ending(work: Pod | Job) -> str:
     if not work.expires_at:
         return ""
     return f"It stops in {formats.until(work.expires_at)}, at {formats.local_time(work.expires_at)}."
@@ -207,9 +211,9 @@ def extend(name: str | None, by: str) -> None:
             raise (error if job_error.reason == "no_such_job" else job_error) from None
         job = hub.extend_job(job, by=by)
         limit = f" Its limit is {format_duration(job.time_limit_seconds)}." if job.time_limit_seconds else ""
-        output.result(job.json, f"Extended {job.kind} {job.id}.{limit} {_ending(job)}".strip())
+        output.result(job.json, f"Extended {job.kind} {job.id}.{limit} {ending(job)}".strip())
     else:
-        output.result(pod.json, f"Extended pod {pod.name}. {_ending(pod)}")
+        output.result(pod.json, f"Extended pod {pod.name}. {ending(pod)}")
 
 
 @click.command(cls=Command)
@@ -220,7 +224,7 @@ def keep(name: str | None) -> None:
     Its idle time starts again from zero; its lease stays as it is. Inside a pod, NAME defaults to that pod.
     """
     pod = client().keep(name)
-    output.result(pod.json, f"Kept pod {pod.name}: its idle time starts again. {_ending(pod)}".strip())
+    output.result(pod.json, f"Kept pod {pod.name}: its idle time starts again. {ending(pod)}".strip())
 
 
 @click.command(cls=Command)

@@ -93,6 +93,7 @@ async def render_picker(spawner: Any) -> str:
         trouble = refusal.message
     return _templates.get_template("devpod/picker.html").render(
         gpus=gpus,
+        profile_options=taken,
         images=images if plugin.settings.images or not profiles else [],
         chosen_gpu=_picker_value(last.get("gpu")),
         most_nodes=1 if "nodes" in taken else plugin.settings.multi_node.max_nodes,

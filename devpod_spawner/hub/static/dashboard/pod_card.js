@@ -4,6 +4,7 @@ import { api, hubUrl } from "../lib/api.js";
 import { endsSoon, extendButton, timeLeft } from "../lib/leases.js";
 import { stopQuestion } from "./pod_losses.js";
 import { rankList } from "./pod_ranks.js";
+import { resizeBox, resizeButton } from "./pod_resize.js";
 import { restartOffer } from "./pod_restart.js";
 import { moment, upcoming } from "../lib/times.js";
 import { action, aside, badge, between, bytes, el, gpus, isActive, link, pill } from "../lib/view.js";
@@ -95,7 +96,7 @@ function buttons(pod, refresh) {
   if (pod.state === "queued") return [action("Cancel", pod.name, sure, end)];
   if (isActive(pod)) {
     const more = pod.expires_at && !endsSoon(pod.expires_at) && extend(pod, refresh);
-    return [...connectButtons(pod), el("div", { class: "devpod-buttons ms-auto" }, more, action("Stop", pod.name, sure, end))];
+    return [...connectButtons(pod), el("div", { class: "devpod-buttons ms-auto" }, resizeButton(pod, refresh), more, action("Stop", pod.name, sure, end))];
   }
   const pick = (style) => link("Pick GPUs and start", hubPage("spawn", pod.owner, pod.name), pod.name, style);
   const again = restartOffer(pod, refresh);
@@ -113,6 +114,7 @@ export function podCard(pod, refresh) {
     live && rankList(pod),
     live && pod.activity && activityLine(pod.activity),
     pod.queue ? waitingBox(pod) : message,
+    resizeBox(pod, refresh),
     live && warnings(pod, refresh),
     pod.notices.map((notice) => el("p", { class: "alert alert-warning py-1 px-2 mb-2" }, notice)),
     pod.stage !== "stopping" && el("div", { class: "devpod-buttons" }, buttons(pod, refresh)),

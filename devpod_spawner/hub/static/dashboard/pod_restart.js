@@ -17,11 +17,11 @@ export function restartOffer(pod, done) {
     asked.at && el("span", {}, "from ", moment(asked.at)),
   ].filter(Boolean);
   const size = gpus({ gpu_type: type, gpus: type === "cpu" ? 0 : count, nodes: asked.nodes });
-  const terms = [size, asked.profile, asked.image, ...forThisStart].filter(Boolean).flatMap((term) => [" · ", term]);
+  const terms = [size, asked.cpu && `${asked.cpu} CPU`, asked.memory, asked.profile, asked.image, ...forThisStart].filter(Boolean).flatMap((term) => [" · ", term]);
   const start = () => api("pods", "POST", { name: pod.name, again: true }).then(done);
   return {
     button: action(asked.at ? "Book again" : "Restart", pod.name, () => true, start, "btn-jupyter"),
     terms: el("span", { class: "small text-body-secondary text-break" }, "As last time: ", terms.slice(1)),
-    differs: forThisStart.length > 0 || asked.nodes > 1,
+    differs: forThisStart.length > 0 || asked.nodes > 1 || Boolean(asked.cpu || asked.memory),
   };
 }

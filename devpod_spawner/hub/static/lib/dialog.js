@@ -2,9 +2,11 @@
 
 import { el } from "./view.js";
 
-function field({ name, label, help, value = "", required = true, choices }) {
+function field({ name, label, help, value = "", required = true, choices, options }) {
   const id = `devpod-dialog-${name}`;
-  const input = el("input", { id, name, class: "form-control", autocomplete: "off", autocapitalize: "off", spellcheck: "false" });
+  const input = options
+    ? el("select", { id, name, class: "form-select" }, [...options].map(([option, title]) => el("option", { value: option }, title)))
+    : el("input", { id, name, class: "form-control", autocomplete: "off", autocapitalize: "off", spellcheck: "false" });
   Object.assign(input, { value, required, maxLength: 100 });
   if (help) input.setAttribute("aria-describedby", `${id}-help`);
   if (choices) input.setAttribute("list", `${id}-choices`);
@@ -29,13 +31,13 @@ export function ask({ title, text, fields, verb, dismiss = "Cancel", mustType, s
     "form",
     {},
     el("h2", { id: "devpod-dialog-title", class: "h5" }, title),
-    text && el("p", {}, text),
+    text && el("div", { class: "mb-3" }, text),
     fields.map(field),
     refusal,
     el("div", { class: "devpod-buttons mt-3" }, confirm, cancel),
   );
   const dialog = el("dialog", { class: "devpod devpod-dialog", "aria-labelledby": "devpod-dialog-title" }, form);
-  const first = form.querySelector("input");
+  const first = form.querySelector("input, select") ?? confirm;
   let isBusy = false;
   const allow = () => (confirm.disabled = isBusy || (Boolean(mustType) && first.value.trim() !== mustType));
   form.oninput = allow;
@@ -61,5 +63,6 @@ export function ask({ title, text, fields, verb, dismiss = "Cancel", mustType, s
   allow();
   document.body.append(dialog);
   dialog.showModal();
-  first.select();
+  first.focus();
+  first.select?.();
 }

@@ -17,7 +17,7 @@ const chosenGpu = () => picker.querySelector("[name=gpu]:checked")?.value;
 const chosenDisk = () => (byId("disk")?.value === "(scratch)" ? { persist: "false" } : { disk: byId("disk")?.value });
 const asQuery = (given) => new URLSearchParams(Object.entries(given).filter(([, value]) => value)).toString();
 const podName = decodeURIComponent(/\/spawn\/[^/]+\/([^/]+)/.exec(location.pathname)?.[1] ?? "default");
-const TYPED = ["image", "other-image", "disk", "duration", "nodes", "at", "priority"];
+const TYPED = ["image", "other-image", "disk", "duration", "cpu", "memory", "nodes", "at", "priority"];
 const TYPED_KEY = `devpod-picker:${picker.dataset.user}/${podName}`;
 
 function tell(colour, label, ...text) {
@@ -73,7 +73,7 @@ function question() {
   const duration = byId("duration").validity.valid && byId("duration").value.trim();
   const nodes = byId("nodes")?.validity.valid && byId("nodes").value;
   const profiling = byId("profiling")?.checked;
-  return asQuery({ gpu: chosenGpu(), profiling, nodes, image: chosenImage(), duration, priority: byId("priority").value, ...chosenDisk(), ...chosenProfile() });
+  return asQuery({ gpu: chosenGpu(), profiling, nodes, cpu: byId("cpu")?.value.trim(), memory: byId("memory")?.value.trim(), image: chosenImage(), duration, priority: byId("priority").value, ...chosenDisk(), ...chosenProfile() });
 }
 
 async function showForecast() {
