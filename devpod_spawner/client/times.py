@@ -1,12 +1,16 @@
 """Times as people type them. What could mean two moments, or none, is refused."""
 
+import math
 import re
 from datetime import datetime, timedelta, timezone, tzinfo
 
+from ..core.durations import format_duration, read_seconds
 from .errors import DevPodError
 from .zones import local_zone, named_zone
 
 When = str | datetime | None
+Duration = str | timedelta | float
+"""Text such as `1h30m`, a `timedelta`, or a number of seconds."""
 
 _TIME = r"""(?aix)
     (?P<year>\d{4}) [-/] (?P<month>\d\d?) [-/] (?P<day>\d\d?)
@@ -17,6 +21,24 @@ _OFFSET = r"(?ai)(?:UTC|GMT)?([+-])([01]?\d)(?::?([0-5]\d))?"
 _AGO = r"(?ai)(\d{1,4}) ?([dh])"
 _EXAMPLE = '"2027-01-12 09:00"'
 _YEARS = range(1971, 3000)  # within what every platform converts
+
+
+def duration_text(duration: Duration) -> str:
+    """A duration as the hub takes it. Text is left for the hub to judge."""
+    return duration if isinstance(duration, str) else format_duration(math.ceil(seconds_in(duration)))
+
+
+def seconds_in(duration: Duration) -> float:
+    seconds: object = duration
+    if isinstance(duration, timedelta):
+        seconds = duration.total_seconds()
+    elif isinstance(duration, str):
+        seconds = float(duration) if re.fullmatch(r"[0-9]+(\.[0-9]+)?", duration) else read_seconds(duration)
+    if isinstance(seconds, bool) or not isinstance(seconds, (int, float)) or not 0 <= seconds < math.inf:
+        raise DevPodError(
+            f"'{str(duration)[:60]}' is not a duration. Write 90m, 1h30m, 0.25h or 2d.", "bad_usage"
+        )
+    return seconds
 
 
 def start_time(when: str | datetime) -> str:

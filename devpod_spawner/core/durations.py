@@ -1,11 +1,23 @@
-"""Writing a duration. The client and the agent import this, so it keeps to Python 3.10's standard library.
+"""Reading and writing a duration. The client and the agent import this, so it keeps to Python 3.10's standard library.
 
 The pages do the same in hub/static/lib/durations.js.
 """
 
+import re
 from datetime import timedelta
 
 UNIT_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_PART = r"(\d{1,9}(?:\.\d{1,9})?|\.\d{1,9})\s*([dhms])\s*"
+
+
+def read_seconds(text: str) -> float | None:
+    """The seconds in a duration as users type it, or None if it is none."""
+    from decimal import Decimal  # here, as every start of devpodctl and of a pod imports this module
+
+    spelled = text.strip().lower()
+    if not re.fullmatch(f"(?:{_PART}){{1,4}}", spelled, re.ASCII):
+        return None
+    return float(sum(Decimal(number) * UNIT_SECONDS[unit] for number, unit in re.findall(_PART, spelled)))
 
 
 def format_duration(duration: timedelta | float, *, rough: bool = False) -> str:

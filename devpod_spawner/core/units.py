@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from datetime import timedelta
 from decimal import Decimal
 
-from devpod_spawner.core.durations import UNIT_SECONDS
+from devpod_spawner.core.durations import read_seconds
 from devpod_spawner.core.errors import Refusal, quoted
 
 MIB = 2**20
@@ -18,7 +18,6 @@ _SUFFIXES = {
     **{letter: Decimal(1000) ** power for power, letter in enumerate("num kMGTPE", start=-3)},
 }
 
-_DURATION_PART = r"(\d{1,9}(?:\.\d{1,9})?|\.\d{1,9})\s*([dhms])\s*"
 LONGEST_DURATION = timedelta(days=3650)
 
 
@@ -61,12 +60,8 @@ def describe_amount(resource: str, value: int) -> str:
 
 
 def parse_duration(text: str) -> timedelta:
-    spelled = text.strip().lower()
-    if not re.fullmatch(f"(?:{_DURATION_PART}){{1,4}}", spelled, re.ASCII):
+    if (seconds := read_seconds(text)) is None:
         raise Refusal("bad_duration", f"{quoted(text)} is not a duration. Write 90m, 1h30m, 0.25h or 2d.")
-    seconds = sum(
-        Decimal(number) * UNIT_SECONDS[unit] for number, unit in re.findall(_DURATION_PART, spelled)
-    )
     if not 1 <= seconds <= LONGEST_DURATION.total_seconds():
         raise Refusal("bad_duration", f"A duration must be between 1s and {LONGEST_DURATION.days}d.")
     return timedelta(seconds=math.ceil(seconds))

@@ -4,7 +4,9 @@ import errno
 import json
 import os
 import re
+import shutil
 import signal
+import stat
 import time
 from http import HTTPStatus
 from itertools import islice
@@ -20,7 +22,7 @@ from devpod_spawner.agent.common.archives import (
     version_of,
     walk,
 )
-from devpod_spawner.agent.common.code_folders import not_yet_kept
+from devpod_spawner.agent.common.code_folders import not_yet_kept, running_place
 from devpod_spawner.agent.common.http_port import Exchange, HttpPort
 from devpod_spawner.agent.common.job_log import LogReader, log_file
 from devpod_spawner.agent.common.limits import Slots
@@ -104,6 +106,8 @@ class FilesServer:
                 _send_chosen(exchange, _existing(self._folder(job_id)))
             case "PUT", ["outputs", job_id]:
                 _receive_outputs(exchange, self._folder(job_id))
+            case "DELETE", ["outputs", job_id]:
+                _remove_outputs(exchange, self._folder(job_id))
             case "GET", ["log"]:
                 folder = self._folder(exchange.query.get("job", ""))
                 file = log_file(folder, exchange.number("attempt"), exchange.number("rank"))
@@ -126,7 +130,7 @@ class FilesServer:
 
 def _is_for_job(exchange: Exchange, job: str) -> bool:
     reads_code = exchange.method == "GET" and exchange.operation[:1] == ["snapshots"]
-    return reads_code or exchange.operation == ["outputs", job]
+    return reads_code or (exchange.operation == ["outputs", job] and exchange.method != "DELETE")
 
 
 def _disk_refusal(error: OSError) -> Refusal:
@@ -238,6 +242,21 @@ def _send_outputs(exchange: Exchange, folder: Path) -> None:
             exchange,
             lambda name: rank == 0 and (RANK_LOG.fullmatch(name) or RANK_FOLDER.fullmatch(name)),
         )
+
+
+def _remove_outputs(exchange: Exchange, folder: Path) -> None:
+    """Remove an output folder, and the code that a lost node left beside it. No link is followed."""
+    for each in (folder, running_place(folder, 0).parent):
+        if each.is_symlink():
+            each.unlink()
+        elif each.exists():
+            for name, status in walk(each):
+                if (
+                    stat.S_ISDIR(status.st_mode) and ~status.st_mode & stat.S_IRWXU
+                ):  # as in Go's and git's caches
+                    (each / name).chmod(stat.S_IRWXU)
+            shutil.rmtree(each)
+    exchange.answer(HTTPStatus.OK, "Removed.")
 
 
 def _receive_outputs(exchange: Exchange, folder: Path) -> None:

@@ -8,7 +8,7 @@ from ..models.admin import AuditEntry, BlockedUser, Culled, LeftDisk, Offboarded
 from ..models.board import NodePage, QueueRow, Summary, Timeline, WorkPage
 from ..models.usage import Usage, UsersRun
 from ..records import Records
-from ..times import When
+from ..times import Duration, When
 from ..transport.hub import route
 from .base import Calls, given, with_query
 
@@ -83,10 +83,10 @@ class Admin(Board):
         """Stop a pod or a job, or cancel its wait. Disks are kept."""
         self._act(target, "stop", reason=reason)
 
-    def extend(self, target: str, *, by: str, reason: str) -> None:
+    def extend(self, target: str, *, by: Duration, reason: str) -> None:
         self._act(target, "extend", by=by, reason=reason)
 
-    def exempt(self, target: str, *, duration: str | None, reason: str) -> None:
+    def exempt(self, target: str, *, duration: Duration | None, reason: str) -> None:
         """Spare a pod from idle culling for this long. `None` ends its exemption."""
         if "/" not in target:
             raise DevPodError(
@@ -164,13 +164,13 @@ class Admin(Board):
         """Delete one of `left_disks`, for good."""
         self._hub.call("DELETE", with_query(route("admin", "disks", claim), {"reason": reason}))
 
-    def _act(self, target: str, action: str, **body: str | None) -> None:
+    def _act(self, target: str, action: str, **body: object) -> None:
         user, is_pod, name = target.rpartition("/")
         if not name or (is_pod and not user):
             raise DevPodError(_HOW_TO_NAME, "bad_usage")
         subject = ("users", user, "pods", name) if is_pod else ("jobs", name)
         try:
-            self._hub.call("POST", route("admin", *subject, action), body)
+            self._hub.call("POST", route("admin", *subject, action), body | given(**body))
         except DevPodError as error:
             if error.reason == "no_such_job":
                 raise DevPodError(f"{error.message}\n{_HOW_TO_NAME}", error.reason) from None

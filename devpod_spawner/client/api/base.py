@@ -8,6 +8,7 @@ from urllib.parse import urlencode
 from ..models import Job, Key, Pod
 from ..records import R, Records
 from ..text import stay_quiet
+from ..times import duration_text
 from ..transport.hub import Hub, pause
 
 
@@ -54,8 +55,12 @@ def with_query(path: str, query: dict[str, object]) -> str:
 
 
 def given(**values: Any) -> dict[str, Any]:
-    """Return the values that are not None."""
-    return {name: value for name, value in values.items() if value is not None}
+    """Return the values that are not None, with durations as text."""
+    return {
+        name: duration_text(value) if name in ("duration", "by") else value
+        for name, value in values.items()
+        if value is not None
+    }
 
 
 def id_of(thing: Job | Key | str) -> str:

@@ -11,11 +11,14 @@ from typing import TYPE_CHECKING, Any
 from ..errors import DevPodError
 from ..jobs import logs as job_logs
 from ..jobs.pipelines import submission_of
+from ..jobs.removal import check_unused
 from ..jobs.reruns import RerunSubmission
 from ..jobs.submission import JobOptions, read_file
 from ..models import Job, Launcher, Trial
+from ..models.jobs import by_result
 from ..records import Records
 from ..text import say, stay_quiet
+from ..times import Duration, seconds_in
 from ..transport.hub import route
 from .base import Calls, given, id_of
 
@@ -99,12 +102,18 @@ class JobCalls(Calls):
         """Your jobs, newest first. `state` may also be `active`; `search` looks in ids, names and commands."""
         return self._list(Job, "jobs", limit=limit, state=state, search=search, gpu_type=gpu_type)
 
-    def trials(self, sweep: Job | str) -> Records[Trial]:
-        """A sweep's jobs, with their `parameters` and `results`."""
-        return self._list(Trial, route("jobs", id_of(sweep), "trials"))
+    def trials(self, sweep: Job | str, *, sort: str | None = None) -> Records[Trial]:
+        """A sweep's jobs, with their `parameters` and `results`. `sort` is a result, as `min:loss` or `max:score`."""
+        trials = self._list(Trial, route("jobs", id_of(sweep), "trials"))
+        return Records(by_result(trials, sort)) if sort else trials
 
-    def job(self, job: Job | str) -> Job:
-        return Job.from_json(self._hub.call("GET", route("jobs", id_of(job))))
+    def job(self, job: Job | str | None = None) -> Job:
+        """A job by its id, the start of its id, or its name, for the newest so named. With none, your newest."""
+        if job is not None:
+            return Job.from_json(self._hub.call("GET", route("jobs", id_of(job))))
+        if not (newest := self.jobs(1)):
+            raise DevPodError("You have no jobs. Start one with: devpodctl run -- COMMAND", "no_such_job")
+        return newest[0]
 
     def logs(
         self,
@@ -147,38 +156,68 @@ class JobCalls(Calls):
         job: Job | str,
         folder: str | os.PathLike[str] | None = None,
         *,
+        paths: str | Sequence[str] = (),
         on_progress: Callable[[str], None] = stay_quiet,
         on_bytes: Callable[[int], None] = stay_quiet,
     ) -> Path:
-        """Download a job's outputs and logs into `folder`, by default `./ID`. No dev pod needs to run."""
+        """Download a job's outputs and logs into `folder`, by default `./ID`. No dev pod needs to run.
+
+        `paths` limits it to those files, folders or patterns, such as `*.json`, within the output folder.
+        """
         from ..jobs import outputs
         from ..jobs.files_pod import FilesPod
 
         job = self.job(job)
         destination = Path(folder or route(job.id))
+        paths = [paths] if isinstance(paths, str) else paths
         if job.kind == "pipeline":
+            if paths:
+                steps = ", ".join(f"{step.job} ({step.name})" for step in job.steps)
+                raise DevPodError(f"Paths are within one step's folder. Name one: {steps}.", "is_a_pipeline")
             for step in job.steps:
                 if (its_job := self.job(step.job)).started_at:
                     self.fetch(
                         its_job, destination / route(step.name), on_progress=on_progress, on_bytes=on_bytes
                     )
         elif self._hub.login.source == "pod" and job.output_dir and os.path.isdir(job.output_dir):
-            outputs.copy_folder(Path(job.output_dir), destination)
+            outputs.copy_folder(Path(job.output_dir), destination, paths)
         else:
             outputs.Fetch(
-                FilesPod(self._hub, on_progress), job.output_id or job.id, destination, say, on_bytes
+                FilesPod(self._hub, on_progress), job.output_id or job.id, destination, say, on_bytes, paths
             ).run()
         return destination
 
+    def output_folders(self, job: Job | str) -> dict[str, str]:
+        """The folders that `remove_outputs` would remove, by output id. Refuses while a job still needs one."""
+        job, active = self.job(job), self.jobs(10_000, state="active")
+        parts = [self.job(step.job) for step in job.steps if not step.reused] or [job]
+        for each in (parts := [each for each in parts if each.output_dir]):
+            check_unused(each, active)
+        return {each.output_id or each.id: each.output_dir or "" for each in parts}
+
+    def remove_outputs(self, job: Job | str, *, on_progress: Callable[[str], None] = stay_quiet) -> list[str]:
+        """Delete an ended job's output folder for good, logs included, and return what was deleted."""
+        from ..jobs.files_pod import FilesPod
+
+        folders, pod = self.output_folders(job), FilesPod(self._hub, on_progress)
+        for output_id in folders:
+            pod.remove_outputs(output_id)
+        return list(folders.values())
+
     def wait(
-        self, job: Job | str, *, timeout: float | None = None, on_progress: Callable[[Job], None] = stay_quiet
+        self,
+        job: Job | str,
+        *,
+        timeout: Duration | None = None,
+        on_progress: Callable[[Job], None] = stay_quiet,
     ) -> Job:
-        """Wait for a job to end, however it does. Raises with reason `timeout` after that many seconds."""
+        """Wait for a job to end, however it does. Raises with reason `timeout` after that long."""
+        seconds = None if timeout is None else seconds_in(timeout)
         job, began = self.job(job), time.monotonic()
 
         def report(job: Job) -> None:
-            if timeout is not None and time.monotonic() - began >= timeout:
-                raise DevPodError(f"Job {job.id} is still {job.state} after {timeout:g} s.", "timeout")
+            if seconds is not None and time.monotonic() - began >= seconds:
+                raise DevPodError(f"Job {job.id} is still {job.state} after {seconds:g} s.", "timeout")
             on_progress(job)
 
         return self._watch(job, route("jobs", job.id), lambda job: not job.finished, report)
@@ -195,9 +234,9 @@ class JobCalls(Calls):
         job = job if isinstance(job, Job) else self.job(job)
         return self._watch(job, route("jobs", job.id), is_pending, on_progress)
 
-    def extend_job(self, job: Job | str, *, by: str) -> Job:
+    def extend_job(self, job: Job | str, *, by: Duration) -> Job:
         """Raise a job's time limit, such as `extend_job(job, by="2h")`."""
-        return Job.from_json(self._hub.call("POST", route("jobs", id_of(job), "extend"), {"by": by}))
+        return Job.from_json(self._hub.call("POST", route("jobs", id_of(job), "extend"), given(by=by)))
 
     def cancel(self, job: Job | str, *, wait: bool = True) -> Job:
         """End a job. Its processes get SIGTERM and a grace period."""

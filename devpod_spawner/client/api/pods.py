@@ -11,7 +11,7 @@ from ..names import DEFAULT_POD, command_for, this_pod
 from ..records import Records
 from ..ssh import tickets
 from ..text import say, stay_quiet
-from ..times import When
+from ..times import Duration, When
 from ..transport.hub import route
 from .base import Calls, given
 
@@ -50,7 +50,7 @@ class PodCalls(Calls):
         cpu: str | float | None = None,
         memory: str | None = None,
         image: str | None = None,
-        duration: str | None = None,
+        duration: Duration | None = None,
         profile: str | None = None,
         profile_options: Mapping[str, str] | None = None,
         at: When = None,
@@ -122,7 +122,7 @@ class PodCalls(Calls):
         cpu: str | float | None = None,
         memory: str | None = None,
         image: str | None = None,
-        duration: str | None = None,
+        duration: Duration | None = None,
         profile: str | None = None,
         profile_options: Mapping[str, str] | None = None,
         at: When = None,
@@ -167,9 +167,9 @@ class PodCalls(Calls):
         pod = self._result(Pod, self._hub.call("DELETE", route("pods", name)))
         return self._watch(pod, route("pods", pod.name), lambda pod: wait and _is_stopping(pod))
 
-    def extend(self, name: str = DEFAULT_POD, *, by: str) -> Pod:
+    def extend(self, name: str = DEFAULT_POD, *, by: Duration) -> Pod:
         """Move a pod's end later, such as `extend(by="2h")`."""
-        return self._result(Pod, self._hub.call("POST", route("pods", name, "extend"), {"by": by}))
+        return self._result(Pod, self._hub.call("POST", route("pods", name, "extend"), given(by=by)))
 
     def keep(self, name: str | None = None) -> Pod:
         """Start a pod's idle time again from zero. In a pod, `name` defaults to that pod."""

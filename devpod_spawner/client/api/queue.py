@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from .. import times
 from ..models.sharing import Forecast, Limits, Notice, Waiting
 from ..records import Records
-from ..times import When
+from ..times import Duration, When
 from .base import Calls
 
 # The methods import these, so that other commands do not pay for them at start.
@@ -27,7 +27,7 @@ class QueueCalls(Calls):
         self,
         gpu: str,
         *,
-        duration: str | None = None,
+        duration: Duration | None = None,
         priority: str | None = None,
         profiling: bool = False,
         nodes: int | None = None,

@@ -7,6 +7,7 @@ from ..errors import DevPodError
 from ..models import Pod, Program, Resize
 from ..names import this_pod
 from ..text import stay_quiet
+from ..times import Duration
 from ..transport.hub import route
 from .base import Calls, given
 
@@ -21,7 +22,7 @@ class ResizeCalls(Calls):
         gpu: str | None = None,
         cpu: str | float | None = None,
         memory: str | None = None,
-        duration: str | None = None,
+        duration: Duration | None = None,
         end: Iterable[Program] = (),
         wait: bool = True,
         on_progress: Callable[[Pod], None] = stay_quiet,
@@ -54,7 +55,7 @@ class ResizeCalls(Calls):
         gpu: str | None = None,
         cpu: str | float | None = None,
         memory: str | None = None,
-        duration: str | None = None,
+        duration: Duration | None = None,
     ) -> Resize:
         """When `resize` would happen, and which programs would end. Changes nothing."""
         body = _request(gpu, cpu, memory, duration) | {"dry_run": True}
@@ -66,7 +67,7 @@ class ResizeCalls(Calls):
 
 
 def _request(
-    gpu: str | None, cpu: str | float | None, memory: str | None, duration: str | None
+    gpu: str | None, cpu: str | float | None, memory: str | None, duration: Duration | None
 ) -> dict[str, object]:
     return given(gpu=gpu, cpu=None if cpu is None else str(cpu), memory=memory, duration=duration)
 

@@ -7,42 +7,27 @@ from typing import Any
 import click
 
 from .. import formats
-from ..errors import DevPodError
 from ..models.admin import Culled
 from ..text import printable, say
 from . import board, output
 from .common import Command, by_option, client, csv_option, limit_option, since_option, until_option
+from .prompts import confirm, need_terminal_or, yes_option
 from .tables import print_table
 
 target_argument = click.argument("target")
 reason_option = click.option(
     "--reason", metavar="TEXT", help="Goes to the user and the audit log. A terminal is asked for it."
 )
-yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
-
-
-def _need_terminal_or(flags: dict[str, object]) -> None:
-    missing = [flag for flag, value in flags.items() if not value]
-    if missing and not sys.stdin.isatty():
-        raise click.UsageError(f"There is no terminal to ask at. Add {' and '.join(missing)}.")
 
 
 def _ask_reason(given: str | None) -> str:
     reason = (given or "").strip()
-    _need_terminal_or({"--reason TEXT": reason})
+    need_terminal_or({"--reason TEXT": reason})
     output.if_interrupted("\nNothing was changed.")
     while not reason:
         reason = click.prompt("Reason, for the user and the audit log", err=True).strip()
     output.if_interrupted("It may have been done. To check: devpodctl admin audit")
     return reason
-
-
-def _confirm(question: str, *, yes: bool) -> None:
-    _need_terminal_or({"--yes": yes})
-    output.if_interrupted("\nNothing was changed.")
-    if not (yes or click.confirm(printable(question), err=True)):
-        raise DevPodError("Nothing was changed.", "declined")
-    output.if_interrupted("")
 
 
 def _done(action: str, target: str, line: str) -> None:
@@ -114,7 +99,7 @@ def cull(idle_for: str | None, dry_run: bool, yes: bool, reason: str | None) -> 
     Only pods in the preview are stopped, and one that wakes before you answer is spared.
     """
     if not dry_run:
-        _need_terminal_or({"--yes": yes, "--reason TEXT": reason})
+        need_terminal_or({"--yes": yes, "--reason TEXT": reason})
     admin = client().admin
     preview = admin.preview_cull(idle_for=idle_for)
     if not preview.pods:
@@ -126,7 +111,7 @@ def cull(idle_for: str | None, dry_run: bool, yes: bool, reason: str | None) -> 
     if dry_run:
         output.result(preview.json, f"This would stop {_tally(preview)}.")
         return
-    _confirm(f"Stop {_tally(preview)}? A scratch workspace is lost.", yes=yes)
+    confirm(f"Stop {_tally(preview)}? A scratch workspace is lost.", yes=yes)
     culled = admin.cull(reason=_ask_reason(reason), idle_for=idle_for, only=[pod.id for pod in preview.pods])
     spared = [f"Spared, as they woke or had gone: {', '.join(culled.spared)}."] if culled.spared else []
     output.result(culled.json, f"Stopped {_tally(culled)}.", *spared)
@@ -143,9 +128,9 @@ def _tally(culled: Culled) -> str:
 @reason_option
 def offboard(user: str, yes: bool, reason: str | None) -> None:
     """Block a user, and end their tokens, keys, sessions, pods and jobs. Disks are kept."""
-    _need_terminal_or({"--yes": yes, "--reason TEXT": reason})
+    need_terminal_or({"--yes": yes, "--reason TEXT": reason})
     admin = client().admin
-    _confirm(
+    confirm(
         f"Block {user}, and end all their tokens, keys, sessions, pods and jobs? A scratch workspace is lost.",
         yes=yes,
     )
@@ -163,9 +148,9 @@ def offboard(user: str, yes: bool, reason: str | None) -> None:
 @reason_option
 def remove_disk(claim: str, yes: bool, reason: str | None) -> None:
     """Delete a deleted user's disk, for good."""
-    _need_terminal_or({"--yes": yes, "--reason TEXT": reason})
+    need_terminal_or({"--yes": yes, "--reason TEXT": reason})
     admin = client().admin
-    _confirm(f"Delete {claim} and all its files, for good?", yes=yes)
+    confirm(f"Delete {claim} and all its files, for good?", yes=yes)
     admin.remove_disk(claim, reason=_ask_reason(reason))
     _done("remove-disk", claim, f"Deleted {claim}.")
 

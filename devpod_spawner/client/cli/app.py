@@ -55,6 +55,7 @@ SECTIONS: dict[str, list[click.Command]] = {
         jobs.wait,
         jobs.cancel,
         jobs.fetch,
+        jobs.clean,
         submit.rerun,
         submit.launchers,
     ],

@@ -117,7 +117,8 @@ def limit_option(default: int, most: int = 10_000) -> Callable[[Callable[..., An
 pod_names = completer(lambda client: (pod.name for pod in client.pods()))
 pod_argument = click.argument("name", required=False, shell_complete=pod_names)
 job_ids = completer(lambda client: (job.id for job in client.jobs()))
-job_argument = click.argument("job_id", metavar="ID", shell_complete=job_ids)
+job_argument = click.argument("job_id", metavar="[JOB]", required=False, shell_complete=job_ids)
+jobs_argument = click.argument("named", metavar="[JOB]...", nargs=-1, shell_complete=job_ids)
 gpu_option = click.option(
     "--gpu",
     metavar="TYPE[:COUNT]",

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+import time
+from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -117,20 +119,27 @@ def exit_code(job: Job) -> int:
     return 0 if job.state == "succeeded" else job.exit_code or 1
 
 
-def await_and_report(hub: Client, job: Job) -> int:
-    with terminal.progress() as show:
-        job = hub.wait(job, on_progress=lambda job: _show_stage(show, job))
-    output.result(with_trials(hub, job), *final_report(job))
-    return exit_code(job)
+def await_and_report(hub: Client, *jobs: Job, timeout: float | None = None) -> int:
+    """Wait for all, and return the exit code of the first that did not succeed. Several give a JSON list."""
+    began, ended, answers = time.monotonic(), [], []
+    for job in jobs:
+        left = None if timeout is None else max(0, round(timeout - (time.monotonic() - began), 1))
+        with terminal.progress() as show:
+            ended.append(hub.wait(job, timeout=left, on_progress=partial(_show_stage, show)))
+        answers.append(with_trials(hub, ended[-1]))
+        if not output.as_json:
+            output.result(None, *final_report(ended[-1]))
+    output.result(answers if len(jobs) > 1 else answers[0])
+    return next(filter(None, map(exit_code, ended)), 0)
 
 
-def with_trials(hub: Client, job: Job) -> dict[str, Any]:
+def with_trials(hub: Client, job: Job, sort: str | None = None) -> dict[str, Any]:
     """The job's JSON. A sweep's gains its trials, which are otherwise printed as a table."""
     if job.steps and not output.as_json:
         output.table(job.steps, "It has no steps.")
     if job.kind != "sweep":
         return job.json
-    trials = hub.trials(job)
+    trials = _sorted_trials(hub, job, sort)
     if not output.as_json:
         output.table(trials, "It has no trials.")
         if warned := [trial for trial in trials if trial.warnings]:
@@ -139,9 +148,13 @@ def with_trials(hub: Client, job: Job) -> dict[str, Any]:
     return {**job.json, "trials": [trial.json for trial in trials]}
 
 
-def show_details(hub: Client, job: Job) -> None:
+def _sorted_trials(hub: Client, job: Job, sort: str | None) -> Sequence[Job]:
+    return hub.trials(job, sort=sort or (job.best if job.best_trial else None)) if job.kind == "sweep" else []
+
+
+def show_details(hub: Client, job: Job, sort: str | None = None) -> None:
     if output.as_json:
-        output.print_json(with_trials(hub, job))
+        output.print_json(with_trials(hub, job, sort))
         return
     cells = job.cells()
     commit = job.git_commit and f" of commit {job.git_commit[:12]}{', with changes' * job.git_dirty}"
@@ -175,7 +188,7 @@ def show_details(hub: Client, job: Job) -> None:
         job.steps,
         job.ranks,
         job.attempts if job.attempt > 1 else [],
-        hub.trials(job) if job.kind == "sweep" else [],
+        _sorted_trials(hub, job, sort),
     )
     if lines := [*warnings(job), *last_lines(job)]:
         output.result(None, "", *lines)

@@ -1,4 +1,4 @@
-"""The commands for submitted jobs: jobs, logs, wait, cancel and fetch."""
+"""The commands for submitted jobs: jobs, logs, wait, cancel, clean and fetch."""
 
 import io
 import sys
@@ -6,26 +6,39 @@ import sys
 import click
 
 from .. import formats
+from ..errors import DevPodError
 from ..text import say
+from ..times import seconds_in
 from . import job_reports, output, terminal
-from .common import Command, client, job_argument, job_ids
+from .common import Command, client, job_argument, job_ids, jobs_argument
+from .prompts import confirm, yes_option
 
 _STATES = ["active", "queued", "starting", "running", "succeeded", "failed", "cancelled"]
+_TIMED_OUT = 124  # as timeout(1) exits
 
 
 @click.command(cls=Command)
-@click.argument("job_id", metavar="[ID]", required=False, shell_complete=job_ids)
+@job_argument
 @click.option("--state", type=click.Choice(_STATES), metavar="STATE", help=f"One of: {', '.join(_STATES)}.")
 @click.option("--search", metavar="TEXT", help="Part of the id, the name or the command.")
 @click.option("--gpu", metavar="TYPE", help="Only jobs on this GPU type.")
 @click.option(
     "--limit", type=click.IntRange(min=1), default=100, metavar="N", help="Show the newest N (100)."
 )
-def jobs(job_id: str | None, state: str | None, search: str | None, gpu: str | None, limit: int) -> None:
-    """List your jobs, or show one job or sweep in full."""
+@click.option("--sort", metavar="RESULT", help="Order a sweep's trials by a result: min:loss or max:score.")
+def jobs(
+    job_id: str | None, state: str | None, search: str | None, gpu: str | None, limit: int, sort: str | None
+) -> None:
+    """List your jobs, or show one job, sweep or pipeline in full.
+
+    JOB is an id, the start of one, or a name, here and in the other commands. Without it, those take your newest.
+    """
     hub = client()
-    if job_id:
-        job_reports.show_details(hub, hub.job(job_id))
+    if job_id or sort:
+        job = hub.job(job_id)
+        if sort and job.kind != "sweep":
+            raise click.UsageError(f"--sort orders a sweep's trials, and {job.id} is a {job.kind}.")
+        job_reports.show_details(hub, job, sort)
         return
     none = (
         "No job matches."
@@ -43,7 +56,9 @@ def jobs(job_id: str | None, state: str | None, search: str | None, gpu: str | N
 @click.option("--rank", type=click.IntRange(min=0), metavar="N", help="Only this node. Default: all, merged.")
 @click.option("--attempt", type=click.IntRange(min=1), metavar="N", help="Only this attempt.")
 @click.option("--tail-bytes", type=click.IntRange(min=0), metavar="N", help="Start N bytes before the end.")
-def logs(job_id: str, follow: bool, rank: int | None, attempt: int | None, tail_bytes: int | None) -> None:
+def logs(
+    job_id: str | None, follow: bool, rank: int | None, attempt: int | None, tail_bytes: int | None
+) -> None:
     """Print a job's output, live."""
     hub, collected = client(), io.BytesIO()
     job = hub.job(job_id)
@@ -61,32 +76,67 @@ def logs(job_id: str, follow: bool, rank: int | None, attempt: int | None, tail_
 
 
 @click.command(cls=Command)
-@job_argument
-def wait(job_id: str) -> int:
-    """Wait for a job or a sweep to end, and exit with its code."""
-    hub = client()
-    output.if_interrupted(f"Job {job_id} is still running. To end it: devpodctl cancel {job_id}")
-    job = hub.job(job_id)
-    job_reports.warn_on_interrupt(job)
-    return job_reports.await_and_report(hub, job)
+@jobs_argument
+@click.option("--timeout", metavar="DURATION", help="Give up after this long, with exit code 124.")
+def wait(named: tuple[str, ...], timeout: str | None) -> int:
+    """Wait for jobs to end, and exit with the first failed one's code."""
+    hub, seconds = client(), None if timeout is None else seconds_in(timeout)
+    if named:
+        output.if_interrupted(f"Job {named[0]} is still running. To end it: devpodctl cancel {named[0]}")
+    found = [hub.job(each) for each in named] or [hub.job()]
+    job_reports.warn_on_interrupt(found[0])
+    try:
+        return job_reports.await_and_report(hub, *found, timeout=seconds)
+    except DevPodError as error:
+        if error.reason != "timeout":
+            raise
+        output.failure(error.message, error.reason)
+        return _TIMED_OUT
 
 
 @click.command(cls=Command)
-@job_argument
-@click.option("--no-wait", is_flag=True, help="Return while the job is still ending.")
-def cancel(job_id: str, no_wait: bool) -> None:
-    """End a job or a sweep, with time to save its work."""
-    output.if_interrupted(f"Job {job_id} is still ending. To check: devpodctl jobs")
+@jobs_argument
+@click.option("--no-wait", is_flag=True, help="Return while the jobs are still ending.")
+def cancel(named: tuple[str, ...], no_wait: bool) -> None:
+    """End jobs, sweeps or pipelines, with time to save their work."""
+    hub = client()
+    # All are looked up first, so that a slip in one cancels none. Later ones go first, or an end might start them.
+    found = [] if len(named) == 1 else [hub.job(each) for each in named] or [hub.job()]
+    ids = [job.id for job in sorted(found, key=lambda job: job.submitted_at, reverse=True)] or named
+    output.if_interrupted(f"Job {ids[0]} is still ending. To check: devpodctl jobs")
     with terminal.progress() as show:
-        show(f"Cancelling {job_id}")
-        job = client().cancel(job_id, wait=not no_wait)
-    output.result(job.json, job_reports.outcome(job) if job.finished else f"Job {job.id} is ending.")
+        show(f"Cancelling {', '.join(ids)}")
+        ended = [hub.cancel(each, wait=False) for each in ids][::-1]
+        ended = [job if no_wait or job.finished else hub.wait(job) for job in ended]
+    lines = (job_reports.outcome(job) if job.finished else f"Job {job.id} is ending." for job in ended)
+    output.result([job.json for job in ended] if len(named) > 1 else ended[0].json, *lines)
+
+
+@click.command(cls=Command)
+@click.argument("named", metavar="JOB...", nargs=-1, required=True, shell_complete=job_ids)
+@yes_option
+def clean(named: tuple[str, ...], yes: bool) -> None:
+    """Delete the output folders of ended jobs, logs included."""
+    hub = client()
+    found = [hub.job(each) for each in named]
+    folders = list(dict.fromkeys(folder for job in found for folder in hub.output_folders(job).values()))
+    if folders:
+        confirm(f"Delete {', '.join(folders)} and all that is in there, for good?", yes=yes)
+    with terminal.progress() as show:
+        for job in found:
+            hub.remove_outputs(job, on_progress=show)
+    output.result(
+        {"removed": folders}, f"Removed {', '.join(folders) or 'nothing: there is no outputs disk'}."
+    )
 
 
 @click.command(cls=Command)
 @job_argument
 @click.argument("folder", required=False, type=click.Path(file_okay=False, readable=False))
-def fetch(job_id: str, folder: str | None) -> None:
+@click.option(
+    "--path", "paths", multiple=True, metavar="PATH", help="Only this file, folder or pattern in it."
+)
+def fetch(job_id: str | None, folder: str | None, paths: tuple[str, ...]) -> None:
     """Download a job's outputs and logs.
 
     They go into FOLDER, by default ./ID, replacing files of the same names. Only what is missing or has
@@ -99,7 +149,11 @@ def fetch(job_id: str, folder: str | None) -> None:
     )
     with terminal.progress() as show:
         path = hub.fetch(
-            job, folder, on_progress=show, on_bytes=lambda count: show(f"Downloading\t{formats.size(count)}")
+            job,
+            folder,
+            paths=paths,
+            on_progress=show,
+            on_bytes=lambda count: show(f"Downloading\t{formats.size(count)}"),
         )
     if not job.finished:
         say(f"Note: {job.id} has not ended, so there may be more to come.")

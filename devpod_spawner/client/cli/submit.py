@@ -228,7 +228,7 @@ def _follow_submitted(hub: Client, job: Job, *, detach: bool) -> int:
 @job_argument
 @click.option("--resume", is_flag=True, help="Go on in the same output folder.")
 @click.option("--failed", is_flag=True, help="Repeat only a sweep's failed trials.")
-def rerun(job_id: str, detach: bool, dry_run: bool, tail: list[str], **flags: Any) -> int:
+def rerun(job_id: str | None, detach: bool, dry_run: bool, tail: list[str], **flags: Any) -> int:
     """Submit a job or a sweep again, or a pipeline from its failed step.
 
     It keeps its code and its options, but for those given here. --snapshot takes the current folder anew,
@@ -239,6 +239,7 @@ def rerun(job_id: str, detach: bool, dry_run: bool, tail: list[str], **flags: An
       devpodctl rerun SWEEP --failed --memory 64Gi
     """
     options, hub = _options(flags), client()
+    job_id = hub.job().id if job_id is None else job_id
     if dry_run:
         output.manifests(hub.rerun_manifests(job_id, tail, **options))
         return 0

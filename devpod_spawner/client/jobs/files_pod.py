@@ -30,6 +30,7 @@ _READY_SECONDS = 5.0
 _TICKET_SECONDS = 10.0
 _STALLED_SECONDS = 60.0
 _STALLED_TRIES = 4
+_REMOVAL_SECONDS = 3600.0
 _UPLOADING = "Uploading the snapshot"
 # With 408 and 499, nginx and Traefik give up on a body that is slow.
 _TRANSIENT_STATUSES = (408, 429, 499, 502, 503, 504)
@@ -99,6 +100,11 @@ class FilesPod:
                 raise DevPodError(f"Job {job_id} has no output folder, or it was deleted.", "no_outputs")
             _check(response)
             yield from response.pieces()
+
+    def remove_outputs(self, job_id: str) -> None:
+        self._wait_until_ready()
+        with self._exchange("DELETE", route("outputs", job_id), timeout=_REMOVAL_SECONDS) as response:
+            _check(response)
 
     def _upload(self, code_snapshot: CodeSnapshot, sender: PartSender) -> bool:
         path = route("snapshots", code_snapshot.digest)

@@ -5,8 +5,9 @@ import os
 import shutil
 import tarfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path, PurePosixPath
 from types import SimpleNamespace
@@ -40,7 +41,9 @@ class Fetch:
         destination: Path,
         report: Callable[[str], None],
         on_bytes: Callable[[int], None],
+        paths: Sequence[str] = (),
     ) -> None:
+        self._paths = paths
         self._pod, self._job_id, self._report, self._on_bytes = pod, job_id, report, on_bytes
         self._record = FetchRecord(destination.resolve())
         self._byte_count = 0
@@ -48,6 +51,9 @@ class Fetch:
 
     def run(self) -> None:
         listing = self._retry(lambda timeout: self._pod.list_outputs(self._job_id, timeout))
+        if self._paths:
+            wanted = chosen([name for name, _ in listing or ()], self._paths)
+            listing = [each for each in listing or () if each[0] in wanted]
         if listing is None:  # no such folder, or a pod of the first release; the download tells which
             self._retry(lambda timeout: self._unpack(None, timeout))
         for self._batch in _batches([each for each in listing or () if not self._record.has(*each)]):
@@ -81,6 +87,25 @@ class Fetch:
             time.sleep(_PAUSE_SECONDS * 2**stalled)
 
 
+def chosen(names: Sequence[str], paths: Sequence[str]) -> set[str]:
+    """The names that these paths or patterns match, or that are in a folder that they match."""
+    found: set[str] = set()
+    for path in paths:
+        pattern = PurePosixPath(path).as_posix()
+        matching = {
+            name
+            for name in names
+            if f"{name}/".startswith(f"{pattern}/")
+            or fnmatchcase(name, pattern)
+            or fnmatchcase(name, f"{pattern}/*")
+        }
+        if not matching:
+            top = ", ".join(sorted({name.partition("/")[0] for name in names})[:20]) or "nothing"
+            raise DevPodError(f"No output matches {path}. The output folder has: {top}.", "no_outputs")
+        found |= matching
+    return found
+
+
 def _batches(files: list[tuple[str, str]]) -> Iterator[list[tuple[str, str]]]:
     start = size = 0
     for index, each in enumerate(files, 1):
@@ -90,7 +115,7 @@ def _batches(files: list[tuple[str, str]]) -> Iterator[list[tuple[str, str]]]:
             start, size = index, 0
 
 
-def copy_folder(source: Path, destination: Path) -> None:
+def copy_folder(source: Path, destination: Path, paths: Sequence[str] = ()) -> None:
     """Copy the outputs straight from the disk, as a pod can."""
     if destination.resolve() == source.resolve():
         return
@@ -99,13 +124,23 @@ def copy_folder(source: Path, destination: Path) -> None:
 
     copied = []
     parts = {"": source} | not_yet_kept(source)
+    every = (
+        Path(prefix, name).as_posix() for prefix, part in parts.items() for name, _ in archives.walk(part)
+    )
+    wanted = chosen(list(every), paths) if paths else set()
+    wanted |= {folder.as_posix() for name in wanted for folder in Path(name).parents}
 
     def clear_the_way(prefix: str, folder: str, names: list[str]) -> list[str]:
+        left_out = []
         for name in names:
-            copied.append(Path(prefix, Path(folder, name).relative_to(parts[prefix])).as_posix())
-            if (old := destination / copied[-1]).is_symlink():
+            path = Path(prefix, Path(folder, name).relative_to(parts[prefix])).as_posix()
+            if paths and path not in wanted:
+                left_out.append(name)
+                continue
+            copied.append(path)
+            if (old := destination / path).is_symlink():
                 old.unlink()
-        return []
+        return left_out
 
     try:
         for prefix, part in parts.items():

@@ -42,12 +42,12 @@ class JobOptions(TypedDict, total=False):
     profile_options: Mapping[str, str] | None
     pod: str | None
     disk: str | None
-    duration: str | None
+    duration: times.Duration | None
     at: str | datetime | None
     priority: str | None
     preemptible: bool | None
     profiling: bool | None
-    grace: str | None
+    grace: times.Duration | None
     retries: int | None
     requeue: bool | int | None
     after: Job | str | Sequence[Job | str] | None
@@ -307,6 +307,8 @@ def as_text(options: Mapping[str, Any]) -> dict[str, Any]:
     given = {key: value for key, value in options.items() if value is not None}
     for key in given.keys() & _QUANTITIES:
         given[key] = str(given[key])
+    for key in given.keys() & ("duration", "grace"):
+        given[key] = times.duration_text(given[key])
     if not isinstance(given.get("command", ""), str):
         given["command"] = [_text("command", word) for word in given["command"]]
     for key in given.keys() & ("env", "node_selector", "profile_options"):

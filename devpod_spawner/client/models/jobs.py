@@ -1,11 +1,15 @@
 """Jobs and sweeps."""
 
+import math
+import re
 import shlex
+from collections.abc import Sequence
 from datetime import timedelta
 
 from ...core.api import results
 from ...core.durations import format_duration
 from .. import formats
+from ..errors import DevPodError
 from ..records import Record
 from .queue import NO_PLACE, Place
 
@@ -108,3 +112,17 @@ class Trial(Job):
                 heading += "'"
             cells[heading] = f"{value:.6g}" if isinstance(value, float) else _cell(value)
         return cells | {heading: usual[heading] for heading in ("Exit", "Ran", "Reason")}
+
+
+def by_result(trials: Sequence[Trial], sort: str) -> list[Trial]:
+    """Trials by `min:NAME`, which is also `NAME`, or by `max:NAME`. Those with no such number come last."""
+    name, sign = re.sub(r"^(min|max):", "", sort), -1 if sort.startswith("max:") else 1
+    if (known := sorted({key for trial in trials for key in trial.results})) and name not in known:
+        raise DevPodError(
+            f"No trial has the result {name}. They have: {', '.join(known)}.", "bad_usage", "sort"
+        )
+
+    def place(trial: Trial) -> float:
+        return sign * value if isinstance(value := trial.results.get(name), (int, float)) else math.inf
+
+    return sorted(trials, key=place)

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import pytest
 
-from devpod_spawner.client import Client, Unreachable
+from devpod_spawner.client import Client, DevPodError, Unreachable
 from devpod_spawner.client.jobs import outputs
 from devpod_spawner.client.jobs.code_snapshot import freeze
 from devpod_spawner.client.jobs.outputs import copy_folder
 from tests.agent.local_pod import LocalPod, sign
 from tests.agent.storage.tars import contents
 from tests.client.relays import Relay, Tap
-from tests.client.scripted import job
+from tests.client.scripted import ctl, job
 
 MODEL = random.Random(0).randbytes(8 * 2**20)
 FILES = {"workdir/out/ckpt.pt": MODEL, "logs/attempt-1/rank-0.log": b"step 1\n", "é\n": b""}
@@ -142,3 +142,34 @@ def test_only_names_inside_the_folder_are_sent(files):
         for body in ([["../../etc/ssh/host_key", "", 0]], [[str(files.secret), "", 0]], [["a"]], 1):
             assert http.post("outputs/j1/files", json=body).status_code == 400
         assert b"the host key" not in http.post("outputs/j1/files", json=[["link/host_key", "", 0]]).content
+
+
+@pytest.mark.parametrize(
+    "paths", [["workdir/out"], ["./workdir/"], ["*.pt"], ["w*/out", "workdir/out/ckpt.pt"]]
+)
+def test_only_the_chosen_paths_come_from_afar_and_in_a_pod(files, tmp_path, paths):
+    copy_folder(files.output, tmp_path / "near", paths)
+    for folder in (tmp_path / "near", Client().fetch("j1", tmp_path / "far", paths=paths)):
+        found = (each.relative_to(folder).as_posix() for each in folder.rglob("*") if each.is_file())
+        assert [name for name in found if not name.startswith(".")] == ["workdir/out/ckpt.pt"]
+    with pytest.raises(DevPodError, match=r"No output matches work\. .*logs, workdir"):
+        Client().fetch("j1", paths="work")
+
+
+def test_outputs_are_removed_once_no_job_needs_them_and_no_link_is_followed(files, signed_in):
+    (kept := files.home / "kept").mkdir()
+    (kept / "file").write_text("x")
+    (files.output / "link").symlink_to(kept)
+    (files.output / "workdir/out").chmod(0o555)
+    (files.home / "j1.running/rank-0").mkdir(parents=True)
+    signed_in.routes["GET jobs/j1"] = job(state="failed", output_dir="/outputs/j1")
+    for user in (job(id="j2", after_any=["j1"]), job(id="j2", output_id="j1", output_dir="/outputs/j1")):
+        signed_in.routes["GET jobs"] = [user]
+        with pytest.raises(DevPodError, match="j2 is running"):
+            Client().remove_outputs("j1")
+    signed_in.routes["GET jobs"] = [job(id="j11", output_dir="/outputs/j11")]
+    assert "--yes" in ctl("clean", "j1", code=2).stderr
+    assert files.output.exists()
+    assert Client().remove_outputs("j1") == ["/outputs/j1"]
+    assert not list(files.home.glob("j1*"))
+    assert (kept / "file").exists()
