@@ -67,10 +67,15 @@ detach_option = click.option("--detach", is_flag=True, help="Print the job's id 
     "--env", multiple=True, metavar="K[=V]", help="Set a variable; K alone passes on your own value."
 )
 @click.option(
-    "-f", "--file", type=click.Path(readable=False), metavar="FILE", help="A job file. Flags win over it."
+    "-f",
+    "--file",
+    type=click.Path(readable=False),
+    metavar="FILE",
+    help="A job file or an sbatch script. Flags win over it.",
 )
 @click.option("--snapshot/--no-snapshot", default=None, help="Run in a frozen copy of the current folder.")
 @click.option("--workdir", metavar="FOLDER", help="Run in this folder on your disks instead.")
+@click.option("--notify", multiple=True, metavar="WHEN", help="Send a notice at start, end, fail or never.")
 @click.option("--retries", type=int, metavar="N", help="Restart all ranks after a failure, N times.")
 @click.option(
     "--requeue",
@@ -171,6 +176,7 @@ def _options(flags: dict[str, Any]) -> dict[str, Any]:
         "after_any": flags["after_any"],
         "data": list(sources.values()),
         "env": dict(map(_variable, flags["env"])),
+        "notify": list(flags["notify"]),
         "node_selector": pairs("--node-selector", flags["node_selector"]),
         "sweep": pairs("--sweep", flags["sweep"]),
         "tolerations": list(map(_toleration, flags.pop("toleration"))),

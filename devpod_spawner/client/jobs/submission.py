@@ -13,7 +13,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
 
-from ...agent.common.scripts import script_problem
+from ...agent.common.scripts import ignored_directives, script_problem
 from .. import formats, times
 from ..errors import DevPodError, Unreachable
 from ..models import Gpu, Job
@@ -35,6 +35,7 @@ class JobOptions(TypedDict, total=False):
     gpu: str | None
     nodes: int | None
     launcher: str | None
+    batch_script: str | None
     nproc_per_node: int | None
     master_port: int | None
     image: str | None
@@ -48,6 +49,7 @@ class JobOptions(TypedDict, total=False):
     preemptible: bool | None
     profiling: bool | None
     grace: times.Duration | None
+    notify: str | Sequence[str] | None
     retries: int | None
     requeue: bool | int | None
     after: Job | str | Sequence[Job | str] | None
@@ -83,6 +85,11 @@ class Submission:
         self._hub = hub
         self._flags = as_text({**options, "command": command or None})
         self._file = file
+        if file.script:
+            from .files.sbatch.importer import import_script
+
+            import_script(file.script, file, self._flags, hub)
+            say_notices(file.notes)
         self._body = merge(self._file.options, self._flags)
         for key in self._body.keys() & ("after", "after_any"):
             self._body[key] = _ids(self._body[key])
@@ -174,6 +181,8 @@ class Submission:
             and (problem := script_problem(command, str(folder), has_launcher=has_launcher))
         ):
             raise DevPodError(problem, "bad_command", "command")
+        if folder and command and (note := ignored_directives(command, str(folder))):
+            say(f"Note: {note}")
 
     def _resolve_start(self) -> None:
         if "at" in self._body:
