@@ -12,7 +12,7 @@ from ..records import Records
 from ..text import check_utf8, say
 from ..transport.hub import Hub, route
 from .disks import DiskCalls
-from .jobs import JobCalls
+from .interactive import InteractiveCalls
 from .queue import QueueCalls
 from .resizes import ResizeCalls
 from .sync import SyncCalls
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from .admin import Admin, Board
 
 
-class Client(SyncCalls, JobCalls, QueueCalls, ResizeCalls, DiskCalls):
+class Client(SyncCalls, InteractiveCalls, QueueCalls, ResizeCalls, DiskCalls):
     """Your dev pods, jobs, disks and keys on one hub. Every expected failure raises `DevPodError`.
 
     With no arguments it signs in as devpodctl does: by DEVPOD_URL and DEVPOD_TOKEN, the saved login,

@@ -98,9 +98,14 @@ class JobCalls(Calls):
         state: str | None = None,
         search: str | None = None,
         gpu_type: str | None = None,
+        interactive: bool = False,
     ) -> Records[Job]:
-        """Your jobs, newest first. `state` may also be `active`; `search` looks in ids, names and commands."""
-        return self._list(Job, "jobs", limit=limit, state=state, search=search, gpu_type=gpu_type)
+        """Your jobs, newest first. `state` may also be `active`; `search` looks in ids, names and commands.
+
+        With `interactive`, it lists GPU kernels and shells instead.
+        """
+        filters = given(state=state, search=search, gpu_type=gpu_type, interactive=interactive or None)
+        return self._list(Job, "jobs", limit=limit, **filters)
 
     def trials(self, sweep: Job | str, *, sort: str | None = None) -> Records[Trial]:
         """A sweep's jobs, with their `parameters` and `results`. `sort` is a result, as `min:loss` or `max:score`."""

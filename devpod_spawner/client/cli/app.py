@@ -25,6 +25,7 @@ from . import (
     top,
 )
 from .common import Group
+from .shell import shell as borrow_shell
 
 SECTIONS: dict[str, list[click.Command]] = {
     "Dev pods": [
@@ -40,6 +41,7 @@ SECTIONS: dict[str, list[click.Command]] = {
     ],
     "Connect": [
         connect.ssh,
+        borrow_shell,
         connect.open_app,
         sync.sync,
         sync.execute,

@@ -46,9 +46,13 @@ def stage(job: Job) -> str:
 
 
 def _show_stage(show: terminal.Show, job: Job) -> None:
+    warn_on_interrupt(job)
+    show_place(show, job)
+
+
+def show_place(show: terminal.Show, job: Job) -> None:
     from ..models.queue import note
 
-    warn_on_interrupt(job)
     if job.queue and job.state == "queued":
         show(f"Queued. {job.queue.outlook()}", note(job.reason, job.message))
     else:

@@ -26,8 +26,15 @@ _TIMED_OUT = 124  # as timeout(1) exits
     "--limit", type=click.IntRange(min=1), default=100, metavar="N", help="Show the newest N (100)."
 )
 @click.option("--sort", metavar="RESULT", help="Order a sweep's trials by a result: min:loss or max:score.")
+@click.option("--interactive", is_flag=True, help="List GPU kernels and shells instead.")
 def jobs(
-    job_id: str | None, state: str | None, search: str | None, gpu: str | None, limit: int, sort: str | None
+    job_id: str | None,
+    state: str | None,
+    search: str | None,
+    gpu: str | None,
+    limit: int,
+    sort: str | None,
+    interactive: bool,
 ) -> None:
     """List your jobs, or show one job, sweep or pipeline in full.
 
@@ -42,10 +49,13 @@ def jobs(
         return
     none = (
         "No job matches."
-        if state or search or gpu
+        if state or search or gpu or interactive
         else "You have no jobs. Start one with: devpodctl run -- COMMAND"
     )
-    output.table(hub.jobs(limit, state=state, search=search, gpu_type=gpu and gpu.lower()), none)
+    output.table(
+        hub.jobs(limit, state=state, search=search, gpu_type=gpu and gpu.lower(), interactive=interactive),
+        none,
+    )
 
 
 @click.command(cls=Command)

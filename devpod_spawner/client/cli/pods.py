@@ -32,6 +32,7 @@ from .common import (
 )
 
 if TYPE_CHECKING:
+    from ..api import Client
     from ..models import Job, Pod
 
 
@@ -203,15 +204,11 @@ def extend(name: str | None, by: str) -> None:
     try:
         pod = hub.extend(name, by=by)
     except DevPodError as error:
-        if error.reason != "no_such_pod":
-            raise
-        try:
-            job = hub.job(name)
-        except DevPodError as job_error:
-            raise (error if job_error.reason == "no_such_job" else job_error) from None
-        job = hub.extend_job(job, by=by)
+        job = hub.extend_job(_job_instead(hub, name, error), by=by)
         limit = f" Its limit is {format_duration(job.time_limit_seconds)}." if job.time_limit_seconds else ""
-        output.result(job.json, f"Extended {job.kind} {job.id}.{limit} {ending(job)}".strip())
+        output.result(
+            job.json, f"Extended {job.interactive or job.kind} {job.id}.{limit} {ending(job)}".strip()
+        )
     else:
         output.result(pod.json, f"Extended pod {pod.name}. {ending(pod)}")
 
@@ -222,9 +219,26 @@ def keep(name: str | None) -> None:
     """Keep an idle dev pod from being stopped.
 
     Its idle time starts again from zero; its lease stays as it is. Inside a pod, NAME defaults to that pod.
+    NAME may also be the id of a GPU kernel or a shell.
     """
-    pod = client().keep(name)
-    output.result(pod.json, f"Kept pod {pod.name}: its idle time starts again. {ending(pod)}".strip())
+    hub = client()
+    try:
+        pod = hub.keep(name)
+    except DevPodError as error:
+        job = hub.keep_job(_job_instead(hub, name or this_pod(), error))
+        output.result(job.json, f"Kept {job.id}: its idle time starts again. {ending(job)}".strip())
+    else:
+        output.result(pod.json, f"Kept pod {pod.name}: its idle time starts again. {ending(pod)}".strip())
+
+
+def _job_instead(hub: Client, name: str, error: DevPodError) -> Job:
+    """The job with this id, if `error` says that there is no such pod. Otherwise that error is raised."""
+    if error.reason != "no_such_pod":
+        raise error
+    try:
+        return hub.job(name)
+    except DevPodError as job_error:
+        raise (error if job_error.reason == "no_such_job" else job_error) from None
 
 
 @click.command(cls=Command)

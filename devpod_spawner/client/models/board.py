@@ -29,7 +29,7 @@ class Work(Record, admin_results.Work):
             "Time left": formats.until(self.expires_at),
             "Use": "" if not activity or activity.gpu_percent is None else f"{activity.gpu_percent:.0f}%",
             "Lately": formats.sparkline(activity.history) if activity else "",
-            "Kind": f"{'preemptible ' * self.preemptible}{self.kind}",
+            "Kind": f"{'preemptible ' * self.preemptible}{self.interactive or self.kind}",
             "Age": formats.between(self.started_at),
             "Nodes": ", ".join(self.nodes),
         }

@@ -83,8 +83,10 @@ class Job(Record, results.Job):
 
     def cells(self) -> dict[str, str]:
         ended = sum(self.trial_counts.get(state, 0) for state in ("succeeded", "failed", "cancelled"))
+        command = shlex.join(self.command) or f"({', '.join(step.name for step in self.steps)})"
         return {
             "ID": self.id,
+            "Kind": self.interactive or "",
             "State": self.state,
             "Exit": _cell(self.exit_code),
             "GPUs": "" if self.steps else formats.gpu_choice(self.gpu_type, self.gpus, self.nodes),
@@ -94,7 +96,7 @@ class Job(Record, results.Job):
             "Name": self.name or "",
             "Pipeline": self.pipeline or "",
             "Submitted": formats.ago(self.submitted_at),
-            "Command": shlex.join(self.command) or f"({', '.join(step.name for step in self.steps)})",
+            "Command": "" if self.interactive else command,
             "Ran": self._ran(),
             "Reason": "" if self.reason in ("exit_code", self.state) else _cell(self.reason),
             "Preemptible": "yes" * self.preemptible,

@@ -14,7 +14,7 @@ class Waiting(Place, results.Waiting):
         priority = [self.priority, self.preemptible and "preemptible", self.moved and f"moved {self.moved}"]
         return {
             "ID": str(self.name) if self.kind == "pod" else self.id,
-            "Kind": self.kind,
+            "Kind": self.interactive or self.kind,
             "GPUs": formats.gpu_choice(self.gpu_type, self.gpus, self.nodes),
             **super().cells(),
             "For": format_duration(self.duration_seconds) if self.duration_seconds else "",

@@ -17,7 +17,7 @@ class Use(Record, usage_results.Use):
         covered = len(self.history) * self.history_step_seconds
         return {
             "Name": self.name,
-            "Kind": self.kind,
+            "Kind": self.interactive or self.kind,
             "GPUs": formats.gpu_choice(self.gpu_type, self.gpus, self.nodes),
             "Use": unknown if self.gpu_percent is None else f"{self.gpu_percent:.0f}%",
             "GPU memory": self._memory() or unknown,

@@ -43,7 +43,7 @@ class Run(Record, usage_results.Run):
     def cells(self) -> dict[str, str]:
         return {
             "ID": self.name,
-            "Kind": self.kind,
+            "Kind": self.interactive or self.kind,
             "GPUs": formats.gpu_choice(self.gpu_type, self.gpus),
             "Started": formats.short_time(self.started_at),
             "Ran": formats.between(self.started_at, self.ended_at),

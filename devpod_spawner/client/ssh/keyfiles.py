@@ -39,10 +39,11 @@ def find_identities(registered: list[str]) -> list[str]:
     return list(found.values())
 
 
-def make_key() -> tuple[str, str]:
+def make_key(folder: str | None = None) -> tuple[str, str]:
     """Make a key under a new name, so that none is replaced or comes back. Returns its file and its public half."""
-    path = os.path.join(config_dir(), f"id_ed25519_{os.urandom(4).hex()}")
-    make_private_dir(config_dir())
+    folder = folder or config_dir()
+    path = os.path.join(folder, f"id_ed25519_{os.urandom(4).hex()}")
+    make_private_dir(folder)
     done = capture("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "devpodctl", "-f", path)
     if done.returncode:
         raise DevPodError(f"ssh-keygen could not make a key: {done.stderr.strip()}", "local_file")

@@ -18,7 +18,7 @@ function what(request) {
     request.moved && `moved to the ${request.moved}`,
   ];
   const name = userText(isJob ? request.id : request.name);
-  return [el("div", {}, `${request.kind} `, name), note(userText(facts.filter(Boolean).join(", ")))];
+  return [el("div", {}, `${request.interactive ?? request.kind} `, name), note(userText(facts.filter(Boolean).join(", ")))];
 }
 
 function requested(request) {

@@ -22,7 +22,7 @@ function sortable(title, sort, descendingFirst, cell) {
 function what(work) {
   const where = work.nodes.length > 2 ? count(work.nodes.length, "node") : work.nodes.join(", ");
   const facts = [where && `on ${where}`, work.preemptible && "preemptible"].filter(Boolean).join(", ");
-  return [el("div", {}, `${work.kind} `, userText(work.name), " ", work.state !== "running" && badge(work)), note(facts)];
+  return [el("div", {}, `${work.interactive ?? work.kind} `, userText(work.name), " ", work.state !== "running" && badge(work)), note(facts)];
 }
 
 function use({ gpus, activity }) {

@@ -3,6 +3,7 @@
 import { api, hubUrl, keepCurrent, say } from "../lib/api.js";
 import { stateBadge, useInWords } from "../disks/parts.js";
 import { GPU_USE_PATH, showGpuUse } from "./gpu_use.js";
+import { INTERACTIVE_PATH, showInteractive } from "./interactive.js";
 import { jobTable } from "../jobs/parts.js";
 import { quotaMeters, readLimits } from "../lib/limits.js";
 import { showNotices } from "./notices.js";
@@ -36,6 +37,7 @@ const PARTS = {
     const main = pods.some((pod) => pod.name === "default") ? [] : [neverStarted(user, "default")];
     show("pods", [...main, ...pods].map((pod) => podCard(pod, refresh)));
   },
+  [INTERACTIVE_PATH]: (jobs) => showInteractive(jobs, refresh),
   [GPU_USE_PATH]: showGpuUse,
   [`jobs?limit=${SHOWN_JOBS}`](jobs) {
     const none = ["None yet. In a pod's terminal, try ", code("devpodctl run -- python train.py"), "."];

@@ -53,7 +53,7 @@ function figures(use) {
 
 function card(use) {
   const page = `${hubUrl}devpod/jobs/${encodeURIComponent(use.name)}`;
-  const title = use.kind === "job" ? ["Job ", el("a", { href: page }, use.name)] : use.name;
+  const title = use.kind === "job" ? [use.interactive ? `GPU ${use.interactive} ` : "Job ", el("a", { href: page }, use.name)] : use.name;
   return el(
     "div",
     { class: "card card-body", "data-use": use.name },

@@ -86,9 +86,9 @@ function reveal(part, wanted) {
 
 async function draw(job) {
   document.title = `${job.state}: ${job.name ?? job.id} · JupyterHub`;
-  show("title", job.kind === "sweep" ? "Sweep " : "Job ", code(job.id), job.name && ` ${job.name}`);
+  show("title", job.interactive ? `GPU ${job.interactive} ` : job.kind === "sweep" ? "Sweep " : "Job ", code(job.id), job.name && ` ${job.name}`);
   show("state", badge(job));
-  show("buttons", extendJobButton(job, refresh), rerunButton(), cancelButton(job, refresh));
+  show("buttons", extendJobButton(job, refresh), !job.interactive && rerunButton(), cancelButton(job, refresh));
   show("turn", waitOrDeadline(job));
   show("verdict", verdict(job));
   show("facts", facts(job));

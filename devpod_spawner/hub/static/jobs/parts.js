@@ -34,7 +34,7 @@ export function cancelButton(job, refresh) {
 }
 
 export function extendJobButton(job, refresh) {
-  const subject = { path: `jobs/${job.id}`, name: job.id, kind: "job", gpuType: job.gpu_type };
+  const subject = { path: `jobs/${job.id}`, name: job.id, kind: job.interactive ?? "job", gpuType: job.gpu_type };
   const underWay = job.kind === "job" && isActive(job) && job.expires_at;
   return underWay && extendButton({ ...subject, seconds: job.time_limit_seconds, end: job.expires_at }, refresh);
 }

@@ -55,7 +55,7 @@ const ENDINGS = {
 function what(run, isOwn) {
   if (run.kind === "pod") return `pod ${run.name}`;
   const name = isOwn ? el("a", { href: `${hubUrl}devpod/jobs/${encodeURIComponent(run.name)}` }, code(run.name)) : code(run.name);
-  return ["job ", name, run.preemptible && el("span", { class: "small text-body-secondary" }, " preemptible")];
+  return [`${run.interactive ?? "job"} `, name, run.preemptible && el("span", { class: "small text-body-secondary" }, " preemptible")];
 }
 
 export function historyTable(runs, { isOwn }) {
