@@ -236,7 +236,7 @@ def random_states() -> dict[str, Any]:
         generator = numpy.get_bit_generator() if hasattr(numpy, "get_bit_generator") else None
         states["numpy"] = generator, numpy.get_state(legacy=False)
     if torch := sys.modules.get("torch"):
-        gpus = []
+        gpus: list[Any] = []
         with contextlib.suppress(RuntimeError):  # a CUDA error
             gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
         next_hook = torch.utils.hooks.RemovableHandle.next_id

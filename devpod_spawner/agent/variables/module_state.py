@@ -67,7 +67,7 @@ def _outline(value: Any, depth: int) -> Any:
         return len(value)
     for container, items in ((dict, dict.values), (list, list.__iter__), (tuple, tuple.__iter__)):
         if issubclass(kind, container):
-            first = list(itertools.islice(items(value), MOST_ITEMS if depth else 0))  # type: ignore[operator]
+            first = list(itertools.islice(items(value), MOST_ITEMS if depth else 0))
             return container.__len__(value), [_outline(each, depth - 1) for each in first]
     # A library's objects, such as loggers, have caches that change by themselves.
     file = getattr(sys.modules.get(kind.__module__), "__file__", None)

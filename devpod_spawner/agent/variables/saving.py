@@ -69,7 +69,7 @@ class _Pickler(pickle.Pickler):
         super().__init__(self.output, PROTOCOL)
         self._most_bytes, self._check = most_bytes, check
         self._globals, self._live = module_globals(main), live_objects(main)
-        self._check_class = functools.cache(_check_class)
+        self._check_class: Callable[[type], Any] = functools.cache(_check_class)
         self._dicts: set[int] = set()
         self._globals_met: dict[int, Any] = {}
         self._caveats: dict[int, str] = {}
@@ -77,7 +77,8 @@ class _Pickler(pickle.Pickler):
         self._kept: list[Any] = []  # so that no id in `_caveats` is used twice
 
     def dump_all(self, variables: Mapping[str, Any], settings: Mapping[str, Any]) -> Contents:
-        contents, shared = Contents(), {}
+        contents = Contents()
+        shared: dict[Any, Any] = {}
         self._dicts = {id(each) for each in variables.values() if type(each) is dict}
         # Imports and definitions first: values need them to load, and they must not fail with one that uses them.
         kinds = (types.ModuleType, (type, types.FunctionType), object)

@@ -77,8 +77,9 @@ class InteractiveCalls(SshCalls, JobCalls):
                 line = in_folder(line)
             else:
                 ssh_setup.write_config(self._hub, say)
+            public_key = key.public if key else None
             job = self.start_interactive(
-                "shell", gpu=gpu, pod=pod, duration=duration, priority=priority, public_key=key and key.public
+                "shell", gpu=gpu, pod=pod, duration=duration, priority=priority, public_key=public_key
             )
             try:
                 job = self._wait_for_shell(job, on_progress)

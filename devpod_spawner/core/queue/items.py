@@ -91,7 +91,9 @@ class ResourceRequest(BaseModel):
         return _HANDOVER + self.grace.total_seconds() if self.replaces else 0
 
     def end_from(self, start: datetime) -> datetime | None:
-        return min(filter(None, [self.duration and start + self.duration, self.ends_at]), default=None)
+        return min(
+            filter(None, [start + self.duration if self.duration else None, self.ends_at]), default=None
+        )
 
     @property
     def span(self) -> float:

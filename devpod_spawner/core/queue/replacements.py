@@ -29,5 +29,5 @@ def with_fixed_end(request: ResourceRequest, pod: Allocation, now: datetime) -> 
     if end := _kept_end(request, pod):
         fixed = {"ends_at": end, "duration": end - now, "leased_since": pod.leased_since}
         return request.model_copy(update=fixed | {"keeps_end": False})
-    end = request.duration and now + timedelta(seconds=request.handover) + request.duration
-    return request.model_copy(update={"ends_at": end or None})
+    end = now + timedelta(seconds=request.handover) + request.duration if request.duration else None
+    return request.model_copy(update={"ends_at": end})

@@ -102,7 +102,7 @@ async def _pipeline_again(
         raise Refusal("conflict", f"No step of {pipeline.id} has failed. Leave --failed out.", "failed")
     steps = {name: await _request_again(call, row, {}) for name, row in rows.items()}
     before = ancestors(steps)
-    repeated = steps_to_repeat(views, before, named and named.facts["name"])
+    repeated = steps_to_repeat(views, before, named.facts["name"] if named else None)
     reuses = {}
     for name in repeated:
         row, view = rows[name], views[name]

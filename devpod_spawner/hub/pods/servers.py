@@ -199,8 +199,8 @@ class Servers:
             kept = {n: value for n, value in kept.items() if n.removesuffix(options.UNLISTED) not in given}
         # Whoever names the GPUs anew does not expect them with last time's nodes, CPU or memory.
         if "gpu" not in given:
-            ours = options.without_profiles(last, self.user.spawner.profile_list)
-            kept |= {name: last[name] for name, kind in _WITH_THE_GPUS if isinstance(ours.get(name), kind)}
+            plain = options.without_profiles(last, self.user.spawner.profile_list)
+            kept |= {name: last[name] for name, kind in _WITH_THE_GPUS if isinstance(plain.get(name), kind)}
         return kept | given
 
     async def base_pod_for_work(
