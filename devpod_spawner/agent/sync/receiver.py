@@ -15,6 +15,7 @@ from typing import IO, NamedTuple, cast
 
 from devpod_spawner.agent.common.archives import BadArchive, extract, read_members
 from devpod_spawner.agent.common.files import replace_file
+from devpod_spawner.agent.common.marks import mark
 from devpod_spawner.agent.sync.protocol import (
     FOLDER,
     GREETING,
@@ -54,6 +55,8 @@ def receive(destination: str, source: str) -> int:
             with _record(Path.home() / RECORDS / f"{key}.json") as record:
                 report = Round(folder, record, listing).run(channel)
             channel.send(report)
+            if report["sent"]:
+                mark("transfer")  # one edit is too few bytes for the sidecar to notice
     except (EOFError, BrokenPipeError):
         return 0
     except OSError as error:
