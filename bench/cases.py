@@ -19,5 +19,6 @@ CASES = (
     Case("starts", ("start_ratio", "ready_lag_s", "shell_ratio")),
     Case("ssh", ("ssh_ratio", "ssh_forward_ratio", "ssh_direct_ratio", "connect_ratio")),
     Case("jobs", ("submit_ratio", "handoff_s")),
+    Case("sync", ("sync_first_ratio", "sync_ratio", "sync_watch_ratio")),
     Case("chaos", ("faults", "violations")),
 )

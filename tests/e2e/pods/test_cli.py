@@ -140,6 +140,25 @@ def test_cp_both_ways_with_progress(ada, tmp_path):
     assert (missing.returncode, "No such file" in missing.stderr) == (1, True)
 
 
+def test_the_daily_loop_from_a_git_checkout(ada, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / ".gitignore").write_text("*.pt\n")
+    (tmp_path / "laptop.pt").touch()
+    (tmp_path / "old.sh").write_text("echo $DEVPOD_GPUS > model.pt")
+    ada.run("sh", "-c", "git init -q && git add .")
+    ada.ctl("exec", "--to", "loop", "--", "sh", "old.sh")
+
+    (tmp_path / "old.sh").rename("new.sh")
+    line = "ls; cat model.pt; ssh-add -l | grep -c ED25519; exit 3"
+    with_agent = ("ssh-agent", "sh", "-c", 'ssh-add -q "$0" && exec "$@"', ada.key)
+    ran = ada.run(*with_agent, "devpodctl", "exec", "-A", "--to", "loop", "--", line, check=False)
+    assert (ran.returncode, ran.stdout.split()) == (3, ["model.pt", "new.sh", "2", "1"]), ran.stderr
+
+    ada.ctl("cp", tmp_path, ":")
+    ada.ctl("cp", tmp_path, ":")  # over git's read-only objects
+    assert ada.ssh(f"git -C {tmp_path.name} ls-files").stdout.split() == [".gitignore", "old.sh"]
+
+
 def test_the_downloaded_zipapp_needs_no_packages(sandbox, ada, tmp_path):
     download = httpx.get(f"{sandbox.url}/hub/devpod/devpodctl.pyz", trust_env=False, timeout=60)
     (tmp_path / "devpodctl.pyz").write_bytes(download.raise_for_status().content)
