@@ -15,6 +15,7 @@ from devpod_spawner.agent.common.tickets import Refusal
 
 MOST_HANDSHAKES = 256
 MOST_HEAD_BYTES = 32 * 1024
+FORM = "application/x-www-form-urlencoded"
 HEAD_SECONDS = 10
 BODY_SILENCE_SECONDS = 120
 LINGER_SECONDS = 2
@@ -33,15 +34,26 @@ class Exchange:
         # The proxy keeps its prefix.
         self.operation = path.rpartition("/-/")[2].split("/") if "/-/" in path else []
         self.query = dict(parse_qsl(query))
+        self.added_headers: Mapping[str, str] = {}
+        """For every answer, a refusal too."""
         self._protocol = protocol
         self._unread = b""
+        self._form_ticket = ""
 
     def header(self, name: str) -> str:
         return ",".join(value for given, value in self.headers if given == name)
 
     @property
     def ticket(self) -> str:
-        return self.header("x-devpod-ticket")
+        return self.header("x-devpod-ticket") or self._form_ticket
+
+    def read_form_ticket(self) -> None:
+        """Take the ticket from a form. A browser's download can have no header, and an address gets into logs."""
+        if self.method == "POST" and self.header("content-type") == FORM and not self.ticket:
+            body = b""
+            while len(body) <= MOST_HEAD_BYTES and (chunk := self.read(MOST_HEAD_BYTES)):
+                body += chunk
+            self._form_ticket = dict(parse_qsl(body.decode("latin-1"))).get("ticket", "")
 
     @property
     def is_from_outside(self) -> bool:
@@ -86,7 +98,9 @@ class Exchange:
     def streaming(self, headers: Mapping[str, str], status: HTTPStatus = HTTPStatus.OK) -> Iterator[None]:
         """Send the head, and end the body afterwards. An error leaves it unended, which is how the client can tell."""
         fixed = {"Connection": "close", "Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
-        listed = list({"Content-Type": "application/octet-stream", **fixed, **headers}.items())
+        listed = list(
+            {"Content-Type": "application/octet-stream", **fixed, **self.added_headers, **headers}.items()
+        )
         self._send(h11.Response(status_code=int(status), reason=status.phrase, headers=listed))
         yield
         self._send(h11.EndOfMessage())
@@ -108,9 +122,9 @@ class HttpPort:
 
     def serve(self, client: socket.socket, address: str) -> None:
         with self._handshakes.tracking(client, address):
-            exchange = _read_head(client)
-        if exchange is None:
-            return
+            if (exchange := _read_head(client)) is None:
+                return
+            exchange.read_form_ticket()
         try:
             self._route(exchange)
         except Refusal as refusal:

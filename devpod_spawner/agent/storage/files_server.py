@@ -30,6 +30,7 @@ from devpod_spawner.agent.common.log_stream import send_log
 from devpod_spawner.agent.common.report import STOP_SIGNALS, log
 from devpod_spawner.agent.common.sockets import AGENT_PORT, listen_everywhere, serve_in_background
 from devpod_spawner.agent.common.tickets import Refusal, TicketChecker
+from devpod_spawner.agent.storage import browsing
 from devpod_spawner.agent.storage.uploads import Uploads
 
 MAX_TRANSFERS = 32
@@ -71,6 +72,10 @@ class FilesServer:
         return 0 if self._transfers.taken else time.monotonic() - self._last_use
 
     def serve(self, exchange: Exchange) -> None:
+        exchange.added_headers = browsing.HEADERS
+        if exchange.method == "OPTIONS":
+            exchange.answer(HTTPStatus.OK, "Send a ticket.", browsing.PREFLIGHT_HEADERS)
+            return
         if exchange.operation == ["ready"]:
             if not exchange.is_from_outside:
                 self._last_use = time.monotonic()
@@ -104,6 +109,10 @@ class FilesServer:
                 _send_listing(exchange, _existing(self._folder(job_id)))
             case "POST", ["outputs", job_id, "files"]:
                 _send_chosen(exchange, _existing(self._folder(job_id)))
+            case "GET", ["outputs", job_id, "folder"]:
+                browsing.send_folder(exchange, self._folder(job_id))
+            case "GET" | "POST", ["outputs", job_id, "download"]:
+                browsing.send_download(exchange, self._folder(job_id), job_id)
             case "PUT", ["outputs", job_id]:
                 _receive_outputs(exchange, self._folder(job_id))
             case "DELETE", ["outputs", job_id]:
