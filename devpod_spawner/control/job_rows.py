@@ -75,7 +75,9 @@ def job_view(
     if waiting and job.state == "queued":
         fields |= {"reason": waiting.reason, "message": waiting.message, "queue": place_of(waiting)}
     columns = {name: getattr(job, name) for name in ("id", "kind", "state", "gpu_type", "submitted_at")}
+    is_stopping = job.cancel_message or (status.launched_at and any(rank.is_doomed for rank in status.ranks))
     derived = {
+        "stage": "stopping" if is_stopping and job.state in stored.ACTIVE else None,
         "sweep": job.sweep_id,
         "attempt": status.attempt,
         "ran_seconds": status.ran_seconds if job.kind == "job" else None,

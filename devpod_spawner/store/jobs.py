@@ -9,7 +9,7 @@ from datetime import datetime
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Text, cast, delete, func, or_, select, update
+from sqlalchemy import ColumnElement, Text, and_, cast, delete, func, or_, select, update
 from sqlalchemy.orm import Session
 
 from devpod_spawner.core.api.requests import ListJobs
@@ -128,7 +128,7 @@ def among(session: Session, job_ids: Collection[str]) -> list[Job]:
 
 
 def of_owner(session: Session, owner_id: str, wanted: ListJobs) -> list[Job]:
-    query = select(Job).where(Job.owner_id == owner_id, Job.sweep_id.is_(None))
+    query = select(Job).where(Job.owner_id == owner_id, _matches(wanted.search or ""))
     purpose = Job.facts[("interactive", "purpose")].as_string()
     query = query.where(purpose.is_not(None) if wanted.interactive else purpose.is_(None))
     if wanted.state:
@@ -136,9 +136,15 @@ def of_owner(session: Session, owner_id: str, wanted: ListJobs) -> list[Job]:
     if wanted.gpu_type:
         name = wanted.gpu_type.lower()
         query = query.where(Job.gpu_type.is_(None) if name == "cpu" else Job.gpu_type == name)
-    if wanted.search:
-        query = query.where(Job.search_text.contains(wanted.search.lower(), autoescape=True))
     return list(session.scalars(query.order_by(Job.submitted_at.desc()).limit(wanted.limit)))
+
+
+def _matches(search: str) -> ColumnElement[bool]:
+    """The jobs that have all these words, in any order. A trial is listed only where a word is its id."""
+    words = search.lower().split()
+    found = and_(Job.sweep_id.is_(None), *(Job.search_text.contains(w, autoescape=True) for w in words))
+    ids = filter(None, (re.fullmatch(r"([a-z0-9]{3,})(-[0-9]+)", word) for word in words))
+    return or_(found, *(Job.id.like(f"{each[1]}%{each[2]}") for each in ids))
 
 
 def trials(session: Session, sweep_id: str) -> list[Job]:
@@ -154,6 +160,12 @@ def trials_with_the_kept(session: Session, sweep: Job) -> list[Job]:
 def trial_counts(session: Session, sweep_id: str) -> dict[str, int]:
     query = select(Job.state, func.count()).where(Job.sweep_id == sweep_id).group_by(Job.state)
     return dict(session.execute(query).tuples().all())
+
+
+def count_cancelled(session: Session, sweep_id: str, message: str) -> int:
+    """How many of a sweep's trials were cancelled with this message."""
+    those = (Job.sweep_id == sweep_id, Job.state == "cancelled", Job.cancel_message == message)
+    return session.scalar(select(func.count()).where(*those)) or 0
 
 
 def active(session: Session) -> list[Job]:

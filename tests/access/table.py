@@ -108,6 +108,8 @@ TABLE = [
     api("POST pipelines", USERS, steps=[{"name": "only", "command": ["true"], **BOOKED}]),
     api("GET jobs/{job}", OWNER),
     api("GET jobs/{job}/trials", OWNER),
+    api("GET jobs/{job}/request", OWNER),
+    api("GET jobs/{job}/removable-outputs", (*OWNER[:6], 409, 409)),  # it still runs
     api("GET jobs/{job}/logs", OWNER),
     api("GET jobs/{job}/log-stream", OWNER),
     api("POST jobs/{job}/extend", OWNER, by="1m"),

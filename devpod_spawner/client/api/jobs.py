@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ..errors import DevPodError
 from ..jobs import logs as job_logs
 from ..jobs.pipelines import submission_of
-from ..jobs.removal import check_unused
+from ..jobs.removal import removable_folders
 from ..jobs.reruns import RerunSubmission
 from ..jobs.submission import JobOptions, read_file
 from ..models import Job, Launcher, Trial
@@ -112,6 +112,10 @@ class JobCalls(Calls):
         trials = self._list(Trial, route("jobs", id_of(sweep), "trials"))
         return Records(by_result(trials, sort)) if sort else trials
 
+    def job_request(self, job: Job | str) -> dict[str, Any]:
+        """What a job or a sweep asked for, such as its `env`, `workdir` and `memory`, as the API's fields."""
+        return dict(self._hub.call("GET", route("jobs", id_of(job), "request")))
+
     def job(self, job: Job | str | None = None) -> Job:
         """A job by its id, the start of its id, or its name, for the newest so named. With none, your newest."""
         if job is not None:
@@ -196,9 +200,7 @@ class JobCalls(Calls):
         """The folders that `remove_outputs` would remove, by output id. Refuses while a job still needs one."""
         job, active = self.job(job), self.jobs(10_000, state="active")
         parts = [self.job(step.job) for step in job.steps if not step.reused] or [job]
-        for each in (parts := [each for each in parts if each.output_dir]):
-            check_unused(each, active)
-        return {each.output_id or each.id: each.output_dir or "" for each in parts}
+        return removable_folders(parts, active)
 
     def remove_outputs(self, job: Job | str, *, on_progress: Callable[[str], None] = stay_quiet) -> list[str]:
         """Delete an ended job's output folder for good, logs included, and return what was deleted."""

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import re
+import shlex
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from ...core.durations import format_duration
 from .. import formats
+from ..errors import DevPodError
 from ..text import printable, say
 from . import output, terminal
 
@@ -40,6 +43,8 @@ def warn_on_interrupt(job: Job) -> None:
 
 
 def stage(job: Job) -> str:
+    if job.stage:
+        return job.stage.capitalize()
     is_counted = job.kind == "sweep" and job.reason not in ("dependency", "dependency_failed")
     detail = _trial_counts(job) if is_counted else formats.with_local_times(job.message or "")
     return f"{job.state.capitalize()}: {detail}" if detail else job.state.capitalize()
@@ -162,16 +167,25 @@ def show_details(hub: Client, job: Job, sort: str | None = None) -> None:
         return
     cells = job.cells()
     commit = job.git_commit and f" of commit {job.git_commit[:12]}{', with changes' * job.git_dirty}"
+    asked: dict[str, Any] = {}
+    with suppress(DevPodError):  # a pipeline, a kernel and a shell have none
+        asked = hub.job_request(job)
     facts = {
         job.kind.capitalize(): f"{job.id} {job.name or ''}",
         "State": stage(job),
         "Queue": job.queue and job.queue.outlook(),
         "Exit code": cells["Exit"],
         "Command": job.command and cells["Command"],
+        "Folder": asked.get("workdir"),
+        "Variables": "\n".join(
+            f"{name}={shlex.quote(value)}" for name, value in asked.get("env", {}).items()
+        ),
         "Pipeline": job.pipeline,
         "After": ", ".join([*job.after, *(f"{each} (any end)" for each in job.after_any)]),
         "Rerun of": job.rerun_of,
         "GPUs": cells["GPUs"],
+        "CPU": asked.get("cpu"),
+        "Memory": asked.get("memory"),
         "Priority": ", ".join(filter(None, [job.priority, "preemptible" * job.preemptible])),
         "Profiling": "yes" * job.profiling,
         "Requeue": f"{job.requeued} of {job.requeues} times" if job.requeues else "no" * (not job.requeue),
@@ -187,7 +201,9 @@ def show_details(hub: Client, job: Job, sort: str | None = None) -> None:
         "Submitted": cells["Submitted"],
         "Ran": cells["Ran"],
     }
-    output.result(None, *(f"{name:12}{value}".rstrip() for name, value in facts.items() if value))
+    for name, value in facts.items():
+        for number, line in enumerate(str(value).split("\n") if value else ()):
+            output.result(None, f"{'' if number else name:12}{line}".rstrip())
     output.sections(
         job.steps,
         job.ranks,

@@ -20,7 +20,9 @@ _TIMED_OUT = 124  # as timeout(1) exits
 @click.command(cls=Command)
 @job_argument
 @click.option("--state", type=click.Choice(_STATES), metavar="STATE", help=f"One of: {', '.join(_STATES)}.")
-@click.option("--search", metavar="TEXT", help="Part of the id, the name or the command.")
+@click.option(
+    "--search", metavar="TEXT", help="Words from the id, the name and the command, or a trial's id."
+)
 @click.option("--gpu", metavar="TYPE", help="Only jobs on this GPU type.")
 @click.option(
     "--limit", type=click.IntRange(min=1), default=100, metavar="N", help="Show the newest N (100)."

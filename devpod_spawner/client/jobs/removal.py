@@ -3,11 +3,18 @@
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
+from ...core.api.results import Job
 from ..errors import DevPodError
-from ..models import Job
 
 
-def check_unused(job: Job, active: Sequence[Job]) -> None:
+def removable_folders(jobs: Sequence[Job], active: Sequence[Job]) -> dict[str, str]:
+    """These jobs' output folders, by output id. The hub asks too, for the job's page."""
+    for job in (jobs := [each for each in jobs if each.output_dir]):
+        _check_unused(job, active)
+    return {job.output_id or job.id: job.output_dir or "" for job in jobs}
+
+
+def _check_unused(job: Job, active: Sequence[Job]) -> None:
     """Refuse while a job may still write to this one's folder, or read it as that of an earlier step."""
     folder = PurePosixPath(job.output_dir or "")
     itself = {job.id, job.sweep, job.output_id}

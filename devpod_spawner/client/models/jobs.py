@@ -54,7 +54,7 @@ class Step(Record, results.Step):
         return {
             "Step": self.name,
             "ID": self.job,
-            "State": self.state,
+            "State": self.stage or self.state,
             "After": ", ".join([*self.after, *(f"{name} (any end)" for name in self.after_any)]),
             "Reason": "" if self.reason == self.state else _cell(self.reason),
             "Reused": "yes" * self.reused,
@@ -87,10 +87,10 @@ class Job(Record, results.Job):
         return {
             "ID": self.id,
             "Kind": self.interactive or "",
-            "State": self.state,
+            "State": self.stage or self.state,
             "Exit": _cell(self.exit_code),
             "GPUs": "" if self.steps else formats.gpu_choice(self.gpu_type, self.gpus, self.nodes),
-            "Time left": "" if self.finished else formats.until(self.expires_at),
+            "Time left": "" if self.finished or self.stage else formats.until(self.expires_at),
             **(self.queue.cells() if self.queue else NO_PLACE),
             "Trials": f"{ended}/{sum(self.trial_counts.values())}" if self.kind == "sweep" else "",
             "Name": self.name or "",

@@ -24,7 +24,7 @@ from devpod_spawner.control.users.notices import Notices
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Outage, Refusal
 from devpod_spawner.core.jobs.dependencies import best_trial
-from devpod_spawner.core.jobs.outcome import conclude, progress_of, sweep_outcome
+from devpod_spawner.core.jobs.outcome import CANCELLED_BY_OWNER, conclude, progress_of, sweep_outcome
 from devpod_spawner.core.jobs.record import JobStatus
 from devpod_spawner.core.jobs.state import NODE_LOST, RankRecord, Surroundings, follow_rank
 from devpod_spawner.core.jobs.warnings import notices_of_attempt
@@ -229,7 +229,10 @@ class JobRunner:
 
     async def _sum_up(self, sweep: Job) -> None:
         counts = await self._db.run(stored.trial_counts, sweep.id)
-        outcome = sweep_outcome(counts, sweep.cancel_message)
+        dropped = counts.get("cancelled", 0) and await self._db.run(
+            stored.count_cancelled, sweep.id, CANCELLED_BY_OWNER
+        )
+        outcome = sweep_outcome(counts, sweep.cancel_message, dropped)
         status = status_of(sweep)
         if status.waits_for and counts.get("queued"):
             await self._save(sweep, "queued", status.model_copy(update={"trial_counts": counts}))

@@ -24,7 +24,7 @@ class NodeMap:
         """One page of nodes. `rows` go by the key of their allocation."""
         types = (gpu for gpu in self._capacity.catalog.values() if is_of_type(gpu.name, wanted.gpu_type))
         found = [(gpu, node) for gpu in types for node in gpu.nodes]
-        if text := (wanted.search or "").strip().lower():
+        for text in (wanted.search or "").lower().split():
             theirs = {
                 (row.allocation.gpu_type, node)
                 for row in rows.values()

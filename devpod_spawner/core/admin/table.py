@@ -83,8 +83,8 @@ def _matching(rows: Iterable[Row], wanted: ListWork, rights: Rights) -> Iterable
         rows = (row for row in rows if is_of_type(row.allocation.gpu_type, wanted.gpu_type))
     if wanted.activity:
         rows = (row for row in rows if row.activity_state == wanted.activity)
-    if text := (wanted.search or "").strip().lower():
-        rows = (row for row in rows if text in _searched(row))
+    if words := (wanted.search or "").lower().split():
+        rows = (row for row in rows if all(word in _searched(row) for word in words))
     return rows
 
 

@@ -10,6 +10,7 @@ from devpod_spawner.core.jobs.state import NODE_LOST, PREEMPTED, RECORD_LOST, TI
 
 # A job that takes its node down with it must not do so for ever.
 MOST_FREE_RESTARTS = 20
+CANCELLED_BY_OWNER = "You cancelled it."
 _USE_NO_RETRY = (NODE_LOST, UNPLACED, PREEMPTED, RECORD_LOST, TIME_LIMIT)
 
 
@@ -85,7 +86,8 @@ def _about(rank: RankRecord, ranks: Sequence[RankRecord]) -> str | None:
     return f"Rank {rank.rank}: {rank.message}" if len(ranks) > 1 and rank.message else rank.message
 
 
-def sweep_outcome(counts: Mapping[str, int], cancel_message: str | None) -> Outcome:
+def sweep_outcome(counts: Mapping[str, int], cancel_message: str | None, dropped: int = 0) -> Outcome:
+    """`dropped` counts the trials that their owner cancelled, which do not fail the sweep."""
     total, unfinished = sum(counts.values()), sum(counts.get(s, 0) for s in ("queued", "starting", "running"))
     if unfinished:
         return Outcome("queued" if counts.get("queued") == total else "running")
@@ -93,5 +95,11 @@ def sweep_outcome(counts: Mapping[str, int], cancel_message: str | None) -> Outc
         return Outcome("succeeded", exit_code=0)
     if cancel_message:
         return Outcome("cancelled", "cancelled", cancel_message, 1)
-    message = f"{total - counts.get('succeeded', 0)} of {total} trials did not succeed."
+    if dropped == total:
+        return Outcome("cancelled", "cancelled", "You cancelled all of its trials.", 1)
+    if not (failed := total - counts.get("succeeded", 0) - dropped):
+        return Outcome("succeeded", message=f"You cancelled {dropped} of {total} trials.", exit_code=0)
+    message = f"{failed} of {total} trials did not succeed." + f" You cancelled {dropped} more." * bool(
+        dropped
+    )
     return Outcome("failed", "trials_failed", message, 1)

@@ -84,6 +84,7 @@ def step_views(pipeline_id: str, steps: Sequence[results.Job]) -> list[results.S
             name=names[job.id],
             job=job.id,
             state=job.state,
+            stage=job.stage,
             reason=job.reason,
             after=[names.get(each, each) for each in job.after],
             after_any=[names.get(each, each) for each in job.after_any],
@@ -99,7 +100,9 @@ def pipeline_outcome(pipeline_id: str, steps: Sequence[results.Job], cancel_mess
     if pending := [job for job in awaited if not job.finished_at]:
         has_begun = any(job.state != "queued" for job in steps if job.pipeline == pipeline_id)
         at = next((job for job in pending if job.state != "queued"), pending[0])
-        return Outcome("running" if has_begun else "queued", message=f"The step {at.name} is {at.state}.")
+        return Outcome(
+            "running" if has_begun else "queued", message=f"The step {at.name} is {at.stage or at.state}."
+        )
     if not (others := [job for job in steps if job.state != "succeeded"]):
         return Outcome("succeeded", exit_code=0)
     if cancel_message:

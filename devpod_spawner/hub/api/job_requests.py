@@ -1,6 +1,6 @@
 """From the body of a submit or a rerun to the jobs that it makes, each with its base pod."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -73,7 +73,7 @@ async def jobs_again(call: Call, job: Job, rerun: RerunJob) -> Batch:
         return await _pipeline_again(call, job, None, rerun, changes)
     if facts.pipeline and not job.sweep_id:
         return await _pipeline_again(call, await jobs.row(facts.pipeline), job, rerun, changes)
-    request = await _request_again(call, job, changes)
+    request = await request_again(call, job, changes, whole=rerun.replace)
     reuse = await _reuse(call, job, changes, resume=rerun.resume, failed=rerun.failed)
     upstream = facts_of(await jobs.row(job.sweep_id)).upstream if job.sweep_id else facts.upstream
     steps = {}
@@ -83,6 +83,11 @@ async def jobs_again(call: Call, job: Job, rerun: RerunJob) -> Batch:
             steps[name] = each
     await _check_could_run(call, request, steps)
     new = replace(await new_job(call, request), earlier_steps=steps, reuse=reuse, rerun_of=job.id)
+    if not (view := job_view(job)).finished_at and not view.stage:
+        twice = (
+            f"The {job.kind} {job.id} had not ended when it was sent again. Cancel it if you want only one."
+        )
+        new = replace(new, base_pod=replace(new.base_pod, notices=(*new.base_pod.notices, twice)))
     return [new], None
 
 
@@ -100,7 +105,7 @@ async def _pipeline_again(
     views = {name: job_view(row) for name, row in rows.items()}
     if rerun.failed and not any(map(has_failed, views.values())):
         raise Refusal("conflict", f"No step of {pipeline.id} has failed. Leave --failed out.", "failed")
-    steps = {name: await _request_again(call, row, {}) for name, row in rows.items()}
+    steps = {name: await request_again(call, row, {}) for name, row in rows.items()}
     before = ancestors(steps)
     repeated = steps_to_repeat(views, before, named.facts["name"] if named else None)
     reuses = {}
@@ -111,7 +116,7 @@ async def _pipeline_again(
         with about_step([*rows].index(name), name):
             if not view.finished_at:
                 raise Refusal("conflict", f"{row.id} is still {row.state}. Wait for its end, or cancel it.")
-            steps[name] = await _request_again(call, row, its)
+            steps[name] = await request_again(call, row, its, whole=rerun.replace)
             check_order(steps[name], [*rows][[*rows].index(name) :])
             # What a step made of an input that is now made anew is of no use.
             if set(before[name]).isdisjoint(repeated) and (view.started_at or view.output_id):
@@ -128,22 +133,28 @@ async def _pipeline_again(
     return jobs, NewPipeline(_changed(steps[repeated[0]], {"name": title}).name, [*ids.values()], pipeline.id)
 
 
-async def _request_again(call: Call, job: Job, changes: Mapping[str, Any]) -> SubmitJob:
+async def request_again(
+    call: Call, job: Job, changes: Mapping[str, Any], *, whole: bool = False
+) -> SubmitJob:
+    """A job's request with these changes. With `whole`, nothing is left of a field that they name."""
     again = await call.control.jobs.request_of(job)
     if names.server_of_pod(again.pod or "") not in call.current_user.orm_spawners:
         again = again.model_copy(update={"pod": None})
-    return _changed(again, changes) if changes else again
+    if not whole:
+        return _changed(again, changes) if changes else again
+    given = {key: value for key, value in changes.items() if value is not None}
+    return _changed(again, given, without=changes.keys())
 
 
-def _changed(request: SubmitJob, changes: Mapping[str, Any]) -> SubmitJob:
-    given = request.model_dump(exclude_defaults=True)
+def _changed(request: SubmitJob, changes: Mapping[str, Any], without: Collection[str] = ()) -> SubmitJob:
+    given = request.model_dump(exclude_defaults=True, exclude=set(without))
     try:
         # First alone, so that the merge meets only what has the right shape.
         SubmitJob.model_validate({"command": request.command, **changes})
         replaced = changes.get("profile_options", {})
         given["profile_options"] = {
             n: value
-            for n, value in request.profile_options.items()
+            for n, value in given.get("profile_options", {}).items()
             if n.removesuffix(UNLISTED) not in replaced
         }
         if changes.keys() & {"after", "after_any"}:

@@ -2,7 +2,10 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import Any
 
+from devpod_spawner.client.errors import DevPodError
+from devpod_spawner.client.jobs.removal import removable_folders
 from devpod_spawner.control.job_rows import check_rank
 from devpod_spawner.control.jobs.launchers import launcher_views
 from devpod_spawner.control.jobs.submissions import Submit
@@ -10,8 +13,9 @@ from devpod_spawner.core.api import results
 from devpod_spawner.core.api.requests import EnterJob, ExtendPod, ListJobs, RerunJob, SubmitJob
 from devpod_spawner.core.api.requests.pipelines import SubmitPipeline
 from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.jobs.outcome import CANCELLED_BY_OWNER
 from devpod_spawner.hub.api.base import Call, endpoint
-from devpod_spawner.hub.api.job_requests import Batch, jobs_again, new_job, new_pipeline
+from devpod_spawner.hub.api.job_requests import Batch, jobs_again, new_job, new_pipeline, request_again
 
 
 @endpoint("GET launchers", {200: list[results.Launcher]})
@@ -75,11 +79,33 @@ async def list_trials(call: Call, job_id: str) -> list[results.Job]:
     return await call.control.jobs.trials(job_id, call.owner)
 
 
+@endpoint("GET jobs/{job_id}/request", {200: dict[str, Any]})
+async def read_request(call: Call, job_id: str) -> dict[str, Any]:
+    """The body of a submit that would repeat a job or a sweep, without the fields that have their defaults."""
+    job = await call.control.jobs.find(job_id, call.owner)
+    if job.kind == "pipeline":
+        check_rank(job, 0)
+    return (await request_again(call, job, {})).model_dump(mode="json", exclude_defaults=True)
+
+
+@endpoint("GET jobs/{job_id}/removable-outputs", {200: dict[str, str]})
+async def list_removable_outputs(call: Call, job_id: str) -> dict[str, str]:
+    """Its output folders, by the id that the files pod knows each by. Refused while a job still needs one."""
+    jobs = call.control.jobs
+    job = await jobs.get((await jobs.find(job_id, call.owner)).id)
+    steps = [await jobs.get(step.job) for step in job.steps if not step.reused]
+    active = await jobs.of_owner(call.owner, ListJobs(limit=10_000, state="active"))
+    try:
+        return removable_folders(steps or [job], active)
+    except DevPodError as error:
+        raise Refusal("conflict", error.message) from None
+
+
 @endpoint("POST jobs/{job_id}/cancel", {200: results.Job})
 async def cancel_job(call: Call, job_id: str) -> results.Job:
     """Cancel a job, a sweep or a pipeline. A running job gets SIGTERM, and stays `running` until it has ended."""
     job = await call.control.jobs.find(job_id, call.owner)
-    await call.control.jobs.cancel([job.id], "You cancelled it.")
+    await call.control.jobs.cancel([job.id], CANCELLED_BY_OWNER)
     return await call.control.jobs.get(job.id)
 
 

@@ -123,6 +123,24 @@ def test_a_sweep_ends_with_its_last_trial(counts, cancel_message, state):
     assert sweep_outcome(counts, cancel_message).state == state
 
 
+@pytest.mark.parametrize(
+    ("counts", "dropped", "state", "message"),
+    [
+        ({"succeeded": 2, "cancelled": 1}, 1, "succeeded", "You cancelled 1 of 3 trials."),
+        ({"cancelled": 3}, 3, "cancelled", "You cancelled all of its trials."),
+        (
+            {"succeeded": 1, "cancelled": 2},
+            1,
+            "failed",
+            "1 of 3 trials did not succeed. You cancelled 1 more.",
+        ),
+    ],
+)
+def test_only_the_trials_that_their_owner_cancels_leave_a_sweep_unharmed(counts, dropped, state, message):
+    outcome = sweep_outcome(counts, None, dropped)
+    assert (outcome.state, outcome.message) == (state, message)
+
+
 def test_preemption_uses_no_retry_however_often_it_comes():
     times = MOST_FREE_RESTARTS + 5
     states, _ = live_through(*["preempted"] * times, "exit_code", "exit_code", retries=1)

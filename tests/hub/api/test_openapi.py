@@ -135,6 +135,8 @@ async def test_every_operation_answers_as_described(start_hub, c):
     for route in ("GET jobs/{job_id}", "GET jobs/{job_id}/trials", "GET jobs/{job_id}/log-stream"):
         await call(route, **job)
     await call("POST jobs/{job_id}/ticket", {}, **job)
+    assert (await call("GET jobs/{job_id}/request", **job))["command"] == command["command"]
+    await call("GET jobs/{job_id}/removable-outputs", **job)
     await call("POST files")
     await call("GET pods/{name}", name="default")
     await call("POST pods/{name}/ticket", name="default")

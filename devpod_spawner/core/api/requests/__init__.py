@@ -281,6 +281,9 @@ class RerunJob(Request):
         default_factory=dict,
         description="Fields of a submit, laid over the job's as flags are over a job file.",
     )
+    replace: bool = Field(
+        False, description="Each of `changes` takes the place of the whole field, and null gives its default."
+    )
     profile: Short | None = Field(None, description=f"{_PROFILE} Default: the job's.")
     profile_options: dict[Short, Short] = Field(
         default_factory=dict, max_length=32, description=_PROFILE_OPTIONS
@@ -348,7 +351,9 @@ class ListJobs(Query):
 
     limit: int = Field(100, ge=1, le=10_000)
     state: JobState | Literal["active"] | None = None
-    search: Short | None = Field(None, description="Part of the id, the name or the command.")
+    search: Short | None = Field(
+        None, description="Words from the id, the name and the command, or a trial's id."
+    )
     interactive: bool = Field(False, description="List GPU kernels and shells, in place of batch jobs.")
     gpu_type: Short | None = None
 

@@ -246,6 +246,7 @@ class Step:
     after: Annotated[list[str], "The names of steps, and the ids of other jobs, that must succeed first."]
     after_any: Annotated[list[str], "Those that must only have ended."]
     reused: Annotated[bool, "It is of an earlier run of the pipeline, and was not repeated."]
+    stage: Literal["stopping"] | None = None
 
 
 @dataclass(kw_only=True)
@@ -257,6 +258,7 @@ class Job:
     name: str | None
     owner: str
     state: JobState
+    stage: Annotated[Literal["stopping"] | None, "Set from a cancel or a failure until its ranks end."] = None
     exit_code: Annotated[int | None, "Of the first rank to fail. A sweep's is 0 or 1."]
     reason: str | None
     message: str | None
