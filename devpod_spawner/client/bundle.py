@@ -25,6 +25,7 @@ _OURS = (
     "agent/common/archives.py",
     "agent/common/code_folders.py",
     "agent/common/scripts.py",
+    "agent/common/slurm_options.py",
     "agent/sync/__init__.py",
     "agent/sync/protocol.py",
     "agent/sync/read_only.py",

@@ -37,7 +37,7 @@ def test_it_is_reproducible_and_holds_no_hub_code_and_nothing_compiled(archive):
     assert bundle.build() == archive.read_bytes()
     names = zipfile.ZipFile(io.BytesIO(archive.read_bytes())).namelist()
     ours = [name for name in names if name.startswith("devpod_spawner/") and "/client/" not in name]
-    shared = ("agent/common/", "core/api/results/", "core/durations.py")
+    shared = ("agent/common/", "agent/sync/", "core/api/results/", "core/durations.py")
     assert [name for name in ours if not name.removeprefix("devpod_spawner/").startswith(shared)] == [
         f"devpod_spawner/{package}__init__.py" for package in ("", "agent/", "core/", "core/api/")
     ]

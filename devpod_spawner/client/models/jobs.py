@@ -11,6 +11,7 @@ from ...core.durations import format_duration
 from .. import formats
 from ..errors import DevPodError
 from ..records import Record
+from .pods import Activity
 from .queue import NO_PLACE, Place
 
 
@@ -68,6 +69,7 @@ class Job(Record, results.Job):
     attempts: list[Attempt]
     steps: list[Step]
     queue: Place | None
+    activity: Activity | None
 
     @property
     def finished(self) -> bool:

@@ -165,7 +165,7 @@ def test_output_survives_a_narrow_encoding_and_a_closed_pipe(signed_in):
         ("ssh t", ["train"]),
         ("open vscode ", ["default", "train"]),
         ("logs ", ["j1"]),
-        ("ex", ["extend"]),
+        ("ex", ["exec", "extend"]),
         ("extend j", ["j1"]),
         ("admin ex", ["extend", "exempt"]),
     ],
