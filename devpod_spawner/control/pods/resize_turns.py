@@ -32,6 +32,8 @@ _SECONDS_TO_HEAR = 60
 _LONGEST_GAP = timedelta(minutes=2)
 # The user still wants the new size after these ends of the old pod.
 _KEEP_THE_PLACE = ("expired", "idle")
+# The ends of a new pod that nobody chose.
+_FAILURES = ("cannot_start", "exit_code", "out_of_memory", "evicted", "node_rejected", "lost", "orphaned")
 
 
 @dataclass
@@ -171,10 +173,23 @@ class ResizeTurns:
         new = next(
             (a for a in allocations.values() if (a.kind, a.owner, a.name) == ("pod", key[0], name)), None
         )
-        if new and not progress.is_followed and takes_ssh(new.pods[0]):
+        if not new:
+            await self._with_no_pod(key, record)
+            return
+        progress.unheard_since = None
+        if not progress.is_followed and takes_ssh(new.pods[0]):
             await self.note_running(key)
-        elif not new and progress.has_waited_to_hear():
-            await self._records.forget(key)
+
+    async def _with_no_pod(self, key: Key, record: ResizeRecord) -> None:
+        """Settle a resize whose new pod neither waits nor runs, as when that failed with the hub down."""
+        last = (await self._context.db.run(stored_pods.of_owner, key[0])).get(key[1])
+        if last and last.reason and last.reason != "resized":
+            if last.failed or last.reason in _FAILURES:
+                await self.note_failure(key, Refusal(last.reason, last.message or ""), None)
+            elif self._records.active.get(key) is record:
+                await self._records.forget(key)
+        elif self._progress[record.id].has_waited_to_hear():
+            await self.note_failure(key, Refusal("interrupted", "The hub lost track of its start."), None)
 
     def _why_lost(self, record: ResizeRecord) -> Refusal | None:
         """Why the new pod has no start in sight, as after the loss of a node. A gate's wait does not count."""
@@ -216,7 +231,9 @@ class ResizeTurns:
             if not ((record := self._records.active.get(key)) and record.has_stopped_the_pod):
                 return False
             end = record.old_request.ends_at
-            if isinstance(why, Cancelled) or (end and end - now() < LEAST_LEASE):
+            # The user's own request, or the old size if the hub died just after queueing that.
+            another_waits = key in queued.pods and not self._records.waiting_pod(key)
+            if isinstance(why, Cancelled) or another_waits or (end and end - now() < LEAST_LEASE):
                 await self._records.forget(key)
                 return False
             lease = {"duration": end and end - now(), "replaces": failed_uid}

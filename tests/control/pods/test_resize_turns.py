@@ -1,0 +1,63 @@
+"""A resize whose old pod has gone, as a hub finds it after a crash."""
+
+from datetime import timedelta
+
+import pytest
+
+from devpod_spawner.control.context import now
+from devpod_spawner.control.pods import resize_turns
+from devpod_spawner.control.pods.starts import new_pod_item
+from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.queue.items import ResourceRequest
+from devpod_spawner.store import resizes as stored
+from tests.control import test_own_failures
+from tests.core.pods.test_resizes import RECORD
+from tests.core.values import ADA
+
+cluster = test_own_failures.cluster
+KEY = ADA.owner, ""
+
+
+async def left_behind(services, lease=timedelta(hours=1)):
+    old = ResourceRequest(gpu_type="h100", gpus=1, ends_at=now() + lease)
+    record = RECORD.but(state="starting", old_request=old, old_options={"gpu": "h100:1"})
+    await services.context.db.run(stored.save, *KEY, record.model_dump(mode="json"))
+    return record
+
+
+async def waiting_after_a_pass(services):
+    await services.resize_turns.reconcile()
+    await services.resize_turns._tasks.wait([RECORD.id], 60)
+    assert await services.context.db.run(stored.load) == {}
+    return services.queue.records.pods.get(KEY)
+
+
+@pytest.mark.parametrize("reason", ["cannot_start", "out_of_memory", "orphaned", "resized", None])
+async def test_the_old_size_returns_if_the_new_pod_failed_unseen(cluster, monkeypatch, reason):
+    services, record = cluster.services, await left_behind(cluster.services)
+    if reason:
+        await services.pods.note_ending(*KEY, reason, "The cause.", failed=False)
+    if reason in ("resized", None):
+        monkeypatch.setattr(resize_turns, "_SECONDS_TO_HEAR", -1)
+    waiting = await waiting_after_a_pass(services)
+    assert waiting.options == {"gpu": "h100:1"}
+    [item] = await services.queue.records.items()
+    assert item.reservation and item.request.ends_at == record.old_request.ends_at
+    assert [notice.kind for notice in await services.notices.newest(ADA.owner, 5)] == ["resize_failed"]
+
+
+@pytest.mark.parametrize(
+    ("reason", "hours"), [("stopped", 1), ("completed", 1), ("expired", 1), ("cannot_start", -1)]
+)
+async def test_nothing_returns_after_an_intended_end_or_the_old_lease(cluster, reason, hours):
+    await left_behind(cluster.services, timedelta(hours=hours))
+    await cluster.services.pods.note_ending(*KEY, reason, "The cause.", failed=False)
+    assert await waiting_after_a_pass(cluster.services) is None
+
+
+async def test_an_old_size_that_was_queued_before_the_crash_is_not_queued_twice(cluster):
+    services, record = cluster.services, await left_behind(cluster.services)
+    item = new_pod_item(*KEY, record.old_request)
+    await services.queue.records.save_pod(item, "", record.old_options)
+    await services.resize_turns.note_failure(KEY, Refusal("cannot_start", "The cause."), "failed-pod")
+    assert (await waiting_after_a_pass(services)).id == item.id
