@@ -32,6 +32,8 @@ def why_closed(hub: Hub, target: str) -> str | None:
 
 def _of_pod(hub: Hub, name: str, restarts: int) -> str | None:
     pod = hub.call("GET", route("pods", name))
+    if (pod.get("resize") or {}).get("state") in ("stopping", "starting"):
+        return f"Pod {name} is being resized, and comes back by itself. Connect again."
     if pod["stage"] == "stopping" or pod["state"] in ("stopped", "failed"):
         cause = f" {pod['message']}" if pod["reason"] not in (None, "stopped") else ""
         return f"Pod {name} was stopped.{cause} To start it again: {restart_command(name, pod)}"

@@ -95,6 +95,9 @@ class Servers:
             if gated := gate_message(pod):
                 raise Queued(f"The pod {name} has not started. {gated}")
             return pod
+        resize = self._services.resizes.records.active.get((self.person.owner, server))
+        if resize and resize.has_stopped_the_pod:
+            raise StillStarting(f"The pod {name} is being resized. Try again in a moment.")
         if self.waiting(server):
             raise Queued(f"The pod {name} is waiting for its turn. `devpodctl queue` says how long.")
         if spawner and spawner.pending == "spawn":

@@ -177,6 +177,7 @@ def test_it_imports_no_library_and_none_of_the_slow_standard_modules(sidecar):
             pod(stage="stopping", reason="expired", message="Its time was up."),
             "Pod default was stopped. Its time was up. To start it again: devpodctl up",
         ),
+        (pod(stage="stopping") | {"resize": {"state": "stopping"}}, "comes back by itself."),
         (pod(restarts=1, notices=["The pod restarted. It ran out of memory."]), "It ran out of memory."),
         (refusal(404, "no_such_pod"), "no longer runs (failed). It reached its time limit."),
     ],
