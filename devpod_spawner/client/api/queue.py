@@ -31,13 +31,15 @@ class QueueCalls(Calls):
         priority: str | None = None,
         profiling: bool = False,
         nodes: int | None = None,
+        cpu: str | float | None = None,
+        memory: str | None = None,
         image: str | None = None,
         disk: str | None = None,
         profile: str | None = None,
     ) -> Forecast:
         """When a dev pod that you asked for now would start. Changes nothing."""
         terms = {"duration": duration, "priority": priority, "profiling": "true" if profiling else None}
-        choices = {"image": image, "disk": disk, "profile": profile}
+        choices = {"image": image, "disk": disk, "profile": profile, "cpu": cpu, "memory": memory}
         return self._read(Forecast, "queue/forecast", gpu=gpu, nodes=nodes, **choices, **terms)
 
     def limits(self) -> Limits:

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 @click.command(cls=Command)
 @gpu_option
 @click.option("--nodes", type=click.IntRange(min=1), metavar="N", help="With --gpu: on that many nodes.")
+@click.option("--cpu", metavar="N", help="With --gpu: the cores that you would ask for.")
+@click.option("--memory", metavar="SIZE", help="With --gpu: the memory that you would ask for.")
 @click.option("--for", "duration", metavar="DURATION", help="With --gpu: the lease that you would ask for.")
 @click.option("--priority", metavar="CLASS", help="With --gpu: the class that you would ask for.")
 @click.option("--image", metavar="NAME", help="With --gpu: the image that you would ask for.")

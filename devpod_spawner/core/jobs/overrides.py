@@ -36,6 +36,13 @@ def apply_pod_size(main: Obj, size: Mapping[str, str | None], settings: Settings
     _apply_resources(main, size, pods.max_cpu or jobs.max_cpu, pods.max_memory or jobs.max_memory)
 
 
+def asked_requests(size: Mapping[str, str | None], settings: Settings) -> Mapping[str, int]:
+    """The requests that `apply_pod_size` would set."""
+    main: Obj = {"resources": {"requests": {}, "limits": {}}}
+    apply_pod_size(main, size, settings)
+    return amounts(main["resources"]["requests"])
+
+
 def read_amount(resource: str, text: str, field: str) -> int:
     example = "4 or 500m" if resource == "cpu" else "64Gi or 512Mi"
     try:

@@ -4,13 +4,14 @@ from devpod_spawner.control.context import now
 from devpod_spawner.core.api import results
 from devpod_spawner.core.api.requests import ForecastStart, ListQueue, PodOptions
 from devpod_spawner.core.errors import about
-from devpod_spawner.core.hardware.catalog import choose_gpu
+from devpod_spawner.core.hardware.catalog import SIDECAR_REQUESTS, choose_gpu
 from devpod_spawner.core.hardware.demand import Demand, usual_requests
 from devpod_spawner.core.hardware.fabric import fabric_requests
 from devpod_spawner.core.hardware.profile_gpus import check_selector_reaches
 from devpod_spawner.core.hardware.profiling import check_profiling
 from devpod_spawner.core.images.builds import BuildNeeds, settle_build
 from devpod_spawner.core.images.choice import resolve_image
+from devpod_spawner.core.jobs.overrides import asked_requests
 from devpod_spawner.core.manifests.workload import cpu_only_requests
 from devpod_spawner.core.queue.items import QueueItem, ResourceRequest
 from devpod_spawner.core.queue.terms import settle_terms
@@ -52,6 +53,9 @@ async def forecast_start(call: Call, query: ForecastStart) -> results.Forecast:
                 spawner.cpu_guarantee or spawner.cpu_limit, spawner.mem_guarantee or spawner.mem_limit
             )
         )
+    size = query.model_dump(include={"cpu", "memory"})
+    for resource, amount in asked_requests(size, call.plugin.settings).items():
+        requests[resource] = amount + SIDECAR_REQUESTS[resource]
     fit = control.context.fit(person, claims)
     demand = Demand(gpu, requests, placement.constraints.for_profiling(query.profiling), fit.affinities)
     with about("image"):
@@ -61,6 +65,7 @@ async def forecast_start(call: Call, query: ForecastStart) -> results.Forecast:
         demand,
         nodes=query.nodes,
         requests={**requests, **(fabric_requests(gpu) if gpu and query.nodes > 1 else {})},
+        blocked_gpus=gpu.type.blocked_by(gpu.count, requests) if gpu else 0,
         claims=claims,
         **vars(demand.constraints.held_to(build.architectures)),
         **vars(terms),

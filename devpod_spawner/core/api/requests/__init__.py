@@ -394,6 +394,8 @@ class ForecastStart(WithWorkspace):
 
     gpu: Short = Field(description="As for a pod: `h100:2`.")
     nodes: int = Field(1, ge=1)
+    cpu: Short | None = None
+    memory: Short | None = None
     image: Short | None = None
     duration: Short | None = None
     priority: Short | None = None
