@@ -42,7 +42,8 @@ async def test_the_old_size_returns_if_the_new_pod_failed_unseen(cluster, monkey
     waiting = await waiting_after_a_pass(services)
     assert waiting.options == {"gpu": "h100:1"}
     [item] = await services.queue.records.items()
-    assert item.reservation and item.request.ends_at == record.old_request.ends_at
+    assert item.reservation
+    assert item.request.ends_at == record.old_request.ends_at
     assert [notice.kind for notice in await services.notices.newest(ADA.owner, 5)] == ["resize_failed"]
 
 
