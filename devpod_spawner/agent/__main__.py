@@ -90,6 +90,10 @@ def run(arguments: list[str]) -> int:
             from devpod_spawner.agent.job.notebook import run_notebook
 
             return run_notebook(rest)
+        case ["build", archive]:
+            from devpod_spawner.agent.job.python_env.build import build_once
+
+            return build_once(archive)
         case ["banner"]:
             from devpod_spawner.agent.init.banner import print_banner
 
@@ -98,7 +102,8 @@ def run(arguments: list[str]) -> int:
     log(
         "usage: devpod-agent sidecar | files | copy | stage | shared | launch COMMAND... | job COMMAND... "
         "| slurm COMMAND... | step "
-        "| shell | gpus | doctor PART | sync … | notebook FILE | banner | kernel-relay … | kernel-host …"
+        "| shell | gpus | doctor PART | sync … | notebook FILE | build ARCHIVE | banner "
+        "| kernel-relay … | kernel-host …"
     )
     return 2
 

@@ -74,6 +74,7 @@ def job_view(
     fields = vars(facts) | vars(status)
     if waiting and job.state == "queued":
         fields |= {"reason": waiting.reason, "message": waiting.message, "queue": place_of(waiting)}
+        fields["message"] = f"{waiting.message} {status.preparation_stage}".strip()
     columns = {name: getattr(job, name) for name in ("id", "kind", "state", "gpu_type", "submitted_at")}
     is_stopping = job.cancel_message or (status.launched_at and any(rank.is_doomed for rank in status.ranks))
     derived = {

@@ -137,6 +137,15 @@ def trial(sweep_id: str, number: int) -> str:
     return f"{sweep_id}-{number}"
 
 
+def preparation(job_id: str) -> str:
+    """The id of the job that builds this one's environment and stages its data."""
+    return f"{job_id}-prepare"
+
+
+def is_preparation(job_id: str) -> bool:
+    return job_id.endswith(preparation(""))
+
+
 def sweep_of(job_id: str) -> str | None:
     return job_id.rpartition("-")[0] or None
 

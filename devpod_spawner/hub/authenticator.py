@@ -14,7 +14,10 @@ from tornado.httpclient import HTTPClientError
 from tornado.web import HTTPError
 from traitlets import Set, TraitError, Unicode, default, validate
 
+from devpod_spawner.control.context import now
 from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.users.access import AccessRecord
+from devpod_spawner.core.users.git_author import author_of
 from devpod_spawner.hub.auth.github import (
     REFUSED,
     SSO_REQUIRED,
@@ -179,6 +182,7 @@ class DevPodGitHubAuthenticator(GitHubOAuthenticator):
         else:
             self._first_sign_ins[name] = auth_model
         await plugin.services.people.note_return(owner.id)
+        await plugin.services.access.note(owner.id, AccessRecord(author=author_of(account, now())))
         await plugin.checks.memberships.note_sign_in(owner.id, auth_model["auth_state"]["token_response"])
         try:
             keys = await self._github.keys(account["login"], self._as_user(auth_model))

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Text, and_, cast, delete, func, or_, select, update
 from sqlalchemy.orm import Session
 
+from devpod_spawner.core import names
 from devpod_spawner.core.api.requests import ListJobs
 from devpod_spawner.core.errors import Refusal, quoted
 from devpod_spawner.core.jobs.logs import Tail
@@ -20,6 +21,7 @@ from devpod_spawner.store.database import MEMORY
 from devpod_spawner.store.models import Job, LogTail
 
 ACTIVE = ("queued", "starting", "running")
+IS_PREPARATION = Job.id.endswith(names.preparation(""))
 
 _ROWS_AT_ONCE = 500
 _ALL_THAT_CHANGES = (Job.state, Job.cancel_message, cast(Job.status, Text), cast(Job.facts, Text))
@@ -75,7 +77,11 @@ def in_folder(session: Session, owner_id: str, top: str) -> list[Job]:
     """The jobs that write to the folder of this job or sweep, or to a trial's folder in it."""
     output_id = Job.facts["output_id"].as_string()
     there = or_(Job.id == top, Job.sweep_id == top, output_id == top, output_id.startswith(f"{top}-"))
-    return list(session.scalars(select(Job).where(Job.owner_id == owner_id, Job.kind == "job", there)))
+    return list(
+        session.scalars(
+            select(Job).where(Job.owner_id == owner_id, Job.kind == "job", ~IS_PREPARATION, there)
+        )
+    )
 
 
 def attempts_by_folder(session: Session, job: Job) -> dict[str, int]:
@@ -128,7 +134,7 @@ def among(session: Session, job_ids: Collection[str]) -> list[Job]:
 
 
 def of_owner(session: Session, owner_id: str, wanted: ListJobs) -> list[Job]:
-    query = select(Job).where(Job.owner_id == owner_id, _matches(wanted.search or ""))
+    query = select(Job).where(Job.owner_id == owner_id, ~IS_PREPARATION, _matches(wanted.search or ""))
     purpose = Job.facts[("interactive", "purpose")].as_string()
     query = query.where(purpose.is_not(None) if wanted.interactive else purpose.is_(None))
     if wanted.state:

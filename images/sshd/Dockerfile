@@ -23,6 +23,10 @@ COPY images/sshd/bundle_jupyter.py /usr/src/
 RUN /opt/agent/bin/python /usr/src/bundle_jupyter.py /usr/share/devpod-supplies ${JUPYTERHUB_VERSIONS} \
     && chmod -R a+rX /usr/share/devpod-supplies
 
+# uv builds jobs' environments. Its wheel for musl is linked statically, so it runs on any image, and is a zip as it is.
+RUN /opt/agent/bin/pip download --no-cache-dir --no-deps --platform "musllinux_1_1_$(uname -m)" --dest /tmp/uv "uv>=0.14,<0.15" \
+    && install -m 644 /tmp/uv/*.whl /usr/share/devpod-supplies/uv.zip && rm -r /tmp/uv
+
 COPY images/sshd /usr/src/sshd
 COPY devpod_spawner/__init__.py /usr/src/devpod_spawner/
 COPY devpod_spawner/agent /usr/src/devpod_spawner/agent

@@ -166,5 +166,5 @@ def _among(name: str, names: list[str]) -> bool:
 
 def _profile(account: Account) -> Response:
     return Response.json(
-        {"id": account.id, "login": account.login, "name": None, "email": None, "type": "User"}
+        {"id": account.id, "login": account.login, "name": account.name, "email": None, "type": "User"}
     )

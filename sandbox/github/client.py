@@ -59,6 +59,9 @@ class GitHub:
     def rename(self, login: str, new_login: str) -> None:
         self._call("update", login=login, changes={"login": new_login})
 
+    def set_name(self, login: str, name: str) -> None:
+        self._update(login, name=name)
+
     def delete(self, login: str) -> None:
         self._update(login, deleted=True)
 

@@ -22,6 +22,7 @@ class Account:
     invitations: list[str] = field(default_factory=list)
     keys: list[str] = field(default_factory=list)
     deleted: bool = False
+    name: str | None = None
 
 
 @dataclass(frozen=True)

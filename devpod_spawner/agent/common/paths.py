@@ -61,6 +61,8 @@ JOB_ENDED = RUN / "job-ended"
 SEEN_BY = RUN / "seen-by"
 
 TMP = Path("/tmp")
+# A job's own part of its Python environment.
+PYTHON_ENV = Path("/tmp/devpod/python")
 HOSTFILE = Path("/tmp/devpod/hostfile")
 # A link to the folder in which a job's code snapshot runs.
 CODE_SNAPSHOT = Path("/tmp/devpod/code")

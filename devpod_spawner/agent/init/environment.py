@@ -15,6 +15,7 @@ from devpod_spawner.agent.common.files import replace_file
 from devpod_spawner.agent.common.gpu_driver import add_driver_paths
 from devpod_spawner.agent.common.processes import container_environment
 from devpod_spawner.agent.init.editor_folders import separate_editor_folders
+from devpod_spawner.agent.init.git import set_up_git
 from devpod_spawner.agent.init.identity import image_account, set_up_identity
 from devpod_spawner.agent.init.memory.kills import OUT_OF_MEMORY
 from devpod_spawner.agent.init.multi_node import set_up_multi_node
@@ -56,6 +57,7 @@ def prepare_environment() -> dict[str, str]:
     if account:
         _keep_user_packages(Path(account.pw_dir, ".local"), environment)
     set_up_identity(environment)
+    set_up_git(environment)
     set_up_multi_node(environment)
     separate_editor_folders(environment)
 

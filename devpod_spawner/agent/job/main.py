@@ -95,7 +95,7 @@ class Job:
 
         def prepare() -> None:
             try:
-                self._setup.prepare()
+                self._setup.prepare(self._output.descriptor)
                 outcome.append(None)
             except Exception as error:
                 outcome.append(error)

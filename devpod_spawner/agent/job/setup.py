@@ -26,6 +26,7 @@ from devpod_spawner.agent.storage.staged_uses import Leases
 # HTTP and tar are imported where they are used: most jobs need neither, and would start later.
 if TYPE_CHECKING:
     from devpod_spawner.agent.job.collector import Collector
+    from devpod_spawner.agent.job.python_env.store import Built
 
 
 class JobSetup:
@@ -39,6 +40,7 @@ class JobSetup:
         self._timeout = float(environment.get("DEVPOD_PEER_WAIT", 600))
         self.collector = self._find_collector()
         self._kept = KeptFiles(environment)
+        self._snapshots = Path(environment.get("DEVPOD_SNAPSHOTS") or paths.RUN)
         self._leases = Leases()
         self._leases.take_over(say)
         self._began = time.time()
@@ -47,7 +49,8 @@ class JobSetup:
         extra: list[str] = json.loads(self.environment.get("DEVPOD_WORKER_ARGS", "[]")) if self.rank else []
         return command + extra
 
-    def prepare(self) -> None:
+    def prepare(self, log: int) -> None:
+        """`log` is the descriptor for the output of a build."""
         environment = self.environment
         require_writable(mounted_disks(environment))
         restore_key_modes(Path(environment["HOME"]))
@@ -58,9 +61,18 @@ class JobSetup:
         save_for_sessions(environment)
         serve_ssh(environment["HOME"])
         self._fetch_inputs()
+        built = self._provide_python_env(log)
+        if self._kept.workdir:
+            self._unpack_code(self._kept.workdir, built)
         if workdir := environment.get("DEVPOD_WORKDIR"):
             _enter(workdir, environment)
             environment["PWD"] = os.getcwd()
+        if built:
+            from devpod_spawner.agent.job.python_env.activation import activate_built
+
+            activate_built(built, Path.cwd(), environment)
+        if environment.pop("DEVPOD_PYTHON_ENV", None):
+            save_for_sessions(environment)
         self._meet_peers()
 
     def keep_files(self, command: list[str]) -> None:
@@ -93,26 +105,33 @@ class JobSetup:
             self._say(problem)
 
     def _fetch_inputs(self) -> None:
-        digest = self.environment.get("DEVPOD_SNAPSHOT")
-        archive = Path(self.environment.get("DEVPOD_SNAPSHOTS") or paths.RUN, f"{digest}.tar.gz")
         if self.collector:
             from devpod_spawner.agent.job.collector import CollectorError
 
             try:
-                if digest:
-                    self.collector.get_code_snapshot(digest, archive)
+                if digest := self.environment.get("DEVPOD_SNAPSHOT"):
+                    self.collector.get_code_snapshot(digest, self._snapshots / f"{digest}.tar.gz")
                 if self.output_dir and int(self.environment.get("DEVPOD_ATTEMPT", 1)) > 1:
                     self.collector.restore(self.output_dir)
             except CollectorError as error:
                 raise CannotStart(
                     f"The job's files cannot be brought to its scratch disk: {error}."
                 ) from error
-        if digest and self._kept.workdir:
-            self._unpack_code(self._kept.workdir, archive, digest)
 
-    def _unpack_code(self, workdir: Workdir, archive: Path, digest: str) -> None:
+    def _provide_python_env(self, log: int) -> "Built | None":
+        if "DEVPOD_PYTHON_ENV" not in self.environment:
+            return None
+        from devpod_spawner.agent.job.python_env.provide import provide
+
+        return provide(self.environment, self._snapshots, log, self._say)
+
+    def _unpack_code(self, workdir: Workdir, built: "Built | None") -> None:
         from devpod_spawner.agent.job.code_snapshot import unpack_code_snapshot
 
+        digest = self.environment["DEVPOD_SNAPSHOT"]
+        archive = self._snapshots / f"{digest}.tar.gz"
+        if built and (as_the_build_left_it := built.read()["code"]):
+            archive, digest = built.code_archive, as_the_build_left_it
         try:
             workdir.populate(
                 partial(unpack_code_snapshot, archive, digest), self._kept.workdirs_of_other_ranks()

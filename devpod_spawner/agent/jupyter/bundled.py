@@ -1,5 +1,7 @@
 """The bundled Jupyter, for images that lack their own: archives that images/sshd/bundle_jupyter.py packs.
 
+uv, for a pod that builds an environment, is one more of them.
+
 The sidecar only opens them. The pod's init unpacks those that its image needs, so a pod that needs none copies
 nothing, and the copy does not count against the sidecar's small memory limit.
 """
@@ -52,9 +54,10 @@ class BundledJupyter:
                     archive.extractall(folder)
                 whole.touch()
             except OSError as error:
+                what = "uv" if name == "uv" else "Jupyter"
                 raise CannotStart(
-                    f"Jupyter cannot be unpacked into {paths.UNPACKED}: {error.strerror}. "
-                    "It takes 170 MB of the node's disk; tell your administrator."
+                    f"{what} cannot be unpacked into {paths.UNPACKED}: {error.strerror}. "
+                    "It takes up to 170 MB of the node's disk; tell your administrator."
                 ) from error
         return folder
 
@@ -70,7 +73,7 @@ def bundled_jupyter() -> Iterator[BundledJupyter]:
         except OSError as error:
             if time.monotonic() > deadline:
                 raise CannotStart(
-                    f"This image needs the sidecar's Jupyter, and the sidecar does not answer ({error}). "
+                    f"This image needs the sidecar's Jupyter or uv, and the sidecar does not answer ({error}). "
                     "Try again, or tell your administrator."
                 ) from error
             time.sleep(0.05)

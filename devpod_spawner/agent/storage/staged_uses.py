@@ -7,14 +7,13 @@ link in the job's container. Beside it, each rank has a lease: a file that it to
 import contextlib
 import json
 import os
-import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
 
 from devpod_spawner.agent.common import paths
+from devpod_spawner.agent.common.locks import keep_touching
 
-RENEW_SECONDS = 60
 # Nobody renews a lease while the job's image is being pulled.
 LEASE_SECONDS = 2 * 3600
 
@@ -65,12 +64,5 @@ class Leases:
                 os.unlink(file)
 
     def _hold(self, files: list[str]) -> None:
-        def renew() -> None:
-            while True:
-                for file in files:
-                    with contextlib.suppress(OSError):
-                        os.utime(file)
-                time.sleep(RENEW_SECONDS)
-
         self._files += files
-        threading.Thread(target=renew, daemon=True).start()
+        keep_touching(files)

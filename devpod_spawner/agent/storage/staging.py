@@ -5,7 +5,6 @@ shares the unchanged files and is mounted at the same path in that job alone.
 """
 
 import contextlib
-import fcntl
 import hashlib
 import json
 import os
@@ -18,6 +17,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from devpod_spawner.agent.common.files import replace_file
+from devpod_spawner.agent.common.locks import locked
 from devpod_spawner.agent.common.report import CannotStart, log
 from devpod_spawner.agent.storage.downloads import DownloadError, Source, download, list_source
 from devpod_spawner.agent.storage.staged_copy import StagedCopy, files_in
@@ -64,7 +64,7 @@ class Staging:
         self._list()
         self._records.mkdir(parents=True, exist_ok=True)
         launch, uses = os.environ.get("DEVPOD_LAUNCH"), self._records / "uses"
-        with _locked(self._records / "lock", self._target) as has_waited:
+        with locked(self._records / "lock", f"staging {self._target}") as has_waited:
             self._check_the_name_is_ours()
             in_use = copies_in_use(uses)
             others = [
@@ -125,10 +125,11 @@ class Staging:
         copy = next((each for each in others if each.versions == self._listing), None)
         if not copy:
             self._update(copy := StagedCopy(name, name.with_suffix(".files")), [main, *others])
-        self._note(
-            f"This job's {self._target} is what {self._source} holds now. "
-            "Elsewhere that folder keeps the earlier files, which a running job reads."
-        )
+        if os.environ.get("DEVPOD_ATTEMPT") != "0":  # a preparation leaves this for its job to say
+            self._note(
+                f"This job's {self._target} is what {self._source} holds now. "
+                "Elsewhere that folder keeps the earlier files, which a running job reads."
+            )
         return copy
 
     def _update(self, copy: StagedCopy, other_copies: list[StagedCopy]) -> None:
@@ -191,22 +192,6 @@ def _refresh_nfs_cache(*folders: Path) -> None:
 
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
-
-
-@contextlib.contextmanager
-def _locked(path: Path, target: Path) -> Iterator[bool]:
-    """Hold the source's lock. Yields whether it had to wait for it."""
-    with path.open("a") as lock:
-        has_waited = False
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            log(f"waiting for another job, which is staging {target}")
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            has_waited = True
-        except OSError as error:
-            log(f"this disk has no locks ({error.strerror}), so only one job at a time can stage {target}")
-        yield has_waited
 
 
 def _take_over(records: Path, task: str) -> Path:

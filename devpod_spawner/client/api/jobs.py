@@ -232,10 +232,10 @@ class JobCalls(Calls):
     def wait_for_start(
         self, job: Job | str, *, on_progress: Callable[[Job], None] = stay_quiet, or_log: bool = False
     ) -> Job:
-        """Wait until a job is running or has ended. With `or_log`, only until a one-node job has a log."""
+        """Wait until a job is running or has ended. With `or_log`, only until its log begins."""
 
         def is_pending(job: Job) -> bool:
-            has_log = job.nodes == 1 and job.attempt > len(job.attempts)
+            has_log = job.reason == "preparing" or (job.nodes == 1 and job.attempt > len(job.attempts))
             return job.state in ("queued", "starting") and not (or_log and has_log)
 
         job = job if isinstance(job, Job) else self.job(job)

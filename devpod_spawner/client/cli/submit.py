@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -66,6 +65,13 @@ detach_option = click.option("--detach", is_flag=True, help="Print the job's id 
 @click.option(
     "--env", multiple=True, metavar="K[=V]", help="Set a variable; K alone passes on your own value."
 )
+@click.option("--env-file", multiple=True, metavar="FILE", help="Set the variables in a file of K=V lines.")
+@click.option(
+    "--python-env",
+    metavar="FILE|FOLDER|none",
+    help="A list of packages, or a venv or conda environment (the project's, or the active one).",
+)
+@click.option("--setup", metavar="COMMAND", help="Complete the environment, before any GPU is held.")
 @click.option(
     "-f",
     "--file",
@@ -135,12 +141,13 @@ def run(
 
     In a dev pod it runs in the current folder. From elsewhere, that folder is uploaded as a snapshot,
     without what git ignores and .devpodignore lists, and what the job writes in it is kept with its outputs.
+    It gets the packages of uv.lock, pyproject.toml or requirements.txt, or in a pod the active environment.
 
     \b
       devpodctl run --gpu h100:2 -- python train.py --lr 3e-4
       devpodctl run --gpu h100:8 --nodes 2 --launcher torchrun -- train.py
       devpodctl run --gpu h100 -- python train.py --out '{{ output_dir }}'
-      devpodctl run --gpu h100 -- 'pip install -e . && python train.py'
+      devpodctl run --gpu h100 --setup 'pip install -e .' -- python train.py
       devpodctl run --gpu h100 --sweep lr=1e-3,1e-4 -- python train.py '{{ lr }}'
     """
     if stray and tail and flags["sweep"]:
@@ -175,7 +182,7 @@ def _options(flags: dict[str, Any]) -> dict[str, Any]:
         "after": flags["after"],
         "after_any": flags["after_any"],
         "data": list(sources.values()),
-        "env": dict(map(_variable, flags["env"])),
+        "env": flags["env"],
         "notify": list(flags["notify"]),
         "node_selector": pairs("--node-selector", flags["node_selector"]),
         "sweep": pairs("--sweep", flags["sweep"]),
@@ -186,13 +193,6 @@ def _options(flags: dict[str, Any]) -> dict[str, Any]:
 
 def _source(name: str, where: str) -> dict[str, str]:
     return {"name": name, "claim" if where.startswith("claim:") else "url": where.removeprefix("claim:")}
-
-
-def _variable(setting: str) -> tuple[str, str]:
-    name, equals, value = setting.partition("=")
-    if not equals and name not in os.environ:
-        raise click.UsageError(f"--env {name}: it is not set here. Give a value, as in --env {name}=VALUE.")
-    return name, value if equals else os.environ[name]
 
 
 def _toleration(taint: str) -> dict[str, str]:

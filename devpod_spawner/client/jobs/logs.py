@@ -38,13 +38,19 @@ def read(
 
 
 def _renewed_wait(hub: Hub, job_id: str) -> str:
-    """A note on a job that has run and is back in the queue, as after preemption, or else nothing."""
+    """A note on a job that waits though its log has begun, as after a preemption or a build, or else nothing."""
     try:
         job = Job.from_json(hub.call("GET", route("jobs", job_id)))
     except DevPodError:
         return ""
-    if not (job.queue and job.attempts):
+    if not job.queue:
         return ""
+    if not job.attempts:
+        return (
+            job.message or ""
+            if job.reason == "preparing"
+            else f"Job {job.id} is queued. {job.queue.outlook()}"
+        )
     return f"Job {job.id} waits to run again. {job.queue.outlook()} {job.attempts[-1].message or ''}".strip()
 
 

@@ -19,6 +19,13 @@ def merge(file: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
     if "sweep" in flags and "trials" in file and "trials" not in flags:
         rest = [{key: each[key] for key in each if key not in flags["sweep"]} for each in file["trials"]]
         merged["trials"] = [trial for index, trial in enumerate(rest) if trial and trial not in rest[:index]]
+    if (
+        "snapshot" in flags
+        and "python_env" not in flags
+        and isinstance(before := file.get("python_env"), dict)
+    ):
+        # A rerun's new code may list other packages.
+        merged["python_env"] = {key: value for key, value in before.items() if key != "digest"}
     if "workdir" in flags and "snapshot" not in flags:
         merged.pop("snapshot", None)
     if flags.get("snapshot") and "workdir" not in flags:

@@ -46,6 +46,10 @@ class RerunSubmission(Submission):
         body["snapshot"] = None
         return folder
 
+    def _choose_python_env(self, project: Path | None, files: Sequence[str] | None) -> None:
+        if self._python_env is not None:
+            super()._choose_python_env(project, files)
+
     def _request(self) -> dict[str, Any]:
         changes = dict(self._body)
         request = {key: changes.pop(key) for key in _BESIDE_THE_CHANGES if key in changes}

@@ -19,8 +19,10 @@ from ..errors import DevPodError, Unreachable
 from ..models import Gpu, Job
 from ..text import check_utf8, say
 from ..transport.hub import OUTAGE_SECONDS, Hub
+from . import python_env
 from .files.job_file import GpuNeed, JobFile
 from .merging import merge
+from .variable_files import with_variables
 
 if TYPE_CHECKING:
     from .code_snapshot import CodeSnapshot
@@ -54,7 +56,10 @@ class JobOptions(TypedDict, total=False):
     requeue: bool | int | None
     after: Job | str | Sequence[Job | str] | None
     after_any: Job | str | Sequence[Job | str] | None
-    env: Mapping[str, object] | None
+    env: Mapping[str, object] | Sequence[str] | None
+    env_file: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
+    python_env: str | os.PathLike[str] | None
+    setup: str | None
     workdir: str | None
     snapshot: bool | None
     data: Sequence[Mapping[str, str]] | None
@@ -104,6 +109,10 @@ class Submission:
         if self._file.gpu_need:
             self._choose_gpus(self._file.gpu_need)
         self._folder = self._choose_code_folder()
+        self._python_env: str | None = self._body.pop("python_env", None)
+        if not self._folder:
+            workdir = self._body.get("workdir") if "DEVPOD_POD" in os.environ else None
+            self._choose_python_env(Path(workdir) if workdir else None, None)
         self._check_scripts()
 
     def _check_whole(self) -> None:
@@ -151,7 +160,16 @@ class Submission:
     def _use(self, code_snapshot: CodeSnapshot) -> list[str]:
         """Have the job run in this snapshot, and return the notes about that."""
         self._body["snapshot"] = {"digest": code_snapshot.digest, **code_snapshot.git}
+        self._choose_python_env(self._folder, [entry.name for entry in code_snapshot.files.entries])
         return list(code_snapshot.files.notes(self._body.get("command", [])))
+
+    def _choose_python_env(self, project: Path | None, files: Sequence[str] | None) -> None:
+        try:
+            chosen = python_env.choose(self._python_env, project, self._body.get("command", ""), files)
+        except DevPodError as error:
+            raise self._with_line(error) from None
+        if chosen is not None:
+            self._body["python_env"] = chosen
 
     def _dry_run(self) -> dict[str, Any]:
         try:
@@ -257,6 +275,9 @@ def read_file(path: str | os.PathLike[str] | None) -> JobFile:
     from .files.loading import load
 
     file = load(os.fspath(path))
+    file.options = with_variables(file.options)
+    if "steps" in file.options:
+        file.options["steps"] = list(map(with_variables, file.options["steps"]))
     for note in file.notes:
         say(f"Note: {note}")
     return file
@@ -313,8 +334,8 @@ def post_once(hub: Hub, path: str, body: dict[str, Any]) -> dict[str, Any]:
 
 def as_text(options: Mapping[str, Any]) -> dict[str, Any]:
     """The options that are set, with text where Python callers write numbers and the hub takes text."""
-    given = {key: value for key, value in options.items() if value is not None}
-    for key in given.keys() & _QUANTITIES:
+    given = with_variables({key: value for key, value in options.items() if value is not None})
+    for key in given.keys() & (*_QUANTITIES, "python_env"):
         given[key] = str(given[key])
     for key in given.keys() & ("duration", "grace"):
         given[key] = times.duration_text(given[key])

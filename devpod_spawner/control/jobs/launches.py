@@ -21,6 +21,7 @@ from devpod_spawner.control.jobs.launchers import launcher_named
 from devpod_spawner.control.queue.records import QueueRecords
 from devpod_spawner.control.ssh import Ssh
 from devpod_spawner.control.storage.files import Files
+from devpod_spawner.core import names
 from devpod_spawner.core.api.requests import SubmitJob
 from devpod_spawner.core.errors import Refusal, Transient
 from devpod_spawner.core.jobs.outcome import Outcome
@@ -123,6 +124,7 @@ class JobLaunches:
         told = status_of(await self._db.run(stored.get, job.sweep_id or "")) if is_told_as_a_trial else status
         work: Work = facts.interactive.purpose if facts.interactive else "job"
         left = facts.time_limit - status.already_ran if facts.time_limit else None
+        is_preparation = names.is_preparation(job.id)
         return JobLaunch(
             job_id=job.id,
             request=trial_request(SubmitJob.model_validate(request), facts.parameters),
@@ -130,11 +132,11 @@ class JobLaunches:
             launcher=launcher_named(facts.launcher),
             peer_wait=self._context.settings.jobs.peer_wait,
             number=status.launches + 1,
-            attempt=facts.earlier_attempts + status.next_attempt,
+            attempt=0 if is_preparation else facts.earlier_attempts + status.next_attempt,
             expires_at=now() + left if left is not None else None,
             backstop=backstop(self._context.settings.leases, work, job.gpu_type, facts.time_limit),
             parameters=facts.parameters,
-            submitted_at=job.submitted_at,
+            submitted_at=None if is_preparation else job.submitted_at,
             srun_key=secrets.token_hex(32),
             service_domain=f"{self._cluster.api.namespace}.svc.{self._context.settings.multi_node.cluster_domain}",
             output_id=facts.output_id,

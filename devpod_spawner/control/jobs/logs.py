@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing, suppress
+from dataclasses import replace
 from datetime import timedelta
 
 import aiohttp
@@ -11,6 +12,7 @@ import aiohttp
 from devpod_spawner.control.context import Context
 from devpod_spawner.control.job_rows import check_rank, facts_of, status_of
 from devpod_spawner.control.ssh import Ssh
+from devpod_spawner.core import names
 from devpod_spawner.core.api.requests import LogQuery
 from devpod_spawner.core.errors import Refusal, StillStarting
 from devpod_spawner.core.jobs.logs import Piece, Tail
@@ -52,6 +54,11 @@ class LogReader:
 
     async def pieces(self) -> Pieces:
         query = self._query
+        is_from_the_start = not (query.attempt or query.rank or any(attempt for attempt, _ in self._cursor))
+        if is_from_the_start and not (query.tail is not None and self._status.attempt):
+            async with aclosing(self._of_the_preparation()) as pieces:
+                async for piece in pieces:
+                    yield piece
         first = self._status.attempt if query.tail is not None else 1
         attempt = query.attempt or max((attempt for attempt, _ in self._cursor), default=first) or 1
         timeout = aiohttp.ClientTimeout(sock_connect=3, sock_read=_SECONDS_OF_SILENCE)
@@ -73,6 +80,23 @@ class LogReader:
                     return
                 else:
                     await self._context.jobs_changed.after(self._read_at, 5)
+
+    async def _of_the_preparation(self) -> Pieces:
+        """The log of the last try at building its environment and staging its data, as attempt 0."""
+        context, job_id = self._context, names.sweep_of(self._job_id) or self._job_id
+        while not names.is_preparation(self._job_id):
+            status = await self._present_status()
+            if found := await context.db.run(stored.among, [names.preparation(job_id)]):
+                attempt = max(1, status_of(found[0]).attempt)
+                query, offset = self._query.model_copy(update={"attempt": attempt}), self._cursor.get((0, 0))
+                cursor = {} if offset is None else {(attempt, 0): offset}
+                reader = LogReader(context, self._ssh, found[0], query, cursor, self._files_pod)
+                async with aclosing(reader.pieces()) as pieces:
+                    async for piece in pieces:
+                        yield replace(piece, attempt=0)
+            if found or status.finished_at or not (status.preparing and self._query.follow):
+                return
+            await context.jobs_changed.after(self._read_at, 5)
 
     async def _present_status(self) -> JobStatus:
         async with self._reading_status:
@@ -151,7 +175,11 @@ class LogReader:
                 try:
                     pod = await self._files_pod()
                     folder, before = self._facts.output_id or self._job_id, self._facts.earlier_attempts
-                    file = {"job": folder, "attempt": before + attempt, "rank": rank}
+                    file = {
+                        "job": folder,
+                        "attempt": 0 if names.is_preparation(self._job_id) else before + attempt,
+                        "rank": rank,
+                    }
                     async with aclosing(self._fetch(pod, file, attempt, rank, offset)) as pieces:
                         async for piece in pieces:
                             if tail and piece.offset + len(piece.data) >= tail.offset:

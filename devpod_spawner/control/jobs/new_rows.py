@@ -81,6 +81,7 @@ def job_rows(plan: JobPlan, notices: list[str], digest: str, pipeline: NewPipeli
     # Steps enter the queue one at a time, so that each counts against its owner's quota of waiting requests.
     if waits_for := [*after, *after_any] or ([pipeline.id] if pipeline and not request.at else []):
         status = JobStatus(waits_for=waits_for).with_outcome(waiting_for(waits_for), at)
+    status.preparing = template.preparation is not None
     stated = status.model_dump(mode="json", exclude_defaults=True)
 
     def row(job_id: str, position: int, **columns: object) -> Job:

@@ -16,6 +16,7 @@ from devpod_spawner.control.job_rows import facts_of, job_view, launch_of, save_
 from devpod_spawner.control.jobs.dependencies import Dependencies
 from devpod_spawner.control.jobs.dispatcher import JobDispatcher
 from devpod_spawner.control.jobs.log_tails import LogTails
+from devpod_spawner.control.jobs.preparations import Preparations
 from devpod_spawner.control.jobs.restored import RestoredJobs
 from devpod_spawner.control.queue.planning import Queue
 from devpod_spawner.control.tasks import Tasks
@@ -58,6 +59,7 @@ class JobRunner:
         self._restored = RestoredJobs(context)
         self._tasks, self._removals = dispatcher.tasks, Tasks("Removing the Job")
         self._dependencies = Dependencies(context, queue, self._tasks)
+        self._preparations = Preparations(context, queue, self._tasks)
         self._one_pass = asyncio.Lock()
         self._begun = self._last_whole = self._checked_victims_in = 0
 
@@ -85,6 +87,7 @@ class JobRunner:
 
     async def _pass(self) -> None:
         await self._restored.catch_up_once()
+        await self._preparations.advance()
         # Tasks begin only in a pass, so the rows of all other jobs stay as they are read.
         busy = set(self._tasks.running)
         active = await self._db.run(self._context.active_jobs.read)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC
+from functools import partial
 
 from devpod_spawner.cluster.api import JOBS, QuotaFull
 from devpod_spawner.control.context import Context, now
@@ -19,6 +20,7 @@ from devpod_spawner.control.job_rows import (
 from devpod_spawner.control.jobs.launchers import launcher_named
 from devpod_spawner.control.jobs.launches import try_pod_of
 from devpod_spawner.control.jobs.new_rows import JobPlan, NewJob, NewPipeline, job_rows, pipeline_row
+from devpod_spawner.control.jobs.preparations import plan_preparation
 from devpod_spawner.control.jobs.runner import JobRunner
 from devpod_spawner.control.queue.planning import Queue
 from devpod_spawner.control.ssh import Ssh
@@ -41,6 +43,7 @@ from devpod_spawner.core.manifests.interactive import interactive_template
 from devpod_spawner.core.manifests.job import job_template
 from devpod_spawner.core.manifests.job_launch import JobLaunch, companions, job_manifest
 from devpod_spawner.core.manifests.masking import masked
+from devpod_spawner.core.manifests.python_env import add_python_env
 from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.objects import Obj, has_ended, name_of
 from devpod_spawner.core.queue.allocations import Allocation
@@ -196,13 +199,18 @@ class Jobs:
             workload = replace(workload, image=image)
         new_claims = [claim_manifest(disk, base_pod.person) for disk in workload.disks if not disk.existing]
         new_claims += workload.shared.new_claims
-        template = job_template(
+        claims = self._cluster.claims.items | {name_of(claim): claim for claim in new_claims}
+        make_template = partial(
+            job_template,
             base_pod.base,
-            workload,
-            request,
-            claims=self._cluster.claims.items | {name_of(claim): claim for claim in new_claims},
+            claims=claims,
             ticket_key=ticket_key,
             gpu_tolerations=self._context.gpu_tolerations(),
+        )
+        template = make_template(workload, request)
+        add_python_env(template.pod["spec"]["containers"][0], workload, request, job_id)
+        template.preparation = await plan_preparation(
+            self._queue, template, workload, request, job_id, make_template, claims
         )
         template = interactive_template(template, interactive) if interactive else template
         settings, person = self._context.settings, base_pod.person

@@ -23,6 +23,7 @@ from devpod_spawner.store.models import Job, Reservation, WaitingPod
 _LONGEST_PAUSE_WHEN_THROTTLED = 5
 # So that a moment's outage costs nobody their turn.
 _TRIES_THAT_KEEP_THE_TURN = 2
+_PREPARING = Refusal("preparing", "Its environment and data are made ready before it takes GPUs.")
 
 
 class QueueRecords:
@@ -285,5 +286,6 @@ def _job_item(job: Job, request: ResourceRequest) -> QueueItem:
         sweep=job.sweep_id,
         max_parallel=job.facts.get("max_parallel"),
         not_before=not_before,
+        stalled=_PREPARING if job.status.get("preparing") else None,
         requeued_at=requeued_at,
     )

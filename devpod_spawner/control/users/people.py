@@ -8,7 +8,7 @@ from devpod_spawner.control.users.secrets import Secrets
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Outage
 from devpod_spawner.core.objects import labels_of
-from devpod_spawner.core.users.access import AccessRecord, Deletion
+from devpod_spawner.core.users.access import AccessRecord, Author, Deletion
 from devpod_spawner.store import keys, owners
 
 CancelJobs = Callable[[Collection[str], str], Awaitable[None]]
@@ -111,4 +111,4 @@ class People:
                 await self._db.run(keys.remove_all, owner, now())
                 await self._db.run(owners.forget_pods, owner)
                 erased = record.deletion.model_copy(update={"erased": True})
-                await self._access.note(owner, AccessRecord(deletion=erased))
+                await self._access.note(owner, AccessRecord(deletion=erased, author=Author(at=now())))

@@ -111,6 +111,9 @@ class JobStatus(BaseModel):
     ran_before_requeue: timedelta = timedelta()
     best_trial: str | None = None
     steps: list[api.Step] = []
+    preparing: bool = False
+    """It takes no GPUs until its environment is built and its data staged."""
+    preparation_stage: str = ""
 
     @property
     def next_attempt(self) -> int:

@@ -68,7 +68,13 @@ class _Report(BaseModel):
     signalled: bool = False
     reason: (
         Literal[
-            "cannot_start", "peer_missing", "out_of_memory", "collection_failed", "time_limit", "abandoned"
+            "cannot_start",
+            "environment_failed",
+            "peer_missing",
+            "out_of_memory",
+            "collection_failed",
+            "time_limit",
+            "abandoned",
         ]
         | None
     ) = None

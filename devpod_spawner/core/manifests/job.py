@@ -68,6 +68,7 @@ class JobTemplate(BaseModel):
     expands_variables: bool = False
     """False in a job that was submitted with a sidecar whose wrapper does not."""
     interactive: Interactive | None = None
+    preparation: "Preparation | None" = None
 
     @property
     def purpose(self) -> Purpose | None:
@@ -76,6 +77,17 @@ class JobTemplate(BaseModel):
     @property
     def holder(self) -> Holder | None:
         return self.interactive.holder if self.interactive else None
+
+
+class Preparation(BaseModel):
+    """The job without GPUs that runs first. See preparation.py."""
+
+    template: JobTemplate
+    request: Obj
+    environment: str | None
+    """Stands for what it builds, on the disk of `claim`."""
+    claim: str | None
+    stages: bool
 
 
 def job_template(

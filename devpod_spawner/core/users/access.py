@@ -44,12 +44,20 @@ class Membership(Fact):
     """GitHub's token response, encrypted."""
 
 
+class Author(Fact):
+    """The user's name and address at their last sign-in with GitHub, for git in their pods."""
+
+    name: str = ""
+    email: str = ""
+
+
 class AccessRecord(BaseModel):
     """All that decides one owner's access."""
 
     block: Block | None = None
     deletion: Deletion | None = None
     membership: Membership | None = None
+    author: Author | None = None
     revoked_tokens: dict[str, datetime] = {}
     """When each was revoked, by its digest. Browsers' cookies are among them."""
     removed_keys: dict[str, datetime] = {}
@@ -74,6 +82,7 @@ class AccessRecord(BaseModel):
             block=_later(self.block, other.block),
             deletion=_later(self.deletion, other.deletion),
             membership=_later(self.membership, other.membership),
+            author=_later(self.author, other.author),
             revoked_tokens=_newest_of(self.revoked_tokens, other.revoked_tokens),
             removed_keys=_newest_of(self.removed_keys, other.removed_keys),
             has_plain_folder_names=self.has_plain_folder_names or other.has_plain_folder_names,

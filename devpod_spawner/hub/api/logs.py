@@ -76,7 +76,7 @@ async def _as_text(reader: LogReader) -> Chunks:
     merged, attempt = MergedText(), None
     async with aclosing(reader.pieces()) as pieces:
         async for piece in pieces:
-            if attempt not in (None, piece.attempt):
+            if attempt not in (None, 0, piece.attempt):
                 yield merged.finish() + f"[devpod] Attempt {piece.attempt}\n".encode()
             attempt = piece.attempt
             data = f"\n[devpod] {piece.note}\n".encode() if piece.note else piece.data

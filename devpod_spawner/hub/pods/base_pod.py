@@ -11,9 +11,11 @@ from devpod_spawner.core.api.requests import PodOptions
 from devpod_spawner.core.containers import put_main_first
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.profile_gpus import take_gpus
+from devpod_spawner.core.manifests.parts import set_env
 from devpod_spawner.core.objects import Obj
 from devpod_spawner.core.settings.devpod import Settings
 from devpod_spawner.core.users.accounts import account_of, under_account
+from devpod_spawner.core.users.git_author import git_variables
 from devpod_spawner.core.users.people import Person
 from devpod_spawner.hub.config import options
 from devpod_spawner.hub.config.homes import hand_home_over, home_claim_names
@@ -40,6 +42,8 @@ async def build_base_pod(spawner: Any) -> tuple[BasePod, PodOptions]:
     base["spec"].setdefault("terminationGracePeriodSeconds", spawner.delete_grace_period)
     hand_home_over(base, spawner, plugin.home, settings)
     person = await plugin.person(spawner.user, spawner)
+    if author := git_variables(person, plugin.services.access.record(person.owner).author):
+        set_env(base["spec"]["containers"][0], author)
     base, gpus = await _with_users_ids(base, spawner, person, settings), None
     is_filtered_by_a_hook = spawner.profile_list != spawner.configured_profiles
     if settings.gpus_follow_profiles or (settings.gpus_follow_profiles is None and is_filtered_by_a_hook):

@@ -96,7 +96,22 @@ _JOB = {
         _WORDS,
     ),
     "retries": _integer("How often to restart all ranks after a failure.", 2, 0, 100),
-    "env": _key("Variables.", {"NCCL_DEBUG": "INFO"}, _TEXTS),
+    "env": _key(
+        "Variables: a mapping, or a list of NAME=value, where a NAME alone passes on your own value.",
+        {"NCCL_DEBUG": "INFO"},
+        _TEXTS | {"type": ["object", "array"], "items": _TEXT},
+    ),
+    "env_file": _key("Files of NAME=value lines. env wins over them.", ".env", _WORDS),
+    "python_env": _key(
+        "A file that lists packages, the folder of a virtual or conda environment, or none. Default: "
+        "the active one in a dev pod, and elsewhere uv.lock, pyproject.toml or requirements.txt.",
+        "requirements/train.txt",
+    ),
+    "setup": _key(
+        "Shell text that completes the environment, run once before any GPU is held.",
+        "make",
+        {"type": "string"},
+    ),
     "workdir": _key("Run in this folder on one of your disks, with no snapshot.", "/workspace/project"),
     "snapshot": _key(
         "Freeze the current folder and run in the copy. The default, except in a dev pod.", True, _BOOLEAN

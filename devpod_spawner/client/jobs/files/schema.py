@@ -17,6 +17,9 @@ _OTHER_TOOLS_WORDS = {
     "depends_on": "after",
     "environment": "env",
     "env_vars": "env",
+    "conda": "python_env",
+    "requirements": "python_env",
+    "venv": "python_env",
     "needs": "after",
     "nnodes": "nodes",
     "num_nodes": "nodes",
@@ -51,7 +54,7 @@ class Reader:
     def read(self, node: Node, schema: dict[str, Any], path: str) -> Any:
         self.lines[path] = node.line
         kind, value = schema.get("type", "text"), node.value
-        if kind == "object" and isinstance(value, dict):
+        if "object" in kind and isinstance(value, dict):
             return self._mapping(value, node.line, schema, path)
         if "array" in kind and isinstance(value, list):
             return [self.read(item, schema["items"], f"{path}.{index}") for index, item in enumerate(value)]
@@ -61,7 +64,8 @@ class Reader:
             if kind == "text":
                 return value
             if "string" in kind:
-                return _command_text(node, value) if re.fullmatch(r"(steps\.\d+\.)?command", path) else value
+                script = re.fullmatch(r"(?:steps\.\d+\.)?(command|setup)", path)
+                return _command_text(node, value, script[1]) if script else value
             if "boolean" in kind and value.lower() in _TRUTH:
                 return _TRUTH[value.lower()]
             if "integer" in kind and (digits := re.fullmatch(r"\s*([-+]?[0-9]{1,18})(\.0*)?\s*", value)):
@@ -94,7 +98,7 @@ class Reader:
         return values
 
 
-def _command_text(node: Node, folded: str) -> str:
+def _command_text(node: Node, folded: str, key: str) -> str:
     """A command's text, with its own lines where YAML's folding would change what it means."""
     # Folding would make one command of two, and let a comment or a backslash swallow the lines after it.
     if not node.folded_from:
@@ -106,8 +110,8 @@ def _command_text(node: Node, folded: str) -> str:
             raise Problem(
                 node.line,
                 f"YAML joins these lines into one, so '{line[:40]}' would be arguments of the line above. "
-                "For several commands write `command: |`. For one, end the line above with a backslash.",
-                "command",
+                f"For several commands write `{key}: |`. For one, end the line above with a backslash.",
+                key,
             )
     return node.folded_from if re.search(r"(?m)(?<!\S)#|\\ *$", node.folded_from) else folded
 
@@ -127,10 +131,19 @@ def _unknown(key: str, known: Iterable[str]) -> str:
 
 
 def _wrong_shape(node: Node, schema: dict[str, Any], path: str) -> Problem:
-    names = {"object": "keys with values", "integer": "a whole number", "boolean": "true or false"}
+    names = {
+        "object": "keys with values",
+        "array": "a list",
+        "integer": "a whole number",
+        "boolean": "true or false",
+    }
     kind = schema.get("type", "text")
     kinds = [kind] if isinstance(kind, str) else kind
-    wanted = "a list" if "array" in kind else " or ".join(names.get(each, "one value") for each in kinds)
+    wanted = (
+        "a list"
+        if "array" in kind and "object" not in kind
+        else " or ".join(names.get(each, "one value") for each in kinds)
+    )
     if isinstance(node.value, str):
         found = f"'{node.value[:40]}'" if node.value else "nothing"
     else:

@@ -99,6 +99,22 @@ class Snapshot(Request):
     git_dirty: bool = Field(False, description="Whether the folder differed from that commit.")
 
 
+class PythonEnv(Request):
+    """A job's Python environment. With nothing set, it has the image's packages and the dev pod's."""
+
+    file: Annotated[str, Field(min_length=1, max_length=1024, pattern=_ONE_LINE)] | None = Field(
+        None,
+        description="Build it from this `uv.lock`, `pyproject.toml` or requirements file of the job's code.",
+    )
+    digest: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")] | None = Field(
+        None,
+        description="Of all the files that list packages. Without it, each snapshot has a build of its own.",
+    )
+    folder: Annotated[str, Field(max_length=4096, pattern=r"^/[^\x00-\x1f:]*$")] | None = Field(
+        None, description="Run in this virtual or conda environment, or build on top of it."
+    )
+
+
 class DataSource(Request):
     """Data for a job to read. It has either `url` or `claim`."""
 
@@ -203,6 +219,10 @@ class SubmitJob(Request):
         None, description="A folder on one of the disks. Default: the snapshot, or else the workspace."
     )
     snapshot: Snapshot | None = Field(None, description="Frozen code to run in. The client uploads it first.")
+    python_env: PythonEnv | None = None
+    setup: Annotated[str, Field(max_length=16 * 1024, pattern=r"^[^\x00]*$")] | None = Field(
+        None, description="Shell text that completes the environment. It runs once, before any GPU is held."
+    )
     data: list[DataSource] = Field(default_factory=list, max_length=32)
     scratch: Short | None = Field(
         None,
