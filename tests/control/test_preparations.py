@@ -60,10 +60,13 @@ async def test_one_preparation_serves_all_trials_and_later_jobs_with_the_same_pa
 
 
 async def test_a_failed_build_ends_the_whole_sweep_with_its_lines(cluster, jobs):
-    await submit(jobs, new("s", command="x {{ n }}", sweep={"n": "1,2"}, **LISTED))
+    await submit(jobs, new("s", command="x $N", env={"N": "{{ n }}"}, sweep={"n": "1,2,3"}, **LISTED))
+    await jobs.cancel(["s-3"], "Not this one.")
+    assert await waiting(cluster) == {"s-1*", "s-2*", "s-prepare"}
     await fail(cluster, "s-prepare", last_lines=["no solution"])
     sweep, trial = await jobs.get("s"), await jobs.get("s-2")
-    assert (sweep.state, sweep.last_lines, sweep.trial_counts) == ("failed", ["no solution"], {"failed": 2})
+    assert (sweep.state, sweep.last_lines) == ("failed", ["no solution"])
+    assert sweep.trial_counts == {"failed": 2, "cancelled": 1}
     assert (trial.reason, trial.message) == ("environment_failed", "No such package. It used no GPU time.")
 
 
@@ -106,3 +109,15 @@ def test_edited_code_shares_an_environment_only_if_the_build_cannot_read_it(setu
 
     assert (key(**LISTED) == key(**EDITED)) == is_shared
     assert key(**LISTED) != key("other", **LISTED)
+
+
+@pytest.mark.parametrize(
+    ("name", "counts"),
+    [("TORCH_CUDA_ARCH_LIST", True), ("PIP_INDEX_URL", True), ("VERSION", True), ("SEED", False)],
+)
+def test_a_variable_makes_another_environment_only_if_a_build_may_read_it(name, counts):
+    def key(value):
+        asked = SubmitJob(command=["x"], setup="pip install a==$VERSION", env={name: value}, **LISTED)
+        return build_key(asked, "image", "job")
+
+    assert (key("1") != key("2")) == counts

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 
 from ..errors import DevPodError
+from ..jobs.python_env import activated
 from ..jobs.submission import post_once
 from ..models import Job
 from ..names import rank_of, this_pod
@@ -35,6 +36,7 @@ class InteractiveCalls(SshCalls, JobCalls):
         command: Sequence[str] = (),
         workdir: str | None = None,
         env: Mapping[str, str] | None = None,
+        python_env: str | None = None,
         name: str | None = None,
         duration: str | None = None,
         priority: str | None = None,
@@ -44,6 +46,7 @@ class InteractiveCalls(SshCalls, JobCalls):
     ) -> Job:
         """Ask for the job of a `kernel` or a `shell`, and return at once. GPU kernels and `shell` are built on it."""
         body = given(purpose=purpose, gpu=gpu, command=list(command), workdir=workdir, env=dict(env or {}))
+        body |= given(python_env={"folder": python_env} if python_env else None)
         body |= given(name=name, duration=duration, priority=priority)
         body |= given(secret=secret, holder_port=holder_port, public_key=public_key)
         return Job.from_json(post_once(self._hub, route("pods", pod or this_pod(), "interactive"), body))
@@ -79,7 +82,13 @@ class InteractiveCalls(SshCalls, JobCalls):
                 ssh_setup.write_config(self._hub, say)
             public_key = key.public if key else None
             job = self.start_interactive(
-                "shell", gpu=gpu, pod=pod, duration=duration, priority=priority, public_key=public_key
+                "shell",
+                gpu=gpu,
+                pod=pod,
+                python_env=activated() if is_in_it else None,
+                duration=duration,
+                priority=priority,
+                public_key=public_key,
             )
             try:
                 job = self._wait_for_shell(job, on_progress)

@@ -33,7 +33,7 @@ def choose(
     """A request's `python_env`. `project` is its code's folder, if that is here, and `left_in` its snapshot."""
     in_pod = "DEVPOD_POD" in os.environ
     if choice is None and in_pod:
-        return {"folder": folder} if (folder := _activated()) else None
+        return {"folder": folder} if (folder := activated()) else None
     if choice is None:
         if not project or _MANAGES_ITS_OWN.search(command if isinstance(command, str) else " ".join(command)):
             return None
@@ -57,7 +57,7 @@ def choose(
     return _listing(project, file)
 
 
-def _activated() -> str | None:
+def activated() -> str | None:
     """The environment that comes first on PATH, unless every job on this image starts in it anyway."""
     named = filter(None, map(os.environ.get, ("VIRTUAL_ENV", "CONDA_PREFIX")))
     by_programs = {os.path.join(folder, "bin"): folder for folder in named}

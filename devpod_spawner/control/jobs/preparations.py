@@ -172,4 +172,4 @@ class Preparations:
 def _awaits_its_preparation(job: Job) -> bool:
     """Data is staged only after the jobs that it comes after, since they may make it."""
     is_held = job.sweep_id or job.cancel_message or job.status.get("waits_for")
-    return bool(job.status.get("preparing")) and not is_held
+    return job.state == "queued" and bool(job.status.get("preparing")) and not is_held

@@ -103,7 +103,7 @@ class RestoredJobs:
                 status = status.skipped_to(
                     number, _attempt_of(created) - facts.earlier_attempts, facts.nodes, now()
                 )
-                status.waits_for = []
+                status.waits_for, status.preparing = [], False
                 await db.run(stored.save_all, "queued", {job.id: status})
                 self._context.jobs_changed.notify()
         known = {job.id for job in await db.run(stored.among, latest)}

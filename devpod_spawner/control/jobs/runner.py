@@ -237,7 +237,7 @@ class JobRunner:
         )
         outcome = sweep_outcome(counts, sweep.cancel_message, dropped)
         status = status_of(sweep)
-        if status.waits_for and counts.get("queued"):
+        if (status.waits_for or status.preparing) and counts.get("queued"):
             await self._save(sweep, "queued", status.model_copy(update={"trial_counts": counts}))
             return
         status = status.with_outcome(outcome, now())

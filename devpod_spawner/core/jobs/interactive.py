@@ -93,6 +93,7 @@ def job_request(request: StartInteractive, pod: str) -> SubmitJob:
         name=plain(request.name[-_MOST_NAME_CHARACTERS:]) if request.name else None,
         pod=pod,
         requeue=False,
+        python_env=request.python_env,
         **request.model_dump(include={"gpu", "workdir", "env", "duration", "priority", "idempotency_key"}),
     )
 

@@ -14,6 +14,7 @@ _FROM_AN_INDEX = re.compile(
     r"-[Uqv]+|--(upgrade|quiet|pre|no-(deps|build-isolation|cache-dir)|(extra-)?index-url(=\S+)?)|-i|"
     r"(git\+)?https?://\S+|\w[\w.-]*(\[[\w,-]+\])?([<>=!~]=?[\w.*+,<>=!~]+)?(?<!\.whl)(?<!\.gz)(?<!\.zip)"
 )
+_FOR_BUILDS = re.compile(r"(PIP|UV|CMAKE)_\w+|(C|CPP|CXX|LD)FLAGS|CC|CXX|\w*(CUDA|ROCM)_(ARCH\w*|HOME)")
 _POD_FOLDERS = ("/tmp", "/dev/shm")
 
 
@@ -23,7 +24,7 @@ def check_python_env(request: SubmitJob) -> None:
         raise Refusal(
             "bad_request",
             f"The environment {wanted.folder} is in one pod alone, so a job cannot see it. Make it in your "
-            "workspace, or give --python-env none.",
+            "workspace, deactivate it, or give --python-env none.",
             "python_env",
         )
     if wanted.file and not (request.snapshot or request.workdir):
@@ -45,7 +46,17 @@ def build_key(request: SubmitJob, image: str, job_id: str) -> str | None:
     # Nothing tells whether a folder on a disk has changed.
     code = (request.snapshot.digest if request.snapshot else job_id) if needs_code(request) else None
     parts = (wanted.folder, wanted.file, wanted.digest, request.setup, code)
-    return names.digest(image, *(part or "" for part in parts))
+    return names.digest(image, *(part or "" for part in parts), *_variables_that_count(request, job_id))
+
+
+def _variables_that_count(request: SubmitJob, job_id: str) -> list[str]:
+    """Those that installers and compilers read, or that the setup names. Others, such as a seed, change freely."""
+    named = set(re.findall(r"\w+", request.setup or ""))
+    return [
+        f"{name}={value}" + job_id * ("{{" in value)  # a placeholder has another value in each job
+        for name, value in sorted(request.env.items())
+        if name in named or _FOR_BUILDS.fullmatch(name)
+    ]
 
 
 def _reads_files(setup: str) -> bool:

@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from devpod_spawner.core.api.requests import Argument, Request, Short
+from devpod_spawner.core.api.requests import Argument, PythonEnv, Request, Short
 from devpod_spawner.core.api.results import Purpose
 
 
@@ -22,6 +22,7 @@ class StartInteractive(Request):
         None, description="Default, and where the job has no such folder: the workspace."
     )
     env: dict[Short, Argument] = Field(default_factory=dict, max_length=256)
+    python_env: PythonEnv | None = None
     name: Annotated[str, Field(max_length=4096)] | None = Field(None, description="Listings show its end.")
     duration: Short | None = Field(None, description="The lease. Default: that of a dev pod with these GPUs.")
     priority: Short | None = Field(None, description="A priority class from `limits`.")
