@@ -61,7 +61,7 @@ def options(text, name="job.yaml"):
 def test_the_schema_the_python_options_and_the_hub_name_the_same_things():
     jsonschema.Draft202012Validator.check_schema(JOB_SCHEMA)
     keys = JOB_SCHEMA["properties"].keys() - {"$schema", "for"}
-    assert keys - {"steps"} == SubmitJob.model_fields.keys() - {"dry_run", "requeues"}
+    assert keys - {"steps", "env_file"} == SubmitJob.model_fields.keys() - {"dry_run", "requeues"}
     assert keys == JobOptions.__annotations__.keys() | {"command"}
 
 
@@ -76,7 +76,8 @@ def test_the_schemas_examples_pass_it_load_and_suit_the_hub():
         loaded == options(json.dumps(example)) == {key: example[key] for key in example if key != "$schema"}
     )
     SubmitJob(**loaded.pop("steps")[0])
-    SubmitJob(**loaded | {"snapshot": None})
+    del loaded["env_file"]
+    SubmitJob(**loaded | {"snapshot": None, "python_env": {"file": loaded["python_env"]}})
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate({"nodez": 1}, JOB_SCHEMA)
 
@@ -146,7 +147,7 @@ def test_what_people_write(text, expected):
         ),
         ("j.yaml", "data:\n- url: x", "line 2: data.0: It needs 'name'"),
         ("j.yaml", "nodes: two", "line 1: nodes: Expected a whole number, but found 'two'. For example: 2"),
-        ("j.yaml", "env:\n- A=1", "line 1: env: Expected keys with values, but found a list"),
+        ("j.yaml", "env: A=1", "line 1: env: Expected keys with values or a list, but found 'A=1'"),
         ("j.yaml", "sweep:\n  lr: {min: 1}", "line 2: sweep.lr: Expected a list"),
         ("j.yaml", "command:\n- echo\n- a: b", "line 3: command.1: Expected one value"),
         ("j.yaml", "command: >\n  echo a\n  python b.py", "line 1: command: YAML joins these lines"),

@@ -45,7 +45,7 @@ def test_flags_and_a_file_make_the_same_request(submitted):
     flags = f"""
         --gpu h100:8 --nodes 2 --launcher torchrun --nproc-per-node 4 --master-port 2000 --for 2h --grace 1m --name n
         --at 2030-01-12T09:00+01:00 --priority high --preemptible --profiling --disk d --no-requeue
-        --profile large --profile-option zone=a --after a --after-any b --best min:loss
+        --profile large --profile-option zone=a --after a --after-any b --best min:loss --setup make --notify end
         --image i --pod p --retries 1 --env A=1 --workdir /data --scratch 1Gi --cpu 1 --cpu-limit 2 --memory 1Gi
         --memory-limit 2Gi --node-selector rack=b --toleration spot --toleration a=b:NoSchedule --sweep lr=1e-3,010
         --image-pull-policy Never --max-parallel 2 --data a=s3://b/c --data-endpoint a=http://s3 --data b=claim:c
@@ -53,7 +53,9 @@ def test_flags_and_a_file_make_the_same_request(submitted):
     """
     by_flags = submitted(*flags.split())
     assert by_flags.keys() == SubmitJob.model_fields.keys() - {
+        "batch_script",
         "dry_run",
+        "python_env",
         "requeues",
         "snapshot",
         "trials",
@@ -70,6 +72,8 @@ def test_flags_and_a_file_make_the_same_request(submitted):
         {"name": "b", "claim": "c"},
     ]
     assert submitted("-f", "-", input=json.dumps(by_flags)) == by_flags
+    in_venv = submitted("--python-env=/workspace/v", "--workdir=/data", "--", "a")
+    assert in_venv["python_env"] == {"folder": "/workspace/v"}
 
 
 def test_flags_win_over_the_file(submitted):
