@@ -52,6 +52,9 @@ BUSY_KERNELS = RUN / "busy-kernels"
 PROGRAMS = RUN / "programs.json"
 PROGRAMS_WANTED = RUN / "programs-wanted"
 JUPYTER_UNWATCHED = RUN / "jupyter-unwatched"
+# Who may enter Jupyter as a guest, and Jupyter's word that it holds them to that.
+JUPYTER_GUESTS = ROOT / "guests.json"
+JUPYTER_GUARDED = RUN / "jupyter-guarded"
 
 # Shared by a job's wrapper and its sidecar.
 LOG_SPOOL = RUN / "log"
