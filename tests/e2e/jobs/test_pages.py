@@ -96,7 +96,8 @@ def test_a_failed_job_shows_its_cause_and_attempts_and_runs_again(visit, user):
         page.get_by_role("link", name="Download").click()
     assert Path(download.value.path()).read_text() == f"try 1\n{MARKUP}\n"
 
-    page.get_by_role("button", name="Run again").evaluate("button => { button.click(); button.click(); }")
+    page.get_by_role("button", name="Run again").click()
+    page.get_by_role("button", name="Run", exact=True).evaluate("run => { run.click(); run.click(); }")
     page.wait_for_url(lambda address: not address.endswith(job_id))
     assert [job["id"] for job in user.api.get("jobs").json()] == [opened_job(page), job_id]
 

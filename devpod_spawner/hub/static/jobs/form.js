@@ -1,6 +1,8 @@
-// The form for a new job: it offers the hub's choices, and submits or previews the request.
+// The form for a new or an edited job: it offers the hub's choices, and submits or previews the request.
 
 import { api, say } from "../lib/api.js";
+import { edit } from "./editing.js";
+import { setValues, valuesOf } from "./fields.js";
 import { jobUrl, newKey } from "./parts.js";
 import { readRequest } from "./request.js";
 import { BOOKING_HELP, leaseFor, quotaMeters } from "../lib/limits.js";
@@ -13,6 +15,9 @@ const preview = document.getElementById("preview");
 const option = (value, text) => el("option", { value }, text);
 // Kept while the request stays the same, so that trying again after a lost answer is safe.
 let sent = {};
+let timer;
+// Gives the route and the body that send a request.
+let address = (request) => ["jobs", request];
 
 function gpuGroup(gpu) {
   const sizes = gpu.sizes.map(({ count, fits, can_wait }) =>
@@ -40,7 +45,7 @@ function offerGpus(types) {
   const chosen = fields.gpu.value;
   for (const group of fields.gpu.querySelectorAll("optgroup")) group.remove();
   fields.gpu.append(...types.map(gpuGroup));
-  fields.gpu.value = chosen;
+  setValues(form, { gpu: chosen });
 }
 
 function offerProfiles(profiles) {
@@ -78,7 +83,7 @@ const CHOICES = {
 
 function blame(error) {
   say("problem", error.message);
-  const name = error.field?.split(".")[0] ?? "";
+  const name = error.field?.replace(/^steps\.\d+\./, "").split(".")[0] ?? "";
   const field = fields.namedItem(name === "image" && fields.other_image.value.trim() ? "other_image" : name);
   if (!field) return;
   field.closest("details")?.setAttribute("open", "");
@@ -96,8 +101,8 @@ function clearVerdict() {
   }
 }
 
-async function showManifests(request) {
-  const { manifests, warnings } = await api("jobs", "POST", { ...request, dry_run: true });
+async function showManifests(path, request) {
+  const { manifests, warnings } = await api(path, "POST", { ...request, dry_run: true });
   const whole = (manifest) =>
     el(
       "details",
@@ -110,26 +115,52 @@ async function showManifests(request) {
   preview.scrollIntoView({ block: "nearest" });
 }
 
-async function submit(request) {
+async function submit(path, request) {
   const text = JSON.stringify(request);
   if (sent.text !== text) sent = { text, key: newKey() };
-  const job = await api("jobs", "POST", { ...request, idempotency_key: sent.key });
+  const job = await api(path, "POST", { ...request, idempotency_key: sent.key });
   location.assign(jobUrl(job.id));
+}
+
+// The browser's own way to fill a form after Back comes too early for the lists, whose choices are still to be read.
+function remember() {
+  clearTimeout(timer);
+  if (!form.inert) history.replaceState({ values: valuesOf(form) }, "");
+}
+
+async function fill() {
+  const [given, left] = [new URLSearchParams(location.search), history.state?.values];
+  const choices = Promise.all(Object.entries(CHOICES).map(([path, offer]) => api(path).then(offer))).catch((error) =>
+    say("stale", `${error.message} Some choices are missing: reload the page.`),
+  );
+  if (given.has("after")) fields.after.value = given.get("after");
+  if (!given.has("from") && !left) return;
+  form.inert = true;
+  if (given.has("from")) address = await edit(form, given.get("from"), choices);
+  await choices;
+  setValues(form, left ?? {});
+  for (const name of ["gpu", "launcher", ...(fields.profile.value ? ["profile"] : [])]) fields[name].onchange?.();
+  form.inert = false;
+  fields.command.focus();
 }
 
 form.addEventListener("submit", async (event) => {
   event.preventDefault();
+  remember();
   clearVerdict();
   try {
-    await (event.submitter?.id === "dry-run" ? showManifests : submit)(readRequest(form));
+    await (event.submitter?.id === "dry-run" ? showManifests : submit)(...address(readRequest(form)));
   } catch (error) {
     blame(error);
   }
 });
-form.addEventListener("input", clearVerdict);
+form.addEventListener("input", () => {
+  clearVerdict();
+  clearTimeout(timer);
+  timer = setTimeout(remember, 500); // browsers limit how often the history may be written
+});
+form.addEventListener("focusout", remember);
 // Whoever comes back to the filled form wants another job.
 window.addEventListener("pageshow", () => (sent = {}));
 
-await Promise.all(Object.entries(CHOICES).map(([path, offer]) => api(path).then(offer))).catch((error) =>
-  say("stale", `${error.message} Some choices are missing: reload the page.`),
-);
+await fill().catch((error) => say("problem", error.message));

@@ -18,7 +18,14 @@ function pairs(text, read = (value) => value) {
 }
 
 // As in a shell or a .env file, spaces and a pair of quotes around a value are not part of it.
-const unquoted = (value) => value.trim().replace(/^"([^"]*)"$|^'([^']*)'$/s, "$1$2");
+function unquoted(value) {
+  const escaped = /^\$'(.*)'$/s.exec(value.trim());
+  if (escaped) return escaped[1].replace(/\\([nrt\\'])/g, (_, letter) => ({ n: "\n", r: "\r", t: "\t" })[letter] ?? letter);
+  return value.trim().replace(/^"([^"]*)"$|^'([^']*)'$/s, "$1$2");
+}
+
+// Commas part them, since a job's name may hold spaces.
+const jobs = (text) => text.split(",").map((each) => each.trim()).filter(Boolean);
 
 function toleration(line) {
   const match = /^([^=:\s]+)(?:=([^:\s]*))?(?::(\w+))?$/.exec(line.trim());
@@ -36,8 +43,10 @@ function dataSource(line) {
 const READERS = {
   command: (text) => text,
   at: withOffset,
-  preemptible: () => true,
-  profiling: () => true,
+  after: jobs,
+  after_any: jobs,
+  batch_script: (text) => text,
+  python_env: (text) => ({ [/^\/(?!.*\.(txt|lock|toml)$)/.test(text.trim()) ? "folder" : "file"]: text.trim() }),
   requeue: () => false, // its box says "Do not requeue"
   env: (text) => pairs(text, unquoted),
   sweep: pairs,
@@ -53,10 +62,13 @@ export function readRequest(form) {
   for (const { name, type, value, checked } of form.elements) {
     if (!name || !value.trim() || (type === "checkbox" && !checked)) continue;
     try {
-      request[name] = READERS[name]?.(value) ?? (type === "number" ? Number(value) : value.trim());
+      request[name] = READERS[name]?.(value) ?? (type === "number" ? Number(value) : type === "checkbox" || value.trim());
     } catch (error) {
       throw Object.assign(error, { field: name });
     }
+  }
+  if (request.requeues && request.requeue === false) {
+    throw Object.assign(new Error("A job cannot be requeued and not be. Choose one."), { field: "requeues" });
   }
   const { other_image: image, ...rest } = request;
   return image ? { ...rest, image } : rest;

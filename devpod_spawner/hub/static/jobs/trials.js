@@ -2,12 +2,13 @@
 
 import { api } from "../lib/api.js";
 import { jobLink, ranFor, shortened } from "./parts.js";
-import { aside, badge, el, isActive, show, table } from "../lib/view.js";
+import { aside, badge, el, isActive, pill, show, table } from "../lib/view.js";
 
-// A thousand trials are a megabyte, so they are read again only when the counts change, or now and then.
-const FRESH_MS = 30_000;
+// A thousand trials are a megabyte, so the more there are, the less often they are read while the counts stay.
+const FRESH_MS_FOR_A_TRIAL = 30;
 let known = { counts: null, at: 0, trials: [] };
 let order = null;
+let best = null;
 
 function columnsOf(trials) {
   return ["parameters", "results"].flatMap((part) => {
@@ -28,7 +29,7 @@ function compare(a, b, direction) {
 function heading(column) {
   const direction = order?.id === column.id ? order.direction : 0;
   function onclick() {
-    order = { ...column, direction: direction > 0 ? -1 : 1 };
+    order = { id: column.id, direction: direction > 0 ? -1 : 1 };
     draw();
   }
   const attributes = { type: "button", class: "devpod-sort", "aria-label": `Sort by ${column.name}`, onclick };
@@ -42,20 +43,25 @@ function cell(value) {
 
 function draw() {
   const trials = [...known.trials];
-  if (order) trials.sort((a, b) => compare(order.read(a), order.read(b), order.direction));
   const columns = columnsOf(known.trials);
+  const sorted = columns.find(({ id }) => id === order?.id);
+  if (sorted) trials.sort((a, b) => compare(sorted.read(a), sorted.read(b), order.direction));
   const row = (trial) => [
-    jobLink(trial.id),
+    [jobLink(trial.id), trial.id === best && pill("best", "info", "ms-2")],
     ...columns.map((column) => cell(column.read(trial))),
     [badge(trial), trial.state === "failed" && aside(trial.message)],
     ranFor(trial),
   ];
-  show("trials", table(["Trial", ...columns.map(heading), "State", "Ran for"], trials.map(row), "None."));
+  const whole = table(["Trial", ...columns.map(heading), "State", "Ran for"], trials.map(row), "None.");
+  if (sorted) whole.querySelectorAll("th")[columns.indexOf(sorted) + 1].ariaSort = order.direction > 0 ? "ascending" : "descending";
+  show("trials", whole);
 }
 
 export async function showTrials(sweep) {
-  const counts = JSON.stringify([sweep.state, sweep.trial_counts]);
-  if (counts === known.counts && !(isActive(sweep) && Date.now() - known.at > FRESH_MS)) return;
+  best = sweep.best_trial;
+  if (sweep.best) order ??= { id: `results.${sweep.best.slice("min:".length)}`, direction: sweep.best.startsWith("min") ? 1 : -1 };
+  const counts = JSON.stringify([sweep.state, sweep.stage, sweep.trial_counts]);
+  if (counts === known.counts && !(isActive(sweep) && Date.now() - known.at > FRESH_MS_FOR_A_TRIAL * known.trials.length)) return;
   known = { counts, at: Date.now(), trials: await api(`jobs/${sweep.id}/trials`) };
   draw();
 }
