@@ -105,7 +105,8 @@ def test_a_pipeline_is_drawn_and_goes_on_from_its_edited_step(visit, user):  # n
 
 @pytest.mark.slow
 def test_a_cancelled_trial_spares_its_sweep_and_a_cancelled_sweep_is_stopping(visit, user):  # noqa: F811
-    script = 'test {{ n }} = 1 && exit; trap "" TERM; echo up; until test -e /workspace/{{ job_id }}; do sleep 0.2; done; exit 1'
+    script = """test {{ n }} = 1 && exit; trap "" TERM; echo up
+        until test -e /workspace/{{ job_id }}; do sleep 0.2; done; exit 1"""
     first = submit(user, script, sweep={"n": "1-2"}, grace="10m")
     page = visit(f"jobs/{first}-2")
     has_said(user, f"{first}-2", "up")

@@ -7,8 +7,16 @@ import { jobLink, kindOf } from "./parts.js";
 import { canResume, hasFailedTrials, isStep, whatRunsAgain } from "./rerun.js";
 import { show } from "../lib/view.js";
 
-// The hub reads the second of each pair in the light of the first.
-const GOES_WITH = { other_image: "image", launcher: "command", profile: "profile_options", workdir: "python_env", after: "after_any", after_any: "after" };
+// An edit of the first of each pair sends the second too: it is a part of that, or changes how the hub reads it.
+const GOES_WITH = {
+  other_image: "image",
+  python_folder: "python_env",
+  workdir: "python_env",
+  launcher: "command",
+  profile: "profile_options",
+  after: "after_any",
+  after_any: "after",
+};
 
 function introduce(form, job, request) {
   document.title = `Edit ${job.name ?? job.id} · JupyterHub`;

@@ -37,7 +37,6 @@ const WRITERS = {
   sweep: sweepText,
   node_selector: pairs(String),
   profile_options: pairs(String),
-  python_env: ({ file, folder }) => file ?? folder,
   data: dataText,
   tolerations: eachLine(({ key, operator, value, effect }) => `${key}${operator === "Exists" ? "" : `=${value ?? ""}`}${effect ? `:${effect}` : ""}`),
 };
@@ -54,14 +53,15 @@ export function setValues(form, values) {
     if (!field) continue;
     if (field.options && ![...field.options].some((option) => option.value === value)) offerOption(field, value);
     if (value) field.closest("details")?.setAttribute("open", "");
-    if (value) field.parentElement.hidden = false;
     field[field.type === "checkbox" ? "checked" : "value"] = value;
     if (field.rows) field.rows = Math.min(12, Math.max(2, value.split("\n").length));
   }
 }
 
-export function setRequest(form, { image, ...request }) {
+export function setRequest(form, { image, python_env, ...request }) {
   const isListed = [...form.elements.image.options].some(({ value }) => value === image);
   if (image) request[isListed ? "image" : "other_image"] = image;
-  setValues(form, Object.fromEntries(Object.entries(request).map(([name, value]) => [name, WRITERS[name]?.(value) ?? value])));
+  const written = Object.entries(request).map(([name, value]) => [name, WRITERS[name]?.(value) ?? value]);
+  setValues(form, { ...Object.fromEntries(written), python_env: python_env?.file ?? "", python_folder: python_env?.folder ?? "" });
+  for (const field of form.elements) if (field.name in request) field.parentElement.hidden = false;
 }

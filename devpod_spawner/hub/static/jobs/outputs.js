@@ -56,7 +56,7 @@ function list(folders, match) {
     show(
       "outputs",
       total > entries.length && el("p", {}, `These are the first ${entries.length} of ${total} names. Type a part of one to find it.`),
-      table(["Name", "Size", "Changed", "Download"], entries.sort(inOrder).map(row), match ? "No name matches." : "The folder is empty."),
+      table(["Name", "Size", "Changed", ""], entries.sort(inOrder).map(row), match ? "No name matches." : "The folder is empty."),
     );
     document.getElementById("outputs-browser").hidden = false;
     if (!hasMoved) return;

@@ -46,7 +46,6 @@ const READERS = {
   after: jobs,
   after_any: jobs,
   batch_script: (text) => text,
-  python_env: (text) => ({ [/^\/(?!.*\.(txt|lock|toml)$)/.test(text.trim()) ? "folder" : "file"]: text.trim() }),
   requeue: () => false, // its box says "Do not requeue"
   env: (text) => pairs(text, unquoted),
   sweep: pairs,
@@ -70,6 +69,6 @@ export function readRequest(form) {
   if (request.requeues && request.requeue === false) {
     throw Object.assign(new Error("A job cannot be requeued and not be. Choose one."), { field: "requeues" });
   }
-  const { other_image: image, ...rest } = request;
-  return image ? { ...rest, image } : rest;
+  const { other_image: image, python_env: file, python_folder: folder, ...rest } = request;
+  return { ...rest, ...(image && { image }), ...((file || folder) && { python_env: { file, folder } }) };
 }
