@@ -19,7 +19,6 @@ from devpod_spawner.core.manifests.sidecar import PLAIN_SSH_PORT, PROFILE_ANNOTA
 from devpod_spawner.core.manifests.workload import Workload, count_blocked_gpus, meet_bounds, workload_spec
 from devpod_spawner.core.objects import Obj, labels_of
 from devpod_spawner.core.storage.choice import workspace_annotation
-from devpod_spawner.core.units import amount
 
 
 def dev_pod_manifest(
@@ -38,9 +37,6 @@ def dev_pod_manifest(
     apply_pod_size(main, workload.size, workload.settings)
     set_env(main, {"DEVPOD_POD": names.pod_of_server(server), "JUPYTER_RUNTIME_DIR": "/tmp/jupyter-runtime"})
     set_env(main, {"DEVPOD_GRACE": str(spec.get("terminationGracePeriodSeconds", 30))})
-    if (kept := workload.settings.variables).enabled:
-        size, seconds = amount("storage", kept.max_size), kept.keep.total_seconds()
-        set_env(main, {"DEVPOD_VARIABLES_BYTES": str(size), "DEVPOD_VARIABLES_SECONDS": f"{seconds:.0f}"})
     if workspace := workspace_annotation(workload.settings, workload.disks):
         set_env(main, {"DEVPOD_WORKSPACE": workspace[names.WORKSPACE]})
     set_env(main, variables)

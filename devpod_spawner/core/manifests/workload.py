@@ -26,7 +26,7 @@ from devpod_spawner.core.settings.images import ImageSettings
 from devpod_spawner.core.storage.claims import WORKSPACE
 from devpod_spawner.core.storage.disks import Disk
 from devpod_spawner.core.storage.shared_volumes import SharedPlan
-from devpod_spawner.core.units import GIB, as_quantity, quantities
+from devpod_spawner.core.units import GIB, amount, as_quantity, quantities
 from devpod_spawner.core.users.people import Person
 
 FOLDER_MAKER = "devpod-folders"
@@ -262,6 +262,9 @@ def _describe(main: Obj, workload: Workload) -> None:
         "JUPYTER_IMAGE": workload.image,
         "JUPYTER_IMAGE_SPEC": workload.image,
     }
+    if (kept := workload.settings.variables).enabled:  # in a job too, which may be a GPU kernel
+        facts["DEVPOD_VARIABLES_BYTES"] = str(amount("storage", kept.max_size))
+        facts["DEVPOD_VARIABLES_SECONDS"] = f"{kept.keep.total_seconds():.0f}"
     if workload.code_snapshots_folder:
         facts["DEVPOD_SNAPSHOTS"] = workload.code_snapshots_folder
     set_env(main, {name: value for name, value in defaults.items() if name not in given} | facts)

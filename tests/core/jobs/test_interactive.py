@@ -68,6 +68,7 @@ def test_it_goes_with_its_pod_and_leaves_no_outputs():
     assert [(each["kind"], each["uid"]) for each in job["metadata"]["ownerReferences"]] == [("Pod", "u1")]
     assert (variables["DEVPOD_ATTACHED_IP"], variables["DEVPOD_HOLDER_PORT"]) == ("10.0.0.7", "4000")
     assert spec["terminationGracePeriodSeconds"] == 45
+    assert variables["DEVPOD_VARIABLES_BYTES"] == str(20 * 2**30)  # or it could never be released
     assert "DEVPOD_OUTPUT_DIR" not in variables
     assert not job_request(KERNEL, "default").requeue
 
