@@ -66,10 +66,10 @@ def run(arguments: list[str]) -> int:
             from devpod_spawner.agent.job.interactive import hold_shell
 
             return hold_shell()
-        case ["kernel-relay", name, connection_file, *kernel] if kernel:
+        case ["kernel-relay", name, connection_file, *_]:  # `jupyter console` adds to a kernel's arguments
             from devpod_spawner.agent.gpu_kernels.main import run_relay
 
-            return run_relay(name, connection_file, kernel)
+            return run_relay(name, connection_file)
         case ["kernel-host", port, *kernel] if kernel:
             from devpod_spawner.agent.gpu_kernels.main import run_host
 

@@ -16,6 +16,7 @@ import zmq
 
 from devpod_spawner.agent.common import marks, paths
 from devpod_spawner.agent.common.files import replace_file
+from devpod_spawner.agent.common.gpu_driver import add_driver_paths
 from devpod_spawner.agent.common.processes import (
     become_init,
     command_line,
@@ -67,7 +68,9 @@ class Host:
         threading.Thread(target=_keep_saving_if_warned, daemon=True).start()
         return self._loop.run(self._look_at_the_kernel)
 
-    def on_start(self, key: str, scheme: str, notebook: str, is_clean: bool) -> None:
+    def on_start(
+        self, key: str, scheme: str, notebook: str, is_clean: bool, environment: dict[str, str]
+    ) -> None:
         """The kernel signs with the relay's key, so its messages need no second signature."""
         file = paths.RUN / "kernel" / f"kernel-{uuid.uuid4().hex[:8]}.json"
         names = [*(channel.decode() for channel in CHANNELS), "hb"]
@@ -78,7 +81,9 @@ class Host:
         variables = {KEY_VARIABLE: notebook, "JPY_SESSION_NAME": notebook, "JPY_PARENT_PID": str(os.getpid())}
         variables |= {CLEAN_VARIABLE: "1"} if is_clean else {}
         program = shutil.which(self._command[0]) or self._command[0]
-        self._pid = spawn(program, [*self._command, "-f", str(file)], self._environment | variables)
+        environment = self._environment | environment | variables
+        add_driver_paths(environment)  # a search path from the dev pod lacks them
+        self._pid = spawn(program, [*self._command, "-f", str(file)], environment)
         for number, channel in enumerate(CHANNELS, 1):
             self._sockets[channel] = each = self._loop.context.socket(
                 zmq.SUB if channel == IOPUB else zmq.DEALER

@@ -8,17 +8,18 @@ from devpod_spawner.agent.common import paths
 from devpod_spawner.agent.common.report import CannotStart
 from devpod_spawner.agent.jupyter.bundled import bundled_jupyter
 from devpod_spawner.agent.jupyter.choice import KERNEL_SCRIPT, unpack_kernel
-from devpod_spawner.agent.jupyter.gpu_kernel_specs import agent_on, offers
+from devpod_spawner.agent.jupyter.gpu_kernel_specs import agent_on, offers, read_basis
 
 
-def run_relay(name: str, connection_file: str, kernel: list[str]) -> int:
-    """`kernel` is the command of the pod's own kernel, which the job runs too."""
+def run_relay(name: str, connection_file: str) -> int:
     if not (offer := next((each for each in offers(os.environ) if each.name == name), None)):
         raise CannotStart(f"This pod is offered no kernel {name}. Choose another, in a dev pod with no GPU.")
+    kernel, variables = read_basis(os.environ)
     _use_bundled_libraries(kernel)
     from devpod_spawner.agent.gpu_kernels.relay import Relay
 
-    return Relay(offer, connection_file, [*agent_on(kernel), "kernel-host", "{port}", *kernel]).run()
+    command = [*agent_on(kernel), "kernel-host", "{port}", *kernel]
+    return Relay(offer, connection_file, command, variables).run()
 
 
 def run_host(port: int, kernel: list[str]) -> int:

@@ -19,8 +19,9 @@ MOST_SET_UP = 50
 class Notebook:
     """Its name, its cells so far, and where its variables are."""
 
-    def __init__(self, kernel_id: str) -> None:
-        self._id, self._editors_file = kernel_id, None
+    def __init__(self, kernel_id: str, environment: Mapping[str, str]) -> None:
+        """`environment` is what its kernels get on top of their job's."""
+        self._id, self._environment, self._editors_file = kernel_id, environment, None
         self.cells: list[str] = []
         self.set_up: list[str] = []
         """What the editor ran by itself before the first cell, which each new kernel needs."""
@@ -55,7 +56,8 @@ class Notebook:
             self._wants_clean |= seen_before(paths.KERNELS, self.key())
         is_clean = self._wants_clean and not self._may_have_a_save
         self.has_run = self._may_have_a_save = True
-        return {"notebook": self.last_save["key"] or self.key(), "is_clean": is_clean}
+        key = self.last_save["key"] or self.key()
+        return {"notebook": key, "is_clean": is_clean, "environment": self._environment}
 
     def dismiss(self) -> None:
         """Keep the saved variables from coming back unasked."""

@@ -13,7 +13,6 @@ import zmq
 from devpod_spawner.agent.common import paths
 from devpod_spawner.agent.common.files import replace_file
 from devpod_spawner.agent.common.marks import mark
-from devpod_spawner.agent.common.notices import leave_warning
 from devpod_spawner.agent.gpu_kernels import offline
 from devpod_spawner.agent.gpu_kernels.cells import Cells
 from devpod_spawner.agent.gpu_kernels.hub_job import Job, describe_wait
@@ -23,7 +22,7 @@ from devpod_spawner.agent.gpu_kernels.notebook import Notebook
 from devpod_spawner.agent.gpu_kernels.protocol import Frontend, Json, Message, error
 from devpod_spawner.agent.gpu_kernels.release import Release
 from devpod_spawner.agent.gpu_kernels.remote import Remote, Stage
-from devpod_spawner.agent.gpu_kernels.status import StatusFile, answer_the_init
+from devpod_spawner.agent.gpu_kernels.status import KeptNotice, StatusFile, answer_the_init
 from devpod_spawner.agent.jupyter.gpu_kernel_specs import Offer
 
 # Jupyter gives a kernel 2.5 s to end, and then signals it.
@@ -34,10 +33,12 @@ RELEASED = "Its variables are saved, and the next cell takes a GPU again."
 class Relay:
     """Takes a GPU for a cell, passes messages on while it has one, and answers all else by itself."""
 
-    def __init__(self, offer: Offer, connection_file: str, command: list[str]) -> None:
+    def __init__(
+        self, offer: Offer, connection_file: str, command: list[str], variables: dict[str, str]
+    ) -> None:
         self._offer, self._command, self._parent = offer, command, os.getppid()
         kernel_id = Path(connection_file).stem.removeprefix("kernel-")
-        self._loop, self._notebook = Loop(), Notebook(kernel_id)
+        self._loop, self._notebook = Loop(), Notebook(kernel_id, variables)
         self._loop.on_signal(signal.SIGINT, self._interrupt)
         self._loop.on_signal(signal.SIGTERM, self._exit)
         self._frontend = Frontend(
@@ -51,7 +52,7 @@ class Relay:
         self._callbacks: set[str] = set()  # the widgets' messages that are being handled
         self._message: str | None = None
         self._untold: str | None = None
-        self._last_reason = ""
+        self._notice = KeptNotice()
         self._was_used = self._is_pod_stopping = False
 
     def run(self) -> int:
@@ -67,6 +68,7 @@ class Relay:
             return self._loop.run(self._tick)
         finally:
             self._status.remove()
+            self._notice.remove()
             if self._last_remote:
                 self._last_remote.hub.join(CANCEL_SECONDS)
 
@@ -185,7 +187,7 @@ class Relay:
         remote = Remote(self._loop, self._frontend, self._notebook, self)
         remote.begin(endpoint, request)
         self._remote = self._last_remote = remote
-        self._message, self._last_reason = None, ""
+        self._message = None
         self._release = Release(remote, self._offer.release_after, self._on_saved, self._on_kept)
 
     def on_progress(self, job: Job) -> None:
@@ -250,15 +252,13 @@ class Relay:
         if self._stage is not Stage.READY:
             return
         self._message = f"It keeps its GPU, since {reason}."
-        if reason != self._last_reason:
-            self._last_reason = reason
-            with contextlib.suppress(OSError):
-                name = Path(self._notebook.key()).name
-                leave_warning("gpu_kernel", f"{name} is idle, but keeps {self._offer.title}, since {reason}.")
+        name = Path(self._notebook.key()).name
+        self._notice.show(f"{name} is idle, but keeps {self._offer.title}, since {reason}.")
 
     def _forget_the_kernel(self, message: str) -> None:
         unanswered = [each for each in self._cells.sent.values() if not each.is_cell]
         self._remote, self._message, self._cells.sent, self._callbacks = None, message, {}, set()
+        self._notice.remove()
         for request in unanswered:
             self._answer_offline(request)
         for widget in self._release.widgets.open:  # or it would look as if it still worked

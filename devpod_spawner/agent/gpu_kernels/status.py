@@ -6,10 +6,12 @@ import os
 import queue
 import socket
 import threading
+import time
 from collections.abc import Callable
 
 from devpod_spawner.agent.common import paths
 from devpod_spawner.agent.common.files import replace_file
+from devpod_spawner.agent.common.notices import Notice, leave_notice, remove_notice
 from devpod_spawner.agent.gpu_kernels.loop import Loop
 from devpod_spawner.agent.gpu_kernels.protocol import Json
 
@@ -30,6 +32,25 @@ class StatusFile:
 
     def remove(self) -> None:
         self._file.unlink(missing_ok=True)
+
+
+class KeptNotice:
+    """The notice that says why an idle kernel keeps its GPUs. It goes when they do."""
+
+    def __init__(self) -> None:
+        self._notice: Notice | None = None
+
+    def show(self, message: str) -> None:
+        if not self._notice or message != self._notice.message:
+            self.remove()
+            self._notice = Notice(-time.time_ns(), "gpu_kernel", message, keep=False, at=time.time())
+            with contextlib.suppress(OSError):
+                leave_notice(self._notice)
+
+    def remove(self) -> None:
+        if self._notice:
+            remove_notice(self._notice)
+        self._notice = None
 
 
 def answer_the_init(loop: Loop, ask: Callable[[Json, Callable[[Json], None]], None]) -> None:

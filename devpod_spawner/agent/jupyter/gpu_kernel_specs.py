@@ -11,6 +11,17 @@ from devpod_spawner.agent.common.files import replace_file
 from devpod_spawner.agent.jupyter.choice import PROVIDED_SPEC, SINGLEUSER
 from devpod_spawner.agent.jupyter.image_python import interpreter_of
 
+# The command of the pod's own kernel, and the environment that the pod began with.
+BASIS = paths.GPU_KERNELS / "basis"
+# These describe the dev pod, its Jupyter or a connection to it.
+NOT_PASSED_ON = ("DEVPOD_", "JUPYTER", "JPY_", "SSH_", "PWD")
+# A chip, for the launcher's cards.
+LOGO = """<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 64 64" stroke="#2e7d32" stroke-width="3">
+<path d="M21 3v58M32 3v58M43 3v58M3 21h58M3 32h58M3 43h58"/>
+<rect x="12" y="12" width="40" height="40" rx="4" fill="#2e7d32"/>
+<text x="32" y="38" text-anchor="middle" font-family="sans-serif" font-size="16" fill="white" stroke="none">GPU</text>
+</svg>"""
+
 
 class Offer(NamedTuple):
     """A GPU kernel. With no `release_after`, it keeps its GPUs while it is idle."""
@@ -43,16 +54,32 @@ def add_to_jupyter_path(environment: dict[str, str]) -> None:
 
 def write_specs(environment: Mapping[str, str]) -> None:
     """Call it once the pod's server and kernel are chosen."""
+    if not (on_offer := offers(environment)):
+        return
     kernel = _own_kernel(environment)
-    for offer in offers(environment):
+    replace_file(BASIS, json.dumps({"kernel": kernel, "environment": dict(environment)}))
+    for offer in on_offer:
         spec = {
-            "argv": [*agent_on(kernel), "kernel-relay", offer.name, "{connection_file}", *kernel],
+            # VS Code rewrites a command that has `-m ipykernel_launcher` in it, so that is in BASIS.
+            "argv": [*agent_on(kernel), "kernel-relay", offer.name, "{connection_file}"],
             "display_name": f"Python · {offer.title}",
             "language": "python",
             "interrupt_mode": "message",
             "metadata": {"debugger": False, "devpod": {"gpu": offer.gpu}},
         }
-        replace_file(paths.GPU_KERNELS / "kernels" / offer.name / "kernel.json", json.dumps(spec))
+        folder = paths.GPU_KERNELS / "kernels" / offer.name
+        replace_file(folder / "logo-svg.svg", LOGO)
+        replace_file(folder / "kernel.json", json.dumps(spec))
+
+
+def read_basis(environment: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
+    """The kernel's command, and what a profile or an editor has set in `environment`. A job has the rest already."""
+    basis = json.loads(BASIS.read_bytes())
+    return basis["kernel"], {
+        name: value
+        for name, value in environment.items()
+        if value != basis["environment"].get(name) and not name.startswith(NOT_PASSED_ON)
+    }
 
 
 def _own_kernel(environment: Mapping[str, str]) -> list[str]:

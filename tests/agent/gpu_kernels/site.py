@@ -116,7 +116,7 @@ class Site:
             "JUPYTERHUB_API_TOKEN": "the-pods",
         }
 
-    def open(self, release_after=None):
+    def open(self, release_after=None, **editors_variables):
         """Start the pod, and in it the kernel of a.ipynb, as an editor over SSH finds and starts it."""
         self.pod.launch("sleep", "600", env=self.variables(release_after))
         wait_until((self.pod.root / "run/gpu-kernels/kernels" / NAME / "kernel.json").exists)
@@ -125,7 +125,8 @@ class Site:
         specs = KernelSpecManager(kernel_dirs=[f"{environment['JUPYTER_PATH']}/kernels"])
         manager = KernelManager(kernel_name=NAME, kernel_spec_manager=specs, shutdown_wait_time=120)
         (file := self.pod.home / "a.ipynb").write_text('{"cells": []}')
-        manager.start_kernel(env=environment | {"JPY_SESSION_NAME": str(file)}, cwd=self.pod.home)
+        environment |= {"JPY_SESSION_NAME": str(file), **editors_variables}
+        manager.start_kernel(env=environment, cwd=self.pod.home)
         self._stack.callback(lambda: manager.has_kernel and manager.shutdown_kernel(now=True))
         notebook = Notebook(manager)
         self._stack.callback(notebook.client.stop_channels)

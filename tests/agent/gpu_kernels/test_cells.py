@@ -13,6 +13,9 @@ SLEEP = "import time\nprint('began', flush=True)\nwhile True: time.sleep(0.01)"
 def test_nothing_but_a_cell_takes_a_gpu_and_a_waiting_cell_can_be_interrupted(site):
     notebook = site.open()
     assert notebook.manager.kernel_spec.display_name == "Python · 1 × H100"
+    assert (
+        "-m" not in notebook.manager.kernel_spec.argv
+    )  # or VS Code takes it for ipykernel's, and rewrites it
     assert notebook.ask("kernel_info")["language_info"]["name"] == "python"
     assert notebook.ask("complete", "whil")["matches"] == ["while"]
     assert notebook.ask("is_complete", "for x in y:")["status"] == "incomplete"
@@ -52,11 +55,13 @@ def test_nothing_but_a_cell_takes_a_gpu_and_a_waiting_cell_can_be_interrupted(si
 
 
 def test_a_running_kernel_is_an_ordinary_one_and_needs_no_hub(site):
-    notebook = site.open()
+    notebook = site.open(HF_TOKEN="from-a-dotenv", DEVPOD_JOB_ID="not-passed-on")
     assert (
         notebook.run("import os; print(os.environ['DEVPOD_JOB_ID'], os.getcwd())").printed
         == f"j0 {site.pod.home}"
     )
+    assert notebook.run("print(os.environ['HF_TOKEN'])").printed == "from-a-dotenv"
+    assert "from-a-dotenv" not in str(site.jobs[0].request)
     site.hub.is_down = True
 
     cell = notebook.start("print(input('Name? ') * 2)", allow_stdin=True)

@@ -80,6 +80,7 @@ def test_a_kernel_keeps_its_gpu_while_anything_would_be_lost_and_says_why(site):
     notebook.run("display(ipywidgets.HBox([ipywidgets.FloatProgress()])); slider.close(); del slider, pin")
     site.wait_for("released", "saved")
     assert len(site.jobs) == 1
+    assert not any("keeps 1 × H100" in each for each in site.notices())
 
 
 def test_a_leases_end_and_a_kill_are_told(site):

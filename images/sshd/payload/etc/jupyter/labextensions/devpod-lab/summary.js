@@ -13,7 +13,8 @@ const gpusOf = (pod) => `${pod.nodes > 1 ? `${pod.nodes} nodes of ` : ""}${pod.g
 
 function kernelLine(kernel, now) {
   if (kernel.state === "holding") return joined(kernel.title, percent(kernel), timeLeft(kernel, now));
-  return kernel.state === "waiting" ? `Waiting for ${kernel.title}` : "GPU released";
+  if (kernel.state === "waiting") return `Waiting for ${kernel.title}`;
+  return kernel.message ? "GPU released" : "No GPU until a cell runs";
 }
 
 // The open notebook's kernel, or else the one that most needs a look.
