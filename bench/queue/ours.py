@@ -8,11 +8,11 @@ from bench.queue.replay import NEVER, Request
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.idle import policy as idle
 from devpod_spawner.core.idle.probe import Reading, Sighting
-from devpod_spawner.core.queue.checks import check_extension
 from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.explain import Explainer
+from devpod_spawner.core.queue.extensions import Extension
 from devpod_spawner.core.queue.items import QueueItem
-from devpod_spawner.core.queue.leases import check_total, lease_rule
+from devpod_spawner.core.queue.leases import lease_rule
 from devpod_spawner.core.queue.planner import Plan, make_plan
 from devpod_spawner.core.usage.ledger import Tally
 from devpod_spawner.core.usage.pod_times import UsageRecord
@@ -98,8 +98,8 @@ class Ours:
         end = _moment(self.lease_end(request))
         most = lease_rule(self._settings.leases, allocation.kind, allocation.gpu_type, ()).most
         try:
-            check_total(allocation.kind, end - allocation.started_at, extra, most)
-            check_extension(allocation, extra, list(self._waiting.values()), self._cluster_state(now))
+            items, state = list(self._waiting.values()), self._cluster_state(now)
+            Extension(allocation, end, end - allocation.started_at, most, items, state).check(extra)
         except Refusal:
             return False
         self._cluster.allocations[request.id] = replace(allocation, expires_at=end + extra)

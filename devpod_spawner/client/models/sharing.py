@@ -50,6 +50,7 @@ class Quota(Record, results.Quota):
         return {
             "Quota": self.title,
             "Used": formats.number(self.used),
+            "Set aside": formats.number(self.set_aside) if self.set_aside else "",
             "Allowed": formats.number(self.allowed),
             "Shared by": self.group or "",
         }

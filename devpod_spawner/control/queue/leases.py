@@ -13,13 +13,15 @@ from devpod_spawner.control.job_rows import facts_of
 from devpod_spawner.control.queue.planning import Queue
 from devpod_spawner.control.tasks import Tasks
 from devpod_spawner.core import names
+from devpod_spawner.core.api import results
 from devpod_spawner.core.errors import Refusal, StillStarting, StillStopping, about
+from devpod_spawner.core.jobs.record import JobFacts
 from devpod_spawner.core.manifests.placement import timestamp
 from devpod_spawner.core.objects import Obj, name_of
 from devpod_spawner.core.pods.group_privileges import lost_privilege, privileges_of
 from devpod_spawner.core.queue.allocations import Allocation, expiry_of
-from devpod_spawner.core.queue.checks import check_extension
-from devpod_spawner.core.queue.leases import check_total, lease_rule, time_under_backstop
+from devpod_spawner.core.queue.extensions import Extension
+from devpod_spawner.core.queue.leases import lease_rule, time_under_backstop
 from devpod_spawner.core.queue.scheduling_gates import deferred_length, has_deferred_lease, let_go_at
 from devpod_spawner.core.units import parse_duration
 from devpod_spawner.store import jobs as stored
@@ -54,6 +56,13 @@ class Leases:
                     await self._take_back(allocation, extra, end)
                 raise
 
+    async def offer(self, allocation: Allocation | None) -> results.Extension:
+        """The most that its owner could add now."""
+        if allocation is None:
+            raise _no_time_limit()
+        await self._check_privileges(allocation)
+        return await asyncio.to_thread((await self._bounds(allocation, as_admin=False)).offer)
+
     async def _check_privileges(self, allocation: Allocation) -> None:
         """Refuse to extend work that has the volume or the GPUs of a group that its owner has left."""
         pod = await self._cluster.api.read(PODS, name_of(allocation.pods[0])) if allocation.pods else None
@@ -67,20 +76,25 @@ class Leases:
 
     async def _grant(self, seen: Allocation, extra: timedelta, as_admin: bool) -> tuple[Allocation, datetime]:
         """Check an extension, and return the allocation as it is now and its new end."""
-        allocation, end = self._as_it_is_now(seen)
-        job = await self._context.db.run(stored.get, allocation.name) if allocation.kind == "job" else None
-        facts = facts_of(job) if job else None
-        so_far = facts.time_limit if facts and facts.time_limit else end - allocation.leased_since
-        check_total(allocation.work, so_far, extra, await self._most(allocation, as_admin))
-
         await self._queue.replan()  # a start that is due to be held counts as held
-        items = await self._queue.records.items()
+        bounds = await self._bounds(seen, as_admin)
+        await asyncio.to_thread(bounds.check, extra)
+        if facts := await self._facts_of(bounds.allocation):
+            facts.time_limit = bounds.so_far + extra
+            await self._context.db.run(stored.save_facts, bounds.allocation.name, facts)
+        return bounds.allocation, bounds.end + extra
+
+    async def _bounds(self, seen: Allocation, as_admin: bool) -> Extension:
+        allocation, end = self._as_it_is_now(seen)
+        facts, items = await self._facts_of(allocation), await self._queue.records.items()
+        so_far = facts.time_limit if facts and facts.time_limit else end - allocation.leased_since
         cluster_state = await self._queue.cluster_state({allocation.owner, *(each.owner for each in items)})
-        await asyncio.to_thread(check_extension, allocation, extra, items, cluster_state, free=as_admin)
-        if facts:
-            facts.time_limit = so_far + extra
-            await self._context.db.run(stored.save_facts, allocation.name, facts)
-        return allocation, end + extra
+        most = await self._most(allocation, as_admin)
+        return Extension(allocation, end, so_far, most, items, cluster_state, is_free=as_admin)
+
+    async def _facts_of(self, allocation: Allocation) -> JobFacts | None:
+        job = await self._context.db.run(stored.get, allocation.name) if allocation.kind == "job" else None
+        return facts_of(job) if job else None
 
     async def _take_back(self, allocation: Allocation, extra: timedelta, end: datetime) -> None:
         """Take an extension that reached no rank off the job's time limit again."""

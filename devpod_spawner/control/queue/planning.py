@@ -187,7 +187,7 @@ class Queue:
         if replaced := item.request.replaces:  # a pod has one resize at a time
             others = [each for each in others if each.request.replaces != replaced]
         cluster_state = await self.cluster_state({item.owner, *(each.owner for each in others)})
-        checks.check_could_ever_start(item, cluster_state)
+        checks.check_could_ever_start(item, cluster_state, others)
         return others, cluster_state
 
     def placement(self, item_id: str) -> Placement | None:
@@ -240,8 +240,24 @@ class Queue:
                 raise Refusal(
                     "conflict", "Its start is held, so it cannot be moved back. Stop it to take it out."
                 )
+            if waiting.held and waiting.id == item_id and to == "front":
+                await self._check_would_gain(item_id)
             await self.records.move(item_id, _DIRECTIONS[to])
             await self.replan()
+
+    async def _check_would_gain(self, item_id: str) -> None:
+        """Refuse a move to the front that would give a held start neither a better place nor an earlier time."""
+        assert self._plan is not None
+        items, before = await self.records.items(), self._plan.placements[item_id]
+        front = max(each.moved for each in items) + 1
+        moved = [replace(each, moved=max(1, front)) if each.id == item_id else each for each in items]
+        after = (await self._make_plan(self._plan.cluster_state, moved)).placements[item_id]
+        if after.start >= before.start and (after.position or 0) >= (before.position or 0):
+            raise Refusal(
+                "conflict",
+                "Its start is held, and it would start no sooner at the front: it passes no booking or other "
+                "held start. To let it start sooner, stop what is in its way.",
+            )
 
     async def cancel_pods(self, owner: str, reason: str, message: str, server: str | None = None) -> int:
         """Take an owner's waiting pods out of the queue, or just the one of this server."""
@@ -266,4 +282,6 @@ class Queue:
     async def limits(self, person: Person) -> results.Limits:
         self._context.directory.note(person)
         await self.first_plan()
-        return limits_view(person, self.requests(), await self.cluster_state([person.owner]))
+        waiting = self.requests()
+        owners = {person.owner, *(each.owner for each in waiting if each.is_reserved)}
+        return limits_view(person, waiting, await self.cluster_state(owners))

@@ -1,24 +1,23 @@
-"""The queue's checks of new requests, and of bookings and extensions, which must delay no reservation."""
+"""The queue's checks of new requests, and of bookings, which must delay no reservation."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
-from datetime import timedelta
 
 from devpod_spawner.core.durations import format_duration
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.items import QueueItem, Slot, as_moment, as_seconds
 from devpod_spawner.core.queue.order import ranked
-from devpod_spawner.core.queue.planner import Placement, Planner
+from devpod_spawner.core.queue.planner import Planner
 from devpod_spawner.core.queue.quotas import Cap
 from devpod_spawner.core.queue.refusals import why_never
 from devpod_spawner.core.queue.replacements import as_planned
 from devpod_spawner.core.queue.timelines.allowances import Allowances
 
 
-def check_could_ever_start(item: QueueItem, cluster_state: ClusterState) -> None:
+def check_could_ever_start(
+    item: QueueItem, cluster_state: ClusterState, others: Sequence[QueueItem] = ()
+) -> None:
     """Refuse a request that the cluster, or its owner's quotas and budgets, could never take."""
     request, allowances = as_planned(item, cluster_state).request, Allowances(cluster_state)
     demand = cluster_state.demand(request)
@@ -26,7 +25,7 @@ def check_could_ever_start(item: QueueItem, cluster_state: ClusterState) -> None
         raise why
     for cap, share in allowances.shares(item):
         if share > cap.allowed:
-            other_way = ", run a job with --preemptible" if request.gpus else ""
+            other_way = ", run a preemptible job (--preemptible)" if request.gpus else ""
             because = ", counting those whose CPU or memory it takes" if request.blocked_gpus else ""
             raise Refusal(
                 "over_quota",
@@ -36,16 +35,28 @@ def check_could_ever_start(item: QueueItem, cluster_state: ClusterState) -> None
             )
     for cap, budget in allowances.budgets_of(item).items():
         if not budget.could_ever_pay(request.seconds, request.charged_gpus):
-            longest = timedelta(seconds=cap.allowed * 3600 // request.charged_gpus)
-            advice = (
-                f"Ask for {format_duration(longest)} or less, or" if longest else "Ask your administrator, or"
-            )
+            allowances.set_aside_for(others, item.owner)
             raise Refusal(
                 "over_quota",
-                f"{cap}, with {allowances.in_use(cap):.1f} used, and this alone could use "
-                f"{round(request.gpu_hours, 2):g}. {advice} run a job with --preemptible.",
+                f"{cap}, with {budget.hours_this_week:.1f} used or set aside, and this alone could use "
+                f"{round(request.gpu_hours, 2):g}. {_shorter(item, allowances, cluster_state.now)} "
+                "A preemptible job (--preemptible) needs no budget.",
                 "duration",
             )
+
+
+def _shorter(item: QueueItem, allowances: Allowances, now: float) -> str:
+    """Advice on the longest time that all of a request's budgets can pay for: from what is left, and at all."""
+    budgets, gpus = allowances.budgets_of(item), item.request.charged_gpus
+    start = max(now, as_seconds(item.request.at)) if item.request.at else now
+    ever = min(cap.allowed * 3600 // gpus for cap in budgets)
+    left = min(budget.longest(start, ever, gpus) for budget in budgets.values())
+    if not ever:
+        return "Ask your administrator to raise it."
+    if left == ever:
+        return f"Ask for {format_duration(ever)} or less."
+    later = f"Up to {format_duration(ever)} can wait for a later week."
+    return f"Ask for {format_duration(left - left % 60)} or less. {later}" if left >= 60 else later
 
 
 def waiting_under(cap: Cap, items: Sequence[QueueItem], cluster_state: ClusterState) -> int:
@@ -94,8 +105,8 @@ def book(item: QueueItem, others: Sequence[QueueItem], cluster_state: ClusterSta
         f"{limited.cap}, which is taken then" if limited else "What it needs is not free for that long then"
     )
     if slot:
-        free = as_moment(slot.start).astimezone(request.at.tzinfo).isoformat(" ", "minutes")
-        advice = f"The next free slot is {free}."
+        # In UTC, for clients to convert: the request's own offset may no longer hold on that day.
+        advice = f"The next free slot is {as_moment(slot.start).isoformat(' ', 'minutes')}."
     else:
         advice = "No free slot is in sight, as what is in the way has no end. Wait in the queue instead."
     raise Refusal("cannot_book", f"{cause}. {advice}", "at")
@@ -112,57 +123,3 @@ def _check_booked_hours(item: QueueItem, others: Sequence[QueueItem], cluster_st
             f"{round(item.request.gpu_hours, 2):g}. Book less, cancel a booking, or wait until one has started.",
             "at",
         )
-
-
-def check_extension(
-    allocation: Allocation,
-    extra: timedelta,
-    items: Sequence[QueueItem],
-    cluster_state: ClusterState,
-    *,
-    free: bool = False,
-) -> None:
-    """Refuse an extension that delays a reservation or a request that it passed, or unless `free`, is over budget."""
-    end = allocation.expires_at
-    if allocation.preemptible or end is None:
-        return
-    reserved = [each for each in items if each.is_reserved]
-    passed = [each for each in items if each.id == allocation.passed and not each.is_reserved]
-
-    def planner_with(seconds: int) -> Planner:
-        longer = replace(allocation, expires_at=end + timedelta(seconds=seconds))
-        extended = replace(cluster_state, allocations={**cluster_state.allocations, allocation.key: longer})
-        planner = Planner(extended)
-        planner.keep_reservations([as_planned(each, extended) for each in reserved])
-        planner.place([as_planned(each, extended) for each in passed])
-        return planner
-
-    before, wanted = planner_with(0), int(extra.total_seconds())
-    for cap, budget in before.free_capacity.allowances.budgets(allocation.owner).items():
-        if (
-            allocation.charged_gpus
-            and not free
-            and not budget.can_pay(as_seconds(end), wanted, allocation.charged_gpus)
-        ):
-            raise Refusal(
-                "weekly_budget",
-                f"{cap}, with {budget.hours_this_week:.1f} used or set aside, and this needs "
-                f"{round(allocation.charged_gpus * wanted / 3600, 2):g} more. "
-                "It renews on Monday at 00:00 UTC. Ask for less.",
-                "by",
-            )
-
-    def delayed_by(seconds: int) -> Placement | None:
-        after = planner_with(seconds).placements
-        return next((p for p in before.placements.values() if after[p.item.id].start > p.start), None)
-
-    if (reserved or passed) and (delayed := delayed_by(wanted)):
-        fine, too_much = 0, math.ceil(wanted / 60)
-        while too_much - fine > 1:
-            middle = (fine + too_much) // 2
-            fine, too_much = (fine, middle) if delayed_by(middle * 60) else (middle, too_much)
-        what = "a booking" if delayed.item.request.at else "the held start of a request that has waited long"
-        if not delayed.item.is_reserved:
-            what = "a request that this one went ahead of, on condition that it ended in time"
-        advice = f"Extend it by {fine}m or less." if fine else "It must end as planned."
-        raise Refusal("would_delay", f"That would delay {what}. {advice}", "by")

@@ -10,7 +10,7 @@ from devpod_spawner.core.durations import format_duration
 from devpod_spawner.core.errors import Refusal, about
 from devpod_spawner.core.objects import Obj
 from devpod_spawner.core.settings.policy import LeaseSettings
-from devpod_spawner.core.units import LONGEST_DURATION, parse_duration
+from devpod_spawner.core.units import parse_duration
 
 Kind = Literal["pod", "job"]
 Work = Kind | results.Purpose
@@ -76,23 +76,6 @@ def time_under_backstop(pod_spec: Obj) -> timedelta | None:
     """The longest lease that a pod can have, whatever the settings have become since it started."""
     deadline = pod_spec.get("activeDeadlineSeconds")
     return timedelta(seconds=deadline) - _BACKSTOP_MARGIN if deadline else None
-
-
-def check_total(kind: Work, so_far: timedelta, extra: timedelta, most: timedelta | None) -> None:
-    most = most or LONGEST_DURATION
-    if so_far + extra > most:
-        left = most - so_far
-        advice = (
-            f"Extend it by {format_duration(left)} or less."
-            if left >= timedelta(seconds=1)
-            else f"More time takes another {kind}."
-        )
-        raise Refusal(
-            "lease_too_long",
-            f"This {kind} may run for {format_duration(most)} in all, and it has "
-            f"{format_duration(so_far, rough=True)}. {advice}",
-            "by",
-        )
 
 
 def lease_view(leases: LeaseSettings, gpu_type: str | None, groups: Collection[str]) -> results.Lease:

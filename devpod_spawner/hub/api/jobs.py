@@ -14,6 +14,7 @@ from devpod_spawner.core.api.requests import EnterJob, ExtendPod, ListJobs, Reru
 from devpod_spawner.core.api.requests.pipelines import SubmitPipeline
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.jobs.outcome import CANCELLED_BY_OWNER
+from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.hub.api.base import Call, endpoint
 from devpod_spawner.hub.api.job_requests import Batch, jobs_again, new_job, new_pipeline, request_again
 
@@ -112,13 +113,23 @@ async def cancel_job(call: Call, job_id: str) -> results.Job:
 @endpoint("POST jobs/{job_id}/extend", {200: results.Job}, body=ExtendPod)
 async def extend_job(call: Call, request: ExtendPod, job_id: str) -> results.Job:
     """Add to a running job's time limit, unless that would break a booking or a held start."""
+    await call.control.leases.extend(await _allocation_of(call, job_id), request.by)
+    return await call.control.jobs.get(job_id)
+
+
+@endpoint("GET jobs/{job_id}/extension", {200: results.Extension})
+async def read_jobs_extension(call: Call, job_id: str) -> results.Extension:
+    """The most that could be added to a running job's time limit now."""
+    return await call.control.leases.offer(await _allocation_of(call, job_id))
+
+
+async def _allocation_of(call: Call, job_id: str) -> Allocation:
     job = await call.control.jobs.row(job_id, call.owner)
     check_rank(job, 0)
     await call.control.cluster.current()
     if not (allocation := call.control.jobs.allocation_of(job)):
         raise Refusal("job_not_running", f"Job {job.id} is {job.state}. Only a running job can be extended.")
-    await call.control.leases.extend(allocation, request.by)
-    return await call.control.jobs.get(job.id)
+    return allocation
 
 
 @endpoint("POST jobs/{job_id}/rerun", {201: results.Job, 200: results.DryRun}, body=RerunJob)

@@ -21,7 +21,7 @@ def test_a_held_start_yields_to_no_priority_move_or_extension():
     urgent = world.submit("cy", 8, priority="high")
     world.waiting[urgent] = replace(world.waiting[urgent], moved=1)
     assert (order(world), world.view(patient).held, world.starts_in(patient)) == ([patient, urgent], True, 3)
-    assert refusal(world.extend, running, 0.5).startswith("would_delay: That would delay the held start")
+    assert refusal(world.extend, running, 0.5).startswith("would_delay: More time would delay the held start")
 
 
 def test_a_held_start_comes_forward_when_work_ends_early():
@@ -128,7 +128,7 @@ def test_a_booking_lends_its_gpus_until_then_and_names_the_next_free_slot():
     assert (short in world.running, world.starts_in(long), world.view(booking).reason) == (True, 7, "booked")
     assert (
         refusal(world.extend, short, 2)
-        == "would_delay: That would delay a booking. Extend it by 59m or less."
+        == "would_delay: More time would delay a booking. Extend it by 59m or less."
     )
     # Its lease, then the first request in the queue, which a booking may not push back either.
     assert refusal(world.submit, "di", 8, in_hours=6).endswith(

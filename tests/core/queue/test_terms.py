@@ -6,7 +6,7 @@ import pytest
 
 from devpod_spawner.core.api.requests import PodOptions, SubmitJob
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.queue.leases import backstop, check_total
+from devpod_spawner.core.queue.leases import backstop
 from devpod_spawner.core.queue.quotas import caps_of
 from devpod_spawner.core.queue.terms import settle_terms
 from devpod_spawner.core.users.people import Person
@@ -89,12 +89,6 @@ def test_a_booking_keeps_its_offset():
 def test_a_class_comes_by_itself_unless_it_is_on_request():
     asked = ({}, {"groups": ["staff"]}, {"priority": "Deadline"})
     assert [terms(**each).priority for each in asked] == [None, "staff", "deadline"]
-
-
-def test_extensions_count_towards_the_maximum():
-    check_total("pod", 40 * HOUR, 8 * HOUR, 48 * HOUR)
-    with pytest.raises(Refusal, match=r"2d in all, and it has 1d16h\. Extend it by 8h or less"):
-        check_total("pod", 40 * HOUR, 9 * HOUR, 48 * HOUR)
 
 
 def test_the_backstop_leaves_room_for_the_longest_lease_of_any_group():

@@ -16,6 +16,7 @@ from devpod_spawner.core.queue import checks
 from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.explain import Explainer
+from devpod_spawner.core.queue.extensions import Extension
 from devpod_spawner.core.queue.items import QueueItem, ResourceRequest, as_moment
 from devpod_spawner.core.queue.planner import make_plan
 from devpod_spawner.core.queue.recent_usage import RecentUsage, week_start
@@ -78,7 +79,7 @@ class World:
         item = QueueItem(
             key, kind, owner, key, request, cluster_state.at, sweep=sweep, max_parallel=max_parallel
         )
-        checks.check_could_ever_start(item, cluster_state)
+        checks.check_could_ever_start(item, cluster_state, list(self.waiting.values()))
         if request.at:
             item = replace(item, reservation=checks.book(item, list(self.waiting.values()), cluster_state))
         self.waiting[key], self._lengths[key] = item, runs
@@ -90,9 +91,14 @@ class World:
         assert key in self.running, self.view(key)
         return key
 
+    def extension(self, key, most_hours=None):
+        allocation, most = self.running[key].allocation, most_hours and timedelta(hours=most_hours)
+        end, items = allocation.expires_at, list(self.waiting.values())
+        return Extension(allocation, end, end - allocation.started_at, most, items, self.cluster_state())
+
     def extend(self, key, hours):
         run, extra = self.running[key], timedelta(hours=hours)
-        checks.check_extension(run.allocation, extra, list(self.waiting.values()), self.cluster_state())
+        self.extension(key).check(extra)
         run.allocation = replace(run.allocation, expires_at=run.allocation.expires_at + extra)
         run.ends += int(extra.total_seconds())
 

@@ -45,6 +45,7 @@ class Size:
     memory_bytes: int
     fits: Annotated[bool, "Whether a pod of this size could start now."]
     can_wait: Annotated[bool, "It does not fit now, but may be asked for, and will wait."] = False
+    over_quota: Annotated[bool, "Your quota never allows it. A preemptible job may have it."] = False
     why_not: str | None = None
 
 
@@ -363,6 +364,15 @@ class Lease:
 
 
 @dataclass(kw_only=True)
+class Extension:
+    """The most time that could be added to a pod or a job now."""
+
+    most_seconds: int
+    reason: Annotated[str, "What prevents more: `lease_too_long`, `weekly_budget` or `would_delay`."]
+    message: str
+
+
+@dataclass(kw_only=True)
 class Quota:
     """One quota, and how much of it is used."""
 
@@ -372,6 +382,9 @@ class Quota:
     title: Annotated[str, "What is counted, in words."]
     allowed: float
     used: float
+    set_aside: Annotated[
+        float, "Of a budget: what leases, bookings and held starts may yet use this week."
+    ] = 0
 
 
 @dataclass(kw_only=True)

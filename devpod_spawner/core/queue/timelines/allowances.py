@@ -1,7 +1,7 @@
 """What is left, over time, of each user's and group's quotas and budgets, and of each sweep's `max_parallel`."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -41,6 +41,15 @@ class Budget:
     def can_pay(self, start: float, seconds: float, gpus: int) -> bool:
         parts = self._by_week(start, seconds)
         return all(self._spent[week] + part * gpus <= self._allowed for week, part in parts)
+
+    def longest(self, start: float, up_to: float, gpus: int) -> float:
+        """The most seconds from `start` that it can pay for."""
+        paid = 0.0
+        for week, part in self._by_week(start, up_to):
+            if (left := max(0, (self._allowed - self._spent[week]) // gpus)) < part:
+                return paid + left
+            paid += part
+        return paid
 
     def earliest(self, start: float, seconds: float, gpus: int) -> float:
         """The first start that it can pay for: `start`, or one of the next few Mondays, or never."""
@@ -136,6 +145,15 @@ class Allowances:
 
     def budgets_of(self, item: QueueItem) -> dict[Cap, Budget]:
         return self.budgets(item.owner) if item.request.gpus and not item.request.preemptible else {}
+
+    def set_aside_for(self, items: Iterable[QueueItem], owner: str) -> None:
+        """Charge an owner's budgets for the bookings and held starts under them, as a plan would."""
+        for item in (each for each in items if each.is_reserved and not each.request.preemptible):
+            request, person = item.request, self._cluster_state.person(item.owner)
+            start = item.reservation.start if item.reservation else as_seconds(request.at or item.queued_at)
+            for cap, budget in self.budgets(owner).items():
+                if request.gpus and cap.covers(person):
+                    budget.take(max(self._now, start), request.seconds, request.charged_gpus)
 
     def limit_on(self, item: QueueItem, start: float) -> Limited | None:
         """The limit that keeps a request from starting at `start`, or of several, the one that frees last."""

@@ -1,0 +1,119 @@
+"""How much time can be added to running work: within its limit and its budgets, and delaying no reservation."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from devpod_spawner.core.api import results
+from devpod_spawner.core.durations import format_duration
+from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.queue.allocations import Allocation
+from devpod_spawner.core.queue.cluster_state import ClusterState
+from devpod_spawner.core.queue.items import QueueItem, as_seconds
+from devpod_spawner.core.queue.planner import Planner
+from devpod_spawner.core.queue.replacements import as_planned
+from devpod_spawner.core.units import LONGEST_DURATION
+
+# The ledger and the plan read the clock a moment apart, and what is offered must still be granted afterwards.
+_BUDGET_MARGIN_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Extension:
+    """The bounds on extending one pod or job."""
+
+    allocation: Allocation
+    end: datetime
+    so_far: timedelta
+    most: timedelta | None
+    """The longest in all, or None for no limit."""
+    items: Sequence[QueueItem]
+    cluster_state: ClusterState
+    is_free: bool = False
+    """Whether budgets do not bind it."""
+
+    def check(self, extra: timedelta) -> None:
+        """Refuse more than can be added, and say how much can."""
+        if why := self._obstacle(int(extra.total_seconds())):
+            seconds, limit = self._longest()
+            advice = f"Extend it by {format_duration(seconds)} or less." if seconds else self._ending(limit)
+            also = f"{limit.message} " if limit.reason != why.reason else ""
+            raise Refusal(why.reason, f"{why.message} {also}{advice}", "by")
+
+    def offer(self) -> results.Extension:
+        seconds, limit = self._longest()
+        advice = f"Up to {format_duration(seconds)} more." if seconds else self._ending(limit)
+        return results.Extension(
+            most_seconds=seconds, reason=limit.reason, message=f"{limit.message} {advice}"
+        )
+
+    def _ending(self, limit: Refusal) -> str:
+        is_total = limit.reason == "lease_too_long"
+        return f"More time takes another {self.allocation.work}." if is_total else "It must end as planned."
+
+    @property
+    def _left(self) -> int:
+        return max(0, int(((self.most or LONGEST_DURATION) - self.so_far).total_seconds()))
+
+    def _longest(self) -> tuple[int, Refusal]:
+        """The most seconds that can be added, in whole minutes from one minute on, and what prevents more."""
+        before, seconds, limit = self._planner_with(0), self._left, self._too_long()
+        if (over := self._over_budget(before, seconds + _BUDGET_MARGIN_SECONDS)) and over[0] < seconds:
+            seconds, limit = max(0, over[0] - _BUDGET_MARGIN_SECONDS) // 60 * 60, over[1]
+        if delay := self._delay(before, seconds):
+            minutes = range(60, seconds, 60)
+            seconds = 60 * bisect_left(minutes, True, key=lambda each: bool(self._delay(before, each)))
+            limit = self._delay(before, seconds + 60) or delay
+        return seconds // 60 * 60 or seconds, limit
+
+    def _obstacle(self, seconds: int) -> Refusal | None:
+        if seconds > self._left:
+            return self._too_long()
+        before = self._planner_with(0)
+        return over[1] if (over := self._over_budget(before, seconds)) else self._delay(before, seconds)
+
+    def _too_long(self) -> Refusal:
+        return Refusal(
+            "lease_too_long",
+            f"This {self.allocation.work} may run for {format_duration(self.most or LONGEST_DURATION)} in all, "
+            f"and it has {format_duration(self.so_far, rough=True)}.",
+        )
+
+    def _over_budget(self, before: Planner, seconds: int) -> tuple[int, Refusal] | None:
+        """What the tightest budget can pay for, with its refusal, if that is less than `seconds`."""
+        gpus = self.allocation.charged_gpus
+        if self.is_free or self.allocation.preemptible or not gpus:
+            return None
+        budgets = before.free_capacity.allowances.budgets(self.allocation.owner)
+        paid = {
+            cap: int(budget.longest(as_seconds(self.end), seconds, gpus)) for cap, budget in budgets.items()
+        }
+        if (cap := min(paid, key=paid.__getitem__, default=None)) is None or paid[cap] >= seconds:
+            return None
+        fact = f"{cap}, with {budgets[cap].hours_this_week:.1f} used or set aside."
+        return paid[cap], Refusal("weekly_budget", f"{fact} It renews on Monday at 00:00 UTC.")
+
+    def _delay(self, before: Planner, seconds: int) -> Refusal | None:
+        """The refusal for delaying a booking, a held start or a request that this one passed."""
+        if self.allocation.preemptible or not (seconds and before.placements):
+            return None
+        after = self._planner_with(seconds).placements
+        delayed = next((p.item for p in before.placements.values() if after[p.item.id].start > p.start), None)
+        if not delayed:
+            return None
+        what = "a booking" if delayed.request.at else "the held start of a request that has waited long"
+        if not delayed.is_reserved:
+            what = "a request that this one went ahead of, on condition that it ended in time"
+        return Refusal("would_delay", f"More time would delay {what}.")
+
+    def _planner_with(self, seconds: int) -> Planner:
+        longer = replace(self.allocation, expires_at=self.end + timedelta(seconds=seconds))
+        state = replace(
+            self.cluster_state, allocations={**self.cluster_state.allocations, longer.key: longer}
+        )
+        passed = (each for each in self.items if each.id == longer.passed and not each.is_reserved)
+        planner = Planner(state)
+        planner.keep_reservations([as_planned(each, state) for each in self.items if each.is_reserved])
+        planner.place([as_planned(each, state) for each in passed])
+        return planner
