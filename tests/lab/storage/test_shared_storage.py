@@ -172,7 +172,12 @@ def test_the_page_warns_of_a_full_disk_and_does_all_that_devpodctl_does(sandbox,
         expect(card("draft")).to_contain_text("ready")
         (files("draft") / "note").write_text("first")
         answer("Snapshot: draft", "Take snapshot", name="first")
-        answer("Restore: first", "Restore", to="restored")
+        page.get_by_label("Restore: first").click()
+        expect(dialog.get_by_role("textbox")).to_have_count(0)  # so no slip can make a disk
+        dialog.get_by_label("To the disk").select_option(label="A new disk…")
+        answer(None, "Restore", to="draft")
+        expect(dialog.get_by_role("alert")).to_contain_text("You already have a disk draft")
+        answer(None, "Restore", to="restored")
         expect(card("restored")).to_contain_text("ready")
         answer("Clone: restored", "Clone", name="cloned")
         expect(card("cloned")).to_contain_text("ready")

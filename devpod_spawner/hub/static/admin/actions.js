@@ -65,8 +65,8 @@ const endExemption = ({ about, path }) =>
     done: () => `Ended the exemption of ${about}.`,
   });
 
-const stop = ({ about, path }, text) =>
-  posting("Stop", about, { path: `${path}/stop`, text, danger: true, done: () => `Stopped ${about}.` });
+const stop = ({ about, path }, text, body) =>
+  posting("Stop", about, { path: `${path}/stop`, text, body, danger: true, done: () => `Stopped ${about}.` });
 
 function stopSweep(row) {
   const sweep = sweepOf(row);
@@ -101,12 +101,14 @@ export function queueButtons(request, mayReorder) {
     const [label, where, text] = MOVES[to];
     const { about } = sweepOf(request) || target;
     const [path, what] = [`admin/queue/${encodeURIComponent(request.id)}/move`, `${about} ${where}`];
-    return posting(label, about, { path, key, title: `Move ${what}`, text, body: { to }, done: () => `Moved ${what}.` });
+    const done = () => `Moved ${what}.${to === "front" ? " Bookings and held starts keep their times." : ""}`;
+    return posting(label, about, { path, key, title: `Move ${what}`, text, body: { to }, done });
   }
   const isFixed = request.booked_for || (request.moved === "front" && !mayReorder);
   const mayGoBack = !request.held || request.moved === "back";
-  const moves = isFixed ? [] : [mayReorder && move("front"), mayGoBack && move("back")];
-  return [...moves, stop(target, "It leaves the queue, and does not start."), stopSweep(request)];
+  const mayGoForward = mayReorder && !(request.held && request.position === 1 && request.moved !== "front" && !sweepOf(request));
+  const moves = isFixed ? [] : [mayGoForward && move("front"), mayGoBack && move("back")];
+  return [...moves, stop(target, "It leaves the queue, and does not start.", { if_waiting: true }), stopSweep(request)];
 }
 
 export function offboard() {

@@ -3,6 +3,7 @@
 import { patch, refocus } from "./patch.js";
 import { say } from "../lib/api.js";
 import { el } from "../lib/view.js";
+import { withLabel } from "../lib/wording.js";
 
 const dialog = document.getElementById("action");
 const form = dialog.querySelector("form");
@@ -30,7 +31,7 @@ export function offer(label, possible = true) {
 }
 
 export function showProblem(error) {
-  say("action-problem", error?.message);
+  say("action-problem", error && withLabel(error, form));
   for (const input of form.querySelectorAll("input")) input.classList.toggle("is-invalid", input.name === error?.field);
 }
 

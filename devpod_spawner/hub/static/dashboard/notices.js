@@ -2,6 +2,7 @@
 
 import { moment } from "../lib/times.js";
 import { action, el, show } from "../lib/view.js";
+import { forPages } from "../lib/wording.js";
 
 const AT_FIRST = 5;
 let all = false;
@@ -26,7 +27,7 @@ function fromAdmins(notices, user) {
 }
 
 const list = (notices) =>
-  el("dl", { class: "devpod-notices" }, notices.flatMap(({ at, message }) => [el("dt", {}, moment(at)), el("dd", {}, message)]));
+  el("dl", { class: "devpod-notices" }, notices.flatMap(({ at, message }) => [el("dt", {}, moment(at)), el("dd", {}, forPages(message))]));
 
 export function showNotices(notices, user) {
   function onclick() {

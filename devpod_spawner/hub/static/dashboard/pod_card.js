@@ -9,6 +9,7 @@ import { restartOffer } from "./pod_restart.js";
 import { moment, upcoming } from "../lib/times.js";
 import { action, aside, badge, between, bytes, el, gpus, isActive, link, pill } from "../lib/view.js";
 import { waitingBox } from "../lib/waiting.js";
+import { forPages } from "../lib/wording.js";
 
 export function hubPage(page, user, pod) {
   const server = pod === "default" ? "" : `/${encodeURIComponent(pod)}`;
@@ -69,10 +70,12 @@ function activityLine({ state, detail, idle_since, exempt_until, gpu_percent, gp
   );
 }
 
-function extend(pod, refresh, style) {
-  const seconds = (new Date(pod.expires_at) - new Date(pod.started_at)) / 1000;
-  const subject = { path: pathOf(pod), name: pod.name, kind: "pod", gpuType: pod.gpu_type, seconds, end: pod.expires_at };
-  return extendButton(subject, refresh, style);
+const extend = (pod, refresh, style) => extendButton({ path: pathOf(pod), name: pod.name, end: pod.expires_at }, refresh, style);
+
+function removeButton(pod, refresh) {
+  const sure = () => confirm(`Remove ${pod.name}? Its name and its last choices are forgotten. Your disks stay.`);
+  const remove = () => api(`${pathOf(pod)}/remove`, "POST").then(refresh);
+  return pod.name !== "default" && el("div", { class: "ms-auto" }, action("Remove", pod.name, sure, remove));
 }
 
 function warnings(pod, refresh) {
@@ -91,7 +94,8 @@ function warnings(pod, refresh) {
 }
 
 function buttons(pod, refresh) {
-  const end = () => api(pathOf(pod), "DELETE").then(refresh);
+  // Its turn may come while the question is open.
+  const end = () => api(`${pathOf(pod)}?if_waiting=${pod.state === "queued"}`, "DELETE").then(refresh);
   const sure = () => confirm(stopQuestion(pod));
   if (pod.state === "queued") return [action("Cancel", pod.name, sure, end)];
   if (isActive(pod)) {
@@ -100,12 +104,12 @@ function buttons(pod, refresh) {
   }
   const pick = (style) => link("Pick GPUs and start", hubPage("spawn", pod.owner, pod.name), pod.name, style);
   const again = restartOffer(pod, refresh);
-  return again ? [again.button, pick(), again.terms] : [pick("btn-jupyter")];
+  return [...(again ? [again.button, pick(), again.terms] : [pick("btn-jupyter")]), removeButton(pod, refresh)];
 }
 
 export function podCard(pod, refresh) {
   const live = isActive(pod) && pod.stage !== "stopping";
-  const message = pod.message && el("p", { class: `mb-2 text-break ${pod.state === "failed" ? "text-danger-emphasis" : ""}` }, pod.message);
+  const message = pod.message && el("p", { class: `mb-2 text-break ${pod.state === "failed" ? "text-danger-emphasis" : ""}` }, forPages(pod.message));
   return el(
     "div",
     { class: "card card-body mb-3", "data-pod": pod.name },
@@ -116,7 +120,7 @@ export function podCard(pod, refresh) {
     pod.queue ? waitingBox(pod) : message,
     resizeBox(pod, refresh),
     live && warnings(pod, refresh),
-    pod.notices.map((notice) => el("p", { class: "alert alert-warning py-1 px-2 mb-2" }, notice)),
+    pod.notices.map((notice) => el("p", { class: "alert alert-warning py-1 px-2 mb-2" }, forPages(notice))),
     pod.stage !== "stopping" && el("div", { class: "devpod-buttons" }, buttons(pod, refresh)),
   );
 }

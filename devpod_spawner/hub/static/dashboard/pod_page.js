@@ -24,7 +24,10 @@ const follow = () => location.assign(hubPage("spawn-pending", user, name) + quer
 if ((await api("me").catch(() => null))?.name === user) {
   history.replaceState(null, "", `${hubUrl}devpod/pods/${encodeURIComponent(name)}${query}`);
   const refresh = keepCurrent(async () => {
-    const pod = await api(`pods/${encodeURIComponent(name)}`);
+    const pod = await api(`pods/${encodeURIComponent(name)}`).catch((error) => {
+      if (error.status !== 404) throw error;
+    });
+    if (!pod) return location.replace(`${hubUrl}devpod/`); // it has been removed
     if (["starting", "running"].includes(pod.state) && pod.stage !== "stopping") return follow();
     document.title = `${heading(pod)} · JupyterHub`;
     show("devpod-heading", heading(pod));

@@ -6,6 +6,7 @@ import { nearlyFull, stateBadge, useInWords } from "./parts.js";
 import { action, ago, aside, bytes, code, el, progressBar, show, table } from "../lib/view.js";
 
 const NAME_HELP = "Lower-case letters, digits and hyphens, starting with a letter.";
+const A_NEW_DISK = "(new)";
 const ORIGINS = { manual: "by you", stop: "when a pod stopped", restore: "before a restore" };
 const METHODS = { volume_snapshot: "volume snapshot", copy: "verified copy" };
 
@@ -62,21 +63,26 @@ const cloning = (disk) => ({
   submit: post(`${pathOf("disks", disk)}/clone`),
 });
 
-const restoring = (snapshot) => ({
-  title: `Restore ${snapshot.name}`,
-  text: "A disk that exists must not be in use, and what it holds now is kept as a snapshot.",
-  fields: [
-    {
-      name: "to",
-      label: "To the disk",
-      value: snapshot.disk,
-      choices: latest.disks.filter((disk) => disk.kind !== "operator").map((disk) => disk.name),
-      help: "Type a new name to get a new disk, and leave the others as they are.",
+function restoring(snapshot) {
+  const mine = latest.disks.filter((disk) => disk.kind !== "operator").map(({ name }) => [name, name]);
+  const gone = !latest.disks.some(({ name }) => name === snapshot.disk) && [[snapshot.disk, `${snapshot.disk}, made anew`]];
+  const options = new Map([...(gone || []), ...mine, ...(latest.storage.may_create ? [[A_NEW_DISK, "A new disk…"]] : [])]);
+  return {
+    title: `Restore ${snapshot.name}`,
+    text: "A disk that exists must not be in use, and what it holds now is kept as a snapshot.",
+    fields: [
+      { name: "disk", label: "To the disk", value: snapshot.disk, options },
+      { name: "to", label: "Name of the new disk", help: NAME_HELP, onlyIf: ({ disk }) => disk.value === A_NEW_DISK },
+    ],
+    verb: "Restore",
+    submit({ disk, to }) {
+      if (latest.disks.some(({ name }) => name === to)) {
+        throw Object.assign(new Error(`You already have a disk ${to}. Choose it above, or type another name.`), { field: "to" });
+      }
+      return post(`${pathOf("disk-snapshots", snapshot)}/restore`)({ to: disk === A_NEW_DISK ? (to ?? "") : disk });
     },
-  ],
-  verb: "Restore",
-  submit: post(`${pathOf("disk-snapshots", snapshot)}/restore`),
-});
+  };
+}
 
 const removing = (kind, thing, text) => ({
   title: `Remove ${thing.name}`,

@@ -1,6 +1,7 @@
 // A disk's state and use, as the dashboard and the Disks page show them.
 
 import { bytes, el, pill } from "../lib/view.js";
+import { forPages } from "../lib/wording.js";
 
 const STATES = {
   not_created: ["made at your first start", "secondary"],
@@ -21,4 +22,4 @@ export function useInWords(disk) {
 }
 
 export const nearlyFull = (disk) =>
-  disk.warning && el("p", { class: "alert alert-warning small py-1 px-2", role: "status" }, disk.warning);
+  disk.warning && el("p", { class: "alert alert-warning small py-1 px-2", role: "status" }, forPages(disk.warning));

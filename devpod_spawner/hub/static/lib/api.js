@@ -1,5 +1,7 @@
 // Calls to our API with the browser's own session.
 
+import { forPages, timesIn } from "./wording.js";
+
 export const hubUrl = window.jhdata.base_url;
 export const apiUrl = `${hubUrl}api/devpod/v1/`;
 
@@ -16,7 +18,8 @@ async function fetchWithRetries(url, options) {
   }
 }
 
-// Returns a successful response. The error of any other has the `status`, and the `field` at fault if there is one.
+// Returns a successful response. The error of any other has the `status`, and may have a `reason`, the `field` at fault
+// and, for a booking, the `nextSlot`.
 export async function request(path, options) {
   const headers = { "Content-Type": "application/json", "X-XSRFToken": window.jhdata.xsrf_token };
   let response;
@@ -29,7 +32,8 @@ export async function request(path, options) {
   const answer = await response.json().catch(() => null);
   const signedOut = answer?.reason === "not_signed_in" || /xsrf/i.test(answer?.message);
   const message = signedOut ? "Your session has ended. Reload the page to sign in again." : answer?.message;
-  throw Object.assign(new Error(message ?? "The hub does not answer."), { status: response.status, field: answer?.field });
+  const nextSlot = answer?.reason === "cannot_book" ? timesIn(message).at(-1) : undefined;
+  throw Object.assign(new Error(forPages(message) ?? "The hub does not answer."), { status: response.status, reason: answer?.reason, field: answer?.field, nextSlot });
 }
 
 export async function api(path, method = "GET", body = undefined) {

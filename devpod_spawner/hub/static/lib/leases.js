@@ -2,7 +2,7 @@
 
 import { api } from "./api.js";
 import { ask } from "./dialog.js";
-import { leaseFor, limits } from "./limits.js";
+import { limits } from "./limits.js";
 import { formatDuration } from "./durations.js";
 import { moment } from "./times.js";
 import { action, between, el } from "./view.js";
@@ -16,19 +16,10 @@ export function timeLeft(end) {
   return el("span", { class: endsSoon(end) ? "text-warning-emphasis fw-bold" : "" }, text);
 }
 
-// The most seconds that can still be added, and that in words. `seconds` is all the time that has been given so far.
-function longestExtension({ kind, gpuType, seconds }) {
-  const limit = leaseFor(limits, gpuType)?.[kind === "job" ? "job_max_seconds" : "max_seconds"];
-  if (!limit) return { most: Infinity, advice: "" };
-  const exact = Math.max(0, Math.floor(limit - seconds));
-  const most = exact > 60 ? exact - (exact % 60) : exact;
-  const inAll = formatDuration(limit);
-  return { most, advice: most ? `Up to ${formatDuration(most)} more, for ${inAll} in all.` : `It has the most there is: ${inAll}.` };
-}
-
-function askHowLong(subject, refresh) {
-  const { most, advice } = longestExtension(subject);
-  const value = formatDuration(Math.min(USUAL_EXTENSION, most || USUAL_EXTENSION));
+async function askHowLong(subject, refresh) {
+  const { most_seconds: most, message: advice } = await api(`${subject.path}/extension`);
+  if (!most) return ask({ title: `${subject.name} cannot be extended`, text: advice, fields: [], dismiss: "Close" });
+  const value = formatDuration(Math.min(USUAL_EXTENSION, most));
   ask({
     title: `Extend ${subject.name}`,
     text: subject.end && ["It ends ", moment(subject.end), "."],
@@ -40,5 +31,6 @@ function askHowLong(subject, refresh) {
   });
 }
 
+// `subject` has the API's `path` of the pod or job, its `name` and its `end`.
 export const extendButton = (subject, refresh, style = "btn-outline-secondary") =>
-  action("Extend", subject.name, () => true, async () => askHowLong(subject, refresh), style);
+  action("Extend", subject.name, () => true, () => askHowLong(subject, refresh), style);

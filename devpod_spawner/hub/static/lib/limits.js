@@ -19,15 +19,17 @@ export const leaseFor = (known, gpuType) => known?.leases.find((lease) => lease.
 
 const figure = (number) => number.toLocaleString(undefined, { maximumFractionDigits: 1 });
 
-function meter({ title, group, used, allowed }) {
-  const percent = allowed ? Math.round((100 * used) / allowed) : 100;
+function meter({ title, group, used, set_aside: setAside, allowed }) {
+  const taken = used + setAside;
+  const percent = allowed ? Math.round((100 * taken) / allowed) : 100;
   const label = `${title[0].toUpperCase()}${title.slice(1)}${group ? ` (group ${group})` : ""}`;
-  const share = el("span", { class: "text-nowrap" }, `${figure(used)} of ${figure(allowed)}`);
+  const parts = setAside > 0 && el("div", { class: "text-body-secondary" }, `${figure(used)} used, ${figure(setAside)} set aside for leases and bookings`);
+  const share = el("span", { class: "text-nowrap" }, `${figure(taken)} of ${figure(allowed)}`);
   return el(
     "div",
     { class: "small" },
-    el("div", { class: "d-flex gap-3 align-items-end" }, el("span", { class: "me-auto" }, `${label} `), share),
-    progressBar(percent, used >= allowed),
+    el("div", { class: "d-flex gap-3 align-items-end" }, el("div", { class: "me-auto" }, `${label} `, parts), share),
+    progressBar(percent, taken >= allowed),
   );
 }
 

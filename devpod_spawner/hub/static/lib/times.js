@@ -1,24 +1,15 @@
 // Times in the browser's zone.
 
 import { between, el } from "./view.js";
+import { dayAndClock } from "./wording.js";
 
 export const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
-
-const midnight = (date) => new Date(date).setHours(0, 0, 0, 0);
-const NEAR_DAYS = { "-1": "yesterday", 0: "today", 1: "tomorrow" };
-
-function dayOf(date) {
-  const near = NEAR_DAYS[Math.round((midnight(date) - midnight(Date.now())) / 86_400_000)];
-  const year = date.getFullYear() === new Date().getFullYear() ? undefined : "numeric";
-  return near ?? date.toLocaleDateString(undefined, { weekday: "short", day: "numeric", month: "short", year });
-}
 
 // Such as "today at 17:40".
 export function moment(time) {
   const date = new Date(time);
-  const clock = date.toLocaleTimeString(undefined, { timeStyle: "short" });
   const title = date.toLocaleString(undefined, { dateStyle: "full", timeStyle: "long" });
-  return el("time", { datetime: date.toISOString(), title }, `${dayOf(date)} at ${clock}`);
+  return el("time", { datetime: date.toISOString(), title }, dayAndClock(date));
 }
 
 // Such as "today at 17:40 (in 2h5m)".
@@ -34,4 +25,17 @@ export function withOffset(local) {
   }
   const padded = (number) => String(number).padStart(2, "0");
   return `${local}${ahead < 0 ? "-" : "+"}${padded(Math.floor(Math.abs(ahead) / 60))}:${padded(Math.abs(ahead) % 60)}`;
+}
+
+// A moment as the value of a datetime-local field.
+export const asTyped = (date) => new Date(date - date.getTimezoneOffset() * 60_000).toISOString().slice(0, 16);
+
+// For a booking that was refused with the next free slot, a button that puts that time in `field`.
+export function nextSlotButton({ nextSlot }, field) {
+  function onclick() {
+    field.value = asTyped(nextSlot);
+    field.dispatchEvent(new Event("input", { bubbles: true }));
+    field.focus();
+  }
+  return nextSlot && el("button", { type: "button", class: "btn btn-sm btn-outline-secondary ms-2", onclick }, "Use that time");
 }

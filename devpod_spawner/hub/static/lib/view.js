@@ -24,11 +24,13 @@ export function show(id, ...children) {
   if (focused) place.querySelector(`[aria-label="${CSS.escape(focused)}"]`)?.focus();
 }
 
+// On a phone each row becomes a card, whose cells show their headings from `data-title`. A heading may be "" for buttons.
 export function table(headings, rows, whenEmpty) {
   if (!rows.length) return el("p", { class: "text-body-secondary" }, whenEmpty);
-  const head = el("tr", {}, headings.map((heading) => el("th", { scope: "col" }, heading)));
-  const body = rows.map((cells) => el("tr", {}, cells.map((cell) => el("td", {}, cell))));
-  const whole = el("table", { class: "table table-sm" }, el("thead", {}, head), el("tbody", {}, body));
+  const heads = headings.map((heading) => el("th", { scope: "col" }, heading || el("span", { class: "visually-hidden" }, "Actions")));
+  const titles = heads.map((head) => (head.querySelector(":scope > .visually-hidden") ? "" : head.textContent));
+  const body = rows.map((cells) => el("tr", {}, cells.map((cell, column) => el("td", { "data-title": titles[column] }, cell))));
+  const whole = el("table", { class: "table table-sm devpod-table" }, el("thead", {}, el("tr", {}, heads)), el("tbody", {}, body));
   return el("div", { class: "table-responsive" }, whole);
 }
 

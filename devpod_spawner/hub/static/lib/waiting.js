@@ -2,6 +2,7 @@
 
 import { upcoming } from "./times.js";
 import { el } from "./view.js";
+import { forPages } from "./wording.js";
 
 export function placeInQueue({ position, estimated_start: start, held, booked_for: booked }) {
   if (booked) return ["Booked for ", ...upcoming(booked), "."];
@@ -16,6 +17,6 @@ export function waitingBox({ queue, message }) {
     "div",
     { class: "devpod-queue-place alert alert-info py-2 px-3 mb-2 text-break" },
     el("div", { class: "fw-bold" }, placeInQueue(queue)),
-    el("div", {}, [guarantee, message].filter(Boolean).join(" ")),
+    el("div", {}, [guarantee, forPages(message)].filter(Boolean).join(" ")),
   );
 }

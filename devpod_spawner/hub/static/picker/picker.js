@@ -6,8 +6,9 @@ import { chosenImage, listedImage, onImageChange } from "./image.js";
 import { showSizes } from "./sizes.js";
 import { restartOffer } from "../dashboard/pod_restart.js";
 import { formatDuration } from "../lib/durations.js";
-import { upcoming, withOffset } from "../lib/times.js";
+import { asTyped, nextSlotButton, upcoming, withOffset } from "../lib/times.js";
 import { el, show } from "../lib/view.js";
+import { forPages } from "../lib/wording.js";
 
 const byId = (id) => document.getElementById(`devpod-${id}`);
 const picker = byId("picker");
@@ -52,6 +53,7 @@ function offerChoices() {
   byId("booking").hidden = !limits.may_book;
   byId("classes").hidden = !limits.priorities.length;
   if (byId("priority").length === 1) byId("priority").append(...limits.priorities.map((name) => el("option", {}, name)));
+  byId("at").min = asTyped(new Date());
   show("devpod-at-help", BOOKING_HELP);
   show("devpod-quotas", quotaMeters(limits.quotas));
 }
@@ -69,27 +71,28 @@ function readBooking() {
 }
 
 function question() {
-  if (!chosenGpu() || readBooking()) return null;
+  if (!chosenGpu()) return null;
   const duration = byId("duration").validity.valid && byId("duration").value.trim();
   const nodes = byId("nodes")?.validity.valid && byId("nodes").value;
   const profiling = byId("profiling")?.checked;
-  return asQuery({ gpu: chosenGpu(), profiling, nodes, cpu: byId("cpu")?.value.trim(), memory: byId("memory")?.value.trim(), image: chosenImage(), duration, priority: byId("priority").value, ...chosenDisk(), ...chosenProfile() });
+  return asQuery({ gpu: chosenGpu(), at: readBooking(), profiling, nodes, cpu: byId("cpu")?.value.trim(), memory: byId("memory")?.value.trim(), image: chosenImage(), duration, priority: byId("priority").value, ...chosenDisk(), ...chosenProfile() });
 }
 
 async function showForecast() {
   const booked = readBooking();
   if (byId("at").validity.customError) return tell("danger", null, byId("at").validationMessage);
-  if (booked) return tell("info", "Book this start", "It will start ", upcoming(booked), ", if the GPUs can be held for then.");
+  if (byId("at").validity.rangeUnderflow) return tell("danger", null, "That time has passed. Choose a later one, or none.");
   const asked = question();
   if (!asked) return tell();
   const forecast = await api(`queue/forecast?${asked}`).catch((error) => error);
   if (asked !== question()) return;
   // A hub that does not answer is reported at the top of the form.
-  if (forecast instanceof Error) return forecast.status < 500 ? tell("danger", null, forecast.message) : tell();
+  if (forecast instanceof Error) return forecast.status < 500 ? tell("danger", null, forecast.message, nextSlotButton(forecast, byId("at"))) : tell();
+  if (booked) return tell("info", "Book this start", "It can be booked, and will then start ", upcoming(booked), ".");
   if (forecast.starts_now) return tell();
   const place = forecast.position ? `It would be number ${forecast.position} in the queue. ` : "It would wait. ";
   const when = forecast.estimated_start ? ["Estimated start: ", ...upcoming(forecast.estimated_start), "."] : "Estimated start: unknown.";
-  const why = el("div", {}, forecast.message, " Once in the queue, it starts by itself, even with your browser closed.");
+  const why = el("div", {}, forPages(forecast.message), " Once in the queue, it starts by itself, even with your browser closed.");
   tell("info", "Start when free", el("div", { class: "fw-bold" }, place), el("div", { class: "fw-bold" }, when), why);
 }
 
@@ -97,7 +100,7 @@ function showBefore(pod) {
   const follow = el("a", { href: `${hubUrl}devpod/` }, "See or cancel it on the dashboard.");
   const waits = pod?.state === "queued" && ["This pod is already in the queue. ", follow];
   // JupyterLab's own Restart button leads here.
-  const stopped = pod?.state === "stopped" && pod.message && pod.reason !== "stopped" && `Last time: ${pod.message}`;
+  const stopped = pod?.state === "stopped" && pod.message && pod.reason !== "stopped" && `Last time: ${forPages(pod.message)}`;
   const again = pod && restartOffer(pod, () => location.assign(`${hubUrl}devpod/pods/${encodeURIComponent(podName)}${location.search}`));
   // The form itself has the last GPUs and image.
   const offer = again?.differs && el("div", { class: "devpod-buttons" }, again.button, again.terms);
@@ -121,6 +124,9 @@ form.addEventListener("submit", () => {
 });
 byId("at").addEventListener("input", readBooking);
 
+const refused = document.querySelector(".spawn-error-msg");
+if (refused?.children.length === 0) refused.textContent = forPages(refused.textContent);
+
 const readPod = async () => (await api("pods").catch(() => [])).find(({ name }) => name === podName);
 let touched = false;
 picker.addEventListener("input", () => (touched = true));
@@ -131,7 +137,8 @@ const own = (me?.name ?? picker.dataset.user) === picker.dataset.user;
 if (own) {
   offerChoices();
   showBefore(before);
-  if (!touched && (document.querySelector(".spawn-error-msg") || before?.state === "failed")) restoreTyped();
+  // A new name whose start was refused is not listed.
+  if (!touched && (refused || (before?.state ?? "failed") === "failed")) restoreTyped();
   picker.addEventListener("input", () => {
     showLease();
     showForecast();
