@@ -72,6 +72,13 @@ class Cancelled(_FixedReason):
     reason = "cancelled"
 
 
+def already_started(what: str) -> Refusal:
+    """The refusal of a stop that was meant for a waiting request."""
+    return Refusal(
+        "already_started", f"{what} has started meanwhile, and was left running. To end it, stop it again."
+    )
+
+
 @contextmanager
 def about(field: str) -> Iterator[None]:
     """Name the part of the request that a refusal from here is about, so that a client can find its line."""

@@ -79,9 +79,9 @@ class Admin(Board):
         """Send `reason` to the owner, and stop nothing."""
         self._act(target, "warn", reason=reason)
 
-    def stop(self, target: str, *, reason: str) -> None:
-        """Stop a pod or a job, or cancel its wait. Disks are kept."""
-        self._act(target, "stop", reason=reason)
+    def stop(self, target: str, *, reason: str, if_waiting: bool = False) -> None:
+        """Stop a pod or a job, or cancel its wait. Disks are kept. `if_waiting` refuses one that has started."""
+        self._act(target, "stop", reason=reason, **given(if_waiting=if_waiting or None))
 
     def extend(self, target: str, *, by: Duration, reason: str) -> None:
         self._act(target, "extend", by=by, reason=reason)

@@ -13,7 +13,7 @@ from ..ssh import tickets
 from ..text import say, stay_quiet
 from ..times import Duration, When
 from ..transport.hub import route
-from .base import Calls, given
+from .base import Calls, given, with_query
 
 _MOST_TRIES = 3
 
@@ -156,16 +156,30 @@ class PodCalls(Calls):
         return list(answer["manifests"])
 
     def down(
-        self, name: str = DEFAULT_POD, *, wait: bool = True, on_loss: Callable[[str], None] = say
+        self,
+        name: str = DEFAULT_POD,
+        *,
+        wait: bool = True,
+        on_loss: Callable[[str], None] = say,
+        if_waiting: bool = False,
     ) -> Pod:
         """Stop a pod, or cancel its start, its wait or its booking. Disks are kept.
 
         If a scratch workspace or a booking would be lost, `on_loss` is told first, and may raise to prevent it.
+        With `if_waiting`, a pod that has left the queue and started is left running, and that is an error.
         """
-        if loss := self.pod(name).lost_by_stopping:
-            on_loss(loss)
-        pod = self._result(Pod, self._hub.call("DELETE", route("pods", name)))
+        before = self.pod(name)
+        if before.lost_by_stopping:
+            on_loss(before.lost_by_stopping)
+        # Whoever has agreed to lose a booking has not agreed to end the pod that it has become meanwhile.
+        if_waiting = if_waiting or bool(before.queue and before.lost_by_stopping)
+        query: dict[str, object] = {"if_waiting": "true" if if_waiting else None}
+        pod = self._result(Pod, self._hub.call("DELETE", with_query(route("pods", name), query)))
         return self._watch(pod, route("pods", pod.name), lambda pod: wait and _is_stopping(pod))
+
+    def remove_pod(self, name: str) -> None:
+        """Forget a named pod that has stopped, with its last choices. Disks are kept."""
+        self._hub.call("POST", route("pods", name, "remove"), {})
 
     def extend(self, name: str = DEFAULT_POD, *, by: Duration) -> Pod:
         """Move a pod's end later, such as `extend(by="2h")`."""

@@ -45,12 +45,13 @@ def warn(target: str, reason: str | None) -> None:
 
 @click.command(cls=Command)
 @target_argument
+@click.option("--if-waiting", is_flag=True, help="Leave it running if it has started meanwhile.")
 @reason_option
-def stop(target: str, reason: str | None) -> None:
+def stop(target: str, if_waiting: bool, reason: str | None) -> None:
     """Stop a pod or a job, or cancel its wait or its booking. Disks are kept; a scratch workspace is lost."""
     if not reason:
         say("Disks are kept, but a scratch workspace or a booking is lost.")
-    client().admin.stop(target, reason=_ask_reason(reason))
+    client().admin.stop(target, reason=_ask_reason(reason), if_waiting=if_waiting)
     _done("stop", target, f"Stopped {target}. No disk was touched.")
 
 

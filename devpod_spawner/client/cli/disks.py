@@ -14,6 +14,7 @@ from ..errors import DevPodError
 from ..text import printable, say
 from . import output, terminal
 from .common import Group, client, completer
+from .prompts import confirm
 
 if TYPE_CHECKING:
     from ..models.disks import Disk, DiskSnapshot
@@ -119,16 +120,28 @@ def restore(name: str, to: str | None, no_wait: bool) -> None:
     A disk that exists must not be in use, and what it holds now is kept as a snapshot.
     """
     hub = client()
+    is_new = to is not None and _agree_to_new_disk(to, [each.name for each in hub.disks()])
     before = {each.name for each in hub.disk_snapshots()}
     with _copying(f"Restoring {name}", "devpodctl disk ls") as report:
         restored = hub.restore_snapshot(name, to=to, wait=not no_wait, on_progress=report)
-    lines = [f"Restored {name} to the disk {restored.name}."]
+    lines = [f"Restored {name} to the {'new ' * is_new}disk {restored.name}."]
     if restored.state != "copying" and not output.as_json:
         kept = (
             s for s in hub.disk_snapshots(restored.name) if s.origin == "restore" and s.name not in before
         )
         lines += [f"What it held before is in the snapshot {each.name}." for each in kept]
     _report_copy(restored, *lines)
+
+
+def _agree_to_new_disk(name: str, known: list[str]) -> bool:
+    """Whether `name` is a new disk's. A terminal is asked about one that looks like a slip."""
+    from difflib import get_close_matches
+
+    if name in known:
+        return False
+    if (close := get_close_matches(name, known, n=1)) and sys.stdin.isatty():
+        confirm(f"You have a disk {close[0]}, but none named {name}. Make a new one?", yes=False)
+    return True
 
 
 @disk.command()

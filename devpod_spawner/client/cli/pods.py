@@ -1,4 +1,4 @@
-"""The commands for dev pods: up, ls, down, extend, keep, gpus and images."""
+"""The commands for dev pods: up, ls, down, rm, extend, keep, gpus and images."""
 
 from __future__ import annotations
 
@@ -171,9 +171,10 @@ def down(name: str | None, no_wait: bool, yes: bool) -> None:
         if not yes and sys.stdin.isatty() and not click.confirm("Go on?", err=True):
             raise DevPodError("Nothing was changed.", "declined")
     output.if_interrupted(f"Pod {name} is still stopping. To check: devpodctl ls")
+    was_booked = bool(before.queue and before.lost_by_stopping)
     with terminal.progress() as show:
         show(f"Stopping pod {name}")
-        pod = hub.down(name, wait=not no_wait, on_loss=stay_quiet)
+        pod = hub.down(name, wait=not no_wait, on_loss=stay_quiet, if_waiting=was_booked)
     if pod.reason == "cancelled" and not pod.active:
         output.result(pod.json, f"Pod {name} is cancelled, and will not start.")
     else:
@@ -181,6 +182,19 @@ def down(name: str | None, no_wait: bool, yes: bool) -> None:
         saved = "".join((pod.message or "").partition(" Variables: ")[1:]) if before.active else ""
         state = "stopping" if pod.active else "stopped"
         output.result(pod.json, f"Pod {name} is {state}. {kept} are kept.{saved}")
+
+
+@click.command(cls=Command)
+@click.argument(
+    "name", shell_complete=completer(lambda client: (pod.name for pod in client.pods() if not pod.active))
+)
+def rm(name: str) -> None:
+    """Remove a stopped dev pod from your list.
+
+    Its name and its last choices are forgotten. Your disks are kept.
+    """
+    client().remove_pod(name)
+    output.result({"removed": name}, f"Removed pod {name}. Your disks are kept.")
 
 
 @click.command(cls=Command)

@@ -33,7 +33,8 @@ def check_multi_node(size: int, settings: MultiNodeSettings, claims: Iterable[Ob
         return
     if size > (most := settings.max_nodes):
         limit = f"{most} nodes at most" if most > 1 else "only one node"
-        message = f"A dev pod has {limit} on this hub. Use --nodes {most}, or run a job: devpodctl run --nodes {size}"
+        advice = f"Ask for fewer (--nodes {most}), or run a job (devpodctl run --nodes {size})."
+        message = f"A dev pod has {limit} on this hub. {advice}"
         raise Refusal("too_many_nodes", message, "nodes")
     if tied := sorted({name_of(claim) for claim in claims if not is_shareable(claim)}):
         raise Refusal(

@@ -154,7 +154,7 @@ def _chosen(title: str, workspaces: Sequence[Disk], others: Sequence[Disk]) -> D
         fact = f"You have no disk {quoted(title)}.{suggestion(title, titles)}"
     raise Refusal(
         "no_such_disk",
-        f"{fact} Your workspaces are: {', '.join(titles)}. `devpodctl disk create NAME` makes another.",
+        f"{fact} Your workspaces are: {', '.join(titles)}. You can create another (`devpodctl disk create NAME`).",
         "disk",
     )
 
@@ -226,13 +226,13 @@ def check_whole(disk: Disk) -> None:
         raise Refusal(
             "disk_not_ready",
             f"The disk {disk.title} is an incomplete copy of {copying.source}. {copying.failure} "
-            f"Remove it with `devpodctl disk rm {disk.title}`.",
+            f"Remove it (`devpodctl disk rm {disk.title}`).",
         )
     if copying:
         raise Refusal(
             "disk_not_ready",
             f"The disk {disk.title} is still being filled from {copying.source}. "
-            "Try again when `devpodctl disk ls` shows it ready.",
+            "Try again when it is ready (`devpodctl disk ls`).",
         )
 
 

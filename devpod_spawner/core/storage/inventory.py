@@ -196,7 +196,8 @@ class Inventory:
         if name not in known:
             raise Refusal(
                 "no_such_snapshot",
-                f"You have no snapshot {quoted(name)}.{suggestion(name, known)} `devpodctl disk snapshots` lists them.",
+                f"You have no snapshot {quoted(name)}.{suggestion(name, known)} "
+                "See the list (`devpodctl disk snapshots`).",
             )
         return known[name]
 

@@ -84,5 +84,5 @@ def warning(disk: str, use: Use, size: int, warn_percent: float, *, can_grow: bo
     if (percent := use.percent(size)) < warn_percent:
         return None
     amounts = " of ".join(describe_size(each) for each in (use.used, size))
-    larger = f", or make it larger with `devpodctl disk resize {disk} SIZE`" if can_grow else ""
+    larger = f", or make it larger (`devpodctl disk resize {disk} SIZE`)" if can_grow else ""
     return f"Your disk {disk} is {percent:.0f}% full ({amounts}). Delete what you do not need{larger}."

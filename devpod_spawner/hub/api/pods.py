@@ -11,6 +11,7 @@ from devpod_spawner.core.api.requests import (
     ListGpus,
     ListNotices,
     StartPod,
+    StopPod,
     WithWorkspace,
 )
 from devpod_spawner.core.api.results.usage import Use
@@ -19,7 +20,7 @@ from devpod_spawner.core.images.choice import images_on_offer, policy_for
 from devpod_spawner.core.objects import labels_of
 from devpod_spawner.core.pods.multi_node import pod_of_rank
 from devpod_spawner.core.pods.repeats import pod_again
-from devpod_spawner.core.queue.allocations import pod_allocation
+from devpod_spawner.core.queue.allocations import Allocation, pod_allocation
 from devpod_spawner.core.usage import top
 from devpod_spawner.hub.api.base import Call, endpoint
 from devpod_spawner.hub.config.options import UNLISTED, as_user_options, profile_in, profiles_of
@@ -35,7 +36,7 @@ async def list_gpus(call: Call, query: ListGpus) -> list[results.Gpu]:
     """The GPU types that you may use, and how many are free."""
     spawner, person = call.current_user.spawner, call.servers.person
     return await gpus_for(
-        spawner, person, query.image, query.disk, query.persist, await placements(call, query)
+        spawner, person, query.image, query.disk, query.persist, await placements(call, query), query.kind
     )
 
 
@@ -103,21 +104,38 @@ async def read_pod(call: Call, name: str) -> results.Pod:
     return await call.servers.view(call.servers.server_named(name))
 
 
-@endpoint("DELETE pods/{name}", {202: results.Pod})
-async def stop_pod(call: Call, name: str) -> results.Pod:
+@endpoint("DELETE pods/{name}", {202: results.Pod}, query=StopPod)
+async def stop_pod(call: Call, query: StopPod, name: str) -> results.Pod:
     """Stop a dev pod, or cancel its start, its wait or its booking. Its disks stay; scratch is lost."""
     server = call.servers.server_named(name)
+    if query.if_waiting:
+        await call.servers.cancel_wait(server, "cancelled", "You cancelled it.", must_wait=True)
     await call.servers.stop(server, "stopped", "You stopped it.")
     return await call.servers.view(server)
+
+
+@endpoint("POST pods/{name}/remove", {204: None})
+async def remove_pod(call: Call, name: str) -> None:
+    """Forget a named dev pod that has stopped, with its last choices. Disks stay."""
+    await call.servers.remove(name)
+
+
+@endpoint("GET pods/{name}/extension", {200: results.Extension})
+async def read_pods_extension(call: Call, name: str) -> results.Extension:
+    """The most that could be added to a pod's lease now."""
+    return await call.control.leases.offer(await _allocation_of(call, call.servers.server_named(name)))
+
+
+async def _allocation_of(call: Call, server: str) -> Allocation | None:
+    await call.control.cluster.current()
+    return call.control.cluster.allocations().get(call.servers.running_pod(server)["metadata"]["uid"])
 
 
 @endpoint("POST pods/{name}/extend", {200: results.Pod}, body=ExtendPod)
 async def extend_pod(call: Call, request: ExtendPod, name: str) -> results.Pod:
     """Add to a pod's lease, unless that would break a booking or a held start."""
     server = call.servers.server_named(name)
-    await call.control.cluster.current()
-    allocation = call.control.cluster.allocations().get(call.servers.running_pod(server)["metadata"]["uid"])
-    await call.control.leases.extend(allocation, request.by)
+    await call.control.leases.extend(await _allocation_of(call, server), request.by)
     pod = await call.servers.view(server)
     if pod.started_at and pod.expires_at:
         await call.control.pods.note_lease(call.owner, server, pod.expires_at - pod.started_at)

@@ -14,6 +14,7 @@ from devpod_spawner.core.hardware.profiling import may_profile
 from devpod_spawner.core.images.choice import images_on_offer, policy_for, resolve_image
 from devpod_spawner.core.manifests.workload import cpu_only_size
 from devpod_spawner.core.queue.availability import availability
+from devpod_spawner.core.queue.leases import Kind
 from devpod_spawner.core.storage.choice import SCRATCH
 from devpod_spawner.core.storage.claims import WORKSPACE
 from devpod_spawner.core.storage.disks import other_workspaces, size_of
@@ -23,6 +24,7 @@ from devpod_spawner.hub.config import options
 from devpod_spawner.hub.config.homes import home_claim_names
 from devpod_spawner.hub.config.placement import Placement, placements_of
 from devpod_spawner.hub.config.profiles import most_gpus_by_profile
+from devpod_spawner.hub.named_servers import forget_mere_names
 from devpod_spawner.hub.upstream.private import render_profile_form
 from devpod_spawner.store import pods as stored
 
@@ -37,6 +39,7 @@ async def gpus_for(
     disk: str | None,
     persist: bool,
     placements: Sequence[Placement],
+    kind: Kind = "pod",
 ) -> list[results.Gpu]:
     """The GPU types on offer, for the picker and the API. Each is counted under the first placement that reaches it."""
     services: Services = spawner.plugin.services
@@ -53,7 +56,7 @@ async def gpus_for(
     @cache
     def offers_under(index: int) -> dict[str, results.Gpu]:
         constraints = placements[index].constraints.held_to(architectures)
-        return {each.name: each for each in availability(fit, constraints)}
+        return {each.name: each for each in availability(fit, constraints, kind)}
 
     offers = []
     for name, offer in offers_under(0).items():
@@ -89,6 +92,7 @@ async def render_picker(spawner: Any) -> str:
         image = preselected if plugin.settings.images else None
         placements = await placements_of(spawner, last, with_others=True)
         gpus = await gpus_for(spawner, person, image, disk, True, placements)
+        await forget_mere_names(spawner.user, person.owner, plugin.database)  # the form's POST makes it anew
     except Refusal as refusal:
         trouble = refusal.message
     return _templates.get_template("devpod/picker.html").render(
@@ -102,6 +106,7 @@ async def render_picker(spawner: Any) -> str:
         cpu_only=cpu_only_size(spawner.cpu_guarantee, spawner.mem_guarantee, spawner.mem_limit),
         profile_form=render_profile_form(spawner, _preselected(profiles, last)) if profiles else "",
         may_profile=offers_profiling and "profiling" not in taken,
+        has_gpu_kernels=plugin.settings.kernels.enabled,
         workspaces=workspaces,
         trouble=trouble,
         user=spawner.user.name,

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Mapping
 from datetime import UTC
 from typing import Any
-from weakref import WeakValueDictionary
 
 from jupyterhub.scopes import get_scopes_for, has_scope
 from jupyterhub.utils import url_path_join
@@ -21,6 +20,7 @@ from devpod_spawner.core.errors import (
     Refusal,
     StillStarting,
     StillStopping,
+    already_started,
     quoted,
     suggestion,
 )
@@ -41,6 +41,7 @@ from devpod_spawner.core.storage.claims import WORKSPACE
 from devpod_spawner.core.users.people import Person
 from devpod_spawner.hub.config import options
 from devpod_spawner.hub.errors import RefusalError
+from devpod_spawner.hub.named_servers import delete_from_hub, forget_mere_names, is_only_a_name, lock_of
 from devpod_spawner.hub.plugin import Plugin
 from devpod_spawner.hub.pods.base_pod import build_base_pod
 from devpod_spawner.hub.upstream.private import dry_run_spawner, get_or_create_spawner, spawn_error
@@ -54,8 +55,6 @@ _VERDICT_SECONDS = 20
 _WITH_THE_GPUS = (("nodes", int), ("cpu", str), ("memory", str))
 
 _spawns: set[asyncio.Task[None]] = set()
-# By owner and server, so that the second of two starts at once finds what the first has become.
-_one_start: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
 
 
 class Servers:
@@ -99,15 +98,19 @@ class Servers:
         if resize and resize.has_stopped_the_pod:
             raise StillStarting(f"The pod {name} is being resized. Try again in a moment.")
         if self.waiting(server):
-            raise Queued(f"The pod {name} is waiting for its turn. `devpodctl queue` says how long.")
+            raise Queued(
+                f"The pod {name} is waiting for its turn. The queue says how long (`devpodctl queue`)."
+            )
         if spawner and spawner.pending == "spawn":
             raise StillStarting(f"The pod {name} is still starting. Try again in a moment.")
         command = f"devpodctl up {server}".strip()
-        raise Refusal("pod_stopped", f"The pod {name} is not running. Start it with `{command}`.")
+        raise Refusal("pod_stopped", f"The pod {name} is not running. Start it (`{command}`).")
 
     async def view_all(self) -> list[results.Pod]:
         remembered = await self._plugin.database.run(stored.of_owner, self.person.owner)
-        listed = [s for s in sorted(self.user.orm_spawners) if s or s in remembered or self.active(s)]
+        listed = [""] if "" in self.user.orm_spawners and ("" in remembered or self.active("")) else []
+        named = sorted(filter(None, self.user.orm_spawners))
+        listed += [each for each in named if not is_only_a_name(self.user, each, remembered.get(each))]
         return [self.view_of(server, remembered.get(server)) for server in listed]
 
     async def view(self, server: str) -> results.Pod:
@@ -257,16 +260,17 @@ class Servers:
             raise Refusal("bad_name", "This hub gives each user one pod. Leave the name out.")
         if server not in self.user.orm_spawners:
             names.check_server_name(server)
+            await forget_mere_names(self.user, self.person.owner, self._plugin.database)
             limit = await handler.get_current_user_named_server_limit()
             if 0 < limit <= sum(map(bool, self.user.orm_spawners)):
                 raise Refusal(
                     "too_many_pods",
-                    f"You have {limit} named pods, which is the limit. Use one of them, or delete one on the "
-                    "hub's Home page.",
+                    f"You have {limit} named pods, which is the limit. Use one of them, or remove one "
+                    "(`devpodctl rm NAME`).",
                 )
 
     async def start(self, server: str, user_options: dict[str, Any], handler: Any) -> None:
-        async with _one_start.setdefault((self.person.owner, server), asyncio.Lock()):
+        async with lock_of(self.person.owner, server):
             await self._start(server, user_options, handler)
 
     async def _start(self, server: str, user_options: dict[str, Any], handler: Any) -> None:
@@ -303,10 +307,36 @@ class Servers:
             raise error if isinstance(error, HTTPError) else RefusalError(Refusal("start_failed", message))
 
     async def _remove(self, server: str) -> None:
-        self.user.spawners.pop(server, None)
-        self.user.db.delete(self.user.orm_spawners[server])
-        self.user.db.commit()
+        delete_from_hub(self.user, server)
         await self._services.pods.forget(self.person.owner, server)
+
+    async def remove(self, name: str) -> None:
+        """Delete a named server that has stopped, as the hub's own API does."""
+        async with lock_of(self.person.owner, names.server_of_pod(name)):
+            if not (server := self.server_named(name)):
+                raise Refusal("bad_name", f"The pod {name} cannot be removed. Only pods that you named can.")
+            await self._services.queue.records.load()
+            if self.active(server) or self.waiting(server):
+                fact = "is waiting. Cancel" if self.waiting(server) else "has not stopped. Stop"
+                raise PodExists(f"The pod {name} {fact} it first (`devpodctl down {name}`).")
+            await self.user.spawners[server].delete_forever()
+            await self._remove(server)
+
+    async def cancel_wait(self, server: str, reason: str, message: str, *, must_wait: bool) -> bool:
+        """Take the server out of the queue, and say if it was there. `must_wait` refuses one that has started."""
+        queue = self._services.queue
+        await queue.records.load()
+        # A pod that runs keeps the resize that it has waiting.
+        may_cancel = self.waiting(server) or not must_wait
+        if may_cancel and await queue.cancel_pods(self.person.owner, reason, message, server):
+            return True
+        if (
+            must_wait
+            and (spawner := self.active(server))
+            and self._while_active(spawner)["state"] != "queued"
+        ):
+            raise already_started(f"The pod {names.pod_of_server(server)}")
+        return False
 
     async def stop(self, server: str, reason: str, message: str) -> None:
         """Cancel the server's wait or start, or delete its pod. The hub follows, as if the pod had ended by itself."""

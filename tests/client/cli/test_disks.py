@@ -122,3 +122,12 @@ def test_down_says_what_is_kept(signed_in, persist, said):
         "DELETE pods/default": pod(state="stopped"),
     }
     assert ctl("down").stdout == f"Pod default is stopped. {said}\n"
+
+
+@pytest.mark.parametrize(("to", "asks"), [("thesiss", True), ("thesis", False), ("archive", False)])
+def test_a_terminal_is_asked_before_a_slip_in_a_restore_makes_a_new_disk(signed_in, to, asks):
+    signed_in.routes |= {"GET disks": [disk()], "GET disk-snapshots": []}
+    signed_in.routes["POST disk-snapshots/monday/restore"] = (202, disk(name=to))
+    _, shown = on_terminal([DEVPODCTL, "disk", "restore", "monday", "--to", to], typed="\n" * asks)
+    assert ("Make a new one?" in shown, "to the new disk" in shown) == (asks, to == "archive")
+    assert bool(signed_in.seen("POST disk-snapshots/monday/restore")) != asks

@@ -2,7 +2,7 @@ import pytest
 
 from devpod_spawner import Client
 from devpod_spawner.client import DevPodError
-from tests.client.scripted import DEVPODCTL, in_turn, pod, refusal
+from tests.client.scripted import DEVPODCTL, ctl, in_turn, pod, refusal
 from tests.client.terminal import on_terminal
 
 BOOKED = {"position": None, "estimated_start": None, "held": True, "booked_for": "2099-01-12T09:00:00Z"}
@@ -53,3 +53,10 @@ def test_a_terminal_is_asked_before_a_loss_and_only_then(signed_in, persist, opt
     }
     code, shown = on_terminal([DEVPODCTL, "down", *options], typed=typed)
     assert ("Go on?" in shown, code == 0, bool(signed_in.seen("DELETE pods/default"))) == (asks, stops, stops)
+
+
+def test_agreeing_to_lose_a_booking_does_not_end_the_pod_that_it_has_become(signed_in):
+    signed_in.routes["GET pods/default"] = in_turn(pod(state="queued", queue=BOOKED), pod())
+    signed_in.routes["DELETE pods/default"] = refusal(409, "already_started")
+    ctl("down", "--yes", code=1)
+    assert "if_waiting" in signed_in.seen("DELETE pods/default")[0].query

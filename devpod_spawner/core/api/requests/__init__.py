@@ -407,12 +407,22 @@ class ListGpus(WithWorkspace):
     """The choices that free GPUs are counted for."""
 
     image: Short | None = Field(None, description="Count only the nodes that this image runs on.")
+    kind: Literal["pod", "job"] = Field(
+        "pod", description="Whose usual time and quotas the sizes are held to."
+    )
+
+
+class StopPod(Query):
+    """The condition for stopping a dev pod."""
+
+    if_waiting: bool = Field(False, description="Refuse if it has left the queue and started.")
 
 
 class ForecastStart(WithWorkspace):
     """The dev pod whose start is forecast."""
 
     gpu: Short = Field(description="As for a pod: `h100:2`.")
+    at: Short | None = Field(None, description="A time to book. One that cannot be had is refused.")
     nodes: int = Field(1, ge=1)
     cpu: Short | None = None
     memory: Short | None = None

@@ -20,6 +20,12 @@ class Act(Request):
     reason: Reason = Field(description="Goes to the user and the audit log.")
 
 
+class Stop(Act):
+    """Stop someone's pod or job."""
+
+    if_waiting: bool = Field(False, description="Refuse if it has left the queue and started.")
+
+
 class Extend(Act):
     """Give someone's pod or job more time."""
 

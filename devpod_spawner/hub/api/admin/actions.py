@@ -2,10 +2,10 @@
 
 from devpod_spawner.control.context import now
 from devpod_spawner.core import names
-from devpod_spawner.core.api.requests.admin import Act, Cull, Exempt, Extend, Move
+from devpod_spawner.core.api.requests.admin import Act, Cull, Exempt, Extend, Move, Stop
 from devpod_spawner.core.api.results.admin import Culled
 from devpod_spawner.core.durations import format_duration
-from devpod_spawner.core.errors import Refusal, about
+from devpod_spawner.core.errors import Refusal, about, already_started
 from devpod_spawner.core.units import parse_duration
 from devpod_spawner.hub.api.admin import targets
 from devpod_spawner.hub.api.admin.targets import rights_of
@@ -30,11 +30,11 @@ async def warn_of_pod(call: Call, request: Act, user_name: str, name: str) -> No
     await target.report("warn", "warns you about {}", request.reason)
 
 
-@endpoint(f"{_POD}/stop", {204: None}, access="admin", body=Act)
-async def stop_pod_with_reason(call: Call, request: Act, user_name: str, name: str) -> None:
+@endpoint(f"{_POD}/stop", {204: None}, access="admin", body=Stop)
+async def stop_pod_with_reason(call: Call, request: Stop, user_name: str, name: str) -> None:
     """Stop someone's dev pod, or take it out of the queue. Their disks stay."""
     target, servers = await targets.users_pod(call, user_name, name)
-    if not await targets.stop_pod(target, servers, request.reason):
+    if not await targets.stop_pod(target, servers, request.reason, if_waiting=request.if_waiting):
         raise _neither_runs_nor_waits(target)
 
 
@@ -80,10 +80,13 @@ async def warn_of_job(call: Call, request: Act, job_id: str) -> None:
     await (await targets.users_job(call, job_id)).report("warn", "warns you about {}", request.reason)
 
 
-@endpoint(f"{_JOB}/stop", {204: None}, access="admin", body=Act)
-async def stop_job_with_reason(call: Call, request: Act, job_id: str) -> None:
+@endpoint(f"{_JOB}/stop", {204: None}, access="admin", body=Stop)
+async def stop_job_with_reason(call: Call, request: Stop, job_id: str) -> None:
     """Cancel someone's job or sweep, running or waiting."""
-    await targets.stop_job(await targets.users_job(call, job_id), request.reason)
+    target = await targets.users_job(call, job_id)
+    if request.if_waiting and (await call.control.jobs.row(job_id)).state != "queued":
+        raise already_started(f"The job {job_id}")
+    await targets.stop_job(target, request.reason)
 
 
 @endpoint(f"{_JOB}/extend", {204: None}, access="admin", body=Extend)

@@ -106,11 +106,10 @@ async def owners_work(call: Call, owner: str, kind: str, name: str) -> Target:
     return Target(call, rights, await call.control.context.directory.person(owner), kind, name)
 
 
-async def stop_pod(target: Target, servers: Servers, reason: str | None) -> bool:
+async def stop_pod(target: Target, servers: Servers, reason: str | None, *, if_waiting: bool = False) -> bool:
     """Stop the pod or cancel its wait, and return whether there was anything to stop."""
     server, message = names.server_of_pod(target.name), because(f"{target.rights.actor} stopped it", reason)
-    queue = target.call.control.queue
-    waited = await queue.cancel_pods(target.person.owner, "stopped_by_admin", message, server=server)
+    waited = await servers.cancel_wait(server, "stopped_by_admin", message, must_wait=if_waiting)
     if not (waited or servers.active(server)):
         return False
     loss = ", whose scratch workspace is gone" if servers.workspace_of(server) == SCRATCH else ""
