@@ -29,7 +29,7 @@ SHARE_OF_GRACE = 0.85
 REPORT_PREFIX = "Variables: "
 MOST_REPORTED = 1500
 
-# devpod_jupyter/notebooks.py reads the first, and leaves the second at File > Shut Down.
+# devpod_jupyter/notebooks.py reads the first, and leaves the second when Jupyter is asked to shut down.
 INIT_PID, SHUT_DOWN = paths.KERNELS / "init.pid", paths.KERNELS / "shut-down"
 
 Answer = dict[str, Any]
