@@ -4,18 +4,27 @@ import contextlib
 import errno
 import os
 import re
+import sys
+import threading
 import time
+import traceback
 from collections.abc import Callable
 from typing import Any
 
 from . import notes
-from .module_state import changed_since
+from .module_state import DEFINITIONS, changed_since
 from .settings import read_settings
 from .store import CRASHED, DISMISSED, LIBRARY_STATES, LOADING, STALE, Cancelled, Contents, Save, Store
 from .surroundings import Surroundings, changed_modules, reason_to_ask, saves_for
 
-# IPython's history, a module's own attributes, and what editors define for their own use.
-NOT_VARIABLES = re.compile(r"_{1,3}|_i{1,3}|_i?\d+|_exit_code|__\w+__|_+(VSCODE|jupyterlab)_\w+")
+NOT_VARIABLES = re.compile(
+    r"""_{1,3} | _i{1,3} | _i?\d+ | _exit_code  # IPython's history
+    | __(name|doc|package|loader|spec|cached|builtins?|\w*annotat\w+|warningregistry|session)__
+    | _+(VSCODE|jupyterlab|vsc)_\w+
+    | __import_\w+ | __[a-z_]+_\d\w* | \w*_\d{12,}_c\d+  # torch.compile's, which fails if it finds them taken
+    """,
+    re.VERBOSE,
+)
 # What a save may hold that is made in case there is no time for the whole one.
 SMALL_BYTES = 64 * 2**20
 LEFT_FOR_LATER = "it is large, and the save that was to hold it did not finish"
@@ -32,6 +41,8 @@ class Keeper:
         self._shell, self.store = shell, store
         self.surroundings = Surroundings()
         self.note = ""
+        self.unseen: list[str] = []
+        """The note's warnings until a cell shows them. A save passes them on to the next note."""
         self.base: Save | None = None
         """The save that this kernel's variables came from, or last went to."""
         self._replaces_base = False
@@ -53,6 +64,15 @@ class Keeper:
         if self.is_saved and self.base:
             self.base.mark(STALE)
         self.is_saved = False
+
+    def has_threads(self) -> bool:
+        """Whether the notebook's code is running outside its cells."""
+        return any(
+            each.f_globals is self._shell.user_ns
+            for thread, frame in sys._current_frames().items()
+            if thread not in (threading.get_ident(), threading.main_thread().ident)
+            for each, _ in traceback.walk_stack(frame)
+        )
 
     def note_settings(self) -> None:
         """Call this in the thread that runs cells. A save's own thread would not see its settings."""
@@ -99,13 +119,18 @@ class Keeper:
         most = min(room, self.store.most_bytes)
         is_small = is_small and most > SMALL_BYTES
         settings = self._cells_settings | read_settings(per_thread=False)
+        facts: dict[str, Any] = {
+            "interrupted": interrupted,
+            "threads": self.has_threads(),
+            "unseen": self.unseen,
+        }
         with self.store.draft(key) as draft:
             main = self._shell.user_module
             contents = save(main, variables, draft, SMALL_BYTES if is_small else most, check, settings)
             for name, reason in contents.unsaved.items():
                 contents.unsaved[name] = LEFT_FOR_LATER if is_small and TOO_LARGE in reason else reason
-            facts = self.surroundings.record(key, variables)
-            facts |= {"interrupted": interrupted, "extensions": sorted(self._shell.extension_manager.loaded)}
+            facts |= self.surroundings.record(key, variables)
+            facts["extensions"] = sorted(self._shell.extension_manager.loaded)
             made = self.store.commit(draft, contents, facts)
         # It stays as the earlier save if it has a variable that this one could not hold.
         if self.base and self._replaces_base and contents.unsaved.keys().isdisjoint(self.base.contents.names):
@@ -119,7 +144,11 @@ class Keeper:
 
     def open(self, key: str, *, is_clean: bool) -> None:
         """Give a new kernel its key's variables, unless it is to be clean or the user must be asked."""
-        if self.store.is_off or not (saves := saves_for(self.store, key)):
+        if self.store.is_off:
+            return
+        if not (saves := saves_for(self.store, key)):
+            if reason := self.store.take_reason_for_pruning(key):
+                self.note = f"This notebook's saved variables were removed {reason}."
             return
         save = saves[0]
         if save.marked(DISMISSED) is not None:
@@ -136,6 +165,7 @@ class Keeper:
             self.note = notes.held(save, reason)
         elif save.contents.names != [LIBRARY_STATES] or save.contents.unsaved:
             self.restore(save)
+            self.unseen = self.note.splitlines()[1:-1]
 
     def restore(self, save: Save) -> None:
         """Restore a save over any variables of the same names, and leave a note of how it went."""
@@ -159,6 +189,8 @@ class Keeper:
         with _progress(save) as on_name:
             loaded = load(self._shell.user_module, save.folder, contents.records, skip, on_name)
         self._shell.user_ns.update(loaded.values)
+        for feature in (each for each in loaded.values.values() if type(each).__module__ == "__future__"):
+            self._shell.compile.flags |= feature.compiler_flag
         extensions = self._shell.extension_manager.loaded
         caveats = {
             "Tensors are now on the CPU, since this kernel lacks the GPUs they were on": sorted(loaded.moved),
@@ -173,9 +205,9 @@ class Keeper:
             "Environment variables to set again": self.surroundings.unset_variables(facts),
         }
         self.note_settings()
-        self.note = notes.restored(
-            save, list(loaded.values), contents.unsaved | failed | loaded.failed, caveats
-        )
+        # The note lists only so many, and imports would crowd out the data.
+        names = sorted(loaded.values, key=lambda name: issubclass(type(loaded.values[name]), DEFINITIONS))
+        self.note = notes.restored(save, names, contents.unsaved | failed | loaded.failed, caveats)
         save.unmark(DISMISSED)
         self.base, self._replaces_base, self.is_saved = save, not loaded.failed, had_none
 

@@ -76,6 +76,7 @@ class KernelHooks:
         for event in ("pre_execute", "pre_run_cell", "post_execute"):
             self._shell.events.register(event, getattr(self, f"_{event}"))
         self._shell.register_magic_function(self._magic, magic_name="variables")
+        self._shell.enable_tip = False  # IPython draws one from `random` whenever a client connects
         atexit.register(self._at_exit)
         threading.Thread(target=self._serve, args=(listener,), name="devpod-variables", daemon=True).start()
 
@@ -107,15 +108,15 @@ class KernelHooks:
                 if thread in self._running:
                     self._running.remove(thread)
                 threading.Event().wait()
+        self.keeper.note_change()  # a widget's callback, too, comes this way
 
     def _pre_run_cell(self, info: Any = None) -> None:
         # Editors and extensions run cells of their own, whose output nobody sees.
         if self._is_open and not self._has_shown_note and getattr(info, "store_history", True):
-            self._has_shown_note = True
+            self._has_shown_note, self.keeper.unseen = True, []
             if self.keeper.note:
                 self._shell.display_pub.publish({"text/plain": self.keeper.note})
         self._is_released = False
-        self.keeper.note_change()
         self.keeper.surroundings.note_cell(getattr(info, "raw_cell", None) or "")
 
     def _post_execute(self) -> None:
@@ -203,7 +204,9 @@ class KernelHooks:
         keeper, base = self.keeper, self.keeper.base
         if not (base and keeper.is_saved and base.folder.exists() and base.manifest["key"] == key):
             return None
-        return None if may_repeat and 0 < keeper.save_seconds < QUICK_SECONDS else _report(base.contents)
+        if may_repeat and (base.manifest.get("threads") or 0 < keeper.save_seconds < QUICK_SECONDS):
+            return None
+        return _report(base.contents)
 
     def _frames(self) -> list[Any]:
         frames, frame = [], sys._current_frames().get(threading.main_thread().ident or 0)

@@ -33,6 +33,8 @@ class Libraries:
         self._storages: dict[int, Any] = {}
         self._numpy: Any = sys.modules.get("numpy")
         self._torch: Any = sys.modules.get("torch")
+        self._frame: Any = getattr(sys.modules.get("pandas.core.generic"), "NDFrame", None)
+        self._model: Any = getattr(sys.modules.get("transformers.modeling_utils"), "PreTrainedModel", None)
 
     def forget_regions(self, start: int) -> None:
         self.size -= sum(region.size for region in self.regions[start:])
@@ -45,6 +47,8 @@ class Libraries:
             return self._reduce_array(value)
         if self._numpy and kind is self._numpy.void and value.base is not None:  # a row, which is a view
             return operator.getitem, (self._numpy.asarray(value), ())
+        if self._frame and issubclass(kind, self._frame):
+            return _reduce_frame(value)
         if str(kind.__module__).partition(".")[0] == "pandas":
             return _reduce_pandas(value)
         return self._reduce_torch(value) if self._torch else None
@@ -110,6 +114,10 @@ class Libraries:
 
     def _reduce_torch(self, value: Any) -> Reduced:
         torch, kind = self._torch, type(value)
+        if issubclass(
+            kind, torch.nn.parameter.UninitializedTensorMixin
+        ):  # a lazy module's, before its first call
+            return kind, (value.requires_grad, value.device, value.dtype)
         if issubclass(kind, torch.Tensor):
             return self._reduce_tensor(value)
         if kind is getattr(torch, "UntypedStorage", None):
@@ -130,6 +138,8 @@ class Libraries:
         if issubclass(kind, torch.nn.Module) and "parametrizations" in vars(value).get("_modules", ()):
             # Its `__getstate__` refuses, since plain pickle could not find its class.
             return with_state(rebuild.instance, (object, kind), rebuild.update_dict, vars(value))
+        if self._model and issubclass(kind, self._model) and kind.__reduce__ is object.__reduce__:
+            return rebuild.pretrained_model, (kind,), *value.__reduce_ex__(2)[2:]
         if issubclass(kind, torch.utils.data.DataLoader) and getattr(value, "_iterator", None) is not None:
             # Its persistent workers start again at the next epoch.
             state = vars(value) | {"_iterator": None}
@@ -177,6 +187,17 @@ def _is_a_simple_view(value: Any, torch: Any) -> bool:
     )
 
 
+def _reduce_frame(value: Any) -> Reduced:
+    """Keep the attributes that a cell gave a frame or a series, such as `frame.name`."""
+    own = value.__reduce_ex__(2)
+    if len(own) < 3 or not isinstance(own[2], dict):
+        return None
+    added = {
+        name: each for name, each in vars(value).items() if not (name[0] == "_" or hasattr(type(value), name))
+    }
+    return *own[:2], added | own[2]
+
+
 def _reduce_pandas(value: Any) -> Reduced:
     """Keep pandas' record of who shares memory. Without it, a write to one frame would change its lazy copies."""
     kind, pandas = type(value), sys.modules["pandas"]
@@ -222,6 +243,14 @@ def what_is_lost(value: Any) -> str | None:
     kind, torch = type(value), sys.modules.get("torch")
     if torch and issubclass(kind, torch.Tensor) and value.grad_fn is not None:
         return "Restored without their autograd graph, as if detached"
+    if (
+        torch
+        and kind is torch.nn.Parameter
+        and value.is_cpu
+        and value.layout is torch.strided
+        and value.is_shared()
+    ):
+        return "Restored outside shared memory, until you call share_memory() again"
     if kind is CACHED_FUNCTION and value.cache_info().currsize and not is_importable(value):
         return "Restored with an empty cache"
     if issubclass(kind, logging.Logger) and (value.handlers or value.level):

@@ -7,7 +7,7 @@ import re
 import sys
 import types
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 # Such as `nn.Linear.forward = …` and `config.options["lr"] += …`.
@@ -21,12 +21,7 @@ def fingerprints(
     assigned: Iterable[str], variables: Mapping[str, Any], own_modules: Iterable[str]
 ) -> dict[str, int]:
     """A checksum for each `MODULE:ATTRIBUTE` that a cell assigned to, and for the data in the user's own modules."""
-    places = {
-        f"{module}:{name}"
-        for module in own_modules
-        for name, value in list(vars(sys.modules[module]).items())
-        if not (name.startswith("__") or issubclass(type(value), DEFINITIONS))
-    }
+    places = {f"{module}:{path}" for module in own_modules for path in _data_of(sys.modules[module])}
     for target in assigned:
         name, _, path = target.partition(".")
         if issubclass(type(root := variables.get(name)), types.ModuleType):
@@ -34,6 +29,23 @@ def fingerprints(
         elif issubclass(type(root), type) and root.__module__ != "__main__":
             places.add(f"{root.__module__}:{root.__qualname__}.{path}")  # type: ignore[union-attr]
     return {place: _fingerprint(place) for place in places - RESTORED}
+
+
+def _data_of(module: types.ModuleType) -> Iterator[str]:
+    """The paths of a module's data, and of the data that its classes hold."""
+    for name, value in list(vars(module).items()):
+        if issubclass(type(value), type) and value.__module__ == module.__name__:
+            yield from (
+                f"{name}.{each}"
+                for each, held in list(vars(value).items())
+                if each[0] != "_" and _is_data(each, held)
+            )
+        elif _is_data(name, value):
+            yield name
+
+
+def _is_data(name: str, value: Any) -> bool:
+    return not (name.startswith("__") or issubclass(type(value), DEFINITIONS))
 
 
 def changed_since(earlier: Mapping[str, int]) -> list[str]:

@@ -43,10 +43,15 @@ def restored(
     lines = [f"Restored {count(names)}, saved at {when(save)}{f': {listed(names)}' if names else ''}."]
     if save.manifest["interrupted"]:
         lines.append("A running cell was interrupted for the save, so its work may be half done.")
+    if save.manifest.get("threads"):
+        lines.append(
+            "A thread was running the notebook's code during the save, so its work may be half done."
+        )
     if save.marked(STALE) is not None:
         lines.append("Cells ran after that save, and what they changed is not in it.")
     lines += reasons("Not restored", failed)
     lines += [f"{caveat}: {listed(each)}." for caveat, each in caveats.items() if each]
+    lines += [each for each in save.manifest.get("unseen", ()) if each not in lines]
     return "\n".join([*lines, "Modules were imported afresh. Restart the kernel for a clean one."])
 
 

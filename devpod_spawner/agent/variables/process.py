@@ -7,7 +7,7 @@ import types
 from typing import Any
 
 from . import rebuild
-from .definitions import HEAP_TYPE, LAST_STEPS, Unsaveable
+from .definitions import HEAP_TYPE, LAST_STEPS, Reduced, Unsaveable, with_state
 from .libraries import MEMORY
 from .module_state import DEFINITIONS, is_own_file
 
@@ -16,6 +16,9 @@ PROCESS_OBJECTS = {
     "builtins": ("__dict__",),
     "os": ("environ",),
     "sys": ("argv", "modules", "path", "stdin", "stdout", "stderr"),
+    # Notebooks test for these with `is` and `in`.
+    "math": ("nan",),
+    "numpy": ("nan",),
     "random": ("_inst",),
     "numpy.random.mtrand": ("_rand",),
     "torch": ("default_generator",),
@@ -29,6 +32,24 @@ LIVE_PACKAGES = {
 }
 GENERATORS = (types.GeneratorType, types.CoroutineType, types.AsyncGeneratorType)
 PICKLE_METHODS = ("__reduce__", "__reduce_ex__", "__getstate__")
+FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom)
+# Where tqdm draws.
+DISPLAYS = ("fp", "sp", "disp", "container", "dynamic_ncols")
+
+
+def reduce_finished(value: Any) -> Reduced:
+    """Reduce a closed file or progress bar. Most notebooks have one lying about, and it would hold their GPU."""
+    kind = type(value)
+    if (
+        kind in FILES
+        and value.closed
+        and type(getattr(getattr(value, "buffer", value), "raw", None)) is io.FileIO
+    ):
+        return rebuild.closed_file, (value.name, value.mode, getattr(value, "encoding", None))
+    if (tqdm := sys.modules.get("tqdm.std")) and issubclass(kind, tqdm.tqdm) and value.disable:
+        state = vars(value) | dict.fromkeys(DISPLAYS)
+        return with_state(rebuild.instance, (object, kind), rebuild.update_dict, state)
+    return None
 
 
 def refuse_what_is_live(kind: type) -> None:
@@ -50,7 +71,7 @@ def is_a_modules_own(value: Any) -> bool:
     kind = type(value)
     if kind is object or kind is types.MethodType:
         return True
-    is_a_marker = kind.__module__ == "dataclasses" or "sentinel" in kind.__name__.lower()
+    is_a_marker = kind.__module__ in ("dataclasses", "__future__") or "sentinel" in kind.__name__.lower()
     if is_a_marker and kind.__module__ != "__main__":
         return True
     is_plain = all(each.__flags__ & HEAP_TYPE and "__slots__" not in vars(each) for each in kind.__mro__[:-1])
@@ -76,7 +97,7 @@ def module_globals(main: types.ModuleType) -> dict[int, tuple[str, str]]:
             namespace = object.__getattribute__(module, "__dict__")  # a lazy module must not load
             found.update({id(value): (name, key) for key, value in list(namespace.items())})
     # The module that defines a value's class is a surer home than one that imported the value.
-    for name in ("dataclasses", "typing", "inspect"):
+    for name in ("dataclasses", "typing", "inspect", "__future__"):
         if name in sys.modules:
             found.update({id(value): (name, key) for key, value in vars(sys.modules[name]).items()})
     return found

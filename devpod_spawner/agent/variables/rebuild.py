@@ -4,15 +4,20 @@ One that returns None changes its first argument: `loading.py` relies on that to
 """
 
 import abc
+import collections
 import functools
 import importlib
 import importlib.util
 import linecache
 import marshal
+import os
 import types
 import typing
 import weakref
 from typing import Any
+
+# The loader puts a guard in its place.
+_open = open
 
 
 def module(name: str) -> types.ModuleType:
@@ -98,6 +103,26 @@ def fill(target: Any, state: tuple[Any, Any, Any]) -> None:
         object.__setattr__(target, name, value)
     if items:
         (dict.update if isinstance(items, dict) else list.extend)(target, items)
+
+
+def fill_collection(target: Any, state: tuple[Any, Any, Any, Any]) -> None:
+    attributes, slots, items, option = state
+    fill(target, (attributes, slots, None))
+    if isinstance(target, collections.OrderedDict):
+        for key, value in items:
+            collections.OrderedDict.__setitem__(target, key, value)
+    elif isinstance(target, collections.defaultdict):
+        collections.defaultdict.__init__(target, option, items)
+    elif isinstance(target, collections.deque):
+        collections.deque.__init__(target, items, option)
+    else:
+        set.update(target, items)
+
+
+def closed_file(name: Any, mode: str, encoding: str | None) -> Any:
+    with _open(os.devnull, mode.replace("x", "w"), encoding=encoding) as made:
+        getattr(made, "buffer", made).raw.name = name
+    return made
 
 
 def set_attributes(target: Any, attributes: dict[str, Any]) -> None:
@@ -191,6 +216,13 @@ def optimizer(cls: Any) -> Any:
     if hasattr(made, "_patch_step_function"):  # before a scheduler's wrapper of `step` looks that up
         made._patch_step_function()
     return made
+
+
+def pretrained_model(cls: Any) -> Any:
+    # Its `__init__` would have done this. Without it, a model returns None for its hidden states and attentions.
+    registry = getattr(module("transformers.modeling_utils"), "_CAN_RECORD_REGISTRY", {})
+    registry[str(cls)] = getattr(cls, "_can_record_outputs", None)
+    return object.__new__(cls)
 
 
 def set_random_states(states: dict[str, Any]) -> None:

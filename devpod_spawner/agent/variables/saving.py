@@ -20,10 +20,17 @@ from typing import Any, TypeVar
 
 from . import rebuild
 from .definitions import Unsaveable, reduce_definition
-from .instances import plain_base, reduce_instance
+from .instances import is_made_again, plain_base, reduce_instance
 from .libraries import Libraries, random_states, what_is_lost
 from .memory import write_memory
-from .process import is_a_modules_own, is_shared_data, live_objects, module_globals, refuse_what_is_live
+from .process import (
+    is_a_modules_own,
+    is_shared_data,
+    live_objects,
+    module_globals,
+    reduce_finished,
+    refuse_what_is_live,
+)
 from .store import LAYOUT, LIBRARY_STATES, MEMORY_FILE, OF_A_MODULE, VALUES, Contents, describe_error
 
 T = TypeVar("T")
@@ -34,6 +41,8 @@ STACK_BYTES = 256 * 2**20
 RECURSION_LIMIT = 100_000
 TOO_LARGE = "it does not fit in"
 PARTED = "Restored apart from the dicts that vars() gave of them"
+MADE_AGAIN = "Made again by calling their class, which may have changed their attributes"
+REORDERED = "Sets whose order may have changed"
 
 
 class _Output:
@@ -91,6 +100,8 @@ class _Pickler(pickle.Pickler):
                 contents.unsaved[name] = reason
                 continue
             contents.names.append(name)
+            if issubclass(type(value), set | frozenset) and len(value) > 1:
+                self._caveats_met.add(REORDERED)
             for caveat in self._caveats_met:
                 contents.caveats.setdefault(caveat, []).append(name)
             shared |= self._globals_met if name != LIBRARY_STATES else {}
@@ -141,7 +152,7 @@ class _Pickler(pickle.Pickler):
             return rebuild.module_attribute, self._globals[id(value)]
         if caveat := what_is_lost(value):
             self._note(value, caveat)
-        if reduced := reduce_definition(value) or self.libraries.reduce(value):
+        if reduced := reduce_definition(value) or self.libraries.reduce(value) or reduce_finished(value):
             return reduced
         if kind is types.FunctionType or issubclass(kind, type):
             return NotImplemented
@@ -153,6 +164,8 @@ class _Pickler(pickle.Pickler):
         own = registered(value) if registered else value.__reduce_ex__(PROTOCOL)
         if isinstance(own, str) and getattr(value, "__module__", None) == "__main__":
             raise Unsaveable(f"a {kind.__name__} can be saved only by its name")
+        if is_made_again(kind, own):
+            self._note(value, MADE_AGAIN)
         return own
 
     def _note(self, value: Any, caveat: str) -> None:

@@ -48,6 +48,11 @@ SETTINGS = {
     "the recursion limit": Setting(
         "sys", lambda m: m.getrecursionlimit(), lambda m, to: m.setrecursionlimit(to)
     ),
+    "multiprocessing's start method": Setting(
+        "multiprocessing",
+        lambda m: m.get_start_method(allow_none=True),
+        lambda m, to: m.set_start_method(to, force=True),
+    ),
     "decimal's context": Setting("decimal", lambda m: m.getcontext(), lambda m, to: m.setcontext(to), True),
     "np.seterr": Setting("numpy", lambda m: m.geterr(), lambda m, to: m.seterr(**to), True),
     "np.set_printoptions": Setting(
@@ -65,6 +70,18 @@ SETTINGS = {
     ),
     "torch's default device": Setting(
         "torch", lambda m: str(m.get_default_device()), _set_default_device, True
+    ),
+    "torch.cuda.set_device": Setting(
+        "torch.cuda",
+        lambda m: m.current_device() if m.is_initialized() else 0,
+        lambda m, to: m.set_device(to),
+        True,
+    ),
+    "torch's anomaly mode": Setting(
+        "torch", lambda m: m.is_anomaly_enabled(), lambda m, to: m.set_anomaly_enabled(to), True
+    ),
+    "torch.set_printoptions": Setting(
+        "torch._tensor_str", lambda m: m.get_printoptions(), lambda m, to: m.set_printoptions(**to)
     ),
     "torch's default dtype": Setting(
         "torch", lambda m: m.get_default_dtype(), lambda m, to: m.set_default_dtype(to)

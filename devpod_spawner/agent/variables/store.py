@@ -20,6 +20,10 @@ LIBRARY_STATES, OF_A_MODULE = "the random states and settings", "the global "
 # loaded; and the names whose loading ended a kernel.
 STALE, DISMISSED, LOADING, CRASHED = "stale", "dismissed", "loading", "crashed"
 
+# In a key's folder: why its newest save was pruned.
+PRUNED = "pruned"
+PRUNED_SECONDS = 365 * 86400
+
 # Names the folder whose notebooks end with the pod, if any.
 SCRATCH_VARIABLE = "DEVPOD_VARIABLES_SCRATCH"
 SAVES_KEPT = 2
@@ -132,6 +136,7 @@ class Store:
             json.dump({"format": FORMAT, "at": time.time(), "contents": asdict(contents), **facts}, file)
             file.flush()
             os.fsync(file.fileno())
+        (draft.parent / PRUNED).unlink(missing_ok=True)
         # Another pod's clock may be ahead of ours.
         latest = max((int(each.name) for each in draft.parent.glob("[0-9]*")), default=0)
         return Save(draft.rename(draft.with_name(str(max(time.time_ns(), latest + 1)))))
@@ -145,19 +150,37 @@ class Store:
                     > ABANDONED_SECONDS
                 ):
                     shutil.rmtree(draft)
+        for reason in self.root.glob(f"*/{PRUNED}"):
+            with contextlib.suppress(OSError):
+                if time.time() - reason.stat().st_mtime > PRUNED_SECONDS:
+                    reason.unlink()
+                    reason.parent.rmdir()
         ranked: list[tuple[int, Save]] = []
         for save in self.saves():
             ranked.append((sum(each.folder.parent == save.folder.parent for _, each in ranked), save))
         room, evicted = self.most_bytes, []
         for rank, save in sorted(ranked, key=lambda each: each[0]):
-            if rank >= SAVES_KEPT or time.time() - save.manifest["at"] > self._keep_seconds:
-                save.remove()
-            elif save.contents.size > room:
-                save.remove()
-                evicted += [] if rank else [save.manifest["key"]]
-            else:
+            is_old, key = time.time() - save.manifest["at"] > self._keep_seconds, save.manifest["key"]
+            # An earlier save goes with the newest, or it would be restored in its place.
+            if not (is_old or rank >= SAVES_KEPT or save.contents.size > room or key in evicted):
                 room -= save.contents.size
+                continue
+            if not rank and save.marked(DISMISSED) is None:
+                reason = f"after {self._keep_seconds / 86400:g} days" if is_old else "to make room for others"
+                with contextlib.suppress(OSError):
+                    save.folder.with_name(PRUNED).write_text(reason)
+            evicted += [] if rank or is_old else [key]
+            save.remove()
         return evicted
+
+    def take_reason_for_pruning(self, key: str) -> str | None:
+        """Why a key's saves were pruned, if they were. It is given once."""
+        try:
+            reason = (file := self.root / digest(key) / PRUNED).read_text()
+            file.unlink()
+        except OSError:
+            return None
+        return reason
 
     def make_private(self) -> None:
         """Close the folder to others, also after `fsGroup` has opened it to a group."""

@@ -16,8 +16,8 @@ from .module_state import ASSIGNMENT, fingerprints, is_own_file
 from .store import Save, Store, describe_error
 
 IMPORT = re.compile(r"(?:^|[;:])\s*import\s+([\w., ]+)|^\s*from\s+([\w.]+)\s+import\b", re.MULTILINE)
-# Environment variables that are named but not saved: secrets, and a choice among GPUs that the next pod may lack.
-NOT_SAVED = re.compile(r"^\w*(TOKEN(?!IZER)|SECRET|KEY|PASS|CREDENTIAL|AUTH|VISIBLE_DEVICES)|://[^/]*@", re.I)
+# Environment variables that are named but not saved.
+NOT_SAVED = re.compile(r"^\w*(TOKEN(?!IZER)|SECRET|KEY|PASS|CREDENTIAL|AUTH)|://[^/]*@", re.I)
 
 
 class Surroundings:
@@ -53,6 +53,7 @@ class Surroundings:
             "imports": imports,
             "files": files,
             "module_state": fingerprints(self._assigned, variables, own),
+            "unset": sorted(self._environment.keys() - os.environ.keys()),
             "environment": {
                 name: None if NOT_SAVED.search(f"{name}={value}") else value
                 for name, value in os.environ.items()
@@ -63,7 +64,11 @@ class Surroundings:
     def restore(self, facts: Mapping[str, Any]) -> dict[str, str]:
         """Put back the environment, the folder, the path and the imports. Returns what failed, and why."""
         failed = {}
-        os.environ.update({name: value for name, value in facts["environment"].items() if value is not None})
+        for name in facts.get("unset", ()):
+            os.environ.pop(name, None)
+        os.environ.update(
+            {name: value for name, value in facts["environment"].items() if _applies(name, value)}
+        )
         try:
             os.chdir(facts["folder"] or os.curdir)
         except OSError as error:
@@ -80,9 +85,17 @@ class Surroundings:
         return failed
 
     def unset_variables(self, facts: Mapping[str, Any]) -> list[str]:
-        """The environment variables that were not saved, and that no import has set again."""
-        unsaved = (name for name, value in facts["environment"].items() if value is None)
+        """The environment variables that were not put back, and that no import has set again."""
+        unsaved = (name for name, value in facts["environment"].items() if not _applies(name, value))
         return [name for name in unsaved if os.environ.get(name) == self._environment.get(name)]
+
+
+def _applies(name: str, value: str | None) -> bool:
+    """Whether an environment variable was saved, and is no choice among GPUs that this pod lacks."""
+    if value is None or not name.endswith("_VISIBLE_DEVICES"):
+        return value is not None
+    present = {"", "-1", *map(str, range(int(os.environ.get("DEVPOD_GPUS") or 0)))}
+    return present.issuperset(each.strip() for each in value.split(","))
 
 
 def runtime() -> dict[str, str]:

@@ -53,6 +53,7 @@ class Pod:
             "DEVPOD_VARIABLES_BYTES": str(2**30),
             "JUPYTER_IMAGE": "lab:1",
             "DEVPOD_GRACE": "120",
+            "JUPYTER_PREFER_ENV_PATH": "0",  # or the checkout's python3 would hide the home's
         } | variables
         self.local.termination_log.write_text("")
         self.init = self.local.launch(sys.executable, "-m", "jupyter_server", *options, env=env)
@@ -88,8 +89,8 @@ class Pod:
         return sorted(self.store.glob("*/[0-9]*"))
 
 
-def _request(code, **options):
-    header = {"msg_id": uuid.uuid4().hex, "msg_type": "execute_request", "session": "test", "version": "5.3"}
+def _request(code, kind="execute_request", **options):
+    header = {"msg_id": uuid.uuid4().hex, "msg_type": kind, "session": "test", "version": "5.3"}
     content = {"code": code, "silent": False, **options}
     return {"header": header, "parent_header": {}, "metadata": {}, "channel": "shell", "content": content}
 

@@ -18,6 +18,8 @@ def test_each_is_right_or_named(tmp_path, version):
         python = ensure_prefix(own_cache(), name, [f"python={version}"]) / "bin/python"
     for cell in ("definitions_before.txt", "definitions_after.txt"):
         command = [python, "-m", "tests.agent.variables.plain_kernel", CELLS / cell]
-        subprocess.run(command, cwd=tmp_path, env={"PYTHONPATH": str(REPO)}, check=True)
+        subprocess.run(
+            command, cwd=tmp_path, env={"PYTHONPATH": str(REPO), "DEVPOD_GPUS": "2", "PROXY": "x"}, check=True
+        )
         assert not any(b"secret" in file.read_bytes() for file in tmp_path.glob("saves/*/*/manifest.json"))
     assert (tmp_path / "log").read_text() == "kept"

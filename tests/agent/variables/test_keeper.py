@@ -1,6 +1,7 @@
 """Bounds, a full disk, a slow save, whose save is whose, devices, and a value that would reopen its file."""
 
 import json
+import threading
 import types
 
 import pytest
@@ -33,6 +34,33 @@ def test_a_value_beyond_the_bound_is_named_and_the_oldest_save_makes_room(kernel
     assert list(first.survey().unsaved) == list(first.save("a").unsaved) == ["large"]
     kernel("b", fits=bytes(300_000)).save("b")
     assert first.store.prune() == ["a"]
+    assert kernel().note == "This notebook's saved variables were removed to make room for others."
+    assert not kernel().note
+
+
+def test_an_earlier_save_does_not_stand_in_for_one_that_was_pruned(kernel):
+    kernel(x=1).save("a")
+    kernel("none", x=bytes(300_000)).save("a")
+    (other := kernel("b", x=bytes(300_000))).save("b")
+    other.store.prune()
+    assert not kernel().variables()
+
+
+def test_a_notebook_is_told_that_its_variables_expired(kernel):
+    (first := kernel(x=1)).save("a")
+    Store({"DEVPOD_VARIABLES": first.store.root, "DEVPOD_VARIABLES_SECONDS": "0"}).prune()
+    assert "were removed after 0 days" in kernel().note
+
+
+def test_the_note_tells_of_a_thread_that_ran_the_notebooks_code(kernel):
+    first, began, ended = kernel(), threading.Event(), threading.Event()
+    train = eval("lambda began, ended: (began.set(), ended.wait())", first._shell.user_ns)
+    first._shell.user_ns["x"] = 1
+    threading.Thread(target=train, args=(began, ended), daemon=True).start()
+    began.wait()
+    first.save("a")
+    ended.set()
+    assert "A thread was running" in kernel().note
 
 
 def test_a_disk_with_no_room_leaves_the_earlier_save(kernel):

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 
 import pytest
 
@@ -9,12 +10,10 @@ from sandbox.ports import is_listening
 from tests.agent.variables.pods import CELLS, Pod, kernel_python
 from tests.support import wait_until
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture
 def lab(pod):
-    return Pod(pod, kernel_python())
+    return Pod(pod, sys.executable)
 
 
 def test_variables_come_back_to_their_own_notebook_until_its_kernel_is_restarted(lab):
@@ -63,6 +62,7 @@ def test_variables_come_back_to_their_own_notebook_until_its_kernel_is_restarted
     assert "Restored 3 variables" in first.run("%variables restore")
 
 
+@pytest.mark.slow
 def test_a_save_begins_at_the_warning_and_outlasts_a_kill_and_a_change_of_image_waits(lab):
     notebook = lab.start().open()
     notebook.run("x = 1")
@@ -84,6 +84,24 @@ def test_a_save_begins_at_the_warning_and_outlasts_a_kill_and_a_change_of_image_
     assert (lab.stop(), lab.saves()) == ("", [])
 
 
+@pytest.mark.slow
+def test_a_widgets_change_after_a_slow_save_is_kept_and_so_is_a_note_that_no_cell_showed(lab):
+    lab.local.hasten("variables/kernel.py", QUICK_SECONDS=0)
+    notebook = lab.start().open()
+    notebook.run("import comm; labels, numbers = [], (n for n in 'a')")
+    button = notebook.run("_ = comm.create_comm(); _.on_msg(lambda _: labels.append(1)); print(_.comm_id)")
+    lab.local.end_lease_in(1000)
+    wait_until(lab.saves)
+    notebook.run("", kind="comm_msg", comm_id=button, data={})
+    lab.stop()
+
+    assert lab.start().open().run("print(labels)", store_history=False) == "[1]"
+    lab.stop()
+    (notebook := lab.start().open()).run("pass")
+    assert "Not restored: numbers" in notebook.note
+
+
+@pytest.mark.slow
 def test_a_scratch_pod_keeps_them_for_notebooks_on_other_disks_and_begins_no_queued_cell(lab):
     (data := lab.local.folder / "data").mkdir()
     (lab.home / "disk").symlink_to(data)
@@ -100,6 +118,7 @@ def test_a_scratch_pod_keeps_them_for_notebooks_on_other_disks_and_begins_no_que
     assert lab.start(**scratch).open("disk/b.ipynb").run("print(x)") == "2"
 
 
+@pytest.mark.slow
 def test_a_slow_save_delays_no_stop_and_a_value_that_crashes_its_load_is_left_out(lab):
     notebook = lab.start(DEVPOD_GRACE="3").open()
     notebook.run(
@@ -116,7 +135,9 @@ def test_a_slow_save_delays_no_stop_and_a_value_that_crashes_its_load_is_left_ou
     assert notebook.run("print(x)") == "1"
 
 
-def test_torch_numpy_pandas_sklearn_and_transformers_carry_on(lab):
+@pytest.mark.slow
+def test_torch_numpy_pandas_sklearn_and_transformers_carry_on(pod):
+    lab = Pod(pod, kernel_python())
     notebook = lab.start().open()
     notebook.run((CELLS / "libraries_before.txt").read_text())
     notebook.run("from_a_gpu = torch.ones(1001, dtype=torch.uint8)")
@@ -133,4 +154,5 @@ def test_torch_numpy_pandas_sklearn_and_transformers_carry_on(lab):
         "Not restored: batches (NotImplementedError: ('{} cannot be pickled', '_MultiProcessingDataLoaderIter')).",
         "Tensors are now on the CPU, since this kernel lacks the GPUs they were on: cuda:1.",
         "Restored without their autograd graph, as if detached: loss, history, last.",
+        "Restored outside shared memory, until you call share_memory() again: hogwild.",
     ]
