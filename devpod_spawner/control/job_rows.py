@@ -3,11 +3,14 @@
 from collections.abc import Collection, Mapping
 from datetime import datetime
 
-from devpod_spawner.control.context import Context
+from sqlalchemy.orm import Session
+
+from devpod_spawner.control.context import Context, now
 from devpod_spawner.core import names
 from devpod_spawner.core.api import results
 from devpod_spawner.core.api.encoding import field_names
 from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.jobs.news import news_of
 from devpod_spawner.core.jobs.record import JobFacts, JobStatus
 from devpod_spawner.core.jobs.warnings import warnings_of
 from devpod_spawner.core.manifests.job import JobTemplate
@@ -16,6 +19,7 @@ from devpod_spawner.core.queue.explain import place_of
 from devpod_spawner.core.queue.items import ResourceRequest
 from devpod_spawner.core.queue.leases import seconds
 from devpod_spawner.store import jobs as stored
+from devpod_spawner.store import outbox
 from devpod_spawner.store.models import Job
 
 
@@ -33,12 +37,28 @@ def launch_of(job: Job) -> str:
 
 
 async def save_states(context: Context, state: str, statuses: Mapping[Job, JobStatus]) -> None:
-    """Store the jobs' new state, count it in the metrics, and wake whoever waits for a change."""
-    await context.db.run(stored.save_all, state, {job.id: status for job, status in statuses.items()})
+    """Store the jobs' new state with the notices of it, count it in the metrics, and wake whoever waits."""
+    newsworthy = [
+        job.id
+        for job, status in statuses.items()
+        if context.settings.notify.is_on
+        and not job.sweep_id
+        and (status.finished_at or (status.started_at and not job.status.get("started_at")))
+    ]
+    await context.db.run(_save, state, {job.id: status for job, status in statuses.items()}, newsworthy)
     for job, status in statuses.items():
         if job.kind == "job" and not job.state == state == "queued":
             context.meters.job_changed(job.gpu_type, status_of(job), status, state)
     context.jobs_changed.notify()
+
+
+def _save(session: Session, state: str, statuses: Mapping[str, JobStatus], newsworthy: list[str]) -> None:
+    # By the stored rows, as a caller's may be out of date, and nothing may be told twice.
+    for job in stored.among(session, newsworthy) if newsworthy else ():
+        outbox.add(
+            session, news_of(job.owner_id, job_view(job), facts_of(job), state, statuses[job.id]), now()
+        )
+    stored.save_all(session, state, statuses)
 
 
 async def request_cancel(context: Context, job_ids: Collection[str], message: str) -> None:

@@ -34,6 +34,8 @@ from devpod_spawner.control.users.logins import Logins
 from devpod_spawner.control.users.notices import Notices
 from devpod_spawner.control.users.people import People
 from devpod_spawner.control.users.secrets import Secrets
+from devpod_spawner.control.users.sender import Sender
+from devpod_spawner.control.users.targets import Targets
 
 
 class DiskServices:
@@ -62,6 +64,8 @@ class Services:
         self.access.on_bar_change.append(self.ssh.publish_later)
         self.queue_access = QueueAccess(context, self.access)
         self.notices = Notices(context, self.ssh)
+        self.targets = Targets(context)
+        self.sender = Sender(context, self.targets, self.access, self.notices)
         self.usage = Usage(context)
         self.queue = Queue(context, self.usage)
         self.leases = Leases(context, self.queue)

@@ -56,6 +56,7 @@ def steps(services: Services, hub: HubParts) -> list[Step]:
         Step("resize pods", services.resize_turns.reconcile),
         Step("start queued pods", hub.start_queued_pods),
         Step("warn of ending leases", services.notices.warn_of_leases, every=1),
+        Step("send notices out", services.sender.reconcile, every=1),
         Step("read idle clocks", services.idle.watch.load),  # so that a failure shows as a stalled loop
         Step("publish SSH keys and ports", services.ssh.reconcile),
         # Storage.
@@ -77,6 +78,7 @@ def steps(services: Services, hub: HubParts) -> list[Step]:
             services.people.erase_the_long_deleted,
             every=10 * _MINUTE,
         ),
+        Step("remove deleted users' addresses", services.sender.forget_the_deleted, every=5),
         Step("prune notices", services.notices.prune, every=min(10 * _MINUTE, notice_life)),
         Step("prune log tails", services.jobs.runner.tails.prune, every=_HOUR),
         Step("prune the audit log", services.audit.prune, every=_HOUR),

@@ -108,6 +108,10 @@ def variables_secret(owner: str) -> str:
     return f"devpod-variables-{owner}"
 
 
+def notify_secret(owner: str) -> str:
+    return f"devpod-notify-{owner}"
+
+
 def registry_secret(owner: str) -> str:
     return f"devpod-registries-{owner}"
 

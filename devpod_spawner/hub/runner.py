@@ -3,6 +3,7 @@
 import asyncio
 import ctypes
 from contextlib import suppress
+from urllib.parse import urljoin
 
 from jupyterhub.app import JupyterHub
 from prometheus_client import REGISTRY
@@ -69,6 +70,8 @@ class Runner:
             log.critical("Kubernetes is out of reach: %s Run the hub in a cluster, or set KUBECONFIG.", error)
             raise SystemExit(1) from None
         services.ssh.fetch_github_keys = getattr(app.authenticator, "fetch_keys", None)
+        if public := app.public_url or app.subdomain_host:
+            services.sender.dashboard_url = urljoin(public, f"{app.hub_prefix}devpod/")
         plugin.checks.install()
         REGISTRY.register(
             metrics := HubCollector(services.context, services.idle, services.queue, services.network)

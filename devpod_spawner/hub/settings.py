@@ -17,6 +17,7 @@ from devpod_spawner.core.settings.devpod import Settings
 from devpod_spawner.core.settings.disks import GroupVolumeSettings, SharedSettings, StorageSettings
 from devpod_spawner.core.settings.hardware import MultiNodeSettings, ProfilingSettings
 from devpod_spawner.core.settings.kernels import KernelSettings
+from devpod_spawner.core.settings.notify import NotifySettings
 
 
 class SettingsError(ValueError):
@@ -93,6 +94,9 @@ class DevPod(Configurable):
     )
     usage: Any = Dict(help="Prices, and how long records are kept.").tag(
         config=True, section=policy.UsageSettings
+    )
+    notify: Any = Dict(help="Where users may have [notices](notices.md) sent.").tag(
+        config=True, section=NotifySettings
     )
     requests: Any = Dict(help="[Limits](security.md#limits) on what each caller asks of the hub.").tag(
         config=True, section=RequestSettings

@@ -333,3 +333,33 @@ class Notice(Base):
     job: Mapped[str | None]
     once: Mapped[str | None] = mapped_column(unique=True)
     matters_until: Mapped[datetime | None]
+
+
+class OutboxRow(Base):
+    """An `Outgoing` notice. Its id is never used again, as a send that ends late removes its rows by id."""
+
+    __tablename__ = "devpod_outbox"
+    __table_args__ = (
+        Index("devpod_outbox_oldest_ix", "owner", "target", "id"),
+        {"sqlite_autoincrement": True},
+    )
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    at: Mapped[datetime]
+    owner: Mapped[str]
+    target: Mapped[str]
+    """Empty until the owner's targets, which are in Kubernetes, have been looked up."""
+    occasion: Mapped[str]
+    title: Mapped[str]
+    body: Mapped[str]
+    page: Mapped[str]
+    is_asked_for: Mapped[bool]
+
+
+class UntoldStart(Base):
+    """A waiting pod's turn, from its beginning until its notice is stored, so that a restart loses no notice."""
+
+    __tablename__ = "devpod_untold_starts"
+
+    owner: Mapped[str] = mapped_column(primary_key=True)
+    pod: Mapped[str] = mapped_column(primary_key=True)

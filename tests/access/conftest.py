@@ -1,9 +1,13 @@
 """One hub for the table and the fuzzer."""
 
+from contextlib import ExitStack
+
 import pytest
 
+from sandbox.ports import LOOPBACK
 from tests.access.world import FUZZER, LEAD_SCOPES, LEADS_OF
 from tests.support.own_hub import extended_resource, own_hub
+from tests.support.webhook import webhook_server
 
 CONFIG = f"""
 c.DevPod.volumes = dict.fromkeys(("data", "cache"), False)
@@ -32,8 +36,15 @@ def hub(sandbox):
         }
         for team, leads in LEADS_OF.items()
     ]
-    with extended_resource(sandbox, {sandbox.nodes[0]: 64}) as resource, own_hub(sandbox) as hub:
+    with (
+        extended_resource(sandbox, {sandbox.nodes[0]: 64}) as resource,
+        own_hub(sandbox) as hub,
+        ExitStack() as stack,
+    ):
+        with sandbox.network():
+            hub.hooks = f"http://{LOOPBACK}:{stack.enter_context(webhook_server()).server_port}/hooks/"
         shares = {"cpu_per_gpu": "10m", "memory_per_gpu": "128Mi"}
         gpu_types = {"h100": {"resource": resource, "counts": [1, 64], **shares}}
-        hub.start(f"{CONFIG}c.DevPod.gpu_types = {gpu_types}\nc.JupyterHub.load_roles = {roles}")
+        ours = {"gpu_types": gpu_types, "notify": {"servers": {hub.hooks: "mattermost"}}}
+        hub.start(f"{CONFIG}c.DevPod.update({ours})\nc.JupyterHub.load_roles = {roles}")
         yield hub

@@ -128,6 +128,16 @@ class World:
         return self._as_owner("PUT", "secrets/variables/SPARE", value=SECRET)["name"]
 
     @property
+    def hooks(self):
+        return self._hub.hooks
+
+    @property
+    def new_target(self):
+        return self._as_owner("POST", "notify/targets", address=self.hooks + SECRET, name="spare", when=[])[
+            "name"
+        ]
+
+    @property
     def new_registry(self):
         return self._as_owner("PUT", "secrets/registries/spare.invalid", username="a", password=SECRET)[
             "name"

@@ -13,6 +13,7 @@ from ..text import check_utf8, say
 from ..transport.hub import Hub, route
 from .disks import DiskCalls
 from .interactive import InteractiveCalls
+from .notify import NotifyCalls
 from .queue import QueueCalls
 from .resizes import ResizeCalls
 from .sync import SyncCalls
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from .admin import Admin, Board
 
 
-class Client(SyncCalls, InteractiveCalls, QueueCalls, ResizeCalls, DiskCalls):
+class Client(SyncCalls, InteractiveCalls, QueueCalls, ResizeCalls, DiskCalls, NotifyCalls):
     """Your dev pods, jobs, disks and keys on one hub. Every expected failure raises `DevPodError`.
 
     With no arguments it signs in as devpodctl does: by DEVPOD_URL and DEVPOD_TOKEN, the saved login,

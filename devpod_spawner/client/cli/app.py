@@ -15,6 +15,7 @@ from . import (
     doctor,
     jobs,
     keys,
+    notify,
     output,
     pods,
     queue,
@@ -60,6 +61,7 @@ SECTIONS: dict[str, list[click.Command]] = {
         jobs.clean,
         submit.rerun,
         submit.launchers,
+        notify.notify,
     ],
     "Sharing": [
         top.top,

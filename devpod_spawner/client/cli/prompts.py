@@ -1,13 +1,15 @@
-"""Asking before what cannot be undone."""
+"""Asking for secrets, and before what cannot be undone."""
 
 import sys
 
 import click
 
 from ..errors import DevPodError
-from ..text import printable
+from ..text import printable, read_utf8
 from . import output
 
+# The hub's limit, with a byte-order mark and a line ending.
+_MAX_INPUT_BYTES = 64 * 1024 + 5
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 
 
@@ -23,3 +25,17 @@ def confirm(question: str, *, yes: bool) -> None:
     if not (yes or click.confirm(printable(question), err=True)):
         raise DevPodError("Nothing was changed.", "declined")
     output.if_interrupted("")
+
+
+def ask_for_a_secret(prompt: str) -> str:
+    if sys.stdin.isatty():
+        return str(click.prompt(prompt, hide_input=True, err=True))
+    content = sys.stdin.buffer.read(_MAX_INPUT_BYTES + 1)
+    if len(content) > _MAX_INPUT_BYTES:
+        raise DevPodError(
+            "The value is over 64 KiB (65,536 bytes). Keep it in a file in your workspace.", "too_large"
+        )
+    try:
+        return read_utf8(content, "The value").removesuffix("\n").removesuffix("\r")
+    except DevPodError as error:
+        raise DevPodError(f"{error.message} Pipe binary data through base64.", error.reason) from None

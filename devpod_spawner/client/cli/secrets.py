@@ -1,16 +1,11 @@
 """secret: variables and registry logins for pods and jobs."""
 
-import sys
-
 import click
 
-from ..errors import DevPodError
-from ..text import read_utf8
 from . import output
 from .common import Group, client, completer
+from .prompts import ask_for_a_secret
 
-# The hub's limit, with a byte-order mark and a line ending.
-_MAX_INPUT_BYTES = 64 * 1024 + 5
 registry_option = click.option("--registry", is_flag=True, help="NAME is an image registry, such as ghcr.io.")
 
 
@@ -49,25 +44,13 @@ def set_secret(words: tuple[str, ...], registry: bool, username: str | None) -> 
         raise click.UsageError("--registry and --username go together.")
     hub = client()
     if not equals:
-        value = words[1] if len(words) > 1 else _ask("Password" if registry else f"Value of {name}")
+        value = (
+            words[1] if len(words) > 1 else ask_for_a_secret("Password" if registry else f"Value of {name}")
+        )
     if not value:
         raise click.UsageError("The value is empty. To remove a secret: devpodctl secret rm NAME")
     stored = hub.set_registry_login(name, username, value) if username else hub.set_secret(name, value)
     output.result(stored.json, f"Set {stored.name}. Pods and jobs that start from now on get it.")
-
-
-def _ask(prompt: str) -> str:
-    if sys.stdin.isatty():
-        return str(click.prompt(prompt, hide_input=True, err=True))
-    content = sys.stdin.buffer.read(_MAX_INPUT_BYTES + 1)
-    if len(content) > _MAX_INPUT_BYTES:
-        raise DevPodError(
-            "The value is over 64 KiB (65,536 bytes). Keep it in a file in your workspace.", "too_large"
-        )
-    try:
-        return read_utf8(content, "The value").removesuffix("\n").removesuffix("\r")
-    except DevPodError as error:
-        raise DevPodError(f"{error.message} Pipe binary data through base64.", error.reason) from None
 
 
 @secret.command()

@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from devpod_spawner.control.context import now
-from devpod_spawner.control.job_rows import job_view
+from devpod_spawner.control.job_rows import facts_of, job_view
 from devpod_spawner.control.workloads import BasePod
 from devpod_spawner.core import names
 from devpod_spawner.core.api.requests import SubmitJob
 from devpod_spawner.core.jobs import sweeps
 from devpod_spawner.core.jobs.command import shown_command
 from devpod_spawner.core.jobs.dependencies import waiting_for
+from devpod_spawner.core.jobs.news import pipeline_notify
 from devpod_spawner.core.jobs.pipelines import step_views
 from devpod_spawner.core.jobs.record import JobFacts, JobStatus
 from devpod_spawner.core.jobs.reruns import ITSELF, Folder, Reuse
@@ -167,6 +168,7 @@ def pipeline_row(pipeline: NewPipeline, person: Person, rows: Sequence[Job], dig
         output_dir=None,
         notices=list(dict.fromkeys(notices)),
         request_digest=digest,
+        notify=pipeline_notify([facts_of(by_id[each]).notify for each in pipeline.step_ids]),
         step_ids=list(pipeline.step_ids),
         rerun_of=pipeline.rerun_of,
     )

@@ -1,9 +1,11 @@
-"""Telling users things: on the dashboard, in their pods and through the operator's webhook."""
+"""Telling users things: on the dashboard, in their pods, through the operator's webhook and by the outbox."""
 
 import asyncio
 from collections.abc import Coroutine, Sequence
 from contextlib import suppress
 from typing import Any
+
+from sqlalchemy.orm import Session
 
 from devpod_spawner.cluster.pacing import yielding
 from devpod_spawner.control.context import Context, log, now
@@ -18,7 +20,9 @@ from devpod_spawner.core.pods.lease_warnings import due_threshold, lease_warning
 from devpod_spawner.core.pods.view import takes_ssh
 from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.users.notices import IDLE_WARNING, LEASE_ENDING, Draft, plain, slack_line
+from devpod_spawner.core.users.outbox import POD_START_FAILED, POD_STARTED, outgoing_of
 from devpod_spawner.store import notices as stored
+from devpod_spawner.store import outbox, untold_starts
 
 _MOST_LEASE_WARNINGS_AT_ONCE = 200
 _MOST_PODS_TOLD_AT_ONCE = 32
@@ -49,8 +53,17 @@ class Notices:
 
     async def deliver(self, drafts: Sequence[Draft]) -> None:
         """Store notices and pass them on. If they cannot be stored, this raises and nobody is told."""
-        for notice_id, draft in await self._context.db.run(stored.add, drafts, now()):
+        for notice_id, draft in await self._context.db.run(self._store, drafts):
             self._spread(notice_id, draft)
+
+    def _store(self, session: Session, drafts: Sequence[Draft]) -> list[tuple[int, Draft]]:
+        added = stored.add(session, drafts, now())
+        for _, draft in added:
+            if draft.pod and draft.kind in (POD_STARTED, POD_START_FAILED):
+                untold_starts.forget(session, draft.owner, draft.pod)
+            if self._context.settings.notify.is_on:
+                outbox.add(session, outgoing_of(draft), now())
+        return added
 
     def withdraw_idle_warning(self, allocation: Allocation) -> None:
         """Take the warning down in the pod. It is tried once: a later try could take down a later warning."""

@@ -18,6 +18,7 @@ from devpod_spawner.core.settings.disks import (
 from devpod_spawner.core.settings.hardware import FabricSettings, MultiNodeSettings, ProfilingSettings
 from devpod_spawner.core.settings.images import Architecture, ImagePolicy, ImageSettings
 from devpod_spawner.core.settings.kernels import KernelSettings
+from devpod_spawner.core.settings.notify import NotifySettings
 from devpod_spawner.core.settings.policy import (
     IdleSettings,
     LeaseSettings,
@@ -225,6 +226,7 @@ class Settings(Section):
     idle: IdleSettings = IdleSettings()
     variables: VariableSettings = VariableSettings()
     usage: UsageSettings = UsageSettings()
+    notify: NotifySettings = NotifySettings()
     requests: RequestSettings = RequestSettings()
     users_trust_one_another: bool = False
     accept_unenforced_network_policies: bool = False

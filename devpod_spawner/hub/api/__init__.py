@@ -10,6 +10,7 @@ from devpod_spawner.hub.api import (  # noqa: F401
     interactive,
     jobs,
     logs,
+    notify,
     openapi,
     pods,
     queue,

@@ -38,6 +38,8 @@ async def new_job(call: Call, request: SubmitJob) -> NewJob:
     disk, notices = workspace_for_a_job(
         request, names.pod_of_server(server), servers.workspace_of(server), call.plugin.settings.home
     )
+    if request.notify not in (None, ["never"]) and (why := await call.control.sender.why_unheard(call.owner)):
+        notices = [*notices, why]
     base_pod = replace(base_pod, disk=disk, notices=notices)
     return NewJob(base_pod, with_leading_variables(settled).model_copy(update={"disk": disk}))
 

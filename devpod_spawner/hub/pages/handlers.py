@@ -156,6 +156,7 @@ HANDLERS = [
     ("/devpod/jobs/new", Page, {"template": "job_form"}),
     ("/devpod/jobs/(?P<job_id>[a-z0-9-]+)", Page, {"template": "job"}),
     ("/devpod/disks", Page, {"template": "disks"}),
+    ("/devpod/notify", Page, {"template": "notify"}),
     ("/devpod/admin", AdminPanel, {"template": "admin"}),
     ("/devpod/usage", Page, {"template": "usage"}),
     ("/devpod/board", Board, {"template": "board"}),

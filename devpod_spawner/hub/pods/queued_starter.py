@@ -17,11 +17,12 @@ from devpod_spawner.core.errors import (
     TooManyRequests,
     Transient,
 )
+from devpod_spawner.core.users.outbox import POD_START_FAILED, POD_STARTED
 from devpod_spawner.hub.errors import RefusalError
 from devpod_spawner.hub.plugin import Plugin
 from devpod_spawner.hub.pods.servers import Servers
 from devpod_spawner.hub.upstream.private import QueuedStartHandler, spawn_future
-from devpod_spawner.store import database
+from devpod_spawner.store import database, untold_starts
 from devpod_spawner.store.models import WaitingPod
 
 _PAUSE_BEFORE_A_RETRY = 1
@@ -33,10 +34,13 @@ class QueuedPodStarter:
     def __init__(self, plugin: Plugin) -> None:
         self._plugin, self._services = plugin, plugin.services
         self._under_way: dict[str, asyncio.Task[None]] = {}
+        self._untold: set[tuple[str, str]] | None = None
+        """The owners and names of the pods that were starting when the hub last ended."""
 
     async def start_the_ready(self) -> None:
         queue, resizes = self._services.queue, self._services.resize_turns
         await self._services.resizes.records.load()
+        await self._tell_of_earlier_starts()
         self._under_way = {key: task for key, task in self._under_way.items() if not task.done()}
         for item in (placement.item for placement in queue.ready() if placement.item.kind == "pod"):
             pod = queue.records.pods.get((item.owner, names.server_of_pod(item.name or "")))
@@ -58,15 +62,44 @@ class QueuedPodStarter:
                 with suppress(Refusal):
                     await self._drop(pod, why)
             await asyncio.sleep(_PAUSE_BEFORE_A_RETRY)
+        # Not reached when the hub ends, so that the next one tells of it.
+        with suppress(Refusal):
+            await self._plugin.database.run(
+                untold_starts.forget, pod.owner_id, names.pod_of_server(pod.server)
+            )
+
+    async def _tell_of_earlier_starts(self) -> None:
+        """Follow the starts that a restart of the hub has cut into, and tell how each ends."""
+        if self._untold is None:
+            await self._plugin.restored.take_back_once()
+            self._untold = await self._plugin.database.run(untold_starts.everything)
+        for owner, name in list(self._untold):
+            servers = await self._servers_of(owner)
+            pod = await servers.view(names.server_of_pod(name)) if servers else None
+            if pod and pod.state == "starting":
+                continue
+            if pod and pod.state == "running":
+                await self._tell_of_start(owner, name)
+            elif pod and pod.state != "queued" and pod.reason != "stopped":
+                await self._tell_of_failure(owner, name, pod.message or "The hub restarted meanwhile.")
+            await self._plugin.database.run(untold_starts.forget, owner, name)
+            self._untold.remove((owner, name))
+
+    async def _servers_of(self, owner: str) -> Servers | None:
+        user = self._plugin.app.users.get((await self._services.context.directory.person(owner)).name)
+        servers = await Servers.of(self._plugin, user) if user else None
+        return servers if servers and servers.person.owner == owner else None
 
     async def _start(self, pod: WaitingPod) -> None:
         plugin, name = self._plugin, names.pod_of_server(pod.server)
-        user = plugin.app.users.get((await self._services.context.directory.person(pod.owner_id)).name)
-        servers = await Servers.of(plugin, user) if user else None
-        if not servers or servers.person.owner != pod.owner_id:
+        if not (servers := await self._servers_of(pod.owner_id)):
             raise Refusal("no_such_user", "Its owner was removed from the hub.")
         servers.check_may_start()
-        await servers.start(pod.server, dict(pod.options), QueuedStartHandler(plugin.app, user, pod.id))
+        if (pod.owner_id, pod.server) not in self._services.resizes.records.active:
+            await plugin.database.run(untold_starts.note, pod.owner_id, name)
+        await servers.start(
+            pod.server, dict(pod.options), QueuedStartHandler(plugin.app, servers.user, pod.id)
+        )
         if spawner := servers.active(pod.server):
             starting = spawn_future(spawner)
             try:
@@ -75,12 +108,11 @@ class QueuedPodStarter:
                 if not isinstance(why := _refusal(error), Queued | Cancelled):
                     if servers.waiting(pod.server):
                         raise
-                    await self._tell_of_failure(pod, why)
+                    await self._tell_of_failure(pod.owner_id, name, why.message)
             else:
                 if (pod.owner_id, pod.server) in self._services.resizes.records.outcomes:
                     return  # a resize has its own notices
-                message = f"The pod {name} has had its turn, and is running."
-                await self._services.notices.send(pod.owner_id, "started", message, pod=name)
+                await self._tell_of_start(pod.owner_id, name)
 
     async def _drop(self, pod: WaitingPod, why: Refusal) -> None:
         services, key = self._services, (pod.owner_id, pod.server)
@@ -90,12 +122,15 @@ class QueuedPodStarter:
             return
         if await services.queue.cancel_pods(pod.owner_id, why.reason, why.message, pod.server):
             await services.pods.note_ending(pod.owner_id, pod.server, why.reason, why.message, failed=True)
-            await self._tell_of_failure(pod, why)
+            await self._tell_of_failure(pod.owner_id, names.pod_of_server(pod.server), why.message)
 
-    async def _tell_of_failure(self, pod: WaitingPod, why: Refusal) -> None:
-        name = names.pod_of_server(pod.server)
-        message = f"The pod {name} had its turn, but did not start. {why.message}"
-        await self._services.notices.send(pod.owner_id, "start_failed", message, pod=name)
+    async def _tell_of_start(self, owner: str, name: str) -> None:
+        message = f"The pod {name} has had its turn, and is running."
+        await self._services.notices.send(owner, POD_STARTED, message, pod=name)
+
+    async def _tell_of_failure(self, owner: str, name: str, why: str) -> None:
+        message = f"The pod {name} had its turn, but did not start. {why}"
+        await self._services.notices.send(owner, POD_START_FAILED, message, pod=name)
 
 
 def _refusal(error: Exception) -> Refusal:

@@ -182,4 +182,5 @@ async def _end_work_and_keys(call: Call, servers: Servers, message: str) -> _End
         await call.control.access.copy_soon()
     for server in active:  # some may have had no pod yet
         await servers.stop(server, REASON, message)
+    await call.control.targets.remove_all(owner)
     return _Ended(keys, waiting + len(active), jobs, already_stopping)
