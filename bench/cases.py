@@ -12,9 +12,14 @@ class Case:
     needs_root: bool = True
 
 
-# The first two run before any sandbox has started, and the last one breaks the sandbox.
+# The first three run before any sandbox has started, and the last one breaks the sandbox.
 CASES = (
     Case("queue", ("admit_growth", "promises_kept"), needs_root=False),
+    Case(
+        "variables",
+        ("variables_save_ratio", "variables_restore_ratio", "variables_memory_ratio"),
+        needs_root=False,
+    ),
     Case("scale", ("scale_p95_ratio",)),
     Case("starts", ("start_ratio", "ready_lag_s", "shell_ratio")),
     Case("ssh", ("ssh_ratio", "ssh_forward_ratio", "ssh_direct_ratio", "connect_ratio")),
