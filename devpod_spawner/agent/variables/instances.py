@@ -52,6 +52,7 @@ def _slot_names(kind: type) -> list[str]:
 def reduce_instance(value: Any, base: Any) -> Reduced:
     kind = type(value)
     attributes = object.__getattribute__(value, "__dict__") if kind.__dictoffset__ else None
+    slots: Any
     if isinstance(value, COLLECTIONS):
         slots = {name: getattr(value, name) for name in _slot_names(kind) if hasattr(value, name)}
     else:

@@ -138,7 +138,7 @@ class Libraries:
         if issubclass(kind, torch.nn.Module) and "parametrizations" in vars(value).get("_modules", ()):
             # Its `__getstate__` refuses, since plain pickle could not find its class.
             return with_state(rebuild.instance, (object, kind), rebuild.update_dict, vars(value))
-        if self._model and issubclass(kind, self._model) and kind.__reduce__ is object.__reduce__:
+        if self._model and issubclass(kind, self._model) and kind.__reduce__ is vars(object)["__reduce__"]:
             return rebuild.pretrained_model, (kind,), *value.__reduce_ex__(2)[2:]
         if issubclass(kind, torch.utils.data.DataLoader) and getattr(value, "_iterator", None) is not None:
             # Its persistent workers start again at the next epoch.

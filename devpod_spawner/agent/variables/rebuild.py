@@ -121,7 +121,8 @@ def fill_collection(target: Any, state: tuple[Any, Any, Any, Any]) -> None:
 
 def closed_file(name: Any, mode: str, encoding: str | None) -> Any:
     with _open(os.devnull, mode.replace("x", "w"), encoding=encoding) as made:
-        getattr(made, "buffer", made).raw.name = name
+        buffered: Any = getattr(made, "buffer", made)
+        buffered.raw.name = name
     return made
 
 

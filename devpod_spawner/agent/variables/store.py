@@ -150,11 +150,11 @@ class Store:
                     > ABANDONED_SECONDS
                 ):
                     shutil.rmtree(draft)
-        for reason in self.root.glob(f"*/{PRUNED}"):
+        for mark in self.root.glob(f"*/{PRUNED}"):
             with contextlib.suppress(OSError):
-                if time.time() - reason.stat().st_mtime > PRUNED_SECONDS:
-                    reason.unlink()
-                    reason.parent.rmdir()
+                if time.time() - mark.stat().st_mtime > PRUNED_SECONDS:
+                    mark.unlink()
+                    mark.parent.rmdir()
         ranked: list[tuple[int, Save]] = []
         for save in self.saves():
             ranked.append((sum(each.folder.parent == save.folder.parent for _, each in ranked), save))
