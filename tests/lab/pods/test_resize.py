@@ -3,6 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
+from tests.agent.remote import Terminal
 from tests.support import wait_until
 from tests.support.jobs import read_job, submit
 from tests.support.own_hub import extended_resource, own_hub
@@ -86,14 +87,38 @@ def test_it_waits_its_turn_through_a_restart_and_nobody_slips_in(hub, hub_user):
     assert "so it goes back to 2 × h100" in user.api.get("notices").text
 
 
+@pytest.mark.slow
+def test_ssh_waits_through_a_resize_and_a_crash_of_the_hub(hub, hub_user):
+    user = hub_user()
+    size = ("--gpu", "h100", "--cpu", "20m", "--memory", "300Mi")
+    assert "would start now" in user.ctl("queue", *size).stdout
+    user.ctl("up", *size)
+    with Terminal(user) as terminal:
+        terminal.expect("Time left")
+        user.ctl("resize", "--gpu", "cpu", "--force", "--no-wait")
+        terminal.expect("restarts in 10s with no GPU")
+        terminal.expect("is being resized, and comes back by itself")
+    hub.start()
+    assert user.ssh("echo ${DEVPOD_GPUS:-0}").stdout == "0\n"
+    assert user.pod()["expires_at"] is None
+
+
 def test_the_dashboard_names_a_busy_program_and_ends_it_only_when_told(hub, hub_user, browser):
     user = hub_user()
-    user.ctl("up", "--gpu", "cpu", "--cpu", "50m", "--memory", "300Mi")
+    page, faults = hub.open_page(browser, user.name), []
+    page.on("pageerror", faults.append)
+    page.goto(f"{hub.url}/hub/spawn")
+    page.get_by_label("No GPU").check()
+    page.get_by_label("CPU cores").fill("50m")
+    page.get_by_label("Memory").fill("2Gi")
+    expect(page.locator("#devpod-forecast")).to_contain_text("up to 1Gi")
+    page.get_by_label("Memory").fill("300Mi")
+    expect(page.locator("#devpod-forecast")).to_be_empty()
+    page.locator("form [type=submit]").click()
+    wait_until(lambda: user.pod()["state"] == "running", A_START)
     before = user.pod()
     assert (before["cpu"], before["memory_bytes"]) == (0.05, 300 * 2**20)
     user.ssh(SPIN)
-    page, faults = hub.open_page(browser, user.name), []
-    page.on("pageerror", faults.append)
     page.on("dialog", lambda box: box.accept())
     page.goto(f"{hub.url}/hub/devpod/")
 
@@ -109,6 +134,7 @@ def test_the_dashboard_names_a_busy_program_and_ends_it_only_when_told(hub, hub_
     dialog.get_by_role("button", name="Resize").click()
 
     assert once(user, "blocked")["started_at"] == before["started_at"]
+    expect(page.get_by_label("End busy programs: default")).to_be_visible()
     page.get_by_label("End busy programs: default").click()
     assert "is running: 2 × h100" in user.ctl("resize").stdout
     assert user.pod()["expires_at"]
