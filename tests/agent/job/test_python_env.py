@@ -1,31 +1,23 @@
 """Jobs' environments, built by the real uv from a real index. A small venv stands for the image's Python."""
 
-import gzip
-import hashlib
 import json
 import os
-import subprocess
 import sys
 import time
-import zipfile
+from functools import partial
 
 import pytest
 from uv import find_uv_bin
 
 from devpod_spawner.agent.job.python_env.indexes import pips_settings
 from devpod_spawner.agent.job.python_env.store import MOST_KEPT, Store
-from tests.agent.storage.tars import contents, tar_of
+from tests.agent.job.building import run_in_project, serve_uv, uv
+from tests.agent.storage.tars import contents
 from tests.support.package_index import package_index
 
 PROJECT = (
     '[project]\nname = "lab"\nversion = "1"\nrequires-python = ">=3.10"\ndependencies = ["torch", "tool"]\n'
 )
-
-
-def uv(*arguments, cwd=None):
-    subprocess.run(
-        [find_uv_bin(), "--quiet", "--no-config", "--no-cache", *arguments], cwd=cwd, check=True, env={}
-    )
 
 
 @pytest.fixture
@@ -44,21 +36,9 @@ def run(empty_pod, index, tmp_path):
     uv("venv", "--python", sys.executable, image)
     own = type(index)(tmp_path / "own")
     uv("pip", "install", "--python", image, own.add("torch", "2.5+lab"), own.add("numpy", "1.0"))
-    (archives := pod.folder / "payload-supplies").mkdir()
-    with zipfile.ZipFile(archives / "uv.zip", "w") as wheel:
-        wheel.writestr("uv-0.data/scripts/uv", f'#!/bin/sh\nexec {find_uv_bin()} "$@"\n')
-    pod.serve("sidecar")
+    serve_uv(pod)
     pod.environment |= {"PATH": f"{image}/bin:/usr/bin:/bin", "PIP_INDEX_URL": index.url}
-
-    def start(script, files, **recipe):
-        archive = gzip.compress(tar_of(*files.items()))
-        digest = hashlib.sha256(archive).hexdigest()
-        (pod.home / f"{digest}.tar.gz").write_bytes(archive)
-        recipe = {"key": "k", "store": str(pod.folder / "store"), "snapshot": digest} | recipe
-        variables = {"DEVPOD_SNAPSHOTS": str(pod.home), "DEVPOD_SNAPSHOT": digest}
-        variables |= {"DEVPOD_OUTPUT_DIR": str(pod.folder / "out"), "DEVPOD_PYTHON_ENV": json.dumps(recipe)}
-        return pod.job("sh", "-ec", script, env=variables)
-
+    start = partial(run_in_project, pod)
     start.pod, start.image = pod, image
     return start
 
@@ -97,7 +77,8 @@ def test_a_lock_file_decides_all_versions_but_that_of_the_images_torch(run, inde
     index.add("tool", "2.0")
     index.requests.clear()
     files = {name: (tmp_path / name).read_bytes() for name in ("pyproject.toml", "uv.lock")}
-    job = run(f"torch; {find_uv_bin()} run tool", files, file="uv.lock")
+    files[".python-version"] = b"3.99"  # the laptop's, which the image lacks
+    job = run(f"torch; {find_uv_bin()} run --quiet tool", files, file="uv.lock")
     assert job.stdout.endswith("torch 2.5+lab\ntool 1.0\n"), job.stdout
     assert "uv.lock has torch 2.9, but the image's 2.5+lab stays" in job.stdout
     assert not index.was_asked_for("cudnn")

@@ -15,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from email.parser import HeaderParser
 from importlib.metadata import Distribution
 from pathlib import Path
 
@@ -192,8 +193,11 @@ def _unpack_uv() -> Path:
 def _write_stub(name: str, metadata: Path, venv: Path) -> Path | None:
     real = Distribution.at(metadata)
     try:
-        version, extras = real.version, real.metadata.get_all("Provides-Extra") or []
-        needs = real.requires or []
+        # Each property of `real` would parse the whole README again, for every package of the image.
+        text = real.read_text("METADATA") or real.read_text("PKG-INFO") or metadata.read_text("utf-8")
+        head = HeaderParser().parsestr(text.partition("\n\n")[0])
+        version, extras = head["Version"], head.get_all("Provides-Extra", [])
+        needs = head.get_all("Requires-Dist") or (metadata.suffix == ".egg-info" and real.requires) or []
     except (OSError, ValueError, TypeError, KeyError):
         return None
     if not version or not re.fullmatch(
