@@ -84,6 +84,16 @@ def test_a_lock_file_decides_all_versions_but_that_of_the_images_torch(run, inde
     assert not index.was_asked_for("cudnn")
 
 
+def test_a_project_that_rules_out_the_images_torch_gets_the_locked_one(run, index, tmp_path):
+    (tmp_path / "pyproject.toml").write_text(PROJECT.replace('"torch"', '"torch>=2.6"'))
+    uv("lock", "--python", sys.executable, "--default-index", index.url, cwd=tmp_path)
+    index.add("torch", "3.0"), index.add("cudnn", "10")
+    files = {name: (tmp_path / name).read_bytes() for name in ("pyproject.toml", "uv.lock")}
+    job = run("torch; cudnn", files, file="uv.lock")
+    assert job.stdout.endswith("torch 2.9\ncudnn 9\n"), job.stdout
+    assert "stays" not in job.stdout
+
+
 def test_what_setup_installs_and_makes_reaches_the_job_and_is_not_its_output(run):
     setup = "uv pip install tool; echo made > built.so; echo patched > a.py; echo data > $VIRTUAL_ENV/words"
     job = run("tool; cat built.so a.py $VIRTUAL_ENV/words", {"a.py": b"code"}, setup=setup, needs_code=True)

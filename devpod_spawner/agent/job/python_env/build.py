@@ -116,31 +116,33 @@ class Build:
         )
 
     def _install(self, file: str, packages: dict[str, str]) -> None:
-        files = [file]
-        if os.path.basename(file) == "uv.lock":
-            project = os.path.dirname(file) or os.curdir
-            files = [os.path.join(project, "pyproject.toml"), str(self._scratch / "uv.lock.txt")]
-            kept = [name for name in _KEPT_DESPITE_A_LOCK if name in packages]
-            self._note_unlocked(self._code / file, {name: packages[name] for name in kept})
-            self._run_uv(
-                *("export", "--quiet", "--frozen", "--no-default-groups", "--no-emit-project"),
-                *("--directory", project, "--output-file", files[1], *(f"--prune={name}" for name in kept)),
-            )
-        install = ["pip", "install", *(f"--requirements={each}" for each in files)]
+        is_lock = os.path.basename(file) == "uv.lock"
+        wanted = self._from_lock(file, packages) if is_lock else [f"--requirements={file}"]
         # uv may ask the index about a package that it then keeps, and the pod may have no route there.
-        if self._call(str(self._uv), *install, "--check", "--no-index", "--offline", "-qq"):
-            self._run_uv(*install, "--compile-bytecode")
+        if self._call(str(self._uv), "pip", "install", *wanted, "--check", "--no-index", "--offline", "-qq"):
+            self._run_uv("pip", "install", *wanted, "--compile-bytecode")
 
-    def _note_unlocked(self, lock: Path, kept: dict[str, str]) -> None:
-        text = lock.read_text(encoding="utf-8", errors="replace")
-        for name, found in kept.items():
-            locked_at = re.findall(rf'(?m)^name = "{name}"\nversion = "([^"+]+)', text)
-            version = Distribution.at(found).version
-            if locked_at and version.partition("+")[0] not in locked_at:
-                log(
-                    f"uv.lock has {name} {locked_at[0]}, but the image's {version} stays if pyproject.toml "
-                    f"allows it. To insist, write {name}=={locked_at[0]} there."
-                )
+    def _from_lock(self, lock: str, packages: dict[str, str]) -> list[str]:
+        """uv's options for the locked versions. The image's torch stays, if the project allows that."""
+        project, exported = os.path.dirname(lock) or os.curdir, self._scratch / "uv.lock.txt"
+        export = ["export", "--quiet", "--frozen", "--no-default-groups", "--no-emit-project"]
+        export += ["--directory", project, "--output-file", str(exported)]
+        wanted = [f"--requirements={each}" for each in (os.path.join(project, "pyproject.toml"), exported)]
+        kept = {
+            name: Distribution.at(packages[name]).version for name in _KEPT_DESPITE_A_LOCK if name in packages
+        }
+        self._run_uv(*export, *(f"--prune={name}" for name in kept))
+        if not (notes := _differences(self._code / lock, kept)):
+            return wanted
+        (pins := self._scratch / "image.txt").write_text("".join(f"{name}=={kept[name]}\n" for name in kept))
+        with_pins = [*wanted, f"--constraints={pins}"]
+        tries = (["--check", "--no-index", "--offline"], ["--dry-run"])
+        if all(self._call(str(self._uv), "pip", "install", *with_pins, *how, "-qq") for how in tries):
+            self._run_uv(*export)
+            return wanted
+        for note in notes:
+            log(note)
+        return with_pins
 
     def _has_own_index(self) -> bool:
         names = (self._recipe.file, "pyproject.toml", "uv.toml")
@@ -172,6 +174,19 @@ class Build:
         return subprocess.call(
             command, cwd=self._code, env=self._variables, stdin=subprocess.DEVNULL, stdout=sys.stderr
         )
+
+
+def _differences(lock: Path, kept: dict[str, str]) -> list[str]:
+    """A note for each of these versions that is not the locked one."""
+    text, notes = lock.read_text(encoding="utf-8", errors="replace"), []
+    for name, version in kept.items():
+        locked_at = re.findall(rf'(?m)^name = "{name}"\nversion = "([^"+]+)', text)
+        if locked_at and version.partition("+")[0] not in locked_at:
+            notes.append(
+                f"uv.lock has {name} {locked_at[0]}, but the image's {version} stays. "
+                f"To insist, write {name}=={locked_at[0]} in pyproject.toml."
+            )
+    return notes
 
 
 def _redirects(variable: str) -> bool:
