@@ -87,7 +87,10 @@ def follow_logs(
 def outcome(job: Job) -> str:
     verb = "was cancelled" if job.state == "cancelled" else job.state
     ran = f" after {job.cells()['Ran']}" if job.started_at else ""
-    if job.kind == "pipeline" or job.reason == "dependency_failed":
+    is_unprepared = (
+        job.kind == "sweep" and job.state == "failed" and job.reason not in (None, "trials_failed")
+    )
+    if job.kind == "pipeline" or job.reason == "dependency_failed" or is_unprepared:
         return f"{job.kind.capitalize()} {job.id} {verb}{ran}. {job.message or ''}".strip()
     if job.kind == "sweep":
         best = f" The best is {job.best_trial}." if job.best_trial else ""

@@ -207,8 +207,10 @@ def _follow_submitted(hub: Client, job: Job, *, detach: bool) -> int:
     if detach:
         output.result(job.json, job.id)
         if not output.as_json:
-            waits = f"{job.message} " if job.reason in ("dependency", "dependency_failed") else ""
-            outlook = f"{job.queue.outlook()} " if job.queue else waits
+            waits = (
+                f"{job.message} " if job.reason in ("dependency", "dependency_failed", "preparing") else ""
+            )
+            outlook = waits or (f"{job.queue.outlook()} " if job.queue else "")
             say(f"Submitted. {outlook}To follow it: {job_reports.follow_command(job)}")
         return 0
     job_reports.warn_on_interrupt(job)

@@ -10,10 +10,12 @@ from urllib.parse import parse_qs
 import pytest
 
 from devpod_spawner.client import Client, DevPodError, Unreachable
+from devpod_spawner.client.cli.job_reports import outcome
 from devpod_spawner.client.cli.secrets import set_secret
 from devpod_spawner.client.jobs.fetch_record import FetchRecord
 from devpod_spawner.client.jobs.logs import Merger
 from devpod_spawner.client.jobs.outputs import unpack
+from devpod_spawner.client.models import Job
 from devpod_spawner.core.api import results
 from devpod_spawner.core.api.requests import StreamLog, SubmitJob
 from tests.client.scripted import NOON, TOKEN, chunked, ctl, in_turn, job, made, place, refusal
@@ -410,3 +412,8 @@ def test_a_secret_is_sent_as_given_and_not_shown(signed_in, arguments, stdin, ro
     done = ctl("secret", "set", *arguments, input=stdin)
     assert signed_in.requests[0].body == body
     assert "cret" not in done.stdout + done.stderr
+
+
+def test_a_sweep_that_could_not_be_prepared_says_why():
+    failed = job(id="s", kind="sweep", state="failed", reason="cannot_start", message="No such bucket.")
+    assert outcome(Job.from_json(failed)) == "Sweep s failed. No such bucket."
