@@ -19,11 +19,11 @@ function showInTable(owner) {
 }
 
 function tile(look, gpus, name, about, onclick) {
-  const attributes = { class: `admin-seat admin-${look}`, style: `--gpus: ${gpus}`, title: about, "aria-label": about };
+  const attributes = { class: `admin-seat admin-${look}`, style: `--gpus: ${gpus}`, title: about };
   const lines = [el("bdi", {}, name), el("small", {}, count(gpus, "GPU"), gpus > 1 && REMARKS[look])];
   // Out of the tab order, which hundreds of these would swamp: the table's search does the same.
   if (onclick) return el("button", { ...attributes, type: "button", tabindex: -1, onclick }, lines);
-  return el("div", { ...attributes, role: "img" }, lines);
+  return el("div", { ...attributes, role: "img", "aria-label": about }, lines);
 }
 
 function seatTile(seat) {

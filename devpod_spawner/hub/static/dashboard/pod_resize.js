@@ -39,7 +39,7 @@ function confirmResize(pod, size, plan, refresh) {
 
 async function askForSize(pod, refresh) {
   const present = pod.gpus ? `${pod.gpu_type}:${pod.gpus}` : "cpu";
-  const sizesOf = (gpu) => gpu.sizes.map(({ count }) => [`${gpu.name}:${count}`, `${count} × ${gpu.title} (${gpu.free} of ${gpu.total} free)`]);
+  const sizesOf = (gpu) => gpu.sizes.filter((size) => !size.over_quota).map(({ count }) => [`${gpu.name}:${count}`, `${count} × ${gpu.title} (${gpu.free} of ${gpu.total} free)`]);
   const options = new Map([[present, present], ...(await api("gpus")).flatMap(sizesOf), ["cpu", "No GPU"]]);
   const share = "Empty: as it is, or with other GPUs, their share.";
   ask({

@@ -17,7 +17,7 @@ export async function readLimits() {
 
 export const leaseFor = (known, gpuType) => known?.leases.find((lease) => lease.gpu_type === (gpuType || "cpu"));
 
-const figure = (number) => number.toLocaleString(undefined, { maximumFractionDigits: 1 });
+const figure = (number) => number.toLocaleString(undefined, { maximumFractionDigits: 2 });
 
 function meter({ title, group, used, set_aside: setAside, allowed }) {
   const taken = used + setAside;
