@@ -15,13 +15,28 @@ from devpod_spawner.store import jobs as stored
 from tests.control import test_dependencies
 from tests.control.test_dependencies import end, new, submit
 from tests.control.test_own_failures import passes
-from tests.core.values import ADA
+from tests.core.values import ADA, GPU, H100
 
-cluster, jobs = test_dependencies.cluster, test_dependencies.jobs
+cluster, gated_jobs = test_dependencies.cluster, test_dependencies.jobs
 
 LISTED = {"snapshot": {"digest": "a" * 64}, "python_env": {"file": "uv.lock", "digest": "b" * 64}}
 EDITED = LISTED | {"snapshot": {"digest": "c" * 64}}
 DATA = [{"name": "set", "url": "s3://lab/set"}]
+
+
+@pytest.fixture
+async def jobs(cluster, gated_jobs):
+    await put_nodes(cluster, "")
+    return gated_jobs
+
+
+async def put_nodes(cluster, prefix, **spec):
+    """With the labels that a kubelet gives."""
+    for name in "ab":
+        node = cluster.objects["nodes", name]
+        labels = H100 | {"kubernetes.io/hostname": prefix + name, "kubernetes.io/arch": "amd64"}
+        cluster.put("nodes", node | {"metadata": {"name": name, "labels": labels}, "spec": spec})
+    await cluster.refresh()
 
 
 async def waiting(cluster):
@@ -80,6 +95,21 @@ async def test_data_is_staged_after_the_job_that_makes_it_and_a_cancel_ends_that
     assert await waiting(cluster) == {"b*", "b-prepare"}
     await jobs.cancel(["b"], "No more.")
     assert (await waiting(cluster), (await jobs.get("b-prepare")).state) == (set(), "cancelled")
+
+
+async def test_with_only_tainted_gpu_nodes_it_runs_on_one_and_is_dropped_once_they_have_gone(cluster, jobs):
+    taints = [{"key": GPU, "effect": "NoSchedule"}]
+    await put_nodes(cluster, "old-", taints=taints)
+    await submit(jobs, new("a", **LISTED))
+    await submit(jobs, new("b", after_any=["a"], setup="make", **LISTED))
+    assert await waiting(cluster) == {"a*", "a-prepare"}
+    row = await jobs.row("a-prepare")
+    _, template = await cluster.services.context.db.run(stored.request_and_template, row)
+    assert GPU in [each["key"] for each in template["pod"]["spec"]["tolerations"]]
+
+    await put_nodes(cluster, "new-", taints=taints)
+    await end(cluster, "a", "cancelled")
+    assert await waiting(cluster) == {"b"}
 
 
 async def test_no_preparation_runs_where_it_would_save_no_gpu_time(cluster, jobs):

@@ -22,7 +22,7 @@ def with_variables(options: dict[str, Any]) -> dict[str, Any]:
     """The options with `env` as a mapping, laid over what is in the files that `env_file` names."""
     options = dict(options)
     files, given = options.pop("env_file", None) or [], options.pop("env", None) or {}
-    variables = {}
+    variables: dict[str, Any] = {}
     for file in [files] if isinstance(files, (str, os.PathLike)) else files:
         variables |= read_file(os.fspath(file))
     variables |= (

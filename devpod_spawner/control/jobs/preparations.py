@@ -5,7 +5,6 @@ A preparation is a job's row of its own, `ID-prepare`, so the queue, the runner 
 
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 
@@ -17,6 +16,7 @@ from devpod_spawner.control.tasks import Tasks
 from devpod_spawner.core import names
 from devpod_spawner.core.api.requests import SubmitJob
 from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.hardware.node_selection import nodes_without_gpus
 from devpod_spawner.core.jobs.command import with_values
 from devpod_spawner.core.jobs.outcome import Outcome
 from devpod_spawner.core.jobs.record import JobFacts
@@ -50,12 +50,21 @@ async def plan_preparation(
     mounted = (claims[name] for name in claims_of(job.pod["spec"]) if name in claims)
     makes_a_disk = any(not (is_shareable(each) or each["spec"].get("volumeName")) for each in mounted)
     for beside_gpus in (True,) if makes_a_disk else (False, True):
-        if found := preparation_for(job, workload, request, job_id, make_template, beside_gpus=beside_gpus):
-            item = QueueItem(job_id, "job", workload.person.owner, None, request_of(found.template), now())
-            with suppress(Refusal):
-                check_could_ever_start(item, await queue.cluster_state([item.owner]))
-                return found
+        found = preparation_for(job, workload, request, job_id, make_template, beside_gpus=beside_gpus)
+        if found and await _could_run(queue, found, workload.person.owner):
+            return found
     return None
+
+
+async def _could_run(queue: Queue, preparation: Preparation, owner: str) -> bool:
+    """Whether a node could take it. A job must never wait for a pool that is only hoped for."""
+    state, request = await queue.cluster_state([owner]), request_of(preparation.template)
+    try:
+        check_could_ever_start(QueueItem("", "job", owner, None, request, now()), state)
+    except Refusal:
+        return False
+    demand, may_grow = state.demand(request), state.settings.queue.cpu_pool and not preparation.beside_gpus
+    return bool(may_grow or (demand and nodes_without_gpus(demand, state.capacity)))
 
 
 class Preparations:
@@ -77,7 +86,10 @@ class Preparations:
             self._wake()
 
     async def _step(self, job: Job, under_way: Job | None) -> None:
-        if under_way:
+        is_unplaced = under_way and under_way.state == "queued" and under_way.status.get("failed_launches")
+        if is_unplaced and not await self._runnable_preparation(job):
+            await self._finish(job)
+        elif under_way:
             await self._tell_its_stage(job, under_way)
         elif not (found := await self._db.run(stored.among, [names.preparation(job.id)])):
             await self._begin(job)
@@ -86,9 +98,14 @@ class Preparations:
         elif found[0].state not in stored.ACTIVE:
             await self._finish(job, found[0])
 
-    async def _begin(self, job: Job) -> None:
+    async def _runnable_preparation(self, job: Job) -> Preparation | None:
+        """None if its nodes have gone since the submit. The job's ranks then do the work."""
         _, template = await self._db.run(stored.request_and_template, job)
-        if not (preparation := JobTemplate.model_validate(template).preparation):
+        found = JobTemplate.model_validate(template).preparation
+        return found if found and await _could_run(self._queue, found, job.owner_id) else None
+
+    async def _begin(self, job: Job) -> None:
+        if not (preparation := await self._runnable_preparation(job)):
             return await self._finish(job)
         # A disk that was deleted or restored is another claim.
         claim = self._context.cluster.claims.items.get(preparation.claim or "", {})

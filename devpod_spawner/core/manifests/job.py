@@ -88,6 +88,8 @@ class Preparation(BaseModel):
     """Stands for what it builds, on the disk of `claim`."""
     claim: str | None
     stages: bool
+    beside_gpus: bool = False
+    """It is held to the nodes that had its job's GPUs at the submit."""
 
 
 def job_template(

@@ -65,6 +65,7 @@ def preparation_for(
         environment=key and names.digest(key, *architectures),
         claim=claim,
         stages=bool(data),
+        beside_gpus=beside_gpus,
     )
 
 
