@@ -1,4 +1,4 @@
-"""Asking a pod's probe, and showing a notice in the pod. Both go straight to its sidecar."""
+"""Asking a pod's probe, showing a notice in the pod, and listing its guests. All go straight to its sidecar."""
 
 from collections.abc import Mapping
 from datetime import timedelta
@@ -16,6 +16,7 @@ from devpod_spawner.core.objects import Obj
 
 _TIMEOUT = aiohttp.ClientTimeout(total=4)
 _LONGEST_ANSWER = 16 * 1024
+_FLAGS = TypeAdapter(dict[str, bool])
 _PROGRAMS = TypeAdapter(list[ListedProgram])
 
 
@@ -41,6 +42,14 @@ async def read_programs(ssh: Ssh, pod: Obj) -> list[results.Program]:
 async def show_notice(ssh: Ssh, pod: Obj, notice: Mapping[str, object] | None) -> None:
     """Show a notice in the pod, or with None take an idle warning down."""
     await _call(ssh, pod, "POST" if notice else "DELETE", "notice", notice)
+
+
+async def tell_guests(ssh: Ssh, pod: Obj, guests: Mapping[str, object]) -> bool:
+    """Replace the pod's list of guests, and return whether its Jupyter holds guests to it."""
+    try:
+        return _FLAGS.validate_json(await _call(ssh, pod, "PUT", "guests", guests))["jupyter_is_guarded"]
+    except (ValidationError, KeyError):
+        raise Silent("Its answer about guests makes no sense.") from None
 
 
 async def _call(ssh: Ssh, pod: Obj, method: str, operation: str, body: object = None) -> bytes:

@@ -27,6 +27,7 @@ class HubParts:
     check_access: Work
     settle_pods: Work
     follow_servers: Work
+    settle_shares: Work
     start_queued_pods: Work
     watch_proxy: Work
     return_free_memory: Work
@@ -47,6 +48,7 @@ def steps(services: Services, hub: HubParts) -> list[Step]:
         # Dev pods, jobs and the queue.
         Step("stop expired, ended and orphaned pods", hub.settle_pods),
         Step("follow the hub's servers", hub.follow_servers),
+        Step("end shares, and tell pods of their guests", hub.settle_shares, every=1),
         Step("retry refused pods", services.starts.stalled.reconcile),
         Step("follow multi-node pods", services.multi_node.reconcile),
         Step("end pods in which only added containers run", OutlivedPods(cluster).reconcile),

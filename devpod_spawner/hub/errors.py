@@ -12,8 +12,9 @@ _REASONS = {
     403: "forbidden not_signed_in gpu_type_not_allowed image_not_allowed not_allowed login_denied "
     "no_account profiling_not_allowed github_sso_required github_ip_not_allowed github_refused",
     404: "no_such_pod no_such_job no_such_key no_such_disk no_such_code no_such_user no_such_secret no_such_rank "
-    "no_such_request no_such_notice no_such_snapshot no_such_target not_found",
-    409: "bad_secret disk_exists snapshot_exists disk_not_ready snapshot_not_ready storage_quota disk_cannot_grow "
+    "no_such_request no_such_notice no_such_snapshot no_such_share no_such_target not_found",
+    409: "cannot_share too_many_shares "
+    "bad_secret disk_exists snapshot_exists disk_not_ready snapshot_not_ready storage_quota disk_cannot_grow "
     "too_many_disks too_many_snapshots no_profiling_nodes no_fabric pod_security "
     "conflict pod_exists pod_stopped pod_starting pod_stopping no_keys key_from_github no_free_gpus no_nodes "
     "quota_exceeded disk_elsewhere disk_in_use disk_unavailable too_many_keys too_many_jobs too_many_pods "
@@ -22,7 +23,7 @@ _REASONS = {
     410: "login_expired",
     413: "too_large",
     429: "too_many_requests",
-    503: "cluster_unavailable database_unavailable github_unavailable account_unavailable",
+    503: "cluster_unavailable pod_silent database_unavailable github_unavailable account_unavailable",
 }
 _PATTERNS = {
     r"^workdir$": "must be an absolute path",

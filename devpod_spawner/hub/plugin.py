@@ -9,6 +9,7 @@ from devpod_spawner.hub.config.operator_config import setting
 from devpod_spawner.hub.restored_pods import RestoredPods
 from devpod_spawner.hub.running_hub import RunningHub
 from devpod_spawner.hub.settings import SettingsError
+from devpod_spawner.hub.shares.service import Sharing
 
 SETTINGS_KEY = "devpod"
 
@@ -26,6 +27,10 @@ class Plugin(RunningHub):
     @cached_property
     def restored(self) -> RestoredPods:
         return RestoredPods(self, self.checks)
+
+    @cached_property
+    def sharing(self) -> Sharing:
+        return Sharing(self)
 
 
 def plugin_of(config: Config) -> Plugin:

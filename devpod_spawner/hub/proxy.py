@@ -3,6 +3,7 @@
 import asyncio
 import re
 import time
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -15,7 +16,7 @@ from devpod_spawner.cluster.cache import Cluster
 from devpod_spawner.cluster.pacing import yielding
 from devpod_spawner.control.context import log
 from devpod_spawner.control.tasks import Tasks
-from devpod_spawner.core.manifests.sidecar import agent_url
+from devpod_spawner.core.manifests.sidecar import AGENT_PORT, agent_url
 from devpod_spawner.core.objects import Obj, has_ended, name_of
 from devpod_spawner.hub.upstream.private import wait_until_started
 
@@ -28,6 +29,8 @@ class _PodRoutes:
     def __init__(self) -> None:
         self.added: dict[str, tuple[str, str | None]] = {}
         """The pod's name and the target, by route."""
+        self.for_guests: dict[str, str] = {}
+        """The target of each shared port's route."""
         self.are_adopted = False
         self.changing, self.adding_again = asyncio.Lock(), asyncio.Lock()
         self.removals = Tasks("Removing the route to")
@@ -66,6 +69,19 @@ class ProxyMixin(Proxy):
                         await self.delete_route(spec)
                         del self._pod_routes.added[spec]
 
+    async def route_guests(self, wanted: Callable[[], Mapping[str, str]]) -> None:
+        """Make the routes of shared ports those that are wanted once it is this call's turn."""
+        async with self._pod_routes.changing:
+            routes, present = wanted(), self._pod_routes.for_guests
+            for spec, target in routes.items() - present.items():
+                self.extra_routes[spec] = target
+                await super().add_route(spec, target, {"extra": True})
+                present[spec] = target
+            for spec in present.keys() - routes.keys():
+                self.extra_routes.pop(spec, None)
+                await self.delete_route(spec)
+                del present[spec]
+
     async def check_routes(self, *args: Any, **kwargs: Any) -> None:
         """The hub's check. The first adopts the pods' routes of the last hub, which it would delete."""
         if not self._pod_routes.are_adopted:
@@ -73,6 +89,8 @@ class ProxyMixin(Proxy):
                 if (ours := re.search(rf"/{_FOLDER}/([^/]+)/$", spec)) and route["data"].get("extra"):
                     self.extra_routes.setdefault(spec, route["target"])
                     self._pod_routes.added.setdefault(spec, (ours[1], route["target"]))
+                elif route["target"].endswith(f":{AGENT_PORT}") and spec not in self.extra_routes:
+                    self.extra_routes[spec] = self._pod_routes.for_guests[spec] = route["target"]
             self._pod_routes.are_adopted = True
         await super().check_routes(*args, **kwargs)
 

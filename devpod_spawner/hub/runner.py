@@ -81,6 +81,7 @@ class Runner:
             check_access=plugin.checks.reconcile,
             settle_pods=self._settle_pods,
             follow_servers=self._follow_servers,
+            settle_shares=plugin.sharing.reconcile,
             start_queued_pods=QueuedPodStarter(plugin).start_the_ready,
             watch_proxy=app.proxy.restore_routes_after_restarts,
             return_free_memory=_return_free_memory,

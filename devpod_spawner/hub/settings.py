@@ -18,6 +18,7 @@ from devpod_spawner.core.settings.disks import GroupVolumeSettings, SharedSettin
 from devpod_spawner.core.settings.hardware import MultiNodeSettings, ProfilingSettings
 from devpod_spawner.core.settings.kernels import KernelSettings
 from devpod_spawner.core.settings.notify import NotifySettings
+from devpod_spawner.core.settings.shares import ShareSettings
 
 
 class SettingsError(ValueError):
@@ -79,6 +80,7 @@ class DevPod(Configurable):
     kernels: Any = Dict(help="The GPU kernels of dev pods that have no GPU.").tag(
         config=True, section=KernelSettings
     )
+    shares: Any = Dict(help="What users may show one another.").tag(config=True, section=ShareSettings)
     multi_node: Any = Dict(help="Dev pods of several nodes.").tag(config=True, section=MultiNodeSettings)
     profiling: Any = Dict(help="Who may [profile](profiling.md), and with which rights.").tag(
         config=True, section=ProfilingSettings

@@ -46,6 +46,7 @@ TABLE = [
     page("GET /jobs", BROWSERS),
     page("GET /jobs/new", BROWSERS),
     page("GET /jobs/{job}", BROWSERS),
+    page("GET /shared/{owner}/work/{shared_port}", (302, 302, 403, 403, 403, 403, 302, 302)),
     page("GET /disks", BROWSERS),
     page("GET /notify", BROWSERS),
     page("GET /usage", BROWSERS),
@@ -109,6 +110,9 @@ TABLE = [
     api("POST pods/work/keep", OWNER),
     api("POST pods/work/interactive", OWNER, purpose="kernel", gpu="h100", command=["true"], duration="1m"),
     api("POST pods/work/ticket", OWNER),
+    api("GET shares", USERS),
+    api("POST pods/work/shares", OWNER_NOT_POD, user="{guest}", port=7860),
+    api("DELETE shares/{new_share}", OWNER),
     # Jobs
     api("GET jobs", USERS),
     api("POST jobs", USERS, command=["true"], **BOOKED),

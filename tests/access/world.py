@@ -119,6 +119,18 @@ class World:
     def new_pod(self):
         return self._as_owner("POST", "pods", name=self.name, gpu="h100", at=self.tomorrow)["name"]
 
+    @cached_property
+    def guest(self):
+        return self.new_member
+
+    @property
+    def shared_port(self):
+        return str(self._as_owner("POST", "pods/work/shares", user=self.guest, port=7860)["port"])
+
+    @property
+    def new_share(self):
+        return self._as_owner("POST", "pods/work/shares", user=self.guest, port=7861)["id"]
+
     @property
     def new_key(self):
         return self._as_owner("POST", "keys", key=public_key())["id"]

@@ -30,7 +30,8 @@ class Exchange:
         self.client = client
         self.method = request.method.decode()
         self.headers = [(name.decode(), value.decode("latin-1")) for name, value in request.headers]
-        path, _, query = request.target.decode("latin-1").partition("?")
+        self.target = request.target.decode("latin-1")
+        path, _, query = self.target.partition("?")
         # The proxy keeps its prefix.
         self.operation = path.rpartition("/-/")[2].split("/") if "/-/" in path else []
         self.query = dict(parse_qsl(query))

@@ -12,8 +12,10 @@ from devpod_spawner.agent.common.tickets import TicketChecker
 from devpod_spawner.agent.job.killed_job import finish_killed_job
 from devpod_spawner.agent.jupyter.bundled import offer_bundled_jupyter
 from devpod_spawner.agent.sidecar.activity_endpoints import ActivityEndpoints
+from devpod_spawner.agent.sidecar.guests import Guests
 from devpod_spawner.agent.sidecar.job_endpoints import JobEndpoints
 from devpod_spawner.agent.sidecar.plain_port import PlainPort, serve_attached_pod, serve_other_ranks
+from devpod_spawner.agent.sidecar.shared_ports import SharedPorts
 from devpod_spawner.agent.sidecar.websocket_ssh import WebSocketSsh
 
 
@@ -24,10 +26,17 @@ def run_sidecar() -> int:
     tickets = TicketChecker.of_this_pod()
     ssh = WebSocketSsh(tickets)
     activity = ActivityEndpoints(tickets)
+    guests = Guests(tickets)
+    shared_ports = SharedPorts(tickets, guests)
     job = JobEndpoints(tickets) if "DEVPOD_JOB_ID" in os.environ else None
 
     def route(exchange: Exchange) -> None:
-        if exchange.operation in (["activity"], ["notice"], ["programs"]):
+        # First, so that no path at a shared port's address leads to anything else.
+        if shares := shared_ports.addressed_by(exchange):
+            shared_ports.serve(exchange, shares)
+        elif exchange.operation == ["guests"]:
+            guests.serve(exchange)
+        elif exchange.operation in (["activity"], ["notice"], ["programs"]):
             activity.serve(exchange)
         elif job and exchange.operation:
             job.serve(exchange)

@@ -16,6 +16,7 @@ from .interactive import InteractiveCalls
 from .notify import NotifyCalls
 from .queue import QueueCalls
 from .resizes import ResizeCalls
+from .shares import ShareCalls
 from .sync import SyncCalls
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from .admin import Admin, Board
 
 
-class Client(SyncCalls, InteractiveCalls, QueueCalls, ResizeCalls, DiskCalls, NotifyCalls):
+class Client(SyncCalls, InteractiveCalls, QueueCalls, ResizeCalls, ShareCalls, DiskCalls, NotifyCalls):
     """Your dev pods, jobs, disks and keys on one hub. Every expected failure raises `DevPodError`.
 
     With no arguments it signs in as devpodctl does: by DEVPOD_URL and DEVPOD_TOKEN, the saved login,

@@ -9,6 +9,7 @@ from .jobs import Attempt, Job, Rank, Step, Trial
 from .offers import Gpu, Image, ImagePolicy, Launcher, Size
 from .pods import Activity, Pod, PodRank, Program, Resize
 from .queue import Place
+from .shares import Share
 
 __all__ = [
     "Activity",
@@ -28,6 +29,7 @@ __all__ = [
     "Rank",
     "Resize",
     "Secret",
+    "Share",
     "Size",
     "Step",
     "Trial",

@@ -26,6 +26,7 @@ from devpod_spawner.core.settings.policy import (
     QuotaSettings,
     UsageSettings,
 )
+from devpod_spawner.core.settings.shares import ShareSettings
 from devpod_spawner.core.settings.types import (
     Counts,
     Duration,
@@ -218,6 +219,7 @@ class Settings(Section):
     pods: PodSettings = PodSettings()
     jobs: JobSettings = JobSettings()
     kernels: KernelSettings = KernelSettings()
+    shares: ShareSettings = ShareSettings()
     multi_node: MultiNodeSettings = MultiNodeSettings()
     profiling: ProfilingSettings = ProfilingSettings()
     leases: LeaseSettings = LeaseSettings()

@@ -15,6 +15,7 @@ from devpod_spawner.hub.api import (  # noqa: F401
     pods,
     queue,
     resizes,
+    shares,
     usage,
 )
 from devpod_spawner.hub.api.admin import access, actions, doctor, overview, panel  # noqa: F401

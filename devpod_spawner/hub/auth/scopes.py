@@ -1,4 +1,4 @@
-"""Our two scopes, and who holds them."""
+"""Our scopes, and who holds them."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -12,13 +12,17 @@ from devpod_spawner.hub.settings import SettingsError
 WORK = "custom:devpod:work"
 KEYS = "custom:devpod:keys"
 CLI_SCOPES = [f"{WORK}!user", f"{KEYS}!user"]
+# Guests hold these for a server, through JupyterHub's shares.
+SHARED_PORT, SHARED_JUPYTERLAB = "custom:devpod:shared-port", "custom:devpod:shared-jupyterlab"
 
 SEE, MANAGE, OVERRULE, OFFBOARD = "read:servers", "delete:servers", "admin:servers", "delete:users"
 _ADMIN_SCOPES = ("admin-ui", SEE, MANAGE, OVERRULE, OFFBOARD)
 
 _DEFINITIONS = {
     WORK: {"description": "Start, stop and read your dev pods and jobs."},
-    KEYS: {"description": "Add and remove your SSH keys."},
+    KEYS: {"description": "Add and remove your SSH keys, and share your pods."},
+    SHARED_PORT: {"description": "Open the ports of a dev pod that were shared with you."},
+    SHARED_JUPYTERLAB: {"description": "Open a JupyterLab that was shared with you."},
 }
 _SERVER_ROLE = ["users:activity!user", "access:servers!server"]
 # With any of these, code in a pod could add a key, make itself a token that can, or act as an admin.

@@ -18,6 +18,7 @@ from devpod_spawner.core.api.results import JobState
 from devpod_spawner.core.errors import Queued, Refusal
 from devpod_spawner.hub.errors import RefusalError
 from devpod_spawner.hub.pages.probes import BodySink, Echo, QuietStream
+from devpod_spawner.hub.pages.shared import OpenShare
 from devpod_spawner.hub.plugin import SETTINGS_KEY
 from devpod_spawner.hub.running_hub import hub_user_key
 from devpod_spawner.hub.throttled import Throttled
@@ -155,6 +156,7 @@ HANDLERS = [
     ("/devpod/jobs/?", Page, {"template": "jobs", "states": get_args(JobState)}),
     ("/devpod/jobs/new", Page, {"template": "job_form"}),
     ("/devpod/jobs/(?P<job_id>[a-z0-9-]+)", Page, {"template": "job"}),
+    ("/devpod/shared/([^/]+)/([^/]+)/([^/]+)/?", OpenShare),
     ("/devpod/disks", Page, {"template": "disks"}),
     ("/devpod/notify", Page, {"template": "notify"}),
     ("/devpod/admin", AdminPanel, {"template": "admin"}),

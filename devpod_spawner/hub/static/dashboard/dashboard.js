@@ -8,6 +8,7 @@ import { jobTable } from "../jobs/parts.js";
 import { quotaMeters, readLimits } from "../lib/limits.js";
 import { showNotices } from "./notices.js";
 import { hubPage, neverStarted, podCard } from "./pod_card.js";
+import { SHARES_PATH, showShares } from "./shares.js";
 import { action, code, el, prose, show, table } from "../lib/view.js";
 
 const SHOWN_JOBS = 20;
@@ -38,6 +39,7 @@ const PARTS = {
     show("pods", [...main, ...pods].map((pod) => podCard(pod, refresh)));
   },
   [INTERACTIVE_PATH]: (jobs) => showInteractive(jobs, refresh),
+  [SHARES_PATH]: (shares) => showShares(shares, refresh),
   [GPU_USE_PATH]: showGpuUse,
   [`jobs?limit=${SHOWN_JOBS}`](jobs) {
     const none = ["None yet. In a pod's terminal, try ", code("devpodctl run -- python train.py"), "."];

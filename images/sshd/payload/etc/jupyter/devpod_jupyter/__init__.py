@@ -18,6 +18,7 @@ TO_LOAD = (
     "notebooks",
     "requests",
     "notices",
+    "guests",
     "lab",
     "status",
     "actions",

@@ -18,6 +18,8 @@ from tornado.web import HTTPError, RequestHandler, authenticated
 from .lab import page_config
 from .marks import RUN, mark
 
+KEY = RUN / "notices-key"
+
 
 class SignInHandler(JupyterHandler):
     """Takes a hidden frame through the hub's sign-in, which renews the browser's cookies."""
@@ -41,14 +43,14 @@ class KeyHandler(APIHandler):
 class KeyedHandler(RequestHandler):
     """The base of handlers that take the page's key in place of Jupyter's sign-in."""
 
-    def initialize(self, key):
-        self._key = key
-
     def check_xsrf_cookie(self):
         """Check nothing, since another site cannot send the key."""
 
     def prepare(self):
-        if not hmac.compare_digest(self.request.headers.get("X-Devpod-Key", "").encode(), self._key.encode()):
+        if not hmac.compare_digest(
+            self.request.headers.get("X-Devpod-Key", "").encode(),
+            self.settings["page_config_data"]["devpodKey"].encode(),
+        ):
             raise HTTPError(403)
 
 
@@ -80,8 +82,14 @@ def load(server):
     add_keyed_route(server, "(keep|edit)", MarkHandler)
 
 
+def renew_key(server):
+    """Void the key that a guest's page was given. The owner's pages fetch the new one."""
+    KEY.unlink(missing_ok=True)
+    page_config(server)["devpodKey"] = _key()
+
+
 def add_keyed_route(server, path, handler):
-    server.web_app.add_handlers(".*", [(_prefix(server) + path, handler, {"key": _key()})])
+    server.web_app.add_handlers(".*", [(_prefix(server) + path, handler)])
     # Each open tab would add a line every few seconds.
     polls = re.compile(f"{_prefix(server)}{path} ")
     access_log.addFilter(lambda record: not polls.search(record.getMessage()))
@@ -93,8 +101,7 @@ def _prefix(server):
 
 def _key():
     """The pod's key. It is kept in a file, because open pages outlive a restart of Jupyter."""
-    file = RUN / "notices-key"
-    if not file.exists() or not file.stat().st_size:
-        file.touch(0o600)
-        file.write_text(secrets.token_hex())
-    return file.read_text()
+    if not KEY.exists() or not KEY.stat().st_size:
+        KEY.touch(0o600)
+        KEY.write_text(secrets.token_hex())
+    return KEY.read_text()

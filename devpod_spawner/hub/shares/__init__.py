@@ -1,0 +1,1 @@
+"""Showing a port or JupyterLab to another user, on top of JupyterHub's shares."""
