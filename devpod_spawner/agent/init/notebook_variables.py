@@ -4,9 +4,12 @@ import contextlib
 import json
 import os
 import shutil
+import site
 import socket
+import sys
 import threading
 import time
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -48,11 +51,19 @@ def set_up_variables(environment: dict[str, str]) -> None:
     paths.KERNELS.mkdir(0o700, parents=True, exist_ok=True)
     replace_file(INIT_PID, str(os.getpid()))
     environment["DEVPOD_VARIABLES"] = folder
+    environment["DEVPOD_IMAGE_PACKAGES"] = packages_digest(sys.base_prefix, Path(sys.executable).parents[1])
     if is_scratch(environment):
         environment[SCRATCH_VARIABLE] = os.path.realpath(environment["HOME"])
     if theirs := environment.get("PYTHONSTARTUP"):
         environment["DEVPOD_PYTHONSTARTUP"] = theirs
     environment["PYTHONSTARTUP"] = str(paths.ETC / "python-startup.py")
+
+
+def packages_digest(*prefixes: str | Path) -> str:
+    """Tells apart two images that bore one tag, by their packages' versions before the user can install any."""
+    folders = map(Path, site.getsitepackages([str(each) for each in prefixes]))
+    names = sorted({found.name for folder in folders for found in folder.glob("*-info")})
+    return f"{zlib.crc32(os.fsencode(' '.join(names))):08x}"
 
 
 def _folder_of_saves(environment: Mapping[str, str]) -> str | None:

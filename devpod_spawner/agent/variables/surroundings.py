@@ -100,7 +100,11 @@ def _applies(name: str, value: str | None) -> bool:
 
 def runtime() -> dict[str, str]:
     python = f"{platform.python_version()} in {sys.prefix} on {platform.machine()}"
-    return {"image": os.environ.get("JUPYTER_IMAGE", "unknown"), "Python": python}
+    return {
+        "image": os.environ.get("JUPYTER_IMAGE", "unknown"),
+        "Python": python,
+        "digest of the image's packages": os.environ.get("DEVPOD_IMAGE_PACKAGES", "unknown"),
+    }
 
 
 def _stamp(file: str) -> list[int] | None:

@@ -2,10 +2,13 @@
 
 import json
 import shutil
+import site
 import sys
+from pathlib import Path
 
 import pytest
 
+from devpod_spawner.agent.init.notebook_variables import packages_digest
 from sandbox.ports import is_listening
 from tests.agent.variables.pods import CELLS, Pod, kernel_python
 from tests.support import wait_until
@@ -82,6 +85,16 @@ def test_a_save_begins_at_the_warning_and_outlasts_a_kill_and_a_change_of_image_
     assert notebook.run("print(x)") == "1"
     notebook.run("%variables off")
     assert (lab.stop(), lab.saves()) == ("", [])
+
+
+def test_an_image_with_other_packages_is_told_apart_from_its_tags_last(tmp_path):
+    packages = Path(site.getsitepackages([str(tmp_path)])[0])
+    (packages / "torch-2.12.dist-info").mkdir(parents=True)
+    first = packages_digest(tmp_path)
+    (packages / "__pycache__").mkdir()
+    assert packages_digest(tmp_path) == first
+    (packages / "torch-2.12.dist-info").rename(packages / "torch-2.13.dist-info")
+    assert packages_digest(tmp_path) != first
 
 
 @pytest.mark.slow
