@@ -45,7 +45,7 @@ def test_a_user_adds_addresses_and_hears_of_a_failed_job(hub, browser):
     [mail] = wait_until(lambda: mails_to(hub, user), 240, "the mail")
     assert mail["Subject"] == f"Job train ({job}) failed"
     assert f"{hub.url}/hub/devpod/jobs/{job}" in mail.get_content()
-    wait_until(lambda: mail["Subject"] in hub.chat.lines, what="the post")
+    wait_until(lambda: mail["Subject"] in map(str.strip, hub.chat.lines), what="the post")
 
     with hub.open_page(browser, user.name) as page:
         page.goto(f"{hub.url}/hub/devpod/notify")
