@@ -26,6 +26,8 @@ hub:
       admin_teams: ["example-org:example-admins"]
     DevPod:
       ssh: {image: "registry.example.org/devpod-sshd:0.1.0"}
+      # Where users may have notices sent. See docs/notices.md, also for e-mail.
+      # notify: {services: [slack]}
 
 singleuser:
   image: {name: registry.example.org/devpod-pytorch, tag: 0.1.0}

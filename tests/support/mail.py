@@ -16,6 +16,7 @@ class Mailbox:
     """Has the `mails` that it took. While `is_down`, it counts those that it turns away as `refused`."""
 
     def __init__(self, port):
+        self.port = port
         self.settings = {
             "smtp_url": f"mailto://{LOOPBACK}:{port}?from=hub@example.org",
             "email_domains": ["example.org"],
@@ -37,12 +38,15 @@ class Mailbox:
 
 
 @contextmanager
-def smtp_server():
+def smtp_server(**options):
+    """`options` are those of aiosmtpd's `SMTP`."""
     listener, loop = socket.create_server((LOOPBACK, 0)), asyncio.new_event_loop()
     mailbox = Mailbox(listener.getsockname()[1])
     thread = threading.Thread(target=loop.run_forever, daemon=True)
     thread.start()
-    serving = loop.create_server(lambda: SMTP(mailbox, hostname="mail.test", loop=loop), sock=listener)
+    serving = loop.create_server(
+        lambda: SMTP(mailbox, hostname="mail.test", loop=loop, **options), sock=listener
+    )
     server = asyncio.run_coroutine_threadsafe(serving, loop).result()
     try:
         yield mailbox

@@ -168,7 +168,7 @@ def pipeline_row(pipeline: NewPipeline, person: Person, rows: Sequence[Job], dig
         output_dir=None,
         notices=list(dict.fromkeys(notices)),
         request_digest=digest,
-        notify=pipeline_notify([facts_of(by_id[each]).notify for each in pipeline.step_ids]),
+        notify=pipeline_notify([facts_of(by_id[s.id]).notify for s in steps if s.pipeline == pipeline.id]),
         step_ids=list(pipeline.step_ids),
         rerun_of=pipeline.rerun_of,
     )

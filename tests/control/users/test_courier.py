@@ -1,16 +1,22 @@
-"""What Apprise makes of each kind of address. `requests` is cut off from the network here."""
+"""What Apprise makes of each kind of address. For webhooks, `requests` is cut off from the network."""
 
 import io
 import logging
+import ssl
 
 import pytest
 import requests
+import trustme
+from aiosmtpd.smtp import AuthResult
 
 from devpod_spawner.control.users.courier import Courier
 from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.settings.notify import NotifySettings
 from devpod_spawner.core.users.addresses import read_address
 from devpod_spawner.core.users.outbox import Outgoing, message_of
+from sandbox.ports import LOOPBACK
 from tests.core.users.test_addresses import ALL, SLACK, TEAMS
+from tests.support.mail import smtp_server
 
 NOTICE = Outgoing("gh1", "end", "Job <!channel> @everyone failed", "Its last error: <!here> @all")
 DISCORD = "https://discord.com/api/webhooks/1/s3cr3t"
@@ -58,3 +64,33 @@ async def test_a_message_goes_to_its_address_alone_and_a_failure_shows_no_secret
         assert "@everyone" not in body
     if address.service == "slack":
         assert "<!" not in body
+
+
+async def test_mail_goes_over_verified_tls_with_the_operators_login(tmp_path, monkeypatch):
+    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert(LOOPBACK).configure_cert(tls)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+
+    def log_in(*call):
+        return AuthResult(success=tuple(call[-1]) == (b"hub@example.org", b"s3cr3t/@"), handled=False)
+
+    async def send(password):
+        url = f"mailtos://hub%40example.org:{password}@{LOOPBACK}:{mailbox.port}?from=gpus@example.org"
+        address = read_address("o'neil@example.org", NotifySettings(smtp_url=url, email_domains=["*"]))
+        await Courier().send(address, message_of([NOTICE], "email", "ada", ""))
+
+    with smtp_server(
+        tls_context=tls, require_starttls=True, auth_required=True, authenticator=log_in
+    ) as mailbox:
+        with pytest.raises(Refusal, match="CERTIFICATE_VERIFY_FAILED"):
+            await send("s3cr3t%2F%40")
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+        with pytest.raises(Refusal, match="credentials invalid") as refused:
+            await send("s3cr3t")
+        await send("s3cr3t%2F%40")
+    assert "s3cr3t" not in refused.value.message
+    [mail] = mailbox.mails
+    assert (mail.recipients, mail["From"].addresses[0].addr_spec) == (
+        ["o'neil@example.org"],
+        "gpus@example.org",
+    )
