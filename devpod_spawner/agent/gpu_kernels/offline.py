@@ -1,6 +1,9 @@
 """Answering what editors ask by themselves while there is no real kernel, so that none of it takes a GPU."""
 
+import builtins
 import codeop
+import contextlib
+import keyword
 import platform
 import re
 import sys
@@ -60,14 +63,16 @@ def read_the_code(request: Message, cells: Sequence[str], variables: Sequence[st
     # The variables are for those that came from an earlier pod, whose cells we never saw.
     source = "\n".join([*(f"{name} = _" for name in variables), *cells[-MOST_CELLS_READ:], code[:cursor]])
     is_completion = request.kind == "complete_request"
-    try:
-        import jedi
+    is_a_name = is_completion and not code[:cursor].endswith(f".{typed}")
+    # JupyterLab waits one second, and Jedi's first answer takes longer.
+    if found := [name for name in variables if is_a_name and typed and name.startswith(typed)]:
+        found += [name for name in (*keyword.kwlist, *dir(builtins)) if name.startswith(typed)]
+    else:
+        with contextlib.suppress(Exception), _reading:  # it is missing, or fails on this code
+            import jedi
 
-        with _reading:
             script = jedi.Script(source)
             found = [each.name for each in script.complete()] if is_completion else _help(script)
-    except Exception:  # it is missing, or fails on this code
-        found = [name for name in variables if is_completion and name.startswith(typed)]
     if is_completion:
         place = {"cursor_start": cursor - len(typed), "cursor_end": cursor}
         return {"status": "ok", "matches": found, "metadata": {}, **place}

@@ -21,6 +21,7 @@ def test_an_idle_kernel_gives_its_gpu_back_and_the_next_cell_carries_on(site):
     site.wait_for("released", "saved")
     assert site.jobs[0].wait() == 0
 
+    assert notebook.ask("complete", "print(sco")["matches"] == ["scores"]
     assert notebook.ask("complete", "scores.app")["matches"] == ["append"]
     assert "Serialize" in notebook.ask("inspect", "json.dumps")["data"]["text/plain"]
     assert notebook.run("print(scores)", silent=True).reply["ename"] == "NoGpuKernel"
