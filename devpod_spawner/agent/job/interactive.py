@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 
+from devpod_spawner.agent.common import paths
 from devpod_spawner.agent.common.processes import all_processes, is_sshd
 from devpod_spawner.agent.common.sockets import AGENT_PORT
 
@@ -14,6 +15,8 @@ REFUSED_SECONDS = 5
 # Long enough for a network's hiccup, and for a sidecar or a NetworkPolicy to come up.
 SILENT_SECONDS = 120
 SHELL_LOOK_SECONDS = 0.25
+# libexec/shell leaves it, since a quick command can come and go between two looks.
+HAD_A_SESSION = paths.RUN / "had-a-session"
 
 
 class Holder:
@@ -69,9 +72,9 @@ def settle_workdir(environment: dict[str, str]) -> None:
 
 
 def hold_shell() -> int:
-    """The command of a shell's job. It lasts from the first SSH connection until the last has closed."""
+    """The command of a shell's job. It lasts from the first SSH session until the last connection has closed."""
     deadline = time.monotonic() + SILENT_SECONDS
-    while not _has_connections():
+    while not HAD_A_SESSION.exists():
         if time.monotonic() > deadline:
             print("devpod: Nobody connected to this shell.")
             return 1

@@ -59,6 +59,8 @@ def test_none_outlives_what_holds_it_and_nobody_else_reaches_it(sandbox):
             subprocess.run(["kill", "-KILL", "--", f"-{first.pid}"], check=True)
         assert finished(ada, newest(ada)["id"])["state"] == "succeeded"
         wait_until(lambda: [run["interactive"] for run in ada.api.get("history").json()] == ["shell"])
+        assert ada.ctl("shell", "--gpu=own", "--", "exit 3", check=False).returncode == 3
+        assert finished(ada, newest(ada)["id"])["state"] == "succeeded"  # however short its session was
 
         bob.api.post("pods", json={"gpu": "cpu"}).raise_for_status()
         pod = ada.up()
