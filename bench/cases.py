@@ -25,5 +25,6 @@ CASES = (
     Case("ssh", ("ssh_ratio", "ssh_forward_ratio", "ssh_direct_ratio", "connect_ratio")),
     Case("jobs", ("submit_ratio", "handoff_s")),
     Case("sync", ("sync_first_ratio", "sync_ratio", "sync_watch_ratio")),
+    Case("kernels", ("kernel_cell_ratio", "kernel_wake_ratio")),
     Case("chaos", ("faults", "violations")),
 )
