@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import re
 import socket
 import zlib
@@ -14,6 +15,7 @@ from devpod_spawner.agent.common.slurm_options import BadOption, spread
 FOLDER = paths.RUN / "slurm"
 # The variables that the script started with. It may change any of its own, such as NNODES.
 AT_START = FOLDER / "environment.json"
+_OF_ACCOUNTING = ("SLURM_JOB_PARTITION", "SLURM_JOB_ACCOUNT", "SLURM_JOB_QOS")
 _MOST_HOSTS = 65536
 _HOST = re.compile(r"(?:[^\s,\[\]]|\[[\d,-]+\])+")
 
@@ -41,7 +43,8 @@ class Allocation:
     def script_variables(self, folder: str) -> dict[str, str]:
         """What sbatch would set, besides those that came with the request."""
         given, names = self.environment, ",".join(self.names)
-        job_id = given["DEVPOD_JOB_ID"]
+        # A resumed job keeps the number, as a requeued one does under Slurm: scripts name checkpoints after it.
+        job_id = given.get("DEVPOD_OUTPUT_ID") or given["DEVPOD_JOB_ID"]
         variables: dict[str, object] = {
             **dict.fromkeys(("SLURM_JOB_ID", "SLURM_JOBID"), job_number(job_id)),
             **dict.fromkeys(("SLURM_JOB_NODELIST", "SLURM_NODELIST"), names),
@@ -50,6 +53,12 @@ class Allocation:
             "SLURM_TASKS_PER_NODE": repeated(self.tasks),
             "SLURM_JOB_CPUS_PER_NODE": repeated([self.cpus] * len(self.names)),
             "SLURM_CLUSTER_NAME": "devpod",
+            # For scripts that print them under `set -u`.
+            **{name: given.get(name, "devpod") for name in _OF_ACCOUNTING},
+            "SLURM_JOB_UID": os.getuid(),
+            "SLURM_GTIDS": 0,
+            # Unset, it would make `rm -r $SLURM_TMPDIR/*` empty the user's disks. This name is never kept as an output.
+            "SLURM_TMPDIR": given.get("SLURM_TMPDIR") or paths.TMP / "tmp-slurm",
             "SLURM_JOB_USER": given.get("USER", ""),
             "SLURM_SUBMIT_DIR": folder,
             "SLURM_SUBMIT_HOST": self.names[0],

@@ -1,5 +1,6 @@
 """The command of every rank of a job from an sbatch script. It starts steps for srun, and on rank 0 the script."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -30,7 +31,7 @@ from devpod_spawner.agent.slurm.NAME import main
 sys.exit(main(sys.argv[1:]))
 """
 _MODULE = """#!/bin/sh
-echo "devpod: skipped 'module $*': software comes from the job's image and environment." >&2
+echo "devpod: skipped '${0##*/} $*': software comes from the job's image and environment." >&2
 """
 
 
@@ -39,6 +40,8 @@ def run_node(command: list[str]) -> int:
     script, folder = environment.pop("DEVPOD_BATCH_SCRIPT", None), environment.pop("SLURM_REMOTE_CWD", ".")
     _install_programs(environment)
     environment |= Allocation(environment).script_variables(os.getcwd())
+    with contextlib.suppress(OSError):  # a script that needs it will say so
+        os.makedirs(environment["SLURM_TMPDIR"], exist_ok=True)
     replace_file(AT_START, json.dumps(environment))
     node = _Node(Allocation(environment))
     if node.job.rank:
@@ -58,8 +61,9 @@ def run_node(command: list[str]) -> int:
 def _install_programs(environment: dict[str, str]) -> None:
     for name in ("srun", "scontrol"):
         replace_file(_BIN / name, _PROGRAM.replace("slurm.NAME", f"slurm.{name}"), 0o755)
-    if not shutil.which("module", path=environment["PATH"]):
-        replace_file(_BIN / "module", _MODULE, 0o755)
+    for name in ("module", "ml"):
+        if not shutil.which(name, path=environment["PATH"]):
+            replace_file(_BIN / name, _MODULE, 0o755)
     # First, since an image may have Slurm's own.
     environment["PATH"] = f"{_BIN}:{environment['PATH']}"
     replace_file(paths.RUN / "path", environment["PATH"] + "\n")  # for login shells

@@ -9,6 +9,10 @@ def merge(file: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
     """Lay the flags over a job file's options: key by key in a mapping, and by name in `data`."""
     if flags.get("profile", file.get("profile")) != file.get("profile", flags.get("profile")):
         file = {key: value for key, value in file.items() if key != "profile_options"}
+    if "batch_script" in file and "batch_script" in flags:  # these came from the old script's directives
+        file = file | {
+            "env": {n: value for n, value in file.get("env", {}).items() if not n.startswith("SLURM_")}
+        }
     merged = file | flags
     for key in _MERGED_BY_KEY:
         if key in file and key in flags:

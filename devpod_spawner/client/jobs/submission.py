@@ -164,12 +164,17 @@ class Submission:
         return list(code_snapshot.files.notes(self._body.get("command", [])))
 
     def _choose_python_env(self, project: Path | None, files: Sequence[str] | None) -> None:
+        asked = self._as_it_will_be()
         try:
-            chosen = python_env.choose(self._python_env, project, self._body.get("command", ""), files)
+            command = asked.get("batch_script") or asked.get("command", "")
+            chosen = python_env.choose(self._python_env, project, command, files)
         except DevPodError as error:
             raise self._with_line(error) from None
         if chosen is not None:
             self._body["python_env"] = chosen
+
+    def _as_it_will_be(self) -> dict[str, Any]:
+        return self._body
 
     def _dry_run(self) -> dict[str, Any]:
         try:

@@ -35,6 +35,10 @@ def add_slurm(spec: Obj, request: SubmitJob, srun_key: str, domain: str | None) 
         "SLURM_MEM_PER_NODE": str(requests["memory"] // MIB),
         "DEVPOD_SRUN_KEY": srun_key,
     }
+    if any(
+        volume["name"] == "devpod-scratch" for volume in spec["volumes"]
+    ):  # not a hub's own, shared /scratch
+        variables["SLURM_TMPDIR"] = "/scratch/tmp-slurm"
     if request.batch_script is not None:
         variables["DEVPOD_BATCH_SCRIPT"] = request.batch_script
     set_env(main, variables)

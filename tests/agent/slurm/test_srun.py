@@ -6,6 +6,7 @@ from multiprocessing.connection import Client
 
 import pytest
 
+from devpod_spawner.agent.slurm.allocation import Allocation
 from tests.agent.local_pod import PIPES, finish
 from tests.support import wait_until
 from tests.support.free_ports import free_ports
@@ -32,6 +33,7 @@ class TwoNodes:
             pod.environment |= {
                 **{"DEVPOD_JOB_ID": "j1", "DEVPOD_PEERS": "127.0.0.1{rank}", "DEVPOD_SRUN_KEY": "k" * 64},
                 **{"NNODES": "2", "NODE_RANK": str(rank), "DEVPOD_GPUS": "2", "SLURM_NTASKS_PER_NODE": "2"},
+                "SLURM_TMPDIR": str(pod.home / "local"),
             }
             pod.hasten("slurm/link.py", SRUN_PORT=self.port)
             pod.serve("sidecar")
@@ -55,7 +57,9 @@ def nodes(new_pod):
 def test_the_script_runs_once_and_srun_takes_its_folder_variables_and_input_to_every_node(nodes):
     script = """#!/bin/bash -e
     echo "script $1 on $(scontrol show hostnames | xargs) with $SLURM_NTASKS"
-    module load cuda
+    module load cuda; ml gcc
+    scontrol show job "$SLURM_JOB_ID" | grep -q NumNodes=2
+    srun test -w "$SLURM_TMPDIR"
     mkdir sub; cd sub; export NNODES=9 MINE="a  b"; unset LANG
     show() { echo "task $SLURM_PROCID $SLURM_NODEID.$SLURM_LOCALID $NODE_RANK $MINE ${LANG-none} $PWD $(cat)"; }
     export -f show
@@ -125,3 +129,12 @@ def test_a_plain_job_has_nothing_of_slurm_and_says_that_it_skips_directives(pod)
     [line] = pod.job("bash", "job.sh").stdout.splitlines()
     assert "(--nodes, -t)" in line
     assert line.endswith("devpodctl run -f job.sh")
+
+
+def test_a_resumed_job_keeps_its_numbers():
+    def numbers(**ids):
+        job = Allocation({"DEVPOD_SRUN_KEY": "k", "SLURM_ARRAY_TASK_ID": "2", **ids}).script_variables("/")
+        return job["SLURM_JOB_ID"], job["SLURM_ARRAY_JOB_ID"]
+
+    assert numbers(DEVPOD_JOB_ID="t-2", DEVPOD_OUTPUT_ID="s-2") == numbers(DEVPOD_JOB_ID="s-2")
+    assert numbers(DEVPOD_JOB_ID="s-1")[0] != numbers(DEVPOD_JOB_ID="s-2")[0]

@@ -81,3 +81,12 @@ def test_a_rerun_sends_only_what_differs(signed_in):
     sent = RerunJob(**signed_in.requests[-1].body)
     assert (sent.resume, sent.failed) == (True, False)
     assert sent.changes == {"duration": "12h", "requeue": 1, "command": ["python", "b.py"]}
+
+
+@pytest.mark.parametrize(("first", "file"), [({}, "requirements.txt"), ({"python_env": {}}, None)])
+def test_new_code_brings_its_first_list_of_packages_and_not_its_sbatch_script(signed_in, home, first, file):
+    (home / "requirements.txt").write_text("tqdm")
+    signed_in.routes["GET jobs/j0/request"] = {"command": ["sbatch", "a"], "batch_script": "true", **first}
+    signed_in.routes["POST jobs/j0/rerun"] = {"manifests": [], "warnings": []}
+    assert "keeps the sbatch script" in ctl("rerun", "j0", "--snapshot", "--dry-run").stderr
+    assert signed_in.requests[-1].body["changes"].get("python_env", {}).get("file") == file

@@ -92,6 +92,12 @@ def test_a_clusters_name_for_a_gpu_finds_the_hubs(directives):
     assert len(job.notes) == 1
 
 
+@pytest.mark.parametrize("directives", ["-p gpu-dev", "-C h100"])
+def test_a_script_that_counts_on_its_partitions_gpus_is_told_that_it_has_none(directives):
+    [note] = imported(directives).notes
+    assert "gets no GPUs" in note
+
+
 @pytest.mark.parametrize("name", sorted(NAMES))
 def test_no_directive_is_passed_over_in_silence(name):
     usual = imported("-G1").options
@@ -161,6 +167,17 @@ def test_flags_win_and_the_command_is_the_scripts_arguments(signed_in, home):
         in told
     )
     assert signed_in.requests[-1].body["notify"] == ["end", "fail"]
+
+
+@pytest.mark.parametrize(
+    ("line", "is_built"), [("srun uv run train.py", True), ("uv sync --extra gpu", False)]
+)
+def test_a_script_that_makes_its_own_environment_gets_none_of_ours(signed_in, home, line, is_built):
+    (home / "job.sh").write_text(script("-N1") + line)
+    (home / "requirements.txt").write_text("tqdm")
+    signed_in.routes["POST jobs"] = {"manifests": [], "warnings": []}
+    Client().run_manifests(file="job.sh", snapshot=True)
+    assert ("python_env" in signed_in.requests[-1].body) == is_built
 
 
 def test_never_stands_alone():

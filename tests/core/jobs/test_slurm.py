@@ -23,6 +23,12 @@ def test_only_the_slurm_launcher_brings_slurms_variables_and_a_dry_run_hides_its
     assert variables["DEVPOD_SRUN_KEY"] == MASK
 
 
+def test_a_scripts_temporary_folder_is_on_its_scratch_disk():
+    assert {"name": "SLURM_TMPDIR", "value": "/scratch/tmp-slurm"} in pod_of("slurm", scratch="1Gi")[
+        "containers"
+    ][0]["env"]
+
+
 def test_a_script_is_refused_under_another_launcher():
     with pytest.raises(Refusal, match="Leave the launcher as slurm"):
         launch(batch_script="srun hostname")

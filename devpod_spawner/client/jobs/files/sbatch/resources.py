@@ -33,6 +33,8 @@ class Resources:
         kind, _, count = str(self._flags.get("gpu", "")).lower().partition(":")
         if not kind and (self._per_node or self._total or self._per_task):
             kind = self._choose_type()
+        elif not kind:
+            self._note_gpus_of_the_partition()
         tasks, per_node, per_gpu = map(script.number, ("ntasks", "ntasks-per-node", "ntasks-per-gpu"))
         if not tasks and self._total and self._per_task and not per_node:
             tasks = max(1, self._total // self._per_task)
@@ -105,6 +107,16 @@ class Resources:
         if len(names) != 1:
             raise script.problem(where, f"It names no GPU type. {choose}")
         return names[0]
+
+    def _note_gpus_of_the_partition(self) -> None:
+        """Some clusters give whole nodes, so their scripts never ask for the GPUs that they train on."""
+        for name in ("partition", "constraint"):
+            text = self._script.text(name)
+            if "gpu" in text.lower() or (text and _types_in(text, [gpu.name for gpu in self._offered()])):
+                self._script.take(name, str)
+                self._script.note(
+                    name, "Not used, and the job gets no GPUs. To ask for some: --gpu TYPE:COUNT"
+                )
 
     def _nodes_for(self, tasks: int | None, per_node: int | None, kind: str) -> int:
         """The fewest nodes that hold the tasks and the GPUs."""
