@@ -84,6 +84,16 @@ def in_folder(session: Session, owner_id: str, top: str) -> list[Job]:
     )
 
 
+def later_pipelines(session: Session, pipeline: Job) -> list[Job]:
+    """Its owner's reruns of pipelines since, which may have taken over its steps."""
+    later = (
+        Job.owner_id == pipeline.owner_id,
+        Job.kind == "pipeline",
+        Job.submitted_at > pipeline.submitted_at,
+    )
+    return list(session.scalars(select(Job).where(*later, Job.facts["rerun_of"].as_string().is_not(None))))
+
+
 def attempts_by_folder(session: Session, job: Job) -> dict[str, int]:
     """How many attempts have run in this job's folder, and in each other of the same sweep."""
     found: dict[str, int] = {}

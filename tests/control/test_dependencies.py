@@ -8,11 +8,13 @@ import pytest
 from devpod_spawner.control.context import now
 from devpod_spawner.control.job_rows import save_states, status_of
 from devpod_spawner.control.jobs.new_rows import NewJob, NewPipeline
+from devpod_spawner.control.jobs.removal import removable_outputs
 from devpod_spawner.control.workloads import BasePod
 from devpod_spawner.core.api.requests import ListJobs, SubmitJob
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.jobs.outcome import Outcome
 from devpod_spawner.core.jobs.reruns import ITSELF, Folder, Reuse
+from devpod_spawner.store.models import Job
 from tests.control import test_own_failures
 from tests.control.test_own_failures import add_job, passes
 from tests.core.jobs.values import SERVER
@@ -121,3 +123,66 @@ async def test_a_job_is_found_by_its_name_or_the_start_of_its_id(jobs):
         await jobs.find("bcd", ADA.owner)
     with pytest.raises(Refusal, match="You have no job"):
         await jobs.find("base line", "gh2")
+
+
+async def test_a_folder_is_removed_only_with_all_jobs_whose_work_it_holds_and_none_that_needs_it(cluster):
+    db = cluster.services.context.db
+
+    async def add(job_id, folder=None, *, kind="job", state="failed", ran=True, **more):
+        facts = {
+            "name": None,
+            "owner": "ada",
+            "gpus": 0,
+            "nodes": 1,
+            "launcher": "",
+            "image": "",
+            "retries": 0,
+        }
+        facts |= {
+            "command": [],
+            "output_dir": folder and f"/o/{folder.replace('-', '/')}",
+            "output_id": folder,
+        }
+        times = {"started_at": ran, "finished_at": state == "failed"}
+        row = Job(
+            **{"id": job_id, "owner_id": ADA.owner, "kind": kind, "state": state, "facts": facts | more},
+            status={name: now().isoformat() for name in times if times[name]},
+            sweep_id=job_id.partition("-")[0] if "-" in job_id else None,
+            search_text="",
+            submitted_at=now(),
+        )
+        await db.run(lambda session: session.add(row))
+
+    async def clean(job_id, *also):
+        try:
+            return sorted(await db.run(removable_outputs, await cluster.services.jobs.row(job_id), also))
+        except Refusal as refusal:
+            return refusal.message.rpartition(": ")[2]
+
+    await add("old", "old")
+    await add("new", "old")
+    await add("unstarted", "old", ran=False)
+    assert [await clean("old"), await clean("new")] == ["devpodctl clean old new", "devpodctl clean new old"]
+    assert await clean("old", "new") == ["old"]
+    await add("reader", "reader", state="queued", upstream={"after": "new"})
+    assert "reader is queued" in await clean("old", "new")
+
+    for sweep, trials in (("s", {"s-1": "s-1", "s-2": "s-2"}), ("t", {"t-2": "s-3"})):
+        await add(sweep, "s", kind="sweep")
+        for trial, folder in trials.items():
+            await add(trial, folder)
+    assert [await clean("t"), await clean("s", "t"), await clean("s-2")] == [
+        "devpodctl clean t s",
+        ["s"],
+        ["s-2"],
+    ]
+
+    for pipeline, steps, first in (("p", ["a", "b"], None), ("q", ["a", "c"], "p")):
+        for step in steps[bool(first) :]:
+            await add(step, step, pipeline=pipeline)
+        await add(pipeline, kind="pipeline", step_ids=steps, rerun_of=first)
+    assert [await clean("p"), await clean("p", "q"), await clean("q")] == [
+        "devpodctl clean p q",
+        ["a", "b"],
+        ["c"],
+    ]

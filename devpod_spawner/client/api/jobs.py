@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 from ..errors import DevPodError
 from ..jobs import logs as job_logs
 from ..jobs.pipelines import submission_of
-from ..jobs.removal import removable_folders
 from ..jobs.reruns import RerunSubmission
 from ..jobs.submission import JobOptions, read_file
 from ..models import Job, Launcher, Trial
@@ -20,7 +19,7 @@ from ..records import Records
 from ..text import say, stay_quiet
 from ..times import Duration, seconds_in
 from ..transport.hub import route
-from .base import Calls, given, id_of
+from .base import Calls, given, id_of, with_query
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -196,17 +195,19 @@ class JobCalls(Calls):
             ).run()
         return destination
 
-    def output_folders(self, job: Job | str) -> dict[str, str]:
-        """The folders that `remove_outputs` would remove, by output id. Refuses while a job still needs one."""
-        job, active = self.job(job), self.jobs(10_000, state="active")
-        parts = [self.job(step.job) for step in job.steps if not step.reused] or [job]
-        return removable_folders(parts, active)
+    def output_folders(self, *jobs: Job | str) -> dict[str, str]:
+        """The folders that `remove_outputs` would remove, by output id. Refuses if another job needs or shares one."""
+        ids, folders = [self.job(job).id for job in jobs], dict[str, str]()
+        for job_id in ids:
+            path = with_query(route("jobs", job_id, "removable-outputs"), {"also": ",".join(ids)})
+            folders |= self._hub.call("GET", path)
+        return folders
 
-    def remove_outputs(self, job: Job | str, *, on_progress: Callable[[str], None] = stay_quiet) -> list[str]:
-        """Delete an ended job's output folder for good, logs included, and return what was deleted."""
+    def remove_outputs(self, *jobs: Job | str, on_progress: Callable[[str], None] = stay_quiet) -> list[str]:
+        """Delete ended jobs' output folders for good, logs included, and return what was deleted."""
         from ..jobs.files_pod import FilesPod
 
-        folders, pod = self.output_folders(job), FilesPod(self._hub, on_progress)
+        folders, pod = self.output_folders(*jobs), FilesPod(self._hub, on_progress)
         for output_id in folders:
             pod.remove_outputs(output_id)
         return list(folders.values())

@@ -131,12 +131,11 @@ def clean(named: tuple[str, ...], yes: bool) -> None:
     """Delete the output folders of ended jobs, logs included."""
     hub = client()
     found = [hub.job(each) for each in named]
-    folders = list(dict.fromkeys(folder for job in found for folder in hub.output_folders(job).values()))
+    folders = list(hub.output_folders(*found).values())
     if folders:
         confirm(f"Delete {', '.join(folders)} and all that is in there, for good?", yes=yes)
     with terminal.progress() as show:
-        for job in found:
-            hub.remove_outputs(job, on_progress=show)
+        hub.remove_outputs(*found, on_progress=show)
     output.result(
         {"removed": folders}, f"Removed {', '.join(folders) or 'nothing: there is no outputs disk'}."
     )

@@ -177,8 +177,7 @@ class Jobs:
                 found |= {name: await find(name) for name in named if name not in found}
         if len(direct := {*new.request.after, *new.request.after_any}) == 1:
             found[SOLE] = found[direct.pop()]
-        if found:
-            check_placeholders(new.request, found)
+        check_placeholders(new.request, found)
         return {name: each.id for name, each in found.items()}
 
     async def _plan(self, new: NewJob, upstream: dict[str, str], ticket_key: str) -> JobPlan:

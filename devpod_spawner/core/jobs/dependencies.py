@@ -42,13 +42,21 @@ def check_placeholders(request: SubmitJob, upstream: Mapping[str, Upstream]) -> 
     """Refuse now what would have no value when the job's turn comes, hours later."""
     for name in placeholders_about_others(request):
         job, _, asked = name.partition(".")
+        is_in_command = any(name in PLACEHOLDER.findall(word) for word in request.command)
         if job in upstream:
             problem = _why_no_value(job, asked, upstream[job])
+        elif not upstream:  # others, such as {{ user.name }}, may be a template of the program's own
+            is_ours = asked in ("output_dir", "job_id") or asked.startswith(("best.", "results."))
+            advice = f"Add --after {'JOB' if job == SOLE else job[:60]}, or `after` in a job file."
+            problem = (
+                f"This job comes after no other. {advice}"
+                if is_ours and (is_in_command or job == SOLE)
+                else None
+            )
         else:
             others = f"It comes after: {', '.join(upstream)}."
             problem = f"This job does not come after {job[:60]}.{suggestion(job, upstream)} {others}"
         if problem:
-            is_in_command = any(name in PLACEHOLDER.findall(word) for word in request.command)
             message = f"{{{{ {name[:100]} }}}} has no value. {problem}"
             raise Refusal("bad_command", message, "command" if is_in_command else "env")
 
@@ -106,11 +114,8 @@ def values_for(
         if job.best and not job.best_trial:
             lack = f"has no trial that succeeded with a number for {job.best[4:]} in its results.json"
         return _cancelled(f"It never ran, as {{{{ {missing} }}}} has no value: {label(job)} {lack}.")
-    return {
-        name: value
-        for name, value in known.items()
-        if name in asked or name.partition(".")[2] in _ALWAYS_TOLD
-    }
+    told = {*asked, *(f"{name}.{each}" for name in upstream for each in _ALWAYS_TOLD)}
+    return {name: value for name, value in known.items() if name in told}
 
 
 def _values_of(job: results.Job, prefix: str) -> dict[str, str]:

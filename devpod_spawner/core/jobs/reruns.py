@@ -50,6 +50,10 @@ def reuse_of(
         return Reuse({ITSELF: _same_folder(job, attempts)} if resume else {})
     if not (repeated := [trial for trial in trials if has_failed(trial) or not failed]):
         raise Refusal("conflict", f"No trial of {job.id} has failed. Leave --failed out.", "failed")
+    # The new sweep would end, and name its best trial, without those.
+    if failed and (pending := next((trial for trial in trials if not trial.finished_at), None)):
+        message = f"The trial {pending.id} is still {pending.state}. Wait for its end, or rerun one trial by its id."
+        raise Refusal("conflict", message, "failed")
     # New folders go beside the old ones, so that the sweep's folder has all of its results.
     sweep = job.output_id or job.id
     last = max(_number(each) for each in attempts if names.sweep_of(each) == sweep)

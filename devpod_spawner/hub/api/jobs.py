@@ -4,13 +4,13 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from devpod_spawner.client.errors import DevPodError
-from devpod_spawner.client.jobs.removal import removable_folders
 from devpod_spawner.control.job_rows import check_rank
 from devpod_spawner.control.jobs.launchers import launcher_views
+from devpod_spawner.control.jobs.removal import removable_outputs
 from devpod_spawner.control.jobs.submissions import Submit
 from devpod_spawner.core.api import results
 from devpod_spawner.core.api.requests import EnterJob, ExtendPod, ListJobs, RerunJob, SubmitJob
+from devpod_spawner.core.api.requests.outputs import RemovableOutputs
 from devpod_spawner.core.api.requests.pipelines import SubmitPipeline
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.jobs.outcome import CANCELLED_BY_OWNER
@@ -89,17 +89,11 @@ async def read_request(call: Call, job_id: str) -> dict[str, Any]:
     return (await request_again(call, job, {})).model_dump(mode="json", exclude_defaults=True)
 
 
-@endpoint("GET jobs/{job_id}/removable-outputs", {200: dict[str, str]})
-async def list_removable_outputs(call: Call, job_id: str) -> dict[str, str]:
-    """Its output folders, by the id that the files pod knows each by. Refused while a job still needs one."""
-    jobs = call.control.jobs
-    job = await jobs.get((await jobs.find(job_id, call.owner)).id)
-    steps = [await jobs.get(step.job) for step in job.steps if not step.reused]
-    active = await jobs.of_owner(call.owner, ListJobs(limit=10_000, state="active"))
-    try:
-        return removable_folders(steps or [job], active)
-    except DevPodError as error:
-        raise Refusal("conflict", error.message) from None
+@endpoint("GET jobs/{job_id}/removable-outputs", {200: dict[str, str]}, query=RemovableOutputs)
+async def list_removable_outputs(call: Call, query: RemovableOutputs, job_id: str) -> dict[str, str]:
+    """Its output folders, by the id that the files pod knows each by. Refused if another job needs or shares one."""
+    job = await call.control.jobs.find(job_id, call.owner)
+    return await call.control.context.db.run(removable_outputs, job, query.also.replace(",", " ").split())
 
 
 @endpoint("POST jobs/{job_id}/cancel", {200: results.Job})
@@ -114,7 +108,7 @@ async def cancel_job(call: Call, job_id: str) -> results.Job:
 async def extend_job(call: Call, request: ExtendPod, job_id: str) -> results.Job:
     """Add to a running job's time limit, unless that would break a booking or a held start."""
     await call.control.leases.extend(await _allocation_of(call, job_id), request.by)
-    return await call.control.jobs.get(job_id)
+    return await call.control.jobs.get((await call.control.jobs.find(job_id, call.owner)).id)
 
 
 @endpoint("GET jobs/{job_id}/extension", {200: results.Extension})
@@ -124,7 +118,7 @@ async def read_jobs_extension(call: Call, job_id: str) -> results.Extension:
 
 
 async def _allocation_of(call: Call, job_id: str) -> Allocation:
-    job = await call.control.jobs.row(job_id, call.owner)
+    job = await call.control.jobs.find(job_id, call.owner)
     check_rank(job, 0)
     await call.control.cluster.current()
     if not (allocation := call.control.jobs.allocation_of(job)):

@@ -163,11 +163,13 @@ def test_outputs_are_removed_once_no_job_needs_them_and_no_link_is_followed(file
     (files.output / "workdir/out").chmod(0o555)
     (files.home / "j1.running/rank-0").mkdir(parents=True)
     signed_in.routes["GET jobs/j1"] = job(state="failed", output_dir="/outputs/j1")
-    for user in (job(id="j2", after_any=["j1"]), job(id="j2", output_id="j1", output_dir="/outputs/j1")):
-        signed_in.routes["GET jobs"] = [user]
-        with pytest.raises(DevPodError, match="j2 is running"):
-            Client().remove_outputs("j1")
-    signed_in.routes["GET jobs"] = [job(id="j11", output_dir="/outputs/j11")]
+    signed_in.routes["GET jobs/j1/removable-outputs"] = (
+        409,
+        {"message": "j2 is running", "reason": "conflict"},
+    )
+    with pytest.raises(DevPodError, match="j2 is running"):
+        Client().remove_outputs("j1")
+    signed_in.routes["GET jobs/j1/removable-outputs"] = {"j1": "/outputs/j1"}
     assert "--yes" in ctl("clean", "j1", code=2).stderr
     assert files.output.exists()
     assert Client().remove_outputs("j1") == ["/outputs/j1"]

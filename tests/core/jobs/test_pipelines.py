@@ -104,6 +104,17 @@ def test_a_placeholder_that_would_have_no_value_is_refused_at_the_submit(placeho
         check_placeholders(SubmitJob(command=f"e --from={{{{ {placeholder} }}}}/x"), upstream)
 
 
+def test_a_job_that_forgot_its_after_is_refused_and_a_programs_own_template_is_not():
+    check_placeholders(SubmitJob(command="e '{{ user.name }}/x'", env={"T": "{{ cfg.output_dir }}"}), {})
+    with pytest.raises(Refusal, match="Add --after prepare"):
+        check_placeholders(SubmitJob(command="cd {{ prepare.output_dir }}/x && e"), {})
+
+
+def test_a_job_is_told_of_one_with_a_dot_in_its_name():
+    told = values_for(SubmitJob(command="e"), {"train.sbatch": job("a")}, {})
+    assert told["train.sbatch.output_dir"] == "/outputs/a"
+
+
 def test_the_best_trial_has_succeeded_with_a_number():
     losses = [("failed", 0), ("succeeded", "NaN"), ("succeeded", 2), ("succeeded", 1.5), ("succeeded", 1.5)]
     trials = [job(f"s-{n}", state, results={"loss": loss}) for n, (state, loss) in enumerate(losses, start=1)]
@@ -163,6 +174,8 @@ def test_failed_trials_get_new_folders_beside_the_old_ones_or_go_on_in_their_own
     assert resumed.folders == {ITSELF: Folder("s"), 1: Folder("s-1", 1), 2: Folder("s-3", 2)}
     with pytest.raises(Refusal, match="No trial"):
         reuse_of(sweep, trials[:1], attempts, resume=False, failed=True)
+    with pytest.raises(Refusal, match="s-3 is still running"):
+        reuse_of(sweep, [*trials, job("s-3", "running")], attempts, resume=False, failed=True)
 
 
 def test_a_requeue_gives_the_whole_time_again_and_uses_no_retry():
