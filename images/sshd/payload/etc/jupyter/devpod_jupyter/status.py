@@ -26,15 +26,15 @@ class HubsView:
     def __init__(self):
         self.pod, self.jobs = {}, {}
         self._asked_at, self._asked_for = -HUB_SECONDS, set()
-        self._is_asking = False
+        self._is_asking, self._notices = False, None
 
     def refresh_if_due(self, job_ids):
         is_resizing = (self.pod.get("resize") or {}).get("state") not in (None, "done", "failed")
         seconds = HUB_SECONDS_IN_A_RESIZE if is_resizing else HUB_SECONDS
-        if not self._is_asking and (
-            job_ids != self._asked_for or time.monotonic() - self._asked_at > seconds
-        ):
-            self._is_asking, self._asked_for = True, job_ids
+        notices = _read_json(RUN / "showing.json")  # a new one may be the warning of a resize
+        has_news = (job_ids, notices) != (self._asked_for, self._notices)
+        if not self._is_asking and (has_news or time.monotonic() - self._asked_at > seconds):
+            self._is_asking, self._asked_for, self._notices = True, job_ids, notices
             IOLoop.current().add_callback(self.refresh)
 
     async def refresh(self):

@@ -65,12 +65,13 @@ function pendingResize(resize) {
 export async function resize(status) {
   const pod = await act("GET", "hub/pod");
   if (isResizing(pod)) return pendingResize(pod.resize);
+  const placeholder = "As it is, or the new GPUs’ share";
   return {
     content: [
       pod.resize?.state === "failed" && paragraph(pod.resize.message),
       await gpuField(sizeOf(status), { withWaits: false }),
-      field("CPU cores", input("cpu", { placeholder: "The usual share" })),
-      field("Memory", input("memory", { placeholder: "The usual share" }), "Such as 64Gi."),
+      field("CPU cores", input("cpu", { placeholder })),
+      field("Memory", input("memory", { placeholder }), "Such as 64Gi."),
       field("New lease", input("duration", { placeholder: status.gpus ? "Keep its end" : "The usual time" }), "Such as 4h."),
     ],
     verb: "Next",

@@ -13,6 +13,14 @@ export async function labPackage(name) {
   return factory();
 }
 
+// The lists of JupyterLab 3 have `next`, but cannot be spread.
+export function listOf(iterator) {
+  if (iterator[Symbol.iterator]) return [...iterator];
+  const items = [];
+  for (let item = iterator.next(); item; item = iterator.next()) items.push(item);
+  return items;
+}
+
 // remoteEntry.js calls this before it loads any plugin.
 export async function connect(scope) {
   sharedScope = scope;

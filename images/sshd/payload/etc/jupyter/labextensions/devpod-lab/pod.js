@@ -13,6 +13,9 @@ let renewal = null;
 // Whether the pod is a new one that this page could not sign in to.
 export let isSignedOut = false;
 
+// It gets "status" with each status that is read, and "new-pod" once this page has signed in to the pod's successor.
+export const podEvents = new EventTarget();
+
 function send(path, method, headers) {
   // While no pod runs, the hub answers with a redirect.
   return fetch(prefix + path, { method, headers, redirect: "error", signal: AbortSignal.timeout(TIMEOUT_MS) });
@@ -47,7 +50,9 @@ async function renewKey() {
     response = await requestKey();
   }
   isSignedOut = response.status === 403;
-  if (response.ok) [{ key }, signedInAt] = [await response.json(), 0];
+  if (!response.ok) return;
+  [{ key }, signedInAt] = [await response.json(), 0];
+  podEvents.dispatchEvent(new Event("new-pod"));
 }
 
 // Returns a successful response, or throws.

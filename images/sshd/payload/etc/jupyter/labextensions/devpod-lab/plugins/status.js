@@ -3,8 +3,8 @@
 
 import * as actions from "../actions.js";
 import { openDialog } from "../dialog.js";
-import { labPackage } from "../lab.js";
-import { requestPod } from "../pod.js";
+import { labPackage, listOf } from "../lab.js";
+import { podEvents, requestPod } from "../pod.js";
 import { details, summary } from "../summary.js";
 import { dashboard, element } from "../view.js";
 
@@ -72,7 +72,7 @@ export default {
   requires: [IDocumentManager],
   optional: [IStatusBar, ICommandPalette, IMainMenu],
   activate(app, documents, statusBar, palette, mainMenu) {
-    const notebookOf = (id) => [...app.serviceManager.sessions.running()].find((each) => each.kernel?.id === id)?.name;
+    const notebookOf = (id) => listOf(app.serviceManager.sessions.running()).find((each) => each.kernel?.id === id)?.name;
     const lines = () => details(status, status.now, notebookOf);
     const button = element("button", { ariaHasPopup: "menu", hidden: true, onclick: () => openMenu(app.commands, button, lines()) });
     const current = addCommands(app, documents, notebookOf, refresh);
@@ -89,6 +89,7 @@ export default {
       if (document.hidden) return;
       try {
         [status, missedPolls] = [await (await requestPod("status")).json(), 0];
+        podEvents.dispatchEvent(new CustomEvent("status", { detail: status }));
       } catch {
         missedPolls += 1;
       }
