@@ -19,6 +19,7 @@ sys.executable = given["python"]  # a kernel spec's `python` means this
 import asyncio
 import re
 import signal
+import tempfile
 from pathlib import Path
 
 import nbformat
@@ -99,7 +100,10 @@ def kernel_of(notebook, pods_data):
             f"devpod: the notebook asks for the kernel {name}, and this job has {', '.join(sorted(known))}. "
             "Choose one of those in JupyterLab, and save the notebook."
         )
-    return AsyncKernelManager(kernel_name=name, kernel_spec_manager=specs)
+    manager = AsyncKernelManager(kernel_name=name, kernel_spec_manager=specs)
+    if manager.kernel_spec.language == "python":  # over TCP, ipykernel begins each log with a warning
+        manager.transport, manager.ip = "ipc", f"{tempfile.mkdtemp(dir='/tmp')}/kernel"
+    return manager
 
 
 async def run(runner, target):
