@@ -168,7 +168,7 @@ def _changed(request: SubmitJob, changes: Mapping[str, Any], without: Collection
 
 async def _reuse(call: Call, job: Job, changes: Mapping[str, Any], *, resume: bool, failed: bool) -> Reuse:
     if (resume or failed) and (key := next((key for key in ("sweep", "trials") if key in changes), None)):
-        message = f"With --resume or --failed the trials stay as they were. Leave {key} out, or those."
+        message = f"A sweep that is resumed, or repeats its failed trials, keeps its values. Leave {key} as it was."
         raise Refusal("bad_request", message, key)
     return await call.control.jobs.reuse_of(job, resume=resume, failed=failed)
 
@@ -181,7 +181,7 @@ async def _check_could_run(call: Call, request: SubmitJob, steps: Mapping[str, o
         ):
             raise Refusal(
                 "dependency_failed",
-                f"It comes after {earlier.id}, which did not succeed. Rerun that first, and then this with: "
-                "--after NEW_ID",
+                f"It comes after {earlier.id}, which did not succeed. Rerun that first, and then have this come "
+                "after the new job (--after NEW_ID).",
                 "after",
             )

@@ -1,6 +1,7 @@
 // Fills the submit form: from a job's request, as text that request.js reads back the same, or from an earlier visit.
 
 import { commandText } from "./parts.js";
+import { asTyped } from "../lib/times.js";
 import { offerOption } from "../lib/view.js";
 
 const ESCAPES = { "\n": "\\n", "\r": "\\r", "\\": "\\\\", "'": "\\'" };
@@ -28,7 +29,7 @@ export const dataText = eachLine(source);
 const WRITERS = {
   command: commandText,
   gpu: (gpu) => (gpu.toLowerCase() === "cpu" ? "" : gpu.includes(":") ? gpu : `${gpu}:1`),
-  at: (time) => new Date(new Date(time) - new Date(time).getTimezoneOffset() * 60_000).toISOString().slice(0, 16),
+  at: (time) => asTyped(new Date(time)),
   requeue: (wanted) => !wanted,
   after: listed,
   after_any: listed,

@@ -11,7 +11,7 @@ async function pass(onWait) {
     try {
       return await api("files", "POST", {});
     } catch (error) {
-      if (!/still starting/.test(error.message)) throw error;
+      if (error.reason !== "pod_starting") throw error;
       onWait(error.message);
     }
   }

@@ -7,7 +7,9 @@ import { jobUrl, newKey } from "./parts.js";
 import { readRequest } from "./request.js";
 import { BOOKING_HELP, leaseFor, quotaMeters } from "../lib/limits.js";
 import { formatDuration } from "../lib/durations.js";
+import { nextSlotButton } from "../lib/times.js";
 import { el, show } from "../lib/view.js";
+import { forPages, withLabel } from "../lib/wording.js";
 
 const form = document.getElementById("new-job");
 const fields = form.elements;
@@ -20,9 +22,8 @@ let timer;
 let address = (request) => ["jobs", request];
 
 function gpuGroup(gpu) {
-  const sizes = gpu.sizes.map(({ count, fits, can_wait }) =>
-    option(`${gpu.name}:${count}`, `${count} × ${gpu.title}${fits ? "" : can_wait ? " (will wait)" : " (out of reach)"}`),
-  );
+  const outlook = ({ can_wait, over_quota }) => (can_wait ? "will wait" : over_quota ? "only as preemptible" : "out of reach");
+  const sizes = gpu.sizes.map((size) => option(`${gpu.name}:${size.count}`, `${size.count} × ${gpu.title}${size.fits ? "" : ` (${outlook(size)})`}`));
   return el("optgroup", { label: `${gpu.title}: ${gpu.free} of ${gpu.total} free` }, sizes);
 }
 
@@ -56,14 +57,14 @@ function offerProfiles(profiles) {
     const profile = fields.profile.value;
     const options = Object.entries(profiles.find(({ slug }) => slug === profile)?.options ?? {});
     show("profile_options-help", options.map(([name, choices]) => `${name}: ${choices.join(", ")}.`).join(" "));
-    const types = await api(profile ? `gpus?${new URLSearchParams({ profile })}` : "gpus").catch(blame);
+    const types = await api(`gpus?${new URLSearchParams({ kind: "job", ...(profile && { profile }) })}`).catch(blame);
     if (types && profile === fields.profile.value) offerGpus(types);
   };
 }
 
 const CHOICES = {
   limits: offerWithin,
-  gpus: offerGpus,
+  "gpus?kind=job": offerGpus,
   profiles: offerProfiles,
   images: (images) => fields.image.append(...images.map((image) => option(image.name, image.title))),
   "images/policy"({ allow, patterns }) {
@@ -82,7 +83,8 @@ const CHOICES = {
 };
 
 function blame(error) {
-  say("problem", error.message);
+  say("problem", withLabel(error, form));
+  if (error.nextSlot) document.getElementById("problem").append(nextSlotButton(error, fields.at));
   const name = error.field?.replace(/^steps\.\d+\./, "").split(".")[0] ?? "";
   const field = fields.namedItem(name === "image" && fields.other_image.value.trim() ? "other_image" : name);
   if (!field) return;
@@ -110,7 +112,7 @@ async function showManifests(path, request) {
       el("summary", {}, `${manifest.kind} ${manifest.metadata.name}`),
       el("pre", { class: "devpod-output", tabindex: 0 }, JSON.stringify(manifest, null, 2)),
     );
-  show("manifests", warnings.map((text) => el("p", { class: "alert alert-warning py-1 px-2" }, text)), manifests.map(whole));
+  show("manifests", warnings.map((text) => el("p", { class: "alert alert-warning py-1 px-2" }, forPages(text))), manifests.map(whole));
   preview.hidden = false;
   preview.scrollIntoView({ block: "nearest" });
 }

@@ -13,6 +13,7 @@ import { moment } from "../lib/times.js";
 import { showTrials } from "./trials.js";
 import { ago, badge, code, el, isActive, prose, show, table } from "../lib/view.js";
 import { waitingBox } from "../lib/waiting.js";
+import { forPages } from "../lib/wording.js";
 
 const id = document.getElementById("job").dataset.job;
 let [latest, asked] = [null, null];
@@ -28,8 +29,8 @@ function verdict(job) {
   const failed = job.state === "failed";
   const lastLines = job.last_lines.length > 0 && el("pre", { class: "mt-2 mb-0" }, job.last_lines.join("\n"));
   return [
-    job.message && !job.queue && !job.stage && el("div", { class: `alert ${failed ? "alert-danger" : "alert-secondary"}` }, job.message, failed && lastLines),
-    ...[...job.notices, ...job.warnings].map((notice) => el("p", { class: "alert alert-warning py-1 px-2" }, notice)),
+    job.message && !job.queue && !job.stage && el("div", { class: `alert ${failed ? "alert-danger" : "alert-secondary"}` }, forPages(job.message), failed && lastLines),
+    ...[...job.notices, ...job.warnings].map((notice) => el("p", { class: "alert alert-warning py-1 px-2" }, forPages(notice))),
   ];
 }
 

@@ -4,6 +4,7 @@ import { api, hubUrl } from "../lib/api.js";
 import { extendButton, timeLeft } from "../lib/leases.js";
 import { action, ago, aside, badge, between, code, el, gpus, isActive, prose, table } from "../lib/view.js";
 import { placeInQueue } from "../lib/waiting.js";
+import { forPages } from "../lib/wording.js";
 
 const quote = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`);
 // A command as it could be typed again.
@@ -44,9 +45,8 @@ export function cancelButton(job, refresh) {
 }
 
 export function extendJobButton(job, refresh) {
-  const subject = { path: `jobs/${job.id}`, name: job.id, kind: job.interactive ?? "job", gpuType: job.gpu_type };
   const underWay = job.kind === "job" && isActive(job) && !job.stage && job.expires_at;
-  return underWay && extendButton({ ...subject, seconds: job.time_limit_seconds, end: job.expires_at }, refresh);
+  return underWay && extendButton({ path: `jobs/${job.id}`, name: job.id, end: job.expires_at }, refresh);
 }
 
 function stateOf(job) {
@@ -55,8 +55,8 @@ function stateOf(job) {
     job.preemptible && el("span", { class: "small text-body-secondary ms-2" }, "preemptible"),
     job.queue && el("span", { class: "devpod-text small" }, placeInQueue(job.queue)),
     aside(job.kind === "sweep" && `Sweep: ${trialCounts(job)}`),
-    aside(!job.stage && (job.kind !== "sweep" || job.reason?.startsWith("dependency")) && job.message),
-    ...[...job.notices, ...job.warnings].map(aside),
+    aside(!job.stage && (job.kind !== "sweep" || job.reason?.startsWith("dependency")) && forPages(job.message)),
+    ...[...job.notices, ...job.warnings].map(forPages).map(aside),
   ];
 }
 
