@@ -39,7 +39,7 @@ async def new_job(call: Call, request: SubmitJob) -> NewJob:
         request, names.pod_of_server(server), servers.workspace_of(server), call.plugin.settings.home
     )
     if request.notify not in (None, ["never"]) and (why := await call.control.sender.why_unheard(call.owner)):
-        notices = [*notices, why]
+        notices = (*notices, why)
     base_pod = replace(base_pod, disk=disk, notices=notices)
     return NewJob(base_pod, with_leading_variables(settled).model_copy(update={"disk": disk}))
 

@@ -33,6 +33,15 @@ def test_cancel_looks_all_up_first_and_begins_with_the_later_job(signed_in):
     ]
 
 
+def test_a_jobs_details_have_its_request_its_commands_lines_and_its_stop(signed_in):
+    signed_in.routes |= {
+        "GET jobs/j1": job(command=["sh", "-c", "one\ntwo"], stage="stopping"),
+        "GET jobs/j1/request": {"env": {"A": "b c"}, "workdir": "/data", "memory": "4Gi"},
+    }
+    lines = {" ".join(line.split()) for line in ctl("jobs", "j1").stdout.splitlines()}
+    assert {"State Stopping", "two'", "Variables A='b c'", "Folder /data", "Memory 4Gi"} < lines
+
+
 def test_trials_sort_by_a_result_with_those_that_lack_it_last(signed_in):
     losses = [{"loss": "NaN"}, {"loss": 2}, {}, {"loss": 0.5}]
     signed_in.routes["GET jobs/s/trials"] = [job(id=str(n), results=each) for n, each in enumerate(losses)]

@@ -95,7 +95,7 @@ def test_what_is_not_known_sorts_last_in_either_direction():
 
 def test_filters_combine_and_stay_within_the_callers_reach():
     assert ids(search=" bOB ") == ["Bob/default"]
-    assert ids(search="ada/def") == ["ada/default"]
+    assert ids(search="ada/def") == ids(search="default ada") == ["ada/default"]
     assert ids(activity="idle", kind="job") == ["j1"]
     assert ids(gpu_type="CPU") == ids(activity="unknown") == ["cy/notes"]
     assert ids(LEAD) == ["ada/default", "j1", "cy/notes"]

@@ -178,7 +178,7 @@ def test_the_form_names_the_field_at_fault_and_keeps_what_was_typed(visit, user)
         ("env", "A=1\nA=2", "A is given twice"),
         ("env", "NVIDIA_VISIBLE_DEVICES=all", "NVIDIA_VISIBLE_DEVICES"),
         ("duration", "soon", "soon"),
-        ("nodes", "0", "nodes"),
+        ("nodes", "0", "Nodes"),
         ("data", "corpus=claim:not-allowed", "not-allowed"),
         ("tolerations", "dedicated=ops:NoSchedule", "dedicated"),
     ]:

@@ -113,6 +113,8 @@ def test_a_cancelled_trial_spares_its_sweep_and_a_cancelled_sweep_is_stopping(vi
     press(page, "Run again")
     expect(page.get_by_role("dialog")).to_contain_text("this sends a second copy")
     press(page, "Close")
+    told = user.api.post(f"jobs/{first}-2/rerun?notices=first", json={}).json()
+    assert "had not ended" in told["warnings"][0]
     expect(page.get_by_role("button", name="Extend")).to_be_visible()
     press(page, "Cancel")
     expect(page.locator("#state")).to_have_text("stopping")
