@@ -168,7 +168,9 @@ def _changed(request: SubmitJob, changes: Mapping[str, Any], without: Collection
 
 async def _reuse(call: Call, job: Job, changes: Mapping[str, Any], *, resume: bool, failed: bool) -> Reuse:
     if (resume or failed) and (key := next((key for key in ("sweep", "trials") if key in changes), None)):
-        message = f"A sweep that is resumed, or repeats its failed trials, keeps its values. Leave {key} as it was."
+        message = (
+            f"A sweep that is resumed, or repeats its failed trials, keeps its values. Leave {key} as it was."
+        )
         raise Refusal("bad_request", message, key)
     return await call.control.jobs.reuse_of(job, resume=resume, failed=failed)
 
