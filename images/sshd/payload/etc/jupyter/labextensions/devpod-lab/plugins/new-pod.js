@@ -5,6 +5,9 @@ import { podEvents } from "../pod.js";
 
 const { Dialog } = await labPackage("@jupyterlab/apputils");
 
+// A request from before the pod's return can fail well after it. With the hub down they all do, hence the limit.
+const LATE_FAILURES_MS = 5 * 60000;
+
 // "Server unavailable or unreachable", which has the server's path in every language.
 const saysServerIsDown = (dialog) => dialog.node.textContent.includes(PageConfig.getOption("baseUrl")) || dialog.hasClass("devpod-resizing");
 
@@ -32,13 +35,21 @@ export default {
   autoStart: true,
   activate(app) {
     let resize;
-    podEvents.addEventListener("status", ({ detail }) => (resize = detail.resize));
-    Dialog.tracker.widgetAdded.connect((_, dialog) => {
-      if (["warning", "stopping"].includes(resize?.state) && saysServerIsDown(dialog)) explainResize(dialog);
-    });
-    podEvents.addEventListener("new-pod", () => {
+    let returnedAt = 0;
+    function carryOn() {
       for (const dialog of Dialog.tracker.filter(saysServerIsDown)) dialog.reject();
       setTimeout(replaceKernels, 0, app); // JupyterLab asks the server nothing until that dialog has closed
+    }
+    podEvents.addEventListener("new-pod", () => {
+      returnedAt = Date.now();
+      carryOn();
+    });
+    podEvents.addEventListener("status", ({ detail }) => {
+      resize = detail.resize;
+      if (Date.now() - returnedAt < LATE_FAILURES_MS && Dialog.tracker.find(saysServerIsDown)) carryOn();
+    });
+    Dialog.tracker.widgetAdded.connect((_, dialog) => {
+      if (["warning", "stopping"].includes(resize?.state) && saysServerIsDown(dialog)) explainResize(dialog);
     });
   },
 };
