@@ -33,10 +33,11 @@ def relay_to_app(
     """Relay until the answer ends, or for a WebSocket until either side hangs up."""
     is_websocket = exchange.header("upgrade").lower() == "websocket"
     hop = [("connection", "upgrade"), ("upgrade", "websocket")] if is_websocket else [("connection", "close")]
-    passed_on = [(name, value.encode("latin-1")) for name, value in headers if name not in FOR_ONE_HOP]
+    passed_on = [(name, value) for name, value in headers if name not in FOR_ONE_HOP]
+    encoded = [(name.encode(), value.encode("latin-1")) for name, value in passed_on + hop]
     protocol, is_upgraded = h11.Connection(h11.CLIENT), threading.Event()
     try:
-        request = h11.Request(method=exchange.method, target=target, headers=[*passed_on, *hop])
+        request = h11.Request(method=exchange.method, target=target, headers=encoded)
     except h11.LocalProtocolError as error:
         raise Refusal(HTTPStatus.BAD_REQUEST, f"This request cannot be passed on: {error}.") from None
     app.sendall(protocol.send(request) or b"")
