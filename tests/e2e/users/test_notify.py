@@ -76,7 +76,7 @@ def test_a_waiting_pods_start_is_told_though_the_hub_crashes_during_it(hub):
     assert user.api.post("pods", json={"gpu": "h100", "name": "second"}).json()["state"] == "queued"
     hub.mailbox.is_down = True  # so that nothing gets through before the crash, however late that is
     user.api.delete("pods/first").raise_for_status()
-    wait_until(lambda: user.pod("second")["kubernetes_name"] and user.pod("second")["state"] != "queued", 240)
+    wait_until(lambda: "--second" in hub.kubectl("get", "pods", "--output=name"), 240, "the second pod")
     hub.crash()
     hub.mailbox.is_down = False
     hub.start()

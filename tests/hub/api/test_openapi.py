@@ -4,10 +4,13 @@ import json
 import re
 from functools import partial
 
+import pytest
 from jsonschema import Draft202012Validator
 from openapi_spec_validator import validate
 
+from sandbox.ports import LOOPBACK
 from tests.hub.mock_hub import API, until
+from tests.support.webhook import webhook_server
 
 KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAcUcZmWOCDvAML6Xd0k34NEjcj3z54dVMFKTJKeAl6L"
 METHODS = ("get", "post", "put", "patch", "delete")
@@ -106,13 +109,31 @@ async def is_ready(call, route, name):
     return (await call(route, name=name))["state"] == "ready"
 
 
-async def test_every_operation_answers_as_described(start_hub, c):
+@pytest.fixture
+def hooks(c, in_the_cluster):
+    with webhook_server() as server:
+        prefix = f"http://{LOOPBACK}:{server.server_port}/hooks/"
+        c.DevPod.notify = {"servers": {prefix: "mattermost"}}
+        yield prefix
+
+
+async def manage_targets(call, hooks):
+    await call("POST notify/targets", {"address": f"{hooks}a", "name": "chat"})
+    await call("GET notify/services")
+    await call("GET notify/targets")
+    await call("PATCH notify/targets/{name}", {"when": ["fail"]}, name="chat")
+    assert (await call("POST notify/targets/{name}/test", name="chat"))["sent"]
+    await call("DELETE notify/targets/{name}", name="chat")
+
+
+async def test_every_operation_answers_as_described(start_hub, c, hooks):
     c.DevPod.queue = {"public": True}
     hub = await start_hub()
     admin, user = hub.user(admin=True), hub.user()
     spec = (await user.http.get(f"{API}openapi.json")).json()
     call = Described(spec, user.http)
 
+    await manage_targets(call, hooks)
     await call("POST pods", {"gpu": "h100", "dry_run": True})
     assert (await call("POST pods", {"gpu": "v100"}))["reason"] == "no_such_gpu_type"
     await call("POST pods", {"gpu": "h100", "duration": "1h"})
