@@ -15,7 +15,7 @@ _REASONS = {
     "no_such_request no_such_notice no_such_snapshot no_such_share no_such_target not_found",
     409: "cannot_share too_many_shares "
     "bad_secret disk_exists snapshot_exists disk_not_ready snapshot_not_ready storage_quota disk_cannot_grow "
-    "too_many_disks too_many_snapshots no_profiling_nodes no_fabric pod_security "
+    "already_started too_many_disks too_many_snapshots no_profiling_nodes no_fabric pod_security "
     "conflict pod_exists pod_stopped pod_starting pod_stopping no_keys key_from_github no_free_gpus no_nodes "
     "quota_exceeded disk_elsewhere disk_in_use disk_unavailable too_many_keys too_many_jobs too_many_pods "
     "no_time_limit key_reused job_not_running too_many_secrets no_disk cancelled bad_hub_settings rejected_by_cluster "

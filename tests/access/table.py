@@ -104,6 +104,8 @@ TABLE = [
     api("POST pods", USERS, name="{name}", **BOOKED),
     api("GET pods/work", OWNER),
     api("DELETE pods/{new_pod}", OWNER),
+    api("POST pods/work/remove", (403, 403, 404, 404, 404, 404, 409, 409)),
+    api("GET pods/work/extension", OWNER),
     api("POST pods/work/extend", OWNER, by="1m"),
     api("POST pods/work/resize", OWNER, cpu="600m", dry_run=True),
     api("DELETE pods/work/resize", (403, 403, 404, 404, 404, 404, 409, 409)),
@@ -123,6 +125,7 @@ TABLE = [
     api("GET jobs/{job}/removable-outputs", (*OWNER[:6], 409, 409)),  # it still runs
     api("GET jobs/{job}/logs", OWNER),
     api("GET jobs/{job}/log-stream", OWNER),
+    api("GET jobs/{job}/extension", OWNER),
     api("POST jobs/{job}/extend", OWNER, by="1m"),
     api("POST jobs/{job}/ticket", OWNER),
     api("POST jobs/{job}/keep", OWNER),

@@ -34,6 +34,7 @@ SECTIONS: dict[str, list[click.Command]] = {
         pods.up,
         pods.ls,
         pods.down,
+        pods.rm,
         resize.resize,
         pods.extend,
         pods.keep,

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, get_args
@@ -17,6 +18,7 @@ from devpod_spawner.core import names
 from devpod_spawner.core.api.results import JobState
 from devpod_spawner.core.errors import Queued, Refusal
 from devpod_spawner.hub.errors import RefusalError
+from devpod_spawner.hub.named_servers import forget_mere_names
 from devpod_spawner.hub.pages.probes import BodySink, Echo, QuietStream
 from devpod_spawner.hub.pages.shared import OpenShare
 from devpod_spawner.hub.plugin import SETTINGS_KEY
@@ -65,6 +67,9 @@ class Dashboard(Throttled, BaseHandler):
 
     @web.authenticated
     async def get(self) -> None:
+        plugin, user = self.settings[SETTINGS_KEY], self.current_user
+        with suppress(Refusal):  # the page itself says what is wrong
+            await forget_mere_names(user, await plugin.owner_of(user), plugin.database)
         page = await self.render_template(
             "devpod/dashboard.html", named_servers=self.allow_named_servers, wheel=bundle.WHEEL_NAME
         )

@@ -60,3 +60,10 @@ def test_agreeing_to_lose_a_booking_does_not_end_the_pod_that_it_has_become(sign
     signed_in.routes["DELETE pods/default"] = refusal(409, "already_started")
     ctl("down", "--yes", code=1)
     assert "if_waiting" in signed_in.seen("DELETE pods/default")[0].query
+
+
+def test_rm_removes_the_named_pod_and_needs_a_name(signed_in):
+    signed_in.routes["POST pods/prep/remove"] = (204, None)
+    assert ctl("rm", "prep").stdout == "Removed pod prep. Your disks are kept.\n"
+    ctl("rm", code=2)
+    assert [each.route for each in signed_in.requests] == ["POST pods/prep/remove"]
