@@ -61,6 +61,7 @@ def test_a_failed_job_is_edited_and_resumed_and_its_outputs_are_browsed(visit, u
         assert f"{first}/eval/report.html" in tar.getnames()
 
     press(page, "Delete outputs")
+    expect(page.get_by_role("dialog")).to_contain_text(f"It also holds outputs of {first}")
     page.get_by_label("to confirm").fill(second)
     page.get_by_role("button", name="Delete", exact=True).click()
     expect(page.locator("#outputs-state")).to_have_text(f"Deleted /outputs/{first}.")

@@ -96,8 +96,16 @@ function look(entry) {
   return attempt(async () => (await read("download", { path: entry.path, limit: type ? MOST_IMAGE : MOST_TEXT })).arrayBuffer(), draw);
 }
 
+// The other jobs whose outputs are in this one's folder. The hub's refusal ends in their ids.
+async function sharersOf(job) {
+  const refusal = await api(`jobs/${job.id}/removable-outputs`).then(() => null, (error) => error);
+  const ids = /devpodctl clean ([a-z0-9 -]+)$/.exec(refusal?.message)?.[1].split(" ") ?? [];
+  return ids.filter((id) => id !== job.id);
+}
+
 async function askToDelete(job) {
-  const removable = () => api(`jobs/${job.id}/removable-outputs`);
+  const also = await sharersOf(job);
+  const removable = () => api(`jobs/${job.id}/removable-outputs?${new URLSearchParams({ also })}`);
   const folders = Object.values(await removable());
   async function submit() {
     // Asked again, since a job may have been resumed there while the dialog was open.
@@ -105,7 +113,8 @@ async function askToDelete(job) {
     document.getElementById("outputs-browser").hidden = true;
     tell(`Deleted ${folders.join(", ")}.`);
   }
-  const text = `This deletes ${folders.join(", ")} for good, with all checkpoints and logs.`;
+  const shared = also.length > 0 && el("strong", {}, ` It also holds outputs of ${also.join(", ")}, which go with it.`);
+  const text = [`This deletes ${folders.join(", ")} for good, with all checkpoints and logs.`, shared];
   const fields = [{ name: "id", label: `Type ${job.id} to confirm` }];
   ask({ title: "Delete the outputs", text, fields, mustType: job.id, verb: "Delete", dismiss: "Keep them", submit });
 }

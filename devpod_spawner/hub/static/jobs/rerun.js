@@ -9,7 +9,7 @@ export const isStep = (job) => Boolean(job.pipeline) && !job.sweep;
 const isInPipeline = (job) => job.kind === "pipeline" || isStep(job);
 export const canResume = (job) => !isActive(job) && Boolean(job.started_at || job.output_id) && Boolean(job.output_dir || job.steps.length);
 // A pipeline chooses those by itself.
-export const hasFailedTrials = (job) => !isStep(job) && Boolean(job.trial_counts.failed || job.trial_counts.cancelled);
+export const hasFailedTrials = (job) => !isStep(job) && !isActive(job) && Boolean(job.trial_counts.failed || job.trial_counts.cancelled);
 
 export function whatRunsAgain(job) {
   if (job.kind === "pipeline") {
