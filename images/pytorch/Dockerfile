@@ -59,7 +59,7 @@ ARG EXTRA_PACKAGES=accelerate
 # Users cannot write bytecode here, so without compileall they would compile on every import.
 RUN export PIP_ROOT_USER_ACTION=ignore \
     && python3 -m pip install --no-cache-dir --no-compile \
-        "jupyterhub==${JUPYTERHUB_VERSION}" "jupyterlab>=4.2,<5" jupyter-server-proxy matplotlib numpy tensorboard uv \
+        "jupyterhub==${JUPYTERHUB_VERSION}" "jupyterlab>=4.2,<5" ipywidgets jupyter-server-proxy matplotlib numpy tensorboard uv \
     && python3 -m pip install --no-cache-dir --no-compile --no-build-isolation ${EXTRA_PACKAGES} \
     && python3 -m pip uninstall --yes rfc3987-syntax \
     && { python3 -m compileall -qq -j 0 -x '/(tests?|testing/_internal)/' \
