@@ -64,6 +64,7 @@ class JobSetup:
         built = self._provide_python_env(log)
         if self._kept.workdir:
             self._unpack_code(self._kept.workdir, built)
+            _redirect_editable_installs(self._kept.workdir.folder, environment)
         if workdir := environment.get("DEVPOD_WORKDIR"):
             _enter(workdir, environment)
             environment["PWD"] = os.getcwd()
@@ -71,7 +72,7 @@ class JobSetup:
             from devpod_spawner.agent.job.python_env.activation import activate_built
 
             activate_built(built, Path.cwd(), environment)
-        if environment.pop("DEVPOD_PYTHON_ENV", None):
+        if environment.pop("DEVPOD_PYTHON_ENV", None) or self._kept.workdir:
             save_for_sessions(environment)
         self._meet_peers()
 
@@ -156,6 +157,16 @@ class JobSetup:
             from devpod_spawner.agent.job.peers import wait_for_peers
 
             wait_for_peers(hosts, self.rank, self._timeout, self._say)
+
+
+def _redirect_editable_installs(code: Path, environment: dict[str, str]) -> None:
+    """Where the snapshot has a project that can be installed, have each Python run startup/sitecustomize.py."""
+    files = (
+        f"{'*/' * depth}{name}" for depth in range(3) for name in ("pyproject.toml", "setup.py", "setup.cfg")
+    )
+    if any(any(code.glob(each)) for each in files):
+        startup = Path(__file__).with_name("python_env") / "startup"
+        environment["PYTHONPATH"] = f"{startup}:{environment['PYTHONPATH']}"
 
 
 def _enter(workdir: str, environment: dict[str, str]) -> None:

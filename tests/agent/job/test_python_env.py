@@ -66,9 +66,24 @@ def test_it_is_built_once_on_the_images_packages_and_no_job_changes_it(run, inde
 def test_a_project_that_the_image_satisfies_asks_no_index_and_is_importable(run, index):
     project = PROJECT.replace('"tool"', '"numpy<2"').replace('version = "1"', 'dynamic = ["version"]')
     project += '[project.scripts]\ntrain = "lab:main"\n[build-system]\nrequires = ["hatchling"]\n'
-    files = {"pyproject.toml": project.encode("utf-8-sig"), "src/lab.py": b"from torch import main"}
+    module = b"import importlib.metadata as m; m.version('lab'); from torch import main"
+    files = {"pyproject.toml": project.encode("utf-8-sig"), "src/lab.py": module}
     job = run("train", files, file="pyproject.toml")
     assert (job.stdout.splitlines()[-1], index.requests) == ("torch 2.5+lab", []), job.stdout
+
+
+def test_a_package_named_src_hides_no_other(run):
+    files = {"requirements.txt": b"numpy", "setup.py": b"", "src/__init__.py": b"", "src/numpy.py": b""}
+    job = run("cd /; python -c 'import src, numpy; numpy.main()'", files, file="requirements.txt")
+    assert job.stdout.splitlines()[-1] == "numpy 1.0", job.stdout
+
+
+def test_a_project_that_the_setup_installed_comes_with_what_its_build_made(run):
+    backend = '[build-system]\nrequires = ["uv_build"]\nbuild-backend = "uv_build"\n'
+    files = {"pyproject.toml": (PROJECT + backend).encode(), "src/lab/__init__.py": b""}
+    setup = "echo 'print(1)' >src/lab/compiled.py; uv pip install .; rm src/lab/compiled.py"
+    job = run("python -m lab.compiled", files, setup=setup, needs_code=True)
+    assert job.stdout.splitlines()[-1] == "1", job.stdout
 
 
 def test_a_lock_file_decides_all_versions_but_that_of_the_images_torch(run, index, tmp_path):

@@ -18,6 +18,7 @@ from devpod_spawner.agent.job.python_env.base import (
     site_of,
     write_wrappers,
 )
+from devpod_spawner.agent.job.python_env.project import add_project
 from devpod_spawner.agent.job.python_env.recipe import EnvironmentFailed
 from devpod_spawner.agent.job.python_env.store import Built
 
@@ -61,9 +62,7 @@ def activate_built(built: Built, code: Path, environment: dict[str, str]) -> Non
         for entry in (built.venv / folder).iterdir():
             if not os.path.lexists(link := venv / folder / entry.name):
                 link.symlink_to(entry.readlink() if entry.is_symlink() else entry)
-    own = [*_project_folders(code), *_editable_folders(built, code)]
-    (site / "devpod-1-project.pth").write_text("".join(f"{each}\n" for each in own), encoding="utf-8")
-    _write_project_scripts(code, programs)
+    add_project(built, code, site, programs)
     add_sites(site / "devpod-2-built.pth", [shared_site])
     write_wrappers(programs, programs / "python", built.read()["scripts"])
     _enter_venv(venv, environment)
@@ -95,33 +94,3 @@ def _run_conda_hooks(folder: Path, environment: dict[str, str]) -> None:
         except ValueError:
             said = ran.stderr.decode(errors="replace").strip()[-300:]
             raise EnvironmentFailed(f"A script in {hooks[0].parent} failed: {said}") from None
-
-
-def _pyproject(code: Path) -> str:
-    with contextlib.suppress(OSError):
-        return (code / "pyproject.toml").read_text(encoding="utf-8-sig", errors="replace")
-    return ""
-
-
-def _project_folders(code: Path) -> list[Path]:
-    """Where a project that is a package has its own code. It is never installed, as each job has another copy."""
-    is_package = (code / "setup.py").exists() or re.search(r"(?m)^\[build-system\]", _pyproject(code))
-    return [code / "src" if (code / "src").is_dir() else code, code] if is_package else []
-
-
-def _editable_folders(built: Built, code: Path) -> list[Path]:
-    """The job's own copies of what `pip install -e` pointed at, so that files written beside them are kept."""
-    files = site_of(built.venv).glob("*.pth")
-    lines = (Path(line) for file in files for line in file.read_text(errors="replace").splitlines())
-    return [code / line.relative_to(built.code) for line in lines if line.is_relative_to(built.code)]
-
-
-def _write_project_scripts(code: Path, programs: Path) -> None:
-    # Python 3.10 has no reader for TOML.
-    table = re.search(r"(?ms)^\[project\.scripts\](.*?)(^\[|\Z)", _pyproject(code))
-    entries = re.findall(
-        r"""(?m)^\s*"?(\w[\w.-]*)"?\s*=\s*["']([\w.]+):([\w.]+)""", table[1] if table else ""
-    )
-    for name, module, function in entries:
-        text = f"import importlib, sys\nsys.exit(importlib.import_module({module!r}).{function}())\n"
-        replace_file(programs / name, f"#!{programs}/python\n{text}", 0o755)

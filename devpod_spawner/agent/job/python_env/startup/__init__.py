@@ -1,0 +1,1 @@
+"""A folder that a job has on PYTHONPATH, for its one module."""
