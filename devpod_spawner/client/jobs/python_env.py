@@ -20,8 +20,13 @@ _LOCAL = re.compile(r"file:|(^|[\s=@])\.|/|\.(whl|zip|gz)\b|^(-e|--editable|-f|-
 _LOCAL_SOURCE = re.compile(
     r'(?m)file:|[{,]\s*(path|workspace)\s*=|^\[+tool\.uv\.sources\.|^source = { (editable|directory) = "(?!\.")'
 )
-# uv then chooses the packages itself.
-_MANAGES_ITS_OWN = re.compile(r"\buv (sync|run -(?!m\b|-(\s|frozen|locked|no-sync|module)))")
+# The command then has an environment of its own choosing, and would not use a built one.
+_MANAGES_ITS_OWN = re.compile(
+    r"\buv (sync|run -(?!m\b|-(\s|frozen|locked|no-sync|module)))|\b(conda|mamba|micromamba) (run|activate)\b|"
+    r"\bpixi run\b|/bin/activate\b|(^|[;&]\s*)/(?!usr/bin/)\S+/bin/(python[\d.]*|torchrun)(\s|$)"
+)
+# What `conda list --export` writes, and `pip freeze` in a conda environment. No installer in a pod can follow either.
+_FROM_CONDA = re.compile(r"@EXPLICIT|[\w.-]+=\w[^=\s]*=\S+|[\w.-]+ @ file:///\S+[/_]\d{10,}/work\S*")
 
 
 def choose(
@@ -69,15 +74,24 @@ def activated() -> str | None:
 
 
 def _usual_file(project: Path, files: Sequence[str]) -> str | None:
-    pyproject = _text(project / "pyproject.toml") if "pyproject.toml" in files else ""
-    if pyproject and "uv.lock" in files:
-        return "uv.lock"
+    pyproject = "\n".join(_lines(project / "pyproject.toml")) if "pyproject.toml" in files else ""
     table = re.search(r"(?ms)^\[project\](.*?)(^\[[a-z\[]|\Z)", pyproject)
-    if table and re.search(r"(?m)^\s*dependencies\s*=\s*\[\s*[^\]\s]", table[1]):
+    lists_some = table and re.search(r"(?m)^dependencies\s*=\s*\[\s*[^\]\s]", table[1])
+    is_dynamic = table and re.search(r"""["']dependencies["']""", table[1])
+    # uv leaves a lock file wherever it runs, also beside a pyproject.toml that only sets up tools.
+    if "uv.lock" in files and (lists_some or is_dynamic or "[tool.uv.workspace]" in pyproject):
+        return "uv.lock"
+    if lists_some:
         return "pyproject.toml"
-    if "requirements.txt" in files and _lines(project / "requirements.txt"):
-        return "requirements.txt"
-    if "[tool.poetry.dependencies]" in pyproject or (table and '"dependencies"' in table[1]):
+    if "requirements.txt" in files and (lines := _lines(project / "requirements.txt")):
+        if not any(map(_FROM_CONDA.fullmatch, lines)):
+            return "requirements.txt"
+        say(
+            "Note: requirements.txt was written from a conda environment, so the job has the image's packages "
+            "alone. To get others, list them as name or name==version."
+        )
+        return None
+    if "[tool.poetry.dependencies]" in pyproject or is_dynamic:
         say(
             "Note: pyproject.toml lists no packages under [project]. To install them: --setup 'pip install -e .'"
         )

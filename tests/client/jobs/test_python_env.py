@@ -40,6 +40,13 @@ def chosen(tmp_path):
         ),
         ({"pyproject.toml": '[project]\n[tool.hatch.envs.test]\ndependencies = ["a"]'}, None),
         ({"pyproject.toml": "[project]\ndependencies = []", "src/a.py": ""}, "pyproject.toml"),
+        ({"uv.lock": "", "pyproject.toml": "[tool.ruff]"}, None),
+        ({"uv.lock": "", "pyproject.toml": "[project]", "requirements.txt": "a"}, "requirements.txt"),
+        ({"uv.lock": "", "pyproject.toml": "[tool.uv.workspace]"}, "uv.lock"),
+        ({"pyproject.toml": "[project]\ndependencies = [\n  # none\n]"}, None),
+        ({"requirements.txt": "numpy=1.26.4=py311h64a7726_0"}, None),
+        ({"requirements.txt": "a==1\nidna @ file:///croot/idna_1666125576474/work"}, None),
+        ({"requirements.txt": "a==1\nb===2\nc>=1,<=2"}, "requirements.txt"),
         ({"requirements.txt": "# none yet\n"}, None),
         ({}, None),
     ],
@@ -85,6 +92,19 @@ def test_a_choice_wins_and_a_wrong_one_is_named(chosen):
     assert chosen(files, command="uv run a.py")["file"] == "requirements.txt"
     with pytest.raises(DevPodError, match="txt is not one of the job's files"):
         chosen(files, "c.txt")
+
+
+@pytest.mark.parametrize(
+    ("command", "is_built"),
+    [
+        (". /workspace/venv/bin/activate && python a.py", False),
+        (["/workspace/venv/bin/python", "a.py"], False),
+        ("conda run -n lab python a.py", False),
+        ("python a.py --with /workspace/venv/bin/python", True),
+    ],
+)
+def test_nothing_is_built_for_a_command_that_has_its_own_environment(chosen, command, is_built):
+    assert bool(chosen({"requirements.txt": "a"}, command=command)) == is_built
 
 
 def test_in_a_pod_it_is_the_active_environment_unless_that_is_the_images(chosen, monkeypatch, tmp_path):
