@@ -75,10 +75,10 @@ def test_the_server_takes_root_for_nobody(sandbox, tmp_path):
 
 def test_jobs_on_two_nodes_stage_one_source_once_and_honour_each_others_locks(sandbox, user, slow_web):
     data = [{"name": "model", "url": slow_web.url, "sha256": hashlib.sha256(b"weights").hexdigest()}]
-    # No node has room for both.
-    jobs = [
-        submit(user, ["python3", "-c", COUNT_TOGETHER], gpu=gpu, data=data) for gpu in ("h100:8", "h100:1")
-    ]
+    # With no GPUs each stages in its own pod. Two preparations could share a node, and so one client's locks.
+    places = [{"kubernetes.io/hostname": node} for node in sandbox.nodes]
+    command = ["python3", "-c", COUNT_TOGETHER]
+    jobs = [submit(user, command, gpu="cpu", node_selector=place, data=data) for place in places]
 
     def one_waits_for_the_other():
         logs = (

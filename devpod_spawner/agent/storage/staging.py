@@ -116,7 +116,10 @@ class Staging:
             if was_staged:
                 self._note(f"{self._target} no longer matched {self._source}, and was brought up to date.")
             return main
+        is_preparation = os.environ.get("DEVPOD_ATTEMPT") == "0"
         if os.environ.get("DEVPOD_ONE_COPY"):
+            if is_preparation:  # the reader may have ended by its job's turn
+                return main
             raise DownloadError(
                 f"it has changed, and a running job reads {self._target}; submit this again once that job has "
                 "ended, or give the data another name"
@@ -125,7 +128,7 @@ class Staging:
         copy = next((each for each in others if each.versions == self._listing), None)
         if not copy:
             self._update(copy := StagedCopy(name, name.with_suffix(".files")), [main, *others])
-        if os.environ.get("DEVPOD_ATTEMPT") != "0":  # a preparation leaves this for its job to say
+        if not is_preparation:  # its job says this
             self._note(
                 f"This job's {self._target} is what {self._source} holds now. "
                 "Elsewhere that folder keeps the earlier files, which a running job reads."

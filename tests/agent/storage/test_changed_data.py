@@ -135,4 +135,6 @@ def test_where_no_second_copy_can_be_mounted_a_job_never_gets_the_earlier_files(
     lab.change()
     with pytest.raises(DownloadError, match="a running job reads"):
         lab.start("third")
+    monkeypatch.setenv("DEVPOD_ATTEMPT", "0")
+    lab.start("preparation")  # it leaves the matter to its job, whose turn may come after the reader's end
     assert (lab.target / "edited").read_bytes() == b"old"
