@@ -47,7 +47,7 @@ async def save_states(context: Context, state: str, statuses: Mapping[Job, JobSt
     ]
     await context.db.run(_save, state, {job.id: status for job, status in statuses.items()}, newsworthy)
     for job, status in statuses.items():
-        if job.kind == "job" and not job.state == state == "queued":
+        if job.kind == "job" and not (job.state == state == "queued" or names.is_preparation(job.id)):
             context.meters.job_changed(job.gpu_type, status_of(job), status, state)
     context.jobs_changed.notify()
 

@@ -44,7 +44,7 @@ def add(session: Session, job: Job, parts: Sequence[Job], most_active: int) -> J
     """Store a job with its trials or steps, or return the job that already has its idempotency key."""
     if earlier := with_key(session, job.owner_id, job.idempotency_key):
         return earlier
-    theirs = (Job.owner_id == job.owner_id, Job.kind == "job", Job.state.in_(ACTIVE))
+    theirs = (Job.owner_id == job.owner_id, Job.kind == "job", Job.state.in_(ACTIVE), ~IS_PREPARATION)
     count = session.scalar(select(func.count()).where(*theirs)) or 0
     runnable = [each for each in (job, *parts) if each.kind == "job"]
     if count + len(runnable) > most_active:
@@ -54,9 +54,14 @@ def add(session: Session, job: Job, parts: Sequence[Job], most_active: int) -> J
             "Cancel some, or wait for them to end.",
         )
     _check_folders(session, [each for each in runnable if each.facts.get("output_id")])
-    session.add_all([job, *parts])
-    written_jobs(session).update(each.id for each in (job, *parts))
+    insert(session, job, *parts)
     return job
+
+
+def insert(session: Session, *jobs: Job) -> None:
+    """Store jobs with no checks, as for those that the hub makes itself or finds running."""
+    session.add_all(jobs)
+    written_jobs(session).update(each.id for each in jobs)
 
 
 def _check_folders(session: Session, jobs: Sequence[Job]) -> None:

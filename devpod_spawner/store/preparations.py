@@ -6,13 +6,8 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from devpod_spawner.core.jobs.python_env import ENVIRONMENT_FAILED
-from devpod_spawner.store.jobs import IS_PREPARATION, written_jobs
+from devpod_spawner.store.jobs import IS_PREPARATION
 from devpod_spawner.store.models import Job
-
-
-def add(session: Session, preparation: Job) -> None:
-    session.add(preparation)
-    written_jobs(session).add(preparation.id)
 
 
 def built_lately(session: Session, owner_id: str, since: datetime, most: int) -> list[str]:

@@ -1,17 +1,23 @@
 """Jobs that wait for an environment or for data, against a scripted API server."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
+from sqlalchemy import delete
 
-from devpod_spawner.control.context import now
+from devpod_spawner.cluster.cache import Cluster
+from devpod_spawner.control.context import Context, now
 from devpod_spawner.control.job_rows import save_states, status_of
+from devpod_spawner.control.services import Services
 from devpod_spawner.core.api.requests import ListJobs, SubmitJob
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.jobs.outcome import Outcome
 from devpod_spawner.core.jobs.python_env import build_key
 from devpod_spawner.core.objects import pod_requests
+from devpod_spawner.core.queue.checks import waiting_under
 from devpod_spawner.store import jobs as stored
+from devpod_spawner.store.models import Job
 from tests.control import test_dependencies
 from tests.control.test_dependencies import end, new, submit
 from tests.control.test_own_failures import passes
@@ -22,6 +28,7 @@ cluster, gated_jobs = test_dependencies.cluster, test_dependencies.jobs
 LISTED = {"snapshot": {"digest": "a" * 64}, "python_env": {"file": "uv.lock", "digest": "b" * 64}}
 EDITED = LISTED | {"snapshot": {"digest": "c" * 64}}
 DATA = [{"name": "set", "url": "s3://lab/set"}]
+LAUNCH = "devpod-job-a-prepare-r1"
 
 
 @pytest.fixture
@@ -110,6 +117,84 @@ async def test_with_only_tainted_gpu_nodes_it_runs_on_one_and_is_dropped_once_th
     await put_nodes(cluster, "new-", taints=taints)
     await end(cluster, "a", "cancelled")
     assert await waiting(cluster) == {"b"}
+
+
+async def restart(cluster, change=None):
+    """A new hub on the same database, which `change` first makes into an older one."""
+    old = cluster.services.context
+    if change:
+        await old.db.run(change)
+    await cluster.stop_watching()
+    cluster.services = Services(Context(old.settings, Cluster(old.cluster.api, old.settings), old.db))
+    cluster.services.queue.records.gates[:] = [lambda _: Refusal("closed", "Not now.")]
+    await cluster.refresh()
+
+
+async def launch_the_preparation(cluster):
+    cluster.services.queue.records.gates.clear()
+    await passes(cluster, 2)
+    assert launches(cluster) == [LAUNCH]
+    cluster.objects["jobs", LAUNCH]["metadata"]["creationTimestamp"] = now().isoformat()
+
+
+def launches(cluster):
+    return [name for kind, name in cluster.objects if kind == "jobs"]
+
+
+def forget(*job_ids):
+    return lambda session: session.execute(delete(Job).where(Job.id.in_(job_ids)))
+
+
+@pytest.mark.parametrize("lost", [(), ("a-prepare",)], ids=["restart", "restore"])
+async def test_a_new_hub_follows_the_build_that_is_under_way(cluster, jobs, lost):
+    await submit(jobs, new("a", **LISTED))
+    await launch_the_preparation(cluster)
+    await restart(cluster, forget(*lost))
+    assert await waiting(cluster) == {"a*"}
+    assert (await cluster.services.jobs.get("a-prepare")).state == "starting"
+    assert (launches(cluster), cluster.written("DELETE")) == ([LAUNCH], [])
+    await end(cluster, "a-prepare", "succeeded")
+    assert await waiting(cluster) == {"a"}
+
+
+async def test_a_backup_from_before_a_jobs_release_does_not_cost_it_its_build(cluster, jobs):
+    await submit(jobs, new("first", gpu="cpu"))
+    backup = {(await submit(jobs, new("a", after=["first"], **LISTED))).id: status_of(await jobs.row("a"))}
+    await end(cluster, "first", "succeeded")
+    await launch_the_preparation(cluster)
+    await cluster.services.context.db.run(stored.save_all, "queued", backup)
+    await restart(cluster, forget("a-prepare"))
+    await passes(cluster)
+    assert await waiting(cluster) == {"a*"}
+    assert (await cluster.services.jobs.row("a-prepare")).cancel_message is None
+
+
+async def test_a_build_whose_job_a_restore_has_lost_is_stopped(cluster, jobs):
+    await submit(jobs, new("a", **LISTED))
+    await launch_the_preparation(cluster)
+    await restart(cluster, forget("a", "a-prepare"))
+    await passes(cluster)
+    assert (await cluster.services.jobs.row("a-prepare")).cancel_message
+
+
+async def test_a_preparation_is_no_second_job_to_quotas_admins_or_metrics(cluster, jobs):
+    services = cluster.services
+    await submit(jobs, new("a", **LISTED))
+    assert await waiting(cluster) == {"a*", "a-prepare"}
+    state, items = await services.queue.cluster_state([ADA.owner]), await services.queue.records.items()
+    assert waiting_under(SimpleNamespace(covers=lambda _: True), items, state) == 1
+    assert [job.id for _, job in await jobs.active()] == ["a"]
+    await fail(cluster, "a-prepare")
+    samples = (each for family in services.context.meters.collect([]) for each in family.samples)
+    assert sum(each.value for each in samples if "failed" in each.labels.values()) == 1
+
+
+@pytest.mark.parametrize(
+    "asked", [{"setup": "pip install a=={{ n }}"}, {"setup": "pip install a==$N", "env": {"N": "{{ n }}"}}]
+)
+async def test_trials_cannot_ask_for_builds_that_differ(jobs, asked):
+    with pytest.raises(Refusal, match="share one environment"):
+        await submit(jobs, new("s", gpu="cpu", command="x {{ n }}", sweep={"n": "1,2"}, **asked))
 
 
 async def test_no_preparation_runs_where_it_would_save_no_gpu_time(cluster, jobs):

@@ -75,12 +75,13 @@ class Preparations:
 
     async def advance(self) -> None:
         active = await self._db.run(self._context.active_jobs.read)
-        waiting = {job.id: job async for job in yielding(active) if _awaits_its_preparation(job)}
+        waiting = {job.id: job async for job in yielding(active) if _needs_its_preparation(job)}
         under_way = {job.id: job async for job in yielding(active) if names.is_preparation(job.id)}
         for job in waiting.values():
-            await self._tasks.run(
-                job.id, partial(self._step, job, under_way.pop(names.preparation(job.id), None))
-            )
+            its = under_way.pop(names.preparation(job.id), None)
+            # The jobs that it comes after may make its data. After a restore, it may have a preparation even so.
+            if not job.status.get("waits_for"):
+                await self._tasks.run(job.id, partial(self._step, job, its))
         if unwanted := [each.id for each in under_way.values() if not each.cancel_message]:
             await self._db.run(stored.request_cancel, unwanted, "Its job no longer waits for it.")
             self._wake()
@@ -117,7 +118,7 @@ class Preparations:
             preparations.built_lately, job.owner_id, since, _MOST_TRUSTED
         ):
             return await self._finish(job)
-        await self._db.run(preparations.add, await self._row(job, preparation, built or ""))
+        await self._db.run(stored.insert, await self._row(job, preparation, built or ""))
         self._wake()
 
     async def _row(self, job: Job, preparation: Preparation, built: str) -> Job:
@@ -186,7 +187,6 @@ class Preparations:
         self._context.cluster.notify()  # wakes the reconcile loop
 
 
-def _awaits_its_preparation(job: Job) -> bool:
-    """Data is staged only after the jobs that it comes after, since they may make it."""
-    is_held = job.sweep_id or job.cancel_message or job.status.get("waits_for")
-    return job.state == "queued" and bool(job.status.get("preparing")) and not is_held
+def _needs_its_preparation(job: Job) -> bool:
+    is_preparing = job.state == "queued" and bool(job.status.get("preparing"))
+    return is_preparing and not (job.sweep_id or job.cancel_message)

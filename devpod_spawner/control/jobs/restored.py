@@ -1,7 +1,6 @@
 """Putting jobs right after the database was lost or restored: some have ended since, and some have begun."""
 
 import json
-import sys
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -121,7 +120,7 @@ class RestoredJobs:
             return
         if job.owner_id in {owner.id for owner in await self._context.db.run(owners.everyone)}:
             log.warning("Taking on %s, which the database does not have", name_of(launch))
-            await self._context.db.run(stored.add, job, [], sys.maxsize)
+            await self._context.db.run(stored.insert, job)
             self._context.jobs_changed.notify()
 
 
@@ -155,7 +154,7 @@ def _row_from(job_id: str, launch: Obj) -> Job:
         owner_id=labels[names.OWNER],
         kind="job",
         facts=facts.model_dump(mode="json", exclude_defaults=True),
-        search_text=job_id,
+        search_text="" if names.is_preparation(job_id) else job_id,
         gpu_type=labels.get(names.GPU_TYPE),
         state="starting",
         status=status.launched(nodes, submitted_at).model_dump(mode="json"),

@@ -285,6 +285,7 @@ class Jobs:
     async def active(self) -> list[tuple[str, results.Job]]:
         """All active jobs, each with its owner's id. A sweep stands for those of its trials that wait."""
         rows = (job for job in await self._db.run(stored.active) if job.kind != "pipeline")
+        rows = (job for job in rows if not names.is_preparation(job.id))  # it ends with its job
         shown = (job for job in rows if not (job.sweep_id and job.state == "queued"))
         return [(job.owner_id, self._view(job)) for job in shown]
 

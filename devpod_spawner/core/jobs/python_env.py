@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 from devpod_spawner.core import names
 from devpod_spawner.core.api.requests import PythonEnv, SubmitJob
 from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.jobs.command_text import PLACEHOLDER
 
 ENVIRONMENT_FAILED = "environment_failed"
 
@@ -30,6 +31,22 @@ def check_python_env(request: SubmitJob) -> None:
     if wanted.file and not (request.snapshot or request.workdir):
         message = f"{wanted.file} is looked for in the job's snapshot or workdir, and it has neither."
         raise Refusal("bad_request", message, "python_env")
+    if wanted.file or request.setup:
+        _check_is_one_for_all_trials(request)
+
+
+def _check_is_one_for_all_trials(request: SubmitJob) -> None:
+    parameters = {*request.sweep, *(name for trial in request.trials for name in trial)}
+    texts = {"setup": request.setup or ""}
+    texts |= {f"env.{name}": value for name, value in _variables_for_the_build(request).items()}
+    for field, text in texts.items():
+        if used := parameters.intersection(PLACEHOLDER.findall(text)):
+            raise Refusal(
+                "bad_request",
+                f"A sweep's trials share one environment, so its build cannot depend on {min(used)}. "
+                "Install what differs in the command, or send a job for each value.",
+                field,
+            )
 
 
 def needs_code(request: SubmitJob) -> bool:
@@ -46,17 +63,19 @@ def build_key(request: SubmitJob, image: str, job_id: str) -> str | None:
     # Nothing tells whether a folder on a disk has changed.
     code = (request.snapshot.digest if request.snapshot else job_id) if needs_code(request) else None
     parts = (wanted.folder, wanted.file, wanted.digest, request.setup, code)
-    return names.digest(image, *(part or "" for part in parts), *_variables_that_count(request, job_id))
+    variables = (
+        f"{name}={value}" + job_id * ("{{" in value)  # a placeholder has another value in each job
+        for name, value in sorted(_variables_for_the_build(request).items())
+    )
+    return names.digest(image, *(part or "" for part in parts), *variables)
 
 
-def _variables_that_count(request: SubmitJob, job_id: str) -> list[str]:
+def _variables_for_the_build(request: SubmitJob) -> dict[str, str]:
     """Those that installers and compilers read, or that the setup names. Others, such as a seed, change freely."""
     named = set(re.findall(r"\w+", request.setup or ""))
-    return [
-        f"{name}={value}" + job_id * ("{{" in value)  # a placeholder has another value in each job
-        for name, value in sorted(request.env.items())
-        if name in named or _FOR_BUILDS.fullmatch(name)
-    ]
+    return {
+        name: value for name, value in request.env.items() if name in named or _FOR_BUILDS.fullmatch(name)
+    }
 
 
 def _reads_files(setup: str) -> bool:

@@ -1,5 +1,6 @@
 """What a job's owner is told about things that may bear on its results."""
 
+from devpod_spawner.core import names
 from devpod_spawner.core.jobs.outcome import Outcome
 from devpod_spawner.core.jobs.record import JobStatus
 from devpod_spawner.core.jobs.state import NODE_LOST, PREEMPTED, TIME_LIMIT
@@ -41,6 +42,8 @@ def notices_of_attempt(
     owner: str, job_id: str, sweep_id: str | None, before: JobStatus, outcome: Outcome
 ) -> list[Draft]:
     """The notices for an attempt that has just ended. A sweep gives each kind once, and none for routine ends."""
+    if names.is_preparation(job_id):  # it can safely run again, and its job tells of a failure
+        return []
     news = []
     has_run = any(rank.started_at for rank in before.ranks)
     is_told = has_run if outcome.reason == NODE_LOST else not sweep_id

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from devpod_spawner.core import names
 from devpod_spawner.core.durations import format_duration
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.queue.cluster_state import ClusterState
@@ -60,8 +61,9 @@ def _shorter(item: QueueItem, allowances: Allowances, now: float) -> str:
 
 
 def waiting_under(cap: Cap, items: Sequence[QueueItem], cluster_state: ClusterState) -> int:
-    """How many of these requests count towards a limit on waiting. A sweep counts as one."""
-    return len({each.sweep or each.id for each in items if cap.covers(cluster_state.person(each.owner))})
+    """How many of these requests count towards a limit on waiting. A sweep counts as one, and a preparation as none."""
+    theirs = {each.sweep or each.id for each in items if cap.covers(cluster_state.person(each.owner))}
+    return sum(not names.is_preparation(each) for each in theirs)
 
 
 def full_line(item: QueueItem, others: Sequence[QueueItem], cluster_state: ClusterState) -> Cap | None:
