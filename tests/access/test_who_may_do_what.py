@@ -126,3 +126,22 @@ def test_a_write_by_cookie_needs_the_xsrf_token_of_that_session(world, row):
         assert (answer.status_code, "xsrf" in answer.text.lower()) == (403, True), forged
     answer = once_started(lambda: attempt.from_browser(caller))
     assert answer.is_success or "carries no token" in answer.text, answer.text
+
+
+def test_a_share_ends_when_its_guest_is_blocked(world):
+    def call(caller, method, path, **body):
+        return world.with_token(
+            world.tokens[caller], method, API + path, json=body or None
+        ).raise_for_status()
+
+    guest = world.new_member
+    call("owner", "POST", "pods/work/shares", user=guest, port=7860)
+    assert guest in call("owner", "GET", "shares").text
+    call("admin", "POST", f"admin/users/{guest}/block", reason="For the test.")
+    assert guest not in call("owner", "GET", "shares").text
+    at_jupyterhub = f"api/shares/{world.owner}/work"
+    wait_until(
+        lambda: (
+            guest not in world.with_token(world.tokens["admin"], "GET", at_jupyterhub).raise_for_status().text
+        )
+    )

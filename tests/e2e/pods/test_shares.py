@@ -5,7 +5,7 @@ import json
 from playwright.sync_api import expect
 
 from tests.agent.remote import Jupyter
-from tests.support import shares, unique
+from tests.support import shares, unique, wait_until
 
 
 def test_a_guest_gets_one_port_then_jupyterlab_and_is_put_out_of_each(sandbox, user, new_user, sign_in):
@@ -44,4 +44,13 @@ def test_a_guest_gets_one_port_then_jupyterlab_and_is_put_out_of_each(sandbox, u
     assert "until you stop that pod" in user.ctl("unshare").stderr
     shares.expect_to_be_put_out_of_jupyterlab(lab)
     assert as_the_pod.status() == 403  # the guest could have read that token
+    assert grace.api.get("shares").json() == []
+
+    user.ctl("share", grace.name)
+    page.goto(f"{sandbox.url}/hub/devpod/")
+    ask = "url => fetch(`${url}?_xsrf=${jhdata.xsrf_token}`).then(answer => answer.json())"
+    at_jupyterhub = f"{sandbox.url}/hub/api/users/{grace.name}/shared"
+    assert len(page.evaluate(ask, at_jupyterhub)["items"]) == 1
+    user.down()
+    wait_until(lambda: not page.evaluate(ask, at_jupyterhub)["items"], what="the share to end with its pod")
     assert grace.api.get("shares").json() == []

@@ -10,6 +10,7 @@ import trustme
 from playwright.sync_api import expect
 
 from tests.client.background import Background, answer_in_browser, as_on_a_new_laptop
+from tests.support import shares, wait_until
 from tests.support.own_hub import own_hub
 
 pytestmark = pytest.mark.slow
@@ -106,3 +107,67 @@ def test_a_pod_from_before_the_subdomains_goes_on(site, browser):
         page.goto(pod["url"])
         expect(page.locator(".jp-Launcher")).to_be_visible(timeout=60_000)
         assert urlsplit(page.url).hostname == f"{ada.name}.{HOST}"
+
+
+def share_on_the_dashboard(page, guest, port=None):
+    page.get_by_role("button", name="Share: a port or JupyterLab").click()
+    page.get_by_label("Their name on this hub").fill(guest.name)
+    if port:
+        page.get_by_label("Port", exact=True).fill(port)
+    else:
+        page.get_by_label("What they get").select_option("The whole JupyterLab")
+        expect(page.locator("dialog")).to_contain_text("run code as you")
+    page.get_by_role("button", name="Share", exact=True).click()
+    expect(page.locator("dialog")).to_have_count(0, **shares.LONG)
+
+
+def test_shares_have_an_origin_of_their_own_and_outlast_the_hub(site, browser):
+    hub, ada, grace = site.hub, site.ada, site.grace
+    links = f"{site.origin}/hub/devpod/shared/{ada.name}/default"
+    with signed_in(site, browser, ada) as owner, signed_in(site, browser, grace) as app:
+        log_in(site, owner, ada)
+        ada.ssh(shares.serve_apps(7860))
+        owner.goto(f"{site.origin}/hub/devpod/")
+        share_on_the_dashboard(owner, grace, port="7860")
+        app.goto(f"{links}/7860")
+        shares.expect_app_to_answer(app, "hello")
+        address = app.url
+        assert urlsplit(address).hostname not in (HOST, f"{ada.name}.{HOST}", f"{grace.name}.{HOST}")
+
+        # No path there leads anywhere but to the app, which is given no cookie of the guest's.
+        ask = "url => fetch(url, {credentials: 'include'}).then(answer => answer.json(), () => 'blocked')"
+        for path in ("hub/api/user", f"user/{ada.name}/api/contents", "-/activity"):
+            seen = app.evaluate(ask, address + path)
+            assert seen["port"] == 7860
+            assert "Cookie" not in seen["headers"]
+        assert app.evaluate(ask, f"{site.origin}/hub/api/user") == "blocked"
+
+        share_on_the_dashboard(owner, grace)
+        with signed_in(site, browser, grace) as lab:
+            shares.enter_jupyterlab(lab, f"{links}/lab")
+            hub.start()
+            shares.expect_app_to_answer(app, "after a restart")
+            assert app.evaluate(ask, f"{address}x")["port"] == 7860
+            assert shares.jupyters_answers(lab) == [200, 200]
+            owner.get_by_role("button", name=f"Revoke: port 7860 of default, to {grace.name}").click()
+            expect(app.locator("#state")).to_have_text("closed", **shares.LONG)
+            assert app.goto(f"{links}/7860").status == 403
+
+            # The pod ends a share on time by itself. The hub is killed first, unless the machine is very slow.
+            ada.ctl("share", grace.name, "--for=3s")
+            hub.crash()
+            lab.wait_for_function("window.state === 'closed'", **shares.LONG)
+            hub.start()
+            shares.expect_to_be_put_out_of_jupyterlab(lab)
+
+        # The guest gives it up by JupyterHub's own API, which knows nothing of ports.
+        ada.ctl("share", grace.name, "--port=7860")
+        app.goto(address)
+        shares.expect_app_to_answer(app, "again")
+        with signed_in(site, browser, grace) as page:
+            leave = (
+                "url => fetch(`${url}?_xsrf=${jhdata.xsrf_token}`, {method: 'DELETE'}).then(r => r.status)"
+            )
+            assert page.evaluate(leave, f"/hub/api/users/{grace.name}/shared/{ada.name}/") == 204
+        expect(app.locator("#state")).to_have_text("closed", **shares.LONG)
+        wait_until(lambda: json.loads(ada.ctl("share", "--json").stdout) == [])
