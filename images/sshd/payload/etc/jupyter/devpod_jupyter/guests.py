@@ -74,6 +74,8 @@ def _refuse(handler, why):
 
 def load(server):
     GUARDED.unlink(missing_ok=True)
+    if not hasattr(server.identity_provider, "hub_auth"):
+        return  # it has a login of its own, so the hub can let nobody in
     guard = Guard(server)
     # JupyterHub puts in its own identity provider, and some handlers never ask the authorizer.
     server.identity_provider.get_user = guard.get_user
