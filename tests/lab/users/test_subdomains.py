@@ -171,3 +171,22 @@ def test_shares_have_an_origin_of_their_own_and_outlast_the_hub(site, browser):
             assert page.evaluate(leave, f"/hub/api/users/{grace.name}/shared/{ada.name}/") == 204
         expect(app.locator("#state")).to_have_text("closed", **shares.LONG)
         wait_until(lambda: json.loads(ada.ctl("share", "--json").stdout) == [])
+
+
+def test_a_jobs_page_gets_its_outputs_from_the_users_own_origin(site, browser, tmp_path, monkeypatch):
+    ada = site.ada
+    (tmp_path / "dot.gif").write_bytes(
+        b"GIF89a\1\0\1\0\x80\0\0\0\0\0\xff\xff\xff,\0\0\0\0\1\0\1\0\0\2\2D\1\0;"
+    )
+    monkeypatch.chdir(tmp_path)
+    with signed_in(site, browser, ada) as page:
+        log_in(site, page, ada)
+        job = json.loads(ada.ctl("run", "--json", "--", "cp", "dot.gif", "{{ output_dir }}").stdout)
+        page.goto(f"{site.origin}/hub/devpod/jobs/{job['id']}")
+        page.get_by_role("button", name="Browse").click()
+        page.get_by_role("button", name="dot.gif", exact=True).click()
+        expect(page.get_by_alt_text("dot.gif")).to_have_js_property("naturalWidth", 1, timeout=60_000)
+        with page.expect_download() as download:
+            page.get_by_role("button", name="Download: dot.gif").click()
+        assert urlsplit(download.value.url).hostname == f"{ada.name}.{HOST}"
+        assert download.value.path().read_bytes() == (tmp_path / "dot.gif").read_bytes()
