@@ -27,7 +27,8 @@ Batch = tuple[list[NewJob], NewPipeline | None]
 
 # New code that is given to one step is for the later ones too.
 _CODE = ("snapshot", "workdir")
-_OF_ONE_STEP = ("command", "after", "after_any", "at", "sweep", "trials", "best", "max_parallel")
+_WAITS = ("after", "after_any")
+_OF_ONE_STEP = ("command", "at", "sweep", "trials", "best", "max_parallel")
 
 
 async def new_job(call: Call, request: SubmitJob) -> NewJob:
@@ -44,12 +45,17 @@ async def new_job(call: Call, request: SubmitJob) -> NewJob:
     return NewJob(base_pod, with_leading_variables(settled).model_copy(update={"disk": disk}))
 
 
-async def new_pipeline(call: Call, request: SubmitPipeline) -> Batch:
+async def _ids_waited_for(call: Call, request: SubmitJob | SubmitPipeline) -> dict[str, list[str]]:
+    """A whole pipeline's `after` and `after_any` as ids, since within it a name means a step."""
     outside = {}
     for key, named in (("after", request.after), ("after_any", request.after_any)):
         with about(key):
             outside[key] = [(await call.control.jobs.find(each, call.owner)).id for each in named]
-    steps = ordered_steps(request.model_copy(update=outside))
+    return outside
+
+
+async def new_pipeline(call: Call, request: SubmitPipeline) -> Batch:
+    steps = ordered_steps(request.model_copy(update=await _ids_waited_for(call, request)))
     ids = {name: new_id() for name in steps}
     return await _new_steps(call, steps, ids, steps), NewPipeline(request.name, [*ids.values()])
 
@@ -76,7 +82,7 @@ async def jobs_again(call: Call, job: Job, rerun: RerunJob) -> Batch:
     if facts.pipeline and not job.sweep_id:
         return await _pipeline_again(call, await jobs.row(facts.pipeline), job, rerun, changes)
     request = await request_again(call, job, changes, whole=rerun.replace)
-    reuse = await _reuse(call, job, changes, resume=rerun.resume, failed=rerun.failed)
+    reuse = await _reuse(call, job, request, resume=rerun.resume, failed=rerun.failed)
     upstream = facts_of(await jobs.row(job.sweep_id)).upstream if job.sweep_id else facts.upstream
     steps = {}
     # A name stays with the job that it meant, unless that failed: its rerun, if any, now has the name.
@@ -110,21 +116,27 @@ async def _pipeline_again(
     steps = {name: await request_again(call, row, {}) for name, row in rows.items()}
     before = ancestors(steps)
     repeated = steps_to_repeat(views, before, named.facts["name"] if named else None)
-    reuses = {}
+    reuses, outside = {}, {}
+    if not named and (waits := {key: changes.pop(key) for key in _WAITS if key in changes}):
+        outside = await _ids_waited_for(call, _changed(steps[repeated[0]], waits))
     for name in repeated:
         row, view = rows[name], views[name]
         is_for_it = not named or named.id == row.id
         its = changes if is_for_it else {key: changes[key] for key in _CODE if key in changes}
+        is_first = set(before[name]).isdisjoint(repeated)
+        if outside and is_first:
+            own = {key: [each for each in getattr(steps[name], key) if each in rows] for key in _WAITS}
+            its = its | {key: own[key] + outside[key] for key in _WAITS}
         with about_step([*rows].index(name), name):
             if not view.finished_at:
                 raise Refusal("conflict", f"{row.id} is still {row.state}. Wait for its end, or cancel it.")
             steps[name] = await request_again(call, row, its, whole=rerun.replace)
             check_order(steps[name], [*rows][[*rows].index(name) :])
             # What a step made of an input that is now made anew is of no use.
-            if set(before[name]).isdisjoint(repeated) and (view.started_at or view.output_id):
+            if is_first and (view.started_at or view.output_id):
                 is_same_sweep = view.kind == "sweep" and not its.keys() & {"sweep", "trials", "command"}
                 failed = is_same_sweep and has_failed(view)
-                reuses[name] = await _reuse(call, row, its, resume=rerun.resume, failed=failed)
+                reuses[name] = await _reuse(call, row, steps[name], resume=rerun.resume, failed=failed)
             await _check_could_run(call, steps[name], rows)
     ids = {name: new_id() if name in repeated else row.id for name, row in rows.items()}
     made = await _new_steps(call, steps, ids, dict.fromkeys(repeated))
@@ -161,13 +173,26 @@ def _changed(request: SubmitJob, changes: Mapping[str, Any], without: Collection
         }
         if changes.keys() & {"after", "after_any"}:
             given |= {"after": [], "after_any": []}
-        return SubmitJob.model_validate(merge(given, dict(changes)))
+        return _with_its_script(SubmitJob.model_validate(merge(given, dict(changes))), request)
     except ValidationError as error:
         raise bad_request(error, SubmitJob.model_fields) from None
 
 
-async def _reuse(call: Call, job: Job, changes: Mapping[str, Any], *, resume: bool, failed: bool) -> Reuse:
-    if (resume or failed) and (key := next((key for key in ("sweep", "trials") if key in changes), None)):
+def _with_its_script(changed: SubmitJob, first: SubmitJob) -> SubmitJob:
+    """A new command for a job from an sbatch script is that script's arguments, as it is in a submit."""
+    if changed.batch_script is None or first.command[0] != "sbatch" or changed.command[0] == "sbatch":
+        return changed
+    return changed.model_copy(update={"command": [*first.command[:2], *changed.command]})
+
+
+async def _reuse(call: Call, job: Job, request: SubmitJob, *, resume: bool, failed: bool) -> Reuse:
+    first = await call.control.jobs.request_of(job)
+    # As lists, since the order of the parameters gives the trials their numbers.
+    changed = {
+        "sweep": [*request.sweep.items()] != [*first.sweep.items()],
+        "trials": request.trials != first.trials,
+    }
+    if (resume or failed) and (key := next(filter(changed.get, changed), None)):
         message = (
             f"A sweep that is resumed, or repeats its failed trials, keeps its values. Leave {key} as it was."
         )

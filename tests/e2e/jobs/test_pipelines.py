@@ -83,3 +83,27 @@ def test_a_job_goes_on_after_its_time_limit(user):
     assert (job["state"], job["attempts"][0]["reason"]) == ("succeeded", "time_limit")
     assert job["requeued"] == len(job["attempts"]) - 1
     assert log_of(user, job["id"], attempt=job["attempt"]) == "half\n"
+
+
+@pytest.mark.slow
+def test_reruns_take_a_new_job_to_wait_for_and_a_scripts_new_arguments(user, tmp_path):
+    def rerun(*words):
+        return json.loads(user.ctl("rerun", "--detach", "--json", *words).stdout)
+
+    first = submit(user, "false", name="data")
+    whole = ctl_json(user, "run", "-f", "-", "--detach", "--after", "data", input=TWO_STEPS)
+    assert finished(user, whole["id"])["state"] == "failed"
+    mended = rerun(first, "--", "true")["id"]
+    again = rerun(whole["id"], "--after", "data")
+    train, evaluate = (step["job"] for step in again["steps"])
+    assert [read_job(user, each)["after"] for each in (train, evaluate)] == [[mended], [train]]
+    user.ctl("cancel", again["id"])
+
+    (script := tmp_path / "a.sbatch").write_text("#SBATCH --array=1-2 -N2 -n3\ntrue")
+    sweep = ctl_json(user, "run", "-f", str(script), "--detach", "--no-snapshot")["id"]
+    user.ctl("cancel", sweep)
+    script.write_text("#SBATCH --array=1-2\ntrue")
+    again = rerun(sweep, "--resume", "-f", str(script))["id"]
+    user.ctl("cancel", again)
+    assert "SLURM_NTASKS" not in user.api.get(f"jobs/{again}/request").json()["env"]
+    assert rerun(again, "--", "--lr", "1")["command"] == ["sbatch", "a.sbatch", "--lr", "1"]
