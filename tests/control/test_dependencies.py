@@ -125,7 +125,7 @@ async def test_a_job_is_found_by_its_name_or_the_start_of_its_id(jobs):
         await jobs.find("base line", "gh2")
 
 
-async def test_a_folder_is_removed_only_with_all_jobs_whose_work_it_holds_and_none_that_needs_it(cluster):
+async def test_a_removal_names_all_jobs_whose_work_would_go_and_spares_what_one_needs(cluster):
     db = cluster.services.context.db
 
     async def add(job_id, folder=None, *, kind="job", state="failed", ran=True, **more):
@@ -153,36 +153,26 @@ async def test_a_folder_is_removed_only_with_all_jobs_whose_work_it_holds_and_no
         )
         await db.run(lambda session: session.add(row))
 
-    async def clean(job_id, *also):
-        try:
-            return sorted(await db.run(removable_outputs, await cluster.services.jobs.row(job_id), also))
-        except Refusal as refusal:
-            return refusal.message.rpartition(": ")[2]
+    async def clean(job_id):
+        found = await db.run(removable_outputs, await cluster.services.jobs.row(job_id))
+        return sorted(found.folders), found.shared_with
 
     await add("old", "old")
     await add("new", "old")
     await add("unstarted", "old", ran=False)
-    assert [await clean("old"), await clean("new")] == ["devpodctl clean old new", "devpodctl clean new old"]
-    assert await clean("old", "new") == ["old"]
+    assert [await clean("old"), await clean("new")] == [(["old"], ["new"]), (["old"], ["old"])]
     await add("reader", "reader", state="queued", upstream={"after": "new"})
-    assert "reader is queued" in await clean("old", "new")
+    with pytest.raises(Refusal, match="reader is queued"):
+        await clean("old")
 
     for sweep, trials in (("s", {"s-1": "s-1", "s-2": "s-2"}), ("t", {"t-2": "s-3"})):
         await add(sweep, "s", kind="sweep")
         for trial, folder in trials.items():
             await add(trial, folder)
-    assert [await clean("t"), await clean("s", "t"), await clean("s-2")] == [
-        "devpodctl clean t s",
-        ["s"],
-        ["s-2"],
-    ]
+    assert [await clean("t"), await clean("s-2")] == [(["s"], ["s"]), (["s-2"], [])]
 
     for pipeline, steps, first in (("p", ["a", "b"], None), ("q", ["a", "c"], "p")):
         for step in steps[bool(first) :]:
             await add(step, step, pipeline=pipeline)
         await add(pipeline, kind="pipeline", step_ids=steps, rerun_of=first)
-    assert [await clean("p"), await clean("p", "q"), await clean("q")] == [
-        "devpodctl clean p q",
-        ["a", "b"],
-        ["c"],
-    ]
+    assert [await clean("p"), await clean("q")] == [(["a", "b"], ["q"]), (["c"], [])]

@@ -19,7 +19,7 @@ from ..records import Records
 from ..text import say, stay_quiet
 from ..times import Duration, seconds_in
 from ..transport.hub import route
-from .base import Calls, given, id_of, with_query
+from .base import Calls, given, id_of
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -197,10 +197,21 @@ class JobCalls(Calls):
 
     def output_folders(self, *jobs: Job | str) -> dict[str, str]:
         """The folders that `remove_outputs` would remove, by output id. Refuses if another job needs or shares one."""
-        ids, folders = [self.job(job).id for job in jobs], dict[str, str]()
+        found, folders = [self.job(job) for job in jobs], dict[str, str]()
+        ids = [job.id for job in found]
+        named = {*ids, *(step.job for job in found for step in job.steps if not step.reused)}
         for job_id in ids:
-            path = with_query(route("jobs", job_id, "removable-outputs"), {"also": ",".join(ids)})
-            folders |= self._hub.call("GET", path)
+            answer = self._hub.call("GET", route("jobs", job_id, "removable-outputs"))
+            others = [
+                each for each in answer["shared_with"] if named.isdisjoint((each, each.partition("-")[0]))
+            ]
+            if others:
+                raise DevPodError(
+                    f"The outputs of {job_id} are also those of {', '.join(others)}. To delete them all the same: "
+                    f"devpodctl clean {' '.join([*ids, *others])}",
+                    "folder_in_use",
+                )
+            folders |= answer["folders"]
         return folders
 
     def remove_outputs(self, *jobs: Job | str, on_progress: Callable[[str], None] = stay_quiet) -> list[str]:

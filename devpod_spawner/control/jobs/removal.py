@@ -1,18 +1,17 @@
 """Finding the jobs that use a job's output folders, before those are removed."""
 
-from collections.abc import Sequence
-
 from sqlalchemy.orm import Session
 
 from devpod_spawner.control.job_rows import facts_of, job_view
 from devpod_spawner.core.api.requests import ListJobs
+from devpod_spawner.core.api.results.outputs import RemovableOutputs
 from devpod_spawner.core.jobs.removal import Use, removable_folders
 from devpod_spawner.store import jobs as stored
 from devpod_spawner.store.models import Job
 
 
-def removable_outputs(session: Session, job: Job, also: Sequence[str]) -> dict[str, str]:
-    """The job's folders by output id, or a refusal. `also` are the ids of others that are removed with it."""
+def removable_outputs(session: Session, job: Job) -> RemovableOutputs:
+    """The job's folders and who shares them, or a refusal while one is needed."""
     steps = map(job_view, stored.among(session, facts_of(job).step_ids))
     parts = [job_view(job), *(step for step in steps if step.pipeline == job.id)]
     tops = {(part.output_id or part.id).partition("-")[0] for part in parts}
@@ -28,4 +27,4 @@ def removable_outputs(session: Session, job: Job, also: Sequence[str]) -> dict[s
             (other, facts_of(each).output_dir)
             for each in (row, *(stored.among(session, read) if read else ()))
         ]
-    return removable_folders(parts, uses, list(dict.fromkeys([job.id, *also])))
+    return removable_folders(job.id, parts, uses)

@@ -10,8 +10,8 @@ from devpod_spawner.control.jobs.removal import removable_outputs
 from devpod_spawner.control.jobs.submissions import Submit
 from devpod_spawner.core.api import results
 from devpod_spawner.core.api.requests import EnterJob, ExtendPod, ListJobs, RerunJob, SubmitJob
-from devpod_spawner.core.api.requests.outputs import RemovableOutputs
 from devpod_spawner.core.api.requests.pipelines import SubmitPipeline
+from devpod_spawner.core.api.results.outputs import RemovableOutputs
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.jobs.outcome import CANCELLED_BY_OWNER
 from devpod_spawner.core.queue.allocations import Allocation
@@ -89,11 +89,12 @@ async def read_request(call: Call, job_id: str) -> dict[str, Any]:
     return (await request_again(call, job, {})).model_dump(mode="json", exclude_defaults=True)
 
 
-@endpoint("GET jobs/{job_id}/removable-outputs", {200: dict[str, str]}, query=RemovableOutputs)
-async def list_removable_outputs(call: Call, query: RemovableOutputs, job_id: str) -> dict[str, str]:
-    """Its output folders, by the id that the files pod knows each by. Refused if another job needs or shares one."""
-    job = await call.control.jobs.find(job_id, call.owner)
-    return await call.control.context.db.run(removable_outputs, job, query.also.replace(",", " ").split())
+@endpoint("GET jobs/{job_id}/removable-outputs", {200: RemovableOutputs})
+async def list_removable_outputs(call: Call, job_id: str) -> RemovableOutputs:
+    """Its output folders, and the other jobs whose work they hold. Refused while a job still needs one."""
+    return await call.control.context.db.run(
+        removable_outputs, await call.control.jobs.find(job_id, call.owner)
+    )
 
 
 @endpoint("POST jobs/{job_id}/cancel", {200: results.Job})

@@ -169,9 +169,13 @@ def test_outputs_are_removed_once_no_job_needs_them_and_no_link_is_followed(file
     )
     with pytest.raises(DevPodError, match="j2 is running"):
         Client().remove_outputs("j1")
-    signed_in.routes["GET jobs/j1/removable-outputs"] = {"j1": "/outputs/j1"}
-    assert "--yes" in ctl("clean", "j1", code=2).stderr
+    for one, other in (("j1", "j2"), ("j2", "j1")):
+        answer = {"folders": {"j1": "/outputs/j1"}, "shared_with": [other]}
+        signed_in.routes[f"GET jobs/{one}/removable-outputs"] = answer
+    signed_in.routes["GET jobs/j2"] = job(id="j2", state="succeeded")
+    assert "devpodctl clean j1 j2" in ctl("clean", "j1", "--yes", code=1).stderr
+    assert "--yes" in ctl("clean", "j1", "j2", code=2).stderr
     assert files.output.exists()
-    assert Client().remove_outputs("j1") == ["/outputs/j1"]
+    assert Client().remove_outputs("j1", "j2") == ["/outputs/j1"]
     assert not list(files.home.glob("j1*"))
     assert (kept / "file").exists()
