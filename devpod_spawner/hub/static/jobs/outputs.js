@@ -96,20 +96,15 @@ function look(entry) {
   return attempt(async () => (await read("download", { path: entry.path, limit: type ? MOST_IMAGE : MOST_TEXT })).arrayBuffer(), draw);
 }
 
-// The other jobs whose outputs are in this one's folder. The hub's refusal ends in their ids.
-async function sharersOf(job) {
-  const refusal = await api(`jobs/${job.id}/removable-outputs`).then(() => null, (error) => error);
-  const ids = /devpodctl clean ([a-z0-9 -]+)$/.exec(refusal?.message)?.[1].split(" ") ?? [];
-  return ids.filter((id) => id !== job.id);
-}
-
 async function askToDelete(job) {
-  const also = await sharersOf(job);
-  const removable = () => api(`jobs/${job.id}/removable-outputs?${new URLSearchParams({ also })}`);
-  const folders = Object.values(await removable());
+  const removable = () => api(`jobs/${job.id}/removable-outputs`);
+  const { folders: byId, shared_with: also } = await removable();
+  const folders = Object.values(byId);
   async function submit() {
     // Asked again, since a job may have been resumed there while the dialog was open.
-    for (const id of Object.keys(await removable())) await callFilesPod(id, tell, "DELETE");
+    const now = await removable();
+    if (now.shared_with.some((id) => !also.includes(id))) throw new Error("Another job has run there since. Nothing was deleted: try again.");
+    for (const id of Object.keys(now.folders)) await callFilesPod(id, tell, "DELETE");
     document.getElementById("outputs-browser").hidden = true;
     tell(`Deleted ${folders.join(", ")}.`);
   }
