@@ -99,11 +99,11 @@ def test_reruns_take_a_new_job_to_wait_for_and_a_scripts_new_arguments(user, tmp
     assert [read_job(user, each)["after"] for each in (train, evaluate)] == [[mended], [train]]
     user.ctl("cancel", again["id"])
 
-    (script := tmp_path / "a.sbatch").write_text("#SBATCH --array=1-2 -N2 -n3\ntrue")
+    (script := tmp_path / "a.sbatch").write_text("#SBATCH --array=1-2 -n1\ntrue")
     sweep = ctl_json(user, "run", "-f", str(script), "--detach", "--no-snapshot")["id"]
     user.ctl("cancel", sweep)
     script.write_text("#SBATCH --array=1-2\ntrue")
     again = rerun(sweep, "--resume", "-f", str(script))["id"]
     user.ctl("cancel", again)
-    assert "SLURM_NTASKS" not in user.api.get(f"jobs/{again}/request").json()["env"]
+    assert "SLURM_NTASKS_PER_NODE" not in user.api.get(f"jobs/{again}/request").json()["env"]
     assert rerun(again, "--", "--lr", "1")["command"] == ["sbatch", "a.sbatch", "--lr", "1"]

@@ -16,6 +16,7 @@ TASKS = """#!/bin/bash
 echo "script $SLURM_ARRAY_TASK_ID $1 {{ kept }} $(( SLURM_JOB_ID > 0 ))"
 export HEAD=$(hostname)
 echo shared > from-the-script
+srun touch "$SLURM_TMPDIR/mine" || exit 2
 [ "$(srun --ntasks-per-node=1 hostname | sort)" = "$(scontrol show hostnames)" ] || exit 1
 srun sh -c 'getent hosts $HEAD >/dev/null && echo task $SLURM_PROCID/$SLURM_NTASKS $NODE_RANK $(cat from-the-script)'
 srun sh -c 'exit $((SLURM_PROCID == 3 ? 5 : 0))'
