@@ -20,9 +20,10 @@ function showInTable(owner) {
 
 function tile(look, gpus, name, about, onclick) {
   const attributes = { class: `admin-seat admin-${look}`, style: `--gpus: ${gpus}`, title: about };
-  const lines = [el("bdi", {}, name), el("small", {}, count(gpus, "GPU"), gpus > 1 && REMARKS[look])];
+  const lines = [el("bdi", {}, name), el("small", { "aria-hidden": "true" }, count(gpus, "GPU"), gpus > 1 && REMARKS[look])];
+  const spoken = el("span", { class: "visually-hidden" }, about.slice(name.length));
   // Out of the tab order, which hundreds of these would swamp: the table's search does the same.
-  if (onclick) return el("button", { ...attributes, type: "button", tabindex: -1, onclick }, lines);
+  if (onclick) return el("button", { ...attributes, type: "button", tabindex: -1, onclick }, lines, spoken);
   return el("div", { ...attributes, role: "img", "aria-label": about }, lines);
 }
 
