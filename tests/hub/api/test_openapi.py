@@ -126,6 +126,33 @@ async def manage_targets(call, hooks):
     await call("DELETE notify/targets/{name}", name="chat")
 
 
+async def use_the_pod(call, guest):
+    pod = {"name": "default"}
+    share = await call("POST pods/{name}/shares", {"user": guest.name, "port": 7860}, **pod)
+    await call("GET shares")
+    await call("DELETE shares/{share_id}", share_id=share["id"])
+
+    program = {"purpose": "kernel", "gpu": "h100", "command": ["sleep", "600"]}
+    kernel = {"job_id": (await call("POST pods/{name}/interactive", program, **pod))["id"]}
+    await until(lambda: is_running(call, kernel))
+    await call("POST jobs/{job_id}/keep", **kernel)
+    await call("POST jobs/{job_id}/cancel", **kernel)
+
+    # With no node to itself, the resize waits.
+    others = []
+    for gpu in ("h100:8", "h100"):
+        others.append({"job_id": (await call("POST jobs", {"command": ["sleep", "600"], "gpu": gpu}))["id"]})
+        await until(partial(is_running, call, others[-1]))
+    await call("POST pods/{name}/resize", {"gpu": "h100:8"}, **pod)
+    await call("DELETE pods/{name}/resize", **pod)
+    for other in others:
+        await call("POST jobs/{job_id}/cancel", **other)
+
+
+async def is_running(call, job):
+    return (await call("GET jobs/{job_id}", **job))["state"] == "running"
+
+
 async def test_every_operation_answers_as_described(start_hub, c, hooks):
     c.DevPod.queue = {"public": True}
     hub = await start_hub()
@@ -139,16 +166,13 @@ async def test_every_operation_answers_as_described(start_hub, c, hooks):
     await call("POST pods", {"gpu": "h100", "duration": "1h"})
     command = {"command": ["sh", "-c", "echo hello; sleep 600"]}
     job = {"job_id": (await call("POST jobs", command))["id"]}
-    waiting = await call("POST jobs", command | {"gpu": "h100:8", "nodes": 2})
     key = await call("POST keys", {"key": KEY})
     await call("PUT secrets/variables/{name}", {"value": "b"}, name="A")
     await call("PUT secrets/registries/{host}", {"username": "a", "password": "b"}, host="registry.invalid")
     await user.reaches("running")
-
-    async def job_runs():
-        return (await call("GET jobs/{job_id}", **job))["state"] == "running"
-
-    await until(job_runs)
+    await use_the_pod(call, admin)
+    waiting = await call("POST jobs", command | {"gpu": "h100:8", "nodes": 2})
+    await until(lambda: is_running(call, job))
     await until(lambda: call("GET jobs/{job_id}/logs", **job))
 
     for path in "me ssh keys gpus profiles images disks pods jobs launchers secrets openapi.json".split():  # noqa: SIM905
@@ -182,6 +206,7 @@ async def test_every_operation_answers_as_described(start_hub, c, hooks):
     await call("POST jobs/{job_id}/cancel", job_id=again["id"])
     pipeline = await call("POST pipelines", {"steps": [command | {"name": "a"}], "after": [job["job_id"]]})
     await call("POST jobs/{job_id}/cancel", job_id=pipeline["id"])
+    await call("GET jobs/{job_id}/removable-outputs", job_id=pipeline["id"])
     await call("POST admin/jobs/{job_id}/cancel", client=admin.http, **job)
     why, pod = {"reason": "For the test."}, {"user_name": user.name, "name": "default"}
     await call("POST admin/users/{user_name}/pods/{name}/stop", why, client=admin.http, **pod)
