@@ -72,6 +72,14 @@ def test_a_project_that_the_image_satisfies_asks_no_index_and_is_importable(run,
     assert (job.stdout.splitlines()[-1], index.requests) == ("torch 2.5+lab", []), job.stdout
 
 
+def test_a_command_may_install_for_the_user_as_it_can_on_the_image(run):
+    uv("venv", "--allow-existing", "--system-site-packages", "--python", sys.executable, run.image)
+    run.pod.environment["PYTHONUSERBASE"] = str(run.pod.home / "user")
+    script = "tool; python -c 'import site; print(site.ENABLE_USER_SITE)'"
+    job = run(script, {"requirements.txt": b"tool"}, file="requirements.txt")
+    assert job.stdout.endswith("tool 1.0\nTrue\n"), job.stdout
+
+
 def test_a_package_named_src_hides_no_other(run):
     files = {"requirements.txt": b"numpy", "setup.py": b"", "src/__init__.py": b"", "src/numpy.py": b""}
     job = run("cd /; python -c 'import src, numpy; numpy.main()'", files, file="requirements.txt")

@@ -62,6 +62,7 @@ def activate_built(built: Built, code: Path, environment: dict[str, str]) -> Non
         for entry in (built.venv / folder).iterdir():
             if not os.path.lexists(link := venv / folder / entry.name):
                 link.symlink_to(entry.readlink() if entry.is_symlink() else entry)
+    _allow_user_installs(built, venv, environment)
     add_project(built, code, site, programs)
     add_sites(site / "devpod-2-built.pth", [shared_site])
     write_wrappers(programs, programs / "python", built.read()["scripts"])
@@ -69,6 +70,17 @@ def activate_built(built: Built, code: Path, environment: dict[str, str]) -> Non
     # `uv run` would otherwise make an environment of its own, and fetch torch for it.
     for name, value in {"UV_PROJECT_ENVIRONMENT": str(venv), "UV_NO_SYNC": "1"}.items():
         environment.setdefault(name, value)
+
+
+def _allow_user_installs(built: Built, venv: Path, environment: dict[str, str]) -> None:
+    """Let `pip install --user` work where it does on the base. Those packages are on the path already."""
+    user_base = environment.get("PYTHONUSERBASE")
+    if user_base and any(Path(site).is_relative_to(user_base) for site in built.read()["sites"]):
+        config = (built.venv / "pyvenv.cfg").read_text(encoding="utf-8")
+        (venv / "pyvenv.cfg").unlink()  # a link to the shared one
+        replace_file(
+            venv / "pyvenv.cfg", config.replace("site-packages = false", "site-packages = true"), 0o644
+        )
 
 
 def _enter_venv(folder: Path, environment: dict[str, str]) -> None:
