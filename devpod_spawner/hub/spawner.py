@@ -203,6 +203,8 @@ class DevPodSpawner(PatchedKubeSpawner):
         with suppress(Refusal):
             services, owner = self.plugin.services, await self.plugin.owner_of(self.user)
             await services.queue.cancel_pods(owner, "cancelled", "It was deleted.", self.name)
+            await services.resizes.records.load()
+            await services.resizes.records.forget((owner, self.name))  # or its old size would return
             await services.pods.forget(owner, self.name)
 
     def get_state(self) -> dict[str, Any]:

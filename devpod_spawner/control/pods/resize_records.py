@@ -1,18 +1,20 @@
 """The resizes that wait or are under way, and what their pods run."""
 
 import asyncio
-from collections.abc import Callable
+import math
+from contextlib import suppress
 from dataclasses import replace
 
 from devpod_spawner.control.context import Context
 from devpod_spawner.control.queue.planning import Queue
-from devpod_spawner.control.sidecars import Silent, read_programs
+from devpod_spawner.control.sidecars import Silent, read_probe, read_programs
 from devpod_spawner.control.ssh import Ssh
 from devpod_spawner.core import names
 from devpod_spawner.core.api import results
 from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.idle.probe import latest
 from devpod_spawner.core.pods.resize_view import BUSY, resize_view
-from devpod_spawner.core.pods.resizes import UNKNOWN, ResizeRecord
+from devpod_spawner.core.pods.resizes import UNKNOWN, ResizeOutcome, ResizeRecord, attached_program
 from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.queue.items import QueueItem
 from devpod_spawner.store import resizes as stored
@@ -30,17 +32,18 @@ class ResizeRecords:
         self._is_loaded = False
         self.active: dict[Key, ResizeRecord] = {}
         self.programs: dict[Key, list[results.Program]] = {}
-        self.outcomes: dict[Key, tuple[str, results.Resize]] = {}
-        """How the last resize went, with the id of the request that the pod then started by."""
-        self.attached_to: Callable[[str], list[results.Program]] = lambda _: []
-        """The jobs that end with the pod of this uid."""
+        self.outcomes: dict[Key, ResizeOutcome] = {}
 
     async def load(self) -> None:
         await self._queue.records.load()
         if not self._is_loaded:
             rows = await self._context.db.run(stored.load)
             if not self._is_loaded:
-                self.active = {key: ResizeRecord.model_validate(row) for key, row in rows.items()}
+                for key, row in rows.items():
+                    if "result" in row:
+                        self.outcomes[key] = ResizeOutcome.model_validate(row)
+                    else:
+                        self.active[key] = ResizeRecord.model_validate(row)
                 self._is_loaded = True
 
     async def save(self, key: Key, record: ResizeRecord) -> None:
@@ -49,9 +52,20 @@ class ResizeRecords:
         self._queue.records.version += 1  # for the gate
         self._context.cluster.notify()  # wakes the reconcile loop
 
+    async def settle(self, key: Key, request_id: str, result: results.Resize) -> None:
+        """End a resize, and keep how it went until the pod's next start."""
+        outcome = ResizeOutcome(request_id=request_id, result=result)
+        await self._context.db.run(stored.save, *key, outcome.model_dump(mode="json"))
+        self.active.pop(key, None)
+        self.programs.pop(key, None)
+        self.outcomes[key] = outcome
+
     async def forget(self, key: Key) -> None:
         if key in self.active:
             await self._context.db.run(stored.remove, *key)
+        elif key in self.outcomes:
+            with suppress(Refusal):  # mere news must not hold up a stop
+                await self._context.db.run(stored.remove, *key)
         for each in (self.active, self.programs, self.outcomes):
             each.pop(key, None)
 
@@ -71,7 +85,8 @@ class ResizeRecords:
 
     def view(self, key: Key) -> results.Resize | None:
         if not (record := self.active.get(key)):
-            return self.outcomes[key][1] if key in self.outcomes else None
+            last, waiting = self.outcomes.get(key), self._queue.records.pods.get(key)
+            return last.result if last and not (waiting and waiting.id != last.request_id) else None
         pod = self.running_pod(record)
         programs = self.programs.get(key, []) if pod else []
         return resize_view(record, programs, self._queue.waiting(record.id), pod.expires_at if pod else None)
@@ -87,4 +102,19 @@ class ResizeRecords:
             for rank, programs in enumerate(others, 1)
             for each in programs
         ]
-        return [*first, *elsewhere, *self.attached_to(pod.key)]
+        jobs = self._context.cluster.allocations().values()
+        attached = [each for each in jobs if each.attached_to == pod.key and not each.stopping]
+        quiet = await asyncio.gather(*map(self._quiet_seconds, attached))
+        return [*first, *elsewhere, *map(attached_program, attached, quiet)]
+
+    async def _quiet_seconds(self, job: Allocation) -> float:
+        """For how long a GPU kernel or a shell is known to have done no work."""
+        try:
+            reading = await read_probe(self._ssh, job.pods[0]) if job.pods else None
+        except Silent:
+            reading = None
+        if not reading or reading.blind is not None:
+            return 0
+        transfer = reading.person if reading.person and reading.person.what == "transfer" else None
+        work = latest([reading.compute, transfer])
+        return (work.ago or 0) if work else math.inf

@@ -208,16 +208,15 @@ class ResizeTurns:
             if (record := self._records.active.get(key)) and record.id == waiting_id:
                 self._progress[record.id].is_followed = True
                 await self._records.save(key, record.but(state="starting"))
-            elif self._records.outcomes.get(key, ("",))[0] != waiting_id:
+            elif not ((last := self._records.outcomes.get(key)) and last.request_id == waiting_id):
                 await self._records.forget(key)
 
     async def note_running(self, key: Key) -> None:
         if (record := self._records.active.get(key)) and record.has_stopped_the_pod:
             self._progress[record.id].is_followed = False  # so that the loop tries again if this fails
             with suppress(Refusal):
-                await self._records.forget(key)
                 message = f"The pod {names.pod_of_server(key[1])} now has {record.size}."
-                self._records.outcomes[key] = record.id, outcome(record, message, failed=False)
+                await self._records.settle(key, record.id, outcome(record, message, failed=False))
                 await self._tell(key, "resized", message)
 
     async def note_failure(self, key: Key, why: Refusal, failed_uid: str | None) -> bool:
@@ -241,10 +240,12 @@ class ResizeTurns:
             await queued.remove([record.id])
             await queued.reserve({item.id: Slot(int(now().timestamp()))})
             await queued.save_pod(item, key[1], record.old_options)
-            await self._records.forget(key)
-        message = f"The pod {name} could not start with {record.size}, so it goes back to {record.old_size}. "
-        self._records.outcomes[key] = item.id, outcome(record, message + why.message, failed=True)
-        await self._tell(key, "resize_failed", message + why.message)
+            message = (
+                f"The pod {name} could not start with {record.size}, "
+                f"so it goes back to {record.old_size}. {why.message}"
+            )
+            await self._records.settle(key, item.id, outcome(record, message, failed=True))
+        await self._tell(key, "resize_failed", message)
         return True
 
     async def _tell(self, key: Key, kind: str, message: str) -> None:

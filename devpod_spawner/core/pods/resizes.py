@@ -23,6 +23,8 @@ WARNING = timedelta(seconds=10)
 _WARNING_LASTS = timedelta(seconds=40)
 # With less of a lease left, the new pod would hardly have started by its end.
 LEAST_LEASE = timedelta(minutes=1)
+# The ten seconds for which a pod's own programs stay busy, and the longest pause of a probe.
+_BUSY_SECONDS = 15
 
 UNKNOWN = results.Program(
     id="unknown", kind="unknown", title="Whatever runs in it: it does not say", busy=True
@@ -73,6 +75,20 @@ class ResizeRecord(BaseModel):
 
     def but(self, **changes: object) -> "ResizeRecord":
         return self.model_copy(update=changes)
+
+
+class ResizeOutcome(BaseModel):
+    """How a pod's last resize went. It is stored in the record's place, for a client that is still waiting."""
+
+    request_id: str
+    """That of the queue's item that the pod then started by."""
+    result: results.Resize
+
+
+def attached_program(job: Allocation, quiet_seconds: float) -> results.Program:
+    """A GPU kernel or a shell, as one of the programs that end with its dev pod."""
+    kind: Literal["kernel", "command"] = "kernel" if job.interactive == "kernel" else "command"
+    return results.Program(id=job.name, kind=kind, title=job.title, busy=quiet_seconds < _BUSY_SECONDS)
 
 
 def check_can_resize(name: str, pod: Obj) -> None:
