@@ -252,7 +252,7 @@ def _explain_exit(pod: Obj, container: str, ended: Obj, *, with_output: bool) ->
 def out_of_memory(container: Obj, code: int) -> Ending:
     limit = container.get("resources", {}).get("limits", {}).get("memory")
     bound = f" at its limit of {describe_amount('memory', amount('memory', limit))}" if limit else ""
-    advice = "More GPUs bring more memory, and a job can ask for its own."
+    advice = "Take more GPUs, or ask for more memory (`--memory` on `devpodctl up`, `resize` or `run`)."
     return Ending("out_of_memory", f"It ran out of memory{bound} (exit code {code}). {advice}", code)
 
 

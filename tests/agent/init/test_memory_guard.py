@@ -216,7 +216,7 @@ def test_a_dev_pod_goes_on_and_tells_ssh_its_terminals_and_the_hub(empty_pod):
     reading = Reading(**watched.when(lambda sample: "memory_kill" in sample))
     [notice] = memory_notices(reading, datetime(2026, 3, 1, 14, 5, 59, tzinfo=UTC))
     assert notice.startswith("At 14:05 UTC: This pod ran out of memory, so python")
-    assert notice.endswith("More GPUs bring more memory.")
+    assert notice.endswith("as does --memory on resize or run.")
 
 
 def test_a_job_fails_as_out_of_memory_and_its_log_says_who_was_killed(pod):

@@ -12,7 +12,7 @@ from devpod_spawner.agent.common.report import log
 from devpod_spawner.agent.init.memory.use import ProcessMemory
 
 _COUNTERS = ("memory.events", "memory/memory.oom_control")  # cgroup v2, v1
-_ADVICE = "Files in /dev/shm count as memory. More GPUs bring more memory."
+_ADVICE = "Files in /dev/shm count as memory. More GPUs bring more, as does --memory on resize or run."
 OUT_OF_MEMORY = f"This pod ran out of memory, so the kernel killed a process, usually the largest. {_ADVICE}"
 _KIND = "out_of_memory"
 # A pool of workers dies one by one.
