@@ -1,12 +1,14 @@
 """What the status item's dialogs ask for. These routes need Jupyter's sign-in, since the page's key only reads."""
 
 import asyncio
+import contextlib
 import hashlib
 import json
 import os
 import re
 import shlex
 import shutil
+import time
 from pathlib import Path
 
 from jupyter_server.auth import authorized
@@ -18,6 +20,8 @@ from .marks import RUN
 from .status import hubs_view
 
 DEVPODCTL = "/opt/devpod/bin/devpodctl"
+# Far beyond any wait in the queue, and long enough for a rerun.
+COPY_SECONDS = 90 * 86400
 # All that a page can have the pod's token do. `pod` is this one.
 PASSED_ON = re.compile(r"GET (gpus|limits|pod)|POST (pod|jobs/[a-z0-9-]+)/extend|(POST|DELETE) pod/resize")
 
@@ -125,7 +129,17 @@ def _frozen(notebook):
     copy.parent.mkdir(parents=True, exist_ok=True)
     draft = copy.with_name(os.urandom(8).hex())
     draft.write_text(text)
-    return draft.replace(copy)
+    draft.replace(copy)
+    _prune(copy.parents[1])
+    return copy
+
+
+def _prune(copies):
+    """Remove the copies that were last sent long ago. Sending one again renews its folder's time."""
+    for folder in copies.iterdir():
+        with contextlib.suppress(OSError):
+            if time.time() - folder.stat().st_mtime > COPY_SECONDS:
+                shutil.rmtree(folder)
 
 
 def load(server):
