@@ -25,6 +25,7 @@ from devpod_spawner.agent.common.processes import (
     send_signal,
     spawn,
 )
+from devpod_spawner.agent.common.report import CANNOT_START, log
 from devpod_spawner.agent.common.rules import Rules
 from devpod_spawner.agent.gpu_kernels.link import CHANNELS, IOPUB, RECONNECT_MILLISECONDS, Link
 from devpod_spawner.agent.gpu_kernels.loop import Frames, Loop, Socket
@@ -45,6 +46,14 @@ EXIT_SECONDS = 4
 # Libraries keep these waiting for their next call, and start them again.
 HELPERS = re.compile(r"resource_tracker|forkserver|loky|compile_worker|torch_shm_manager|jedi/inference")
 TERMINATED = 128 + signal.SIGTERM
+# The relay has no debugger, and loading one is a quarter of a kernel's start. A cell can still import debugpy.
+WITHOUT_DEBUGGER = """import sys
+if sys.path[0] == "": del sys.path[0]
+sys.modules["debugpy"] = None
+try: import ipykernel.debugger
+except ImportError: pass
+del sys.modules["debugpy"]
+import runpy; runpy.run_module("ipykernel_launcher", run_name="__main__", alter_sys=True)"""
 
 
 class Host:
@@ -69,7 +78,13 @@ class Host:
         return self._loop.run(self._look_at_the_kernel)
 
     def on_start(
-        self, key: str, scheme: str, notebook: str, is_clean: bool, environment: dict[str, str]
+        self,
+        key: str,
+        scheme: str,
+        notebook: str,
+        is_clean: bool,
+        environment: dict[str, str],
+        command: list[str] | None = None,
     ) -> None:
         """The kernel signs with the relay's key, so its messages need no second signature."""
         file = paths.RUN / "kernel" / f"kernel-{uuid.uuid4().hex[:8]}.json"
@@ -80,10 +95,14 @@ class Host:
         self._notebook = notebook
         variables = {KEY_VARIABLE: notebook, "JPY_SESSION_NAME": notebook, "JPY_PARENT_PID": str(os.getpid())}
         variables |= {CLEAN_VARIABLE: "1"} if is_clean else {}
-        program = shutil.which(self._command[0]) or self._command[0]
+        command = command or self._command
+        if not (program := shutil.which(command[0])):
+            log(f"A GPU kernel cannot see {command[0]}. Make that environment on one of your disks.")
+            self._loop.exit_code = CANNOT_START
+            return
         environment = self._environment | environment | variables
         add_driver_paths(environment)  # a search path from the dev pod lacks them
-        self._pid = spawn(program, [*self._command, "-f", str(file)], environment)
+        self._pid = spawn(program, [*_without_debugger(command), "-f", str(file)], environment)
         for number, channel in enumerate(CHANNELS, 1):
             self._sockets[channel] = each = self._loop.context.socket(
                 zmq.SUB if channel == IOPUB else zmq.DEALER
@@ -185,6 +204,11 @@ class Host:
         for each in self._sockets.values():
             self._loop.drain(each)
         self._link.tell("ended", **how)
+
+
+def _without_debugger(command: list[str]) -> list[str]:
+    is_plain = command[-2:] == ["-m", "ipykernel_launcher"]
+    return [*command[:-2], "-c", WITHOUT_DEBUGGER] if is_plain else command
 
 
 def _keep_saving_if_warned() -> None:

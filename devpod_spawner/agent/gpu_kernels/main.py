@@ -8,16 +8,17 @@ from devpod_spawner.agent.common import paths
 from devpod_spawner.agent.common.report import CannotStart
 from devpod_spawner.agent.jupyter.bundled import bundled_jupyter
 from devpod_spawner.agent.jupyter.choice import KERNEL_SCRIPT, unpack_kernel
-from devpod_spawner.agent.jupyter.gpu_kernel_specs import agent_on, offers, read_basis
+from devpod_spawner.agent.jupyter.gpu_kernel_specs import agent_on, find_offer, read_basis
 
 
 def run_relay(name: str, connection_file: str) -> int:
-    if not (offer := next((each for each in offers(os.environ) if each.name == name), None)):
+    if not (offer := find_offer(name)):
         raise CannotStart(f"This pod is offered no kernel {name}. Choose another, in a dev pod with no GPU.")
     kernel, variables = read_basis(os.environ)
     _use_bundled_libraries(kernel)
     from devpod_spawner.agent.gpu_kernels.relay import Relay
 
+    variables |= offer.runs.variables_in(os.environ) if offer.runs else {}
     command = [*agent_on(kernel), "kernel-host", "{port}", *kernel]
     return Relay(offer, connection_file, command, variables).run()
 

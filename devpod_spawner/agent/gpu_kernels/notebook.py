@@ -19,8 +19,9 @@ MOST_SET_UP = 50
 class Notebook:
     """Its name, its cells so far, and where its variables are."""
 
-    def __init__(self, kernel_id: str, environment: Mapping[str, str]) -> None:
-        """`environment` is what its kernels get on top of their job's."""
+    def __init__(self, kernel_id: str, environment: Mapping[str, str], command: list[str] | None) -> None:
+        """`environment` is what its kernels get on top of their job's. With no `command`, they are the image's."""
+        self._command = command
         self._id, self._environment, self._editors_file = kernel_id, environment, None
         self.cells: list[str] = []
         self.set_up: list[str] = []
@@ -57,7 +58,12 @@ class Notebook:
         is_clean = self._wants_clean and not self._may_have_a_save
         self.has_run = self._may_have_a_save = True
         key = self.last_save["key"] or self.key()
-        return {"notebook": key, "is_clean": is_clean, "environment": self._environment}
+        return {
+            "notebook": key,
+            "is_clean": is_clean,
+            "environment": self._environment,
+            "command": self._command,
+        }
 
     def dismiss(self) -> None:
         """Keep the saved variables from coming back unasked."""

@@ -38,7 +38,10 @@ class Relay:
     ) -> None:
         self._offer, self._command, self._parent = offer, command, os.getppid()
         kernel_id = Path(connection_file).stem.removeprefix("kernel-")
-        self._loop, self._notebook = Loop(), Notebook(kernel_id, variables)
+        self._loop, self._notebook = (
+            Loop(),
+            Notebook(kernel_id, variables, offer.runs.command if offer.runs else None),
+        )
         self._loop.on_signal(signal.SIGINT, self._interrupt)
         self._loop.on_signal(signal.SIGTERM, self._exit)
         self._frontend = Frontend(

@@ -100,6 +100,7 @@ class Site:
             pod.install()
             pod.hasten("gpu_kernels/loop.py", TICK_SECONDS=0.02)
             pod.hasten("gpu_kernels/hub_job.py", QUICK_SECONDS=0.05)
+            pod.hasten("jupyter/gpu_kernel_specs.py", LOOK_SECONDS=0.1)
         self.hub = Hub(self.pod, job_pod)
         stack.callback(self.hub.server_close)
         stack.callback(self.hub.shutdown)
@@ -118,12 +119,21 @@ class Site:
 
     def open(self, release_after=None, **editors_variables):
         """Start the pod, and in it the kernel of a.ipynb, as an editor over SSH finds and starts it."""
+        self.launch(release_after)
+        return self.start_kernel(NAME, **editors_variables)
+
+    def launch(self, release_after=None):
         self.pod.launch("sleep", "600", env=self.variables(release_after))
-        wait_until((self.pod.root / "run/gpu-kernels/kernels" / NAME / "kernel.json").exists)
+        wait_until(self.spec(NAME).exists)
+
+    def spec(self, name):
+        return self.pod.root / "run/gpu-kernels/kernels" / name / "kernel.json"
+
+    def start_kernel(self, name, **editors_variables):
         dump = f"{sys.executable} -c 'import os, json; print(json.dumps(dict(os.environ)))'"
         environment = json.loads(self.pod.shell("-c", dump).stdout)
         specs = KernelSpecManager(kernel_dirs=[f"{environment['JUPYTER_PATH']}/kernels"])
-        manager = KernelManager(kernel_name=NAME, kernel_spec_manager=specs, shutdown_wait_time=120)
+        manager = KernelManager(kernel_name=name, kernel_spec_manager=specs, shutdown_wait_time=120)
         (file := self.pod.home / "a.ipynb").write_text('{"cells": []}')
         environment |= {"JPY_SESSION_NAME": str(file), **editors_variables}
         manager.start_kernel(env=environment, cwd=self.pod.home)

@@ -93,8 +93,9 @@ def kernel_of(notebook, pods_data):
     folders[before_system:before_system] = [f"{data}/kernels" for data in given["data"]]
     folders.append(f"{pods_data}/kernels")
     name = notebook.metadata.get("kernelspec", {}).get("name") or "python3"
-    # A GPU kernel is the usual one in a job, and this is a job already.
-    name = "python3" if name.startswith("devpod-") else name.lower()
+    # A GPU kernel is the usual one, or one of the user's, in a job, and this is a job already.
+    gpu_kernel = re.fullmatch(r"devpod-.+?-\d+(?:-in-(.+))?", name)
+    name = (gpu_kernel[1] or "python3") if gpu_kernel else name.lower()
     if name not in (known := specs.find_kernel_specs()):
         sys.exit(
             f"devpod: the notebook asks for the kernel {name}, and this job has {', '.join(sorted(known))}. "
