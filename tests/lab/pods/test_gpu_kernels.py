@@ -82,3 +82,31 @@ def test_it_outlasts_the_hub_keeps_its_pod_awake_and_is_culled_when_idle(hub, br
         cell = run(lab, "print('then', x + 1)")
         expect(cell).to_contain_text("then 42", timeout=LONG)
         expect(cell).to_contain_text("Its variables were saved, except pin")
+
+
+@pytest.mark.slow
+def test_a_kernel_that_keeps_its_gpu_is_in_a_resizes_way_until_the_idle_timer_ends_it(sandbox, browser):
+    idle = {"sample_every": "1s", "cpu_pods": False, "after": "20s", "warning": "5s"}
+    settings = {"images": {"own": sandbox.images.user}, "kernels": {"release_after": "1s"}, "idle": idle}
+    with own_hub(sandbox) as hub:
+        hub.start(f"c.DevPod.update({settings})\nc.KubeSpawner.cmd = ['jupyterhub-singleuser']")
+        with pinned_notebook(hub, browser, "own") as (ada, lab):
+            cell = run(lab, "import time; print('be' + 'gan'); time.sleep(1000)")
+            expect(cell).to_contain_text("began", timeout=LONG)
+            plan = ada.api.post("pods/default/resize", json={"gpu": "h100", "dry_run": True}).json()
+            job = kernel_jobs(ada)[0]["id"]
+            assert [each["busy"] for each in plan["programs"] if each["id"] == job] == [True]
+            lab.locator("[data-command='notebook:interrupt-kernel']").first.click()
+            expect(cell).to_contain_text("KeyboardInterrupt", timeout=LONG)
+
+            # A thread has the relay look again and again, which must not pass for use.
+            run(
+                lab,
+                "import threading; threading.Thread(target=lambda: time.sleep(1000), daemon=True).start()",
+            )
+            expect(lab.locator("#devpod-notices")).to_contain_text("is still running", timeout=LONG)
+            wait_until(lambda: kernel_jobs(ada)[0]["finished_at"], 240, "the cull")
+            cell = run(lab, "print('then', x + 1)")
+            expect(cell).to_contain_text("then 42", timeout=LONG)
+            expect(cell).to_contain_text("nobody using it")
+            expect(cell).to_contain_text("Its variables were saved, except pin")
