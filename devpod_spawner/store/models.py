@@ -167,14 +167,14 @@ class WaitingPod(Base):
 
 
 class Resize(Base):
-    """A dev pod's change of size, from its request until the new pod runs or the old size is back."""
+    """A dev pod's change of size, from its request until the pod is stopped or started again."""
 
     __tablename__ = "devpod_resizes"
 
     owner: Mapped[str] = mapped_column(primary_key=True)
     server: Mapped[str] = mapped_column(primary_key=True)
     record: Mapped[dict[str, Any]]
-    """A `ResizeRecord`."""
+    """A `ResizeRecord`, and then a `ResizeOutcome`."""
 
 
 class Reservation(Base):

@@ -46,7 +46,7 @@ EXIT_SECONDS = 4
 # Libraries keep these waiting for their next call, and start them again.
 HELPERS = re.compile(r"resource_tracker|forkserver|loky|compile_worker|torch_shm_manager|jedi/inference")
 TERMINATED = 128 + signal.SIGTERM
-# The relay has no debugger, and loading one is a quarter of a kernel's start. A cell can still import debugpy.
+# The relay has no debugger, and loading one slows every waking. A cell can still import debugpy.
 WITHOUT_DEBUGGER = """import sys
 if sys.path[0] == "": del sys.path[0]
 sys.modules["debugpy"] = None
