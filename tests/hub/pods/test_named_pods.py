@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from tests.core.pods.test_resizes import RECORD
 from tests.hub.mock_hub import API, until
 
 WHY = {"reason": "For the test."}
@@ -45,6 +46,22 @@ async def test_only_an_accepted_start_takes_a_name_and_removal_gives_it_back(sta
     ]
     assert await listed() == []
     (await user.start(name="next", gpu="h100", at=tomorrow)).raise_for_status()
+
+
+@pytest.mark.slow
+async def test_deleting_a_server_drops_its_resize_so_that_no_old_size_returns(start_hub, no_disks):
+    hub = await start_hub()
+    user, tomorrow = hub.user(), (datetime.now(UTC) + timedelta(days=1)).isoformat()
+    (await user.start(name="gone", gpu="h100", at=tomorrow)).raise_for_status()
+    spawner = hub.app.users[user.name].spawners["gone"]
+    records, key = (
+        spawner.plugin.services.resizes.records,
+        (await spawner.plugin.owner_of(spawner.user), "gone"),
+    )
+    await records.save(key, RECORD.but(state="stopping"))
+
+    (await user.http.request("DELETE", user.server_url("gone"), json={"remove": True})).raise_for_status()
+    assert key not in records.active
 
 
 @pytest.mark.slow
