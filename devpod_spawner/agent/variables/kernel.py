@@ -171,6 +171,8 @@ class KernelHooks:
                 return {"error": BUSY}
             if do != "early" and ((could := keeper.survey()).unsaved or do == "survey"):
                 return _report(could)
+            if do == "release" and (others := keeper.store.crowded_out_by(key, could.size)):
+                return {"error": f"they would take the room of those of {os.path.basename(others[0])}"}
             answer = self._save_at_rest(key, is_early=do == "early")
             self._is_released = do == "release" and not (answer.get("error") or answer["unsaved"])
         return answer

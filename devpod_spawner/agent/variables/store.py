@@ -23,6 +23,8 @@ STALE, DISMISSED, LOADING, CRASHED = "stale", "dismissed", "loading", "crashed"
 # In a key's folder: why its newest save was pruned.
 PRUNED = "pruned"
 PRUNED_SECONDS = 365 * 86400
+# A save this young may be all that a released kernel's open notebook has.
+IN_USE_SECONDS = 86400
 
 # Names the folder whose notebooks end with the pod, if any.
 SCRATCH_VARIABLE = "DEVPOD_VARIABLES_SCRATCH"
@@ -172,6 +174,20 @@ class Store:
             evicted += [] if rank or is_old else [key]
             save.remove()
         return evicted
+
+    def crowded_out_by(self, key: str, size: int) -> list[str]:
+        """The other keys whose latest work, saved within a day, would be pruned after a new save of this size."""
+        room, seen, lost = self.most_bytes - size, {key}, []
+        for save in self.saves():
+            if (other := save.manifest["key"]) in seen:
+                continue
+            seen.add(other)
+            is_wanted = save.marked(DISMISSED) is None and save.marked(STALE) is None
+            if save.contents.size <= room:
+                room -= save.contents.size
+            elif is_wanted and time.time() - save.manifest["at"] < IN_USE_SECONDS:
+                lost.append(other)
+        return lost
 
     def take_reason_for_pruning(self, key: str) -> str | None:
         """Why a key's saves were pruned, if they were. It is given once."""

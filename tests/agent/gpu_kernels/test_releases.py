@@ -112,6 +112,21 @@ def test_with_variables_turned_off_the_gpu_is_kept(site):
     site.wait_for("holding", "this pod does not keep variables")
 
 
+@pytest.mark.slow
+def test_one_notebooks_release_does_not_cost_another_its_variables(site):
+    site.hub.variables = site.hub.variables | {"DEVPOD_VARIABLES_BYTES": str(3 * 2**20)}
+    first = site.open(SOON)
+    first.run("model = bytes(2**21)")
+    site.wait_for("released", "saved")
+
+    (file := site.pod.home / "b.ipynb").write_text('{"cells": []}')
+    second = site.start_kernel(NAME, JPY_SESSION_NAME=str(file))
+    second.run("model = bytes(2**21)")
+    wait_until(lambda: any("the room of those of a.ipynb" in each for each in site.notices()), 120)
+    second.run("del model")
+    assert first.run("print(len(model))").printed == str(2**21)
+
+
 def test_the_dev_pods_stop_saves_the_gpu_kernels_variables(site):
     pod = Pod(site.pod, "unused").start(**site.variables())
     assert NAME in pod.request("GET", "kernelspecs").json()["kernelspecs"]
