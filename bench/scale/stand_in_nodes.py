@@ -16,7 +16,7 @@ import aiohttp
 from aiohttp import web
 
 from bench.scale.population import address
-from devpod_spawner.core.manifests.job_launch import RANK_ANNOTATION
+from devpod_spawner.core.manifests.jobs.launch import RANK_ANNOTATION
 from devpod_spawner.core.manifests.placement import timestamp
 from devpod_spawner.core.manifests.sidecar import AGENT_PORT
 from devpod_spawner.core.objects import Obj, chosen_nodes, is_terminating, name_of

@@ -18,7 +18,7 @@ from devpod_spawner.core import names
 from devpod_spawner.core.containers import ignore_outliving
 from devpod_spawner.core.errors import Outage, Refusal
 from devpod_spawner.core.hardware.capacity import Capacity, read_quotas
-from devpod_spawner.core.manifests.job_launch import rank_of
+from devpod_spawner.core.manifests.jobs.launch import rank_of
 from devpod_spawner.core.objects import (
     Load,
     Node,

@@ -13,7 +13,7 @@ from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.jobs.news import news_of
 from devpod_spawner.core.jobs.record import JobFacts, JobStatus
 from devpod_spawner.core.jobs.warnings import warnings_of
-from devpod_spawner.core.manifests.job import JobTemplate
+from devpod_spawner.core.manifests.jobs.template import JobTemplate
 from devpod_spawner.core.queue.allocations import blocked_by
 from devpod_spawner.core.queue.explain import place_of
 from devpod_spawner.core.queue.items import ResourceRequest

@@ -21,7 +21,7 @@ from devpod_spawner.core import names
 from devpod_spawner.core.api.requests import PodOptions
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.jobs.record import JobFacts
-from devpod_spawner.core.manifests.job_launch import RANK_ANNOTATION
+from devpod_spawner.core.manifests.jobs.launch import RANK_ANNOTATION
 from devpod_spawner.core.manifests.multi_node import GATE
 from devpod_spawner.core.manifests.placement import timestamp
 from devpod_spawner.core.queue.items import QueueItem, ResourceRequest

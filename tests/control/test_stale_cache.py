@@ -20,7 +20,7 @@ from devpod_spawner.control.storage.repository import DiskOwner
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Outage, Refusal
 from devpod_spawner.core.jobs.record import JobFacts, JobStatus
-from devpod_spawner.core.manifests.job_launch import job_manifest
+from devpod_spawner.core.manifests.jobs.launch import job_manifest
 from devpod_spawner.core.manifests.placement import timestamp
 from devpod_spawner.core.queue.items import QueueItem, ResourceRequest
 from devpod_spawner.store import jobs as stored_jobs

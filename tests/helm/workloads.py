@@ -6,8 +6,8 @@ from devpod_spawner.core.api.requests import SubmitJob
 from devpod_spawner.core.launchers import BUILT_IN
 from devpod_spawner.core.manifests.dev_pod import dev_pod_manifest
 from devpod_spawner.core.manifests.files_pod import files_pod_manifest
-from devpod_spawner.core.manifests.job import job_template
-from devpod_spawner.core.manifests.job_launch import JobLaunch, companions, job_manifest
+from devpod_spawner.core.manifests.jobs.launch import JobLaunch, companions, job_manifest
+from devpod_spawner.core.manifests.jobs.template import job_template
 from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.settings.devpod import Settings
 from devpod_spawner.core.storage.disks import plan_disks

@@ -13,7 +13,6 @@ from . import (
     connect,
     disks,
     doctor,
-    jobs,
     keys,
     notify,
     output,
@@ -22,12 +21,12 @@ from . import (
     resize,
     secrets,
     shares,
-    submit,
     sync,
     top,
 )
 from .common import Group
-from .shell import shell as borrow_shell
+from .jobs import handling, submit
+from .jobs.shell import shell as borrow_shell
 
 SECTIONS: dict[str, list[click.Command]] = {
     "Dev pods": [
@@ -57,12 +56,12 @@ SECTIONS: dict[str, list[click.Command]] = {
     ],
     "Jobs": [
         submit.run,
-        jobs.jobs,
-        jobs.logs,
-        jobs.wait,
-        jobs.cancel,
-        jobs.fetch,
-        jobs.clean,
+        handling.jobs,
+        handling.logs,
+        handling.wait,
+        handling.cancel,
+        handling.fetch,
+        handling.clean,
         submit.rerun,
         submit.launchers,
         notify.notify,

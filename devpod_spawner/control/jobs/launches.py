@@ -27,8 +27,8 @@ from devpod_spawner.core.errors import Refusal, Transient
 from devpod_spawner.core.jobs.outcome import Outcome
 from devpod_spawner.core.jobs.record import JobStatus
 from devpod_spawner.core.jobs.sweeps import trial_request
-from devpod_spawner.core.manifests.job import JobTemplate
-from devpod_spawner.core.manifests.job_launch import JobLaunch, companions, job_manifest
+from devpod_spawner.core.manifests.jobs.launch import JobLaunch, companions, job_manifest
+from devpod_spawner.core.manifests.jobs.template import JobTemplate
 from devpod_spawner.core.manifests.placement import note_passed
 from devpod_spawner.core.objects import Obj, name_of
 from devpod_spawner.core.queue.leases import Work, backstop

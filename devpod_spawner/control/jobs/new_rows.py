@@ -16,7 +16,7 @@ from devpod_spawner.core.jobs.news import pipeline_notify
 from devpod_spawner.core.jobs.pipelines import step_views
 from devpod_spawner.core.jobs.record import JobFacts, JobStatus
 from devpod_spawner.core.jobs.reruns import ITSELF, Folder, Reuse
-from devpod_spawner.core.manifests.job_launch import JobLaunch, output_dir
+from devpod_spawner.core.manifests.jobs.launch import JobLaunch, output_dir
 from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.objects import Obj
 from devpod_spawner.core.queue.items import QueueItem

@@ -20,8 +20,8 @@ from devpod_spawner.core.hardware.node_selection import nodes_without_gpus
 from devpod_spawner.core.jobs.command import with_values
 from devpod_spawner.core.jobs.outcome import Outcome
 from devpod_spawner.core.jobs.record import JobFacts
-from devpod_spawner.core.manifests.job import JobTemplate, Preparation
-from devpod_spawner.core.manifests.preparation import MakeTemplate, preparation_for
+from devpod_spawner.core.manifests.jobs.preparation import MakeTemplate, preparation_for
+from devpod_spawner.core.manifests.jobs.template import JobTemplate, Preparation
 from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.objects import Obj, claims_of
 from devpod_spawner.core.queue.checks import check_could_ever_start

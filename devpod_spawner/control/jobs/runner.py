@@ -29,7 +29,7 @@ from devpod_spawner.core.jobs.outcome import CANCELLED_BY_OWNER, conclude, progr
 from devpod_spawner.core.jobs.record import JobStatus
 from devpod_spawner.core.jobs.state import NODE_LOST, RankRecord, Surroundings, follow_rank
 from devpod_spawner.core.jobs.warnings import notices_of_attempt
-from devpod_spawner.core.manifests.job_launch import rank_of
+from devpod_spawner.core.manifests.jobs.launch import rank_of
 from devpod_spawner.core.manifests.placement import timestamp
 from devpod_spawner.core.objects import Obj, has_ended, labels_of, name_of
 from devpod_spawner.core.queue.allocations import STOP_DEADLINE, Allocation, expiry_of, is_stopping

@@ -39,11 +39,11 @@ from devpod_spawner.core.jobs.interactive import image_to_run
 from devpod_spawner.core.jobs.pipelines import about_step
 from devpod_spawner.core.jobs.record import job_terms_again
 from devpod_spawner.core.jobs.reruns import ITSELF, Reuse, reuse_of
-from devpod_spawner.core.manifests.interactive import interactive_template
-from devpod_spawner.core.manifests.job import job_template
-from devpod_spawner.core.manifests.job_launch import JobLaunch, companions, job_manifest
+from devpod_spawner.core.manifests.jobs.interactive import interactive_template
+from devpod_spawner.core.manifests.jobs.launch import JobLaunch, companions, job_manifest
+from devpod_spawner.core.manifests.jobs.python_env import add_python_env
+from devpod_spawner.core.manifests.jobs.template import job_template
 from devpod_spawner.core.manifests.masking import masked
-from devpod_spawner.core.manifests.python_env import add_python_env
 from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.objects import Obj, has_ended, name_of
 from devpod_spawner.core.queue.allocations import Allocation

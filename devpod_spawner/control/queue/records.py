@@ -13,7 +13,7 @@ from devpod_spawner.control.job_rows import facts_of, request_of, status_of
 from devpod_spawner.control.tasks import LONGEST_PAUSE_SECONDS, Backoff
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Outage, Refusal, TooManyRequests
-from devpod_spawner.core.manifests.job import JobTemplate
+from devpod_spawner.core.manifests.jobs.template import JobTemplate
 from devpod_spawner.core.queue.explain import first_sentence
 from devpod_spawner.core.queue.items import QueueItem, ResourceRequest, Slot, as_moment, as_seconds
 from devpod_spawner.store import jobs as stored_jobs

@@ -7,7 +7,7 @@ from devpod_spawner.core import names
 from devpod_spawner.core.hardware.node_selection import Pin
 from devpod_spawner.core.launchers.training import plain
 from devpod_spawner.core.manifests.hardware import join_fabric
-from devpod_spawner.core.manifests.job import SERVER_ONLY_FIELDS
+from devpod_spawner.core.manifests.jobs.template import SERVER_ONLY_FIELDS
 from devpod_spawner.core.manifests.library_variables import keep_compiler_caches_local
 from devpod_spawner.core.manifests.parts import from_field, owner_reference, set_env
 from devpod_spawner.core.manifests.placement import pinned

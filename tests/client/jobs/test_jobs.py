@@ -10,7 +10,7 @@ from urllib.parse import parse_qs
 import pytest
 
 from devpod_spawner.client import Client, DevPodError, Unreachable
-from devpod_spawner.client.cli.job_reports import outcome
+from devpod_spawner.client.cli.jobs.reports import outcome
 from devpod_spawner.client.cli.secrets import set_secret
 from devpod_spawner.client.jobs.fetch_record import FetchRecord
 from devpod_spawner.client.jobs.logs import Merger

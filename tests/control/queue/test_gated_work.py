@@ -10,7 +10,7 @@ from devpod_spawner.control.job_rows import status_of
 from devpod_spawner.control.pods.upkeep import EvictionMarks
 from devpod_spawner.control.queue.leases import GatedLeases
 from devpod_spawner.core import names
-from devpod_spawner.core.manifests.job_launch import job_manifest
+from devpod_spawner.core.manifests.jobs.launch import job_manifest
 from devpod_spawner.core.manifests.placement import timestamp
 from devpod_spawner.core.pods.progress import Progress
 from devpod_spawner.core.queue.allocations import expiry_of

@@ -6,7 +6,7 @@ from devpod_spawner.control.job_rows import request_of
 from devpod_spawner.core.hardware.catalog import GpuChoice
 from devpod_spawner.core.hardware.demand import usual_requests
 from devpod_spawner.core.hardware.node_selection import pin
-from devpod_spawner.core.manifests.job_launch import job_manifest
+from devpod_spawner.core.manifests.jobs.launch import job_manifest
 from devpod_spawner.core.objects import amounts
 from devpod_spawner.core.queue.allocations import job_allocation
 from devpod_spawner.core.units import GIB

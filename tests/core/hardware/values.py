@@ -6,8 +6,8 @@ from devpod_spawner.core.api.requests import SubmitJob
 from devpod_spawner.core.hardware.catalog import build_catalog, choose_gpu
 from devpod_spawner.core.hardware.profiling import DEDICATED
 from devpod_spawner.core.launchers import BUILT_IN
-from devpod_spawner.core.manifests.job import job_template
-from devpod_spawner.core.manifests.job_launch import JobLaunch, job_manifest
+from devpod_spawner.core.manifests.jobs.launch import JobLaunch, job_manifest
+from devpod_spawner.core.manifests.jobs.template import job_template
 from devpod_spawner.core.manifests.workload import Workload
 from tests.core.jobs.values import SERVER
 from tests.core.values import ADA, H100, node

@@ -12,7 +12,7 @@ from devpod_spawner.core.hardware.node_selection import Pin, pin
 from devpod_spawner.core.images.builds import Build, BuildNeeds, settle_build
 from devpod_spawner.core.images.choice import images_on_offer, resolve_image
 from devpod_spawner.core.manifests.files_pod import files_pod_manifest
-from devpod_spawner.core.manifests.job import job_template
+from devpod_spawner.core.manifests.jobs.template import job_template
 from devpod_spawner.core.manifests.placement import pinned
 from devpod_spawner.core.manifests.workload import Workload, workload_spec
 from devpod_spawner.core.queue.items import ResourceRequest

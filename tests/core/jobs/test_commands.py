@@ -14,7 +14,7 @@ from devpod_spawner.core.jobs.command import with_leading_variables
 from devpod_spawner.core.jobs.command_text import BASH, read_command
 from devpod_spawner.core.jobs.sweeps import trial_request
 from devpod_spawner.core.launchers import BUILT_IN
-from devpod_spawner.core.manifests.job_launch import job_manifest
+from devpod_spawner.core.manifests.jobs.launch import job_manifest
 from devpod_spawner.core.pods.variables import check_secret, check_stored_secrets
 from tests.core.jobs.values import launch
 

@@ -20,9 +20,9 @@ from devpod_spawner.core.jobs.interactive import (
     job_request,
     kernel_variables,
 )
-from devpod_spawner.core.manifests.interactive import interactive_template
-from devpod_spawner.core.manifests.job import JobTemplate
-from devpod_spawner.core.manifests.job_launch import companions, job_manifest
+from devpod_spawner.core.manifests.jobs.interactive import interactive_template
+from devpod_spawner.core.manifests.jobs.launch import companions, job_manifest
+from devpod_spawner.core.manifests.jobs.template import JobTemplate
 from devpod_spawner.core.manifests.masking import masked
 from devpod_spawner.core.queue.quotas import caps_of
 from devpod_spawner.core.queue.terms import settle_terms

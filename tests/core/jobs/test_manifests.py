@@ -7,7 +7,7 @@ import pytest
 
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.launchers import Launch
-from devpod_spawner.core.manifests.job_launch import companions, job_manifest
+from devpod_spawner.core.manifests.jobs.launch import companions, job_manifest
 from devpod_spawner.core.manifests.masking import masked
 from devpod_spawner.core.objects import claims_of
 from tests.core.jobs.values import GPU, NOON, launch, settings

@@ -22,7 +22,7 @@ from devpod_spawner.core.jobs.outcome import conclude
 from devpod_spawner.core.jobs.pipelines import ancestors, ordered_steps, pipeline_outcome
 from devpod_spawner.core.jobs.record import JobStatus
 from devpod_spawner.core.jobs.reruns import ITSELF, Folder, reuse_of, steps_to_repeat
-from devpod_spawner.core.manifests.job_launch import job_manifest
+from devpod_spawner.core.manifests.jobs.launch import job_manifest
 from tests.core.jobs.test_attempts import rank
 from tests.core.jobs.values import NOON, launch
 

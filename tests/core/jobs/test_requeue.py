@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from devpod_spawner.client.cli import job_reports
+from devpod_spawner.client.cli.jobs import reports
 from devpod_spawner.client.models import Job as ClientJob
 from devpod_spawner.control.job_rows import job_view
 from devpod_spawner.core.api import results
@@ -14,7 +14,7 @@ from devpod_spawner.core.jobs.outcome import conclude
 from devpod_spawner.core.jobs.record import JobFacts, JobStatus
 from devpod_spawner.core.jobs.state import follow_rank
 from devpod_spawner.core.jobs.warnings import notices_of_attempt
-from devpod_spawner.core.manifests.job_launch import job_manifest
+from devpod_spawner.core.manifests.jobs.launch import job_manifest
 from devpod_spawner.store.models import Job
 from tests.core.jobs.test_attempts import rank
 from tests.core.jobs.test_ranks import BY_ITSELF, ON_SIGTERM, PULLING, RUNNING, STOPPED_BY_THE_HUB, STOPPING
@@ -42,7 +42,7 @@ def test_a_job_that_ran_again_says_so_and_counts_only_its_attempts():
     later = replace(rank(0, state="succeeded", code=0, after=660), started_at=NOON + timedelta(seconds=656))
     status, state, notices = ended(status, later)
     job = as_the_client_sees(status, state)
-    assert (job_reports.outcome(job), notices) == ("Job job succeeded after 27s and 2 attempts.", [])
+    assert (reports.outcome(job), notices) == ("Job job succeeded after 27s and 2 attempts.", [])
     assert [each.cells()["Ran"] for each in job.attempts] == ["23s", "4s"]
     assert "ran again from the start, in the same output folder" in job.warnings[0]
 

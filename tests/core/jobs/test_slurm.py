@@ -2,7 +2,7 @@ import pytest
 
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.launchers import BUILT_IN
-from devpod_spawner.core.manifests.job_launch import job_manifest
+from devpod_spawner.core.manifests.jobs.launch import job_manifest
 from devpod_spawner.core.manifests.masking import MASK, masked
 from tests.core.jobs.values import launch
 

@@ -7,8 +7,8 @@ from devpod_spawner.core.api.requests import SubmitJob
 from devpod_spawner.core.hardware.capacity import Capacity
 from devpod_spawner.core.hardware.catalog import choose_gpu
 from devpod_spawner.core.launchers import BUILT_IN
-from devpod_spawner.core.manifests.job import job_template
-from devpod_spawner.core.manifests.job_launch import JobLaunch
+from devpod_spawner.core.manifests.jobs.launch import JobLaunch
+from devpod_spawner.core.manifests.jobs.template import job_template
 from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.objects import Node
 from devpod_spawner.core.settings.devpod import Settings

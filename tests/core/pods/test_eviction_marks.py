@@ -5,7 +5,7 @@ import pytest
 from devpod_spawner.core.hardware.catalog import build_catalog
 from devpod_spawner.core.manifests.disk_copy import copy_pod_manifest, runner_from_settings
 from devpod_spawner.core.manifests.doctor import PodShape, ProbePair, gpu_probe_manifest
-from devpod_spawner.core.manifests.job_launch import job_manifest
+from devpod_spawner.core.manifests.jobs.launch import job_manifest
 from devpod_spawner.core.objects import annotations_of
 from tests.core.jobs.values import launch
 from tests.core.pods import test_multi_node

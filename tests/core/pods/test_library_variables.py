@@ -6,7 +6,7 @@ import pytest
 
 from devpod_spawner.core.hardware.catalog import build_catalog, choose_gpu
 from devpod_spawner.core.manifests.dev_pod import dev_pod_manifest
-from devpod_spawner.core.manifests.job_launch import job_manifest
+from devpod_spawner.core.manifests.jobs.launch import job_manifest
 from devpod_spawner.core.manifests.library_variables import keep_compiler_caches_local
 from devpod_spawner.core.manifests.workload import Workload
 from tests.core.jobs.values import launch

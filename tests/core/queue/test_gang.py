@@ -10,7 +10,7 @@ from devpod_spawner.core.hardware.capacity import Capacity, Quota
 from devpod_spawner.core.hardware.catalog import choose_gpu
 from devpod_spawner.core.hardware.demand import Demand
 from devpod_spawner.core.hardware.node_selection import Pin
-from devpod_spawner.core.manifests.job_launch import job_manifest
+from devpod_spawner.core.manifests.jobs.launch import job_manifest
 from devpod_spawner.core.objects import Load, reservations
 from devpod_spawner.core.storage.affinity import VolumeAffinity
 from tests.core.jobs.values import GPU, gpu_node, launch, settings

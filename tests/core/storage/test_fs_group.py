@@ -7,7 +7,7 @@ from devpod_spawner.core.manifests import fs_group
 from devpod_spawner.core.manifests.dev_pod import dev_pod_manifest
 from devpod_spawner.core.manifests.disk_copy import copy_pod_manifest, runner_from_pod
 from devpod_spawner.core.manifests.files_pod import files_pod_manifest
-from devpod_spawner.core.manifests.job import job_template
+from devpod_spawner.core.manifests.jobs.template import job_template
 from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.names import OWNER
 from devpod_spawner.core.storage.disks import plan_disks

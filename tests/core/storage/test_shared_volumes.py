@@ -10,7 +10,7 @@ from devpod_spawner.core.api.requests import SubmitJob
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.manifests.dev_pod import dev_pod_manifest
 from devpod_spawner.core.manifests.files_pod import files_pod_manifest
-from devpod_spawner.core.manifests.job import job_template
+from devpod_spawner.core.manifests.jobs.template import job_template
 from devpod_spawner.core.manifests.shared_volumes import PREPARER
 from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.objects import claims_of

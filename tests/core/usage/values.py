@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from devpod_spawner.core import names
-from devpod_spawner.core.manifests.job_launch import RANK_ANNOTATION
+from devpod_spawner.core.manifests.jobs.launch import RANK_ANNOTATION
 from devpod_spawner.core.usage.pod_times import UsageRecord
 from tests.core.values import NOON
 

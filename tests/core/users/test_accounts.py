@@ -8,7 +8,7 @@ from devpod_spawner.core.api.requests import SubmitJob
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.manifests.dev_pod import dev_pod_manifest
 from devpod_spawner.core.manifests.files_pod import files_pod_manifest
-from devpod_spawner.core.manifests.job import job_template
+from devpod_spawner.core.manifests.jobs.template import job_template
 from devpod_spawner.core.manifests.privileges import reach_roots_files
 from devpod_spawner.core.manifests.workload import FOLDER_MAKER, Workload
 from devpod_spawner.core.settings.accounts import Account

@@ -1,4 +1,4 @@
-"""What the hub tells a job's wrapper of its environment. core/manifests/python_env.py writes it."""
+"""What the hub tells a job's wrapper of its environment. core/manifests/jobs/python_env.py writes it."""
 
 import json
 from collections.abc import Mapping

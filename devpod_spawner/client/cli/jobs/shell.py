@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from .. import formats
-from ..text import say
-from . import job_reports, output, terminal
-from .common import CommandWithTail, client, pod_names
+from ... import formats
+from ...text import say
+from .. import output, terminal
+from ..common import CommandWithTail, client, pod_names
+from . import reports
 
 if TYPE_CHECKING:
-    from ..models import Job
+    from ...models import Job
 
 
 @click.command(cls=CommandWithTail, options_metavar="--gpu TYPE[:COUNT] [OPTIONS] [-- COMMAND...]")
@@ -41,7 +42,7 @@ def shell(gpu: str, duration: str | None, priority: str | None, pod: str | None,
 
         def report(job: Job) -> None:
             if job.state != "running":
-                job_reports.show_place(show, job)
+                reports.show_place(show, job)
             elif job.address:
                 waiting.close()
                 gpus, left = formats.gpu_choice(job.gpu_type, job.gpus), formats.until(job.expires_at)

@@ -16,13 +16,13 @@ from devpod_spawner.core.jobs.overrides import apply_overrides, read_amount
 from devpod_spawner.core.manifests.files_pod import files_pod_manifest
 from devpod_spawner.core.manifests.fs_group import limit_fs_group
 from devpod_spawner.core.manifests.hardware import check_selector, follow_profiling, join_fabric
-from devpod_spawner.core.manifests.job_data import add_data
+from devpod_spawner.core.manifests.jobs.data import add_data
+from devpod_spawner.core.manifests.jobs.slurm import check_batch_script
 from devpod_spawner.core.manifests.library_variables import keep_compiler_caches_local
 from devpod_spawner.core.manifests.parts import RUN_ONCE, hide_unrequested_gpus, set_env
 from devpod_spawner.core.manifests.privileges import grant_privileges
 from devpod_spawner.core.manifests.shared_volumes import add_shared_volumes
 from devpod_spawner.core.manifests.sidecar import PROFILE_ANNOTATION, add_sidecar
-from devpod_spawner.core.manifests.slurm import check_batch_script
 from devpod_spawner.core.manifests.workload import (
     Workload,
     count_blocked_gpus,

@@ -5,13 +5,14 @@ import sys
 
 import click
 
-from .. import formats
-from ..errors import DevPodError
-from ..text import say
-from ..times import seconds_in
-from . import job_reports, output, terminal
-from .common import Command, client, job_argument, job_ids, jobs_argument
-from .prompts import confirm, yes_option
+from ... import formats
+from ...errors import DevPodError
+from ...text import say
+from ...times import seconds_in
+from .. import output, terminal
+from ..common import Command, client, job_argument, job_ids, jobs_argument
+from ..prompts import confirm, yes_option
+from . import reports
 
 _STATES = ["active", "queued", "starting", "running", "succeeded", "failed", "cancelled"]
 _TIMED_OUT = 124  # as timeout(1) exits
@@ -47,7 +48,7 @@ def jobs(
         job = hub.job(job_id)
         if sort and job.kind != "sweep":
             raise click.UsageError(f"--sort orders a sweep's trials, and {job.id} is a {job.kind}.")
-        job_reports.show_details(hub, job, sort)
+        reports.show_details(hub, job, sort)
         return
     none = (
         "No job matches."
@@ -74,15 +75,15 @@ def logs(
     """Print a job's output, live."""
     hub, collected = client(), io.BytesIO()
     job = hub.job(job_id)
-    job_reports.warn_on_interrupt(job)
+    reports.warn_on_interrupt(job)
     destination = collected if output.as_json else sys.stdout.buffer
-    job_reports.follow_logs(
+    reports.follow_logs(
         hub, job, destination, follow=follow, rank=rank, attempt=attempt, tail_bytes=tail_bytes
     )
     job = hub.job(job)
     if job.state in ("failed", "cancelled"):
-        say(job_reports.outcome(job))
-    for line in job_reports.warnings(job):
+        say(reports.outcome(job))
+    for line in reports.warnings(job):
         say(line)
     output.result({**job.json, "logs": collected.getvalue().decode(errors="replace")})
 
@@ -96,9 +97,9 @@ def wait(named: tuple[str, ...], timeout: str | None) -> int:
     if named:
         output.if_interrupted(f"Job {named[0]} is still running. To end it: devpodctl cancel {named[0]}")
     found = [hub.job(each) for each in named] or [hub.job()]
-    job_reports.warn_on_interrupt(found[0])
+    reports.warn_on_interrupt(found[0])
     try:
-        return job_reports.await_and_report(hub, *found, timeout=seconds)
+        return reports.await_and_report(hub, *found, timeout=seconds)
     except DevPodError as error:
         if error.reason != "timeout":
             raise
@@ -120,7 +121,7 @@ def cancel(named: tuple[str, ...], no_wait: bool) -> None:
         show(f"Cancelling {', '.join(ids)}")
         ended = [hub.cancel(each, wait=False) for each in ids][::-1]
         ended = [job if no_wait or job.finished else hub.wait(job) for job in ended]
-    lines = (job_reports.outcome(job) if job.finished else f"Job {job.id} is ending." for job in ended)
+    lines = (reports.outcome(job) if job.finished else f"Job {job.id} is ending." for job in ended)
     output.result([job.json for job in ended] if len(named) > 1 else ended[0].json, *lines)
 
 

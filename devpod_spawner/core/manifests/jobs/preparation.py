@@ -8,9 +8,9 @@ from devpod_spawner.core.api.requests import SubmitJob
 from devpod_spawner.core.hardware.architectures import of_pool
 from devpod_spawner.core.hardware.catalog import GpuType
 from devpod_spawner.core.jobs.python_env import build_key
-from devpod_spawner.core.manifests.job import JobTemplate, Preparation
+from devpod_spawner.core.manifests.jobs.python_env import add_python_env, environments_disk
+from devpod_spawner.core.manifests.jobs.template import JobTemplate, Preparation
 from devpod_spawner.core.manifests.parts import tolerate
-from devpod_spawner.core.manifests.python_env import add_python_env, environments_disk
 from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.objects import Obj
 

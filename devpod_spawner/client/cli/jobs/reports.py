@@ -10,15 +10,15 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from ...core.durations import format_duration
-from .. import formats
-from ..errors import DevPodError
-from ..text import printable, say
-from . import output, terminal
+from ....core.durations import format_duration
+from ... import formats
+from ...errors import DevPodError
+from ...text import printable, say
+from .. import output, terminal
 
 if TYPE_CHECKING:
-    from ..api import Client
-    from ..models import Job
+    from ...api import Client
+    from ...models import Job
 
 _HOW_TO_GO_ON: dict[str | None, str] = {
     "step_failed": "To start again from that step: devpodctl rerun {}",
@@ -56,7 +56,7 @@ def _show_stage(show: terminal.Show, job: Job) -> None:
 
 
 def show_place(show: terminal.Show, job: Job) -> None:
-    from ..models.queue import note
+    from ...models.queue import note
 
     if job.queue and job.state == "queued":
         show(f"Queued. {job.queue.outlook()}", note(job.reason, job.message))

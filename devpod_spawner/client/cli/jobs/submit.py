@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..text import say
-from . import job_reports, output, terminal
-from .common import (
+from ...text import say
+from .. import output, terminal
+from ..common import (
     Command,
     CommandWithTail,
     at_option,
@@ -27,10 +27,11 @@ from .common import (
     profile_choices_option,
     profile_option,
 )
+from . import reports
 
 if TYPE_CHECKING:
-    from ..api import Client
-    from ..models import Job
+    from ...api import Client
+    from ...models import Job
 
 _MAYBE_SUBMITTED = "The job may have been submitted. To check: devpodctl jobs"
 detach_option = click.option("--detach", is_flag=True, help="Print the job's id and return.")
@@ -211,21 +212,21 @@ def _follow_submitted(hub: Client, job: Job, *, detach: bool) -> int:
                 f"{job.message} " if job.reason in ("dependency", "dependency_failed", "preparing") else ""
             )
             outlook = waits or (f"{job.queue.outlook()} " if job.queue else "")
-            say(f"Submitted. {outlook}To follow it: {job_reports.follow_command(job)}")
+            say(f"Submitted. {outlook}To follow it: {reports.follow_command(job)}")
         return 0
-    job_reports.warn_on_interrupt(job)
+    reports.warn_on_interrupt(job)
     say(f"Submitted {job.kind} {job.id}.")
     if job.queue and job.queue.booked_for:
         say("Ctrl-C leaves it booked.")
     if job.kind != "job":
-        return job_reports.await_and_report(hub, job)
-    job_reports.follow_logs(hub, job, sys.stderr.buffer if output.as_json else sys.stdout.buffer)
+        return reports.await_and_report(hub, job)
+    reports.follow_logs(hub, job, sys.stderr.buffer if output.as_json else sys.stdout.buffer)
     job = hub.wait(job)
     # With one node the last lines are on the screen already.
-    for line in job_reports.final_report(job, with_last_lines=job.nodes > 1):
+    for line in reports.final_report(job, with_last_lines=job.nodes > 1):
         say(line)
     output.result(job.json)
-    return job_reports.exit_code(job)
+    return reports.exit_code(job)
 
 
 @click.command(

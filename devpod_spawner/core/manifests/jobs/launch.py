@@ -12,13 +12,13 @@ from devpod_spawner.core.api.requests import SubmitJob
 from devpod_spawner.core.errors import about
 from devpod_spawner.core.jobs.command import with_job_values, with_values
 from devpod_spawner.core.launchers import Launcher
-from devpod_spawner.core.manifests.interactive import link_policies, owned_by
-from devpod_spawner.core.manifests.job import GRACE_WITH_SENDING, JobTemplate
+from devpod_spawner.core.manifests.jobs.interactive import link_policies, owned_by
+from devpod_spawner.core.manifests.jobs.slurm import add_slurm, is_slurm
+from devpod_spawner.core.manifests.jobs.template import GRACE_WITH_SENDING, JobTemplate
 from devpod_spawner.core.manifests.parts import from_field, literal, manifest, owner_reference, set_env
 from devpod_spawner.core.manifests.placement import pinned, set_lease
 from devpod_spawner.core.manifests.ranks import Ranks
 from devpod_spawner.core.manifests.sidecar import AGENT_PORT, SIDECAR, under_agent
-from devpod_spawner.core.manifests.slurm import add_slurm, is_slurm
 from devpod_spawner.core.objects import Obj, labels_of
 from devpod_spawner.core.pods.diagnosis import STAGER
 from devpod_spawner.core.pods.variables import held_back, is_read_at_start

@@ -1,0 +1,1 @@
+"""The commands for jobs, GPU shells among them."""

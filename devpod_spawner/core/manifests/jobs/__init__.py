@@ -1,0 +1,1 @@
+"""The Kubernetes objects of jobs: the template of their pods, and each launch."""
