@@ -1,5 +1,7 @@
 """Text that came from elsewhere: read strictly, and made safe to show."""
 
+import json
+import re
 import sys
 
 from .errors import DevPodError
@@ -33,6 +35,11 @@ def read_utf8(content: bytes, source: str, reason: str = "not_utf8") -> str:
             f"{source} is not UTF-8 text, at line {line}. Save it as UTF-8, not as UTF-16 (Unicode) or ANSI.",
             reason,
         ) from None
+
+
+def decode(content: bytes, errors: str = "strict") -> str:
+    """Text as any editor or PowerShell saves it, with plain line ends."""
+    return re.sub(r"\r\n?", "\n", content.decode(json.detect_encoding(content), errors))
 
 
 def check_utf8(text: str, source: str) -> None:

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import DevPodError
 from ..jobs import logs as job_logs
+from ..jobs.options import JobOptions
 from ..jobs.pipelines import submission_of
 from ..jobs.reruns import RerunSubmission
-from ..jobs.submission import JobOptions, read_file
+from ..jobs.submission import read_file
 from ..models import Job, Launcher, Trial
 from ..models.jobs import by_result
 from ..records import Records
@@ -150,8 +151,7 @@ class JobCalls(Calls):
         """
         job = job if isinstance(job, Job) else self.job(job)
         if job.kind == "pipeline":
-            steps = ", ".join(f"{step.job} ({step.name})" for step in job.steps)
-            raise DevPodError(f"{job.id} is a pipeline. Name one of its steps: {steps}.", "is_a_pipeline")
+            raise _name_a_step(job, f"{job.id} is a pipeline. Name one of its steps")
         if job.kind == "sweep":
             raise DevPodError(
                 f"{job.id} is a sweep. Name one of its trials, such as {job.id}-1.", "is_a_sweep"
@@ -180,8 +180,7 @@ class JobCalls(Calls):
         paths = [paths] if isinstance(paths, str) else paths
         if job.kind == "pipeline":
             if paths:
-                steps = ", ".join(f"{step.job} ({step.name})" for step in job.steps)
-                raise DevPodError(f"Paths are within one step's folder. Name one: {steps}.", "is_a_pipeline")
+                raise _name_a_step(job, "Paths are within one step's folder. Name one")
             for step in job.steps:
                 if (its_job := self.job(step.job)).started_at:
                     self.fetch(
@@ -261,3 +260,8 @@ class JobCalls(Calls):
         """End a job. Its processes get SIGTERM and a grace period."""
         current = Job.from_json(self._hub.call("POST", route("jobs", id_of(job), "cancel"), {}))
         return self._watch(current, route("jobs", current.id), lambda job: wait and not job.finished)
+
+
+def _name_a_step(pipeline: Job, advice: str) -> DevPodError:
+    steps = ", ".join(f"{step.job} ({step.name})" for step in pipeline.steps)
+    return DevPodError(f"{advice}: {steps}.", "is_a_pipeline")

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 from ..errors import DevPodError
 from ..transport.hub import Hub
 from .merging import merge
-from .submission import JobOptions, Submission, as_text, read_file
+from .options import JobOptions, as_text
+from .submission import Submission, read_file
 
 if TYPE_CHECKING:
     from .code_snapshot import CodeSnapshot

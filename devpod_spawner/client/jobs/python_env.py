@@ -9,8 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..errors import DevPodError
-from ..text import say
-from .variable_files import decode
+from ..text import decode, say
 
 NONE = "none"
 

@@ -1,12 +1,12 @@
 """A job's variables as users give them: `NAME=value`, a bare `NAME` to pass on, and files of such lines."""
 
-import json
 import os
 import re
 from collections.abc import Iterable
 from typing import Any
 
 from ..errors import DevPodError, cause_of
+from ..text import decode
 
 MAX_FILE_BYTES = 1024 * 1024
 _ENTRY = re.compile(
@@ -75,8 +75,3 @@ def _value(entry: re.Match[str]) -> str | None:
     if entry["bare"] is not None:
         return re.split(r"[ \t]#", entry["bare"])[0].strip()
     return entry["single"]
-
-
-def decode(content: bytes, errors: str = "strict") -> str:
-    """Text as any editor or PowerShell saves it, with plain line ends."""
-    return re.sub(r"\r\n?", "\n", content.decode(json.detect_encoding(content), errors))

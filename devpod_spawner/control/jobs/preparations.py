@@ -10,7 +10,7 @@ from functools import partial
 
 from devpod_spawner.cluster.pacing import yielding
 from devpod_spawner.control.context import Context, now
-from devpod_spawner.control.job_rows import facts_of, request_of, save_states, status_of
+from devpod_spawner.control.job_rows import request_cancel, facts_of, request_of, save_states, status_of
 from devpod_spawner.control.queue.planning import Queue
 from devpod_spawner.control.tasks import Tasks
 from devpod_spawner.core import names
@@ -83,8 +83,7 @@ class Preparations:
             if not job.status.get("waits_for"):
                 await self._tasks.run(job.id, partial(self._step, job, its))
         if unwanted := [each.id for each in under_way.values() if not each.cancel_message]:
-            await self._db.run(stored.request_cancel, unwanted, "Its job no longer waits for it.")
-            self._wake()
+            await request_cancel(self._context, unwanted, "Its job no longer waits for it.")
 
     async def _step(self, job: Job, under_way: Job | None) -> None:
         is_unplaced = under_way and under_way.state == "queued" and under_way.status.get("failed_launches")

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from devpod_spawner.core.settings.types import Duration, Section
+from devpod_spawner.core.settings.types import Duration, Section, duration_field
 
 
 class ShareSettings(Section):
@@ -12,5 +12,5 @@ class ShareSettings(Section):
     jupyterlab: bool = Field(
         True, description="Users may share JupyterLab, whose guest can run code as them."
     )
-    default: Duration = Field("8h", description="How long a share lasts, if its owner does not say.")  # type: ignore[assignment]
-    max: Duration = Field("7d", description="The longest share.")  # type: ignore[assignment]
+    default: Duration = duration_field("8h", "How long a share lasts, if its owner does not say.")
+    max: Duration = duration_field("7d", "The longest share.")

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from devpod_spawner.client import DevPodError
 from devpod_spawner.client.jobs.files.keys import JOB_SCHEMA
 from devpod_spawner.client.jobs.files.loading import parse
-from devpod_spawner.client.jobs.submission import JobOptions
+from devpod_spawner.client.jobs.options import JobOptions
 from devpod_spawner.core.api.requests import SubmitJob
 
 SEEDED = settings(derandomize=True, database=None, suppress_health_check=list(HealthCheck), deadline=None)

@@ -15,6 +15,7 @@ Short = Annotated[str, Field(max_length=255, pattern=_ONE_LINE)]
 Argument = Annotated[str, Field(max_length=128 * 1024 - 1, pattern=r"^[^\x00]*$")]
 
 
+WholePath = Annotated[str, Field(max_length=4096, pattern=r"^/[^\x00]*$")]
 JobName = Annotated[str, Field(max_length=200, pattern=_ONE_LINE)]
 JobIds = Annotated[list[Short], Field(max_length=64)]
 IdempotencyKey = Annotated[str, Field(min_length=1, max_length=255, pattern=_ONE_LINE)]
@@ -215,7 +216,7 @@ class SubmitJob(Request):
     after_any: JobIds = Field(default_factory=list, description="Wait until these have ended, in any way.")
     name: JobName | None = None
     env: dict[Short, Argument] = Field(default_factory=dict, max_length=256)
-    workdir: Annotated[str, Field(max_length=4096, pattern=r"^/[^\x00]*$")] | None = Field(
+    workdir: WholePath | None = Field(
         None, description="A folder on one of the disks. Default: the snapshot, or else the workspace."
     )
     snapshot: Snapshot | None = Field(None, description="Frozen code to run in. The client uploads it first.")

@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from devpod_spawner.core.api.requests import Argument, PythonEnv, Request, Short
+from devpod_spawner.core.api.requests import Argument, PythonEnv, Request, Short, WholePath
 from devpod_spawner.core.api.results import Purpose
 
 
@@ -18,7 +18,7 @@ class StartInteractive(Request):
         max_length=4096,
         description="A kernel's program. A shell has none: it runs for as long as you are connected over SSH.",
     )
-    workdir: Annotated[str, Field(max_length=4096, pattern=r"^/[^\x00]*$")] | None = Field(
+    workdir: WholePath | None = Field(
         None, description="Default, and where the job has no such folder: the workspace."
     )
     env: dict[Short, Argument] = Field(default_factory=dict, max_length=256)

@@ -6,6 +6,7 @@ import shlex
 from dataclasses import dataclass, field
 
 from .....agent.common.slurm_options import BadOption, read_options
+from ....text import decode
 from ..tree import Problem, not_text
 
 _DIRECTIVE = re.compile(r"#(?:SBATCH|SLURM(?= +-))(.*)")
@@ -32,7 +33,7 @@ def is_script(name: str, content: bytes) -> bool:
 
 def read_script(content: bytes) -> BatchScript:
     try:
-        text = re.sub(r"\r\n?", "\n", content.decode(json.detect_encoding(content)))
+        text = decode(content)
     except UnicodeDecodeError as error:
         raise not_text(error.object.count(b"\n", 0, error.start) + 1) from None
     if "\0" in text:
