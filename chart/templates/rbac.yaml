@@ -20,7 +20,7 @@ rules:
   - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]
-  # Each user's SSH host key, public keys, secret variables and registry logins.
+  # Each user's SSH host key, public keys, secret variables, registry logins and addresses for notices.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, create, patch]
@@ -37,7 +37,8 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [get, list, watch, create, delete]
-  # One for each job or dev pod of several nodes, so that its ranks reach one another. It goes with them.
+  # One for each job or dev pod of several nodes, so that its ranks reach one another, and two between
+  # a GPU kernel or shell and its dev pod. They go with that work.
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [get, create]
