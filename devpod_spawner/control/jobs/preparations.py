@@ -10,7 +10,7 @@ from functools import partial
 
 from devpod_spawner.cluster.pacing import yielding
 from devpod_spawner.control.context import Context, now
-from devpod_spawner.control.job_rows import request_cancel, facts_of, request_of, save_states, status_of
+from devpod_spawner.control.job_rows import facts_of, request_cancel, request_of, save_states, status_of
 from devpod_spawner.control.queue.planning import Queue
 from devpod_spawner.control.tasks import Tasks
 from devpod_spawner.core import names
