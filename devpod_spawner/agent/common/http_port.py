@@ -117,15 +117,17 @@ class Exchange:
 class HttpPort:
     """Reads each connection's request, passes it to `route`, and answers any Refusal."""
 
-    def __init__(self, route: Callable[[Exchange], None]) -> None:
-        self._route = route
+    def __init__(self, route: Callable[[Exchange], None], *, takes_form_tickets: bool = False) -> None:
+        """`takes_form_tickets` uses up the body of every form, so it is not for a port that passes requests on."""
+        self._route, self._takes_form_tickets = route, takes_form_tickets
         self._handshakes = PendingConnections(MOST_HANDSHAKES)
 
     def serve(self, client: socket.socket, address: str) -> None:
         with self._handshakes.tracking(client, address):
             if (exchange := _read_head(client)) is None:
                 return
-            exchange.read_form_ticket()
+            if self._takes_form_tickets:
+                exchange.read_form_ticket()
         try:
             self._route(exchange)
         except Refusal as refusal:

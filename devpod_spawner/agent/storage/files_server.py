@@ -48,7 +48,7 @@ RANK_FOLDER = re.compile(r"rank-[1-9]\d*")
 
 def run_files_server() -> int:
     server = FilesServer(Path(os.environ["DEVPOD_OUTPUTS"]), Path(os.environ["DEVPOD_SNAPSHOTS"]))
-    serve_in_background(listen_everywhere(AGENT_PORT), HttpPort(server.serve).serve)
+    serve_in_background(listen_everywhere(AGENT_PORT), HttpPort(server.serve, takes_form_tickets=True).serve)
     log("ready")
     server.uploads.sweep()
     idle_limit = float(os.environ.get("DEVPOD_IDLE_SECONDS", 0)) or float("inf")

@@ -148,6 +148,12 @@ def test_bodies_pass_whole_and_a_prefix_is_taken_off_and_put_back(site):
     assert send(site, "devpod-port/abc/moved", cookie).headers["location"] == "/devpod-port/abc/there"
 
 
+def test_a_form_reaches_the_app_whole(site):
+    tell(site, listed := share(site))
+    answer = send(site, "login", sign_in(site, listed), "POST", data={"ticket": "7", "name": "ada"})
+    assert answer.json()["sha256"] == hashlib.sha256(b"ticket=7&name=ada").hexdigest()
+
+
 def test_an_app_that_is_not_running_is_named(site):
     tell(site, listed := share(site, port=site.silent_port))
     answer = send(site, "", sign_in(site, listed))
