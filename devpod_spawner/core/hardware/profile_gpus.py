@@ -40,8 +40,8 @@ class ProfileGpus:
         advice = "Ask your administrator for a profile with more (see DevPod.gpus_follow_profiles)."
         if self.profiles_with_gpus:
             advice = (
-                f"Your profiles with GPUs are: {', '.join(self.profiles_with_gpus)}. Choose one below the picker, "
-                "or with --profile. Without that, a job has the last profile of its pod."
+                f"Your profiles with GPUs are: {', '.join(self.profiles_with_gpus)}. Choose one of them (--profile). "
+                "Without that, a job has the last profile of its pod."
             )
         gives = f"{allowed} × {choice.type.title} at most" if allowed else f"no {choice.type.title}"
         raise Refusal(

@@ -20,9 +20,10 @@ from devpod_spawner.core.pods.variables import JOB_VARIABLES, MOST_ENTRY_BYTES, 
 PLACEHOLDERS = {"output_dir": "DEVPOD_OUTPUT_DIR", "job_id": "DEVPOD_JOB_ID"}
 _OPERATORS = ("&&", "||", "2>&1")
 _OPERATORS_OR_VALUES = ("|", ">", ">>", "<")
-_AS_TEXT = "Give the whole command as one text, as in: devpodctl run -- 'cd src && python train.py'"
+_AS_TEXT = "Give the whole command as one text (devpodctl run -- 'cd src && python train.py')"
 _AS_A_VALUE = (
-    "If the program is to get that very text, put it in --env TEXT=… and write '$TEXT' in its place."
+    "If the program is to get that very text, put it in the variable TEXT (--env TEXT=…) "
+    "and write '$TEXT' in its place."
 )
 _LIKE_AN_OPERATOR = re.compile(r"[;&|]|[12&]?>.*|<[\w./-]*")
 _PATH_IN_A_VARIABLE = re.compile(r"(?:[\w.-]+=)?\$\{?([A-Z_][A-Z0-9_]*)\}?/")
@@ -44,10 +45,10 @@ def check_command(request: SubmitJob, *, has_outputs: bool) -> None:
     """Refuses words that would run, but not as they were meant."""
     program = request.command[0]
     if program in SHELL_ONLY or ASSIGNMENT.match(program):
-        raise bad_command(f"{quoted(program)} needs a shell, and a list of words has none. {_AS_TEXT}")
+        raise bad_command(f"{quoted(program)} needs a shell, and a list of words has none. {_AS_TEXT}.")
     if re.match(r"[^/]*\s", PLACEHOLDER.sub("", program)) and not program.endswith(".py"):
         raise bad_command(
-            f"The first word, {quoted(program)}, holds spaces, so it names no program. {_AS_TEXT}"
+            f"The first word, {quoted(program)}, holds spaces, so it names no program. {_AS_TEXT}."
         )
     if not program:
         raise bad_command("The command's first word is empty. Name a program, as in: python train.py")
@@ -66,7 +67,7 @@ def check_command(request: SubmitJob, *, has_outputs: bool) -> None:
         for name in () if re.search(r"[\s(]", word) else _references(word):
             if name.startswith("DEVPOD_") and name not in JOB_VARIABLES:
                 raise bad_command(
-                    f"${name[:60]} would stay as text.{suggestion(name, JOB_VARIABLES)} {_AS_TEXT}"
+                    f"${name[:60]} would stay as text.{suggestion(name, JOB_VARIABLES)} {_AS_TEXT}."
                 )
         if (path := _PATH_IN_A_VARIABLE.match(word)) and path[1] not in filled:
             raise bad_command(
@@ -77,7 +78,7 @@ def check_command(request: SubmitJob, *, has_outputs: bool) -> None:
         if alone and not is_sweep and not is_filled_later(alone[1], request):
             raise bad_command(
                 f"{quoted(alone[0])} has no value.{suggestion(alone[1], PLACEHOLDERS)} "
-                f"To make this job a sweep, add: --sweep {alone[1][:60]}=A,B. {_AS_A_VALUE}"
+                f"To make this job a sweep, list its values (--sweep {alone[1][:60]}=A,B). {_AS_A_VALUE}"
             )
     texts = [*request.command, *request.env.values()]
     if not has_outputs and any("output_dir" in PLACEHOLDER.findall(text) for text in texts):
@@ -105,7 +106,7 @@ def command_notices(request: SubmitJob, gpus: int) -> list[str]:
         if names or is_operator or re.match(r"([\w.-]+=)?~/", word):
             what = f"${names[0][:60]}" if names else quoted(word) if is_operator else "~"
             notices.append(
-                f"{what} reaches the program as text, since a list of words has no shell. {_AS_TEXT}"
+                f"{what} reaches the program as text, since a list of words has no shell. {_AS_TEXT}."
             )
         elif re.match(r"--[\w-]+ \S", word) and not before.startswith("-"):
             notices.append(
@@ -118,7 +119,7 @@ def command_notices(request: SubmitJob, gpus: int) -> list[str]:
             )
     if "PATH" in request.env and "PATH" not in _references(request.env["PATH"]):
         notices.append(
-            "PATH replaces the image's own. To add to it, use single quotes: --env 'PATH=/x/bin:$PATH'"
+            "PATH replaces the image's own. To add to it, keep $PATH in its value (--env 'PATH=/x/bin:$PATH')."
         )
     if 0 < gpus < (request.nproc_per_node or 0):
         notices.append(

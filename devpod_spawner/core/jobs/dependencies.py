@@ -47,7 +47,8 @@ def check_placeholders(request: SubmitJob, upstream: Mapping[str, Upstream]) -> 
             problem = _why_no_value(job, asked, upstream[job])
         elif not upstream:  # others, such as {{ user.name }}, may be a template of the program's own
             is_ours = asked in ("output_dir", "job_id") or asked.startswith(("best.", "results."))
-            advice = f"Add --after {'JOB' if job == SOLE else job[:60]}, or `after` in a job file."
+            earlier = "JOB" if job == SOLE else job[:60]
+            advice = f"Name the job that it waits for (--after {earlier}, or `after` in a job file)."
             problem = (
                 f"This job comes after no other. {advice}"
                 if is_ours and (is_in_command or job == SOLE)
@@ -68,7 +69,7 @@ def _why_no_value(job: str, asked: str, earlier: Upstream) -> str | None:
     if request and request.best:
         offered += [*(f"best.{each}" for each in (*offered, *sorted(parameters))), "best.results.NAME"]
     elif parameters and asked.startswith("best."):
-        return f"Tell the sweep {job} what its best trial is, as in: --best min:loss"
+        return f"Tell the sweep {job} what its best trial is, such as min:loss (--best min:loss)."
     elif request and not parameters:
         offered.append("results.NAME")
     if re.sub(r"^((?:best\.)?results\.).+", r"\1NAME", asked) in offered:

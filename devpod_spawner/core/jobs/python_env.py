@@ -25,7 +25,7 @@ def check_python_env(request: SubmitJob) -> None:
         raise Refusal(
             "bad_request",
             f"The environment {wanted.folder} is in one pod alone, so a job cannot see it. Make it in your "
-            "workspace, deactivate it, or give --python-env none.",
+            "workspace, or run without it (--python-env none).",
             "python_env",
         )
     if wanted.file and not (request.snapshot or request.workdir):

@@ -29,6 +29,11 @@ class Reuse:
     """The earlier trials that are not repeated. They still count towards the best one."""
 
 
+def none_failed(fact: str) -> Refusal:
+    """The refusal of a rerun of what has failed, when nothing has."""
+    return Refusal("conflict", f"{fact} Run all of it again, not only what failed (--failed).", "failed")
+
+
 def has_failed(job: results.Job) -> bool:
     return job.state in ("failed", "cancelled")
 
@@ -46,10 +51,10 @@ def reuse_of(
         raise Refusal("no_disk", "This hub has no outputs disk, so there is nothing to go on from.", "resume")
     if job.kind != "sweep":
         if failed and not has_failed(job):
-            raise Refusal("conflict", f"The job {job.id} has not failed. Leave --failed out.", "failed")
+            raise none_failed(f"The job {job.id} has not failed.")
         return Reuse({ITSELF: _same_folder(job, attempts)} if resume else {})
     if not (repeated := [trial for trial in trials if has_failed(trial) or not failed]):
-        raise Refusal("conflict", f"No trial of {job.id} has failed. Leave --failed out.", "failed")
+        raise none_failed(f"No trial of {job.id} has failed.")
     # The new sweep would end, and name its best trial, without those.
     if failed and (pending := next((trial for trial in trials if not trial.finished_at), None)):
         message = f"The trial {pending.id} is still {pending.state}. Wait for its end, or rerun one trial by its id."

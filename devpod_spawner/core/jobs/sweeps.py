@@ -99,7 +99,8 @@ def _check_used(request: SubmitJob, trials: list[dict[str, str]], used: set[str]
             "bad_sweep",
             f"The command and its variables never name {{{{ {name} }}}}, so trials that differ in it would run "
             f"the same thing. Add it, as in: --{name} '{{{{ {name} }}}}'. If your program reads DEVPOD_PARAMETERS "
-            "instead, say so with: --env 'PARAMETERS=$DEVPOD_PARAMETERS'",
+            "instead, say so with the variable PARAMETERS=$DEVPOD_PARAMETERS "
+            "(--env 'PARAMETERS=$DEVPOD_PARAMETERS').",
             f"sweep.{name}" if name in request.sweep else "trials",
         )
 

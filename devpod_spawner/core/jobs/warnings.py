@@ -7,13 +7,14 @@ from devpod_spawner.core.jobs.state import NODE_LOST, PREEMPTED, TIME_LIMIT
 from devpod_spawner.core.users.notices import Draft
 
 _SAME_FOLDER = "from the start, in the same output folder"
+_NO_REQUEUE = "To prevent this, send a job that is not requeued (--no-requeue)."
 _NEWS: dict[tuple[str | None, str], tuple[str, str]] = {
     (PREEMPTED, "queued"): ("preempted", "gave way to a regular request, and waits to run again."),
     (PREEMPTED, "failed"): ("preempted", "gave way to a regular request, and does not run again."),
     (NODE_LOST, "queued"): (
         "requeued",
         f"lost its node, and will run its command again {_SAME_FOLDER}. "
-        "If that would spoil its results, cancel it. --no-requeue prevents this.",
+        f"If that would spoil its results, cancel it. {_NO_REQUEUE}",
     ),
     (NODE_LOST, "failed"): ("node_lost", "lost its node, and does not run again."),
     (TIME_LIMIT, "failed"): ("expired", "was stopped at its time limit."),
@@ -31,7 +32,7 @@ def warnings_of(status: JobStatus) -> list[str]:
         which = f"Attempt {cut[0].attempt} was" if len(cut) == 1 else f"{len(cut)} attempts were"
         warnings.append(
             f"{which} cut short, and the command ran again {_SAME_FOLDER}, so what it appends may be "
-            f"there twice. {cut[-1].message} --no-requeue prevents this."
+            f"there twice. {cut[-1].message} {_NO_REQUEUE}"
         )
     if status.edited:
         warnings.append(_ran_edited_code(status.edited))
@@ -61,5 +62,5 @@ def notices_of_attempt(
 def _ran_edited_code(files: str) -> str:
     return (
         f"{files} changed after the job was submitted, and the job saw the new version. "
-        "With --snapshot, a job runs the code as it was at the submit."
+        "A job that is sent with its code (--snapshot) runs it as it was at the submit."
     )

@@ -50,7 +50,7 @@ _CREATE_FAILURES = ("CreateContainerConfigError", "CreateContainerError", "RunCo
 _OVER_ITS_LOCAL_DISK = re.compile(r"Usage of EmptyDir volume|(ephemeral local|local ephemeral) storage")
 _KEEP_LESS_ON_THE_NODE = (
     " It kept too much in /tmp or elsewhere outside your disks. Put large files on a disk, "
-    "or give a job a larger --scratch."
+    "or give a job a larger scratch disk (--scratch)."
 )
 STARTING_JUPYTER = Progress("jupyter", "Starting JupyterLab")
 

@@ -40,7 +40,7 @@ def check_multi_node(size: int, settings: MultiNodeSettings, claims: Iterable[Ob
         raise Refusal(
             "disk_not_shared",
             f"{size} nodes cannot share ReadWriteOnce disks: {', '.join(tied)}. Use one node, run a job with "
-            "--scratch, or ask your administrator for ReadWriteMany disks.",
+            "a scratch disk (--scratch), or ask your administrator for ReadWriteMany disks.",
             "nodes",
         )
 

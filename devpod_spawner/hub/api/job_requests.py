@@ -16,7 +16,7 @@ from devpod_spawner.core.errors import Refusal, about
 from devpod_spawner.core.jobs.command import with_leading_variables
 from devpod_spawner.core.jobs.dependencies import SOLE
 from devpod_spawner.core.jobs.pipelines import about_step, ancestors, check_order, ordered_steps
-from devpod_spawner.core.jobs.reruns import Reuse, has_failed, steps_to_repeat
+from devpod_spawner.core.jobs.reruns import Reuse, has_failed, none_failed, steps_to_repeat
 from devpod_spawner.core.storage.choice import workspace_for_a_job
 from devpod_spawner.hub.api.base import Call
 from devpod_spawner.hub.config.options import UNLISTED
@@ -112,7 +112,7 @@ async def _pipeline_again(
     rows = {row.facts["name"]: row for row in [await call.control.jobs.row(each) for each in facts.step_ids]}
     views = {name: job_view(row) for name, row in rows.items()}
     if rerun.failed and not any(map(has_failed, views.values())):
-        raise Refusal("conflict", f"No step of {pipeline.id} has failed. Leave --failed out.", "failed")
+        raise none_failed(f"No step of {pipeline.id} has failed.")
     steps = {name: await request_again(call, row, {}) for name, row in rows.items()}
     before = ancestors(steps)
     repeated = steps_to_repeat(views, before, named.facts["name"] if named else None)

@@ -106,7 +106,7 @@ def test_a_placeholder_that_would_have_no_value_is_refused_at_the_submit(placeho
 
 def test_a_job_that_forgot_its_after_is_refused_and_a_programs_own_template_is_not():
     check_placeholders(SubmitJob(command="e '{{ user.name }}/x'", env={"T": "{{ cfg.output_dir }}"}), {})
-    with pytest.raises(Refusal, match="Add --after prepare"):
+    with pytest.raises(Refusal, match="--after prepare"):
         check_placeholders(SubmitJob(command="cd {{ prepare.output_dir }}/x && e"), {})
 
 

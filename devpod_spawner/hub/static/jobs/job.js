@@ -44,10 +44,10 @@ function waitOrDeadline(job) {
 
 function rankRow(rank) {
   const ssh = rank.state === "running" && code(`devpodctl ssh ${latest.id}${rank.rank ? ` --rank ${rank.rank}` : ""}`);
-  return [rank.rank, badge(rank), rank.node, rank.exit_code, [prose(rank.message), ssh]];
+  return [rank.rank, badge(rank), rank.node, rank.exit_code, [prose(forPages(rank.message)), ssh]];
 }
 
-const attemptRow = (each) => [each.attempt, ago(each.finished_at), ranFor(each), prose(each.message ?? "Succeeded.")];
+const attemptRow = (each) => [each.attempt, ago(each.finished_at), ranFor(each), prose(forPages(each.message) ?? "Succeeded.")];
 
 function reveal(part, wanted) {
   document.getElementById(`${part}-section`).hidden = !wanted;

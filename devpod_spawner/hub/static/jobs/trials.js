@@ -3,6 +3,7 @@
 import { api } from "../lib/api.js";
 import { jobLink, ranFor, shortened } from "./parts.js";
 import { aside, badge, el, isActive, pill, show, table } from "../lib/view.js";
+import { forPages } from "../lib/wording.js";
 
 // A thousand trials are a megabyte, so the more there are, the less often they are read while the counts stay.
 const FRESH_MS_FOR_A_TRIAL = 30;
@@ -49,7 +50,7 @@ function draw() {
   const row = (trial) => [
     [jobLink(trial.id), trial.id === best && pill("best", "info", "ms-2")],
     ...columns.map((column) => cell(column.read(trial))),
-    [badge(trial), trial.state === "failed" && aside(trial.message)],
+    [badge(trial), trial.state === "failed" && aside(forPages(trial.message))],
     ranFor(trial),
   ];
   const whole = table(["Trial", ...columns.map(heading), "State", "Ran for"], trials.map(row), "None.");
