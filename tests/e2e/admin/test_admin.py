@@ -1,4 +1,5 @@
 import re
+from datetime import UTC, datetime, timedelta
 
 from playwright.sync_api import expect
 
@@ -34,6 +35,12 @@ def test_an_admin_sees_and_stops_pods_and_jobs(lab_user, lab_page):
     expect(job_row).to_contain_text(re.compile(f"job {job['id']} on .*1 × h100"), timeout=180_000)
     expect(page.locator("#summary")).to_contain_text("3 GPUs held")
 
+    # As the queue's Stop sends it, when the job has started while the dialog was open.
+    late = lab_user("admin").api.post(
+        f"admin/jobs/{job['id']}/stop", json={"reason": "It waits", "if_waiting": True}
+    )
+    assert late.json()["reason"] == "already_started"
+
     job_row.get_by_role("button", name="Stop").click()
     confirm(page, "Stop", Reason="It is stuck")
     expect(job_row).to_have_count(0)  # so that the other row no longer moves
@@ -43,7 +50,13 @@ def test_an_admin_sees_and_stops_pods_and_jobs(lab_user, lab_page):
     # A row goes when its GPUs are free, which can be before the end is recorded.
     wait_until(lambda: user.pod()["state"] == "stopped", what="the pod to stop")
     assert user.pod()["message"] == "admin stopped it: The node needs a new disk"
-    assert finished(user, job["id"])["state"] == "cancelled"
+    assert finished(user, job["id"])["message"] == "admin cancelled it: It is stuck"
+
+    tomorrow = (datetime.now(UTC) + timedelta(days=1)).isoformat()
+    booked = user.api.post("jobs", json=SLEEP | {"at": tomorrow}).raise_for_status().json()["id"]
+    page.locator("#queue tbody tr").filter(has_text=booked).get_by_role("button", name="Stop").click()
+    confirm(page, "Stop", Reason="It waits")
+    assert finished(user, booked)["state"] == "cancelled"
 
 
 def test_deleting_a_user_ends_all_but_their_disks_which_an_admin_removes(sandbox, lab, lab_user, lab_page):

@@ -90,6 +90,11 @@ def test_a_pod_that_waits_is_no_failure_on_the_progress_page_and_keeps_where_it_
     expect(page.locator("[data-pod=big]")).to_contain_text("You cancelled it.")
     assert failures == []
 
+    page.goto(f"{lab.url}/hub/devpod/")
+    page.get_by_role("button", name="Remove: big").click()
+    expect(page.locator("[data-pod=big]")).to_have_count(0)
+    assert "big" not in [pod["name"] for pod in user.api.get("pods").json()]
+
 
 def test_the_progress_page_shows_the_stage_and_then_why_it_failed(lab, lab_user, lab_page):
     user = lab_user()
