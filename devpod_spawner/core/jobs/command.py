@@ -85,6 +85,11 @@ def check_command(request: SubmitJob, *, has_outputs: bool) -> None:
         raise bad_command("This hub has no outputs disk, so {{ output_dir }} has no value. Name a folder.")
 
 
+def parameters_of(request: SubmitJob) -> set[str]:
+    """The names of a sweep's parameters."""
+    return {*request.sweep, *(name for trial in request.trials for name in trial)}
+
+
 def is_filled_later(name: str, request: SubmitJob) -> bool:
     """Whether a launch gives a placeholder its value. Those about earlier jobs have a check of their own."""
     return name in PLACEHOLDERS or ("." in name and bool(request.after or request.after_any))

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from devpod_spawner.core.api import results
 from devpod_spawner.core.api.requests import SubmitJob
 from devpod_spawner.core.errors import Refusal, suggestion
+from devpod_spawner.core.jobs.command import parameters_of
 from devpod_spawner.core.jobs.command_text import PLACEHOLDER
 from devpod_spawner.core.jobs.outcome import Outcome
+from devpod_spawner.core.jobs.reruns import has_failed
 
 DEPENDENCY, DEPENDENCY_FAILED = "dependency", "dependency_failed"
 SOLE = "after"
@@ -32,10 +34,6 @@ def placeholders_about_others(request: SubmitJob) -> list[str]:
     used = (name for text in (*request.command, *request.env.values()) for name in PLACEHOLDER.findall(text))
     own = parameters_of(request)
     return [name for name in dict.fromkeys(used) if "." in name and name not in own]
-
-
-def parameters_of(request: SubmitJob) -> set[str]:
-    return {*request.sweep, *(name for trial in request.trials for name in trial)}
 
 
 def check_placeholders(request: SubmitJob, upstream: Mapping[str, Upstream]) -> None:
@@ -83,7 +81,7 @@ def waiting_for(labels: Iterable[str]) -> Outcome:
 
 def verdict(after: Sequence[results.Job], after_any: Sequence[results.Job]) -> Outcome | None:
     """Why a job goes on waiting or is cancelled, or None if it may enter the queue."""
-    if failed := next((job for job in after if job.state in ("failed", "cancelled")), None):
+    if failed := next((job for job in after if has_failed(job)), None):
         how = "failed" if failed.state == "failed" else "was cancelled"
         cause = failed.message if failed.reason == DEPENDENCY_FAILED else None
         return _cancelled(cause or f"It never ran, as {label(failed)} {how}. {failed.message or ''}".strip())

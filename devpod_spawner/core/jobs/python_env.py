@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 from devpod_spawner.core import names
 from devpod_spawner.core.api.requests import PythonEnv, SubmitJob
 from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.jobs.command import parameters_of
 from devpod_spawner.core.jobs.command_text import PLACEHOLDER
 
 ENVIRONMENT_FAILED = "environment_failed"
@@ -36,7 +37,7 @@ def check_python_env(request: SubmitJob) -> None:
 
 
 def _check_is_one_for_all_trials(request: SubmitJob) -> None:
-    parameters = {*request.sweep, *(name for trial in request.trials for name in trial)}
+    parameters = parameters_of(request)
     texts = {"setup": request.setup or ""}
     texts |= {f"env.{name}": value for name, value in _variables_for_the_build(request).items()}
     for field, text in texts.items():

@@ -83,10 +83,10 @@ def _check_placeholders(request: SubmitJob, trials: list[dict[str, str]]) -> Non
         if size > MOST_ENTRY_BYTES // 8:  # quoting and escaping may make it longer
             check_sizes(trial_request(request, parameters), parameters)
     if not any("DEVPOD_PARAMETERS" in text for text in texts):
-        _check_used(request, trials, set(uses))
+        _check_used(request, set(uses))
 
 
-def _check_used(request: SubmitJob, trials: list[dict[str, str]], used: set[str]) -> None:
+def _check_used(request: SubmitJob, used: set[str]) -> None:
     """Refuse a parameter that has no effect, since results would be labelled with it. A trial may carry a label."""
     unused = [name for name in request.sweep if name not in used]
     seen: dict[frozenset[tuple[str, str]], dict[str, str]] = {}
