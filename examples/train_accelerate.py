@@ -22,7 +22,8 @@ def main() -> None:
 
     # Simulated GPUs are invisible to PyTorch, and Accelerate joins processes on CPUs only when told to.
     accelerator = Accelerator(cpu=not torch.cuda.is_available())
-    report = accelerator.on_main_process(print)
+    # In one write, or another process's output may come before the line's end.
+    report = accelerator.on_main_process(lambda text: sys.stdout.write(f"{text}\n"))
     report(f"training on {accelerator.num_processes} × {accelerator.device.type}")
     torch.manual_seed(0)
     teacher = torch.randn(32, 1).to(accelerator.device) / 4

@@ -53,7 +53,8 @@ def join_the_group() -> torch.device:
 
 def report(text: str) -> None:
     if dist.get_rank() == 0:
-        print(text, flush=True)
+        # In one write, or another process's output may come before the line's end.
+        print(f"{text}\n", end="", flush=True)
 
 
 def train(arguments: argparse.Namespace, device: torch.device, signals: list[int]) -> None:
