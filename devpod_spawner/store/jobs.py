@@ -180,7 +180,7 @@ def trials_with_the_kept(session: Session, sweep: Job) -> list[Job]:
 
 def trial_counts(session: Session, sweep_id: str) -> dict[str, int]:
     query = select(Job.state, func.count()).where(Job.sweep_id == sweep_id).group_by(Job.state)
-    return dict(session.execute(query).tuples().all())
+    return {row[0]: row[1] for row in session.execute(query)}
 
 
 def count_cancelled(session: Session, sweep_id: str, message: str) -> int:

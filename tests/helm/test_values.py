@@ -109,7 +109,7 @@ def test_the_proxy_routes_by_host_serves_that_certificate_and_restarts_for_a_new
     proxy = one(render(Z2JH_CHART, values_files()), "Deployment", "proxy")["spec"]["template"]
     secret, [container] = guides_certificate()["secretName"], proxy["spec"]["containers"]
     options = {"--host-routing", "--ssl-key=/etc/chp/tls/tls.key", "--ssl-cert=/etc/chp/tls/tls.crt"}
-    assert options <= set(container["command"])
+    assert options <= {*container["command"], *container.get("args", ())}
     assert [each["secret"]["secretName"] for each in proxy["spec"]["volumes"]] == [secret]
     assert proxy["metadata"]["annotations"]["secret.reloader.stakater.com/reload"] == secret
 
