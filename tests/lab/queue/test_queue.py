@@ -200,7 +200,7 @@ def test_a_booking_lends_its_gpus_and_a_preemptible_job_makes_way(users):
     assert ask(ada, "toy:4", "later", at=later.isoformat(), duration="1h")["reason"] == "booked"
     clash = ask(bob, "toy:1", at=(later + timedelta(minutes=30)).isoformat())
     free = moment(clash["message"].removesuffix(".").rpartition("slot is ")[2])
-    assert (clash["reason"], free.utcoffset()) == ("cannot_book", zone.utcoffset(None))
+    assert (clash["reason"], free.utcoffset()) == ("cannot_book", timedelta(0))
     assert ask(bob, "toy:1", at=free.isoformat())["reason"] == "booked"
 
     at = datetime.now(zone).replace(microsecond=0) + timedelta(seconds=8)
