@@ -1,6 +1,7 @@
 """What an operator has set for JupyterHub and KubeSpawner keeps working."""
 
 import json
+from datetime import UTC, datetime, timedelta
 
 from jupyterhub.handlers.base import BaseHandler
 
@@ -123,6 +124,8 @@ async def test_their_pages_roles_and_limits_stay(start_hub, c, tmp_path):
         assert "&lt;b&gt;Down on Friday" in page
     assert (await browser.get("theirs")).text == "their handler"
 
-    await browser.get(f"spawn/{user.name}/first")
+    await browser.get(f"spawn/{user.name}/only-looked-at")
+    tomorrow = (datetime.now(UTC) + timedelta(days=1)).isoformat()
+    assert (await user.start(name="first", gpu="h100", at=tomorrow)).json()["state"] == "queued"
     assert (await user.start(name="second")).json()["reason"] == "too_many_pods"
     assert (await hub.user().start()).json()["reason"] == "forbidden"

@@ -184,9 +184,15 @@ async def test_queueing_and_refusals_log_no_error(
     def booking(**delay):
         return {"gpu": "h100", "at": (datetime.now(UTC) + timedelta(**delay)).isoformat()}
 
+    async def by_the_hubs_api(name, options):
+        return await user.http.post(user.server_url(name), json=options)
+
+    async def by_link(name, options):
+        return await browser.get(f"spawn/{user.name}/{name}", params=options)
+
     async def by_form(name, options):
         await browser.get(f"spawn/{user.name}/{name}")
-        await browser.post(f"spawn/{user.name}/{name}", data={**options, "_xsrf": xsrf})
+        return await browser.post(f"spawn/{user.name}/{name}", data={**options, "_xsrf": xsrf})
 
     async def settled(name):
         return not hub.app.users[user.name].spawners[name].active
@@ -194,10 +200,12 @@ async def test_queueing_and_refusals_log_no_error(
     assert (await user.start(name="turn", **booking(seconds=10))).json()["state"] == "queued"
     for state, options in (("queued", booking(hours=1)), ("failed", {"gpu": "h10"})):
         await user.start(name=f"ours-{state}", **options)
-        await user.http.post(user.server_url(f"hubs-{state}"), json=options)
-        await browser.get(f"spawn/{user.name}/link-{state}", params=options)
-        await by_form(f"form-{state}", options)
-        for name in (f"hubs-{state}", f"link-{state}", f"form-{state}"):
+        # In turn, since a refused name goes when the next one comes.
+        for way in (by_the_hubs_api, by_link, by_form):
+            answer = await way(name := f"{way.__name__.rpartition('_')[2]}-{state}", options)
+            if name not in hub.app.users[user.name].orm_spawners:  # the picker is back, with the refusal
+                assert (state, answer.status_code, "h10&#39;" in answer.text) == ("failed", 400, True)
+                continue
             await user.reaches(state, name=name)
             await until(partial(settled, name))
             await browser.get(f"spawn-pending/{user.name}/{name}")
