@@ -17,9 +17,10 @@ from tests.support.own_hub import extended_resource, own_hub
 pytestmark = pytest.mark.slow
 
 RELEASE = "489d512"
+# It runs in the release's tree, so the names are those of then.
 BUILD_THE_SIDECAR = """
 from sandbox.images import REPO, Builder
-from sandbox.host.tools import install_tools
+from sandbox.tools import install_tools
 builder = Builder(install_tools())
 print(builder.build("sshd", REPO / "images/sshd/Dockerfile", builder.base()).id)
 """
