@@ -64,14 +64,17 @@ class Attempt:
         blank = cache(world.__getitem__)
 
         def fill(value):
+            if isinstance(value, dict):
+                return {name: fill(each) for name, each in value.items()}
+            if isinstance(value, list):
+                return list(map(fill, value))
             return (
                 re.sub(r"\{(\w+)\}", lambda name: blank(name[1]), value) if isinstance(value, str) else value
             )
 
         self.method, self.path = fill(row.route).split()
-        body = row.body and {name: fill(value) for name, value in row.body.items()}
         self._is_page = not self.path.startswith(API)
-        self._options = {"data" if self._is_page else "json": body}
+        self._options = {"data" if self._is_page else "json": fill(row.body)}
 
     def by(self, caller):
         return once_started(lambda: self._by(caller))
@@ -114,7 +117,8 @@ def test_each_caller_gets_what_the_table_says(world, row):
     ids=lambda row: row.route.replace(API, ""),
 )
 def test_a_write_by_cookie_needs_the_xsrf_token_of_that_session(world, row):
-    caller = "owner" if row.answers[CALLERS.index("owner")] == OK else "admin"
+    owners = row.answers[CALLERS.index("owner")]
+    caller = "owner" if owners in (OK, 409) else "admin"
     attempt, of_another = Attempt(world, row), world.browsers["other"].headers["X-XSRFToken"]
     for forged in (
         {"X-XSRFToken": ""},
@@ -125,7 +129,8 @@ def test_a_write_by_cookie_needs_the_xsrf_token_of_that_session(world, row):
         answer = attempt.from_browser(caller, forged)
         assert (answer.status_code, "xsrf" in answer.text.lower()) == (403, True), forged
     answer = once_started(lambda: attempt.from_browser(caller))
-    assert answer.is_success or "carries no token" in answer.text, answer.text
+    is_let_in = answer.is_success or answer.status_code == owners == 409
+    assert is_let_in or "carries no token" in answer.text, answer.text
 
 
 def test_a_share_ends_when_its_guest_is_blocked(world):
