@@ -17,12 +17,14 @@ async def test_a_probe_cancelled_as_its_pod_is_made_ends_only_once_the_cache_has
             cluster.put("pods", await request.json())
             arrived.set()
 
-        cluster.admission = note_arrival
-        creating = asyncio.create_task(ProbePods(cluster.services.context).create(pod))
-        seen_at_its_end = []
-        creating.add_done_callback(
-            lambda _: seen_at_its_end.append(cluster.services.cluster.pod(pod["metadata"]["name"]))
-        )
+        async def create():
+            try:
+                await ProbePods(cluster.services.context).create(pod)
+            finally:
+                seen_at_its_end.append(cluster.services.cluster.pod(pod["metadata"]["name"]))
+
+        cluster.admission, seen_at_its_end = note_arrival, []
+        creating = asyncio.create_task(create())
         await arrived.wait()
         creating.cancel()
         await cluster.refresh()
