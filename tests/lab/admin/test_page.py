@@ -232,6 +232,9 @@ def test_an_admin_warns_reorders_exempts_culls_and_offboards(hub, lab, visit):
     act(stranger, "Exempt", For="2h", Reason="A demo")
     expect(stranger).to_contain_text("exempt until")
 
+    # The preview is made once, and the member's pod may have started only now.
+    admin, cull = hub.user("admin"), {"idle_for": "1s", "dry_run": True}
+    wait_until(lambda: admin.api.post("admin/cull", json=cull).json()["gpus"], what="a second of idleness")
     dialog, preview = page.get_by_role("dialog"), page.locator("#cull-preview")
     page.get_by_role("button", name="Cull idle").click()
     dialog.get_by_label("Idle for at least").fill("1h")
