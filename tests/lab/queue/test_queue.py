@@ -165,7 +165,13 @@ def test_a_waiting_pod_keeps_its_held_start_through_a_crash_and_starts_by_itself
     # As after a reboot of its node.
     failed = {"status": {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": "no devices"}}
     patch = ("--subresource=status", "--type=merge", f"--patch={json.dumps(failed)}")
-    hub.kubectl("patch", "pod", started["kubernetes_name"], *patch)
+
+    def has_ended():
+        # Its kubelet knows nothing of this, and writes the true status back whenever it has news.
+        hub.kubectl("patch", "pod", started["kubernetes_name"], *patch, check=False)
+        return bob.pod()["state"] != "running"
+
+    wait_until(has_ended, 120, "the hub to see the failure")
     assert "UnexpectedAdmissionError" in when(bob, "stopped")["message"]
     when(cy, "running")
     assert bob.up("toy:2")["gpus"] == 2
