@@ -135,9 +135,9 @@ def test_a_write_by_cookie_needs_the_xsrf_token_of_that_session(world, row):
 
 def test_a_share_ends_when_its_guest_is_blocked(world):
     def call(caller, method, path, **body):
-        return world.with_token(
-            world.tokens[caller], method, API + path, json=body or None
-        ).raise_for_status()
+        answer = world.with_token(world.tokens[caller], method, API + path, json=body or None)
+        assert answer.is_success, answer.text
+        return answer
 
     guest = world.new_member
     call("owner", "POST", "pods/work/shares", user=guest, port=7860)
