@@ -15,7 +15,15 @@ from devpod_spawner.store.models import Owner, Pod
 def with_hub_user(session: Session, hub_user: str, name: str) -> Owner | None:
     """The owner that this hub user is already tied to. It follows a rename."""
     owner = session.scalar(select(Owner).where(Owner.hub_user == hub_user))
-    return link_hub_user(session, owner.id, hub_user, name) if owner and owner.name != name else owner
+    if owner is None or owner.name == name:
+        return owner
+    if not record_of(owner).is_deleted:
+        return link_hub_user(session, owner.id, hub_user, name)
+    # A key has whole seconds, so a user who was made and deleted within one shares it with the next.
+    owner.hub_user = None
+    changed_owners(session).add(owner.id)
+    session.flush()
+    return None
 
 
 def for_new_hub_user(

@@ -133,6 +133,14 @@ def test_a_write_by_cookie_needs_the_xsrf_token_of_that_session(world, row):
     assert is_let_in or "carries no token" in answer.text, answer.text
 
 
+def test_a_new_user_is_not_taken_for_the_one_who_was_deleted_just_before(world):
+    for _ in range(3):  # on a quick machine, one pair falls within a second
+        deleted, name = world.new_deleted_member, world.new_member
+        body = {"user": name, "port": 7860}
+        shared = world.with_token(world.tokens["owner"], "POST", f"{API}pods/work/shares", json=body)
+        assert shared.is_success, (deleted, shared.text)
+
+
 def test_a_share_ends_when_its_guest_is_blocked(world):
     def call(caller, method, path, **body):
         answer = world.with_token(world.tokens[caller], method, API + path, json=body or None)
