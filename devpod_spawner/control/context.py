@@ -12,6 +12,7 @@ from devpod_spawner.cluster.cache import Cluster
 from devpod_spawner.cluster.signal import Signal
 from devpod_spawner.control.directory import Directory
 from devpod_spawner.control.meters import Meters
+from devpod_spawner.control.operator_records import OperatorRecords
 from devpod_spawner.control.reconcile import ReconcileLoop
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.demand import Constraints
@@ -61,6 +62,11 @@ class Context:
     @cached_property
     def directory(self) -> Directory:
         return Directory(self.db)
+
+    @cached_property
+    def records(self) -> OperatorRecords:
+        """What admins have laid down. A change wakes the reconcile loop, and outdates the plan."""
+        return OperatorRecords(self.db, self.cluster.notify)
 
     def gpu_tolerations(self) -> list[Obj]:
         capacity = self.cluster.capacity()

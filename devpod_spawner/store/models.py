@@ -363,3 +363,13 @@ class UntoldStart(Base):
 
     owner: Mapped[str] = mapped_column(primary_key=True)
     pod: Mapped[str] = mapped_column(primary_key=True)
+
+
+class OperatorRecord(Base):
+    """Something that an admin has laid down. Each kind has a model of its own."""
+
+    __tablename__ = "devpod_operator_records"
+
+    kind: Mapped[str] = mapped_column(primary_key=True)
+    id: Mapped[str] = mapped_column(primary_key=True)
+    record: Mapped[dict[str, Any]]

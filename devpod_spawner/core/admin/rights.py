@@ -47,6 +47,11 @@ class Rights:
         if not self.may_manage(person):
             raise Refusal("forbidden", f"{person.name} is an administrator, and out of your reach. {_ASK}")
 
+    def check_whole_hub(self) -> None:
+        """Refuse a change that bears on everyone, such as to a node or a quota, to one who leads only some."""
+        if not self.overrules:
+            raise Refusal("forbidden", f"That takes the scope admin:servers over everyone. {_ASK}")
+
     def check_offboard(self, person: Person) -> None:
         if not self.offboard.covers(person):
             raise Refusal("forbidden", "Blocking and offboarding take the scope delete:users over this user.")
