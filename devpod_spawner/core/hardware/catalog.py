@@ -49,6 +49,12 @@ class GpuType:
         return max(0, (pool.max_nodes or 0) - len(self.equipped)) if pool.gpus_per_node else 0
 
     @cached_property
+    def total(self) -> int:
+        """Its GPUs, with those of the nodes that its pool may still add."""
+        present = sum(node.allocatable[self.resource] for node in self.equipped)
+        return present + self.count_to_come * (self.settings.gpus_per_node or 0)
+
+    @cached_property
     def most_on_a_node(self) -> int:
         present = (node.allocatable[self.resource] for node in self.equipped)
         return max([self.settings.gpus_per_node or 0, *present])

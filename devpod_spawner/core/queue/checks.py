@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from devpod_spawner.core import names
 from devpod_spawner.core.durations import format_duration
 from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.queue import long_work
 from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.items import QueueItem, Slot, as_moment, as_seconds
 from devpod_spawner.core.queue.order import ranked
@@ -44,6 +45,7 @@ def check_could_ever_start(
                 "A preemptible job (--preemptible) needs no budget.",
                 "duration",
             )
+    long_work.check_size(as_planned(item, cluster_state), cluster_state)
 
 
 def _shorter(item: QueueItem, allowances: Allowances, now: float) -> str:
@@ -87,6 +89,7 @@ def book(item: QueueItem, others: Sequence[QueueItem], cluster_state: ClusterSta
     request, planner = item.request, Planner(cluster_state)
     assert request.at is not None
     _check_booked_hours(item, others, cluster_state)
+    long_work.check_booking(item, others, cluster_state)
     others = [as_planned(each, cluster_state) for each in others]
     planner.keep_reservations([each for each in others if each.is_reserved])
     next_in_line: dict[object, QueueItem] = {}

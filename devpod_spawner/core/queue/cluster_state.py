@@ -14,7 +14,7 @@ from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.queue.items import NEVER, ResourceRequest, as_seconds
 from devpod_spawner.core.queue.recent_usage import RecentUsage
 from devpod_spawner.core.settings.devpod import Settings
-from devpod_spawner.core.settings.policy import QuotaSettings
+from devpod_spawner.core.settings.policy import LongWork, QuotaSettings
 from devpod_spawner.core.storage.affinity import VolumeAffinity, volume_affinities
 from devpod_spawner.core.users.people import Person
 
@@ -94,5 +94,8 @@ class ClusterState:
         )
 
     def without_quotas(self) -> "ClusterState":
-        """A copy in which no user or group has a quota. ResourceQuotas stay."""
-        return replace(self, settings=self.settings.model_copy(update={"quotas": QuotaSettings()}))
+        """A copy in which no user or group has a quota, or a limit on long work. ResourceQuotas stay."""
+        queue = self.settings.queue.model_copy(update={"long_work": LongWork(percent=100)})
+        return replace(
+            self, settings=self.settings.model_copy(update={"quotas": QuotaSettings(), "queue": queue})
+        )

@@ -14,6 +14,7 @@ from devpod_spawner.core.hardware.demand import Demand
 from devpod_spawner.core.hardware.fabric import largest_domain, topology_key
 from devpod_spawner.core.hardware.node_selection import is_to_come
 from devpod_spawner.core.objects import Node
+from devpod_spawner.core.queue import long_work
 from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.items import NEVER, QueueItem, ResourceRequest, as_moment, as_seconds
 from devpod_spawner.core.queue.leases import seconds
@@ -106,9 +107,10 @@ class Explainer:
             )
         need = cap.share_of(item.work, request.gpu_type, request.charged_gpus)
         kept = " The rest is kept for requests ahead of it." if limited.used + need <= cap.allowed else ""
-        return Refusal(
-            "user_quota", f"{cap}, with {limited.used:g} in use, and this needs {need}.{kept} {frees}"
-        )
+        fact = f"{cap}, with {limited.used:g} in use, and this needs {need}.{kept} {frees}"
+        if cap.longer_than:
+            return Refusal(long_work.REASON, f"{fact} {long_work.other_ways(item, cap)}")
+        return Refusal("user_quota", fact)
 
     def _shortage(self, request: ResourceRequest) -> Refusal:
         if request.replaces and request.replaces in self._cluster_state.allocations:

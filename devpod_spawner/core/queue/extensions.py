@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from devpod_spawner.core.api import results
 from devpod_spawner.core.durations import format_duration
 from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.queue import long_work
 from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.items import QueueItem, as_seconds
@@ -31,7 +32,7 @@ class Extension:
     items: Sequence[QueueItem]
     cluster_state: ClusterState
     is_free: bool = False
-    """Whether budgets do not bind it."""
+    """Whether budgets and the limit on long work do not bind it."""
 
     def check(self, extra: timedelta) -> None:
         """Refuse more than can be added, and say how much can."""
@@ -61,6 +62,8 @@ class Extension:
         before, seconds, limit = self._planner_with(0), self._left, self._too_long()
         if (over := self._over_budget(before, seconds + _BUDGET_MARGIN_SECONDS)) and over[0] < seconds:
             seconds, limit = max(0, over[0] - _BUDGET_MARGIN_SECONDS) // 60 * 60, over[1]
+        if over := self._over_long_work(seconds):
+            seconds, limit = over
         if delay := self._delay(before, seconds):
             minutes = range(60, seconds, 60)
             seconds = 60 * bisect_left(minutes, True, key=lambda each: bool(self._delay(before, each)))
@@ -70,6 +73,8 @@ class Extension:
     def _obstacle(self, seconds: int) -> Refusal | None:
         if seconds > self._left:
             return self._too_long()
+        if over := self._over_long_work(seconds):
+            return over[1]
         before = self._planner_with(0)
         return over[1] if (over := self._over_budget(before, seconds)) else self._delay(before, seconds)
 
@@ -93,6 +98,24 @@ class Extension:
             return None
         fact = f"{cap}, with {budgets[cap].hours_this_week:.1f} used or set aside."
         return paid[cap], Refusal("weekly_budget", f"{fact} It renews on Monday at 00:00 UTC.")
+
+    def _over_long_work(self, seconds: int) -> tuple[int, Refusal] | None:
+        """The seconds that keep it short, with the refusal, if `seconds` make it long work that has no room."""
+        allocation, state = self.allocation, self.cluster_state
+        cap = long_work.long_cap(state, allocation.owner, allocation.gpu_type)
+        if self.is_free or allocation.preemptible or not cap:
+            return None
+        left = max(0, round((cap.longer_than - long_work.length_of(allocation)) / 60) * 60)
+        used = sum(
+            each.charged_gpus
+            for each in state.allocations_by_owner[allocation.owner]
+            if each.gpu_type == allocation.gpu_type and each.key != allocation.key and not each.preemptible
+            if long_work.is_long(each, cap) and state.ends[each.key] >= state.ends[allocation.key]
+        )
+        if seconds <= left or used + allocation.charged_gpus <= cap.allowed:
+            return None
+        fact = f"{cap}, with {used} in use, and this has {allocation.charged_gpus}."
+        return left, Refusal(long_work.REASON, fact)
 
     def _delay(self, before: Planner, seconds: int) -> Refusal | None:
         """The refusal for delaying a booking, a held start or a request that this one passed."""

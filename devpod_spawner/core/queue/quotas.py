@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
+from devpod_spawner.core.durations import format_duration
 from devpod_spawner.core.hardware.gpu_variants import model_name
 from devpod_spawner.core.settings.policy import Limits, QuotaSettings
 from devpod_spawner.core.users.people import Person
@@ -27,17 +28,22 @@ class Cap:
 
     owner: str | None
     group: str | None
-    limit: LimitName
+    limit: LimitName | Literal["long_gpus"]
     gpu_type: str | None
     allowed: float
     counts_variants: bool = False
     """Whether a limit on `h100` also counts `h100-pcie`."""
+    longer_than: float = 0
+    """For `long_gpus`, the seconds beyond which work counts."""
 
     @property
     def title(self) -> str:
         return _TITLES.get(self.limit) or f"{self.gpu_type} GPUs at once"
 
     def __str__(self) -> str:
+        if self.limit == "long_gpus":
+            work = f"One person's work of over {format_duration(self.longer_than)}"
+            return f"{work} may hold {self.allowed:g} of the {self.gpu_type} GPUs"
         whose = f"The quota of the group {self.group}" if self.group else "Your quota"
         what = (
             re.sub(r"(GPU|pod|request|hour)s", r"\1", self.title, count=1)
@@ -58,6 +64,9 @@ class Cap:
                 return gpus
             case "gpus_by_type" if self.counts_variants and model_name(gpu_type or "") == self.gpu_type:
                 return gpus
+            case "long_gpus" if gpu_type == self.gpu_type:
+                # What was accepted before the type shrank, or before the rule, must not wait for ever.
+                return min(gpus, int(self.allowed))
             case "pod_gpus" if kind != "job":
                 return gpus
             case "pods" if kind == "pod":

@@ -63,12 +63,32 @@ class CpuPool(Section):
     memory: Quantity = Field(description="The same, of memory.")
 
 
+class LongWork(Section):
+    """`DevPod.queue.long_work`: keeps one person from taking a whole GPU type for days."""
+
+    after: Duration = duration_field(
+        "24h", "A pod or job whose lease is longer than this, extensions included, is long work."
+    )
+    percent: int = Field(
+        50,
+        ge=1,
+        le=100,
+        description="The part of each type's GPUs that one person's long work may hold, rounded down but at least "
+        "one GPU. More waits, and a single request for more is refused. Preemptible jobs do not count. "
+        "100 turns the rule off.",
+    )
+    exempt_groups: list[str] = Field([], description="Hub groups whose members the rule does not bind.")
+
+
 class QueueSettings(Section):
     """`DevPod.queue`: priorities, fair share and bookings."""
 
     classes: dict[Name, PriorityClass] = Field({}, description="Priority classes, by name.")
     hold_after: Duration = duration_field("2h", "After this wait, a request's start is held.")
     half_life: Duration = duration_field("24h", "In fair share, a GPU-hour this old counts half.")
+    long_work: LongWork = Field(
+        LongWork(), description="How much of a GPU type one person may hold for long."
+    )
     book_ahead: Duration = duration_field("90d", "How far ahead a booking may start.")
     booked_gpu_hours: Amount = Field(800, description="The GPU-hours that one user may have booked ahead.")
     booking_groups: Groups = Field([], description="Hub groups that may book ahead. Empty: everyone.")

@@ -80,7 +80,7 @@ def test_a_job_that_is_stopping_is_gone_a_grace_period_after_it_was_told():
 
 
 def test_one_person_cannot_book_everything():
-    world = World(8)
+    world = World(8, 8)
     world.submit("ada", 8, 90, in_hours=1)
     said = refusal(world.submit, "ada", 8, 24, in_hours=100)
     assert said.startswith("over_quota: You may have 800 GPU-hours booked ahead, with 720 in use")
@@ -89,7 +89,7 @@ def test_one_person_cannot_book_everything():
 def test_a_booking_that_is_refused_for_a_moment_keeps_its_slot_for_a_while():
     world = World(8)
     booking = world.submit("ada", 8, in_hours=1)
-    other = world.submit("bob", 8, 48)
+    other = world.submit("bob", 8, 24)
     world.waiting[booking] = replace(world.waiting[booking], stalled=Refusal("too_many_requests", "Busy."))
     world.run_for(1.1)
     assert not world.started

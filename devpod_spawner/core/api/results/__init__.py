@@ -368,7 +368,9 @@ class Extension:
     """The most time that could be added to a pod or a job now."""
 
     most_seconds: int
-    reason: Annotated[str, "What prevents more: `lease_too_long`, `weekly_budget` or `would_delay`."]
+    reason: Annotated[
+        str, "What prevents more: `lease_too_long`, `weekly_budget`, `long_work` or `would_delay`."
+    ]
     message: str
 
 

@@ -9,6 +9,7 @@ from devpod_spawner.core import names
 from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.items import NEVER, QueueItem, as_moment, as_seconds
+from devpod_spawner.core.queue.long_work import cap_on, is_long, long_cap
 from devpod_spawner.core.queue.quotas import Cap, caps_of
 from devpod_spawner.core.queue.recent_usage import WEEK, week_start
 from devpod_spawner.core.queue.timelines.timeline import Need, Timeline, earliest_for_all
@@ -122,6 +123,8 @@ class Allowances:
         """The quotas that a request counts towards, and by how much."""
         request = item.request
         caps = () if request.preemptible else self.caps(item.owner)
+        if long := cap_on(item, self._cluster_state):
+            caps = [*caps, long]
         return [
             (cap, n) for cap in caps if (n := cap.share_of(item.work, request.gpu_type, request.charged_gpus))
         ]
@@ -134,8 +137,14 @@ class Allowances:
 
     def held_by(self, allocation: Allocation) -> list[Need]:
         """What running work has of its owner's quotas."""
+        return [(self._timeline(cap), share) for cap, share in self.shares_of(allocation)]
+
+    def shares_of(self, allocation: Allocation) -> list[tuple[Cap, int]]:
         work = allocation.work, allocation.gpu_type, allocation.charged_gpus
-        return [(self._timeline(cap), n) for cap in self.caps(allocation.owner) if (n := cap.share_of(*work))]
+        caps, long = self.caps(allocation.owner), long_cap(self._cluster_state, allocation.owner, work[1])
+        if long and is_long(allocation, long):
+            caps = [*caps, long]
+        return [(cap, n) for cap in caps if (n := cap.share_of(*work))]
 
     def budgets(self, owner: str) -> dict[Cap, Budget]:
         if owner not in self._budgets_by_owner:
@@ -189,6 +198,8 @@ class Allowances:
         if cap not in self._allocations:
             by_owner = self._cluster_state.allocations_by_owner
             theirs = (each for owner in self._covered(cap) for each in by_owner.get(owner, ()))
+            if cap.longer_than:
+                theirs = (each for each in theirs if is_long(each, cap))
             self._allocations[cap] = [each for each in theirs if not each.preemptible]
         return self._allocations[cap]
 

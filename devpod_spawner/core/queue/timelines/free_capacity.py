@@ -109,7 +109,7 @@ class FreeCapacity:
             return self.allowances.limit_on(item, start)
         with self._without(replaced):
             limited, pod = self.allowances.limit_on(item, start), replaced.pod
-        own = limited.cap.share_of(pod.kind, pod.gpu_type, pod.charged_gpus) if limited and limited.cap else 0
+        own = dict(self.allowances.shares_of(pod)).get(limited.cap, 0) if limited and limited.cap else 0
         return limited and replace(limited, used=limited.used - own)
 
     def must_preempt(self, request: ResourceRequest, nodes: Sequence[str]) -> bool:
