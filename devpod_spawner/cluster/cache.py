@@ -62,6 +62,7 @@ class Cluster(Signal):
         self._settings = settings
         self._capacity = RunningCapacity(settings)
         self.expected = Expected(api, self._capacity, self._cached, self.notify)
+        self._closed: dict[str, Mapping[str, str]] = {}
         self._allocations: dict[str, Allocation] = {}
         self._changed_work: dict[str, None] = {}
         """The keys of the allocations that are out of date."""
@@ -182,6 +183,17 @@ class Cluster(Signal):
         self.allocations()  # notes what Jobs reserve
         quotas = (line for lines in self._quotas.items.values() for line in lines)
         return self._capacity.now(self.nodes.items.values(), self.nodes.version, quotas)
+
+    def close_nodes(self, by: str, nodes: Mapping[str, str]) -> None:
+        """Count just these nodes as out of service for the cause `by`. Each has the words for its `Node.closed`."""
+        if nodes != self._closed.get(by, {}):
+            self._closed[by] = nodes
+            self._capacity.close_nodes({n: why for each in self._closed.values() for n, why in each.items()})
+            self.notify()
+
+    @property
+    def closed_nodes(self) -> Mapping[str, str]:
+        return self._capacity.closed
 
     def bounds(self) -> Bounds:
         limited = (resource for each in self._limited_by_quotas.items.values() for resource in each)

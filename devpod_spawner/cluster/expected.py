@@ -36,6 +36,14 @@ class RunningCapacity:
         self._counted: dict[object, Sequence[Load]] = {}
         """What `_capacity` has for each source that has changed since."""
         self._nodes_version = -1
+        self.closed: Mapping[str, str] = {}
+
+    def close_nodes(self, closed: Mapping[str, str]) -> None:
+        self.closed, self._nodes_version = closed, -1
+
+    def _as_the_hub_has_it(self, node: Node) -> Node:
+        why = self.closed.get(node.name)
+        return replace(node, in_service=False, closed=why) if why else node
 
     def set_loads(self, source: object, loads: Sequence[Load]) -> None:
         if loads != (before := self._loads.get(source, [])):
@@ -49,7 +57,7 @@ class RunningCapacity:
         if self._counted or has_new_nodes or quotas != self._capacity.quotas:
             self._capacity = self._capacity.changed(
                 self._settings,
-                nodes if has_new_nodes else None,
+                map(self._as_the_hub_has_it, nodes) if has_new_nodes else None,
                 chain.from_iterable(self._loads.values()),
                 quotas,
                 gone=[load for loads in self._counted.values() for load in loads],

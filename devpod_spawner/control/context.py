@@ -98,7 +98,8 @@ class Context:
         """The nodes, tolerations and selector that hold a request to its place in the plan."""
         request, nodes = placement.item.request, placement.slot.nodes if placement.slot else ()
         affinities = self.affinities(frozenset(request.claims))
-        return pin(nodes, affinities, self.cluster.capacity(), request.constraints, request.gpu_type)
+        place = pin(nodes, affinities, self.cluster.capacity(), request.constraints, request.gpu_type)
+        return place.avoiding(self.cluster.closed_nodes)
 
     def diagnose(self, pod: Obj) -> Progress | Refusal:
         """How far a pod's start has come, or why it has failed."""

@@ -137,6 +137,8 @@ class Node:
     down_since: datetime | None = None
     has_strict_groups: bool = False
     created_at: datetime | None = None
+    closed: str | None = None
+    """Why the hub itself has it out of service, in words that follow its name. Only a `Capacity` knows."""
 
     @classmethod
     def read(cls, node: Obj) -> "Node":

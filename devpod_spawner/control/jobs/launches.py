@@ -29,7 +29,7 @@ from devpod_spawner.core.jobs.record import JobStatus
 from devpod_spawner.core.jobs.sweeps import trial_request
 from devpod_spawner.core.manifests.jobs.launch import JobLaunch, companions, job_manifest
 from devpod_spawner.core.manifests.jobs.template import JobTemplate
-from devpod_spawner.core.manifests.placement import note_passed
+from devpod_spawner.core.manifests.placement import keep_off, note_passed
 from devpod_spawner.core.objects import Obj, name_of
 from devpod_spawner.core.queue.leases import Work, backstop
 from devpod_spawner.core.queue.planner import Placement
@@ -153,6 +153,7 @@ class JobLaunches:
     def _manifest(self, launch: JobLaunch, placement: Placement) -> Obj:
         place = self._context.pin(placement)
         manifest = job_manifest(launch, place.nodes, place.tolerations, place.node_selector)
+        keep_off(manifest["spec"]["template"], place.avoid)
         note_passed(manifest["spec"]["template"], placement.passed)
         return manifest
 

@@ -54,7 +54,7 @@ class Constraints:
     def obstacle(self, node: Node, gpu: GpuType | None) -> str | None:
         """Why the node cannot take the pod, in words that follow its name."""
         if not node.in_service:
-            return "is cordoned or not ready"
+            return node.closed or "is cordoned or not ready"
         if taint := node.blocking_taint([*self.tolerations, *(gpu.tolerations if gpu else ())]):
             return f"has the taint {taint['key']}"
         if self.selects(node):

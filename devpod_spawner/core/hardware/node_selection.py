@@ -1,6 +1,6 @@
 """Which nodes a pod may use, whatever is free on them, and what holds it to those that the plan chose."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from devpod_spawner.core.hardware import architectures, profiling
@@ -26,6 +26,11 @@ class Pin:
     """What it needs beyond its own to go there."""
     node_selector: Mapping[str, str] = field(default_factory=dict)
     """The domain of a fabric in which the pool must grow."""
+    avoid: tuple[str, ...] = ()
+    """The nodes that the scheduler must not choose."""
+
+    def avoiding(self, nodes: Iterable[str]) -> "Pin":
+        return self if self.nodes else replace(self, avoid=tuple(sorted({*self.avoid, *nodes})))
 
 
 def names_to_come(gpu: GpuType) -> list[str]:
@@ -99,6 +104,12 @@ def nodes_without_gpus(demand: Demand, capacity: Capacity) -> list[Node]:
         for node in capacity.nodes
         if not on(node).obstacle(_when_back(node), None) and demand.disks_reach(node)
     ]
+
+
+def without_nodes(terms: Sequence[Obj], nodes: Iterable[str]) -> list[Obj]:
+    """These nodeSelectorTerms, narrowed so that none holds for the `nodes`. A field selector takes one value."""
+    fields = [{"key": "metadata.name", "operator": "NotIn", "values": [node]} for node in nodes]
+    return [term | {"matchFields": [*term.get("matchFields", []), *fields]} for term in terms or [{}]]
 
 
 def could_reach_gpus(demand: Demand, capacity: Capacity) -> bool:

@@ -1,10 +1,11 @@
 """What the queue has settled, written on a pod: where it runs, until when, and whom it passed."""
 
 import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 
 from devpod_spawner.core import names
+from devpod_spawner.core.hardware.node_selection import without_nodes
 from devpod_spawner.core.manifests.parts import tolerate
 from devpod_spawner.core.objects import Obj
 
@@ -22,8 +23,7 @@ def pinned(
     tolerate(pod["spec"], tolerations)
     if chosen := [node for node in nodes if node]:
         pod["metadata"].setdefault("annotations", {})[names.NODE] = ",".join(chosen)
-        affinity = pod["spec"].setdefault("affinity", {}).setdefault("nodeAffinity", {})
-        required = affinity.setdefault("requiredDuringSchedulingIgnoredDuringExecution", {})
+        required = _required_affinity(pod)
         # A field selector takes one value, and terms are alternatives.
         required["nodeSelectorTerms"] = [
             term | {"matchFields": [*term.get("matchFields", []), _is_named(node)]}
@@ -31,6 +31,19 @@ def pinned(
             for node in chosen
         ]
     return pod
+
+
+def keep_off(pod: Obj, nodes: Sequence[str]) -> None:
+    """Keep the scheduler from putting a pod, or a Job's template, on these nodes."""
+    if nodes:
+        required = _required_affinity(pod)
+        required["nodeSelectorTerms"] = without_nodes(required.get("nodeSelectorTerms", ()), nodes)
+
+
+def _required_affinity(pod: Obj) -> Obj:
+    affinity = pod["spec"].setdefault("affinity", {}).setdefault("nodeAffinity", {})
+    required: Obj = affinity.setdefault("requiredDuringSchedulingIgnoredDuringExecution", {})
+    return required
 
 
 def set_lease(pod: Obj, expires_at: datetime | None, backstop: int | None) -> None:
