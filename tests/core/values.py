@@ -11,6 +11,7 @@ from devpod_spawner.core.settings.devpod import Settings
 from devpod_spawner.core.users.people import Person
 
 GPU = "nvidia.com/gpu"
+B200 = {"nvidia.com/gpu.product": "NVIDIA-B200"}
 H100 = {"nvidia.com/gpu.product": "NVIDIA-H100-80GB-HBM3"}
 ZONE = "topology.kubernetes.io/zone"
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from devpod_spawner.core import names
 from devpod_spawner.core.durations import format_duration
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.queue import long_work
+from devpod_spawner.core.queue import forms, long_work
 from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.items import QueueItem, Slot, as_moment, as_seconds
 from devpod_spawner.core.queue.order import ranked
@@ -20,7 +20,20 @@ from devpod_spawner.core.queue.timelines.allowances import Allowances
 def check_could_ever_start(
     item: QueueItem, cluster_state: ClusterState, others: Sequence[QueueItem] = ()
 ) -> None:
-    """Refuse a request that the cluster, or its owner's quotas and budgets, could never take."""
+    """Refuse a request that the cluster, or its owner's quotas and budgets, could never take.
+
+    Each of its GPU types must be one that it could get, for its least time.
+    """
+    for form in forms.on_each_type(item):
+        try:
+            _check_form(forms.shortest(form), cluster_state, others)
+        except Refusal as why:
+            if not item.request.alternatives:
+                raise
+            raise Refusal(why.reason, f"On {form.request.gpu_type}: {why.message}", why.field) from None
+
+
+def _check_form(item: QueueItem, cluster_state: ClusterState, others: Sequence[QueueItem]) -> None:
     request, allowances = as_planned(item, cluster_state).request, Allowances(cluster_state)
     demand = cluster_state.demand(request)
     if demand and (why := why_never(demand, request.nodes, cluster_state.capacity)):
@@ -86,10 +99,7 @@ def book(item: QueueItem, others: Sequence[QueueItem], cluster_state: ClusterSta
 
     It must fit around all reservations and each person's next request, or booking would jump the queue.
     """
-    request, planner = item.request, Planner(cluster_state)
-    assert request.at is not None
-    _check_booked_hours(item, others, cluster_state)
-    long_work.check_booking(item, others, cluster_state)
+    planner = Planner(cluster_state)
     others = [as_planned(each, cluster_state) for each in others]
     planner.keep_reservations([each for each in others if each.is_reserved])
     next_in_line: dict[object, QueueItem] = {}
@@ -98,7 +108,20 @@ def book(item: QueueItem, others: Sequence[QueueItem], cluster_state: ClusterSta
         if not (each.is_reserved or each.request.preemptible):
             next_in_line.setdefault(each.line, each)
     planner.place(next_in_line.values())
+    refusals = []
+    for form in forms.on_each_type(item):
+        try:
+            return _book_form(form, planner, cluster_state)
+        except Refusal as why:
+            refusals.append(why)
+    raise refusals[0]
 
+
+def _book_form(item: QueueItem, planner: Planner, cluster_state: ClusterState) -> Slot:
+    request, others = item.request, [placement.item for placement in planner.placements.values()]
+    assert request.at is not None
+    _check_booked_hours(item, others, cluster_state)
+    long_work.check_booking(item, others, cluster_state)
     wanted = max(cluster_state.now, as_seconds(request.at))
     slot = planner.free_capacity.find(item, wanted, request.span)
     if slot and slot.start == wanted:

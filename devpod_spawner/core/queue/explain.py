@@ -14,7 +14,7 @@ from devpod_spawner.core.hardware.demand import Demand
 from devpod_spawner.core.hardware.fabric import largest_domain, topology_key
 from devpod_spawner.core.hardware.node_selection import is_to_come
 from devpod_spawner.core.objects import Node
-from devpod_spawner.core.queue import long_work
+from devpod_spawner.core.queue import forms, long_work
 from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.items import NEVER, QueueItem, ResourceRequest, as_moment, as_seconds
 from devpod_spawner.core.queue.leases import seconds
@@ -62,7 +62,7 @@ class Explainer:
             held=bool(placement.reservation and slot),
             booked_for=request.at,
             reason=why.reason,
-            message=why.message,
+            message=f"{why.message} {forms.in_words(item)}".strip() if slot else why.message,
             planned_nodes=[name for name in slot.nodes if not is_to_come(name)] if slot else [],
         )
 

@@ -1,6 +1,7 @@
 """Requests, as the queue sees them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
@@ -49,6 +50,26 @@ class ResourceRequest(BaseModel):
     ends_at: datetime | None = None
     """The latest end of its lease, whenever it starts."""
     leased_since: datetime | None = None
+    min_duration: timedelta | None = None
+    """If set, `duration` may be cut down to this, to start sooner."""
+    alternatives: "list[ResourceRequest]" = []
+    """The same request on the other GPU types that would do."""
+
+    @classmethod
+    def any_of(cls, forms: "Sequence[ResourceRequest]") -> "ResourceRequest":
+        return forms[0].model_copy(update={"alternatives": list(forms[1:])})
+
+    @property
+    def is_flexible(self) -> bool:
+        return bool(self.alternatives or self.min_duration)
+
+    @property
+    def forms(self) -> "list[ResourceRequest]":
+        """The request on each of its GPU types."""
+        return [self.any_of([self]), *self.alternatives] if self.alternatives else [self]
+
+    def on_type(self, gpu_type: str | None) -> "ResourceRequest":
+        return next(each for each in self.forms if each.gpu_type == gpu_type)
 
     @classmethod
     def of(cls, spec: Obj, **rest: object) -> "ResourceRequest":
@@ -130,6 +151,13 @@ class QueueItem:
     """Why it cannot start just now, where that is something that the plan cannot see."""
     requeued_at: datetime | None = None
     """When a job's last attempt ended. It keeps the place of `queued_at`."""
+    asked: ResourceRequest | None = None
+    """In a plan, the flexible request of which `request` is the chosen form."""
+
+    @property
+    def form_key(self) -> tuple[str, str | None, timedelta | None]:
+        """Tells apart the forms of one item, which share its id."""
+        return self.id, self.request.gpu_type, self.request.duration
 
     @property
     def work(self) -> Work:

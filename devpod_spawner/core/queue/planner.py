@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from devpod_spawner.core.queue.cluster_state import ClusterState
+from devpod_spawner.core.queue.forms import Forms
 from devpod_spawner.core.queue.items import NEVER, SLACK, QueueItem, Slot, as_seconds
 from devpod_spawner.core.queue.order import Rank, ranked
 from devpod_spawner.core.queue.pacing import Pause, no_pause, paced
-from devpod_spawner.core.queue.preemption import lend_what_is_left, place_preemptible
+from devpod_spawner.core.queue.preemption import lend_what_is_left, place_preemptible, worth_starting
 from devpod_spawner.core.queue.replacements import as_planned
 from devpod_spawner.core.queue.timelines.allowances import Limited
 from devpod_spawner.core.queue.timelines.free_capacity import FreeCapacity
@@ -24,6 +25,7 @@ class Placement:
     """Where and when a plan starts one request."""
 
     item: QueueItem
+    """In the form that the plan has chosen, if it had several."""
     slot: Slot | None = None
     """None: no start is in sight."""
     reservation: Slot | None = None
@@ -130,6 +132,7 @@ class Planner:
         self._cluster_state, self._now, self._pause = cluster_state, cluster_state.now, pause
         self._last = last.placements if last else {}
         self.free_capacity = FreeCapacity(cluster_state, pause)
+        self._forms = Forms(self.free_capacity, cluster_state)
         self.placements: dict[str, Placement] = {}
 
     def _not_before(self, item: QueueItem) -> float:
@@ -158,20 +161,24 @@ class Planner:
         held = sorted((p for p in reserved if p.item.id not in booked), key=lambda p: _reserved_for(p.item))
         # One that has lost its nodes must not take another's.
         for placement in bookings:
-            slot = self._reserved_slot(placement.item)
+            slot = self._reserved_slot(placement)
             if slot and placement.reservation and slot.nodes == placement.reservation.nodes:
                 self._take(placement, slot, self._reserved_span(placement.item))
         for placement in (*bookings, *held):
             if not placement.slot:
-                slot = self._reserved_slot(placement.item)
+                slot = self._reserved_slot(placement)
                 self._take(placement, slot, self._reserved_span(placement.item))
         for placement in reserved:
             if placement.item.request.at:
                 self._bring_forward(placement)
 
-    def _reserved_slot(self, item: QueueItem) -> Slot | None:
+    def _reserved_slot(self, placement: Placement) -> Slot | None:
+        item = placement.item
         start = max(self._not_before(item), _reserved_for(item))
         nodes = item.reservation.nodes if item.reservation else ()
+        item = placement.item = self._forms.soonest(
+            item, start, nodes, span_of=self._reserved_span, paid=True
+        )
         return self.free_capacity.find(item, start, self._reserved_span(item), nodes, paid=True)
 
     def _reserved_span(self, item: QueueItem) -> float:
@@ -184,9 +191,13 @@ class Planner:
             self.free_capacity.take(item, slot, span, -1)
         placement.limited = self.free_capacity.limit_on(item, self._not_before(item))
         if slot:
-            sooner = self.free_capacity.find(item, self._not_before(item), span, slot.nodes)
-            slot = sooner if sooner and sooner.start <= slot.start else slot
-            self._take(placement, slot, span)
+            form = self._forms.soonest(item, self._not_before(item), slot.nodes, span_of=self._reserved_span)
+            sooner = self.free_capacity.find(
+                form, self._not_before(item), self._reserved_span(form), slot.nodes
+            )
+            if sooner and sooner.start <= slot.start:
+                slot, placement.item = sooner, form
+            self._take(placement, slot, self._reserved_span(placement.item))
             placement.reservation = Slot(min(slot.start, _reserved_for(item)), slot.nodes)
 
     def place(self, ordered: Iterable[QueueItem]) -> None:
@@ -200,7 +211,9 @@ class Planner:
             if item.reservation:
                 self.placements[item.id] = self.placements.pop(item.id)
                 self._bring_forward(self.placements[item.id])
-            elif limited := self.free_capacity.limit_on(item, self._not_before(item)):
+                continue
+            item = self._forms.soonest(item, self._not_before(item))
+            if limited := self.free_capacity.limit_on(item, self._not_before(item)):
                 start = self.free_capacity.allowed_from(item, self._not_before(item), item.request.span)
                 self.free_capacity.take_allowances(item, start, item.request.span)
                 put_off.append((item, start, limited))
@@ -209,7 +222,7 @@ class Planner:
         for item, start, _ in paced(put_off, self._pause):
             self.free_capacity.take_allowances(item, start, item.request.span, -1)
         for item, _, limited in put_off:
-            self._place(item, limited)
+            self._place(self._forms.soonest(item, self._not_before(item)), limited)
 
     def _place(self, item: QueueItem, limited: Limited | None) -> None:
         placement, before = self._add(item), self._last.get(item.id)
@@ -256,7 +269,8 @@ class Planner:
                 free[line] -= amount
 
     def place_preemptibles(self, ordered: Iterable[QueueItem]) -> None:
-        for item in ordered:
+        for asked in ordered:
+            item = self._forms.soonest(asked, self._not_before(asked), span_of=worth_starting)
             placement = self._add(item)
             placement.limited = self.free_capacity.limit_on(item, self._not_before(item))
             placement.slot = place_preemptible(self.free_capacity, item, self._not_before(item))

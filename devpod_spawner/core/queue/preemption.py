@@ -60,10 +60,15 @@ def _take(needs: list[Need], start: float, end: float) -> None:
         line.take(start, end, amount)
 
 
+def worth_starting(item: QueueItem) -> float:
+    """The shortest span in which a preemptible job is started."""
+    return min(item.request.span, _SHORTEST_RUN + item.request.grace.total_seconds())
+
+
 def place_preemptible(free_capacity: FreeCapacity, item: QueueItem, start: float) -> Slot | None:
     """Take the first slot that is long enough to be worth starting in, until a regular request wants it."""
     request = item.request
-    slot = free_capacity.find(item, start, min(request.span, _SHORTEST_RUN + request.grace.total_seconds()))
+    slot = free_capacity.find(item, start, worth_starting(item))
     if slot:
         needs = free_capacity.physical_needs(request, slot.nodes)
         wanted_at = min((line.free_until(slot.start, amount) for line, amount in needs), default=NEVER)

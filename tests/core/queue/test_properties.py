@@ -12,7 +12,7 @@ from devpod_spawner.core.queue.items import NEVER
 from devpod_spawner.core.queue.planner import make_plan
 from devpod_spawner.core.queue.timelines.timeline import Timeline
 from tests.core.queue.world import GRACE, HOUR, World
-from tests.core.values import load
+from tests.core.values import B200, load, node
 
 # Shrinking a history takes minutes.
 seeded = settings(
@@ -46,6 +46,12 @@ requests = st.one_of(
     st.fixed_dictionaries(plain | {"requests": st.just({"cpu": 50_000})}),
     st.fixed_dictionaries(plain | {"preemptible": st.just(True), "nodes": st.integers(1, 2)}),
     st.fixed_dictionaries(plain | {"in_hours": hours, "nodes": st.integers(1, 2)}),
+    st.fixed_dictionaries(
+        plain
+        | {"owner": st.sampled_from(["ada", "cy"]), "gpu_type": st.sampled_from(["h100,b200", "b200,h100"])},
+        optional={"min_hours": hours},
+    ),
+    st.fixed_dictionaries(plain | {"min_hours": hours, "nodes": st.integers(1, 2)}),
 )
 events = st.one_of(
     st.tuples(st.just("submit"), requests),
@@ -59,7 +65,14 @@ histories = st.lists(events, min_size=15, max_size=40)
 @st.composite
 def worlds(draw):
     sizes = draw(st.lists(st.sampled_from([4, 8, 8]), min_size=1, max_size=4))
-    return World(*sizes, 8, groups=GROUPS, queue=CLASSES, quotas=draw(st.sampled_from([{}, QUOTAS])))
+    return World(
+        *sizes,
+        8,
+        node("a", 8, B200),
+        groups=GROUPS,
+        queue=CLASSES,
+        quotas=draw(st.sampled_from([{}, QUOTAS])),
+    )
 
 
 def play(world, history, after_each):
@@ -86,8 +99,8 @@ def test_never_over_capacity_or_quota_and_never_part_of_a_gang(world, history, f
         used = {node.name: Counter() for node in world.nodes}
         for each in world.cluster_state().capacity.loads:
             used[each.node].update(each.requests)
-        for node in world.nodes:
-            assert all(amount <= node.allocatable[resource] for resource, amount in used[node.name].items())
+        for host in world.nodes:
+            assert all(amount <= host.allocatable[resource] for resource, amount in used[host.name].items())
         for run in world.running.values():
             assert len(set(run.allocation.nodes)) == run.item.request.nodes
         if world.settings.quotas.groups:

@@ -65,16 +65,25 @@ class World:
         self, owner, gpus, hours=8, *, kind="job", runs=None, sweep=None, max_parallel=None, **request
     ):
         """It `runs` for that many hours, or else to the end of its lease and its grace period."""
-        cluster_state, gpu_type = self.cluster_state(), request.pop("gpu_type", "h100") if gpus else None
+        cluster_state, types = (
+            self.cluster_state(),
+            request.pop("gpu_type", "h100").split(",") if gpus else [None],
+        )
         self.people.setdefault(owner, Person(owner, owner))
-        choice = GpuChoice(cluster_state.capacity.catalog[gpu_type], gpus) if gpus else None
         if (in_hours := request.pop("in_hours", None)) is not None:
             request["at"] = as_moment(self.now + int(in_hours * HOUR))
-        requests = dict(usual_requests(choice)) | request.pop("requests", {})
-        duration = timedelta(hours=hours) if hours else None
-        request = ResourceRequest(
-            gpu_type=gpu_type, gpus=gpus, requests=requests, duration=duration, **request
-        )
+        if least := request.pop("min_hours", None):
+            request["min_duration"] = timedelta(hours=min(least, hours))
+        own, duration = request.pop("requests", {}), timedelta(hours=hours) if hours else None
+
+        def on(gpu_type):
+            choice = GpuChoice(cluster_state.capacity.catalog[gpu_type], gpus) if gpus else None
+            requests = dict(usual_requests(choice)) | own
+            return ResourceRequest(
+                gpu_type=gpu_type, gpus=gpus, requests=requests, duration=duration, **request
+            )
+
+        request = ResourceRequest.any_of([on(each) for each in types])
         key = f"{sweep}-{next(self._ids)}" if sweep else f"{owner}{next(self._ids)}"
         item = QueueItem(
             key, kind, owner, key, request, cluster_state.at, sweep=sweep, max_parallel=max_parallel
@@ -108,7 +117,9 @@ class World:
         for key, placement in self.plan.placements.items():
             self.waiting[key] = replace(self.waiting[key], reservation=placement.reservation)
             if placement.is_ready:
-                self.begin(self.waiting.pop(key), placement.slot.nodes, placement.passed)
+                item = self.waiting.pop(key)
+                item = replace(item, request=placement.item.request) if placement.item.asked else item
+                self.begin(item, placement.slot.nodes, placement.passed)
         for key in self.plan.victims:
             run = self.running[key]
             gone = [{"metadata": {"deletionTimestamp": as_moment(self.now + GRACE).isoformat()}}]

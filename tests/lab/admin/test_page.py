@@ -268,7 +268,7 @@ def test_an_admin_warns_reorders_exempts_culls_and_offboards(hub, lab, visit):
 
 def test_a_sweep_is_moved_and_stopped_from_any_of_its_trials(lab, visit):
     page, in_the_way = visit("admin", "admin"), lab.booked_for + timedelta(hours=2)
-    asked = {"command": "true {{ seed }}", "gpu": "h100:4", "duration": "2d", "sweep": {"seed": "1-3"}}
+    asked = {"command": "true {{ seed }}", "gpu": "h100:4", "duration": "1d", "sweep": {"seed": "1-3"}}
     lab.member.api.post("jobs", json={**A_JOB, "at": in_the_way.isoformat()}).raise_for_status()
     sweep = lab.member.api.post("jobs", json=asked).raise_for_status().json()["id"]
     trials = rows(page, "queue").filter(has_text=sweep)

@@ -97,7 +97,7 @@ class Allowances:
         self._budgets: dict[Cap, Budget] = {}
         self._in_use: dict[Cap, float] = {}
         self._budgets_by_owner: dict[str, dict[Cap, Budget]] = {}
-        self._needs_by_item: dict[str, list[Need]] = {}
+        self._needs_by_item: dict[object, list[Need]] = {}
 
     def caps(self, owner: str) -> list[Cap]:
         if owner not in self._caps:
@@ -130,10 +130,10 @@ class Allowances:
         ]
 
     def needs(self, item: QueueItem) -> Sequence[Need]:
-        if item.id not in self._needs_by_item:
+        if (key := item.form_key) not in self._needs_by_item:
             needs = [(self._timeline(cap), share) for cap, share in self.shares(item)]
-            self._needs_by_item[item.id] = [*needs, (sweep, 1)] if (sweep := self._sweep(item)) else needs
-        return self._needs_by_item[item.id]
+            self._needs_by_item[key] = [*needs, (sweep, 1)] if (sweep := self._sweep(item)) else needs
+        return self._needs_by_item[key]
 
     def held_by(self, allocation: Allocation) -> list[Need]:
         """What running work has of its owner's quotas."""

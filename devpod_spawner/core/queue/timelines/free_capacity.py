@@ -49,7 +49,7 @@ class FreeCapacity:
             self._resource_quota(q.resource, q.limit, q.used) for q in cluster_state.capacity.quotas
         ]
         self._allowed: dict[str, Allowed] = {}
-        self._allowed_by_item: dict[str, Allowed] = {}
+        self._allowed_by_item: dict[object, Allowed] = {}
         self._allowed_without_gpus: dict[str, Allowed | None] = {}
         self.mounts = Mounts(cluster_state)
         self._replaced: dict[str, Replaced] = {}
@@ -191,7 +191,7 @@ class FreeCapacity:
         return Slot(start) if start < NEVER else None
 
     def _allowed_for(self, item: QueueItem, gpu: GpuType) -> Allowed:
-        if item.id not in self._allowed_by_item:
+        if (form := (item.id, gpu.name)) not in self._allowed_by_item:
             cluster_state, request = self._cluster_state, item.request
             key = topology_key(gpu, request.nodes)
             # Where a disk is in use is left to `mounts`, which knows until when.
@@ -205,8 +205,8 @@ class FreeCapacity:
             if kind not in self._allowed:
                 demand = Demand(None, request.requests, request.constraints, affinities)
                 self._allowed[kind] = _allowed_hosts(self.hosts.of_type(gpu), gpu, key, demand)
-            self._allowed_by_item[item.id] = self._allowed[kind]
-        return self._allowed_by_item[item.id]
+            self._allowed_by_item[form] = self._allowed[kind]
+        return self._allowed_by_item[form]
 
     def _open_without_gpus(self, request: ResourceRequest) -> Allowed | None:
         """The nodes that work without GPUs may use.
