@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Literal
 
 from devpod_spawner.core import names
-from devpod_spawner.core.manifests.sidecar import SIDECAR
+from devpod_spawner.core.containers import SIDECAR
 from devpod_spawner.core.objects import (
     Obj,
     annotations_of,

@@ -14,13 +14,14 @@ from devpod_spawner.core.objects import (
 OUTLIVED = "devpod-spawner.io/outlived"
 
 NOTEBOOK = "notebook"
+SIDECAR = "sshd"
 
 
 def main_container(pod: Obj) -> Obj:
     """The user's container, or the one that does a helper pod's work. Takes a Job's template too."""
     kind = labels_of(pod).get(names.KIND, "pod") if "metadata" in pod else "pod"
     name = NOTEBOOK if kind == "pod" else kind
-    containers: list[Obj] = pod["spec"]["containers"]
+    containers: list[Obj] = [each for each in pod["spec"]["containers"] if each.get("name") != SIDECAR]
     return next((each for each in containers if each.get("name") == name), containers[0])
 
 
@@ -28,6 +29,15 @@ def put_main_first(pod: Obj) -> None:
     """Move the main container to the front, where the builders of manifests expect it."""
     main = main_container(pod)
     pod["spec"]["containers"].sort(key=lambda each: each is not main)
+
+
+def with_sidecar_first(pod: Obj) -> Obj:
+    """A finished dev pod, with its containers in the order in which the kubelet should start them.
+
+    The user's waits for the sidecar's files, and a postStart hook in it would keep back any container after it.
+    """
+    containers = sorted(pod["spec"]["containers"], key=lambda each: each["name"] != SIDECAR)
+    return pod | {"spec": pod["spec"] | {"containers": containers}}
 
 
 def is_outlived(pod: Obj) -> bool:

@@ -14,6 +14,7 @@ from typing import Any
 
 from kubernetes import client, config
 
+from devpod_spawner.core.containers import main_container
 from sandbox.ports import LOOPBACK
 from sandbox.services.gpu_exporter_formats import Gpu, exposition
 
@@ -43,7 +44,7 @@ class GpuExporter(HTTPServer):
         for pod in sorted(
             json.loads(answer.data)["items"], key=lambda pod: pod["metadata"]["creationTimestamp"]
         ):
-            container = pod["spec"]["containers"][0]
+            container = main_container(pod)
             workload = {
                 "container": container["name"],
                 "namespace": self._namespace,

@@ -9,6 +9,7 @@ import httpx
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
+from devpod_spawner.core.containers import main_container
 from sandbox.accounts import sign_in
 from tests.support import unique, wait_until
 
@@ -82,9 +83,7 @@ class World:
 
     def _pods_token(self):
         name = self._as_owner("GET", "pods/work")["kubernetes_name"]
-        variables = json.loads(self._hub.kubectl("get", "pod", name, "--output=json"))["spec"]["containers"][
-            0
-        ]["env"]
+        variables = main_container(json.loads(self._hub.kubectl("get", "pod", name, "--output=json")))["env"]
         return next(each["value"] for each in variables if each["name"] == "JUPYTERHUB_API_TOKEN")
 
     def _revoked_token(self):

@@ -33,7 +33,6 @@ def manifest(sandbox, sshd_image, uid):
             "DEVPOD_POD_UID": "unused",
             "DEVPOD_TICKET_KEY": base64.b64encode(bytes(32)).decode(),
         },
-        restartPolicy="Always",
     )
     # The server never listens, as with a Jupyter that is still starting.
     notebook = container(
@@ -46,8 +45,7 @@ def manifest(sandbox, sshd_image, uid):
     volumes = [{"name": name, "emptyDir": {}} for name in ("devpod", "tmp", "home")]
     volumes.append({"name": "ssh", "secret": {"secretName": "ssh"}})
     return {
-        "initContainers": [sidecar],
-        "containers": [notebook],
+        "containers": [sidecar, notebook],
         "volumes": volumes,
         "securityContext": {"runAsUser": uid},
     }

@@ -18,6 +18,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from devpod_spawner.agent.common.files import replace_file
 from devpod_spawner.agent.common.processes import all_processes, send_signal
+from devpod_spawner.agent.init.lifeline import FINISHED
 from images.sshd.fill_payload import add_agent
 from tests.support import wait_until
 from tests.support.free_ports import free_ports
@@ -151,6 +152,10 @@ class LocalPod:
         return json.loads(self.termination_log.read_text())
 
     def launch(self, *command, **options):
+        # A pod that has ended itself runs nothing more, so this launch stands for a new pod's.
+        lifeline = self.root / "lifeline"
+        if lifeline.exists() and lifeline.read_bytes() == FINISHED:
+            lifeline.unlink()
         return self.start(self.root / "libexec" / "launch", *command, **options)
 
     def start_job(self, *command, **options):

@@ -9,6 +9,7 @@ import httpx
 from jupyterhub import orm, roles
 from jupyterhub.tests.utils import add_user, public_url
 
+from devpod_spawner.core.containers import main_container
 from tests.support import pause_after, unique
 
 API = "api/devpod/v1/"
@@ -25,7 +26,7 @@ async def until(condition, timeout=180):
 
 
 def environment(pod):
-    return {each["name"]: each.get("value", "") for each in pod["spec"]["containers"][0]["env"]}
+    return {each["name"]: each.get("value", "") for each in main_container(pod)["env"]}
 
 
 class Hub:

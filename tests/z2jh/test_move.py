@@ -10,6 +10,7 @@ import pytest
 import yaml
 from playwright.sync_api import expect
 
+from devpod_spawner.core.containers import main_container
 from sandbox.external import manifests
 from sandbox.github import defaults as github
 from tests.helm.charts import CHART, VALUES, needs_z2jh
@@ -161,7 +162,7 @@ def test_every_user_finds_their_files_and_no_others_after_the_move_and_the_way_b
         assert dan.ctl("run", "--profile=small", "--", "sh", "job.sh").stdout == f"small\n3dan\n{folders[0]}"
         [job] = json.loads(dan.ctl("jobs", "--json").stdout)
         [server] = site.kubectl.get("pods", "--selector=devpod-spawner.io/kind=files")["items"]
-        on_the_claim = [m for m in server["spec"]["containers"][0]["volumeMounts"] if m["name"] == "home"]
+        on_the_claim = [m for m in main_container(server)["volumeMounts"] if m["name"] == "home"]
         assert [f"/{mount['subPath']}\n" for mount in on_the_claim] == [folders[0]]
         assert dan.ctl("rerun", job["id"]).stdout.startswith("small\n")
 

@@ -12,6 +12,8 @@ PYTHON_PATH = ROOT / "python"
 # From the container that stages a job's data, to its wrapper.
 STAGED = ROOT / "staged.json"
 HOST_KEY = ROOT / "host_key"
+# From a dev pod's init to its sidecar: see init/lifeline.py.
+LIFELINE = ROOT / "lifeline"
 
 # Written by its first process at each start of the user's container.
 RUN = ROOT / "run"

@@ -15,6 +15,11 @@ def read_end() -> datetime | None:
     return moment if moment.tzinfo else moment.replace(tzinfo=timezone.utc)
 
 
+def is_overdue(end: datetime | None, now: datetime, leeway: float) -> bool:
+    """Whether the hub should have stopped the pod by now."""
+    return end is not None and (now - end).total_seconds() >= leeway
+
+
 class Warnings:
     """Decides when to warn of a lease's end: once for each threshold. Several that pass together make one warning."""
 

@@ -16,6 +16,7 @@ from devpod_spawner.agent.common.report import explain_exit, log
 from devpod_spawner.agent.common.rules import Rules
 from devpod_spawner.agent.init.environment import prepare_environment, save_for_sessions
 from devpod_spawner.agent.init.key_modes import restore_key_modes
+from devpod_spawner.agent.init.lifeline import FINISHED, STOPPED, Lifeline
 from devpod_spawner.agent.init.notebook_variables import SHUT_DOWN, FinalSave, set_up_variables
 from devpod_spawner.agent.init.processes.shutdown import stop_everything
 from devpod_spawner.agent.init.sshd import serve_ssh
@@ -49,6 +50,9 @@ def launch(command: list[str]) -> int:
     """Run the pod, with `command` as its server, until it must stop."""
     drop_root()
     become_init("devpod-launcher", SIGNALS)
+    lifeline = Lifeline()
+    if lifeline.has_finished:
+        return 0
     environment = prepare_environment()
     require_writable(mounted_disks(environment))
     restore_key_modes(Path(environment["HOME"]))
@@ -71,16 +75,17 @@ def launch(command: list[str]) -> int:
         try:
             with contextlib.suppress(ShutDown):
                 jupyter.keep_running()
-            grace = rules.grace  # Jupyter was shut down, and no kubelet is counting
+            grace, how = rules.grace, FINISHED  # Jupyter was shut down, and no kubelet is counting
         except Terminated:
-            grace = float("inf")
+            grace, how = float("inf"), STOPPED
         except LeaseEnded:
             explain_exit(LEASE_ENDED)
-            grace = rules.grace
+            grace, how = rules.grace, FINISHED
         saves = FinalSave(rules.grace)
         announce_stop(environment)
         stop_everything(jupyter.pid, grace, saves.kernels, saves.wait)
     chown_to_user(Path(environment["HOME"]), environment)
+    lifeline.note_end(how)
     return 0
 
 

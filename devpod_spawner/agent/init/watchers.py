@@ -13,7 +13,7 @@ from devpod_spawner.agent.common.report import log
 from devpod_spawner.agent.common.rules import Rules
 from devpod_spawner.agent.init.announcer import Announcer
 from devpod_spawner.agent.init.editor_extension import EditorExtension
-from devpod_spawner.agent.init.lease import read_end
+from devpod_spawner.agent.init.lease import is_overdue, read_end
 from devpod_spawner.agent.init.memory.guard import memory_guard
 from devpod_spawner.agent.init.memory.kills import MemoryKills
 from devpod_spawner.agent.init.notebook_variables import EARLY_SECONDS, save_if_warned
@@ -39,7 +39,7 @@ def start_watchers(
 
     def follow_lease() -> None:
         end, now = read_end(), datetime.now(timezone.utc)
-        if end and (now - end).total_seconds() >= rules.leeway:
+        if is_overdue(end, now, rules.leeway):
             overdue.set()
             signal.pthread_kill(caller, signal.SIGCHLD)
         announcer.announce(end, now)

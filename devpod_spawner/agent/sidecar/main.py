@@ -14,6 +14,7 @@ from devpod_spawner.agent.jupyter.bundled import offer_bundled_jupyter
 from devpod_spawner.agent.sidecar.activity_endpoints import ActivityEndpoints
 from devpod_spawner.agent.sidecar.guests import Guests
 from devpod_spawner.agent.sidecar.job_endpoints import JobEndpoints
+from devpod_spawner.agent.sidecar.outlasting import outlast_users_container
 from devpod_spawner.agent.sidecar.plain_port import PlainPort, serve_attached_pod, serve_other_ranks
 from devpod_spawner.agent.sidecar.shared_ports import SharedPorts
 from devpod_spawner.agent.sidecar.websocket_ssh import WebSocketSsh
@@ -48,10 +49,13 @@ def run_sidecar() -> int:
     serve_other_ranks()
     serve_attached_pod()
     log("ready")
-    signal.sigwait(STOP_SIGNALS)
     if job:
+        signal.sigwait(STOP_SIGNALS)
         finish_killed_job(os.environ, job.print_tail)
-    return 0
+        return 0
+    code = outlast_users_container()
+    ssh.let_finish()
+    return code
 
 
 def _listen_plain(address: str) -> socket.socket:

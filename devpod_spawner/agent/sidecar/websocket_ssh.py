@@ -18,6 +18,7 @@ from devpod_spawner.agent.sidecar.remote_sshd import RemoteSshd
 
 MOST_CONNECTIONS = 128
 SSHD_BUFFER_BYTES = 1024 * 1024
+LAST_WORDS_SECONDS = 2
 HANDSHAKE_HEADER = re.compile(r"connection$|upgrade$|sec-websocket-")
 
 
@@ -36,6 +37,12 @@ class WebSocketSsh:
             raise Refusal(HTTPStatus(response.status_code), "This address takes only WebSockets.")
         with self._slots.taking_one():
             _relay(exchange.client, response, ticket.fingerprints)
+
+    def let_finish(self) -> None:
+        """Give the connections a moment to pass on what their sshd said last, such as why the pod stops."""
+        deadline = time.monotonic() + LAST_WORDS_SECONDS
+        while self._slots.taken and time.monotonic() < deadline:
+            time.sleep(0.02)
 
 
 def _relay(client: socket.socket, response: Response, fingerprints: list[str]) -> None:

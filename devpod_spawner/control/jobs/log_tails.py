@@ -7,10 +7,10 @@ from contextlib import aclosing
 
 from devpod_spawner.cluster.api import PODS, Unavailable
 from devpod_spawner.control.context import Context, log, now
+from devpod_spawner.core.containers import SIDECAR
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.jobs.logs import TAIL_BYTES, parse_tail
 from devpod_spawner.core.jobs.state import RankRecord
-from devpod_spawner.core.manifests.sidecar import SIDECAR
 from devpod_spawner.core.objects import Obj, has_ended, is_terminating, name_of
 from devpod_spawner.store import jobs as stored
 

@@ -19,7 +19,9 @@ from devpod_spawner.control.workloads import BasePod, offer_of_kernels, plan_wor
 from devpod_spawner.core import names
 from devpod_spawner.core.api import results
 from devpod_spawner.core.api.requests import PodOptions
+from devpod_spawner.core.containers import with_sidecar_first
 from devpod_spawner.core.errors import Cancelled, Queued, Refusal
+from devpod_spawner.core.hardware.node_selection import Pin
 from devpod_spawner.core.images.builds import BuildNeeds
 from devpod_spawner.core.manifests.dev_pod import dev_pod_manifest
 from devpod_spawner.core.manifests.masking import masked
@@ -47,6 +49,10 @@ def new_pod_item(owner: str, server: str, request: ResourceRequest) -> QueueItem
     return QueueItem(f"pod_{secrets.token_hex(4)}", "pod", owner, names.pod_of_server(server), request, now())
 
 
+def _on_its_node(manifest: Obj, place: Pin) -> Obj:
+    return with_sidecar_first(pinned(manifest, *place.nodes, tolerations=place.tolerations))
+
+
 class PodStarts:
     """Checks a dev pod's request, makes its disks, and then creates the pod or puts it in the queue."""
 
@@ -70,7 +76,7 @@ class PodStarts:
         if item.request.nodes > 1:
             pods = self._multi_node.preview(manifest, workload, item.request.nodes, place)
             return results.DryRun(manifests=[*new_claims, *pods], warnings=warnings)
-        pod = masked(pinned(manifest, *place.nodes, tolerations=place.tolerations))
+        pod = masked(_on_its_node(manifest, place))
         return results.DryRun(manifests=[*new_claims, pod], warnings=warnings)
 
     async def describe(self, base_pod: BasePod, options: PodOptions, replaces: str) -> tuple[QueueItem, Obj]:
@@ -167,11 +173,7 @@ class PodStarts:
         note_passed(manifest, placement.passed)
         note_leased_since(manifest, placement.item.request.leased_since)
         multi_node_pod = self._multi_node.plan(manifest, workload, nodes, place) if nodes > 1 else None
-        pods = (
-            members(multi_node_pod)
-            if multi_node_pod
-            else [pinned(manifest, *place.nodes, tolerations=place.tolerations)]
-        )
+        pods = members(multi_node_pod) if multi_node_pod else [_on_its_node(manifest, place)]
         for pod in pods:
             self._cluster.expected.add(PODS, pod)
         return multi_node_pod, pods

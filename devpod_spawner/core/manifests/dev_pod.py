@@ -15,7 +15,12 @@ from devpod_spawner.core.manifests.parts import hide_unrequested_gpus, manifest,
 from devpod_spawner.core.manifests.placement import set_lease
 from devpod_spawner.core.manifests.privileges import grant_privileges
 from devpod_spawner.core.manifests.shared_volumes import add_shared_volumes
-from devpod_spawner.core.manifests.sidecar import PLAIN_SSH_PORT, PROFILE_ANNOTATION, add_sidecar, under_agent
+from devpod_spawner.core.manifests.sidecar import (
+    PLAIN_SSH_PORT,
+    PROFILE_ANNOTATION,
+    add_pod_sidecar,
+    under_agent,
+)
 from devpod_spawner.core.manifests.workload import Workload, count_blocked_gpus, meet_bounds, workload_spec
 from devpod_spawner.core.objects import Obj, labels_of
 from devpod_spawner.core.storage.choice import workspace_annotation
@@ -42,7 +47,7 @@ def dev_pod_manifest(
     set_env(main, variables)
     main["args"] = under_agent("launch", main.get("args") or ["jupyterhub-singleuser"])
     add_shared_volumes(spec, workload)
-    add_sidecar(spec, workload, ticket_key, public=workload.settings.ssh.node_port)
+    add_pod_sidecar(spec, workload, ticket_key)
     limit_fs_group(spec, base["spec"], workload)
     grant_privileges(spec, workload)
     hide_unrequested_gpus(spec)

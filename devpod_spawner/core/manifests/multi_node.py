@@ -4,6 +4,7 @@ import copy
 from dataclasses import dataclass, field
 
 from devpod_spawner.core import names
+from devpod_spawner.core.containers import SIDECAR, with_sidecar_first
 from devpod_spawner.core.hardware.node_selection import Pin
 from devpod_spawner.core.launchers.training import plain
 from devpod_spawner.core.manifests.hardware import join_fabric
@@ -12,7 +13,7 @@ from devpod_spawner.core.manifests.library_variables import keep_compiler_caches
 from devpod_spawner.core.manifests.parts import from_field, owner_reference, set_env
 from devpod_spawner.core.manifests.placement import pinned
 from devpod_spawner.core.manifests.ranks import Ranks
-from devpod_spawner.core.manifests.sidecar import SIDECAR, under_agent
+from devpod_spawner.core.manifests.sidecar import under_agent
 from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.objects import Obj, container_named, labels_of, name_of
 
@@ -53,11 +54,11 @@ class MultiNodePod:
 
 
 def head_manifest(multi_node: MultiNodePod) -> Obj:
-    return _member(multi_node, 0)
+    return with_sidecar_first(_member(multi_node, 0))
 
 
 def peer_manifests(multi_node: MultiNodePod, head: Obj) -> list[Obj]:
-    return [_peer(multi_node, rank, head) for rank in range(1, multi_node.size)]
+    return [with_sidecar_first(_peer(multi_node, rank, head)) for rank in range(1, multi_node.size)]
 
 
 def shared_manifests(multi_node: MultiNodePod, head: Obj, keys: PeerKeys) -> list[Obj]:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
+from devpod_spawner.core.containers import SIDECAR
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.images.user_groups import has_own_ids
 from devpod_spawner.core.manifests.parts import agent_container, hide_unrequested_gpus, set_env
-from devpod_spawner.core.manifests.sidecar import SIDECAR
 from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.objects import Obj, container_named
 from devpod_spawner.core.settings.devpod import Settings

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from devpod_spawner.core.containers import main_container
+from devpod_spawner.core.containers import SIDECAR, main_container
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import (
     Node,
@@ -91,7 +91,9 @@ def diagnose_start(
     if failure := next((each for each in troubles if isinstance(each, Refusal)), None):
         return failure
     if "running" in main_status(pod).get("state", {}):
-        return STARTING_JUPYTER
+        # It runs nothing until the sidecar has brought our programs.
+        sidecar = container_status(pod, SIDECAR)
+        return (sidecar and _container_trouble(pod, sidecar, events)) or STARTING_JUPYTER
     if has_just_begun(pod, events):
         return Progress("image", "Starting the containers", has_just_begun=True)
     if "running" in container_status(pod, STAGER).get("state", {}):

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
 
+from devpod_spawner.core.containers import SIDECAR, main_container
 from devpod_spawner.core.objects import Obj, Resources, amounts, container_requests
 from devpod_spawner.core.units import GIB, MIB, as_quantity, describe_amount, parse_quantity
 
@@ -71,14 +72,15 @@ def limited_by_quota(quota: Obj) -> frozenset[str]:
 
 def fit_pod(spec: Obj, bounds: Bounds, helper_image: str) -> None:
     """Give the user's container, and ours, what the namespace demands. An operator's own are left alone."""
-    main = spec["containers"][0]
+    main = main_container({"spec": spec})
+    sidecars = [each for each in spec["containers"] if each.get("name") == SIDECAR]
     for resource in bounds.resources:
         _fit(main, resource, bounds, _first_limit(main, resource, bounds, helper_image), is_first=True)
-        for each in spec.get("initContainers") or ():
+        for each in (*(spec.get("initContainers") or ()), *sidecars):
             if each.get("image") == helper_image:
                 usual = HELPER_LIMITS.get(resource, 0)
                 # One that ends before the main container starts can have its CPU at no cost to a quota.
-                if resource == "cpu" and each.get("restartPolicy") != "Always":
+                if resource == "cpu" and each["name"] != SIDECAR:
                     usual = max(usual, _limits(main)["cpu"])
                 _fit(each, resource, bounds, bounds.capped(resource, _limits(each)[resource] or usual))
 

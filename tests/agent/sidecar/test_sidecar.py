@@ -262,5 +262,3 @@ def test_a_restart_leaves_plain_sessions_and_installed_files_alone(sidecar):
     sshd.sendall(b"open")
     assert client.recv(4) == b"open"
     assert (sidecar.pod.root / "host_key").stat().st_mode & 0o777 == 0o600
-    sidecar.process.terminate()
-    assert sidecar.process.wait(20) == 0

@@ -9,6 +9,7 @@ from devpod_spawner.core.containers import (
     is_outlived,
     main_container,
     put_main_first,
+    with_sidecar_first,
 )
 from devpod_spawner.core.pods.view import pod_facts
 from tests.core.pods.test_dev_pod_manifest import base, build
@@ -38,7 +39,10 @@ def test_a_container_that_a_hook_puts_first_is_not_taken_for_the_users():
     given["spec"]["containers"].insert(0, {"name": "job", "image": "the-operators:1"})
     put_main_first(given)
     pod = build(given=given)
-    assert [each["image"] for each in pod["spec"]["containers"]] == ["torch:1", "the-operators:1"]
+    assert [each["image"] for each in pod["spec"]["containers"]] == ["torch:1", "the-operators:1", "sshd:1"]
+    started = with_sidecar_first(pod)
+    assert [each["name"] for each in started["spec"]["containers"]] == ["sshd", "notebook", "job"]
+    assert main_container(started)["image"] == "torch:1"
     assert main_container(pod)["name"] == "notebook"
 
 

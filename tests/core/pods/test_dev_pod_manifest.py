@@ -48,7 +48,7 @@ def test_an_extension_rewrites_no_volume_that_a_starting_container_mounts_a_file
     pod = build("h100")
     rewritten = {each["name"] for each in pod["spec"]["volumes"] if names.EXPIRES_AT in json.dumps(each)}
     mounts = [mount for container in everyone(pod) for mount in container["volumeMounts"]]
-    assert [mount.get("subPath") for mount in mounts if mount["name"] in rewritten] == [None]
+    assert [mount.get("subPath") for mount in mounts if mount["name"] in rewritten] == [None, None]
 
 
 def test_gpus_bring_their_share_with_cpu_uncapped():
@@ -115,8 +115,8 @@ def test_a_pod_is_confined_and_never_walks_its_disks():
 
 def test_the_sidecar_shares_the_uid_and_alone_has_the_host_key():
     pod = build(given=base({"securityContext": {"runAsUser": 54321}}))
-    (sidecar,) = pod["spec"]["initContainers"]
-    assert (sidecar["restartPolicy"], sidecar["securityContext"]["runAsUser"]) == ("Always", 54321)
+    _, sidecar = pod["spec"]["containers"]
+    assert (pod["spec"]["initContainers"], sidecar["securityContext"]["runAsUser"]) == ([], 54321)
     assert env(sidecar)["DEVPOD_SSH_BIND"] == "127.0.0.1"
     holders = [c["name"] for c in everyone(pod) for m in c["volumeMounts"] if m["name"] == "devpod-ssh"]
     assert holders == ["sshd"]

@@ -51,6 +51,15 @@ def test_the_schedulers_word_on_disks_that_have_since_been_bound_ends_no_start()
     assert said(unplaced(outdated), after=99) == "node: Finding a node"
 
 
+def test_a_sidecar_that_cannot_be_pulled_is_named_though_the_users_container_runs():
+    given = pod(state={"running": {}})
+    assert said(given) == "jupyter: Starting JupyterLab"
+    given["spec"]["containers"].insert(0, {"name": "sshd", "image": "sshd:1"})
+    failed = {"waiting": {"reason": "ErrImagePull", "message": "connection refused"}}
+    given["status"]["containerStatuses"].append({"name": "sshd", "state": failed})
+    assert said(given).startswith("image: Still pulling the image sshd:1.")
+
+
 def test_the_stages_of_a_slow_start():
     assert said(unplaced("pod has unbound immediate claims"), unbound=["home"], after=99).startswith(
         "disks: Creating"

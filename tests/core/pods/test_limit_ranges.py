@@ -29,7 +29,7 @@ def pod_under(given, gpu="h100:2"):
 
 def sizes(pod, resource):
     """The request and the limit of the user's container, then of the sidecar."""
-    containers = (main(pod), pod["spec"]["initContainers"][-1])
+    containers = (main(pod), pod["spec"]["containers"][-1])
     return [each["resources"][part].get(resource) for each in containers for part in ("requests", "limits")]
 
 

@@ -8,6 +8,7 @@ from datetime import timedelta
 import pytest
 
 from devpod_spawner.core import names
+from devpod_spawner.core.containers import main_container
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.catalog import build_catalog, choose_gpu
 from devpod_spawner.core.hardware.node_selection import Pin
@@ -71,7 +72,7 @@ def env(container):
 
 
 def main(pod):
-    return pod["spec"]["containers"][0]
+    return main_container(pod)
 
 
 def test_each_rank_has_its_own_node_and_name_and_the_same_size_disks_and_deadlines():
@@ -137,7 +138,7 @@ def test_only_the_head_runs_jupyter_and_takes_a_node_port():
     assert "readinessProbe" in main(head).keys() - main(peer).keys()
     assert not node_port_manifest(head)["spec"]["selector"].items() <= labels_of(peer).items()
     assert names.NODE_PORT not in peer["metadata"]["annotations"]
-    binds = [env(pod["spec"]["initContainers"][-1])["DEVPOD_SSH_BIND"] for pod in (head, peer)]
+    binds = [env(pod["spec"]["containers"][0])["DEVPOD_SSH_BIND"] for pod in (head, peer)]
     assert binds == ["0.0.0.0", "127.0.0.1"]
 
 

@@ -6,6 +6,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from devpod_spawner.core.containers import main_container
 from sandbox.layout import REPO
 
 
@@ -22,7 +23,7 @@ def test_sign_in_pick_gpus_train_stop_and_find_the_files(sandbox, user, sign_in)
     expect(page.locator(".jp-Launcher")).to_be_visible(timeout=240_000)
 
     pod = user.pod()
-    container = sandbox.kubectl.get("pod", pod["kubernetes_name"])["spec"]["containers"][0]
+    container = main_container(sandbox.kubectl.get("pod", pod["kubernetes_name"]))
     assert container["resources"]["limits"]["nvidia.com/gpu"] == "2"
     script = (REPO / "examples/train_ddp.py").read_text()
     assert user.ssh("cat > train_ddp.py; echo $PWD $DEVPOD_GPUS", input=script).stdout == "/workspace 2\n"

@@ -35,18 +35,18 @@ def start_training(user, pod):
 
 def restarts(sandbox, pod):
     status = sandbox.kubectl.get("pod", pod["kubernetes_name"])["status"]
-    containers = status["initContainerStatuses"] + status["containerStatuses"]
-    return {container["name"]: container["restartCount"] for container in containers}
+    return {container["name"]: container["restartCount"] for container in status["containerStatuses"]}
 
 
-def launcher_on_this_machine(user):
+def first_process(sandbox, user, pod, container):
     """A container's first process can be killed only from outside."""
-    namespace = user.ssh("readlink /proc/1/ns/pid").stdout.strip()
-    for pid in user.run("pgrep", "-x", "devpod-launcher").stdout.split():
+    inside = ("exec", pod["kubernetes_name"], "-c", container, "--")
+    namespace = sandbox.kubectl(*inside, "readlink", "/proc/self/ns/pid").strip()
+    for pid in user.run("pgrep", "-f", "^devpod-launcher|agent sidecar$").stdout.split():
         with contextlib.suppress(FileNotFoundError):
             if os.readlink(f"/proc/{pid}/ns/pid") == namespace:
                 return int(pid)
-    raise AssertionError("The pod's launcher is not among this machine's processes.")
+    raise AssertionError(f"The first process of {container} is not among this machine's processes.")
 
 
 def jupyter_pid(user, host):
@@ -91,12 +91,11 @@ def test_training_outlasts_jupyter_and_the_sidecar_and_ssh_comes_back_after_eith
     wait_until(lambda: jupyter_pid(user, "devpod") not in ("", before), what="a new Jupyter")
     assert user.ssh("pgrep -cf '[t]rain.py'").stdout == "1\n"
 
-    name = pod["kubernetes_name"]
-    sandbox.kubectl("exec", name, "-c", "sshd", "--", "sh", "-c", "kill 1")
+    os.kill(first_process(sandbox, user, pod, "sshd"), signal.SIGKILL)
     wait_until(lambda: restarts(sandbox, pod)["sshd"] == 1)
     assert user.ssh("pgrep -cf '[t]rain.py'").stdout == "1\n"
 
-    os.kill(launcher_on_this_machine(user), signal.SIGKILL)
+    os.kill(first_process(sandbox, user, pod, "notebook"), signal.SIGKILL)
     wait_until(lambda: restarts(sandbox, pod)["notebook"] == 1)
     assert user.ssh("pgrep -cf '[t]rain.py'", check=False).stdout == "0\n"
 

@@ -2,6 +2,7 @@
 
 from tornado.web import HTTPError
 
+from devpod_spawner.core.containers import main_container
 from tests.hub.mock_hub import API
 
 
@@ -45,7 +46,7 @@ async def test_nobody_gets_more_gpus_than_their_profile_gave(start_hub, c, no_di
     assert "Only for the staff" in await refusal(allowed, gpu="h100:8", profile="all")
     for gpu, count in (("h100:2", "2"), ("h100", "1"), ("cpu", None)):
         pod = await allowed.dry_run(gpu=gpu, profile="two")
-        assert pod["spec"]["containers"][0]["resources"]["limits"].get(gpu_resource) == count
+        assert main_container(pod)["resources"]["limits"].get(gpu_resource) == count
 
 
 async def test_profiles_that_a_hook_hands_out_count_too(start_hub, c, no_disks, gpu_resource):

@@ -12,6 +12,7 @@ from logging import ERROR, INFO
 import pytest
 
 from devpod_spawner.control.context import log
+from devpod_spawner.core.containers import main_container
 from tests.hub.mock_hub import API, environment, until
 
 CHOICE = {"gpu": "h100:2", "image": "torch", "duration": "8h"}
@@ -31,7 +32,7 @@ def comparable(pod, server):
     spec = {key: value for key, value in pod["spec"].items() if key not in ("nodeName", "affinity")}
     text = json.dumps(spec).replace(environment(pod)["JUPYTERHUB_API_TOKEN"], "TOKEN")
     spec = json.loads(text.replace(server, "SERVER"))
-    for variable in spec["containers"][0]["env"]:
+    for variable in main_container({"spec": spec})["env"]:
         if variable["name"].endswith("_SCOPES"):
             variable["value"] = sorted(json.loads(variable["value"]))
     return spec
@@ -56,7 +57,7 @@ async def test_each_gives_the_same_pod_and_can_stop_it(start_hub, images, sandbo
         assert pod["expires_at"]
         specs.append(comparable(await user.manifest(name), name))
     assert specs[0] == specs[1] == specs[2]
-    assert specs[0]["containers"][0]["resources"]["limits"][gpu_resource] == "2"
+    assert main_container({"spec": specs[0]})["resources"]["limits"][gpu_resource] == "2"
     assert (await user.start(name="by-ours")).json()["reason"] == "pod_exists"
 
     await asyncio.gather(

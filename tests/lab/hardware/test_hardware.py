@@ -10,6 +10,7 @@ import yaml
 from playwright.sync_api import expect
 
 from devpod_spawner.core import names
+from devpod_spawner.core.containers import main_container
 from devpod_spawner.core.hardware.profiling import DEDICATED_LABEL
 from sandbox.layout import REPO
 from tests.support import unique, wait_until
@@ -232,7 +233,7 @@ def test_all_reduce_runs_on_two_nodes_that_hold_their_part_of_the_fabric(sandbox
         return len(pods) == 2 and pods
 
     for pod in wait_until(ranks, what="both ranks"):
-        assert pod["spec"]["containers"][0]["resources"]["limits"][hub.device] == "2"
+        assert main_container(pod)["resources"]["limits"][hub.device] == "2"
         assert pod["metadata"]["annotations"]["example.com/networks"] == "fast"
     [outputs] = [each for each in hub.objects_of(bob, "pvc") if "outputs" in each["metadata"]["name"]]
     (sandbox.claim_path(outputs["metadata"]["name"], hub.namespace) / "go").touch()
@@ -284,7 +285,7 @@ def test_kubernetes_accepts_the_efa_overlays_jobs_and_dev_pods(hub, bob):
             "create", "--dry-run=server", "--output=json", "--filename=-", input=json.dumps(manifest)
         )
         spec = json.loads(made)["spec"]
-        limits = spec["containers"][0]["resources"]["limits"]
+        limits = main_container({"spec": spec})["resources"]["limits"]
         assert (limits["vpc.amazonaws.com/efa"], limits["hugepages-2Mi"]) == ("32", "5Gi")
         assert "podAffinity" in spec["affinity"]
 

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 import pytest
 import yaml
 
+from devpod_spawner.core.containers import main_container
 from sandbox.layout import REPO
 from tests.support import unique, wait_until
 from tests.support.own_hub import extended_resource, own_hub
@@ -92,7 +93,7 @@ def hub(sandbox):
 def dry_run(user, kind, **body):
     answer = user.api.post(kind, json={"dry_run": True, **body}).json()
     made = next(each for each in answer["manifests"] if each["kind"] in ("Pod", "Job"))
-    return made["spec"].get("template", made)["spec"]["containers"][0]["image"]
+    return main_container(made["spec"].get("template", made))["image"]
 
 
 def test_an_unlisted_image_starts_from_the_picker_and_is_kept_for_jobs_and_the_next_start(

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
 
+from devpod_spawner.core.containers import main_container
 from tests.support import unique, wait_until
 from tests.support.jobs import finished, has_said, job_when, log_of, read_job, submit
 from tests.support.own_hub import extended_resource, own_hub
@@ -261,7 +262,7 @@ def test_two_of_a_shared_gpu_are_refused_by_every_way_in(hub, users):
     hub.hub_api(ada, "POST", "users/ada/server", json={"gpu": "sliced:2"})
     wait_until(lambda: ada.pod()["reason"] == "shared_gpu_count", what="the hub's own API to be refused")
     pod = ask(ada, "sliced:1", dry_run=True)["manifests"][-1]
-    assert pod["spec"]["containers"][0]["resources"]["limits"][hub.resource] == "1"
+    assert main_container(pod)["resources"]["limits"][hub.resource] == "1"
 
 
 @pytest.mark.slow

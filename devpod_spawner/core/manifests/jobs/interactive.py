@@ -1,10 +1,10 @@
 """What an interactive job has beyond a batch job: its tie to a dev pod, and the network between the two."""
 
 from devpod_spawner.core import names
+from devpod_spawner.core.containers import SIDECAR
 from devpod_spawner.core.jobs.interactive import Holder, Interactive
 from devpod_spawner.core.manifests.jobs.template import JobTemplate
 from devpod_spawner.core.manifests.parts import network_policy, owner_reference, set_env
-from devpod_spawner.core.manifests.sidecar import SIDECAR
 from devpod_spawner.core.objects import Obj, labels_of, name_of
 
 

@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 
 from devpod_spawner.core import names
 from devpod_spawner.core.api.requests import SubmitJob
+from devpod_spawner.core.containers import SIDECAR
 from devpod_spawner.core.errors import about
 from devpod_spawner.core.jobs.command import with_job_values, with_values
 from devpod_spawner.core.launchers import Launcher
@@ -18,7 +19,7 @@ from devpod_spawner.core.manifests.jobs.template import GRACE_WITH_SENDING, JobT
 from devpod_spawner.core.manifests.parts import from_field, literal, manifest, owner_reference, set_env
 from devpod_spawner.core.manifests.placement import pinned, set_lease
 from devpod_spawner.core.manifests.ranks import Ranks
-from devpod_spawner.core.manifests.sidecar import AGENT_PORT, SIDECAR, under_agent
+from devpod_spawner.core.manifests.sidecar import AGENT_PORT, under_agent
 from devpod_spawner.core.objects import Obj, labels_of
 from devpod_spawner.core.pods.diagnosis import STAGER
 from devpod_spawner.core.pods.variables import held_back, is_read_at_start
