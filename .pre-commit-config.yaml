@@ -19,7 +19,7 @@ repos:
         name: mypy
         entry: scripts/lint mypy
         language: unsupported_script
-        files: ^(bench|devpod_spawner|sandbox)/.*\.py$|^pyproject\.toml$
+        files: ^(bench|devpod_spawner|manual|sandbox)/.*\.py$|^pyproject\.toml$
         pass_filenames: false
       - id: imports
         name: import-linter

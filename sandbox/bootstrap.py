@@ -1,4 +1,4 @@
-"""What ./scripts/demo, test, lint and bench run first: make the environments, then go on inside them."""
+"""What ./scripts/demo, test, lint, docs and bench run first: make the environments, then go on inside them."""
 
 import os
 import sys
@@ -10,6 +10,7 @@ _WITH_TEST_TOOLS = {
     "sandbox.checks.tiers": (MAIN, LATEST),
     "sandbox.checks.linters": (MAIN,),
     "bench": (MAIN,),
+    "manual": (MAIN,),
 }
 
 

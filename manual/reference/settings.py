@@ -1,7 +1,6 @@
-"""Write docs/settings.md from the traits of DevPod and the models of their keys."""
+"""docs/settings.md, from the traits of DevPod and the models of their keys."""
 
 import json
-from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
@@ -13,19 +12,17 @@ from devpod_spawner import DevPod, DevPodGitHubAuthenticator, DevPodSpawner
 from devpod_spawner.core.settings.devpod import Settings, Toleration
 from devpod_spawner.hub.config.operator_config import UNSUPPORTED
 from devpod_spawner.hub.settings import section_in
-
-TEMPLATE = Path(__file__).with_suffix(".md")
-PAGE = Path(__file__).parent.parent / "docs/settings.md"
+from manual.reference.markdown import table
 
 _WORDS = {"str": "text", "int": "number", "float": "number", "bool": "true or false", "timedelta": "duration"}
 
 
-def render() -> str:
+def parts() -> dict[str, object]:
     traits = DevPod.class_traits(config=True)
     ours = {name: traits[name] for name in vars(DevPod) if name in traits}
     spawner = DevPodSpawner.__new__(DevPodSpawner)
-    parts = {
-        "overview": _table(
+    return {
+        "overview": table(
             ("Setting", "Default", "Meaning"),
             [(_link(name, trait), _trait_default(trait), trait.help) for name, trait in ours.items()],
         ),
@@ -41,10 +38,6 @@ def render() -> str:
             f"| `{name}` | {why[0].upper()}{why[1:]}. |" for name, why in UNSUPPORTED.items()
         ),
     }
-    text = TEMPLATE.read_text(encoding="utf-8")
-    for name, part in parts.items():
-        text = text.replace(f"<!-- {name} -->", str(part))
-    return text
 
 
 def _link(name: str, trait: Any) -> str:
@@ -57,12 +50,12 @@ def _trait_default(trait: Any) -> str:
 
 def _section(name: str, model: type[BaseModel]) -> str:
     has_entries = "dict[" in str(Settings.model_fields[name].annotation)
-    parts = [f"### {name}", "The keys of each entry:" if has_entries else "Its keys:", _keys(model)]
+    pieces = [f"### {name}", "The keys of each entry:" if has_entries else "Its keys:", _keys(model)]
     inner = {key: section_in(field.annotation) for key, field in model.model_fields.items()}
     for each in dict.fromkeys(found for found in inner.values() if found not in (None, Toleration)):
         places = ", ".join(f"`{key}`" for key, found in inner.items() if found is each)
-        parts += [f"The keys of an entry in {places}:", _keys(each)]
-    return "\n\n".join(parts)
+        pieces += [f"The keys of an entry in {places}:", _keys(each)]
+    return "\n\n".join(pieces)
 
 
 def _keys(model: Any) -> str:
@@ -70,7 +63,7 @@ def _keys(model: Any) -> str:
         (f"`{key}`", _kind(field.annotation), _default(field), field.description or "")
         for key, field in model.model_fields.items()
     ]
-    return _table(("Key", "Type", "Default", "Meaning"), rows)
+    return table(("Key", "Type", "Default", "Meaning"), rows)
 
 
 def _default(field: FieldInfo) -> str:
@@ -94,11 +87,3 @@ def _kind(annotation: Any) -> str:
     if origin is list:
         return "tolerations" if arguments[0] is Toleration else "list"
     return "mapping" if origin is dict or section_in(annotation) else _WORDS[annotation.__name__]
-
-
-def _table(headings: tuple[str, ...], rows: list[Any]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in (headings, ["---"] * len(headings), *rows))
-
-
-if __name__ == "__main__":
-    PAGE.write_text(render(), encoding="utf-8")

@@ -21,6 +21,7 @@ LINTERS = {
     "imports": ("lint-imports", "--no-cache"),
     "biome": ("biome", "lint", "--error-on-warnings"),
     "actionlint": ("actionlint", *_WORKFLOWS),
+    "site": ("zensical", "build", "--clean", "--strict"),
 }
 
 

@@ -3,13 +3,10 @@ import importlib
 import pickle
 import pkgutil
 from datetime import UTC, datetime
-from pathlib import Path
 
 import pytest
 
-import devpod_spawner
 from devpod_spawner.client import Client, DevPodError, models
-from devpod_spawner.client.api.admin import Admin
 from devpod_spawner.client.models.board import TypeTotals
 from devpod_spawner.client.records import Record
 from tests.client.scripted import TOKEN, ctl, in_turn, job, place, pod, refusal
@@ -53,12 +50,6 @@ def test_a_result_is_frozen_and_reads_the_answers_of_newer_and_older_hubs():
 def test_an_answer_of_another_shape_is_refused(answer):
     with pytest.raises(DevPodError, match="not a Pod"):
         models.Pod.from_json(answer)
-
-
-def test_every_method_is_documented():
-    manual = (Path(__file__).parents[2] / "docs/python-client.md").read_text()
-    methods = [name for name in (*dir(devpod_spawner.Client), *dir(Admin)) if not name.startswith("_")]
-    assert [name for name in methods if f"`{name}" not in manual and f".{name}(" not in manual] == []
 
 
 def test_results_are_typed_and_show_in_a_notebook_as_text(signed_in):

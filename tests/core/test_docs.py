@@ -37,6 +37,11 @@ def test_every_page_is_in_the_readmes_table():
     assert set(MANUAL) - {path for path, _ in links(REPO / "README.md")} == set()
 
 
+def test_every_page_is_in_the_sites_navigation():
+    listed = re.findall(r'"([\w-]+\.md)"', (REPO / "zensical.toml").read_text())
+    assert sorted(listed) == [page.name for page in MANUAL]
+
+
 def test_every_page_and_section_that_the_source_names_is_there():
     files = (file for folder in SOURCES for file in (REPO / folder).rglob("*") if file.is_file())
     named = {

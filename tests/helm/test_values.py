@@ -25,7 +25,7 @@ from tests.helm.charts import (
 )
 
 GUIDE = (ROOT / "docs/install.md").read_text()
-OTHER_GUIDES = ("moving-from-z2jh", "building-images")
+OTHER_GUIDES = ("moving-from-z2jh", "building-images", "gpus")
 PAGES = GUIDE + "".join((ROOT / f"docs/{name}.md").read_text() for name in OTHER_GUIDES)
 EXAMPLES = [yaml.safe_load(text) for text in re.findall(r"```yaml\n(hub:.*?)```", PAGES, re.DOTALL)]
 CLUSTERS = [name for name in OVERLAYS if name not in ("ssh-nodeport", "efa-p5", "infiniband")]

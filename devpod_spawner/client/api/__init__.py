@@ -95,6 +95,7 @@ class Client(SyncCalls, InteractiveCalls, QueueCalls, ResizeCalls, ShareCalls, D
         accounts.sign_out(f"{self.url}hub/", force=False)
 
     def whoami(self) -> User:
+        """Who you are signed in as, and when the token expires."""
         return User.from_json(self._hub.call("GET", "me"))
 
     def doctor(self, *, deep: bool = False) -> Records[Finding]:
@@ -130,4 +131,5 @@ class Client(SyncCalls, InteractiveCalls, QueueCalls, ResizeCalls, ShareCalls, D
         return Secret.from_json(self._hub.call("PUT", route("secrets", "registries", host), login))
 
     def remove_secret(self, name: str, *, registry: bool = False) -> None:
+        """Remove a variable, or with `registry` a registry's login. What is running keeps it."""
         self._hub.call("DELETE", route("secrets", "registries" if registry else "variables", name))

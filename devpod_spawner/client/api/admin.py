@@ -84,6 +84,7 @@ class Admin(Board):
         self._act(target, "stop", reason=reason, **given(if_waiting=if_waiting or None))
 
     def extend(self, target: str, *, by: Duration, reason: str) -> None:
+        """Give a pod or a job more time."""
         self._act(target, "extend", by=by, reason=reason)
 
     def exempt(self, target: str, *, duration: Duration | None, reason: str) -> None:
@@ -138,16 +139,19 @@ class Admin(Board):
         return self._read(Usage, "admin/usage", by=by, **times.period(since, until))
 
     def usage_csv(self, by: str = "user", *, since: When = None, until: When = None) -> str:
+        """The same as `usage`, as CSV."""
         return self._csv("admin/usage", by=by, **times.period(since, until))
 
     def history(
         self, limit: int = 100, *, user: str | None = None, since: When = None, until: When = None
     ) -> Records[UsersRun]:
+        """The runs of everyone's pods and jobs, newest first."""
         return self._list(UsersRun, "admin/history", limit=limit, user=user, **times.period(since, until))
 
     def history_csv(
         self, limit: int = 100, *, user: str | None = None, since: When = None, until: When = None
     ) -> str:
+        """The same as `history`, as CSV."""
         return self._csv("admin/history", limit=limit, user=user, **times.period(since, until))
 
     def audit(

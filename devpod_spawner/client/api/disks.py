@@ -22,6 +22,7 @@ class DiskCalls(Calls):
         return self._list(Disk, "disks")
 
     def disk(self, name: str) -> Disk:
+        """One disk, as it is now."""
         return self._read(Disk, route("disks", name))
 
     def storage(self) -> Storage:
@@ -62,6 +63,7 @@ class DiskCalls(Calls):
         )
 
     def disk_snapshot(self, name: str) -> DiskSnapshot:
+        """One snapshot, as it is now."""
         return self._read(DiskSnapshot, route("disk-snapshots", name))
 
     def snapshot_disk(

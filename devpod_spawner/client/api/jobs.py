@@ -30,6 +30,7 @@ class JobCalls(Calls):
     """The methods of `Client` for jobs."""
 
     def launchers(self) -> Records[Launcher]:
+        """The ways to start a command on several GPUs or nodes."""
         return self._list(Launcher, "launchers")
 
     def run(

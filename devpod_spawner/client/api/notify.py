@@ -33,9 +33,11 @@ class NotifyCalls(Calls):
         return NotifyTarget.from_json(self._hub.call("POST", "notify/targets", body))
 
     def change_notify_target(self, target: NotifyTarget | str, *, when: str | Sequence[str]) -> NotifyTarget:
+        """Choose which notices go to one of your addresses."""
         return NotifyTarget.from_json(self._hub.call("PATCH", self._path(target), {"when": _occasions(when)}))
 
     def remove_notify_target(self, target: NotifyTarget | str) -> None:
+        """Stop sending notices to an address, and forget it."""
         self._hub.call("DELETE", self._path(target))
 
     def test_notify_target(self, target: NotifyTarget | str) -> NotifyTest:

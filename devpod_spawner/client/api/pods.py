@@ -28,6 +28,7 @@ class PodCalls(Calls):
         return self._list(Gpu, "gpus", image=image, disk=disk, profile=profile)
 
     def images(self) -> Records[Image]:
+        """The images that you may use."""
         return self._list(Image, "images")
 
     def image_policy(self) -> ImagePolicy:
@@ -39,6 +40,7 @@ class PodCalls(Calls):
         return self._list(Pod, "pods")
 
     def pod(self, name: str = DEFAULT_POD) -> Pod:
+        """One pod, as it is now."""
         return self._read(Pod, route("pods", name))
 
     def up(

@@ -63,6 +63,7 @@ class QueueCalls(Calls):
         return self._read(Usage, "usage", **times.period(since, until))
 
     def usage_csv(self, *, since: When = None, until: When = None) -> str:
+        """The same as `usage`, as CSV."""
         return self._csv("usage", **times.period(since, until))
 
     def history(self, limit: int = 100, *, since: When = None, until: When = None) -> Records[Run]:
@@ -72,4 +73,5 @@ class QueueCalls(Calls):
         return self._list(Run, "history", limit=limit, **times.period(since, until))
 
     def history_csv(self, limit: int = 100, *, since: When = None, until: When = None) -> str:
+        """The same as `history`, as CSV."""
         return self._csv("history", limit=limit, **times.period(since, until))

@@ -25,6 +25,7 @@ class SshCalls(PodCalls):
     """The methods of `Client` for SSH. In ssh, copy and forward, `pod` may be a job, `ID_RANK` or `POD_RANK`."""
 
     def keys(self) -> Records[Key]:
+        """Your SSH keys, from GitHub and added here. A pod's own token can list them, but change none."""
         return self._list(Key, "keys")
 
     def add_key(self, public_key: str, *, title: str | None = None) -> Key:

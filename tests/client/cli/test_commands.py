@@ -5,7 +5,6 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import click
 import pytest
@@ -29,13 +28,12 @@ def commands(group=devpodctl, path=()):
             yield from commands(command, (*path, name))
 
 
-def test_every_command_takes_json_and_is_documented_with_its_options():
-    manual = (Path(__file__).parents[3] / "docs/cli.md").read_text()
+def test_every_command_takes_json_and_has_help_for_each_option():
     for path, command in commands():
-        options = [each.opts[0] for each in command.params if isinstance(each, click.Option)]
+        options = {each.opts[0]: each.help for each in command.params if isinstance(each, click.Option)}
         assert "--json" in options
-        assert f"`{' '.join(path)}" in manual, path
-        assert [option for option in options if option not in manual] == []
+        assert command.help, path
+        assert [option for option, text in options.items() if not text] == [], path
 
 
 def test_help_loads_only_the_command_line_library():

@@ -1,7 +1,5 @@
 """What cannot be broken in a shared cluster, and the edges of each judgement. The rest is in tests/lab."""
 
-import ast
-import re
 from dataclasses import replace
 from datetime import timedelta
 
@@ -19,7 +17,6 @@ from devpod_spawner.core.manifests import doctor as manifests
 from devpod_spawner.core.objects import Load
 from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.items import QueueItem, ResourceRequest, Slot, as_seconds
-from sandbox.layout import REPO
 from tests.core.values import GPU, H100, NOON, POOL, claim, load, node, settings
 
 ANCHOR = {"metadata": {"name": "devpod-doctor", "uid": "1"}}
@@ -255,25 +252,3 @@ def test_an_image_that_has_no_probe_is_called_old():
 
 def test_long_lists_are_cut():
     assert some(f"n{number // 2}" for number in range(2000)) == "n0, n1, n2, n3, n4 and 995 more"
-
-
-def test_every_reason_is_in_the_manual():
-    package = REPO / "devpod_spawner"
-    files = [
-        *package.glob("core/doctor/*.py"),
-        *package.glob("control/doctor/*.py"),
-        *package.glob("client/doctor/*.py"),
-    ]
-    calls = (
-        each for file in files for each in ast.walk(ast.parse(file.read_text())) if isinstance(each, ast.Call)
-    )
-    reasons = {
-        call.args[0].value
-        for call in calls
-        if re.fullmatch(
-            r"(?!log)(\w+\.)?(fault|warning|problem|skipped|skip|not_done)", ast.unparse(call.func)
-        )
-        and isinstance(call.args[0], ast.Constant)
-    }
-    assert len(reasons) > 100
-    assert reasons <= set(re.findall(r"`(\w+)`", (REPO / "docs/doctor.md").read_text()))

@@ -1,0 +1,1 @@
+"""The manual's tools. Its pages are in docs/."""
