@@ -102,7 +102,7 @@ def nodes_without_gpus(demand: Demand, capacity: Capacity) -> list[Node]:
     return [
         node
         for node in capacity.nodes
-        if not on(node).obstacle(_when_back(node), None) and demand.disks_reach(node)
+        if not on(node).obstacle(when_back(node), None) and demand.disks_reach(node)
     ]
 
 
@@ -117,7 +117,8 @@ def could_reach_gpus(demand: Demand, capacity: Capacity) -> bool:
     return any(node.name in capacity.kept_for_gpus for node in nodes_without_gpus(demand, capacity))
 
 
-def _when_back(node: Node) -> Node:
+def when_back(node: Node) -> Node:
+    """The node as it will be once it is neither cordoned nor down."""
     if node.in_service and not node.taints:
         return node
     lasting = tuple(taint for taint in node.taints if not taint["key"].startswith(_PASSING_TAINTS))

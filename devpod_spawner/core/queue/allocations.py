@@ -1,5 +1,6 @@
 """Who holds what: our dev pods and job launches, read from their Kubernetes objects."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -20,6 +21,7 @@ from devpod_spawner.core.objects import (
 from devpod_spawner.core.queue.leases import Work
 from devpod_spawner.core.queue.scheduling_gates import (
     began_at,
+    deferred_length,
     gate_message,
     has_deferred_lease,
     suspension_message,
@@ -88,6 +90,13 @@ class Allocation:
             told_at = min(now, self.expires_at or now)
             return max(filter(None, map(_killed_at, self.pods)), default=told_at + self.grace)
         return self.expires_at + self.grace if self.expires_at else None
+
+
+def length_of(allocation: Allocation) -> float:
+    """The seconds from its start to the end of its lease."""
+    if allocation.expires_at:
+        return (allocation.expires_at - allocation.started_at).total_seconds()
+    return deferred_length(allocation.pods, allocation.started_at).total_seconds() or math.inf
 
 
 def pod_allocation(pod: Obj) -> Allocation:

@@ -44,7 +44,7 @@ def availability(fit: Fit, constraints: Constraints, kind: Kind = "pod") -> list
             shared=gpu.shared,
             can_grow=gpu.can_grow,
             sizes=[
-                _size(c, demand, bool(slot), fit, nodes, _cap_against(c, kind, caps))
+                _size(c, demand, bool(slot), fit, kind, nodes, _cap_against(c, kind, caps))
                 for c, demand, slot in answers
                 if c.type is gpu
             ],
@@ -63,12 +63,20 @@ def _cap_against(choice: GpuChoice, kind: Kind, caps: Sequence[Cap]) -> Cap | No
 
 
 def _size(
-    choice: GpuChoice, demand: Demand, has_slot: bool, fit: Fit, nodes: Candidates, cap: Cap | None
+    choice: GpuChoice,
+    demand: Demand,
+    has_slot: bool,
+    fit: Fit,
+    kind: Kind,
+    nodes: Candidates,
+    cap: Cap | None,
 ) -> results.Size:
     requests, never = choice.type.requests(choice.count), why_never(demand, 1, fit.capacity)
     over_quota = bool(cap and not never)
     never = never or (Refusal("over_quota", f"{cap}.") if cap else None)
-    why_not = never or (None if has_slot else shortfall(demand, 1, fit.capacity, nodes))
+    why_not = never or (
+        None if has_slot else fit.why_closed(demand, kind) or shortfall(demand, 1, fit.capacity, nodes)
+    )
     return results.Size(
         count=choice.count,
         cpu=requests["cpu"] / 1000,

@@ -15,6 +15,7 @@ from devpod_spawner.core.queue.quotas import Cap
 from devpod_spawner.core.queue.refusals import why_never
 from devpod_spawner.core.queue.replacements import as_planned
 from devpod_spawner.core.queue.timelines.allowances import Allowances
+from devpod_spawner.core.queue.window_waits import check_not_all_reserved, describe, window_in_the_way
 
 
 def check_could_ever_start(
@@ -38,6 +39,7 @@ def _check_form(item: QueueItem, cluster_state: ClusterState, others: Sequence[Q
     demand = cluster_state.demand(request)
     if demand and (why := why_never(demand, request.nodes, cluster_state.capacity)):
         raise why
+    check_not_all_reserved(item, cluster_state)
     for cap, share in allowances.shares(item):
         if share > cap.allowed:
             other_way = ", run a preemptible job (--preemptible)" if request.gpus else ""
@@ -129,15 +131,17 @@ def _book_form(item: QueueItem, planner: Planner, cluster_state: ClusterState) -
     while slot and slot.start % 60:
         slot = planner.free_capacity.find(item, math.ceil(slot.start / 60) * 60, request.span)
     limited = planner.free_capacity.allowances.limit_on(item, wanted)
-    cause = (
-        f"{limited.cap}, which is taken then" if limited else "What it needs is not free for that long then"
-    )
+    cause = "What it needs is not free for that long then."
+    if limited:
+        cause = f"{limited.cap}, which is taken then."
+    elif window := window_in_the_way(item, cluster_state):
+        cause = f"{cause} {describe(window)}"
     if slot:
         # In UTC, for clients to convert: the request's own offset may no longer hold on that day.
         advice = f"The next free slot is {as_moment(slot.start).isoformat(' ', 'minutes')}."
     else:
         advice = "No free slot is in sight, as what is in the way has no end. Wait in the queue instead."
-    raise Refusal("cannot_book", f"{cause}. {advice}", "at")
+    raise Refusal("cannot_book", f"{cause} {advice}", "at")
 
 
 def _check_booked_hours(item: QueueItem, others: Sequence[QueueItem], cluster_state: ClusterState) -> None:

@@ -13,6 +13,7 @@ from devpod_spawner.core.objects import Obj
 from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.queue.items import NEVER, ResourceRequest, as_seconds
 from devpod_spawner.core.queue.recent_usage import RecentUsage
+from devpod_spawner.core.queue.windows import Windows
 from devpod_spawner.core.settings.devpod import Settings
 from devpod_spawner.core.settings.policy import LongWork, QuotaSettings
 from devpod_spawner.core.storage.affinity import VolumeAffinity, volume_affinities
@@ -31,6 +32,7 @@ class ClusterState:
     recent_usages: Mapping[str, RecentUsage] = field(default_factory=dict)
     claims: Mapping[str, Obj] = field(default_factory=dict)
     volume_terms: Mapping[str, Sequence[Obj]] = field(default_factory=dict)
+    windows: Windows = field(default_factory=Windows, kw_only=True)
 
     @cached_property
     def now(self) -> int:
@@ -42,8 +44,12 @@ class ClusterState:
     @cached_property
     def ends(self) -> Mapping[str | None, float]:
         """When each allocation will have gone, by its key. What is overdue is expected to go at any moment."""
-        gone_by = ((key, each.gone_by(self.at)) for key, each in self.allocations.items())
+        gone_by = ((key, self._gone_by(each)) for key, each in self.allocations.items())
         return {key: max(self.now + 1, as_seconds(end)) if end else NEVER for key, end in gone_by}
+
+    def _gone_by(self, allocation: Allocation) -> datetime | None:
+        maintenance = self.windows.cutting_short(allocation)
+        return maintenance.start if maintenance else allocation.gone_by(self.at)
 
     @cached_property
     def preemptible(self) -> frozenset[str]:

@@ -21,6 +21,7 @@ from devpod_spawner.core.queue.leases import seconds
 from devpod_spawner.core.queue.planner import Placement
 from devpod_spawner.core.queue.refusals import why_never
 from devpod_spawner.core.queue.timelines.allowances import WEEKS_IN_SIGHT, Limited
+from devpod_spawner.core.queue.window_waits import why_closed
 
 _UNKNOWN = "Its start is unknown: a node is away, or pods that are not ours or have no end are in the way."
 BEHIND = Refusal("waiting_in_line", "What is free is kept for a booking or a request ahead of it.")
@@ -76,6 +77,8 @@ class Explainer:
             return Refusal("booked", "It is booked, and starts by itself.")
         if placement.limited:
             return self._limit(item, placement.limited)
+        if closed := why_closed(item, self._cluster_state, placement.start):
+            return closed
         if item.request.at and as_seconds(item.request.at) > now:
             return Refusal(
                 "booking_at_risk", "The cluster has lost what this booking needs, so it will be late."

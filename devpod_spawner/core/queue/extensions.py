@@ -9,11 +9,14 @@ from devpod_spawner.core.api import results
 from devpod_spawner.core.durations import format_duration
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.queue import long_work
-from devpod_spawner.core.queue.allocations import Allocation
+from devpod_spawner.core.queue.allocations import Allocation, length_of
 from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.items import QueueItem, as_seconds
 from devpod_spawner.core.queue.planner import Planner
 from devpod_spawner.core.queue.replacements import as_planned
+from devpod_spawner.core.queue.timelines.free_capacity import FreeCapacity
+from devpod_spawner.core.queue.window_waits import RESERVED, describe
+from devpod_spawner.core.queue.windows import MAINTENANCE
 from devpod_spawner.core.units import LONGEST_DURATION
 
 # The ledger and the plan read the clock a moment apart, and what is offered must still be granted afterwards.
@@ -64,6 +67,8 @@ class Extension:
             seconds, limit = max(0, over[0] - _BUDGET_MARGIN_SECONDS) // 60 * 60, over[1]
         if over := self._over_long_work(seconds):
             seconds, limit = over
+        if over := self._into_a_window(before.free_capacity, seconds):
+            seconds, limit = over
         if delay := self._delay(before, seconds):
             minutes = range(60, seconds, 60)
             seconds = 60 * bisect_left(minutes, True, key=lambda each: bool(self._delay(before, each)))
@@ -76,7 +81,21 @@ class Extension:
         if over := self._over_long_work(seconds):
             return over[1]
         before = self._planner_with(0)
-        return over[1] if (over := self._over_budget(before, seconds)) else self._delay(before, seconds)
+        over = self._into_a_window(before.free_capacity, seconds) or self._over_budget(before, seconds)
+        return over[1] if over else self._delay(before, seconds)
+
+    def _into_a_window(self, free_capacity: FreeCapacity, seconds: int) -> tuple[int, Refusal] | None:
+        """The seconds up to a maintenance or another group's reservation, with the refusal, if `seconds` are more."""
+        allocation, ahead = self.allocation, []
+        if maintenance := self.cluster_state.windows.next_on(allocation.nodes):
+            ahead.append((maintenance.since, Refusal(MAINTENANCE, maintenance.about(allocation.nodes))))
+        if kept := free_capacity.kept.first_in_the_way(allocation):
+            ahead.append((kept[0], Refusal(RESERVED, describe(kept[1]))))
+        if not ahead:
+            return None
+        begins, why = min(ahead, key=lambda each: each[0])
+        left = max(0, int(begins - as_seconds(self.end + allocation.grace)))
+        return (left, why) if left < seconds else None
 
     def _too_long(self) -> Refusal:
         return Refusal(
@@ -105,7 +124,7 @@ class Extension:
         cap = long_work.long_cap(state, allocation.owner, allocation.gpu_type)
         if self.is_free or allocation.preemptible or not cap:
             return None
-        left = max(0, round((cap.longer_than - long_work.length_of(allocation)) / 60) * 60)
+        left = max(0, round((cap.longer_than - length_of(allocation)) / 60) * 60)
         used = sum(
             each.charged_gpus
             for each in state.allocations_by_owner[allocation.owner]

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from heapq import nlargest
 
+from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.capacity import Capacity
 from devpod_spawner.core.hardware.catalog import GpuChoice, GpuType
 from devpod_spawner.core.hardware.demand import Constraints, Demand
@@ -20,8 +21,11 @@ from devpod_spawner.core.queue.items import NEVER, QueueItem, ResourceRequest, S
 from devpod_spawner.core.queue.leases import Kind, lease_rule
 from devpod_spawner.core.queue.order import ranked
 from devpod_spawner.core.queue.planner import Placement, Plan
+from devpod_spawner.core.queue.seats import find_seat, seeking_seats
 from devpod_spawner.core.queue.terms import choose_priority
 from devpod_spawner.core.queue.timelines.free_capacity import FreeCapacity
+from devpod_spawner.core.queue.timelines.kept import opens_to
+from devpod_spawner.core.queue.window_waits import why_closed
 from devpod_spawner.core.storage.affinity import VolumeAffinity
 from devpod_spawner.core.users.people import Person
 
@@ -109,7 +113,10 @@ class Fit:
     ) -> list[Slot | None]:
         """For each demand for GPUs, taken alone: where it would start now, or None if it would wait."""
         items = [self._item(n, demand, nodes, kind, duration) for n, demand in enumerate(demands)]
-        names = {name for each in demands if each.gpu for name in self._worth_trying(each.gpu, each, nodes)}
+        pairs = zip(items, demands, strict=True)
+        names = {
+            name for item, each in pairs if each.gpu for name in self._worth_trying(each.gpu, each, item)
+        }
         if not names:
             return [None] * len(items)
         if len(self.capacity.nodes) <= _NODES_TRIED:
@@ -124,7 +131,20 @@ class Fit:
         for item, slot in self._ahead_of(items, [*planned, *elsewhere], cluster_state):
             laid_out = tuple(name for name in slot.nodes if name in free_capacity.hosts.named)
             free_capacity.take(item, Slot(slot.start, laid_out), item.request.span)
-        return [free_capacity.slot_now(item, item.request.span) for item in items]
+        return [self._slot_now(item, free_capacity) for item in items]
+
+    def _slot_now(self, item: QueueItem, free_capacity: FreeCapacity) -> Slot | None:
+        state = self.cluster_state
+        seat = find_seat(item, free_capacity, state) if seeking_seats([item], state) else None
+        return (
+            seat.slot
+            if seat and seat.slot.start == state.now
+            else free_capacity.slot_now(item, item.request.span)
+        )
+
+    def why_closed(self, demand: Demand, kind: Kind) -> Refusal | None:
+        """The maintenance or the reservation that keeps a demand from starting now."""
+        return why_closed(self._item(0, demand, 1, kind, None), self.cluster_state)
 
     def _item(self, number: int, demand: Demand, nodes: int, kind: Kind, duration: str | None) -> QueueItem:
         settings, groups = self.cluster_state.settings, self.person.groups
@@ -134,9 +154,21 @@ class Fit:
         request.duration = lease_rule(settings.leases, kind, request.gpu_type, groups).choose(duration)
         return QueueItem(f"new {number}", kind, self.person.owner, None, request, self.cluster_state.at)
 
-    def _worth_trying(self, choice: GpuChoice, demand: Demand, nodes: int) -> list[str]:
+    def _worth_trying(self, choice: GpuChoice, demand: Demand, item: QueueItem) -> list[str]:
         """The nodes to try: of those with its GPUs free, and of those to come, the ones that the plan needs last."""
         pool, planned = self.cache.pool(choice.type, self.capacity), self._plan.by_node
+
+        windows, opens, nodes = (
+            self.cluster_state.windows,
+            opens_to(item, self.cluster_state),
+            item.request.nodes,
+        )
+
+        def closes_at(name: str) -> float:
+            of_others = (
+                w for w in windows.reservations_on.get(name, ()) if self.cluster_state.now < opens(w)
+            )
+            return min((w.since for w in (*windows.maintenance_on.get(name, ()), *of_others)), default=NEVER)
 
         def wanted_at(name: str) -> float:
             left = pool.obtainable.get(name, choice.type.most_on_a_node)
@@ -148,7 +180,11 @@ class Fit:
         reachable = pool.candidates(demand.constraints, demand.affinities).reachable
         present = [node.name for node in reachable if pool.obtainable[node.name] >= choice.count]
         to_come = names_to_come(choice.type)[::-1]  # pending pods fill them from the first
-        return [n for names in (present, to_come) for n in nlargest(_NODES_TRIED * nodes, names, wanted_at)]
+        own = [
+            name for name in present if any(opens(w) < NEVER for w in windows.reservations_on.get(name, ()))
+        ]
+        key = (lambda name: min(wanted_at(name), closes_at(name))) if windows.all else wanted_at
+        return [n for names in (own, present, to_come) for n in nlargest(_NODES_TRIED * nodes, names, key)]
 
     def _ahead_of(
         self, items: Sequence[QueueItem], planned: Collection[Placement], cluster_state: ClusterState
@@ -164,6 +200,8 @@ class Fit:
         for each in {each.item.id: each for each in planned}.values():
             item, rival = each.item, new.get(each.item.request.gpu_type) or items[-1]
             has_started = (item.owner, item.name if item.kind == "pod" else item.id) in running
-            goes_first = each.reservation or (not each.limited and ranks[item.id] <= ranks[rival.id])
+            goes_first = (
+                each.reservation or each.cut_by or (not each.limited and ranks[item.id] <= ranks[rival.id])
+            )
             if each.slot and goes_first and (item.request.replaces or not (each.is_ready and has_started)):
                 yield item, each.slot

@@ -5,11 +5,10 @@ from itertools import accumulate, pairwise
 
 from devpod_spawner.core.durations import format_duration
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.queue.allocations import Allocation
+from devpod_spawner.core.queue.allocations import Allocation, length_of
 from devpod_spawner.core.queue.cluster_state import ClusterState
-from devpod_spawner.core.queue.items import NEVER, QueueItem, as_seconds
+from devpod_spawner.core.queue.items import QueueItem, as_seconds
 from devpod_spawner.core.queue.quotas import Cap
-from devpod_spawner.core.queue.scheduling_gates import deferred_length
 
 REASON = "long_work"
 # A lease's start is read from Kubernetes' clock and its end from the hub's, and a resize adds its handover.
@@ -38,13 +37,6 @@ def cap_on(item: QueueItem, cluster_state: ClusterState) -> Cap | None:
 
 def is_long(allocation: Allocation, cap: Cap) -> bool:
     return length_of(allocation) > cap.longer_than * (1 + _LEEWAY)
-
-
-def length_of(allocation: Allocation) -> float:
-    """The seconds from its start to the end of its lease."""
-    if allocation.expires_at:
-        return (allocation.expires_at - allocation.started_at).total_seconds()
-    return deferred_length(allocation.pods, allocation.started_at).total_seconds() or NEVER
 
 
 def other_ways(item: QueueItem, cap: Cap) -> str:

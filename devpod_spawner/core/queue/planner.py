@@ -13,8 +13,10 @@ from devpod_spawner.core.queue.order import Rank, ranked
 from devpod_spawner.core.queue.pacing import Pause, no_pause, paced
 from devpod_spawner.core.queue.preemption import lend_what_is_left, place_preemptible, worth_starting
 from devpod_spawner.core.queue.replacements import as_planned
+from devpod_spawner.core.queue.seats import find_seat, seeking_seats
 from devpod_spawner.core.queue.timelines.allowances import Limited
 from devpod_spawner.core.queue.timelines.free_capacity import FreeCapacity
+from devpod_spawner.core.queue.windows import GroupReservation
 
 # Seconds for which a reserved slot is kept for a request that the hub or Kubernetes refuses for now.
 _STALL_TIMEOUT = 600
@@ -36,6 +38,8 @@ class Placement:
     """Its slot has begun, and no preemptible job is in it."""
     passed: str | None = None
     """If it starts now, the first request that it goes ahead of, and so must not delay."""
+    cut_by: GroupReservation | None = None
+    """The reservation that its lease ends with. Its item then has that end."""
 
     @property
     def start(self) -> float:
@@ -88,8 +92,9 @@ def make_plan(
     planner = Planner(cluster_state, last, pause)
     items = [as_planned(item, cluster_state) for item in items]
     planner.keep_reservations([item for item in items if item.is_reserved])
+    seated = planner.seat(seeking_seats(items, cluster_state))
     ranks, by_id = ranked(items, cluster_state, pause), {item.id: item for item in items}
-    ordered = [by_id[key] for key in ranks if not by_id[key].request.at]
+    ordered = [by_id[key] for key in ranks if not (by_id[key].request.at or key in seated)]
     planner.place([item for item in ordered if not item.request.preemptible])
     planner.hold_old_requests()
     planner.mark_ready()
@@ -199,6 +204,22 @@ class Planner:
                 slot, placement.item = sooner, form
             self._take(placement, slot, self._reserved_span(placement.item))
             placement.reservation = Slot(min(slot.start, _reserved_for(item)), slot.nodes)
+
+    def seat(self, items: Iterable[QueueItem]) -> set[str]:
+        """Give members the seats that their groups' reservations have free, and return the ids of the seated."""
+        seated = set()
+        for item in items:
+            held = self.placements.get(item.id)
+            if held and held.slot:
+                self.free_capacity.take(held.item, held.slot, self._reserved_span(held.item), -1)
+            if seat := find_seat(item, self.free_capacity, self._cluster_state):
+                placement = self._add(seat.item)
+                placement.cut_by = seat.cut_by
+                self._take(placement, seat.slot, seat.item.request.span)
+                seated.add(item.id)
+            elif held:
+                self._take(held, held.slot, self._reserved_span(held.item))
+        return seated
 
     def place(self, ordered: Iterable[QueueItem]) -> None:
         """Give each request in turn its earliest slot.

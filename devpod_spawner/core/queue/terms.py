@@ -47,6 +47,15 @@ def _booking_time(text: str, queue: QueueSettings, groups: Collection[str], now:
         allowed = " or ".join(queue.booking_groups)
         message = f"Only members of {allowed} may book ahead. Leave the time out, and wait in the queue."
         raise Refusal("not_allowed", message, "at")
+    at = read_start(text, now)
+    if at > now + queue.book_ahead:
+        message = f"A booking may be {format_duration(queue.book_ahead)} ahead at most. Book it later."
+        raise Refusal("bad_time", message, "at")
+    return at
+
+
+def read_start(text: str, now: datetime) -> datetime:
+    """Read a time with its offset. One that has only just passed counts as now."""
     try:
         at = datetime.fromisoformat(text.strip()).replace(microsecond=0)
     except ValueError:
@@ -57,9 +66,6 @@ def _booking_time(text: str, queue: QueueSettings, groups: Collection[str], now:
         raise Refusal("bad_time", message, "at")
     if at < now - timedelta(minutes=1):
         raise Refusal("bad_time", f"{quoted(text)} is in the past. Give a later time, or none.", "at")
-    if at > now + queue.book_ahead:
-        message = f"A booking may be {format_duration(queue.book_ahead)} ahead at most. Book it later."
-        raise Refusal("bad_time", message, "at")
     return max(at, now.replace(microsecond=0).astimezone(at.tzinfo))
 
 

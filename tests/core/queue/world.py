@@ -20,6 +20,7 @@ from devpod_spawner.core.queue.extensions import Extension
 from devpod_spawner.core.queue.items import QueueItem, ResourceRequest, as_moment
 from devpod_spawner.core.queue.planner import make_plan
 from devpod_spawner.core.queue.recent_usage import RecentUsage, week_start
+from devpod_spawner.core.queue.windows import Windows
 from devpod_spawner.core.users.people import Person
 from tests.core.values import NOON, node, settings
 
@@ -46,6 +47,7 @@ class World:
         self.began = self.now = int(NOON.timestamp())
         self.waiting, self.running, self.started, self.preempted = {}, {}, {}, []
         self.recent_usages, self.plan = {}, None
+        self.windows, self.cut_short = {}, {}
         self._ids, self._lengths = count(), {}
 
     def cluster_state(self):
@@ -59,6 +61,7 @@ class World:
             self.recent_usages,
             self.claims,
             self.volume_terms,
+            windows=Windows.of(self.windows.values(), as_moment(self.now)),
         )
 
     def submit(
@@ -118,14 +121,24 @@ class World:
             self.waiting[key] = replace(self.waiting[key], reservation=placement.reservation)
             if placement.is_ready:
                 item = self.waiting.pop(key)
-                item = replace(item, request=placement.item.request) if placement.item.asked else item
+                item = (
+                    replace(item, request=placement.item.request)
+                    if placement.item.asked or placement.cut_by
+                    else item
+                )
                 self.begin(item, placement.slot.nodes, placement.passed)
         for key in self.plan.victims:
-            run = self.running[key]
-            gone = [{"metadata": {"deletionTimestamp": as_moment(self.now + GRACE).isoformat()}}]
-            run.allocation, run.ends = replace(run.allocation, stopping=True, pods=gone), self.now + GRACE
+            self._stop(self.running[key])
             self.preempted.append(key)
+        for key, run in self.running.items():
+            if why := self.plan.cluster_state.windows.why_stop(run.allocation, as_moment(self.now)):
+                self._stop(run)
+                self.cut_short[key] = why
         return self.plan
+
+    def _stop(self, run):
+        gone = [{"metadata": {"deletionTimestamp": as_moment(self.now + GRACE).isoformat()}}]
+        run.allocation, run.ends = replace(run.allocation, stopping=True, pods=gone), self.now + GRACE
 
     def begin(self, item, nodes, passed=None):
         request, at = item.request, as_moment(self.now)
@@ -153,6 +166,8 @@ class World:
 
     def _moments(self):
         yield from (run.ends for run in self.running.values())
+        for window in self.windows.values():
+            yield from (window.since - GRACE, window.since, window.until)
         for placement in self.plan.placements.values():
             yield from (placement.start - GRACE, placement.start)
             yield int((placement.item.queued_at + self.settings.queue.hold_after).timestamp())

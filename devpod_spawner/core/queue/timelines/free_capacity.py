@@ -1,6 +1,6 @@
 """Finding and taking a request's place among all that it needs: nodes, disks, quotas and budgets."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
@@ -8,22 +8,32 @@ from functools import cache
 from devpod_spawner.core.hardware.catalog import GpuType
 from devpod_spawner.core.hardware.demand import Demand
 from devpod_spawner.core.hardware.fabric import topology_key
-from devpod_spawner.core.hardware.node_selection import constraints_on_nodes, could_reach_gpus, new_node_suits
+from devpod_spawner.core.hardware.node_selection import (
+    constraints_on_nodes,
+    could_reach_gpus,
+    new_node_suits,
+    when_back,
+)
 from devpod_spawner.core.hardware.profiling import is_dedicated, selects_dedicated
-from devpod_spawner.core.objects import Resources
+from devpod_spawner.core.objects import Node, Resources
 from devpod_spawner.core.queue.cluster_state import ClusterState
-from devpod_spawner.core.queue.items import NEVER, QueueItem, ResourceRequest, Slot
+from devpod_spawner.core.queue.items import NEVER, QueueItem, ResourceRequest, Slot, as_seconds
 from devpod_spawner.core.queue.pacing import Pause, no_pause
 from devpod_spawner.core.queue.timelines.allowances import Allowances, Limited
+from devpod_spawner.core.queue.timelines.closures import Closures
 from devpod_spawner.core.queue.timelines.hosts import Host, Hosts, timeline_with
+from devpod_spawner.core.queue.timelines.kept import KeptGpus
 from devpod_spawner.core.queue.timelines.mounts import Mounts
 from devpod_spawner.core.queue.timelines.node_choice import Allowed, NodeChoice
 from devpod_spawner.core.queue.timelines.replaced import Replaced
 from devpod_spawner.core.queue.timelines.timeline import Need, Timeline, earliest_for_all
+from devpod_spawner.core.queue.windows import BACK_IN
 from devpod_spawner.core.storage.affinity import volume_affinities
 
 
-def _allowed_hosts(hosts: Mapping[str, Host], gpu: GpuType, key: str | None, demand: Demand) -> Allowed:
+def _allowed_hosts(
+    hosts: Mapping[str, Host], gpu: GpuType, key: str | None, demand: Demand, expected: Callable[[Node], Node]
+) -> Allowed:
     @cache
     def would_do(name: str) -> bool:
         if name not in hosts:
@@ -31,7 +41,9 @@ def _allowed_hosts(hosts: Mapping[str, Host], gpu: GpuType, key: str | None, dem
         if (node := hosts[name].node) is None:
             return new_node_suits(gpu, demand.constraints, demand.affinities)
         has_a_domain = not key or key in node.labels
-        return has_a_domain and not demand.constraints.obstacle(node, gpu) and demand.disks_reach(node)
+        return (
+            has_a_domain and not demand.constraints.obstacle(expected(node), gpu) and demand.disks_reach(node)
+        )
 
     return would_do
 
@@ -45,6 +57,8 @@ class FreeCapacity:
         self._cluster_state, self._now, self._pause = cluster_state, cluster_state.now, pause
         self.hosts = Hosts(cluster_state, pause, only)
         self.allowances = Allowances(cluster_state)
+        self.kept, self._closures = KeptGpus(cluster_state, self.hosts), Closures(cluster_state)
+        self._in_maintenance = cluster_state.windows.closed(self._now, self._now + 1)
         self._resource_quotas = [
             self._resource_quota(q.resource, q.limit, q.used) for q in cluster_state.capacity.quotas
         ]
@@ -86,6 +100,7 @@ class FreeCapacity:
             for load in (load for load in cluster_state.capacity.loads if load.allocation == key):
                 held += self.namespace_needs(load.requests, 1)
                 held += self.hosts.needs(load.requests, [load.node] if load.node in hosts else [])
+            held += [(kept.timeline, amount) for kept, amount in self.kept.held_by(pod, hosts)]
             budgets = self.allowances.budgets(pod.owner).values()
             self._replaced[key] = Replaced(pod, held, budgets, cluster_state)
         return self._replaced[key]
@@ -141,14 +156,63 @@ class FreeCapacity:
             with self._without(replaced):
                 return self.find(item, start, span, prefer, paid=paid)
         self._pause()
-        request, gpu = item.request, self._cluster_state.capacity.catalog.get(item.request.gpu_type or "")
-        if request.gpu_type and not gpu:
+        request = item.request
+        if request.gpu_type and not self._cluster_state.capacity.catalog.get(request.gpu_type):
             return None
-        allowed = self._allowed_for(item, gpu) if gpu else self._open_without_gpus(request)
+        slot = self._earliest(item, start, span, prefer, paid, all_back=False)
+        if slot and slot.start == start:
+            return slot
+        others: list[Slot | None] = []
+        if self._is_far_ahead(request):
+            others.append(self._earliest(item, start, span, prefer, paid, all_back=True))
+        if span == NEVER:  # it may stay until a maintenance, which then stops it
+            others += (self.slot_among(item, start, *stay) for stay in self._closures.stays(start))
+        return min(filter(None, [slot, *others]), key=lambda each: each.start, default=None)
+
+    def _is_far_ahead(self, request: ResourceRequest) -> bool:
+        return bool(request.at and as_seconds(request.at) >= self._now + BACK_IN)
+
+    def _choice(self, item: QueueItem, span: float, all_back: bool) -> NodeChoice | None:
+        """The choice of its nodes, or None if that is the scheduler's."""
+        request, gpu = item.request, self._cluster_state.capacity.catalog.get(item.request.gpu_type or "")
+        allowed = (
+            self._allowed_for(item, gpu, all_back) if gpu else self._open_without_gpus(request, all_back)
+        )
         if allowed is None:
+            return None
+        mounts, let_in = self.mounts.in_the_way_of(request), self.kept.soonest(item, span)
+        return NodeChoice(self.hosts, request, gpu, span, allowed, mounts, let_in)
+
+    def _expected(self, all_back: bool) -> Callable[[Node], Node]:
+        """How to see a node. One that is away for maintenance is back at its end, and its timeline says when."""
+        return lambda node: when_back(node) if all_back or node.name in self._in_maintenance else node
+
+    def slot_among(self, item: QueueItem, start: float, span: float, names: Iterable[str]) -> Slot | None:
+        """A slot at this very start, on some of these nodes."""
+        self._pause()
+        if item.request.gpu_type and not self._cluster_state.capacity.catalog.get(item.request.gpu_type):
+            return None
+        choice, request = self._choice(item, span, self._is_far_ahead(item.request)), item.request
+        shared = self.namespace_needs(request.requests, request.nodes)
+        is_allowed = self.allowed_from(item, start, span, shared) == start
+        return Slot(start, nodes) if choice and is_allowed and (nodes := choice.among(names, start)) else None
+
+    def _earliest(
+        self, item: QueueItem, start: float, span: float, prefer: Sequence[str], paid: bool, *, all_back: bool
+    ) -> Slot | None:
+        request = item.request
+        if not (choice := self._choice(item, span, all_back)):
             return self._find(item, None, start, span, prefer, paid)
-        choice = NodeChoice(self.hosts, request, gpu, span, allowed, self.mounts.in_the_way_of(request))
         slot = self._find(item, choice, start, span, prefer, paid)
+        if (
+            slot
+            and not (paid and slot.nodes == tuple(prefer))
+            and (own := self.kept.own_nodes(item, slot.start))
+        ):
+            # A group's own nodes first, so that the others are left to those who have none.
+            nodes = choice.among(own, slot.start)
+            if nodes and self.must_preempt(request, nodes) <= self.must_preempt(request, slot.nodes):
+                return Slot(slot.start, nodes)
         if not slot or self._dedicated.isdisjoint(slot.nodes) or selects_dedicated(request.node_selector):
             return slot
         return slot if paid and slot.nodes == tuple(prefer) else choice.sparing(self._dedicated, slot)
@@ -175,8 +239,13 @@ class FreeCapacity:
                 start = earliest_for_all([*self.allowances.needs(item), *shared], start, span)
             else:
                 start = self.allowed_from(item, start, span, shared)
-            if start == NEVER or not choice:
+            if start == NEVER:
                 break
+            if not choice:
+                if (opens := self._closures.open_from(request, start)) == start:
+                    break
+                start = opens
+                continue
             stays = choice.would_do(prefer, start)
             if stays and (paid or start > self._now or not self.must_preempt(request, prefer)):
                 return Slot(start, tuple(prefer))
@@ -190,8 +259,8 @@ class FreeCapacity:
             start = best.start
         return Slot(start) if start < NEVER else None
 
-    def _allowed_for(self, item: QueueItem, gpu: GpuType) -> Allowed:
-        if (form := (item.id, gpu.name)) not in self._allowed_by_item:
+    def _allowed_for(self, item: QueueItem, gpu: GpuType, all_back: bool) -> Allowed:
+        if (form := (item.id, gpu.name, all_back)) not in self._allowed_by_item:
             cluster_state, request = self._cluster_state, item.request
             key = topology_key(gpu, request.nodes)
             # Where a disk is in use is left to `mounts`, which knows until when.
@@ -200,29 +269,39 @@ class FreeCapacity:
             )
             terms = [affinity.terms for affinity in affinities]
             kind = repr(
-                (gpu.name, key, request.tolerations, request.node_selector, request.node_terms, terms)
+                (
+                    gpu.name,
+                    key,
+                    request.tolerations,
+                    request.node_selector,
+                    request.node_terms,
+                    terms,
+                    all_back,
+                )
             )
             if kind not in self._allowed:
                 demand = Demand(None, request.requests, request.constraints, affinities)
-                self._allowed[kind] = _allowed_hosts(self.hosts.of_type(gpu), gpu, key, demand)
+                self._allowed[kind] = _allowed_hosts(
+                    self.hosts.of_type(gpu), gpu, key, demand, self._expected(all_back)
+                )
             self._allowed_by_item[form] = self._allowed[kind]
         return self._allowed_by_item[form]
 
-    def _open_without_gpus(self, request: ResourceRequest) -> Allowed | None:
+    def _open_without_gpus(self, request: ResourceRequest, all_back: bool) -> Allowed | None:
         """The nodes that work without GPUs may use.
 
         None if it can reach no GPU node. The scheduler places it then, so an autoscaler can add a node.
         """
         capacity, affinities = self._cluster_state.capacity, self._cluster_state.affinities(request.claims)
         places = [(affinity.terms, affinity.in_use_on) for affinity in affinities]
-        kind = repr((request.tolerations, request.node_selector, request.node_terms, places))
+        kind = repr((request.tolerations, request.node_selector, request.node_terms, places, all_back))
         if kind not in self._allowed_without_gpus:
             demand, allowed = Demand(None, request.requests, request.constraints, affinities), None
             if could_reach_gpus(demand, capacity):
                 self.hosts.of_type(None)
                 on, reached = (
                     constraints_on_nodes(demand, capacity),
-                    filter(demand.disks_reach, capacity.nodes),
+                    map(self._expected(all_back), filter(demand.disks_reach, capacity.nodes)),
                 )
                 allowed = {node.name for node in reached if not on(node).obstacle(node, None)}.__contains__
             self._allowed_without_gpus[kind] = allowed
@@ -241,10 +320,11 @@ class FreeCapacity:
         """Take all that a request needs for a slot. A sign of -1 gives it back."""
         self._pause()
         self.take_allowances(item, slot.start, span, sign)
-        for timeline, amount in self.physical_needs(item.request, slot.nodes):
+        needs = self.physical_needs(item.request, slot.nodes) + self.kept.needs(item, slot, span)
+        for timeline, amount in needs:
             timeline.take(slot.start, slot.start + span, sign * amount)
             timeline.wanted |= amount
         if replaced := self._replaced_by(item):
-            replaced.count_once(self.physical_needs(item.request, slot.nodes), slot.start, span, sign)
+            replaced.count_once(needs, slot.start, span, sign)
         self.hosts.changed += slot.nodes
         self.mounts.take(item.request, slot, span, sign)

@@ -84,7 +84,10 @@ class Hosts:
 
     def _host(self, name: str, node: Node | None, size: int, loads: Sequence[Load]) -> Host:
         uses = [(load, self.pack(load.requests)) for load in loads]
-        return Host(name, node, size, loads, timeline_with(NodeTimeline, size, self._cluster_state, uses))
+        timeline = timeline_with(NodeTimeline, size, self._cluster_state, uses)
+        for window in self._cluster_state.windows.maintenance_on.get(name, ()):
+            timeline.take(window.since, window.until, size)
+        return Host(name, node, size, loads, timeline)
 
     def _has(self, name: str) -> bool:
         return self._only is None or name in self._only

@@ -17,7 +17,7 @@ Allowed = Callable[[str], bool]
 
 
 class NodeChoice:
-    """Chooses one request's nodes. `mounts` are its disks' other uses."""
+    """Chooses one request's nodes. `mounts` are its disks' other uses, and `let_in` heeds groups' reservations."""
 
     def __init__(
         self,
@@ -27,9 +27,10 @@ class NodeChoice:
         span: float,
         allowed: Allowed,
         mounts: Sequence[Mount],
+        let_in: Callable[[str, float], float] | None,
     ) -> None:
         self._hosts, self._request, self._gpu, self._span = hosts, request, gpu, span
-        self._allowed, self._mounts = allowed, mounts
+        self._allowed, self._mounts, self._let_in = allowed, mounts, let_in
         self._amount = hosts.pack(request.requests)
         self._key = topology_key(gpu, request.nodes) if gpu else None
 
@@ -39,6 +40,9 @@ class NodeChoice:
         host, span = self._hosts.named[name], self._span
         while True:
             start = host.timeline.earliest(start, span, host.known(self._amount))
+            if self._let_in and (later := self._let_in(name, start)) > start:
+                start = later
+                continue
             if not self._mounts:
                 return start
             ends = [end for begin, end, on in self._mounts if on != name and begin - span < start < end]
@@ -56,6 +60,18 @@ class NodeChoice:
             if self._soonest_on(name, start) != start:
                 return False
         return not self._key or bool(self._first_together(names))
+
+    def among(self, names: Iterable[str], start: float) -> tuple[str, ...]:
+        """The nodes for a start, of these alone: those with nothing to preempt first, and of those the fullest."""
+        offset, field = self._hosts.packing.reader(self._gpu.resource if self._gpu else "cpu")
+
+        def rank(name: str) -> tuple[bool, int]:
+            line = self._hosts.named[name].timeline
+            return line.is_borrowed(start, self._amount), line.free_at(start) - line.borrowed + offset & field
+
+        return self._first_together(
+            sorted((n for n in names if self._soonest_on(n, start) == start), key=rank)
+        )
 
     def just_in_time(self, start: float) -> tuple[str, ...]:
         """The nodes for a later start: those that come free last, so that idle ones stay open to long requests."""
