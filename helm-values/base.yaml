@@ -14,6 +14,7 @@ hub:
   # The chart's default ends the hub after five failed starts in a row, as when all GPUs are taken.
   consecutiveFailureLimit: 0
   networkPolicy:
+    # Helm replaces a list whole, so keep these rules, and the proxy's, if you set your own.
     egress:
       # The Kubernetes API. The chart allows it by address range, which Cilium does not match to it.
       - ports: [{port: 443}, {port: 6443}]
@@ -61,6 +62,7 @@ scheduling:
 
 prePuller:
   # Nodes pull the images in the background: a CUDA image can outlast helm's timeout.
+  # To have those of DevPod.images pulled too, list them under extraImages.
   hook:
     enabled: false
   extraTolerations:

@@ -44,7 +44,7 @@ def test_the_hub_cannot_enter_pods_list_secrets_or_grant_rights():
 @pytest.mark.parametrize(("kind", "where"), [("Role", "Namespace"), ("ClusterRole", "Cluster")])
 def test_the_manual_lists_exactly_the_charts_rights(kind, where):
     lines = (ROOT / "docs/security.md").read_text().splitlines()
-    rows = [line.split(" | ")[1:3] for line in lines if line.startswith(f"| {where} |")]
+    rows = [line.strip("| ").split(" | ")[1:3] for line in lines if line.startswith(f"| {where} |")]
     listed = {name: set(verbs.split(", ")) for names, verbs in rows for name in names.split(", ")}
     rules = one(render(CHART), kind)["rules"]
     assert listed == {name: set(rule["verbs"]) for rule in rules for name in rule["resources"]}
