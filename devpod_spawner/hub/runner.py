@@ -21,9 +21,10 @@ from devpod_spawner.hub.config.placement import dev_pod_shape
 from devpod_spawner.hub.plugin import Plugin
 from devpod_spawner.hub.pods.queued_starter import QueuedPodStarter
 from devpod_spawner.hub.proxy import ProxyMixin
-from devpod_spawner.hub.upstream.database import roll_back_failed_writes
+from devpod_spawner.hub.upstream.database import roll_back_after_outages
 from devpod_spawner.hub.upstream.gate import put_gate_before
 from devpod_spawner.hub.upstream.mixins import ensure_mixin
+from devpod_spawner.hub.upstream.outages import answer_outages_with_503
 from devpod_spawner.hub.upstream.private import wait_until_started
 from devpod_spawner.hub.upstream.refused_spawns import filter_refused_spawns
 
@@ -60,7 +61,8 @@ class Runner:
             await asyncio.sleep(0.02)
         app = plugin.app
         put_gate_before(app.tornado_application, app.hub_prefix, plugin.settings.requests)
-        roll_back_failed_writes(app.db)
+        answer_outages_with_503(app.tornado_application)
+        roll_back_after_outages(app.db)
         filter_refused_spawns(app.log)
         ensure_mixin(app.authenticator, AuthenticatorMixin)
         ensure_mixin(app.proxy, ProxyMixin)

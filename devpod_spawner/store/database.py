@@ -24,6 +24,7 @@ VERSION_TABLE = "devpod_alembic_version"
 MEMORY = "memory"
 """The key in `Session.info` of a dict that outlives the session."""
 _READ_ONLY_TRANSACTION = "25006"
+_UNAVAILABLE = "database_unavailable"
 
 log = logging.getLogger("JupyterHub.devpod")
 
@@ -99,9 +100,16 @@ def is_outage(error: object) -> bool:
     )
 
 
+def outage_behind(error: BaseException | None) -> BaseException | None:
+    """The outage of either database that is this error, or that led to it."""
+    while error and not (is_outage(error) or (isinstance(error, Outage) and error.reason == _UNAVAILABLE)):
+        error = error.__cause__ or error.__context__
+    return error
+
+
 def unavailable() -> Outage:
     return Outage(
-        "database_unavailable",
+        _UNAVAILABLE,
         "The hub cannot use its database just now. Try again shortly, and tell your administrator if it lasts.",
     )
 

@@ -1,6 +1,6 @@
 """One hub for the table and the fuzzer."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
@@ -27,6 +27,12 @@ c.KubeSpawner.pre_spawn_hook = never_run_what_the_fuzzer_makes_up
 
 @pytest.fixture(scope="package")
 def hub(sandbox):
+    with access_hub(sandbox) as started:
+        yield started
+
+
+@contextmanager
+def access_hub(sandbox, more_config=""):
     organization = sandbox.github.organization
     roles = [
         {
@@ -46,5 +52,5 @@ def hub(sandbox):
         shares = {"cpu_per_gpu": "10m", "memory_per_gpu": "128Mi"}
         gpu_types = {"h100": {"resource": resource, "counts": [1, 64], **shares}}
         ours = {"gpu_types": gpu_types, "notify": {"servers": {hub.hooks: "mattermost"}}}
-        hub.start(f"{CONFIG}c.DevPod.update({ours})\nc.JupyterHub.load_roles = {roles}")
+        hub.start(f"{CONFIG}c.DevPod.update({ours})\nc.JupyterHub.load_roles = {roles}\n{more_config}")
         yield hub

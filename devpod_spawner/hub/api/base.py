@@ -10,7 +10,6 @@ from jupyterhub.apihandlers.base import APIHandler
 from jupyterhub.user import User
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
-from sqlalchemy.exc import SQLAlchemyError
 from tornado.web import HTTPError
 
 from devpod_spawner.control.services import Services
@@ -25,7 +24,6 @@ from devpod_spawner.hub.plugin import SETTINGS_KEY, Plugin
 from devpod_spawner.hub.pods.servers import Servers
 from devpod_spawner.hub.throttled import Throttled
 from devpod_spawner.hub.upstream.private import take_error_message
-from devpod_spawner.store import database
 
 PREFIX = "api/devpod/v1/"
 # For the limits that take more than a moment to clear: open logs, and logins that wait.
@@ -83,7 +81,6 @@ class Call(Throttled, APIHandler):
     servers: Servers
     """The caller's own servers."""
     request: Any
-    _could_not_identify = False
 
     def initialize(self, endpoints: Mapping[str, Endpoint]) -> None:
         self._endpoints = endpoints
@@ -129,12 +126,6 @@ class Call(Throttled, APIHandler):
             answer = await found.function(self, *self._arguments(found), **path)
         except Refusal as refusal:
             raise RefusalError(refusal) from None
-        except SQLAlchemyError as error:
-            if not database.is_outage(error):
-                raise
-            self.log.error("The hub's database failed: %s", getattr(error, "orig", type(error).__name__))
-            self.db.rollback()
-            raise RefusalError(database.unavailable()) from None
         status = 200 if isinstance(answer, results.DryRun) else next(iter(found.answers))
         self.set_status(status)
         if answer is not None:
@@ -142,20 +133,10 @@ class Call(Throttled, APIHandler):
 
     get = post = put = patch = delete = _handle
 
-    async def get_current_user(self) -> Any:
-        """Identify the caller, and note a database outage. The hub would take them for signed out."""
-        try:
-            return await super().get_current_user()
-        except SQLAlchemyError as error:
-            self._could_not_identify = database.is_outage(error)
-            raise
-
     async def _check_access(self, access: Access) -> None:
         if access == "anyone":
             return
         user = self.current_user
-        if self._could_not_identify:
-            raise database.unavailable()
         if not user:
             ended = "You are not signed in, or your login has ended. Run `devpodctl login`."
             raise Refusal("not_signed_in", why_signed_out(self) or ended)
