@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 from devpod_spawner.cluster.api import Forbidden, KubernetesApi, Missing, NoAnswer, Unavailable, log
 from devpod_spawner.cluster.pacing import yielding
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.objects import Obj, name_of
+from devpod_spawner.core.objects import Obj, drop_managed_fields, name_of
 
 T = TypeVar("T")
 
@@ -107,14 +107,14 @@ class Watch(Generic[T]):
     def _apply(self, change: str, obj: Obj) -> None:
         self._listed.pop(self._key(obj), None)
         if change == "DELETED":
-            obj["metadata"].pop("managedFields", None)
+            drop_managed_fields(obj)
             self._on_delete(obj)
         if self._put(self._key(obj), None if change == "DELETED" else self._kept(obj)):
             self._changed()
 
     def _kept(self, obj: Obj) -> T | None:
         """Reduce an object to its item. An unchanged item stays the same object, so all derived from it stands."""
-        obj["metadata"].pop("managedFields", None)
+        drop_managed_fields(obj)
         kept, known = self._keep(obj), self.items.get(self._key(obj))
         return known if kept == known else kept
 

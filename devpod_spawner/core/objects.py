@@ -54,6 +54,23 @@ def has_ended(pod: Obj) -> bool:
     return phase_of(pod) in ("Succeeded", "Failed")
 
 
+def drop_managed_fields(obj: Obj) -> None:
+    """Drop the bulky record of who wrote what. An ended pod keeps its status' entries, which date that end."""
+    entries = obj["metadata"].pop("managedFields", ())
+    if has_ended(obj):
+        obj["metadata"]["managedFields"] = [
+            {"time": each["time"]}
+            for each in entries
+            if each.get("subresource") == "status" and "time" in each
+        ]
+
+
+def reported_ended_at(pod: Obj) -> datetime | None:
+    """When an ended pod's status was last written, after `drop_managed_fields`."""
+    entries = pod["metadata"].get("managedFields", ())
+    return max((datetime.fromisoformat(each["time"]) for each in entries), default=None)
+
+
 def condition(obj: Obj, kind: str) -> Obj:
     return next((each for each in obj.get("status", {}).get("conditions") or [] if each["type"] == kind), {})
 

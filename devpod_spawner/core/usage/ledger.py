@@ -77,11 +77,11 @@ class Ledger:
             known = self._records.get(uid)
             if known is None or (known.ended_at is not None) != has_ended(pod):
                 self._follow(pod, known, now)
-        told_to_end = _kill_times(events)
+        told_to_end = _stop_times(events)
         for uid in self._records.keys() - pods.keys():
             if not (record := self._records[uid]).ended_at:
-                # Nobody pays for time that nothing shows the pod to have had.
-                end = max(self.seen_at, told_to_end.get(uid, self.seen_at))
+                # Nobody pays for time that nothing shows the pod to have had. A cache that was behind shows nothing.
+                end = told_to_end.get(uid, self.seen_at)
                 if uid in last_states:  # our last look may have been well before that, or of a stale cache
                     end = moment(last_states[uid]["metadata"].get("deletionTimestamp")) or end
                 self._put(closed(record, end, "deleted", now))
@@ -161,13 +161,16 @@ def _drop_unchanged(present: dict[K, V], saved: Mapping[K, V]) -> None:
             del present[key]
 
 
-def _kill_times(events: Iterable[Obj]) -> dict[str, datetime]:
-    """When each pod was told to end, by its events, which Kubernetes keeps for a while after the pod."""
+def _stop_times(events: Iterable[Obj]) -> dict[str, datetime]:
+    """When each pod was told to end, by its events, oldest first. Kubernetes keeps them for a while after the pod."""
     times: dict[str, datetime] = {}
     for event in events:
         at, uid = moment(event.get("lastTimestamp") or event.get("eventTime")), event["involvedObject"]["uid"]
         if at and event.get("reason") == "Killing":
-            times[uid] = max(at, times.get(uid, at))
+            times[uid] = at
+        # The kubelet also kills a container in order to restart it.
+        elif event.get("reason") == "Started":
+            times.pop(uid, None)
     return times
 
 

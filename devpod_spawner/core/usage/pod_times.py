@@ -15,6 +15,7 @@ from devpod_spawner.core.objects import (
     labels_of,
     moment,
     pod_name_of,
+    reported_ended_at,
     termination_of,
 )
 from devpod_spawner.core.pods.diagnosis import explain_ending, main_status
@@ -81,11 +82,12 @@ def closed(record: UsageRecord, end: datetime, ending: str, now: datetime) -> Us
 
 
 def end_of(pod: Obj, last_seen: datetime) -> datetime:
-    """When an ended pod let its GPUs go. It is known to have held them at `last_seen`."""
+    """When an ended pod let its GPUs go. The cache, which may have been behind, showed it alive at `last_seen`."""
     if _finished_at(main_status(pod)):
         return max(filter(None, map(_finished_at, container_statuses(pod))))
     changes = (moment(each.get("lastTransitionTime")) for each in pod["status"].get("conditions") or [])
-    return max([last_seen, *filter(None, changes)])
+    end = max([last_seen, *filter(None, changes)])
+    return min(end, reported_ended_at(pod) or end)
 
 
 def ending_of(pod: Obj) -> str:

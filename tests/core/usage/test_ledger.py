@@ -7,6 +7,7 @@ from datetime import timedelta
 
 import pytest
 
+from devpod_spawner.core.objects import drop_managed_fields
 from devpod_spawner.core.queue.recent_usage import RecentUsage, week_start
 from devpod_spawner.core.usage.ledger import Ledger, horizon
 from tests.core.usage.values import DAY, at, killing, pod, usage_record
@@ -111,7 +112,8 @@ def test_a_pod_that_vanished_while_the_hub_was_down_counts_as_far_as_anything_sh
         DAY, [usage_record("told", 0), usage_record("traceless", 0), usage_record("restarted", 0)], at(2)
     )
     others = killing("traceless", 9) | {"reason": "FailedMount"}
-    look(ledger, 10, events=[killing("told", 7), others, killing("restarted", 1)])
+    restart = [killing("restarted", 1), killing("restarted", 1.1) | {"reason": "Started"}]
+    look(ledger, 10, events=[*restart, killing("told", 7), others])
     assert times(ledger) == {"told": (at(0), at(7)), "traceless": (at(0), at(2)), "restarted": (at(0), at(2))}
 
 
@@ -122,6 +124,19 @@ def test_a_pod_whose_node_lost_its_container_does_not_end_when_its_init_containe
     lost["status"]["containerStatuses"][0]["state"] = {"terminated": unknown}
     look(ledger, 9, lost)
     assert times(ledger) == {"a": (at(0), at(5))}
+
+
+def test_a_cache_that_was_behind_adds_no_time_to_a_pod_that_vanished_or_never_ran():
+    ledger, never_ran = Ledger(DAY), pod("never ran", 0)
+    look(ledger, 3, pod("vanished", 0), pod("never ran", 0))
+    never_ran["status"]["phase"] = "Failed"
+    never_ran["metadata"]["managedFields"] = [
+        {"manager": "kubelet", "subresource": "status", "time": at(2).isoformat()},
+        {"manager": "kube-controller-manager", "time": at(3).isoformat()},
+    ]
+    drop_managed_fields(never_ran)
+    look(ledger, 4, never_ran, events=[killing("vanished", 1)])
+    assert times(ledger) == {"vanished": (at(0), at(1)), "never ran": (at(0), at(2))}
 
 
 def test_clocks_that_disagree_give_no_negative_or_future_hours():
