@@ -9,9 +9,11 @@ from devpod_spawner.core.errors import Refusal
 from tests.core.queue.test_properties import GROUPS, histories, hours, play, seeded
 from tests.core.queue.windows import close, own, reserve
 from tests.core.queue.world import HOUR, World
+from tests.core.values import B200, node
 
 briefly = settings(seeded, max_examples=15)
 NODES = ("n0", "n1", "n2")
+OTHER = node("a", 8, B200)
 some_nodes = st.lists(st.sampled_from(NODES), min_size=1, unique=True)
 
 
@@ -22,7 +24,7 @@ def on(world, names):
 @briefly
 @given(histories, st.lists(st.tuples(some_nodes, hours, hours), min_size=1, max_size=3))
 def test_nothing_runs_in_a_maintenance_and_only_borrowers_are_cut_short_by_one_known_ahead(history, wanted):
-    world = World(8, 8, 4, groups=GROUPS)
+    world = World(8, 8, 4, OTHER, groups=GROUPS)
     windows = [close(world, *nodes, in_hours=ahead, hours=length) for nodes, ahead, length in wanted]
 
     def check():
@@ -37,7 +39,7 @@ def test_nothing_runs_in_a_maintenance_and_only_borrowers_are_cut_short_by_one_k
 @given(histories, st.lists(st.tuples(st.integers(1, 9), hours), min_size=1, max_size=3), st.integers(0, 30))
 def test_every_student_of_every_class_that_was_accepted_starts_at_once(history, wanted, events_before):
     groups = {f"class{n}-{seat}-": [f"class{n}"] for n in range(3) for seat in range(9)}
-    world, windows, arrived = World(8, 8, 4, groups=GROUPS | groups), [], {}
+    world, windows, arrived = World(8, 8, 4, OTHER, groups=GROUPS | groups), [], {}
 
     def come_to_class():
         for window in (each for each in windows if each.is_on(world.now) and each.id not in arrived):
@@ -65,7 +67,7 @@ def test_every_student_of_every_class_that_was_accepted_starts_at_once(history, 
 @briefly
 @given(histories, st.sampled_from([0, 1, 8]), st.none() | hours)
 def test_only_owners_and_borrowers_are_ever_on_owned_nodes(history, ahead, length):
-    world = World(8, 8, 8, 8, groups=GROUPS)
+    world = World(8, 8, 8, 8, OTHER, groups=GROUPS)
     window = own(world, "vision", "n0", in_hours=ahead, hours=length)
 
     def check():
