@@ -1,6 +1,6 @@
 """Asking a pod's probe, showing a notice in the pod, and listing its guests. All go straight to its sidecar."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from http import HTTPStatus
 
@@ -9,6 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from devpod_spawner.control.ssh import Ssh
 from devpod_spawner.core.api import results
+from devpod_spawner.core.api.results.operations import Announcement
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.idle.probe import ListedProgram, Reading
 from devpod_spawner.core.manifests.sidecar import agent_url
@@ -16,12 +17,17 @@ from devpod_spawner.core.objects import Obj
 
 _TIMEOUT = aiohttp.ClientTimeout(total=4)
 _LONGEST_ANSWER = 16 * 1024
+_BEYOND_NOTICES = 2**48
 _FLAGS = TypeAdapter(dict[str, bool])
 _PROGRAMS = TypeAdapter(list[ListedProgram])
 
 
 class Silent(Exception):
     """A pod gave no usable answer. The message says why, in words for its user."""
+
+
+class TooOld(Silent):
+    """A pod that was started before an upgrade does not know the request."""
 
 
 async def read_probe(ssh: Ssh, pod: Obj) -> Reading:
@@ -42,6 +48,19 @@ async def read_programs(ssh: Ssh, pod: Obj) -> list[results.Program]:
 async def show_notice(ssh: Ssh, pod: Obj, notice: Mapping[str, object] | None) -> None:
     """Show a notice in the pod, or with None take an idle warning down."""
     await _call(ssh, pod, "POST" if notice else "DELETE", "notice", notice)
+
+
+async def tell_announcements(ssh: Ssh, pod: Obj, announcements: Sequence[Announcement]) -> None:
+    """Replace the pod's announcements. One from before an upgrade shows each as a notice, and only once."""
+    listed = [
+        {"id": each.id, "message": each.message, "until": each.until.timestamp()} for each in announcements
+    ]
+    try:
+        await _call(ssh, pod, "PUT", "notice", listed)
+    except TooOld:
+        for each in announcements:
+            number, message = _BEYOND_NOTICES + int(each.id, 16), f"Announcement: {each.message}"
+            await show_notice(ssh, pod, {"id": number, "kind": "announcement", "message": message})
 
 
 async def tell_guests(ssh: Ssh, pod: Obj, guests: Mapping[str, object]) -> bool:
@@ -66,7 +85,8 @@ async def _call(ssh: Ssh, pod: Obj, method: str, operation: str, body: object = 
             ) as answer,
         ):
             if not 200 <= answer.status < 300:
-                raise Silent(_why_refused(answer.status))
+                kind = TooOld if answer.status == HTTPStatus.METHOD_NOT_ALLOWED else Silent
+                raise kind(_why_refused(answer.status))
             data = b""
             async for chunk in answer.content.iter_any():
                 if len(data := data + chunk) > _LONGEST_ANSWER:

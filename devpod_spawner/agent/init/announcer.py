@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from devpod_spawner.agent.common import marks, paths
+from devpod_spawner.agent.common.announcements import read_announcements
 from devpod_spawner.agent.common.files import replace_file
 from devpod_spawner.agent.common.notices import Notice, read_notices, remove_notice
 from devpod_spawner.agent.common.terminals import broadcast
@@ -23,6 +24,7 @@ class Announcer:
         self._warnings = Warnings(thresholds)
         self._warned_of: datetime | None = None
         self._announced: set[int] = set()
+        self._for_logins: dict[str, str] | None = None
         self._showing: list[Shown] | None = None
         if job := environment.get("DEVPOD_JOB_ID"):
             self._subject, name = "This job's time", job
@@ -41,7 +43,7 @@ class Announcer:
         )
 
     def announce(self, end: datetime | None, now: datetime) -> None:
-        showing = self._lease(end, now) + self._notices()
+        showing = self._lease(end, now) + self._notices() + self._announcements(now)
         if showing != self._showing:
             replace_file(paths.SHOWING, json.dumps(showing))
             self._showing = showing
@@ -62,6 +64,14 @@ class Announcer:
         return [
             {"id": f"lease-{end.timestamp():.0f}-{threshold:g}", "ends_at": end.timestamp(), **self._advice}
         ]
+
+    def _announcements(self, now: datetime) -> list[Shown]:
+        """They go to no open terminal, where they would be part of a command's output. Each login prints them."""
+        lines = {each.id: f"Announcement: {each.message}" for each in read_announcements(now.timestamp())}
+        if lines != self._for_logins:
+            replace_file(paths.FOR_LOGINS, "".join(f"{line}\n\n" for line in lines.values()).encode())
+            self._for_logins = lines
+        return [{"id": f"announcement-{key}", "message": line, "keep": False} for key, line in lines.items()]
 
     def _notices(self) -> list[Shown]:
         notices = read_notices()

@@ -10,7 +10,16 @@ import select
 import time
 
 from devpod_spawner.agent.common.processes import GPU_READER, rename
-from devpod_spawner.agent.probe.gpu_sources import Gpu, Missing, Nvml, Source, Unreadable, amd_smi, nvidia_smi
+from devpod_spawner.agent.probe.gpu_sources import (
+    Gpu,
+    Lost,
+    Missing,
+    Nvml,
+    Source,
+    Unreadable,
+    amd_smi,
+    nvidia_smi,
+)
 
 # NVML's figure covers the last second at most, so it is also read between questions.
 NVML_SECONDS = 1
@@ -29,6 +38,8 @@ class Reader:
         self._last: list[Gpu] = []
         self._problem: str | None = None
         self._missed: str | None = None
+        self._lost: str | None = None
+        self._most_listed = 0
         self._rested_at = 0.0
 
     @property
@@ -66,11 +77,12 @@ class Reader:
             "peak": max(percents, default=None),
             "memory_bytes": sum(memory) if memory else None,
             "problem": problem,
+            "lost": self._lost,
             "cpu_seconds": _cpu_seconds(),
         }
 
     def _query_sources(self) -> tuple[list[Gpu], str | None]:
-        problems = []
+        problems, self._lost = [], None
         for source in self._sources:
             try:
                 gpus = source()
@@ -78,7 +90,12 @@ class Reader:
                 continue
             except Unreadable as error:
                 problems.append(str(error))
+                self._lost = str(error) if isinstance(error, Lost) else self._lost
                 continue
+            # Not against the pod's own count, which with time-slicing is more than the driver ever lists.
+            if len(gpus) < self._most_listed:
+                self._lost = f"the driver lists {len(gpus)} of the {self._most_listed} GPUs that it had"
+            self._most_listed = max(self._most_listed, len(gpus))
             if gpus:
                 self._sources.sort(key=lambda other: other is not source)
                 silent = any(gpu.percent is None for gpu in gpus)

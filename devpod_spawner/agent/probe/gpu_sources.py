@@ -15,6 +15,8 @@ NVIDIA_SMI = ("nvidia-smi", "--query-gpu=utilization.gpu,memory.used", "--format
 AMD_SMI = ("amd-smi", "metric", "--usage", "--mem-usage", "--json")
 TOOL_FOLDERS = ("", "/opt/rocm/bin/")
 NVML_NOT_SUPPORTED, NVML_NO_PERMISSION = 3, 4
+# NVML's error, and nvidia-smi's exit code, for a GPU that has fallen off the bus.
+NVIDIA_GPU_IS_LOST = 15
 
 
 class Gpu(NamedTuple):
@@ -26,6 +28,10 @@ class Gpu(NamedTuple):
 
 class Unreadable(Exception):
     """Raised by a source that is there, and has failed."""
+
+
+class Lost(Unreadable):
+    """Raised by a source which says that a GPU has fallen off the bus."""
 
 
 class Missing(Exception):
@@ -91,7 +97,7 @@ def _memory_held(library: ctypes.CDLL, device: ctypes.c_void_p) -> int | None:
 
 def _check(code: int) -> None:
     if code:
-        raise Unreadable(f"NVML failed with error {code}")
+        raise (Lost if code == NVIDIA_GPU_IS_LOST else Unreadable)(f"NVML failed with error {code}")
 
 
 def nvidia_smi() -> list[Gpu]:
@@ -154,6 +160,9 @@ def _run(tool: str, *options: str) -> str:
             raise Unreadable(f"{tool} cannot be run: {error.strerror}") from error
         if result.returncode:
             said = (result.stdout + result.stderr).strip().partition("\n")[0][:200]
-            raise Unreadable(f"{tool} failed: {said or f'exit code {result.returncode}'}")
+            is_lost = (tool, result.returncode) == (NVIDIA_SMI[0], NVIDIA_GPU_IS_LOST)
+            raise (Lost if is_lost else Unreadable)(
+                f"{tool} failed: {said or f'exit code {result.returncode}'}"
+            )
         return result.stdout
     raise Missing

@@ -28,6 +28,8 @@ class GpuUse(NamedTuple):
     mean: float | None = None
     peak: float | None = None
     memory_bytes: int | None = None
+    lost: str | None = None
+    """The sign that a GPU has gone, which is the node's fault."""
 
 
 class GpuWatch:

@@ -55,6 +55,7 @@ class Sampler:
             "at": now,
             "uptime": round(now - self._watching_since, 3),
             "blind": blind,
+            **({"lost_gpu": gpus.lost} if gpus.lost else {}),
             "gpu_percent": None if gpus.problem else _mean(self._percents),
             "gpu_memory_bytes": gpus.memory_bytes,
             "cpu_cores": None if cpu_problem else _mean(self._cores),

@@ -4,8 +4,10 @@ import contextlib
 import json
 import time
 from http import HTTPStatus
+from typing import Any
 
 from devpod_spawner.agent.common import marks, paths
+from devpod_spawner.agent.common.announcements import Announcement, store_announcements
 from devpod_spawner.agent.common.http_port import Exchange
 from devpod_spawner.agent.common.notices import Notice, leave_notice, read_notices, remove_notice
 from devpod_spawner.agent.common.tickets import Refusal, TicketChecker
@@ -20,7 +22,7 @@ PROGRAMS_TIMEOUT_SECONDS = 3.5
 
 
 class ActivityEndpoints:
-    """Serves `-/activity`, `-/programs` and `-/notice` to holders of a ticket."""
+    """Serves `-/activity`, `-/programs` and `-/notice` to holders of a ticket. A PUT has all the announcements."""
 
     def __init__(self, tickets: TicketChecker) -> None:
         self._tickets = tickets
@@ -32,10 +34,13 @@ class ActivityEndpoints:
                 _answer_activity(exchange)
             case "GET", ["programs"]:
                 _answer_json(exchange, _fresh_programs())
-            case "POST", ["notice"]:
-                notice = _read_notice(exchange)
+            case "POST" | "PUT", ["notice"]:
+                fields = _read_json(exchange)
                 try:
-                    leave_notice(notice)
+                    if exchange.method == "PUT":
+                        store_announcements(_announcements(fields))
+                    else:
+                        leave_notice(_notice(fields))
                 except OSError as error:
                     message = f"The notice cannot be stored: {error.strerror}."
                     raise Refusal(HTTPStatus.INSUFFICIENT_STORAGE, message) from error
@@ -46,7 +51,9 @@ class ActivityEndpoints:
                         remove_notice(notice)
                 exchange.answer(HTTPStatus.OK, "Nothing asks to be kept any more.")
             case _:
-                raise Refusal(HTTPStatus.METHOD_NOT_ALLOWED, "GET the activity, or POST or DELETE a notice.")
+                raise Refusal(
+                    HTTPStatus.METHOD_NOT_ALLOWED, "GET the activity, or POST, PUT or DELETE notices."
+                )
 
 
 def _answer_activity(exchange: Exchange) -> None:
@@ -88,15 +95,26 @@ def _last(kinds: tuple[str, ...]) -> dict[str, object]:
     return {"ago": last and round(max(0, time.time() - last.at), 3), "what": last and last.what}
 
 
-def _read_notice(exchange: Exchange) -> Notice:
+def _read_json(exchange: Exchange) -> Any:
     body = b""
     while chunk := exchange.read(MOST_NOTICE_BYTES):
         if len(body := body + chunk) > MOST_NOTICE_BYTES:
             raise Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "A notice has at most 64 KiB.")
     try:
-        fields = json.loads(body)
+        return json.loads(body)
     except (ValueError, RecursionError):
-        fields = None
+        return None
+
+
+def _announcements(fields: Any) -> list[Announcement]:
+    try:
+        return [Announcement(str(each["id"]), str(each["message"]), float(each["until"])) for each in fields]
+    except (LookupError, TypeError, ValueError):
+        message = "Announcements are a list in JSON, each with an id, a message and an until."
+        raise Refusal(HTTPStatus.BAD_REQUEST, message) from None
+
+
+def _notice(fields: Any) -> Notice:
     match fields:
         case {"id": int(number), "kind": str(kind), "message": str(message)} if 0 <= number < 2**63:
             keep = fields.get("keep") is True

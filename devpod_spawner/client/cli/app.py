@@ -77,6 +77,8 @@ SECTIONS: dict[str, list[click.Command]] = {
     ],
     "Account": [account.login, account.logout, account.whoami, account.config, secrets.secret, doctor.doctor],
 }
+# What these print is another program's output, to which no announcement is added.
+_PASS_OUTPUT_ON = {"ssh", "exec", "shell", "cp", "logs"}
 _COMPLETE_VARIABLE = "_DEVPODCTL_COMPLETE"
 
 
@@ -122,6 +124,16 @@ def devpodctl() -> None:
 
 def run(arguments: list[str]) -> int:
     output.begin(arguments)
+    is_for_a_person = sys.stdout.isatty() and sys.stderr.isatty() and not output.as_json
+    if not is_for_a_person or not _PASS_OUTPUT_ON.isdisjoint(arguments[:1]):
+        return _run(arguments)
+    from .announcements import shown_afterwards
+
+    with shown_afterwards():
+        return _run(arguments)
+
+
+def _run(arguments: list[str]) -> int:
     try:
         code = devpodctl.main(
             arguments,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from urllib.parse import quote, urljoin, urlsplit
 
 from ..config import Login
@@ -47,6 +47,9 @@ def pause(began: float) -> None:
 
 class Hub:
     """One login's calls to the hub's API. Redirects are never followed, so the token reaches one address only."""
+
+    on_announcements: Callable[[Login, list[str]], None] | None = None
+    """devpodctl sets it on the class, to hear the ids of the announcements that each answer tells of."""
 
     def __init__(self, login: Login, timeout: float = 30.0) -> None:
         if login.token and not (login.token.isascii() and login.token.isprintable()):
@@ -139,6 +142,8 @@ class Hub:
         try:
             content = b"" if body is None else json.dumps(body).encode()
             response = connection.request(method, url, headers, [content], len(content))
+            if Hub.on_announcements and "x-devpod-announcements" in response.headers:
+                Hub.on_announcements(self.login, response.headers["x-devpod-announcements"].split())
             if response.status >= 300:
                 raise self._refusal(response)
             yield from response.pieces()

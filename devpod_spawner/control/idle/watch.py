@@ -72,6 +72,8 @@ class IdleWatch:
         self._unsaved: set[str] = set()
         self._ended: set[str] = set()
         self._attached: Mapping[str, Sequence[str]] = {}
+        self.lost_gpus: dict[str, str] = {}
+        """What probes have said of a lost GPU, by node, until it is taken from here."""
 
     def note_attached(self, launches: Mapping[str, Sequence[str]]) -> None:
         """Take note of each dev pod's interactive jobs, whose activity is the pod's too."""
@@ -160,6 +162,9 @@ class IdleWatch:
             except Silent as why:
                 self._note(each, None, idle.unanswered(each.clock, str(why)), now())
                 return
+            for pod, its in zip(pods, readings, strict=True):
+                if its.lost_gpu and each.allocation.gpus:
+                    self.lost_gpus[pod["spec"]["nodeName"]] = its.lost_gpu
             attached = [await self._read_attached(key) for key in self._attached.get(each.allocation.key, ())]
             # The answer may have been made at any moment since the question.
             moment, reading = now(), with_attached(of_all_ranks(readings), attached)

@@ -56,6 +56,8 @@ class Reading(BaseModel):
     person: Sighting | None
     compute: Sighting | None
     blind: Words | None
+    lost_gpu: Words | None = None
+    """The sign that one of its node's GPUs has gone."""
     gpu_percent: float | None = Field(None, ge=0, le=100)
     gpu_memory_bytes: int | None = Field(None, ge=0, lt=2**53)
     cpu_cores: float | None = Field(None, ge=0, le=1e6)

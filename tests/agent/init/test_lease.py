@@ -134,6 +134,24 @@ def test_notices_are_shown_once_as_plain_text_until_they_are_answered(empty_pod)
     wait_until(lambda: messages() == [str(number) for number in range(130 - MOST_KEPT, 130)])
 
 
+def test_announcements_go_to_jupyterlab_and_new_logins_until_their_end_and_to_no_terminal(empty_pod):
+    pod = empty_pod
+    keyboard, _ = pod.open_terminal()
+    hub, for_logins = WatchedPod(pod).hub, pod.root / "run/announcements"
+    current, ended = (
+        {"id": key, "message": f"Café {key}", "until": at} for key, at in [("a", 2**33), ("b", 1)]
+    )
+    hub.put("notice", json=[current, ended]).raise_for_status()
+    assert wait_until(lambda: showing(pod)) == [
+        {"id": "announcement-a", "message": "Announcement: Café a", "keep": False}
+    ]
+    assert for_logins.read_text() == "Announcement: Café a\n\n"
+    assert hub.put("notice", json=[{"id": "a"}]).status_code == 400
+    hub.put("notice", json=[]).raise_for_status()
+    wait_until(lambda: not showing(pod))
+    assert (for_logins.read_text(), shown(keyboard)) == ("", "")
+
+
 def test_a_bad_notice_is_refused(pod):
     pod.serve("sidecar")
     hub = pod.http("activity")

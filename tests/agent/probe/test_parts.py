@@ -103,6 +103,21 @@ def test_a_burst_or_a_failure_between_two_questions_is_in_the_answer(tool, monke
     assert (second["peak"], second["problem"]) == (0, None)
 
 
+def test_a_gpu_is_lost_only_if_the_driver_says_so_or_lists_fewer_than_it_did(tool, monkeypatch):
+    monkeypatch.setattr(gpu_reader, "LONGEST_PAUSE_SECONDS", 0)
+    reader = gpu_reader.Reader()
+    for output, code, lost in [
+        ("", 0, None),
+        ("0, 0\n0, 0", 0, None),
+        ("Failed to initialize NVML: Unknown Error", 255, None),
+        ("GPU is lost", 15, "nvidia-smi failed: GPU is lost"),
+        ("0, 0", 0, "the driver lists 1 of the 2 GPUs that it had"),
+        ("0, 0\n0, 0", 0, None),
+    ]:
+        tool("nvidia-smi", output, code)
+        assert reader.answer()["lost"] == lost, output
+
+
 def test_a_costly_tool_is_not_run_again_until_it_has_been_paid_for(tool, monkeypatch):
     monkeypatch.setattr(gpu_reader, "SHARE_OF_A_CORE", 1e-9)
     reader = gpu_reader.Reader()

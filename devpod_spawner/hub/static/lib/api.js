@@ -1,5 +1,6 @@
 // Calls to our API with the browser's own session.
 
+import { followAnnouncements } from "./announcements.js";
 import { forPages, timesIn } from "./wording.js";
 
 export const hubUrl = window.jhdata.base_url;
@@ -28,7 +29,11 @@ export async function request(path, options) {
   } catch {
     throw new Error("The hub does not answer.");
   }
-  if (response.ok) return response;
+  if (response.ok) {
+    const read = () => api(path.startsWith("admin/") ? "admin/announcements" : "announcements");
+    followAnnouncements(response.headers.get("X-Devpod-Announcements"), read);
+    return response;
+  }
   const answer = await response.json().catch(() => null);
   const signedOut = answer?.reason === "not_signed_in" || /xsrf/i.test(answer?.message);
   const message = signedOut ? "Your session has ended. Reload the page to sign in again." : answer?.message;
