@@ -72,6 +72,10 @@ def money(amount: float | None) -> str:
     return "" if amount is None else f"{amount:.2f}"
 
 
+def some_nodes(names: Sequence[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+
+
 def count_of(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 

@@ -12,8 +12,9 @@ from devpod_spawner.cluster.cache import Cluster
 from devpod_spawner.cluster.signal import Signal
 from devpod_spawner.control.directory import Directory
 from devpod_spawner.control.meters import Meters
-from devpod_spawner.control.operator_records import OperatorRecords
+from devpod_spawner.control.operator_records import OperatorRecords, Records
 from devpod_spawner.control.reconcile import ReconcileLoop
+from devpod_spawner.core.api.results.operations import QuotaChange
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.demand import Constraints
 from devpod_spawner.core.hardware.node_selection import Pin, pin
@@ -24,6 +25,7 @@ from devpod_spawner.core.pods.progress import Progress
 from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.fit import Fit, QueueCache
 from devpod_spawner.core.queue.planner import Placement
+from devpod_spawner.core.queue.quota_changes import with_changes
 from devpod_spawner.core.settings.devpod import Settings
 from devpod_spawner.core.storage.affinity import VolumeAffinity, volume_affinities
 from devpod_spawner.core.users.people import Person
@@ -68,6 +70,14 @@ class Context:
         """What admins have laid down. A change wakes the reconcile loop, and outdates the plan."""
         return OperatorRecords(self.db, self.cluster.notify)
 
+    @property
+    def quota_changes(self) -> Records[QuotaChange]:
+        return self.records.of("quota", QuotaChange)
+
+    def current_settings(self) -> Settings:
+        """The settings, with the quotas that admins have set on top of them."""
+        return with_changes(self.settings, self.quota_changes.all.values(), now())
+
     def gpu_tolerations(self) -> list[Obj]:
         capacity = self.cluster.capacity()
         of_types = [each for gpu in capacity.catalog.values() for each in gpu.tolerations]
@@ -84,7 +94,7 @@ class Context:
         cluster = self.cluster
         return ClusterState(
             now(),
-            self.settings,
+            self.current_settings(),
             cluster.capacity(),
             cluster.expected.over(cluster.allocations()),
             claims=dict(cluster.claims.items),

@@ -23,13 +23,18 @@ class Records(Generic[T]):
         """By id. After a change it is another dict, so a plan on another thread may keep this one."""
 
     async def put(self, key: str, record: T) -> None:
-        await self._db.run(stored.save, self._kind, key, self._json.dump_python(record, mode="json"))
-        self.all = {**self.all, key: record}
-        self._on_change()
+        await self.change({key: record})
 
     async def remove(self, key: str) -> None:
-        await self._db.run(stored.remove, self._kind, key)
-        self.all = {other: record for other, record in self.all.items() if other != key}
+        await self.change({key: None})
+
+    async def change(self, changes: Mapping[str, T | None]) -> None:
+        """Store several records, or with None remove them, all or none."""
+        rows = {
+            key: self._json.dump_python(new, mode="json") if new else None for key, new in changes.items()
+        }
+        await self._db.run(stored.change, self._kind, rows)
+        self.all = {key: record for key, record in {**self.all, **changes}.items() if record}
         self._on_change()
 
 

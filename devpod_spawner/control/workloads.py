@@ -129,7 +129,7 @@ def offer_of_kernels(context: Context, base_pod: BasePod, workload: Workload) ->
     """The variables that offer a dev pod without GPUs the GPU kernels that its user may have."""
     if workload.gpu or not base_pod.persist:
         return {}
-    settings, person, profile = context.settings, base_pod.person, base_pod.profile_gpus
+    settings, person, profile = context.current_settings(), base_pod.person, base_pod.profile_gpus
     most_by_type = (
         (gpu, profile.most_of(gpu) if profile else gpu.most_on_a_node)
         for gpu in context.cluster.capacity().catalog.open_to(person.groups)

@@ -12,7 +12,8 @@ _REASONS = {
     403: "forbidden not_signed_in gpu_type_not_allowed image_not_allowed not_allowed login_denied "
     "no_account profiling_not_allowed github_sso_required github_ip_not_allowed github_refused",
     404: "no_such_pod no_such_job no_such_key no_such_disk no_such_code no_such_user no_such_secret no_such_rank "
-    "no_such_request no_such_notice no_such_snapshot no_such_share no_such_target not_found",
+    "no_such_request no_such_notice no_such_snapshot no_such_share no_such_target not_found "
+    "no_such_node no_such_group",
     409: "long_work cannot_share too_many_shares "
     "bad_secret disk_exists snapshot_exists disk_not_ready snapshot_not_ready storage_quota disk_cannot_grow "
     "already_started too_many_disks too_many_snapshots no_profiling_nodes no_fabric pod_security "

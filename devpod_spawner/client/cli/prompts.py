@@ -11,6 +11,9 @@ from . import output
 # The hub's limit, with a byte-order mark and a line ending.
 _MAX_INPUT_BYTES = 64 * 1024 + 5
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+reason_option = click.option(
+    "--reason", metavar="TEXT", help="Goes to the user and the audit log. A terminal is asked for it."
+)
 
 
 def need_terminal_or(flags: dict[str, object]) -> None:
@@ -25,6 +28,16 @@ def confirm(question: str, *, yes: bool) -> None:
     if not (yes or click.confirm(printable(question), err=True)):
         raise DevPodError("Nothing was changed.", "declined")
     output.if_interrupted("")
+
+
+def ask_reason(given: str | None) -> str:
+    reason = (given or "").strip()
+    need_terminal_or({"--reason TEXT": reason})
+    output.if_interrupted("\nNothing was changed.")
+    while not reason:
+        reason = click.prompt("Reason, for the user and the audit log", err=True).strip()
+    output.if_interrupted("It may have been done. To check: devpodctl admin audit")
+    return reason
 
 
 def ask_for_a_secret(prompt: str) -> str:

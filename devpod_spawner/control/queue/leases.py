@@ -64,7 +64,13 @@ class Leases:
         return await asyncio.to_thread((await self._bounds(allocation, as_admin=False)).offer)
 
     async def _check_privileges(self, allocation: Allocation) -> None:
-        """Refuse to extend work that has the volume or the GPUs of a group that its owner has left."""
+        """Refuse to extend work on a node that is out, or with the volume or GPUs of a group that its owner has left."""
+        for node in allocation.nodes:
+            if why := self._cluster.closed_nodes.get(node):
+                message = (
+                    f"Its node {node} {why}. It cannot be extended there. Start it anew, on another node."
+                )
+                raise Refusal("no_nodes", message)
         pod = await self._cluster.api.read(PODS, name_of(allocation.pods[0])) if allocation.pods else None
         person = await self._context.directory.person(allocation.owner)
         if pod and (lost := lost_privilege(privileges_of(pod, self._context.settings), person.groups)):

@@ -47,6 +47,7 @@ class NodeMap:
             gpu_type=gpu.name,
             gpus=node.allocatable.get(gpu.resource, 0),
             in_service=node.in_service,
+            note=node.closed,
             free=self._free_on(gpu, node),
             seats=sorted(seats, key=lambda seat: (not seat.owner, seat.owner or seat.kind, seat.name or "")),
         )

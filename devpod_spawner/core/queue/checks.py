@@ -41,7 +41,13 @@ def _check_form(item: QueueItem, cluster_state: ClusterState, others: Sequence[Q
         raise why
     check_not_all_reserved(item, cluster_state)
     for cap, share in allowances.shares(item):
-        if share > cap.allowed:
+        start = max(cluster_state.now, as_seconds(request.at or cluster_state.at))
+        # A quota that an admin has set may change before the request would end.
+        is_short = cap.timeline(start).earliest(start, request.span, share) > start
+        if is_short and share <= cap.allowed:
+            advice = "Ask for fewer, or for a time that ends before that."
+            raise Refusal("over_quota", f"{cap}, and this alone needs {share}. {advice}", "duration")
+        if is_short:
             other_way = ", run a preemptible job (--preemptible)" if request.gpus else ""
             because = ", counting those whose CPU or memory it takes" if request.blocked_gpus else ""
             raise Refusal(

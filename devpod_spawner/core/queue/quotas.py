@@ -3,15 +3,22 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from typing import Literal, get_args
 
+from devpod_spawner.core.api.results.operations import QuotaChange
 from devpod_spawner.core.durations import format_duration
 from devpod_spawner.core.hardware.gpu_variants import model_name
+from devpod_spawner.core.queue.items import NEVER, as_seconds
+from devpod_spawner.core.queue.quota_changes import ChangedQuotas
+from devpod_spawner.core.queue.timelines.timeline import Timeline
 from devpod_spawner.core.settings.policy import Limits, QuotaSettings
+from devpod_spawner.core.units import describe_size
 from devpod_spawner.core.users.people import Person
 
 LimitName = Literal["gpus", "gpus_by_type", "pod_gpus", "pods", "waiting", "weekly_gpu_hours"]
 _LIMIT_NAMES: tuple[LimitName, ...] = get_args(LimitName)
+_NO_LIMIT = 2**62
 
 _TITLES = {
     "gpus": "GPUs at once",
@@ -35,6 +42,8 @@ class Cap:
     """Whether a limit on `h100` also counts `h100-pcie`."""
     longer_than: float = 0
     """For `long_gpus`, the seconds beyond which work counts."""
+    later: tuple[tuple[datetime, float | None], ...] = ()
+    """What it allows from each time at which an admin's change ends. None is no limit."""
 
     @property
     def title(self) -> str:
@@ -50,7 +59,20 @@ class Cap:
             if self.allowed == 1
             else self.title
         )
-        return f"{whose} allows {self.allowed:g} {what}"
+        then = "".join(
+            f" until {at:%Y-%m-%d %H:%M} UTC and then {'any number' if allowed is None else f'{allowed:g}'}"
+            for at, allowed in self.later
+        )
+        return f"{whose} allows {self.allowed:g} {what}{then}"
+
+    def timeline(self, now: float, held: Iterable[tuple[float, int]] = ()) -> Timeline:
+        """What is free of it over time, beside the uses that are `held` until their ends."""
+        timeline, before = Timeline(int(self.allowed), now, held), int(self.allowed)
+        for at, allowed in self.later:
+            after = _NO_LIMIT if allowed is None else int(allowed)
+            timeline.take(as_seconds(at), NEVER, before - after)
+            before = after
+        return timeline
 
     def covers(self, person: Person) -> bool:
         return self.group in person.groups if self.group else self.owner == person.owner
@@ -76,6 +98,31 @@ class Cap:
 
 def caps_of(quotas: QuotaSettings, person: Person, *, types_are_discovered: bool = False) -> list[Cap]:
     """The limits that bind a person: their own, and those of their groups."""
+    caps = _caps_under(quotas, person)
+    for at, later in quotas.later(person) if isinstance(quotas, ChangedQuotas) else ():
+        then = {(cap.group, cap.limit, cap.gpu_type): cap.allowed for cap in _caps_under(later, person)}
+        caps = [_changing(cap, at, then.get((cap.group, cap.limit, cap.gpu_type))) for cap in caps]
+    return [replace(cap, counts_variants=types_are_discovered) if cap.gpu_type else cap for cap in caps]
+
+
+def _changing(cap: Cap, at: datetime, allowed: float | None) -> Cap:
+    before = cap.later[-1][1] if cap.later else cap.allowed
+    return cap if allowed == before else replace(cap, later=(*cap.later, (at.astimezone(UTC), allowed)))
+
+
+def describe_changes(changes: Sequence[QuotaChange]) -> str:
+    """Such as "16 GPUs at once until 2027-01-12 09:00 UTC"."""
+
+    def one(change: QuotaChange) -> str:
+        what = f"{describe_size(int(change.allowed))} of storage"
+        if change.limit != "storage":
+            what = f"{change.allowed:g} {Cap(None, None, change.limit, change.gpu_type, 0).title}"
+        return f"{what} until {change.until.astimezone(UTC):%Y-%m-%d %H:%M} UTC" if change.until else what
+
+    return ", ".join(map(one, changes))
+
+
+def _caps_under(quotas: QuotaSettings, person: Person) -> list[Cap]:
     groups = sorted(person.groups)
     own = _stated([quotas.default])
     own |= _stated([quotas.members[group] for group in groups if group in quotas.members])
@@ -84,7 +131,7 @@ def caps_of(quotas: QuotaSettings, person: Person, *, types_are_discovered: bool
     for group in groups:
         if group in quotas.groups:
             caps += _caps(_stated([quotas.groups[group]]), None, group)
-    return [replace(cap, counts_variants=types_are_discovered) if cap.gpu_type else cap for cap in caps]
+    return caps
 
 
 _Stated = dict[tuple[LimitName, str | None], float]

@@ -105,6 +105,7 @@ class NodeRow:
     in_service: bool
     free: Annotated[int, "Those that a new pod or job could have."]
     seats: list[Seat]
+    note: Annotated[str | None, "Why the hub has it out of service, in words that follow its name."] = None
 
 
 @dataclass(kw_only=True)

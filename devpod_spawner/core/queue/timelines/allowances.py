@@ -207,7 +207,7 @@ class Allowances:
         if not (timeline := self._timelines.get(cap)):
             ends, under = self._cluster_state.ends, self._allocations_under(cap)
             held = [(ends[a.key], cap.share_of(a.work, a.gpu_type, a.charged_gpus)) for a in under]
-            timeline = self._timelines[cap] = Timeline(int(cap.allowed), self._now, held)
+            timeline = self._timelines[cap] = cap.timeline(self._now, held)
         return timeline
 
     def _sweep(self, item: QueueItem) -> Timeline | None:

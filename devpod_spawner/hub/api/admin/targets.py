@@ -18,6 +18,7 @@ from devpod_spawner.hub.api.base import Call
 from devpod_spawner.hub.auth.scopes import MANAGE, OFFBOARD, OVERRULE, SEE
 from devpod_spawner.hub.pods.servers import Servers
 from devpod_spawner.store.jobs import ACTIVE
+from devpod_spawner.store.models import Job
 
 
 @dataclass(frozen=True)
@@ -85,24 +86,32 @@ def waiting_pods(call: Call, person: Person) -> list[Waiting]:
     return [each for _, each in call.control.queue.items(person.owner) if each.kind == "pod"]
 
 
-async def users_job(call: Call, job_id: str, *, or_ended: bool = False) -> Target:
+async def anyones_job(call: Call, job_id: str) -> Job:
     try:
-        job = await call.control.jobs.row(job_id)
+        return await call.control.jobs.row(job_id)
     except Refusal as refusal:
         if refusal.reason != "no_such_job":
             raise
         raise Refusal("no_such_job", f"There is no job {quoted(job_id)}.") from None
+
+
+async def users_job(call: Call, job_id: str, *, or_ended: bool = False) -> Target:
+    job = await anyones_job(call, job_id)
     target = await owners_work(call, job.owner_id, "job", job_id)
     if job.state not in ACTIVE and not or_ended:
         raise Refusal("job_not_running", f"The job {job_id} has ended: it is {job.state}.")
     return target
 
 
-async def owners_work(call: Call, owner: str, kind: str, name: str) -> Target:
+async def owner_as_the_hub_has_them(call: Call, owner: str) -> Person:
     # Not from the directory, whose groups may be a few seconds old.
     user_name = (await call.control.people.present(call.plugin.hub_users)).get(owner)
-    rights, user = rights_of(call), user_name and call.find_user(user_name)
-    rights.check_manage(as_the_hub_has_them(user, user_name or ""))
+    return as_the_hub_has_them(user_name and call.find_user(user_name), user_name or "")
+
+
+async def owners_work(call: Call, owner: str, kind: str, name: str) -> Target:
+    rights = rights_of(call)
+    rights.check_manage(await owner_as_the_hub_has_them(call, owner))
     return Target(call, rights, await call.control.context.directory.person(owner), kind, name)
 
 
@@ -144,6 +153,13 @@ def rights_of(call: Call) -> Rights:
         overrules=call.has_scope(OVERRULE),
         protected=frozenset() if caller.admin or (is_user and caller.name in admins) else admins,
     )
+
+
+def actor_of_whole_hub(call: Call) -> str:
+    """The caller's name for the audit log, if they may make a change that bears on everyone."""
+    rights = rights_of(call)
+    rights.check_whole_hub()
+    return rights.actor
 
 
 def _hub_admins(call: Call) -> frozenset[str]:

@@ -25,6 +25,24 @@ export function field(name, label, hint, attributes = {}) {
 export const reasonField = (hint = "The user is told, and it goes in the audit log.") =>
   field("reason", "Reason", hint, { maxlength: 500, pattern: ".*\\S.*" });
 
+export function optionalField(...given) {
+  const made = field(...given);
+  made.querySelector("input").required = false;
+  return made;
+}
+
+// `choices` has each value's title.
+export function choiceField(name, label, hint, choices) {
+  const made = field(name, label, hint);
+  const input = made.querySelector("input");
+  const options = Object.entries(choices).map(([value, title]) => el("option", { value }, title));
+  input.replaceWith(el("select", { id: input.id, name, class: "form-select", "aria-describedby": `${input.id}-hint` }, options));
+  return made;
+}
+
+export const endField = (hint) => optionalField("until", "Until", hint, { type: "datetime-local" });
+export const endOf = (typed) => (typed ? new Date(typed).toISOString() : null);
+
 export function offer(label, possible = true) {
   submit.textContent = label;
   submit.disabled = !possible;
@@ -47,7 +65,7 @@ export function ask({ title, text, fields, label, danger = false, act }) {
   offer(label);
   showProblem(null);
   dialog.showModal();
-  form.querySelector("input").focus();
+  form.querySelector("input, select, button").focus();
 }
 
 export const afterAction = (listener) => dialog.addEventListener("acted", listener);

@@ -1,9 +1,10 @@
 // The map: each node, and who holds its GPUs.
 
 import { choose, chosen, paging, query } from "./choices.js";
-import { LOOKS, count, legend, pager, quiet, sum, until } from "./parts.js";
+import { LOOKS, count, legend, note, pager, quiet, sum, until, userText } from "./parts.js";
 import { patch } from "./patch.js";
 import { el, pill } from "../lib/view.js";
+import { forPages } from "../lib/wording.js";
 
 const pages = paging("node_page", 16);
 const REMARKS = { idle: ", idle", unknown: ", unknown" };
@@ -49,6 +50,7 @@ function nodeCard(node) {
     "div",
     { class: "admin-node", role: "group", "aria-label": node.name, "data-key": `${node.name} ${node.gpu_type}` },
     el("div", { class: "admin-node-name" }, name),
+    note(userText(node.note && forPages(`It ${node.note}.`))),
     el("div", { class: "admin-seats" }, seats),
   );
 }
