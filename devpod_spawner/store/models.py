@@ -228,6 +228,8 @@ class Job(Base):
     """Set once someone has asked for it to end."""
     status: Mapped[dict[str, Any]]
     """A `JobStatus`."""
+    events: Mapped[list[dict[str, Any]] | None] = mapped_column(JSON(none_as_null=True), deferred=True)
+    """Each a `JobEvent`."""
     submitted_at: Mapped[datetime]
 
 
@@ -254,6 +256,7 @@ class LedgerRow(Base):
     account: Mapped[str | None]
     price: Mapped[float | None] = mapped_column(Double)
     currency: Mapped[str | None]
+    node: Mapped[str | None]
 
 
 class IdleSpellRow(Base):

@@ -24,6 +24,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.orm import Session, aliased
 
+from devpod_spawner.core.admin.bad_nodes import NodeEnding
 from devpod_spawner.core.api.requests.usage import ReadHistory
 from devpod_spawner.core.usage.ledger import Changes, Ledger, horizon
 from devpod_spawner.core.usage.pod_times import Billing, UsageRecord
@@ -124,6 +125,8 @@ def runs(session: Session, wanted: ReadHistory, owners: Collection[str] | None) 
     newest = select(LedgerRow.run).where(is_first, *_owned_by(owners))
     if wanted.since:
         newest = newest.where(LedgerRow.started_at >= wanted.since)
+    if wanted.node:
+        newest = newest.where(exists().where(peer.run == LedgerRow.run, peer.node == wanted.node))
     if wanted.until:
         newest = newest.where(LedgerRow.started_at < wanted.until)
     keys = session.scalars(
@@ -139,6 +142,19 @@ def runs(session: Session, wanted: ReadHistory, owners: Collection[str] | None) 
         if reason:
             reasons[record.run] = reason
     return [StoredRun(records[key], reasons.get(key)) for key in keys]
+
+
+def node_endings(session: Session, since: datetime, lately: datetime) -> dict[str, list[NodeEnding]]:
+    """How work has ended `since` then, on each node on which some has not ended well `lately`."""
+    peer = aliased(LedgerRow)
+    nodes = select(peer.node).where(peer.ended_at > lately, peer.ending != "completed")
+    columns = (LedgerRow.node, LedgerRow.owner, LedgerRow.ended_at, LedgerRow.ending, LedgerRow.reason)
+    found = defaultdict(list)
+    for node, *row in session.execute(
+        select(*columns).where(LedgerRow.ended_at > since, LedgerRow.node.in_(nodes))
+    ):
+        found[node].append(NodeEnding(*row))
+    return dict(found)
 
 
 def prune(session: Session, before: datetime) -> bool:

@@ -49,6 +49,7 @@ class Run(Record, usage_results.Run):
             "Ran": formats.between(self.started_at, self.ended_at),
             "GPU-hours": formats.number(self.gpu_hours),
             "Outcome": (self.reason or "ended").replace("_", " ") if self.ended_at else "running",
+            "Node": formats.some_nodes(self.nodes),
             "Cost": formats.money(self.cost),
             "Preemptible": "yes" * self.preemptible,
             "Counted as": f"{self.charged_gpus} GPUs" if self.charged_gpus > self.gpus else "",

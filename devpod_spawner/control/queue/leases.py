@@ -64,7 +64,7 @@ class Leases:
         return await asyncio.to_thread((await self._bounds(allocation, as_admin=False)).offer)
 
     async def _check_privileges(self, allocation: Allocation) -> None:
-        """Refuse to extend work on a node that is out, or with the volume or GPUs of a group that its owner has left."""
+        """Refuse to extend work on a node that is out, or with a privilege of a group that its owner has left."""
         for node in allocation.nodes:
             if why := self._cluster.closed_nodes.get(node):
                 message = (

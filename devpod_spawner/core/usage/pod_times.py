@@ -48,6 +48,7 @@ class UsageRecord:
     price: float | None = None
     currency: str | None = None
     """None until the account and the price are fixed, as it is first stored."""
+    node: str | None = None
 
     @property
     def charged_gpus(self) -> int:
@@ -73,6 +74,7 @@ def opened(pod: Obj, now: datetime) -> UsageRecord | None:
         preemptible=names.PREEMPTIBLE in labels,
         started_at=min(datetime.fromisoformat(bound_at or pod["metadata"]["creationTimestamp"]), now),
         blocked_gpus=blocked_by(pod),
+        node=pod["spec"]["nodeName"],
     )
 
 

@@ -23,7 +23,7 @@ _RowKey = tuple[str | None, str, str | None]
 
 _DIGITS = 6
 
-Cell = str | int | float | bool | datetime | None
+Cell = str | int | float | bool | datetime | list[str] | None
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 # A spreadsheet that splits at another sign than we do also ignores our quotes, so a cell may begin after one.
@@ -132,6 +132,7 @@ def run_report(records: Sequence[UsageRecord], reason: str | None, owner: str, s
         charged_gpus=sum(record.charged_gpus for record in records),
         group=first.account,
         currency=None if cost is None else first.currency,
+        nodes=sorted({record.node for record in records if record.node}),
     )
 
 
@@ -171,6 +172,8 @@ def _spelled(cell: Cell) -> str:
     match cell:
         case None:
             return ""
+        case list():
+            return _spelled(" ".join(cell))
         case bool():
             return "true" if cell else "false"
         case int():

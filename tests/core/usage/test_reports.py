@@ -134,10 +134,10 @@ def test_the_columns_of_the_csv_files():
         == "since,until,user,group,gpu_type,gpu_hours,preemptible_gpu_hours,idle_gpu_hours,cost,currency"
     )
     assert lines[4] == "2026-03-01T12:00:00Z,2026-03-02T00:00:00Z,'=cy,,h100,1,0,0,2.5,EUR"
-    assert history_csv([run_report([usage_record("a", 0, **BILLED)], None, "ada", at(0.25))]) == (
+    assert history_csv([run_report([usage_record("a", 0, node="a", **BILLED)], None, "ada", at(0.25))]) == (
         "kind,name,owner,gpu_type,gpus,preemptible,started_at,ended_at,gpu_hours,cost,reason,"
-        "charged_gpus,group,currency,interactive\r\n"
-        "pod,default,ada,h100,2,false,2026-03-01T12:00:00Z,,0.5,1.25,,2,speech,EUR,\r\n"
+        "charged_gpus,group,currency,interactive,nodes\r\n"
+        "pod,default,ada,h100,2,false,2026-03-01T12:00:00Z,,0.5,1.25,,2,speech,EUR,,a\r\n"
     )
 
 

@@ -45,6 +45,7 @@ class ReadHistory(Query):
 
     since: Bound | None = Field(None, description="Only runs that started at this time or later.")
     until: Bound | None = Field(None, description="Only runs that started before this time.")
+    node: Short | None = Field(None, description="Only runs that had this node.")
     limit: int = Field(100, ge=1, le=10_000, description="The newest this many.")
     format: Literal["json", "csv"] = "json"
 

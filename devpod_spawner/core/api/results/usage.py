@@ -1,6 +1,6 @@
 """Results about GPU use: totals, past runs, and what runs now."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Annotated, Literal
 
@@ -52,6 +52,9 @@ class Run:
     group: Annotated[str | None, "The one that it is billed to."]
     currency: str | None
     interactive: Annotated[Purpose | None, "Set for a job that is a GPU kernel or a shell."] = None
+    nodes: Annotated[list[str], "Where it ran. In CSV, with spaces between them."] = field(
+        default_factory=list
+    )
 
 
 @dataclass(kw_only=True)

@@ -63,11 +63,12 @@ export function historyTable(runs, { isOwn }) {
   const [priced, mixed] = [currencies.length > 0, currencies.length > 1];
   const cost = (run) => (mixed && run.cost != null ? rightAligned(`${formatFigure(run.cost)} ${run.currency}`) : figure(run.cost));
   const figures = ["GPU-hours", ...(priced ? [costHeading(!mixed && currencies[0])] : [])];
-  const headings = [...(isOwn ? [] : ["User"]), "What", "GPUs", "Started", "For", ...figures.map(rightAligned), "End"];
+  const headings = [...(isOwn ? [] : ["User"]), "What", "GPUs", "Node", "Started", "For", ...figures.map(rightAligned), "End"];
   const cells = (run) => [
     ...(isOwn ? [] : [prose(run.owner)]),
     what(run, isOwn),
     [gpus(run), run.charged_gpus > run.gpus && el("span", { class: "small text-body-secondary" }, ` counted as ${run.charged_gpus}`)],
+    prose(run.nodes.join(", ")),
     moment(run.started_at),
     between(run.started_at, run.ended_at ?? Date.now()),
     figure(run.gpus ? run.gpu_hours : null),
