@@ -1,45 +1,37 @@
 """Packs and safely extracts tar streams, for pods and for the client on any system.
 
-Links are kept as links, and no member is read or written through one. tarfile's own extraction is not
-used: Python 3.10 may lack its filters, and it gives a file its name before the file is whole.
+Links are kept as links, and no member is read or written through one. Paths are strings where there is one for
+each file, since pathlib would take longer than the disk.
 """
 
 import contextlib
 import os
 import re
-import shutil
 import stat
 import sys
-import tarfile
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path, PurePosixPath
-from typing import IO, NamedTuple, Protocol, cast
+from pathlib import Path
+from typing import NamedTuple, Protocol
 
-BUFFER_BYTES = 128 * 1024
-# PAX headers of a member that may be only the rest of a file.
-VERSION_HEADER, _OFFSET_HEADER = "DEVPOD.version", "DEVPOD.offset"
-_END_MARKER_BYTES = 2 * tarfile.BLOCKSIZE
+from .tar_format import BUFFER_BYTES as BUFFER_BYTES
+from .tar_format import END, FILE, FOLDER, LINK, Member, members, padding
+from .tar_format import BadArchive as BadArchive
+from .tar_format import Source as Source
+
+# PAX records of a member that may be only the rest of a file.
+VERSION_RECORD, OFFSET_RECORD = "DEVPOD.version", "DEVPOD.offset"
+BINARY = getattr(os, "O_BINARY", 0)
 _NO_FOLLOW = getattr(os, "O_NOFOLLOW", 0)
+# A file may have become a pipe since it was listed.
+_READING = os.O_RDONLY | BINARY | _NO_FOLLOW | getattr(os, "O_NONBLOCK", 0)
 _JUNCTION_TAG = 0xA0000003  # a link that Windows reports as a folder
-_NOT_ON_WINDOWS = re.compile(
-    r'[\\:*?"<>|]|(^|/)(con|prn|aux|nul|com\d|lpt\d)($|[./])|[. ]($|/)', re.IGNORECASE
-)
-
-
-class Source(Protocol):
-    """Where bytes are read from."""
-
-    def read(self, size: int, /) -> bytes: ...
+_NOT_ON_WINDOWS = r'(?i)[\\:*?"<>|]|(^|/)(con|prn|aux|nul|com\d|lpt\d)($|[./])|[. ]($|/)'
 
 
 class Sink(Protocol):
     """Where bytes are written to."""
 
     def write(self, data: bytes, /) -> object: ...
-
-
-class BadArchive(Exception):
-    """The archive is malformed or cut short."""
 
 
 class UnsafeMember(BadArchive):
@@ -50,27 +42,73 @@ class Item(NamedTuple):
     """A file, link or folder to pack. A file that still has that `version` is packed from `offset` on."""
 
     name: str
-    path: Path
+    path: str | Path
     version: str = ""
     offset: int = 0
 
 
-def pack(items: Iterable[Item], sink: Sink, *, mtime: int | None = None, missing_ok: bool = False) -> None:
-    """Write a tar of the items, without sockets, pipes and devices. `mtime` gives them all one time."""
-    with tarfile.open(fileobj=cast(IO[bytes], sink), mode="w|", bufsize=BUFFER_BYTES) as tar:
-        tar.copybufsize = BUFFER_BYTES  # type: ignore[attr-defined]
+def pack(items: Iterable[Item], sink: Sink, *, missing_ok: bool = False) -> None:
+    """Write a tar of the items, without sockets, pipes and devices."""
+
+    def pieces() -> Iterator[bytes]:
         for item in items:
             try:
-                _add(tar, item, mtime)
+                yield from packed(item, os.lstat(item.path))
             except FileNotFoundError:
                 if not missing_ok:
                     raise
-            _forget_members(tar)
+
+    write_tar(pieces(), sink)
+
+
+def write_tar(pieces: Iterable[bytes], sink: Sink) -> None:
+    """Write packed members a buffer at a time, and end the tar."""
+    waiting, size = [], 0
+    for piece in pieces:
+        waiting.append(piece)
+        if (size := size + len(piece)) >= BUFFER_BYTES:
+            sink.write(b"".join(waiting))
+            waiting, size = [], 0
+    sink.write(b"".join([*waiting, END]))
+
+
+def packed(item: Item, status: os.stat_result, mtime: int | None = None) -> Iterator[bytes]:
+    """One item's header, and for a file its content and then its padding. `mtime` gives it another time."""
+    member = Member(item.name, FILE, status.st_mode & 0o777, mtime or status.st_mtime)
+    if stat.S_ISREG(status.st_mode):
+        descriptor = os.open(item.path, _READING)
+        try:
+            status = os.fstat(descriptor)
+            member.size = status.st_size
+            if sys.platform == "win32":  # which has no modes
+                member.mode = 0o755 if os.read(descriptor, 2) == b"#!" else 0o644
+                os.lseek(descriptor, 0, os.SEEK_SET)
+            if item.version:
+                member.records[VERSION_RECORD] = version = version_of(status)
+                if item.offset and item.version == version:
+                    offset = os.lseek(descriptor, min(item.offset, status.st_size), os.SEEK_SET)
+                    member.records[OFFSET_RECORD], member.size = str(offset), member.size - offset
+            yield member.header()
+            left = member.size
+            while left:
+                if not (piece := os.read(descriptor, min(left, BUFFER_BYTES))):
+                    raise OSError(f"{item.name} shrank while it was read")
+                left -= len(piece)
+                yield piece
+            yield padding(member.size)
+        finally:
+            os.close(descriptor)
+    elif stat.S_ISLNK(status.st_mode):
+        member.kind, member.mode, member.link = LINK, 0o777, os.readlink(item.path).replace(os.sep, "/")
+        yield member.header()
+    elif stat.S_ISDIR(status.st_mode):
+        member.kind = FOLDER
+        yield member.header()
 
 
 def pack_folder(folder: Path, sink: Sink, skip: Callable[[str], object] = lambda name: False) -> None:
     """Write a tar of a folder in which a running job may be renaming and removing files."""
-    pack((Item(name, folder / name) for name, _ in walk(folder, skip)), sink, missing_ok=True)
+    pack((Item(name, f"{folder}/{name}") for name, _ in walk(folder, skip)), sink, missing_ok=True)
 
 
 def walk(
@@ -80,9 +118,9 @@ def walk(
     pending = [""]
     while pending:
         prefix = pending.pop()
-        for name in _names_in(folder / prefix):
+        for name in _names_in(inside := f"{folder}/{prefix}"):
             try:
-                status = os.lstat(folder / prefix / name)
+                status = os.lstat(inside + name)
             except FileNotFoundError:
                 continue
             if not skip(prefix + name):
@@ -96,31 +134,9 @@ def version_of(status: os.stat_result) -> str:
     return f"{status.st_ino}-{status.st_size}-{status.st_mtime_ns}"
 
 
-def _names_in(folder: Path) -> Iterator[str]:
+def _names_in(folder: str) -> Iterator[str]:
     with contextlib.suppress(FileNotFoundError), os.scandir(folder) as entries:
         yield from (entry.name for entry in entries)
-
-
-def _add(tar: tarfile.TarFile, item: Item, mtime: int | None) -> None:
-    member, status = tarfile.TarInfo(item.name), item.path.lstat()
-    member.mode, member.mtime = status.st_mode & 0o777, mtime or int(status.st_mtime)
-    if stat.S_ISREG(status.st_mode):
-        with open(item.path, "rb", opener=lambda path, flags: os.open(path, flags | _NO_FOLLOW)) as file:
-            if sys.platform == "win32":  # which has no modes
-                member.mode = 0o755 if file.read(2) == b"#!" else 0o644
-            status = os.fstat(file.fileno())
-            offset = min(item.offset, status.st_size) if item.version == version_of(status) else 0
-            if item.version:
-                member.pax_headers = {VERSION_HEADER: version_of(status), _OFFSET_HEADER: str(offset)}
-            member.size = status.st_size - file.seek(offset)
-            tar.addfile(member, file)
-    elif stat.S_ISLNK(status.st_mode):
-        member.type, member.mode = tarfile.SYMTYPE, 0o777
-        member.linkname = os.readlink(item.path).replace(os.sep, "/")
-        tar.addfile(member)
-    elif stat.S_ISDIR(status.st_mode):
-        member.type = tarfile.DIRTYPE
-        tar.addfile(member)
 
 
 def unpack(
@@ -130,102 +146,100 @@ def unpack(
     mtime: float | None = None,
 ) -> None:
     """Extract a whole archive. `place` gives a member another name, or none, and `mtime` gives all another time."""
-
-    def take(member: tarfile.TarInfo, content: IO[bytes] | None) -> None:
+    extractor = Extractor(folder)
+    for member, content in members(source):
         if (name := "/".join(safe_parts(member.name))) and (placed := place(name)):
             member.name, member.mtime = placed, mtime or member.mtime
-            extract(member, content, folder)
+            extractor.extract(member, content)
+    folder.mkdir(parents=True, exist_ok=True)
 
-    read_members(source, folder, take)
+
+class Extractor:
+    """Writes members under one folder, which it makes with the first."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._draft_name = f".devpod-{os.urandom(16).hex()}"
+        self._last_parts: tuple[str, ...] | None = None
+        self._last_folder = ""
+
+    def extract(self, member: Member, content: Iterable[bytes], kept_draft: Path | None = None) -> None:
+        """Write one member. A file appears, or is replaced, only when it is whole.
+
+        Until then it is in `kept_draft`, if one is given. That outlasts a failure, so a later member can complete it.
+        """
+        parts = safe_parts(member.name)
+        if member.kind == FOLDER:
+            folder = self.make_folders(parts)
+            with contextlib.suppress(PermissionError):
+                os.chmod(folder, member.mode & 0o777 | 0o700)
+            return
+        if not (parts and member.kind in (FILE, LINK)):
+            raise UnsafeMember(f"{member.name!r} is not a file, a folder or a symbolic link")
+        folder = self.make_folders(parts[:-1])
+        draft = kept_draft or f"{folder}/{self._draft_name}"
+        try:
+            if member.kind == LINK:
+                os.symlink(member.link, draft)
+            else:
+                offset = member.records.get(OFFSET_RECORD, "0") if kept_draft else "0"
+                if not offset.isdecimal():
+                    raise BadArchive("a header is malformed")
+                write_file(draft, member, content, _NO_FOLLOW, int(offset))
+            os.replace(draft, f"{folder}/{parts[-1]}")
+        except BaseException:
+            if not kept_draft:
+                with contextlib.suppress(OSError):
+                    os.unlink(draft)
+            raise
+
+    def make_folders(self, parts: tuple[str, ...]) -> str:
+        """Make a folder, and those on the way to it. None of them may be a link."""
+        # Another archive cannot swap one for a link afterwards, since a rename never replaces a folder with one.
+        if parts == self._last_parts:
+            return self._last_folder
+        if self._last_parts is None:
+            self._folder.mkdir(parents=True, exist_ok=True)
+        folder = str(self._folder)
+        for part in parts:
+            if not os.path.lexists(folder := f"{folder}/{part}"):
+                with contextlib.suppress(FileExistsError):
+                    os.mkdir(folder)
+            status = os.lstat(folder)
+            if not stat.S_ISDIR(status.st_mode) or getattr(status, "st_reparse_tag", 0) == _JUNCTION_TAG:
+                raise UnsafeMember(f"{part!r} is a link or a file, and no name may pass through one")
+        self._last_parts, self._last_folder = parts, folder
+        return folder
 
 
-def read_members(
-    source: Source, folder: Path, take: Callable[[tarfile.TarInfo, IO[bytes] | None], None]
+def write_file(
+    path: str | Path, member: Member, content: Iterable[bytes], flags: int = 0, offset: int = 0
 ) -> None:
-    """Make `folder` once the archive begins, and hand `take` each member, with its content if it is a file."""
-    counted = _Counted(source)
+    """Write a member's content from `offset` on, and give the file the member's mode and time."""
+    descriptor = os.open(
+        path, os.O_WRONLY | BINARY | flags | (0 if offset else os.O_CREAT | os.O_TRUNC), 0o600
+    )
     try:
-        with tarfile.open(fileobj=cast(IO[bytes], counted), mode="r|", bufsize=BUFFER_BYTES) as tar:
-            folder.mkdir(parents=True, exist_ok=True)
-            while member := tar.next():
-                take(member, tar.extractfile(member) if member.isfile() else None)
-                _forget_members(tar)
-    except (tarfile.TarError, ValueError, OverflowError) as error:
-        raise BadArchive(str(error)) from error
-    # tarfile takes a stream that stops between two members for a whole one.
-    while counted.read(BUFFER_BYTES):
-        pass
-    if counted.count < tar.offset + _END_MARKER_BYTES:
-        raise BadArchive("it was cut short")
-
-
-def extract(
-    member: tarfile.TarInfo, content: IO[bytes] | None, folder: Path, kept_draft: Path | None = None
-) -> None:
-    """Write one member under `folder`. A file appears, or is replaced, only when it is whole.
-
-    Until then it is in `kept_draft`, if one is given. That outlasts a failure, so a later member can complete it.
-    """
-    parts = safe_parts(member.name)
-    if member.isdir():
-        path = make_folders(folder, parts)
-        with contextlib.suppress(PermissionError):
-            path.chmod(member.mode & 0o777 | 0o700)
-        return
-    if not (parts and (content or member.issym())):
-        raise UnsafeMember(f"{member.name!r} is not a file, a folder or a symbolic link")
-    path = make_folders(folder, parts[:-1]) / parts[-1]
-    draft = kept_draft or path.with_name(f".devpod-{os.urandom(16).hex()}")
-    try:
-        if content:
-            offset = int(member.pax_headers.get(_OFFSET_HEADER, 0)) if kept_draft else 0
-            with draft.open("r+b" if offset else "wb") as file:
-                file.seek(offset)
-                shutil.copyfileobj(content, file, BUFFER_BYTES)
-            draft.chmod(member.mode & 0o777)
-            os.utime(draft, (member.mtime, member.mtime))
-        else:
-            draft.symlink_to(member.linkname)
-        draft.replace(path)
+        if offset:
+            os.lseek(descriptor, offset, os.SEEK_SET)
+        for piece in content:
+            while piece := piece[os.write(descriptor, piece) :]:
+                pass
+        is_file = stat.S_ISREG(os.fstat(descriptor).st_mode)  # `cp` may be told to write to /dev/null
     finally:
-        if not kept_draft:
-            draft.unlink(missing_ok=True)
+        os.close(descriptor)
+    if is_file:
+        os.utime(path, (member.mtime, member.mtime))
+        os.chmod(path, member.mode & 0o777)
 
 
 def safe_parts(name: str) -> tuple[str, ...]:
     """The parts of a member's name. A name that leads out of its folder is refused."""
-    path = PurePosixPath(name)
-    if path.is_absolute() or ".." in path.parts:
+    parts = name.split("/")
+    if name.startswith("/") or ".." in parts:
         raise UnsafeMember(f"{name!r} points outside its folder")
-    if sys.platform == "win32" and _NOT_ON_WINDOWS.search("/".join(path.parts)):
+    if "" in parts or "." in parts:
+        parts = [part for part in parts if part not in ("", ".")]
+    if sys.platform == "win32" and re.search(_NOT_ON_WINDOWS, "/".join(parts)):
         raise UnsafeMember(f"{name!r} is not a name that Windows allows")
-    return path.parts
-
-
-def make_folders(folder: Path, parts: Iterable[str]) -> Path:
-    """Make a folder under `folder`, and those on the way to it. None of them may be a link."""
-    # Another archive cannot swap one for a link afterwards, since a rename never replaces a folder with one.
-    for part in parts:
-        folder /= part
-        if not os.path.lexists(folder):
-            with contextlib.suppress(FileExistsError):
-                folder.mkdir()
-        status = folder.lstat()
-        if not stat.S_ISDIR(status.st_mode) or getattr(status, "st_reparse_tag", 0) == _JUNCTION_TAG:
-            raise UnsafeMember(f"{part!r} is a link or a file, and no name may pass through one")
-    return folder
-
-
-class _Counted:
-    def __init__(self, source: Source) -> None:
-        self._source, self.count = source, 0
-
-    def read(self, size: int) -> bytes:
-        data = self._source.read(size)
-        self.count += len(data)
-        return data
-
-
-def _forget_members(tar: tarfile.TarFile) -> None:
-    # tarfile remembers each one, and an output folder can hold millions.
-    tar.members.clear()  # type: ignore[attr-defined]
+    return tuple(parts)

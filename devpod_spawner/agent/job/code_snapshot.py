@@ -7,7 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from devpod_spawner.agent.common.archives import BUFFER_BYTES, BadArchive, unpack
+from devpod_spawner.agent.common.code_store import CodeStore, Incomplete, renew
 from devpod_spawner.agent.common.report import CannotStart
+from devpod_spawner.agent.common.tar_format import Pieces
 
 
 def digest_of(archive: Path) -> str:
@@ -21,12 +23,19 @@ def digest_of(archive: Path) -> str:
 def unpack_code_snapshot(
     archive: Path, digest: str, folder: Path, place: Callable[[str], str | None], mtime: float
 ) -> None:
+    """Unpack a snapshot that is one whole `archive`, or else is in parts in that archive's folder."""
     try:
+        if not archive.exists():
+            unpack(Pieces(CodeStore(archive.parent).read(digest)), folder, place, mtime)
+            return
         if digest_of(archive) != digest:
             raise CannotStart(f"The code snapshot {archive} is damaged; delete it and submit the job again.")
-        with archive.open("rb") as file:
-            unpack(gzip.GzipFile(fileobj=file), folder, place, mtime)
-    except FileNotFoundError as error:
-        raise CannotStart(f"The code snapshot {archive} is gone; submit the job again.") from error
+        renew(archive)
+        with gzip.open(archive) as file:
+            unpack(file, folder, place, mtime)
+    except Incomplete as error:
+        raise CannotStart(
+            f"The code snapshot {digest[:12]} in {archive.parent} is {error}; submit the job again."
+        ) from error
     except (EOFError, gzip.BadGzipFile, zlib.error, BadArchive) as error:
         raise CannotStart(f"The code snapshot cannot be unpacked: {error}.") from error

@@ -9,6 +9,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from devpod_spawner.agent.common.archives import BadArchive, pack_folder, unpack
+from devpod_spawner.agent.common.code_store import BUNDLE_TYPE, CodeStore
 
 SILENCE_SECONDS = 120
 RETRY_SECONDS = 0.5
@@ -44,9 +45,15 @@ class Collector:
         self._timeout_seconds = timeout_seconds
 
     def get_code_snapshot(self, digest: str, target: Path) -> None:
+        """Bring a snapshot to `target` if it is one archive, and else into that folder."""
+
         def download() -> None:
-            with self._get(f"/-/snapshots/{digest}") as answer, target.open("wb") as file:
-                shutil.copyfileobj(answer, file)
+            with self._get(f"/-/snapshots/{digest}") as answer:
+                if answer.getheader("Content-Type") == BUNDLE_TYPE:
+                    CodeStore(target.parent).add_bundle(answer)
+                    return
+                with target.open("wb") as file:
+                    shutil.copyfileobj(answer, file)
                 if answer.length:
                     raise ConnectionResetError("the download was cut short")
 

@@ -53,10 +53,10 @@ def files_in(root: Path, skip: Callable[[Path], bool] = is_cache) -> Iterator[tu
     for folder, folders, files in os.walk(root):
         links = [name for name in folders if os.path.islink(os.path.join(folder, name))]
         folders[:] = sorted(name for name in folders if name not in links and not skip(Path(folder, name)))
+        prefix = f"{os.path.relpath(folder, root)}/".removeprefix("./")
         for name in sorted(files + links):
             with contextlib.suppress(OSError):
-                path = os.path.join(folder, name)
-                yield os.path.relpath(path, root), os.lstat(path)
+                yield prefix + name, os.lstat(f"{folder}/{name}")
 
 
 class Workdir:
@@ -97,7 +97,7 @@ class Workdir:
                     with contextlib.suppress(OSError):
                         (self.folder / name).unlink()
                 raise
-            index["files"] = {name: _version(os.lstat(self.folder / name)) for name in added}
+            index["files"] = {name: _version(os.lstat(f"{self.folder}/{name}")) for name in added}
             replace_file(self._index_file, json.dumps(index), 0o644)
 
     def keep(self) -> None:

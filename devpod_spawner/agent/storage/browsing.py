@@ -50,7 +50,8 @@ class _Outputs:
     def items(self, name: PurePosixPath, path: Path, top: str) -> Iterator[Item]:
         below = {at.relative_to(name): part for at, part in self._parts.items() if name in at.parents}
         for at, part in {PurePosixPath(): path, **below}.items():
-            yield from (Item(str(top / at / each), part / each) for each, _ in walk(part))
+            inside = top / at
+            yield from (Item(f"{inside}/{each}", f"{part}/{each}") for each, _ in walk(part))
 
 
 def _asked(exchange: Exchange, outputs: _Outputs) -> tuple[PurePosixPath, Path]:

@@ -8,6 +8,8 @@ import shutil
 import signal
 import stat
 import time
+from collections.abc import Callable
+from functools import lru_cache
 from http import HTTPStatus
 from itertools import islice
 from pathlib import Path
@@ -23,6 +25,7 @@ from devpod_spawner.agent.common.archives import (
     walk,
 )
 from devpod_spawner.agent.common.code_folders import not_yet_kept, running_place
+from devpod_spawner.agent.common.code_store import BUNDLE_TYPE, WHOLE, CodeStore, Incomplete, renew, unframed
 from devpod_spawner.agent.common.http_port import Exchange, HttpPort
 from devpod_spawner.agent.common.job_log import LogReader, log_file
 from devpod_spawner.agent.common.limits import Slots
@@ -63,6 +66,7 @@ class FilesServer:
     def __init__(self, outputs: Path, code_snapshots: Path) -> None:
         self._outputs = outputs
         self._code_snapshots = code_snapshots
+        self._code = CodeStore(code_snapshots, 0o600)
         self.uploads = Uploads(code_snapshots)
         self._tickets = TicketChecker.of_this_pod()
         self._transfers = Slots(MAX_TRANSFERS, "transfers")
@@ -90,6 +94,10 @@ class FilesServer:
                 self._route(exchange)
             except BadArchive as error:
                 raise Refusal(HTTPStatus.BAD_REQUEST, f"The archive cannot be unpacked: {error}.") from error
+            except Incomplete as error:
+                raise Refusal(
+                    HTTPStatus.NOT_FOUND, f"The snapshot is {error}. Submit the job again."
+                ) from error
             except (ConnectionError, TimeoutError):
                 raise
             except OSError as error:
@@ -99,10 +107,18 @@ class FilesServer:
 
     def _route(self, exchange: Exchange) -> None:
         match exchange.method, exchange.operation:
+            case "PUT", ["code", digest]:
+                self._receive(exchange, digest, lambda file: self._code.add_index(_read_index(file)))
+            case "GET", ["code", digest, "lacking"]:
+                exchange.answer(HTTPStatus.OK, "\n".join(self._code.lacks(_checked(digest))))
+            case "HEAD", ["code" | "code-parts", digest]:
+                self._tell_received(exchange, _checked(digest))
+            case "PUT", ["code-parts", digest]:
+                self._receive(exchange, digest, self._add_parts)
             case "GET" | "HEAD", ["snapshots", digest]:
-                _send_code_snapshot(exchange, self._archive(digest), digest, self.uploads)
+                self._send_code_snapshot(exchange, _checked(digest))
             case "PUT", ["snapshots", digest]:
-                _receive_code_snapshot(exchange, self._archive(digest), digest, self.uploads)
+                self._receive(exchange, digest, lambda file: file.replace(self._archive(digest)))
             case "GET", ["outputs", job_id]:
                 _send_outputs(exchange, self._folder(job_id))
             case "GET", ["outputs", job_id, "listing"]:
@@ -127,9 +143,53 @@ class FilesServer:
                 raise Refusal(HTTPStatus.NOT_FOUND, "The files pod has no such operation.")
 
     def _archive(self, digest: str) -> Path:
-        if not DIGEST.fullmatch(digest):
-            raise Refusal(HTTPStatus.BAD_REQUEST, "A snapshot's name is its SHA-256, in lower-case hex.")
-        return self._code_snapshots / f"{digest}.tar.gz"
+        """Where a snapshot is that came as one archive."""
+        return self._code_snapshots / f"{digest}{WHOLE}"
+
+    def _send_code_snapshot(self, exchange: Exchange, digest: str) -> None:
+        if self._code.has_index(digest):
+            for _checked_part in self._code.read(digest):
+                pass
+            with exchange.streaming({"Content-Type": BUNDLE_TYPE}):
+                for item in self._code.bundle(digest) if exchange.method == "GET" else ():
+                    exchange.write(item)
+        elif (path := self._archive(digest)).is_file():
+            renew(path)
+            with (
+                path.open("rb") as file,
+                exchange.streaming({"Content-Length": str(os.fstat(file.fileno()).st_size)}),
+            ):
+                while exchange.method == "GET" and (chunk := file.read(BUFFER_BYTES)):
+                    exchange.write(chunk)
+        else:
+            self._tell_received(exchange, digest)
+
+    def _tell_received(self, exchange: Exchange, digest: str) -> None:
+        ranges = ",".join(f"{start}-{end}" for start, end in self.uploads.received(digest)[:MAX_RANGES])
+        message = "There is no such snapshot. Submit the job again."
+        exchange.answer(HTTPStatus.NOT_FOUND, message, {"X-Devpod-Received": ranges or "0-0"})
+
+    def _receive(self, exchange: Exchange, digest: str, store: Callable[[Path], object]) -> None:
+        """Take the body as the part at `offset` of an upload of `size` bytes, by default all of it."""
+        _checked(digest)
+        if not (length := exchange.header("content-length")) or exchange.header("transfer-encoding"):
+            raise Refusal(HTTPStatus.LENGTH_REQUIRED, "A snapshot needs a Content-Length.")
+        if (
+            int(length) > MAX_CODE_SNAPSHOT_BYTES
+            or (size := exchange.number("size", int(length))) > MAX_CODE_SNAPSHOT_BYTES
+        ):
+            raise Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "A snapshot may be 210 MiB at most.")
+        offset = exchange.number("offset", 0)
+        if not size or offset + int(length) > size:
+            raise Refusal(HTTPStatus.BAD_REQUEST, "The part must lie within the snapshot's size.")
+        if self.uploads.receive(exchange, offset, size, digest, store):
+            exchange.answer(HTTPStatus.CREATED, "Stored.")
+        else:
+            exchange.answer(HTTPStatus.ACCEPTED, "Send the rest.")
+
+    def _add_parts(self, bundle: Path) -> None:
+        with bundle.open("rb") as file:
+            self._code.add_parts(unframed(file))
 
     def _folder(self, job_id: str) -> Path:
         if not JOB_ID.fullmatch(job_id):
@@ -152,40 +212,16 @@ def _disk_refusal(error: OSError) -> Refusal:
     )
 
 
-def _send_code_snapshot(exchange: Exchange, path: Path, digest: str, uploads: Uploads) -> None:
-    """Send a code snapshot. If it is not whole, a header tells which bytes have arrived."""
-    if not path.is_file():
-        ranges = ",".join(f"{start}-{end}" for start, end in uploads.received(digest)[:MAX_RANGES])
-        message = "There is no such snapshot. Submit the job again."
-        exchange.answer(HTTPStatus.NOT_FOUND, message, {"X-Devpod-Received": ranges or "0-0"})
-        return
-    with (
-        path.open("rb") as file,
-        exchange.streaming({"Content-Length": str(os.fstat(file.fileno()).st_size)}),
-    ):
-        while exchange.method == "GET" and (chunk := file.read(BUFFER_BYTES)):
-            exchange.write(chunk)
+def _checked(digest: str) -> str:
+    if not DIGEST.fullmatch(digest):
+        raise Refusal(HTTPStatus.BAD_REQUEST, "A snapshot's name is its SHA-256, in lower-case hex.")
+    return digest
 
 
-def _receive_code_snapshot(exchange: Exchange, path: Path, digest: str, uploads: Uploads) -> None:
-    """Store the body as the part at `offset` of a code snapshot of `size` bytes, by default all of it."""
-    if not (length := exchange.header("content-length")) or exchange.header("transfer-encoding"):
-        raise Refusal(HTTPStatus.LENGTH_REQUIRED, "A snapshot needs a Content-Length.")
-    if (
-        int(length) > MAX_CODE_SNAPSHOT_BYTES
-        or (size := exchange.number("size", int(length))) > MAX_CODE_SNAPSHOT_BYTES
-    ):
-        raise Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "A snapshot may be 210 MiB at most.")
-    offset = exchange.number("offset", 0)
-    if not size or offset + int(length) > size:
-        raise Refusal(HTTPStatus.BAD_REQUEST, "The part must lie within the snapshot's size.")
-    if size > int(length) and path.is_file():  # another submit of the same code was quicker
-        while exchange.read(BUFFER_BYTES):
-            pass
-    elif not uploads.receive(exchange, offset, size, digest, path):
-        exchange.answer(HTTPStatus.ACCEPTED, "Send the rest.")
-        return
-    exchange.answer(HTTPStatus.CREATED, "Stored.")
+def _read_index(file: Path) -> bytes:
+    if file.stat().st_size > MAX_REQUEST_BYTES:
+        raise Refusal(HTTPStatus.BAD_REQUEST, "A snapshot's index may be 1 MiB at most.")
+    return file.read_bytes()
 
 
 def _existing(folder: Path) -> Path:
@@ -227,16 +263,18 @@ def _send_chosen(exchange: Exchange, folder: Path) -> None:
 
     running = not_yet_kept(folder)
 
-    def locate(name: str) -> Path:
+    def locate(name: str) -> str:
         for prefix, part in running.items():
-            if name.startswith(f"{prefix}/") and os.path.lexists(
-                path := part / name[len(prefix) :].lstrip("/")
-            ):
-                return path
-        return folder / name
+            if name.startswith(f"{prefix}/") and os.path.lexists(path := f"{part}{name[len(prefix) :]}"):
+                return os.path.normpath(path)
+        return os.path.normpath(f"{folder}/{name}")
+
+    @lru_cache(1)
+    def is_past_no_link(parent: str) -> bool:
+        return os.path.realpath(parent) == parent
 
     items = (Item(name, locate(name), version, offset) for name, version, offset in wanted)
-    past_no_link = (each for each in items if os.path.realpath(each.path.parent) == str(each.path.parent))
+    past_no_link = (each for each in items if is_past_no_link(os.path.dirname(each.path)))
     with exchange.streaming({"Content-Type": "application/x-tar"}):
         pack(past_no_link, exchange, missing_ok=True)
 

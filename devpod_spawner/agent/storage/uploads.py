@@ -1,11 +1,11 @@
-"""Code snapshots that arrive in parts, in any order, and get their name once they are whole."""
+"""Uploads of code that arrive in parts, in any order, and are stored once they are whole."""
 
 import contextlib
 import hashlib
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from http import HTTPStatus
 from pathlib import Path
 
@@ -28,7 +28,7 @@ class _Draft:
         self.lock = threading.Lock()
         self.users = 0
         self.ranges: list[Range] = []
-        self.is_discarded = False
+        self.is_discarded = self.is_stored = False
         with contextlib.suppress(FileNotFoundError, ValueError):
             size = path.stat().st_size
             for line in self.journal.read_text().splitlines():
@@ -58,7 +58,7 @@ class _Draft:
                     with open(self.journal, "a", opener=_privately) as journal:
                         journal.write(f"{start} {end}\n")
 
-    def finish(self, target: Path, digest: str) -> None:
+    def finish(self, store: Callable[[Path], object], digest: str) -> None:
         try:
             checksum = hashlib.sha256()
             with self.path.open("r+b") as file:
@@ -67,7 +67,8 @@ class _Draft:
                 os.fsync(file.fileno())
             if checksum.hexdigest() != digest:
                 raise Refusal(HTTPStatus.BAD_REQUEST, "The upload does not match its digest. Try again.")
-            os.replace(self.path, target)
+            store(self.path)
+            self.is_stored = True
         finally:
             self.discard()
 
@@ -89,8 +90,10 @@ class Uploads:
         with self._draft(digest) as draft:
             return draft.ranges
 
-    def receive(self, source: Source, start: int, size: int, digest: str, target: Path) -> bool:
-        """Store one part of a code snapshot of `size` bytes. Returns whether it is now whole."""
+    def receive(
+        self, source: Source, start: int, size: int, digest: str, store: Callable[[Path], object]
+    ) -> bool:
+        """Take one part of an upload of `size` bytes. Returns whether it is now whole, and was given to `store`."""
         with self._draft(digest) as draft:
             if not draft.path.exists():
                 self._folder.mkdir(parents=True, exist_ok=True)
@@ -106,10 +109,10 @@ class Uploads:
             with draft.lock:
                 if draft.is_discarded:
                     draft.discard()  # this part may have made the file anew
-                    return target.is_file()
+                    return draft.is_stored
                 if not (draft.ranges and draft.ranges[0][0] == 0 and draft.ranges[0][1] >= size):
                     return False
-                draft.finish(target, digest)
+                draft.finish(store, digest)
                 return True
 
     def sweep(self) -> None:
@@ -122,7 +125,7 @@ class Uploads:
         with self._lock:
             for status, path in sorted(found, key=lambda each: -each[0].st_mtime):
                 is_surplus = False
-                if path.suffix != _JOURNAL:
+                if not path.suffix:  # neither a journal, nor a file that the store is writing
                     count, total = count + 1, total + status.st_size
                     is_surplus = count > MAX_DRAFTS or total > MAX_DRAFT_BYTES
                 is_stale = time.time() - status.st_mtime > STALE_SECONDS

@@ -13,6 +13,7 @@ import json
 import os
 import stat
 import sys
+import time
 import zlib
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
@@ -22,6 +23,9 @@ from ..common.archives import BUFFER_BYTES
 GREETING = b"devpod-sync 1\n"
 FOLDER = "folder"
 _LENGTH_BYTES = 4
+_SAMPLE_BYTES = 2048
+# Enough to fill SSH's buffers, before which even a slow link keeps nobody waiting.
+_FIRST_SECONDS = 0.05
 
 
 class Doubt(NamedTuple):
@@ -64,6 +68,7 @@ class Channel:
 
     def __init__(self, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
         self._incoming, self._outgoing = incoming, outgoing
+        self._spare_seconds = _FIRST_SECONDS
 
     def send(self, value: object) -> None:
         self.write(json.dumps(value).encode())
@@ -73,9 +78,15 @@ class Channel:
         return json.loads(b"".join(self.frames()))
 
     def write(self, data: bytes) -> None:
-        if data:
-            frame = zlib.compress(data, 1)
-            self._outgoing.write(len(frame).to_bytes(_LENGTH_BYTES, "big") + frame)
+        """Compress for no longer than the link has kept us waiting: always on a slow one, seldom on a fast one."""
+        if not data:
+            return
+        began, sample = time.monotonic(), data[len(data) // 2 :][:_SAMPLE_BYTES]
+        is_worth_it = self._spare_seconds > 0 and len(zlib.compress(sample, 1)) < 0.9 * len(sample)
+        frame = zlib.compress(data, int(is_worth_it))
+        compressed = time.monotonic()
+        self._outgoing.write(len(frame).to_bytes(_LENGTH_BYTES, "big") + frame)
+        self._spare_seconds += time.monotonic() - compressed - (compressed - began) * is_worth_it
 
     def end_message(self) -> None:
         self._outgoing.write(bytes(_LENGTH_BYTES))

@@ -7,13 +7,13 @@ import json
 import os
 import stat
 import sys
-import tarfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, NamedTuple, cast
+from typing import NamedTuple
 
-from devpod_spawner.agent.common.archives import BadArchive, extract, read_members
+from devpod_spawner.agent.common import tar_format
+from devpod_spawner.agent.common.archives import BadArchive, Extractor
 from devpod_spawner.agent.common.files import replace_file
 from devpod_spawner.agent.common.marks import mark
 from devpod_spawner.agent.sync.protocol import (
@@ -89,6 +89,7 @@ class Round:
 
     def __init__(self, folder: Path, record: dict[str, Synced], listing: dict[str, str]) -> None:
         self._folder, self._record, self._listing = folder, record, listing
+        self._extractor = Extractor(folder)
         self._is_folder = {"": True}
         self._compared: dict[str, str | None] = {}
         self._report: dict[str, list[str]] = {"sent": [], "removed": [], "kept": [], "conflicts": []}
@@ -103,7 +104,8 @@ class Round:
             self._record[name] = Synced(
                 self._listing[name], self._compared[name] or "", in_pod or "", is_ours
             )
-        read_members(_Message(channel), self._folder, self._take)
+        for member, content in tar_format.members(tar_format.Pieces(channel.frames())):
+            self._take(member, content)
         return self._report
 
     def _path(self, name: str) -> str:
@@ -153,26 +155,26 @@ class Round:
                 self._compared[name] = now
                 yield name, Doubt(self._fingerprint(name, now), synced.fingerprint if synced else None)
 
-    def _take(self, member: tarfile.TarInfo, content: IO[bytes] | None) -> None:
+    def _take(self, member: tar_format.Member, content: Iterator[bytes]) -> None:
         name, path = member.name, self._path(member.name)
-        now = self._stamp(name)
+        now, is_folder = self._stamp(name), member.kind == tar_format.FOLDER
         is_free = self._is_folder[name.rpartition("/")[0]] and now == self._compared[name]
-        if member.isdir() and now == FOLDER:
+        if is_folder and now == FOLDER:
             self._is_folder[name] = True  # a program made it just now
             return
-        if not (is_free and self._make_way(path, now, for_folder=member.isdir())):
+        if not (is_free and self._make_way(path, now, for_folder=is_folder)):
             self._report["conflicts"].append(name)
             return
-        hashed = _Hashed(content) if content else None
+        digest = hashlib.sha256()
         # Not the source's time, which may be older than what make or Python has built from the last version.
         member.mtime = time.time()
-        extract(member, cast(IO[bytes] | None, hashed), self._folder)
-        if hashed:
-            made = file_fingerprint(hashed.digest.hexdigest(), is_program=bool(member.mode & stat.S_IXUSR))
+        self._extractor.extract(member, _hashing(content, digest.update))
+        if member.kind == tar_format.FILE:
+            made = file_fingerprint(digest.hexdigest(), is_program=bool(member.mode & stat.S_IXUSR))
         else:
             made = fingerprint(path)
         self._record[name] = Synced(self._listing[name], stamp(os.lstat(path)), made, is_ours=True)
-        if member.isdir():
+        if is_folder:
             self._is_folder[name] = True
         else:
             self._report["sent"].append(name)
@@ -189,22 +191,7 @@ class Round:
         return True
 
 
-class _Message:
-    """One message as a file, which stays at its end."""
-
-    def __init__(self, channel: Channel) -> None:
-        self._frames, self._rest = channel.frames(), b""
-
-    def read(self, size: int) -> bytes:
-        self._rest = self._rest or next(self._frames, b"")
-        data, self._rest = self._rest[:size], self._rest[size:]
-        return data
-
-
-class _Hashed:
-    def __init__(self, content: IO[bytes]) -> None:
-        self._content, self.digest = content, hashlib.sha256()
-
-    def read(self, size: int) -> bytes:
-        self.digest.update(data := self._content.read(size))
-        return data
+def _hashing(content: Iterator[bytes], update: Callable[[bytes], None]) -> Iterator[bytes]:
+    for piece in content:
+        update(piece)
+        yield piece

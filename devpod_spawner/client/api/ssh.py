@@ -14,7 +14,7 @@ from ..programs import openssh, scp_options
 from ..records import Records
 from ..ssh import editors, forwarding, keyfiles, tickets
 from ..ssh import setup as ssh_setup
-from ..ssh.copying import advice_after, plan_copy, unlock_earlier_copies
+from ..ssh.copying import plan_copy
 from ..text import say
 from ..transport.hub import route
 from .base import given, id_of
@@ -83,16 +83,24 @@ class SshCalls(PodCalls):
         return subprocess.CompletedProcess(arguments, done.returncode, stdout, stderr)
 
     def copy(self, sources: str | Sequence[str], destination: str, *, progress: bool = False) -> None:
-        """Copy files and folders. One side is `:PATH` in the default pod, or `NAME:PATH`."""
+        """Copy files and folders. One side is `:PATH` in the default pod, or `NAME:PATH`.
+
+        Modes and times are kept, and symbolic links are followed. Sources in a pod may be patterns.
+        """
+        from ..ssh.copy_stream import stream
+
         sources = [sources] if isinstance(sources, str) else sources
-        pod, operands = plan_copy(sources, destination, windows=sys.platform == "win32")
-        command = [*self._openssh("scp", pod), *scp_options(), "-r", "-p", *operands]
-        unlock_earlier_copies(operands, pod, lambda line, input: self.ssh(line, pod=pod, input=input).stdout)
+        copy = plan_copy(sources, destination, windows=sys.platform == "win32")
+        command = self.ssh_command(copy.line_in_pod(), pod=copy.pod, options=["-T"])
+        if stream(copy, command, ssh_setup.environment(self._hub), progress=progress):
+            return
+        # scp needs nothing of ours in the pod, so it works in one from before an upgrade, or with a broken shell.
+        command = [*self._openssh("scp", copy.pod), *scp_options(), "-r", "-p", *copy.scp_operands()]
         stdout, environment = None if progress else subprocess.DEVNULL, ssh_setup.environment(self._hub)
         done = subprocess.run(command, stdout=stdout, stderr=subprocess.PIPE, env=environment, check=False)
         if done.returncode:
             cause = done.stderr.decode(errors="replace").replace("\r", "").strip()
-            raise DevPodError(f"The copy did not finish. {cause}{advice_after(cause, pod)}", "copy_failed")
+            raise DevPodError(f"The copy did not finish. {cause}", "copy_failed")
 
     def forward(
         self,

@@ -37,7 +37,8 @@ class Entry(NamedTuple):
     """A file, link or folder that is sent."""
 
     name: str
-    path: Path
+    path: str
+    """With slashes on any system."""
     status: os.stat_result
     is_tracked: bool
 
@@ -63,8 +64,8 @@ class CodeFiles:
         self.left_out: dict[str, str] = {}
         """The reason for each name that is not sent. A folder's name ends in a slash."""
         private = (config_dir(), ssh_dir(), os.environ.get("DEVPOD_SNAPSHOTS"))
-        self._private = {Path(path).resolve() for path in private if path}
-        self._add_folder(root, _Context(Ignores.above(root), Tracked(root)))
+        self._private = {Path(path).resolve().as_posix() for path in private if path}
+        self._add_folder(root, "", _Context(Ignores.above(root), Tracked(root)))
         self.entries.sort()
 
     def notes(self, command: str | Sequence[str]) -> list[str]:
@@ -102,27 +103,28 @@ class CodeFiles:
             *(f"  {'not sent':>9}  {printable(name)} ({why})" for name, why in sorted(self.left_out.items())),
         ]
 
-    def _add_folder(self, folder: Path, context: _Context) -> None:
-        paths = list(folder.iterdir())
-        names = {path.name for path in paths}
+    def _add_folder(self, folder: Path, prefix: str, context: _Context) -> None:
+        names = os.listdir(folder)
         if ".git" in names and folder != self.root and not context.inherited:
             context = replace(context, ignores=context.ignores.in_repository(folder), tracked=Tracked(folder))
         if fetch_record.NAME in names:
             context = replace(context, records=(*context.records, FetchRecord(folder)))
         elif "logs" in names and folder != self.root and not context.records and _has_job_logs(folder):
             context = replace(context, inherited=context.inherited or _FETCHED)
-        context = replace(context, ignores=context.ignores.entering(folder))
-        for path in paths:
-            if path.name != fetch_record.NAME:
-                self._add(path, context)
+        if any(name.lower() in (".gitignore", ".devpodignore") for name in names if name[0] == "."):
+            context = replace(context, ignores=context.ignores.entering(folder))
+        inside = folder.as_posix().rstrip("/")
+        for name in names:
+            if name != fetch_record.NAME:
+                path = f"{inside}/{name}"
+                self._add(Entry(prefix + name, path, os.lstat(path), path in context.tracked), context)
         if len(self.entries) > MAX_FILES:
             message = (
                 f"{self.root} holds over {MAX_FILES:,} files, too many for a snapshot; many are in {folder}."
             )
             raise DevPodError(f"{message} {ADVICE}", "snapshot_too_large")
 
-    def _add(self, path: Path, context: _Context) -> None:
-        entry = Entry(path.relative_to(self.root).as_posix(), path, path.lstat(), path in context.tracked)
+    def _add(self, entry: Entry, context: _Context) -> None:
         is_folder = stat.S_ISDIR(entry.status.st_mode)
         if not (why := self._why_never(entry)):
             why = _why_not(entry, context)
@@ -139,9 +141,11 @@ class CodeFiles:
             return None  # a program may count on it for its checkpoints
         sent, left = len(self.entries), len(self.left_out)
         if why in (None, _FETCHED):
-            self._add_folder(folder.path, replace(context, inherited=why and context.inherited))
+            self._add_folder(
+                Path(folder.path), f"{folder.name}/", replace(context, inherited=why and context.inherited)
+            )
         elif (why == _GITS and folder.is_tracked) or context.ignores.names_a_file_in(folder.path):
-            self._add_folder(folder.path, replace(context, inherited=why))
+            self._add_folder(Path(folder.path), f"{folder.name}/", replace(context, inherited=why))
         if len(self.entries) > sent:
             return None
         reasons = list(islice(reversed(self.left_out.values()), len(self.left_out) - left))
@@ -151,7 +155,7 @@ class CodeFiles:
         return why
 
     def _why_never(self, entry: Entry) -> str | None:
-        if entry.path.name == ".git":
+        if entry.path.endswith("/.git"):
             return "git's own"
         if entry.path in self._private:
             return "private"
@@ -179,17 +183,17 @@ def _why_not(entry: Entry, context: _Context) -> str | None:
         return _OURS if by_us else None
     if context.inherited == _OURS:
         return _OURS
-    if entry.is_tracked and (not is_folder or os.path.lexists(entry.path / ".git")):  # a file or a submodule
+    if entry.is_tracked and (not is_folder or os.path.lexists(f"{entry.path}/.git")):  # a file or a submodule
         return None
     if context.inherited == _GITS or context.ignores.by_git(entry.path, is_folder=is_folder):
         return _GITS
-    is_fetched = context.inherited or any(
-        each.covers(entry.path.relative_to(each.root).as_posix(), entry.status) for each in context.records
-    )
-    return _FETCHED if is_fetched else None
+    for record in context.records:
+        if record.covers(entry.path.removeprefix(f"{record.root.as_posix()}/"), entry.status):
+            return _FETCHED
+    return _FETCHED if context.inherited else None
 
 
-def _is_empty(folder: Path) -> bool:
+def _is_empty(folder: str) -> bool:
     with suppress(OSError), os.scandir(folder) as entries:
         return not any(entries)
     return False

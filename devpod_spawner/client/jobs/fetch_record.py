@@ -4,8 +4,10 @@ import hashlib
 import json
 import os
 import stat
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import TextIO
 
 NAME = ".devpod-fetch"
 
@@ -19,6 +21,7 @@ class FetchRecord:
         """The names that were added since this object was made."""
         self._folder = root / NAME
         self._files: dict[str, tuple[str, list[int]]] = {}
+        self._journal: TextIO | None = None
         with suppress(FileNotFoundError, NotADirectoryError), (self._folder / "files").open("rb") as lines:
             for line in lines:
                 with suppress(ValueError, TypeError):  # one that was cut short
@@ -30,25 +33,31 @@ class FetchRecord:
         return name in self._files and self._files[name][1] == _state(status)
 
     def has(self, name: str, version: str) -> bool:
-        with suppress(OSError):
-            return self.covers(name, (self.root / name).lstat()) and self._files[name][0] == version
+        if name in self._files and self._files[name][0] == version:
+            with suppress(OSError):
+                return self.covers(name, os.lstat(f"{self.root}/{name}"))
         return False
 
     def add(self, name: str, version: str = "") -> None:
-        self._files[name] = version, _state((self.root / name).lstat())
+        """Note a file that has arrived. It is sure to be in the record only after `close`."""
+        self._files[name] = version, _state(os.lstat(f"{self.root}/{name}"))
         self.arrived.add(name)
-        with (self._made() / "files").open("a", encoding="ascii") as lines:
-            lines.write(json.dumps([name, *self._files[name]]) + "\n")
+        self._journal = self._journal or (self._made() / "files").open("a", encoding="ascii")
+        self._journal.write(json.dumps([name, *self._files[name]]) + "\n")
+
+    def close(self) -> None:
+        if journal := self._journal:
+            self._journal = None
+            journal.close()
 
     def draft(self, name: str, version: str) -> Path:
         """Where a file is until it is whole."""
-        return self._made() / f"draft-{hashlib.sha256(ascii((name, version)).encode()).hexdigest()[:32]}"
+        return self._made() / _draft_name(name, version)
 
-    def received(self, name: str, version: str) -> int:
-        """How much an earlier download left of that file."""
-        with suppress(OSError):
-            return self.draft(name, version).stat().st_size
-        return 0
+    def with_offsets(self, files: Iterable[tuple[str, str]]) -> list[tuple[str, str, int]]:
+        """Each name and version, and how much an earlier download left of that file."""
+        sizes = {draft.name: draft.stat().st_size for draft in self._folder.glob("draft-*")}
+        return [(*each, sizes.get(_draft_name(*each), 0) if sizes else 0) for each in files]
 
     def remove_drafts(self) -> None:
         for draft in self._folder.glob("draft-*"):
@@ -60,6 +69,10 @@ class FetchRecord:
             self._folder.mkdir(parents=True, exist_ok=True)
             (self._folder / ".gitignore").write_text("*\n")
         return self._folder
+
+
+def _draft_name(name: str, version: str) -> str:
+    return f"draft-{hashlib.sha256(ascii((name, version)).encode()).hexdigest()[:32]}"
 
 
 def _state(status: os.stat_result) -> list[int]:

@@ -9,18 +9,21 @@ import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
+from ...agent.common.code_store import framed, parts_in
 from .. import formats
 from ..errors import DevPodError, Unreachable, cause_of
 from ..ssh.tickets import url_and_ticket
 from ..transport.connection import Connection, Response
 from ..transport.hub import Hub, route
 from ..transport.network import connect
-from .uploading import Answer, PartSender, PartTooLarge, Send
+from .uploading import FIRST_PART_BYTES, USUAL_PART_BYTES, Answer, PartSender, PartTooLarge, Range, Send
 
 if TYPE_CHECKING:
-    from .code_snapshot import CodeSnapshot
+    from .code_snapshot import CodeSnapshot, Upload
+
+_Result = TypeVar("_Result")
 
 # A first disk on a cloud's file service can take half an hour.
 _START_SECONDS = 3600.0
@@ -50,31 +53,37 @@ class FilesPod:
         self._url = self._ticket = ""
         self._ticket_time, self._renewing = 0.0, threading.Lock()
 
-    def upload(self, code_snapshot: CodeSnapshot) -> bool:
-        """Upload what the pod lacks of a code snapshot, going on after cuts. Returns False if it had it all."""
-        total = formats.size(code_snapshot.size)
-        sender = PartSender(
-            code_snapshot.archive,
-            code_snapshot.size,
-            lambda count: self._on_progress(f"{_UPLOADING}\t{formats.size(count)} of {total}"),
-        )
+    def upload(self, code_snapshot: CodeSnapshot) -> tuple[str, int]:
+        """Upload what the pod lacks of a code snapshot. Returns its name there, and how many bytes were new."""
+        from .code_snapshot import spooled
+
         self._wait_until_ready()
-        furthest, stalled, since = 0, 0, time.monotonic()
-        while True:
-            try:
-                if stalled:
-                    self._wait_until_ready()
-                return self._upload(code_snapshot, sender) or stalled > 0
-            except Unreachable as error:
-                if sender.arrived > furthest:
-                    furthest, stalled, since = sender.arrived, 0, time.monotonic()
-                if stalled >= _STALLED_TRIES and time.monotonic() - since > _STALLED_SECONDS:
-                    advice = (
-                        f"{formats.size(furthest)} of {total} arrived. The next submit goes on from there."
-                    )
-                    raise Unreachable(f"{error.message}\n{advice}", error.reason) from error
-            time.sleep(min(stalled, 3))
-            stalled += 1
+        try:
+            with spooled([code_snapshot.index]) as index:
+                self._send(route("code", index.digest), index, lambda count: None)
+        except DevPodError as error:
+            if error.reason != "old_pod":
+                raise
+            with spooled(code_snapshot.gzipped(parts_in(code_snapshot.index))) as whole:
+                is_new = self._persist(partial(self._send_at_once, whole), lambda: 0, whole.size)
+                return whole.digest, whole.size * is_new
+
+        def ask() -> list[str]:
+            with self._exchange("GET", route("code", code_snapshot.digest, "lacking")) as response:
+                _check(response)
+                return b"".join(response.pieces()).decode().split()
+
+        if not (parts := self._persist(ask, lambda: 0, index.size)):
+            return code_snapshot.digest, 0
+        self._on_progress(_UPLOADING)
+        with spooled(map(framed, code_snapshot.gzipped(parts))) as bundle:
+            total = formats.size(bundle.size)
+            self._send(
+                route("code-parts", bundle.digest),
+                bundle,
+                lambda count: self._on_progress(f"{_UPLOADING}\t{formats.size(count)} of {total}"),
+            )
+        return code_snapshot.digest, bundle.size
 
     def list_outputs(self, job_id: str, timeout: float) -> list[tuple[str, str]] | None:
         """The name and version of all that is in a job's output folder."""
@@ -106,26 +115,54 @@ class FilesPod:
         with self._exchange("DELETE", route("outputs", job_id), timeout=_REMOVAL_SECONDS) as response:
             _check(response)
 
-    def _upload(self, code_snapshot: CodeSnapshot, sender: PartSender) -> bool:
-        path = route("snapshots", code_snapshot.digest)
+    def _persist(self, attempt: Callable[[], _Result], arrived: Callable[[], int], size: int) -> _Result:
+        """Repeat a step of an upload after cuts, for as long as that gets it further."""
+        furthest, stalled, since = 0, 0, time.monotonic()
+        while True:
+            try:
+                if stalled or time.monotonic() - self._ticket_time > _TICKET_SECONDS:
+                    self._wait_until_ready()
+                return attempt()
+            except Unreachable as error:
+                if arrived() > furthest:
+                    furthest, stalled, since = arrived(), 0, time.monotonic()
+                if stalled >= _STALLED_TRIES and time.monotonic() - since > _STALLED_SECONDS:
+                    so_far = f"{formats.size(furthest)} of {formats.size(size)}"
+                    advice = f"{so_far} arrived. The next submit goes on from there."
+                    raise Unreachable(f"{error.message}\n{advice}", error.reason) from error
+            time.sleep(min(stalled, 3))
+            stalled += 1
+
+    def _send(self, path: str, upload: Upload, on_bytes: Callable[[int], None]) -> None:
+        sender = PartSender(upload.file, upload.size, on_bytes)
+
+        def attempt() -> None:
+            received = self._received(path) if upload.size > FIRST_PART_BYTES else []
+            if not sender.send(received, partial(self._part_connection, path, upload.size)):
+                raise _Cut("The pod that serves your files lost a part of the upload. Try again.")
+
+        self._persist(attempt, lambda: sender.arrived, upload.size)
+
+    def _received(self, path: str) -> list[Range]:
+        with self._exchange("HEAD", path) as response:
+            if response.status in _TRANSIENT_STATUSES:
+                _check(response)
+            ranges = re.findall(r"([0-9]{1,12})-([0-9]{1,12})", response.headers.get("x-devpod-received", ""))
+        return [(int(start), int(end)) for start, end in ranges]
+
+    def _send_at_once(self, archive: Upload) -> bool:
+        """Upload a whole archive, as a pod of the first release needs. Returns False if it had it."""
+        path = route("snapshots", archive.digest)
         with self._exchange("HEAD", path) as response:
             if response.status == 200:
                 return False
-            if response.status in _TRANSIENT_STATUSES:
-                _check(response)
-            ranges = response.headers.get("x-devpod-received")
         self._on_progress(_UPLOADING)
-        if ranges is None:  # a pod of the first release, which takes no parts
-            with self._exchange("PUT", path, code_snapshot.pieces(), code_snapshot.size) as response:
-                if response.status == 413:
-                    raise DevPodError(_TAKES_NO_PARTS, "transfer_refused")
-                _check(response)
-            return True
-        received = [
-            (int(start), int(end)) for start, end in re.findall(r"([0-9]{1,12})-([0-9]{1,12})", ranges)
-        ]
-        if not sender.send(received, partial(self._part_connection, path, code_snapshot.size)):
-            raise _Cut("The pod that serves your files lost a part of the upload. Try again.")
+        archive.file.seek(0)
+        pieces = iter(partial(archive.file.read, USUAL_PART_BYTES), b"")
+        with self._exchange("PUT", path, pieces, archive.size) as response:
+            if response.status == 413:
+                raise DevPodError(_TAKES_NO_PARTS, "transfer_refused")
+            _check(response)
         return True
 
     @contextmanager
@@ -145,6 +182,8 @@ class FilesPod:
                 )
                 if response.status == 413:
                     raise PartTooLarge("The part is too large.", "transfer_refused")
+                if response.status == 404:
+                    raise DevPodError("The pod that serves your files takes no parts.", "old_pod")
                 if response.status == 401 and time.monotonic() - began > _TICKET_SECONDS:
                     raise _Cut("A part of the upload took longer than its ticket lasts. Try again.")
                 _check(response)

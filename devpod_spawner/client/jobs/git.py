@@ -20,15 +20,15 @@ class Tracked:
     """The files and submodules under a folder that git tracks, with the folders that lead to them."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self._start = len(folder.as_posix().rstrip("/")) + 1
         names = set(filter(None, _composed(output(folder, "ls-files", "-z")).split("\0")))
         folders = {name.rpartition("/")[0] for name in names}
         self._names = (
             names | folders | {str(above) for each in folders for above in PurePosixPath(each).parents}
         )
 
-    def __contains__(self, path: Path) -> bool:
-        return _composed(path.relative_to(self._folder).as_posix()) in self._names
+    def __contains__(self, path: str) -> bool:
+        return _composed(path[self._start :]) in self._names
 
 
 def _composed(name: str) -> str:

@@ -3,17 +3,15 @@
 import json
 import os
 import shutil
-import tarfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path, PurePosixPath
-from types import SimpleNamespace
-from typing import IO, TypeVar
+from typing import TypeVar
 
-from ...agent.common import archives
+from ...agent.common import archives, tar_format
 from ...agent.common.code_folders import not_yet_kept
 from ..errors import DevPodError, Unreachable, cause_of
 from . import fetch_record
@@ -61,8 +59,7 @@ class Fetch:
         self._record.remove_drafts()
 
     def _missing(self) -> list[tuple[str, str, int]]:
-        record = self._record
-        return [(*each, record.received(*each)) for each in self._batch if each[0] not in record.arrived]
+        return self._record.with_offsets(each for each in self._batch if each[0] not in self._record.arrived)
 
     def _unpack(self, wanted: list[tuple[str, str, int]] | None, timeout: float) -> None:
         with closing(self._pod.download_outputs(self._job_id, wanted, timeout)) as pieces:
@@ -131,54 +128,57 @@ def copy_folder(source: Path, destination: Path, paths: Sequence[str] = ()) -> N
     wanted |= {folder.as_posix() for name in wanted for folder in Path(name).parents}
 
     def clear_the_way(prefix: str, folder: str, names: list[str]) -> list[str]:
-        left_out = []
+        left_out, inside = [], Path(prefix, Path(folder).relative_to(parts[prefix])).as_posix()
         for name in names:
-            path = Path(prefix, Path(folder, name).relative_to(parts[prefix])).as_posix()
+            path = f"{inside}/{name}".removeprefix("./")
             if paths and path not in wanted:
                 left_out.append(name)
                 continue
             copied.append(path)
-            if (old := destination / path).is_symlink():
-                old.unlink()
+            if os.path.islink(old := f"{destination}/{path}"):
+                os.unlink(old)
         return left_out
 
     try:
         for prefix, part in parts.items():
             ignore = partial(clear_the_way, prefix)
             shutil.copytree(part, destination / prefix, symlinks=True, ignore=ignore, dirs_exist_ok=True)
-        record = FetchRecord(destination)
-        for name in copied:
-            record.add(name)
+        with closing(FetchRecord(destination)) as record:
+            for name in copied:
+                record.add(name)
     except OSError as error:
         raise DevPodError(f"Cannot copy {source}: {cause_of(error)}.", "local_file") from error
 
 
 def unpack(pieces: Iterator[bytes], record: FetchRecord, report: Callable[[str], None]) -> None:
     """Extract a download into the record's folder, and report each member that is not safe to write."""
-    root, links = record.root, []
+    root, links, extractor = record.root, [], archives.Extractor(record.root)
 
-    def take(member: tarfile.TarInfo, content: IO[bytes] | None) -> None:
+    def take(member: tar_format.Member, content: Iterator[bytes]) -> None:
         try:
             if (parts := archives.safe_parts(member.name))[:1] == (fetch_record.NAME,):
                 raise archives.UnsafeMember(f"{fetch_record.NAME} is this folder's own record")
-            if member.issym():
+            if member.kind == tar_format.LINK:
                 links.append(member)
-            elif member.isdir():
-                archives.make_folders(root, parts)
+            elif member.kind == tar_format.FOLDER:
+                extractor.make_folders(parts)
                 record.add(member.name)
             else:
-                version = member.pax_headers.get(archives.VERSION_HEADER, "")
+                version = member.records.get(archives.VERSION_RECORD, "")
                 member.mode = member.mode & 0o755 | 0o600
-                archives.extract(member, content, root, record.draft(member.name, version))
+                can_go_on = member.size > archives.BUFFER_BYTES or archives.OFFSET_RECORD in member.records
+                extractor.extract(member, content, record.draft(member.name, version) if can_go_on else None)
                 record.add(member.name, version)
         except archives.UnsafeMember as error:
             report(f"Left out {member.name}: {error}.")
 
     try:
-        # tarfile accepts reads of any size.
-        archives.read_members(SimpleNamespace(read=lambda _size: next(pieces, b"")), root, take)
-        for member in links:
-            _link(record, member, report)
+        with closing(record):
+            for member, content in tar_format.members(tar_format.Pieces(pieces)):
+                take(member, content)
+            extractor.make_folders(())
+            for member in links:
+                _link(record, member, report)
     except archives.BadArchive as error:
         raise Unreachable("The download was cut short.") from error
     except OSError as error:
@@ -186,17 +186,17 @@ def unpack(pieces: Iterator[bytes], record: FetchRecord, report: Callable[[str],
         raise DevPodError(message, "local_file") from error
 
 
-def _link(record: FetchRecord, member: tarfile.TarInfo, report: Callable[[str], None]) -> None:
+def _link(record: FetchRecord, member: tar_format.Member, report: Callable[[str], None]) -> None:
     """Make a link only if it stays inside the folder: on a laptop, a pod's other paths mean something else."""
-    root, target = record.root, PurePosixPath(member.linkname)
+    root, target = record.root, PurePosixPath(member.link)
     # After a name, `..` depends on whether that name is itself a link, now or later.
     climbs_late = ".." in "/".join(target.parts).lstrip("./").split("/")
     leads_to = Path(os.path.realpath((root / member.name).parent / target))
     if climbs_late or target.is_absolute() or not leads_to.is_relative_to(root):
-        report(f"Left out the link {member.name}: it leads outside, to {member.linkname}.")
+        report(f"Left out the link {member.name}: it leads outside, to {member.link}.")
         return
     try:
-        archives.extract(member, None, root)
+        archives.Extractor(root).extract(member, ())
         record.add(member.name)
     except archives.UnsafeMember as error:
         report(f"Left out the link {member.name}: {error}.")

@@ -8,6 +8,7 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -135,13 +136,20 @@ class Submission:
         from .files_pod import FilesPod
 
         if self._hub.login.source == "pod" and (folder := os.environ.get("DEVPOD_SNAPSHOTS")):
-            is_new = store_in(folder, code_snapshot)
+            stored = store_in(folder, code_snapshot)
         else:
             self._dry_run()  # a typo should not cost an upload
-            is_new = FilesPod(self._hub, on_progress).upload(code_snapshot)
-        files = formats.count_of(code_snapshot.file_count, "file")
-        size = formats.size(code_snapshot.size) + ", without .git" * bool(code_snapshot.git)
-        on_progress(f"Snapshot {'stored' if is_new else 'unchanged'}: {files}, {size}")
+            digest, stored = FilesPod(self._hub, on_progress).upload(code_snapshot)
+            if digest != code_snapshot.digest:
+                self._use(replace(code_snapshot, digest=digest))
+        files = formats.count_of(code_snapshot.file_count, "file") + ", without .git" * bool(
+            code_snapshot.git
+        )
+        on_progress(
+            f"Snapshot stored: {files}, {formats.size(stored)} new"
+            if stored
+            else f"Snapshot unchanged: {files}"
+        )
 
     def _check_scripts(self) -> None:
         folder = self._folder or (os.environ.get("DEVPOD_POD") and self._body.get("workdir"))

@@ -13,7 +13,7 @@ from .. import formats
 from ..errors import DevPodError, Unreachable
 
 USUAL_PART_BYTES = 1024 * 1024
-_FIRST_PART_BYTES = 256 * 1024
+FIRST_PART_BYTES = 256 * 1024
 _SMALLEST_PART_BYTES = 16 * 1024
 _LARGEST_PART_BYTES = 16 * 1024 * 1024
 _PART_SECONDS = 10.0
@@ -52,7 +52,7 @@ class PartSender:
 
     def __init__(self, archive: IO[bytes], size: int, on_bytes: Callable[[int], None]) -> None:
         self._archive, self._size, self._on_bytes = archive, size, on_bytes
-        self._part_bytes = _FIRST_PART_BYTES
+        self._part_bytes = FIRST_PART_BYTES
         self._limit = _LARGEST_PART_BYTES
         self._lock = threading.Lock()
         self._gaps: list[Range] = []

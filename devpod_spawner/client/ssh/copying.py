@@ -1,15 +1,10 @@
-"""The arguments of `cp`, as scp takes them."""
+"""The arguments of `cp`."""
 
-import glob
-import json
-import os
-import posixpath
 import re
 import shlex
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from ...agent.sync.read_only import make_writable, read_only_files
 from ..errors import DevPodError
 from ..names import host_of, pod_of
 
@@ -17,8 +12,28 @@ _IN_A_POD = re.compile(r"([a-z0-9-]*(?:_[0-9]+)?):(.*)", re.DOTALL)
 _HOW = "Write a path in a pod as :PATH, or NAME:PATH for a named pod."
 
 
-def plan_copy(sources: Sequence[str], destination: str, *, windows: bool) -> tuple[str, list[str]]:
-    """The pod, and scp's operands."""
+class Copy(NamedTuple):
+    """What to copy. Each path is spelled for the machine that it is on."""
+
+    pod: str
+    is_upload: bool
+    sources: list[str]
+    destination: str
+
+    def line_in_pod(self) -> str:
+        return (
+            agent_line("copy-in", self.destination)
+            if self.is_upload
+            else agent_line("copy-out", *self.sources)
+        )
+
+    def scp_operands(self) -> list[str]:
+        host = f"{host_of(self.pod)}:"
+        sources = self.sources if self.is_upload else [host + source for source in self.sources]
+        return [*sources, host * self.is_upload + self.destination]
+
+
+def plan_copy(sources: Sequence[str], destination: str, *, windows: bool) -> Copy:
     places = [_place(path, windows) for path in (*sources, destination)]
     *source_pods, destination_pod = (pod for pod, _path in places)
     if len(set(source_pods)) != 1:
@@ -28,9 +43,8 @@ def plan_copy(sources: Sequence[str], destination: str, *, windows: bool) -> tup
     pod = source_pods[0] or destination_pod
     if not pod or (source_pods[0] and destination_pod):
         raise DevPodError(f"One side must be in a pod, and the other on this machine. {_HOW}", "bad_usage")
-    return pod, [
-        f"{host_of(pod)}:{path}" if is_remote else _local(path, windows) for is_remote, path in places
-    ]
+    paths = [path if is_remote else _local(path, windows) for is_remote, path in places]
+    return Copy(pod, bool(destination_pod), paths[:-1], paths[-1])
 
 
 def agent_line(*arguments: str) -> str:
@@ -38,27 +52,7 @@ def agent_line(*arguments: str) -> str:
     return shlex.join(["/opt/devpod/libexec/agent", "sync", *arguments])
 
 
-def unlock_earlier_copies(operands: Sequence[str], pod: str, run: Callable[[str, str], str]) -> None:
-    """Let scp write over its earlier copies of read-only files. `run` runs a line in the pod, with that input."""
-    *sources, destination = operands
-    prefix = f"{host_of(pod)}:"
-    if destination.startswith(prefix):
-        if names := list(read_only_files(sources)):
-            run(agent_line("make-writable", destination.removeprefix(prefix)), json.dumps(names))
-        return
-    sources = [source.removeprefix(prefix) for source in sources]
-    patterns = (posixpath.basename(source.rstrip("/")) for source in sources)
-    copies = (path for each in patterns for path in glob.glob(f"{glob.escape(destination)}/{each}"))
-    if any(read_only_files(copies if os.path.isdir(destination) else [destination])):
-        with suppress(ValueError):  # a pod from before this, where scp says what it cannot write
-            answer = run(agent_line("read-only", *sources), "")
-            make_writable(destination, json.loads(answer.rstrip().rpartition("\n")[2]))
-
-
-def advice_after(cause: str, pod: str) -> str:
-    """What to add to scp's own words for a failure."""
-    if not re.search(r"scp: Connection closed|lost connection", cause):
-        return ""
+def advice_after_a_cut(pod: str) -> str:
     return (
         "\nA file that was on its way is incomplete. To go on from there, run `devpodctl ssh-config`, "
         f"and copy with `rsync -aP`, for which a path in the pod is {host_of(pod)}:PATH."

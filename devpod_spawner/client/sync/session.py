@@ -104,7 +104,7 @@ class Session:
         for name, verdict in _verdicts(files.root, channel.receive(), overwrite):
             names[verdict].append(name)
         channel.send(names["same"])
-        pack((Item(name, files.root / name) for name in names["send"]), channel, missing_ok=True)
+        pack((Item(name, f"{files.root}/{name}") for name in names["send"]), channel, missing_ok=True)
         channel.end_message()
         report = channel.receive()
         return Synced(
@@ -149,7 +149,7 @@ def _verdicts(root: Path, doubts: dict[str, list[str | None]], overwrite: bool) 
 
 
 def _unreadable(error: OSError, folder: Path) -> DevPodError:
-    # tarfile gives no number when a file has shrunk under it.
+    # The packer gives no number when a file has shrunk under it.
     if error.errno is None or (isinstance(error, FileNotFoundError) and folder.is_dir()):
         return DevPodError(f"A file in {folder} changed while it was read. Run it again.", "folder_changed")
     return DevPodError(f"Cannot sync {error.filename or folder}: {cause_of(error)}. {_ADVICE}", "local_file")

@@ -40,7 +40,7 @@ def follow(session: Session, root: Path, on_sync: Callable[[Synced], None], *, o
 
 def _wait_for_change(session: Session, files: CodeFiles) -> None:
     """Return once another scan is due. That is far slower than these looks at the times of what it found."""
-    known = {str(entry.path): _times(entry.status) for entry in files.entries}
+    known = {entry.path: _times(entry.status) for entry in files.entries}
     known[str(files.root)] = _times_of(str(files.root))
     # What changed just before the scan may have changed again with no trace in its times.
     settled_at = max(changed for _, _, changed in known.values()) + SETTLING_NS

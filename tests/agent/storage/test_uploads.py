@@ -31,7 +31,9 @@ class Failing(io.BytesIO):
 def send(folder, start, source, digest=DIGEST):
     """Each time to a new files pod."""
     source = io.BytesIO(source) if isinstance(source, bytes) else source
-    return Uploads(folder).receive(source, start, len(CODE), digest, folder / "whole")
+    return Uploads(folder).receive(
+        source, start, len(CODE), digest, lambda file: file.replace(folder / "whole")
+    )
 
 
 def test_parts_may_come_in_any_order_twice_or_cut_short(tmp_path):

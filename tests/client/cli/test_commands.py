@@ -313,7 +313,8 @@ def test_open_refuses(signed_in, answer, words):
     ],
 )
 def test_copy_operands(paths, windows, plan):
-    assert plan_copy(paths[:-1], paths[-1], windows=windows) == plan
+    copy = plan_copy(paths[:-1], paths[-1], windows=windows)
+    assert (copy.pod, copy.scp_operands()) == plan
 
 
 @pytest.mark.parametrize("paths", [[":a", ":b"], [":a", "b", "c"], [":a", "x:b", "c"]])

@@ -24,8 +24,8 @@ def write(folder, files):
 
 def members(folder):
     with freeze(folder) as snapshot:
-        snapshot.archive.seek(0)
-        with tarfile.open(fileobj=snapshot.archive) as tar:
+        snapshot.tar.seek(0)
+        with tarfile.open(fileobj=snapshot.tar) as tar:
             return {member.name: member for member in tar}
 
 

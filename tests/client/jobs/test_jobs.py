@@ -1,6 +1,7 @@
 """Submitting, logs and downloads, where the other side has to misbehave on demand."""
 
 import base64
+import hashlib
 import io
 import json
 import random
@@ -12,6 +13,7 @@ import pytest
 from devpod_spawner.client import Client, DevPodError, Unreachable
 from devpod_spawner.client.cli.jobs.reports import outcome
 from devpod_spawner.client.cli.secrets import set_secret
+from devpod_spawner.client.jobs.code_snapshot import freeze
 from devpod_spawner.client.jobs.fetch_record import FetchRecord
 from devpod_spawner.client.jobs.logs import Merger
 from devpod_spawner.client.jobs.outputs import unpack
@@ -192,11 +194,13 @@ def test_notices_are_told_once_and_before_the_job_queues(signed_in, capsys):
     assert capsys.readouterr().err == "Note: Your disk is new.\n"
 
 
-def test_a_snapshot_is_uploaded_once_and_again_if_cut_but_never_for_a_dry_run(signed_in, project):
+def test_an_old_files_pod_gets_one_archive_once_and_again_if_cut_but_never_for_a_dry_run(signed_in, project):
     signed_in.routes["POST jobs"] = lambda request: job() | {"manifests": [], "warnings": []}
     Client().run_manifests(["true"])
-    [dry_run] = signed_in.requests
-    place = f"/files/-/snapshots/{dry_run.body['snapshot']['digest']}"
+    assert len(signed_in.requests) == 1
+    with freeze(project) as snapshot:
+        digest = hashlib.sha256(b"".join(snapshot.gzipped(snapshot.places))).hexdigest()
+    place = f"/files/-/snapshots/{digest}"
     signed_in.routes |= {
         "POST files": in_turn(refusal(409, "pod_starting"), {"url": "/files/", "ticket": "t"}),
         "GET /files/-/ready": in_turn((503, None), (200, None)),
@@ -209,6 +213,7 @@ def test_a_snapshot_is_uploaded_once_and_again_if_cut_but_never_for_a_dry_run(si
     with tarfile.open(fileobj=io.BytesIO(whole.body)) as tar:
         assert tar.getnames() == ["train.py"]
     assert TOKEN not in str(whole.headers)
+    assert signed_in.requests[-1].body["snapshot"]["digest"] == digest
 
 
 @pytest.mark.parametrize(
@@ -222,8 +227,8 @@ def test_in_a_pod_code_runs_in_place_or_is_frozen_straight_to_the_disk(hub, proj
         ctl("run", "--detach", *flags, "--", "true", env=pod | {"DEVPOD_SNAPSHOTS": str(project / "kept")})
     body = hub.requests[-1].body
     assert (body["pod"], body.get("workdir")) == ("train", None if is_frozen else str(project))
-    stored = [path.name for path in project.glob("kept/*")]
-    assert stored == ([f"{body['snapshot']['digest']}.tar.gz"] if is_frozen else [])
+    stored = [path.name for path in project.glob("kept/*.index")]
+    assert stored == ([f"{body['snapshot']['digest']}.index"] if is_frozen else [])
 
 
 def record(attempt, rank, offset, data):

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 import pytest
 import trustme
 
+from devpod_spawner.agent.common.code_store import CodeStore
 from devpod_spawner.client import DevPodError
 from devpod_spawner.client.config import Login
 from devpod_spawner.client.jobs.code_snapshot import freeze
@@ -15,6 +16,7 @@ from devpod_spawner.client.transport.hub import Hub
 from sandbox.services.fronts import running_front
 from tests.agent.conftest import new_pod  # noqa: F401
 from tests.agent.local_pod import sign
+from tests.client.jobs.test_code_snapshots import write
 from tests.support.free_ports import free_ports
 from tests.support.link import Link
 
@@ -47,10 +49,11 @@ class Site:
         (code := self._folder / "code").mkdir(exist_ok=True)
         (code / "weights").write_bytes(random.Random(0).randbytes(size))
         with freeze(code) as snapshot:
-            is_new = FilesPod(Hub(Login(self._hub.url, "token", self._ca)), on_progress).upload(snapshot)
-            stored = {each.name: each.read_bytes() for each in self.snapshots.iterdir()}
-            assert stored == {f"{snapshot.digest}.tar.gz": b"".join(snapshot.pieces())}
-        return is_new
+            digest, new = FilesPod(Hub(Login(self._hub.url, "token", self._ca)), on_progress).upload(snapshot)
+            snapshot.tar.seek(0)
+            assert b"".join(CodeStore(self.snapshots).read(digest)) == snapshot.tar.read()
+        assert not list(self.snapshots.glob(".*"))
+        return new
 
 
 @pytest.fixture
@@ -63,6 +66,18 @@ def test_gaps():
     assert missing([(0, 0)], 10) == [(0, 10)]
     assert missing([(6, 8), (0, 2), (1, 3), (12, 20)], 10) == [(3, 6), (8, 10)]
     assert missing([(0, 10)], 10) == []
+
+
+def test_an_edit_sends_and_stores_a_sliver_of_the_folder(site, tmp_path):
+    chance = random.Random(1)
+    write(tmp_path / "code", {f"{each // 50}/{each}.py": chance.randbytes(10_000) for each in range(500)})
+    assert site.upload(3 * MIB) > 7 * MIB
+    write(tmp_path / "code", {"3/170.py": "edited"})
+    site.link.cut_after()
+    new = site.upload(3 * MIB)
+    assert 0 < new < site.link.sent < MIB
+    site.link.cut_after()
+    assert (site.upload(3 * MIB), site.link.sent < 10_000) == (0, True)
 
 
 def test_what_arrived_before_a_cut_or_ctrl_c_is_not_sent_again(site):

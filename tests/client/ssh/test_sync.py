@@ -10,7 +10,6 @@ from contextlib import closing
 
 import pytest
 
-from devpod_spawner.agent.sync import read_only
 from devpod_spawner.client import DevPodError
 from devpod_spawner.client.api.sync import line_after
 from devpod_spawner.client.sync import session as sessions
@@ -203,15 +202,3 @@ def test_failures_name_their_cause(pair, home):
     assert (files_in(pair.there), pair.sync()) == ({}, {"sent": ["big"]})
     with pytest.raises(DevPodError, match="home folder"):
         checked_folder(home)
-
-
-@pytest.mark.parametrize(("source", "destination"), [("repo", "."), ("repo/", "."), ("repo/.", "repo")])
-def test_cp_unlocks_only_the_copies_of_read_only_files(tmp_path, source, destination):
-    for side, locked in (("from", ["object"]), ("to", ["object", "best.pt"])):
-        write(tmp_path / side / "repo/.git", {"object": "", "best.pt": ""})
-        for name in locked:
-            (tmp_path / side / "repo/.git" / name).chmod(0o444)
-    read_only.make_writable(
-        f"{tmp_path}/to/{destination}", read_only.read_only_files([f"{tmp_path}/from/{source}"])
-    )
-    assert list(read_only.read_only_files([f"{tmp_path}/to/repo"])) == ["repo/.git/best.pt"]
