@@ -24,7 +24,19 @@ CASES = (
     Case("starts", ("start_ratio", "ready_lag_s", "shell_ratio")),
     Case("ssh", ("ssh_ratio", "ssh_forward_ratio", "ssh_direct_ratio", "connect_ratio")),
     Case("jobs", ("submit_ratio", "handoff_s")),
-    Case("sync", ("sync_first_ratio", "sync_ratio", "sync_watch_ratio")),
+    Case("resubmit", ("resubmit_ratio",)),
+    Case(
+        "transfers",
+        (
+            "sync_first_ratio",
+            "sync_ratio",
+            "sync_watch_ratio",
+            "cp_up_ratio",
+            "cp_down_ratio",
+            "fetch_ratio",
+            "download_ratio",
+        ),
+    ),
     Case("kernels", ("kernel_cell_ratio", "kernel_wake_ratio")),
     Case("chaos", ("faults", "violations")),
 )

@@ -17,15 +17,17 @@ from tests.support import unique
 from tests.support.own_hub import OwnHub
 
 OURS, PEER = "devpodctl", "kubectl"
-_LINE = "first line"
+LINE = "first line"
 # The log of a job that is over before Kubernetes shows its start comes by another way: from its stored tail.
 _COMMANDS = {
-    "submit_ratio": ("sh", "-c", f"echo {_LINE}; sleep 2"),
-    "submit_ratio_instant": ("echo", _LINE),
+    "submit_ratio": ("sh", "-c", f"echo {LINE}; sleep 2"),
+    "submit_ratio_instant": ("echo", LINE),
 }
 
 
-class _Submits:
+class Submits:
+    """One job, submitted by each side."""
+
     def __init__(self, hub: OwnHub, pods: Changes, command: Sequence[str], rounds: int) -> None:
         self._hub, self._pods, self._user = hub, pods, hub.user()
         self._pauses = {OURS: off_the_beat(rounds), PEER: off_the_beat(rounds)}
@@ -66,14 +68,15 @@ class _Submits:
             assert process.stdout
             line, at = process.stdout.readline(), time.monotonic()
             _, errors = process.communicate(timeout=TIMEOUT_SECONDS)
-        if line != f"{_LINE}\n":
+        if line != f"{LINE}\n":
             raise SandboxError(f"{command[0]} printed {line!r} first. {errors}")
         return at
 
 
 def _has_started(change: Change) -> bool:
     """Return whether the container's status shows a start. Until then the kubelet serves no log."""
-    return bool(main_status(change.object).get("state", {}).keys() & {"running", "terminated"})
+    is_a_jobs = "job-name" in change.object["metadata"].get("labels", {})
+    return is_a_jobs and bool(main_status(change.object).get("state", {}).keys() & {"running", "terminated"})
 
 
 def _not_the_hubs(created: Obj) -> Obj:
@@ -85,7 +88,7 @@ def _not_the_hubs(created: Obj) -> Obj:
 
 
 def submit_ratio(name: str, hub: OwnHub, pods: Changes, rounds: int) -> Figure:
-    submits = _Submits(hub, pods, _COMMANDS[name], rounds)
+    submits = Submits(hub, pods, _COMMANDS[name], rounds)
     submits.learn_the_job()
     taken = interleaved({OURS: submits.ours, PEER: submits.peer}, rounds, warm_up=0)
     parts = {f"{side}, s": Spread.of(samples) for side, samples in taken.items()}

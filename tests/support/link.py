@@ -11,7 +11,7 @@ class Link(Relay):
 
     def __init__(self, target_port):
         self.sent = self.cuts = 0
-        self.bytes_per_second = None
+        self.bytes_per_second, self._free_at = None, 0
         self._cut_at, self._lock = [], threading.Lock()
         super().__init__(target_port)
 
@@ -26,7 +26,9 @@ class Link(Relay):
         with self._lock:
             self.sent += size
             if self.bytes_per_second:
-                time.sleep(size / self.bytes_per_second)
+                # By the clock, so that sleeps that run over do not slow it further.
+                self._free_at = max(self._free_at, time.monotonic() - 0.05) + size / self.bytes_per_second
+                time.sleep(max(0, self._free_at - time.monotonic()))
             if self._cut_at and self.sent >= self._cut_at[0]:
                 del self._cut_at[0]
                 self.cuts += 1
@@ -41,6 +43,6 @@ class _Upload(Tap):
     def recv(self, size):
         if self._link.cuts > self._earlier_cuts:  # what the kernel still holds is lost too
             raise ConnectionResetError
-        data = self.near.recv(4096 if self._link.bytes_per_second else 65536)
+        data = self.near.recv(4096 if 0 < (self._link.bytes_per_second or 0) < 10**6 else 65536)
         self._link.count(len(data))
         return data
