@@ -12,6 +12,7 @@ from .base import Calls
 
 # The methods import these, so that other commands do not pay for them at start.
 if TYPE_CHECKING:
+    from ..models.operations import Announcement
     from ..models.top import Use
     from ..models.usage import Run, Usage
 
@@ -49,6 +50,12 @@ class QueueCalls(Calls):
     def notices(self, limit: int = 20) -> Records[Notice]:
         """What the hub and its admins have told you, newest first."""
         return self._list(Notice, "notices", limit=limit)
+
+    def announcements(self) -> Records[Announcement]:
+        """What the admins are telling everyone, oldest first."""
+        from ..models.operations import Announcement
+
+        return self._list(Announcement, "announcements")
 
     def top(self, limit: int = 200) -> Records[Use]:
         """What your running pods and jobs use, now and over the last hours."""

@@ -19,7 +19,7 @@ _TIMEOUT_SECONDS = 3
 
 
 @contextmanager
-def shown_afterwards() -> Iterator[None]:
+def shown_afterwards(*, again: bool) -> Iterator[None]:
     """Listen for announcements in the answers that a command gets. With none that is new, this costs no request."""
     heard: dict[str, tuple[Login, list[str]]] = {}
     Hub.on_announcements = lambda login, ids: heard.update({login.url: (login, ids)})
@@ -29,16 +29,16 @@ def shown_afterwards() -> Iterator[None]:
         Hub.on_announcements = None
     for login, ids in heard.values():
         if ids:
-            _show_new(login, ids)
+            _show_new(login, ids, 0 if again else _SHOWN_AGAIN_AFTER_SECONDS)
 
 
-def _show_new(login: Login, ids: list[str]) -> None:
-    """Show each one once a day. A failure here must not fail the command."""
+def _show_new(login: Login, ids: list[str], pause: float) -> None:
+    """Show those that were not shown in the last `pause` seconds. A failure here must not fail the command."""
     path, now = os.path.join(config_dir(), "announcements.json"), time.time()
     shown: dict[str, float] = {}
     with suppress(DevPodError, OSError, ValueError, TypeError, AttributeError):
         stored = json.loads(read_if_present(path) or "{}")
-        shown = {key: at for key, at in stored.items() if now - at < _SHOWN_AGAIN_AFTER_SECONDS}
+        shown = {key: at for key, at in stored.items() if now - at < pause}
     if set(ids) <= shown.keys():
         return
     with suppress(DevPodError, OSError, KeyboardInterrupt):

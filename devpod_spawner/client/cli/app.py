@@ -129,7 +129,7 @@ def run(arguments: list[str]) -> int:
         return _run(arguments)
     from .announcements import shown_afterwards
 
-    with shown_afterwards():
+    with shown_afterwards(again=arguments[:1] == ["notices"]):
         return _run(arguments)
 
 
