@@ -10,6 +10,7 @@ from devpod_spawner.core import names
 from devpod_spawner.core.api import results
 from devpod_spawner.core.api.encoding import field_names
 from devpod_spawner.core.errors import Refusal
+from devpod_spawner.core.jobs.choices import open_types
 from devpod_spawner.core.jobs.news import news_of
 from devpod_spawner.core.jobs.record import JobFacts, JobStatus
 from devpod_spawner.core.jobs.warnings import warnings_of
@@ -106,6 +107,9 @@ def job_view(
         "warnings": warnings_of(status),
         "node": status.ranks[0].node if status.ranks else None,
         "time_limit_seconds": seconds(facts.time_limit),
+        "asked_time_seconds": seconds(facts.asked_time(job.gpu_type)),
+        "min_time_seconds": seconds(facts.min_time),
+        "gpu_choices": open_types(facts, status),
         "expires_at": expires_at,
         "interactive": facts.interactive and facts.interactive.purpose,
         "pod": facts.interactive and facts.interactive.pod,

@@ -202,6 +202,12 @@ def save_facts(session: Session, job_id: str, facts: JobFacts) -> None:
     written_jobs(session).add(job_id)
 
 
+def save_choice(session: Session, job_id: str, gpu_type: str | None, facts: JobFacts) -> None:
+    """Store the GPU type that the queue has chosen for a job, with all that follows from it."""
+    session.execute(update(Job).where(Job.id == job_id).values(gpu_type=gpu_type))
+    save_facts(session, job_id, facts)
+
+
 def request_and_template(session: Session, job: Job) -> tuple[dict[str, Any], dict[str, Any]]:
     request, template = session.execute(
         select(Job.request, Job.template).where(Job.id == (job.sweep_id or job.id))

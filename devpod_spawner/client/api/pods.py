@@ -230,8 +230,9 @@ def _has_image(pod: Pod, image: str | None) -> bool:
 def _has_gpu(pod: Pod, gpu: str | None) -> bool:
     if gpu is None:
         return True
-    kind, _, count = gpu.lower().partition(":")
-    return (kind, count or "1") == ((str(pod.gpu_type).lower(), str(pod.gpus)) if pod.gpus else ("cpu", "1"))
+    choices = [each.partition(":") for each in gpu.lower().replace(" ", "").split(",")]
+    has = (str(pod.gpu_type).lower(), str(pod.gpus)) if pod.gpus else ("cpu", "1")
+    return has in [(kind, count or choices[-1][2] or "1") for kind, _, count in choices]
 
 
 def _already_up(pod: Pod) -> DevPodError:

@@ -119,11 +119,12 @@ pod_argument = click.argument("name", required=False, shell_complete=pod_names)
 job_ids = completer(lambda client: (job.id for job in client.jobs()))
 job_argument = click.argument("job_id", metavar="[JOB]", required=False, shell_complete=job_ids)
 jobs_argument = click.argument("named", metavar="[JOB]...", nargs=-1, shell_complete=job_ids)
+gpu_types = completer(lambda client: [*(gpu.name for gpu in client.gpus()), "cpu"])
 gpu_option = click.option(
     "--gpu",
     metavar="TYPE[:COUNT]",
-    shell_complete=completer(lambda client: [*(gpu.name for gpu in client.gpus()), "cpu"]),
-    help="Such as h100, h100:2 or cpu. See: devpodctl gpus",
+    shell_complete=gpu_types,
+    help="Such as h100, h100:2, cpu, or a100,h100:2 for whichever comes first. See: devpodctl gpus",
 )
 cpu_option = click.option("--cpu", metavar="N", help="Cores. Default: the GPUs' share.")
 memory_option = click.option("--memory", metavar="SIZE", help="Such as 64Gi. Default: the GPUs' share.")

@@ -11,7 +11,7 @@ from ..errors import DevPodError
 from ..names import command_for, this_pod
 from ..text import printable, say
 from . import output, terminal
-from .common import Command, client, cpu_option, gpu_option, memory_option, pod_argument
+from .common import Command, client, cpu_option, gpu_types, memory_option, pod_argument
 from .pods import describe, ending
 
 if TYPE_CHECKING:
@@ -20,7 +20,12 @@ if TYPE_CHECKING:
 
 @click.command(cls=Command)
 @pod_argument
-@gpu_option
+@click.option(
+    "--gpu",
+    metavar="TYPE[:COUNT]",
+    shell_complete=gpu_types,
+    help="Such as h100, h100:2 or cpu. See: devpodctl gpus",
+)
 @cpu_option
 @memory_option
 @click.option("--for", "duration", metavar="DURATION", help="A new lease, in place of the time that is left.")

@@ -33,6 +33,7 @@ class JobOptions(TypedDict, total=False):
     pod: str | None
     disk: str | None
     duration: times.Duration | None
+    min_time: times.Duration | None
     at: str | datetime | None
     priority: str | None
     preemptible: bool | None
@@ -71,7 +72,7 @@ def as_text(options: Mapping[str, Any]) -> dict[str, Any]:
     given = with_variables({key: value for key, value in options.items() if value is not None})
     for key in given.keys() & (*_QUANTITIES, "python_env"):
         given[key] = str(given[key])
-    for key in given.keys() & ("duration", "grace"):
+    for key in given.keys() & ("duration", "min_time", "grace"):
         given[key] = times.duration_text(given[key])
     if not isinstance(given.get("command", ""), str):
         given["command"] = [_text("command", word) for word in given["command"]]

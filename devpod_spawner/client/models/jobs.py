@@ -83,6 +83,11 @@ class Job(Record, results.Job):
             return formats.between(self.attempt_started_at - timedelta(seconds=self.ran_seconds))
         return format_duration(self.ran_seconds, rough=True)
 
+    def _gpus(self) -> str:
+        if self.gpu_choices:
+            return f"{self.nodes} × " * (self.nodes > 1) + ",".join(self.gpu_choices)
+        return formats.gpu_choice(self.gpu_type, self.gpus, self.nodes)
+
     def cells(self) -> dict[str, str]:
         ended = sum(self.trial_counts.get(state, 0) for state in ("succeeded", "failed", "cancelled"))
         command = shlex.join(self.command) or f"({', '.join(step.name for step in self.steps)})"
@@ -91,7 +96,7 @@ class Job(Record, results.Job):
             "Kind": self.interactive or "",
             "State": self.stage or self.state,
             "Exit": _cell(self.exit_code),
-            "GPUs": "" if self.steps else formats.gpu_choice(self.gpu_type, self.gpus, self.nodes),
+            "GPUs": "" if self.steps else self._gpus(),
             "Time left": "" if self.finished or self.stage else formats.until(self.expires_at),
             **(self.queue.cells() if self.queue else NO_PLACE),
             "Trials": f"{ended}/{sum(self.trial_counts.values())}" if self.kind == "sweep" else "",

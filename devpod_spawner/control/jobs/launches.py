@@ -24,6 +24,7 @@ from devpod_spawner.control.storage.files import Files
 from devpod_spawner.core import names
 from devpod_spawner.core.api.requests import SubmitJob
 from devpod_spawner.core.errors import Refusal, Transient
+from devpod_spawner.core.jobs.choices import with_what_it_got
 from devpod_spawner.core.jobs.outcome import Outcome
 from devpod_spawner.core.jobs.record import JobStatus
 from devpod_spawner.core.jobs.sweeps import trial_request
@@ -31,6 +32,7 @@ from devpod_spawner.core.manifests.jobs.launch import JobLaunch, companions, job
 from devpod_spawner.core.manifests.jobs.template import JobTemplate
 from devpod_spawner.core.manifests.placement import keep_off, note_passed
 from devpod_spawner.core.objects import Obj, name_of
+from devpod_spawner.core.queue.items import ResourceRequest
 from devpod_spawner.core.queue.leases import Work, backstop
 from devpod_spawner.core.queue.planner import Placement
 from devpod_spawner.store import jobs as stored
@@ -54,6 +56,8 @@ class JobLaunches:
     async def reserve(self, job: Job, placement: Placement) -> JobLaunch | None:
         """Count the job's GPUs as taken, with no call to Kubernetes. `create` must follow, unless this gives None."""
         async with self._own_failure(job):
+            if placement.item.asked:
+                await self._note_choice(job, placement.item.request)
             launch = await self._plan(job)
             self._cluster.expected.add(JOBS, self._manifest(launch, placement))
             return launch
@@ -117,6 +121,12 @@ class JobLaunches:
         finally:
             self.only_trying.discard(job.id)
 
+    async def _note_choice(self, job: Job, form: ResourceRequest) -> None:
+        """Store the type and the time that it gets, before anything is made from them."""
+        facts = with_what_it_got(facts_of(job), status_of(job), form)
+        await self._db.run(stored.save_choice, job.id, form.gpu_type, facts)
+        job.gpu_type, job.facts = form.gpu_type, facts.model_dump(mode="json", exclude_defaults=True)
+
     async def _plan(self, job: Job) -> JobLaunch:
         facts, status = facts_of(job), status_of(job)
         request, template = await self._db.run(stored.request_and_template, job)
@@ -128,12 +138,13 @@ class JobLaunches:
         return JobLaunch(
             job_id=job.id,
             request=trial_request(SubmitJob.model_validate(request), facts.parameters),
-            template=JobTemplate.model_validate(template),
+            template=JobTemplate.model_validate(template).on_type(job.gpu_type),
             launcher=launcher_named(facts.launcher),
             peer_wait=self._context.settings.jobs.peer_wait,
             number=status.launches + 1,
             attempt=0 if is_preparation else facts.earlier_attempts + status.next_attempt,
             expires_at=now() + left if left is not None else None,
+            time_left=left,
             backstop=backstop(self._context.settings.leases, work, job.gpu_type, facts.time_limit),
             parameters=facts.parameters,
             submitted_at=None if is_preparation else job.submitted_at,

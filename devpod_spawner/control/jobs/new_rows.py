@@ -14,7 +14,7 @@ from devpod_spawner.core.jobs.command import shown_command
 from devpod_spawner.core.jobs.dependencies import waiting_for
 from devpod_spawner.core.jobs.news import pipeline_notify
 from devpod_spawner.core.jobs.pipelines import step_views
-from devpod_spawner.core.jobs.record import JobFacts, JobStatus
+from devpod_spawner.core.jobs.record import JobChoice, JobFacts, JobStatus
 from devpod_spawner.core.jobs.reruns import ITSELF, Folder, Reuse
 from devpod_spawner.core.manifests.jobs.launch import JobLaunch, output_dir
 from devpod_spawner.core.manifests.workload import Workload
@@ -71,6 +71,26 @@ class JobPlan:
     terms: Terms
     item: QueueItem
     upstream: dict[str, str]
+    alternatives: "Sequence[JobPlan]" = ()
+    """The same job on the other GPU types that would do."""
+
+    @property
+    def on_each_type(self) -> "list[JobPlan]":
+        return [self, *self.alternatives]
+
+    @property
+    def notices(self) -> list[str]:
+        return list(
+            dict.fromkeys(n for each in self.on_each_type for n in each.first_launch.template.notices)
+        )
+
+
+def _choices(plan: JobPlan) -> list[JobChoice]:
+    return [
+        JobChoice(gpu_type=form.gpu_type, gpus=form.gpus, image=each.workload.image, time_limit=form.duration)
+        for each, form in zip(plan.on_each_type, plan.item.request.forms, strict=True)
+        if plan.item.request.is_flexible
+    ]
 
 
 def job_rows(plan: JobPlan, notices: list[str], digest: str, pipeline: NewPipeline | None) -> list[Job]:
@@ -78,7 +98,7 @@ def job_rows(plan: JobPlan, notices: list[str], digest: str, pipeline: NewPipeli
     new, request = plan.new, plan.new.request
     person, template, snapshot, at = plan.workload.person, plan.first_launch.template, request.snapshot, now()
     after, after_any = ([plan.upstream[name] for name in each] for each in (request.after, request.after_any))
-    status = JobStatus()
+    status, choices = JobStatus(), _choices(plan)
     # Steps enter the queue one at a time, so that each counts against its owner's quota of waiting requests.
     if waits_for := [*after, *after_any] or ([pipeline.id] if pipeline and not request.at else []):
         status = JobStatus(waits_for=waits_for).with_outcome(waiting_for(waits_for), at)
@@ -109,9 +129,11 @@ def job_rows(plan: JobPlan, notices: list[str], digest: str, pipeline: NewPipeli
             git_commit=snapshot.git_commit if snapshot else None,
             git_dirty=bool(snapshot and snapshot.git_dirty),
             parameters=dict(parameters),
-            notices=[] if parameters else notices + template.notices,
+            notices=[] if parameters else notices + plan.notices,
             max_parallel=request.max_parallel,
             time_limit=plan.terms.duration,
+            min_time=plan.item.request.min_duration,
+            choices=choices,
             at=plan.terms.at,
             priority=plan.terms.priority,
             preemptible=request.preemptible,

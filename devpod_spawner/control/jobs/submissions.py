@@ -31,9 +31,11 @@ from devpod_spawner.core.api import results
 from devpod_spawner.core.api.requests import ListJobs, RerunJob, SubmitJob
 from devpod_spawner.core.api.requests.pipelines import SubmitPipeline
 from devpod_spawner.core.errors import Refusal, StillStarting, about
+from devpod_spawner.core.hardware.gpu_lists import about_choice, each_choice
 from devpod_spawner.core.hardware.node_selection import Pin
 from devpod_spawner.core.images.builds import BuildNeeds
 from devpod_spawner.core.jobs import sweeps
+from devpod_spawner.core.jobs.choices import least_time
 from devpod_spawner.core.jobs.dependencies import SOLE, Upstream, check_placeholders
 from devpod_spawner.core.jobs.interactive import image_to_run
 from devpod_spawner.core.jobs.pipelines import about_step
@@ -48,7 +50,7 @@ from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.objects import Obj, has_ended, name_of
 from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.queue.checks import check_could_ever_start
-from devpod_spawner.core.queue.items import QueueItem
+from devpod_spawner.core.queue.items import QueueItem, ResourceRequest
 from devpod_spawner.core.queue.leases import backstop, lease_rule
 from devpod_spawner.core.queue.scheduling_gates import gated_facts
 from devpod_spawner.core.queue.terms import settle_terms
@@ -71,13 +73,14 @@ class Jobs:
         manifests, warnings = [], []
         for plan in await self._plan_all(jobs, ticket_key=""):
             try:
-                self._check_selector(plan.new.request, plan.workload)
-                place, waits = await self._queue.preview(plan.item)
+                self._check_selectors(plan)
+                form, place, waits = await self._queue.preview(plan.item)
             except Refusal as refusal:
-                place, waits = Pin(), [refusal.message]
-            job = job_manifest(plan.first_launch, place.nodes, place.tolerations, place.node_selector)
+                form, place, waits = plan.item.request, Pin(), [refusal.message]
+            launch = _first_launch_as(plan, form)
+            job = job_manifest(launch, place.nodes, place.tolerations, place.node_selector)
             manifests += [each for each in plan.new_claims if each not in manifests]
-            manifests += [job, *companions(plan.first_launch, job)]
+            manifests += [job, *companions(launch, job)]
             warnings += [*waits, *_notices(plan)]
         return results.DryRun(manifests=masked(manifests), warnings=list(dict.fromkeys(warnings)))
 
@@ -107,7 +110,8 @@ class Jobs:
             return results.DryRun(manifests=[], warnings=list(dict.fromkeys(to_tell)))
         for plan in plans:
             with about_step(plan.new.place, plan.new.request.name):
-                await self._try_in_kubernetes(plan)
+                for each in plan.on_each_type:
+                    await self._try_in_kubernetes(each)
         rows: list[Job] = []
         for plan in plans:
             await provide_shared(self._context, plan.workload.shared)
@@ -133,7 +137,7 @@ class Jobs:
         return await self.get(job.id)
 
     async def _check(self, plan: JobPlan) -> None:
-        self._check_selector(plan.new.request, plan.workload)
+        self._check_selectors(plan)
         if not plan.upstream:
             await self._queue.check(plan.item)
         elif plan.terms.at:
@@ -181,6 +185,20 @@ class Jobs:
         return {name: each.id for name, each in found.items()}
 
     async def _plan(self, new: NewJob, upstream: dict[str, str], ticket_key: str) -> JobPlan:
+        await self._cluster.current()
+        plans = []
+        for place, gpu in enumerate(each_choice(new.request.gpu, self._cluster.capacity().catalog)):
+            with about_choice(gpu, place):
+                plans.append(await self._plan_on(gpu, new, upstream, ticket_key))
+        first, *others = plans
+        # Only the first type's preparation runs. The ranks build what another's image or architecture lacks.
+        first.first_launch.template.alternatives = [each.first_launch.template for each in others]
+        request = ResourceRequest.any_of([each.item.request for each in plans])
+        return replace(first, item=replace(first.item, request=request), alternatives=others)
+
+    async def _plan_on(
+        self, gpu: str | None, new: NewJob, upstream: dict[str, str], ticket_key: str
+    ) -> JobPlan:
         job_id, base_pod, request, folders = new.id, new.base_pod, new.request, new.reuse.folders
         launcher, every_trial = launcher_named(request.launcher), enumerate(sweeps.expand(request), start=1)
         trials = {number: each for number, each in every_trial if number in folders or not folders}
@@ -188,7 +206,7 @@ class Jobs:
         workload = await plan_workload(
             self._context,
             base_pod,
-            request.gpu,
+            gpu,
             request.image,
             build_needs=build_needs,
             profiling=request.profiling,
@@ -222,15 +240,21 @@ class Jobs:
             launcher=launcher,
             peer_wait=settings.jobs.peer_wait,
             expires_at=(terms.at or now()).astimezone(UTC) + terms.duration if terms.duration else None,
+            time_left=terms.duration,
             backstop=backstop(settings.leases, template.purpose or "job", template.gpu_type, terms.duration),
             parameters=parameters,
             output_id=folders[first].output_id if folders else None,
         )
         resources = request_of(template, nodes=request.nodes, preemptible=request.preemptible, **vars(terms))
+        resources.min_duration = least_time(request, terms.duration)
         item = QueueItem(
             job_id, "job", person.owner, request.name, resources, now(), sweep=job_id if trials else None
         )
         return JobPlan(new, workload, trials, new_claims, launch, terms, item, upstream)
+
+    def _check_selectors(self, plan: JobPlan) -> None:
+        for each in plan.on_each_type:
+            self._check_selector(plan.new.request, each.workload)
 
     def _check_selector(self, request: SubmitJob, workload: Workload) -> None:
         gpu = workload.gpu.type if workload.gpu else None
@@ -328,7 +352,14 @@ class Jobs:
 
 
 def _notices(plan: JobPlan) -> list[str]:
-    return [*plan.new.base_pod.notices, *plan.first_launch.template.notices]
+    return [*plan.new.base_pod.notices, *plan.notices]
+
+
+def _first_launch_as(plan: JobPlan, form: ResourceRequest) -> JobLaunch:
+    launch = next(p.first_launch for p in plan.on_each_type if p.item.request.gpu_type == form.gpu_type)
+    if not (form.min_duration and form.duration):
+        return launch
+    return replace(launch, expires_at=now() + form.duration, time_left=form.duration)
 
 
 def _digest(request: Submit) -> str:

@@ -20,7 +20,8 @@ from devpod_spawner.core import names
 from devpod_spawner.core.api import results
 from devpod_spawner.core.api.requests import PodOptions
 from devpod_spawner.core.containers import with_sidecar_first
-from devpod_spawner.core.errors import Cancelled, Queued, Refusal
+from devpod_spawner.core.errors import Cancelled, Queued, Refusal, Transient
+from devpod_spawner.core.hardware.gpu_lists import about_choice, each_choice
 from devpod_spawner.core.hardware.node_selection import Pin
 from devpod_spawner.core.images.builds import BuildNeeds
 from devpod_spawner.core.manifests.dev_pod import dev_pod_manifest
@@ -65,12 +66,10 @@ class PodStarts:
         self.stalled = StalledPods(context.cluster.api, queue.records)
 
     async def preview(self, base_pod: BasePod, options: PodOptions) -> results.DryRun:
-        workload = await self._workload(base_pod, options)
-        item = self._item(base_pod, workload, options)
-        place, warnings = await self._queue.preview(item)
-        manifest = self._manifest(
-            base_pod, workload, item.request, (item.request.at or now()).astimezone(UTC)
-        )
+        item, workloads = await self._on_each_type(base_pod, options)
+        form, place, warnings = await self._queue.preview(item)
+        workload = workloads[form.gpu_type]
+        manifest = self._manifest(base_pod, workload, form, (form.at or now()).astimezone(UTC))
         new_claims = [claim_manifest(disk, base_pod.person) for disk in workload.disks if not disk.existing]
         new_claims += workload.shared.new_claims
         if item.request.nodes > 1:
@@ -94,8 +93,8 @@ class PodStarts:
     ) -> Obj:
         """Create the pod, or raise `Queued`. `queued_id` is that of a waiting pod that the queue is starting."""
         await self._records.load()
-        workload = await self._workload(base_pod, options, self._waiting(base_pod, queued_id))
-        item = self._item(base_pod, workload, options, self._waiting(base_pod, queued_id))
+        item, workloads = await self._on_each_type(base_pod, options, self._waiting(base_pod, queued_id))
+        workload = workloads[item.request.gpu_type]  # its disks are those of all
         # Every check that needs no disk comes before the first disk is made.
         if not queued_id:
             await self._queue.check(item)
@@ -119,7 +118,9 @@ class PodStarts:
                 await self._db.run(stored.note_start, item.owner, base_pod.server, user_options, now())
                 if not (placement and placement.is_ready):
                     raise await self._wait(base_pod, item, placement, user_options)
-                manifest = self._manifest(base_pod, workload, item.request, now(), ticket_key, notices)
+                form = item.request.on_type(placement.item.request.gpu_type)
+                workload = workloads[form.gpu_type]
+                manifest = self._manifest(base_pod, workload, form, now(), ticket_key, notices)
                 multi_node_pod, pods = self._reserve(manifest, workload, placement)
             try:
                 return await self._create(multi_node_pod, pods, placement.item)
@@ -129,6 +130,32 @@ class PodStarts:
                     queued = await self._wait(base_pod, item, placement, user_options)
                 self.stalled.note_samples(item.id, samples)
                 raise queued from None
+
+    async def _on_each_type(
+        self, base_pod: BasePod, options: PodOptions, waiting: QueueItem | None = None
+    ) -> tuple[QueueItem, dict[str | None, Workload]]:
+        """Its item, and its workload on each GPU type. One that has waited leaves out the types that it has lost."""
+        await self._cluster.current()
+        choices: list[tuple[str | None, QueueItem | None]]
+        if waiting and "," in (options.gpu or ""):
+            choices = [(f"{e.gpu_type}:{e.gpus}", replace(waiting, request=e)) for e in waiting.request.forms]
+        else:
+            choices = [(gpu, waiting) for gpu in each_choice(options.gpu, self._cluster.capacity().catalog)]
+        items, workloads, refusals = [], {}, []
+        for place, (gpu, waited) in enumerate(choices):
+            its = options.model_copy(update={"gpu": gpu})
+            try:
+                with about_choice(gpu, place):
+                    workload = await self._workload(base_pod, its, waited)
+                    items.append(self._item(base_pod, workload, its, waited))
+                workloads[items[-1].request.gpu_type] = workload
+            except Refusal as refusal:
+                if not waiting or isinstance(refusal, Transient):
+                    raise
+                refusals.append(refusal)
+        if not items:
+            raise refusals[0]
+        return replace(items[0], request=ResourceRequest.any_of([each.request for each in items])), workloads
 
     async def _workload(
         self, base_pod: BasePod, options: PodOptions, waiting: QueueItem | None = None

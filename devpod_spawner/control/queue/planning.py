@@ -18,7 +18,7 @@ from devpod_spawner.core.queue import checks
 from devpod_spawner.core.queue.availability import limits_view
 from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.explain import BEHIND, Explainer
-from devpod_spawner.core.queue.items import QueueItem
+from devpod_spawner.core.queue.items import QueueItem, ResourceRequest
 from devpod_spawner.core.queue.planner import Placement, Plan, make_plan
 from devpod_spawner.core.users.people import Person
 from devpod_spawner.store import pods as stored_pods
@@ -177,10 +177,15 @@ class Queue:
         elif reservation := (await self.try_out(item))[0].reservation:
             await self.records.reserve({item.id: reservation})
 
-    async def preview(self, item: QueueItem) -> tuple[Pin, list[str]]:
-        """Where it would start now, or else why it would wait."""
+    async def preview(self, item: QueueItem) -> tuple[ResourceRequest, Pin, list[str]]:
+        """The form that it would take, and where it would start now, or else why it would wait."""
         placement, waiting = await self.try_out(item)
-        return (self._context.pin(placement), []) if placement.is_ready else (Pin(), [waiting.message])
+        form = placement.item.request if placement.item.asked else item.request
+        return (
+            (form, self._context.pin(placement), [])
+            if placement.is_ready
+            else (form, Pin(), [waiting.message])
+        )
 
     async def _check(self, item: QueueItem) -> tuple[list[QueueItem], ClusterState]:
         others = await self.records.items()

@@ -13,6 +13,7 @@ from devpod_spawner.control.job_rows import facts_of, request_of, status_of
 from devpod_spawner.control.tasks import LONGEST_PAUSE_SECONDS, Backoff
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Outage, Refusal, TooManyRequests
+from devpod_spawner.core.jobs.choices import next_request
 from devpod_spawner.core.manifests.jobs.template import JobTemplate
 from devpod_spawner.core.queue.explain import first_sentence
 from devpod_spawner.core.queue.items import QueueItem, ResourceRequest, Slot, as_moment, as_seconds
@@ -141,7 +142,17 @@ class QueueRecords:
             return ResourceRequest()
         facts = facts_of(job)
         terms = facts.model_dump(include={"nodes", "at", "priority", "preemptible"})
-        return request_of(JobTemplate.model_validate(template), duration=facts.time_limit, **terms)
+        limits = {each.gpu_type: each.time_limit for each in facts.choices}
+        forms = [
+            request_of(
+                each,
+                duration=limits.get(each.gpu_type, facts.time_limit),
+                min_duration=facts.min_time,
+                **terms,
+            )
+            for each in JobTemplate.model_validate(template).on_each_type
+        ]
+        return ResourceRequest.any_of(forms)
 
     def item_of(self, pod: WaitingPod) -> QueueItem:
         return self._pod_items[pod.id]
@@ -266,16 +277,11 @@ def _tried_again(why: Refusal) -> str:
 def _job_item(job: Job, request: ResourceRequest) -> QueueItem:
     not_before = requeued_at = None
     if job.status.get("launches"):
-        status, limit = status_of(job), facts_of(job).time_limit
+        status = status_of(job)
         not_before = status.not_before
         ended = (each.finished_at for each in (*status.attempts, *status.failed_launches))
         requeued_at = max(ended, default=None)
-        # A booking is for the first run. A retry waits as any other request does.
-        left = {
-            "duration": limit and limit - status.already_ran,
-            "at": None if status.attempts else request.at,
-        }
-        request = request.model_copy(update=left)
+        request = next_request(request, job.gpu_type, facts_of(job), status)
     return QueueItem(
         job.id,
         "job",

@@ -20,8 +20,20 @@ _PAUSE_AFTER_NO_PLACE = timedelta(seconds=20)
 _MOST_DOUBLINGS = 8
 
 
+class JobChoice(BaseModel):
+    """What a job would have on one of its GPU types."""
+
+    gpu_type: str | None
+    gpus: int
+    image: str
+    time_limit: timedelta | None
+
+
 class JobFacts(BaseModel):
-    """What is fixed about a job at its submit. Only `time_limit` changes, by an extension."""
+    """What is fixed about a job at its submit.
+
+    `time_limit` changes by an extension. With `choices`, a launch sets it, `gpus` and `image` to what the job got.
+    """
 
     name: str | None
     owner: str
@@ -61,6 +73,14 @@ class JobFacts(BaseModel):
     earlier_attempts: int = 0
     """Those of other jobs in its output folder. Its pods count on from there, so that their logs stay."""
     kept_trials: list[str] = []
+    min_time: timedelta | None = None
+    choices: list[JobChoice] = []
+    """Empty unless the queue may choose its GPU type or shorten its time."""
+
+    def asked_time(self, gpu_type: str | None) -> timedelta | None:
+        """The time limit that was asked for, if the queue has given it less."""
+        asked = next((each.time_limit for each in self.choices if each.gpu_type == gpu_type), None)
+        return asked if asked and self.time_limit and self.time_limit < asked else None
 
 
 @dataclass(kw_only=True)
@@ -239,6 +259,8 @@ def job_terms_again(
 ) -> dict[str, str | None]:
     """What *Run again* asks for: the job's time limit with its extensions, and its booking if that is still ahead."""
     limit = facts.time_limit
+    if limit and any(each.time_limit and limit <= each.time_limit for each in facts.choices):
+        limit = None  # it was the queue's choice
     if limit and rule.most and limit > rule.most:  # an admin's extension was for that job alone
         limit = max(rule.most, parse_duration(asked) if asked else timedelta())
     return {

@@ -102,13 +102,17 @@ def check_can_resize(name: str, pod: Obj) -> None:
         )
 
 
-def resized_options(name: str, last: Mapping[str, Any] | None, asked: ResizePod) -> dict[str, Any]:
-    """The options of the new pod: those of the running one, with the size changed."""
+def resized_options(name: str, last: Mapping[str, Any] | None, asked: ResizePod, has: str) -> dict[str, Any]:
+    """The options of the new pod: those of the running one, with the size changed. It `has` one of its types."""
     given = asked.model_dump(include={"gpu", "cpu", "memory", "duration"}, exclude_none=True)
     if not given.keys() - {"duration"}:
         message = "Give the new GPUs, CPU or memory. For more time at this size, extend the pod."
         raise Refusal("bad_request", message, "gpu")
+    if "," in (asked.gpu or ""):
+        raise Refusal("bad_gpu_list", "A resize takes one GPU type. Keep one.", "gpu")
     options = pod_again(name, last, given)
+    if "," in (options.get("gpu") or ""):
+        options["gpu"] = has
     dropped = {"at", "duration"} - given.keys()
     if (asked.gpu or "").strip().lower() in ("cpu", "none"):
         dropped |= {"profiling"}

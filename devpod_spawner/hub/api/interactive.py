@@ -6,6 +6,7 @@ from devpod_spawner.core.api import results
 from devpod_spawner.core.api.requests.interactive import StartInteractive
 from devpod_spawner.core.errors import Refusal, about
 from devpod_spawner.core.hardware.catalog import choose_gpu
+from devpod_spawner.core.hardware.gpu_lists import each_choice
 from devpod_spawner.core.jobs.interactive import check_can_attach, interactive_of, job_request
 from devpod_spawner.hub.api.base import Call, endpoint
 from devpod_spawner.hub.api.job_requests import new_job
@@ -30,9 +31,11 @@ async def start_interactive(call: Call, request: StartInteractive, name: str) ->
             raise
         pod = None
     interactive = interactive_of(request, name, pod)
-    with about("gpu"):
-        gpu = choose_gpu(request.gpu, cluster.capacity().catalog, servers.person.groups)
-    check_can_attach(request.purpose, gpu, pod, cluster.claims.items)
+    catalog = cluster.capacity().catalog
+    for choice in each_choice(request.gpu, catalog):
+        with about("gpu"):
+            gpu = choose_gpu(choice, catalog, servers.person.groups)
+        check_can_attach(request.purpose, gpu, pod, cluster.claims.items)
     new = await new_job(call, as_job)
     return await jobs.submit([replace(new, base_pod=replace(new.base_pod, interactive=interactive))], as_job)
 

@@ -7,6 +7,7 @@ from devpod_spawner.core.errors import about
 from devpod_spawner.core.hardware.catalog import SIDECAR_REQUESTS, choose_gpu
 from devpod_spawner.core.hardware.demand import Demand, usual_requests
 from devpod_spawner.core.hardware.fabric import fabric_requests
+from devpod_spawner.core.hardware.gpu_lists import each_choice
 from devpod_spawner.core.hardware.profile_gpus import check_selector_reaches
 from devpod_spawner.core.hardware.profiling import check_profiling
 from devpod_spawner.core.images.builds import BuildNeeds, settle_build
@@ -30,12 +31,27 @@ async def list_queue(call: Call, query: ListQueue) -> list[results.Waiting]:
 @endpoint("GET queue/forecast", {200: results.Forecast}, query=ForecastStart)
 async def forecast_start(call: Call, query: ForecastStart) -> results.Forecast:
     """When a dev pod would start, if you asked for it now. One that would be refused is refused here too."""
-    control, person, spawner = call.control, call.servers.person, call.current_user.spawner
+    control, person = call.control, call.servers.person
     await control.cluster.current()
     control.context.directory.note(person)
+    choices = each_choice(query.gpu, control.cluster.capacity().catalog)
+    request = ResourceRequest.any_of([await _request_on(each, call, query) for each in choices])
+    planned, waiting = await control.queue.try_out(
+        QueueItem("forecast", "pod", person.owner, None, request, now())
+    )
+    return results.Forecast(
+        starts_now=planned.is_ready,
+        position=None if planned.is_ready else waiting.position,
+        estimated_start=waiting.estimated_start,
+        message=None if planned.is_ready else waiting.message,
+    )
+
+
+async def _request_on(choice: str | None, call: Call, query: ForecastStart) -> ResourceRequest:
+    control, person, spawner = call.control, call.servers.person, call.current_user.spawner
     placement = (await placements(call, query))[0]
     with about("gpu"):
-        gpu = choose_gpu(query.gpu, control.cluster.capacity().catalog, person.groups)
+        gpu = choose_gpu(choice, control.cluster.capacity().catalog, person.groups)
         if gpu:
             check_selector_reaches(placement.own_selector, gpu.type)
     if query.profiling:
@@ -61,7 +77,7 @@ async def forecast_start(call: Call, query: ForecastStart) -> results.Forecast:
     with about("image"):
         image = resolve_image(query.image, call.plugin.settings, spawner.image, person.groups)
     build = settle_build(image, demand, fit, BuildNeeds(query.nodes, duration=query.duration))
-    request = ResourceRequest.of_demand(
+    return ResourceRequest.of_demand(
         demand,
         nodes=query.nodes,
         requests={**requests, **(fabric_requests(gpu) if gpu and query.nodes > 1 else {})},
@@ -69,15 +85,6 @@ async def forecast_start(call: Call, query: ForecastStart) -> results.Forecast:
         claims=claims,
         **vars(demand.constraints.held_to(build.architectures)),
         **vars(terms),
-    )
-    planned, waiting = await control.queue.try_out(
-        QueueItem("forecast", "pod", person.owner, None, request, now())
-    )
-    return results.Forecast(
-        starts_now=planned.is_ready,
-        position=None if planned.is_ready else waiting.position,
-        estimated_start=waiting.estimated_start,
-        message=None if planned.is_ready else waiting.message,
     )
 
 

@@ -22,7 +22,7 @@ async def resize_pod(call: Call, request: ResizePod, name: str) -> results.Resiz
     last, pod = await servers.view(server), call.control.cluster.allocations().get(running["metadata"]["uid"])
     if last.state != "running" or pod is None:
         raise StillStarting(f"The pod {name} is still starting. Try again in a moment.")
-    options = resized_options(name, last.request, request)
+    options = resized_options(name, last.request, request, f"{last.gpu_type}:{last.gpus}")
     base_pod, chosen = await build_base_pod(await dry_run_spawner(servers.user, server, options, call))
     return await call.control.resizes.ask(pod, base_pod, chosen, options, last.request or {}, request)
 

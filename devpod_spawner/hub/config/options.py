@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from devpod_spawner.core.api.requests import PodOptions
 from devpod_spawner.core.errors import Refusal, quoted
+from devpod_spawner.core.hardware.gpu_lists import split_list
 from devpod_spawner.core.images.choice import resolve_image
 from devpod_spawner.core.settings.devpod import Settings
 from devpod_spawner.core.storage.choice import from_picker, workspace_facts, workspace_of_options
@@ -73,7 +74,7 @@ def requested_facts(spawner: Any) -> dict[str, Any]:
             {name: ours[name] for name in PodOptions.model_fields if name in ours}
         )
         gpu_type, count = split_gpu(chosen.gpu)
-    except (AttributeError, ValueError):
+    except (AttributeError, ValueError, Refusal):
         return {}
     facts = {
         "gpu_type": gpu_type,
@@ -85,7 +86,8 @@ def requested_facts(spawner: Any) -> dict[str, Any]:
 
 
 def split_gpu(gpu: str | None) -> tuple[str | None, int]:
-    name, _, count = (gpu or "cpu").replace(" ", "").lower().partition(":")
+    """A choice's type and count, or those of the first in a list."""
+    name, _, count = (split_list(gpu)[0] or "cpu").replace(" ", "").lower().partition(":")
     return (None, 0) if name in ("cpu", "none") else (name, int(count or 1))
 
 

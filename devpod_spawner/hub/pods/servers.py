@@ -152,6 +152,10 @@ class Servers:
         facts |= workspace_facts(workspace)
         facts["notices"] = workspace_notices(workspace, workspace, self._plugin.settings.home)
         if waiting := queue.waiting(pod.id):
+            facts |= {
+                "gpu_type": waiting.gpu_type,
+                "gpus": waiting.gpus,
+            }  # of several, the one that is planned
             return facts | {"reason": waiting.reason, "message": waiting.message, "queue": place_of(waiting)}
         unplanned = results.Place(position=None, estimated_start=None, held=False, booked_for=request.at)
         return facts | {"reason": "queued", "message": "Its place is being worked out.", "queue": unplanned}

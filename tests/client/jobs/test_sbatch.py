@@ -67,6 +67,7 @@ def test_each_spelling_gives_what_slurm_would(directives, nodes, gpus, cpu, memo
         ),
         *(("-t 2-12", "duration", "2d12h"), ("-t 1-0:30", "duration", "1d30m"), ("-t 0", "duration", None)),
         ("--array=0-8:4,1%2", "sweep", {"task": ["0", "1", "4", "8"]}),
+        ("-t 1-0; --time-min=2:00:00", "min_time", "2h"),
         ("-a 1-9%2", "max_parallel", 2),
         ("-d afterok:a:b,afterany:c", "after", ["a", "b"]),
         ("-J chain; -d afterany:c,singleton", "after_any", ["c", "first"]),
@@ -90,6 +91,20 @@ def test_a_clusters_name_for_a_gpu_finds_the_hubs(directives):
     job = imported(directives, (H100, A100))
     assert job.options["gpu"] == "a100-80gb:2"
     assert len(job.notes) == 1
+
+
+@pytest.mark.parametrize(
+    "directives", ['-C "a100|h100"', "-C [a100|h100]", "-C (a100|h100)&ib", "-p a100,gpu-h100"]
+)
+def test_alternatives_become_a_list_of_types(directives):
+    job = imported(f"--gres=gpu:2; {directives}", (H100, A100))
+    assert job.options["gpu"] == "a100-80gb,h100:2"
+
+
+def test_an_alternative_that_the_hub_lacks_is_named():
+    job = imported("-G2 -C v100|h100", (H100, A100))
+    assert job.options["gpu"] == "h100:2"
+    assert "No one type of this hub is v100." in job.notes[0]
 
 
 @pytest.mark.parametrize("directives", ["-p gpu-dev", "-C h100"])

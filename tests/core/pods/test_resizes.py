@@ -36,11 +36,22 @@ LAST = {"gpu": "h100", "nodes": 2, "cpu": "4", "duration": "2h", "disk": "d", "p
     ],
 )
 def test_only_the_size_changes(asked, options):
-    assert resizes.resized_options("default", LAST, ResizePod(**asked)) == options | {"disk": "d"}
+    assert resizes.resized_options("default", LAST, ResizePod(**asked), "h100:1") == options | {"disk": "d"}
 
 
 def test_a_lease_alone_is_no_resize():
-    assert "extend the pod" in refusal(resizes.resized_options, "default", LAST, ResizePod(duration="8h"))
+    assert "extend the pod" in refusal(
+        resizes.resized_options, "default", LAST, ResizePod(duration="8h"), "h100:1"
+    )
+
+
+def test_a_pod_that_took_one_of_several_types_keeps_that_one():
+    last = {"gpu": "l4,h100:2", "cpu": "4"}
+    options = resizes.resized_options("default", last, ResizePod(memory="8Gi"), "h100:2")
+    assert options == {"gpu": "h100:2", "cpu": "4", "memory": "8Gi"}
+    assert "one GPU type" in refusal(
+        resizes.resized_options, "default", last, ResizePod(gpu="l4,h100"), "h100:2"
+    )
 
 
 @pytest.mark.parametrize(

@@ -64,6 +64,25 @@ def show_place(show: terminal.Show, job: Job) -> None:
         show(stage(job))
 
 
+def _time_limit(job: Job) -> str:
+    limit = (
+        format_duration(job.time_limit_seconds, rough=bool(job.asked_time_seconds))
+        if job.time_limit_seconds
+        else ""
+    )
+    if job.asked_time_seconds:
+        return f"{limit} of the {format_duration(job.asked_time_seconds)} asked for"
+    may_be_cut = job.min_time_seconds and job.state == "queued"
+    return f"{limit}, or down to {format_duration(job.min_time_seconds or 0)}" if may_be_cut else limit
+
+
+def _say_what_it_got(before: Job, job: Job) -> None:
+    if before.gpu_choices and not job.gpu_choices:
+        say(f"Job {job.id} got {job.cells()['GPUs']}.")
+    if job.asked_time_seconds:
+        say(f"Its time limit is {_time_limit(job)}.")
+
+
 def _trial_counts(job: Job) -> str:
     return ", ".join(f"{count} {state}" for state, count in job.trial_counts.items() if count)
 
@@ -74,7 +93,9 @@ def follow_logs(
     pieces = hub.stream_logs(job, follow=follow, **choices)
     if follow and job.state in ("queued", "starting") and not job.attempts:
         with terminal.progress() as show:
-            warn_on_interrupt(hub.wait_for_start(job, on_progress=partial(_show_stage, show), or_log=True))
+            started = hub.wait_for_start(job, on_progress=partial(_show_stage, show), or_log=True)
+        warn_on_interrupt(started)
+        _say_what_it_got(job, started)
     last = b"\n"
     for piece in filter(None, pieces):
         destination.write(piece)
@@ -192,7 +213,7 @@ def show_details(hub: Client, job: Job, sort: str | None = None) -> None:
         "Priority": ", ".join(filter(None, [job.priority, "preemptible" * job.preemptible])),
         "Profiling": "yes" * job.profiling,
         "Requeue": f"{job.requeued} of {job.requeues} times" if job.requeues else "no" * (not job.requeue),
-        "Time limit": job.time_limit_seconds and format_duration(job.time_limit_seconds),
+        "Time limit": _time_limit(job),
         "Time left": cells["Time left"],
         "Launcher": job.launcher,
         "Image": job.image,

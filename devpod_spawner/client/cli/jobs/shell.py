@@ -18,7 +18,12 @@ if TYPE_CHECKING:
 
 
 @click.command(cls=CommandWithTail, options_metavar="--gpu TYPE[:COUNT] [OPTIONS] [-- COMMAND...]")
-@click.option("--gpu", required=True, metavar="TYPE[:COUNT]", help="The GPUs, such as h100:2.")
+@click.option(
+    "--gpu",
+    required=True,
+    metavar="TYPE[:COUNT]",
+    help="The GPUs, such as h100:2, or a100,h100 for whichever comes first.",
+)
 @click.option("--for", "duration", metavar="DURATION", help="The lease. Default: as for a dev pod.")
 @click.option("--priority", metavar="CLASS", help="A priority class.")
 @click.option(

@@ -47,6 +47,7 @@ detach_option = click.option("--detach", is_flag=True, help="Print the job's id 
     help="Such as torchrun. See: devpodctl launchers",
 )
 @duration_option
+@click.option("--min-time", metavar="DURATION", help="Take less time, down to this, to start sooner.")
 @at_option
 @priority_option
 @click.option(

@@ -51,7 +51,9 @@ _JOB = {
         _WORDS,
     ),
     "name": _key("A label for the list of jobs.", "baseline"),
-    "gpu": _key("The GPUs of each node: TYPE, TYPE:COUNT or cpu.", "h100:2"),
+    "gpu": _key(
+        "The GPUs of each node: TYPE, TYPE:COUNT or cpu. Of a100,h100:2 it takes the first to come.", "h100:2"
+    ),
     "nodes": _integer("How many nodes.", 2, 1, 512),
     "launcher": _key("How the command is started on each node. See `devpodctl launchers`.", "torchrun"),
     "batch_script": _key(
@@ -70,6 +72,7 @@ _JOB = {
     ),
     "duration": _key("The time limit, over all attempts.", "12h"),
     "for": _key("Another name for `duration`.", "12h"),
+    "min_time": _key("Take a shorter time limit, down to this, to start sooner.", "2h"),
     "at": _key(
         "Book the GPUs for this time: in your own zone, or with an offset or a zone's name.",
         "2027-01-12 09:00",

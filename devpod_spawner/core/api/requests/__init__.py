@@ -38,7 +38,11 @@ class Request(BaseModel):
 class PodOptions(Request):
     """The choices for a dev pod that the spawn form and the API share."""
 
-    gpu: Short | None = Field(None, description="`h100:2`, `h100` for one, or `cpu`. Default: `cpu`.")
+    gpu: Short | None = Field(
+        None,
+        description="`h100:2`, `h100` for one, or `cpu`. Up to 8 types, as `a100,h100:2` or `a100:4,h100:2`, take "
+        "whichever comes first, and the first named of those that are free. Default: `cpu`.",
+    )
     nodes: int | None = Field(
         None,
         ge=1,
@@ -183,6 +187,11 @@ class SubmitJob(Request):
     )
     duration: Short | None = Field(
         None, description="The time limit, over all attempts. Default: the operator's."
+    )
+    min_time: Short | None = Field(
+        None,
+        description="Take a shorter time limit, down to this, to start sooner. The job reads what it got in "
+        "`DEVPOD_TIME_LIMIT`. Not for a booking, and a preemptible job has no need of it.",
     )
     at: Short | None = Field(None, description=_AT)
     priority: Short | None = Field(None, description=_PRIORITY)

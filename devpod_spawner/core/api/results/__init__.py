@@ -312,7 +312,13 @@ class Job:
     pod: Annotated[str | None, "The dev pod that an interactive job goes with."] = None
     address: Annotated[str | None, "Where that pod reaches it."] = None
     activity: Annotated[Activity | None, "Of an interactive job that runs."] = None
-    time_limit_seconds: int | None = None
+    time_limit_seconds: Annotated[int | None, "With `min_time`, what it got once it has started."] = None
+    asked_time_seconds: Annotated[int | None, "The limit that it asked for, if it got less."] = None
+    min_time_seconds: Annotated[int | None, "The least time that it takes to start sooner."] = None
+    gpu_choices: Annotated[
+        list[str],
+        "The GPUs that it may get, such as `h100:2`, until `gpu_type` is settled. A sweep keeps them.",
+    ] = field(default_factory=list)
     expires_at: Annotated[datetime | None, "When the attempt under way reaches the limit."] = None
     queue: Annotated[Place | None, "While it is `queued`. A sweep's is its next trial's."] = None
     submitted_at: datetime

@@ -42,6 +42,8 @@ class JobLaunch:
     number: int = 1
     attempt: int = 1
     expires_at: datetime | None = None
+    time_left: timedelta | None = None
+    """Of its time limit, as this launch begins."""
     backstop: int | None = None
     parameters: Mapping[str, str] = field(default_factory=dict)
     collector_ticket: str = ""
@@ -156,6 +158,10 @@ def _facts(launch: JobLaunch, main: Obj) -> dict[str, str]:
     facts = {
         "DEVPOD_JOB_ID": launch.job_id,
         "DEVPOD_ATTEMPT": launch.attempt,
+        "DEVPOD_TIME_LIMIT": int(launch.time_left.total_seconds()) if launch.time_left else None,
+        "SLURM_JOB_END_TIME": int(end.timestamp())
+        if (end := launch.expires_at) and is_slurm(launch.request)
+        else None,
         "DEVPOD_GRACE": _grace_seconds(launch.template),
         "DEVPOD_PEER_WAIT": int(launch.peer_wait.total_seconds()),
         "DEVPOD_OUTPUT_DIR": output_dir(launch.template, launch.output_id or launch.job_id),

@@ -69,6 +69,15 @@ class JobTemplate(BaseModel):
     """False in a job that was submitted with a sidecar whose wrapper does not."""
     interactive: Interactive | None = None
     preparation: "Preparation | None" = None
+    alternatives: "list[JobTemplate]" = []
+    """The same job on the other GPU types that would do."""
+
+    @property
+    def on_each_type(self) -> "list[JobTemplate]":
+        return [self, *self.alternatives]
+
+    def on_type(self, gpu_type: str | None) -> "JobTemplate":
+        return next((each for each in self.alternatives if each.gpu_type == gpu_type), self)
 
     @property
     def purpose(self) -> Purpose | None:

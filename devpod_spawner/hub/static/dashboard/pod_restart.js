@@ -8,7 +8,9 @@ import { action, el, gpus } from "../lib/view.js";
 export function restartOffer(pod, done) {
   const asked = pod.request;
   if (pod.state !== "stopped" || !pod.reason || !asked || new Date(asked.at) <= Date.now()) return null;
-  const [type, count = 1] = (asked.gpu ?? "cpu").split(":");
+  const choices = (asked.gpu ?? "cpu").split(",").map((each) => each.split(":"));
+  const count = choices.at(-1)[1] ?? 1;
+  const gpu_choices = choices[0][0] === "cpu" ? [] : choices.map(([type, own]) => `${type}:${own ?? count}`);
   const forThisStart = [
     asked.persist === false ? "an empty scratch workspace" : asked.disk && `disk ${asked.disk}`,
     asked.duration && `for ${asked.duration}`,
@@ -16,7 +18,7 @@ export function restartOffer(pod, done) {
     asked.profiling && "profiling",
     asked.at && el("span", {}, "from ", moment(asked.at)),
   ].filter(Boolean);
-  const size = gpus({ gpu_type: type, gpus: type === "cpu" ? 0 : count, nodes: asked.nodes });
+  const size = gpus({ gpu_choices, nodes: asked.nodes });
   const terms = [size, asked.cpu && `${asked.cpu} CPU`, asked.memory, asked.profile, asked.image, ...forThisStart].filter(Boolean).flatMap((term) => [" · ", term]);
   const start = () => api("pods", "POST", { name: pod.name, again: true }).then(done);
   return {

@@ -9,6 +9,7 @@ import { show } from "../lib/view.js";
 
 // An edit of the first of each pair sends the second too: it is a part of that, or changes how the hub reads it.
 const GOES_WITH = {
+  other_gpu: "gpu",
   other_image: "image",
   python_folder: "python_env",
   workdir: "python_env",

@@ -15,7 +15,9 @@ const amount = (asked, limit) => [asked, limit && `at most ${limit}`].filter(Boo
 function timeLimit(job) {
   const runsOn = isActive(job) && !job.stage && job.expires_at;
   const left = runsOn ? [" · ", timeLeft(job.expires_at), ", until ", moment(job.expires_at)] : [];
-  return job.time_limit_seconds && [formatDuration(job.time_limit_seconds), ...left];
+  const least = job.min_time_seconds && job.state === "queued" ? `, or down to ${formatDuration(job.min_time_seconds)}` : "";
+  const asked = job.asked_time_seconds ? ` of the ${formatDuration(job.asked_time_seconds)} asked for` : least;
+  return job.time_limit_seconds && [formatDuration(job.time_limit_seconds) + asked, ...left];
 }
 
 function requeue(job) {

@@ -28,7 +28,6 @@ export const dataText = eachLine(source);
 
 const WRITERS = {
   command: commandText,
-  gpu: (gpu) => (gpu.toLowerCase() === "cpu" ? "" : gpu.includes(":") ? gpu : `${gpu}:1`),
   at: (time) => asTyped(new Date(time)),
   requeue: (wanted) => !wanted,
   after: listed,
@@ -59,7 +58,16 @@ export function setValues(form, values) {
   }
 }
 
-export function setRequest(form, { image, python_env, ...request }) {
+// The last of several types goes into the second list.
+function gpuFields(text) {
+  const choices = text.toLowerCase().replaceAll(" ", "").split(",");
+  const count = choices.at(-1).split(":")[1] ?? 1;
+  const whole = choices.filter((each) => each !== "cpu").map((each) => (each.includes(":") ? each : `${each}:${count}`));
+  return { other_gpu: whole.length > 1 ? whole.pop() : "", gpu: whole.join(",") };
+}
+
+export function setRequest(form, { gpu, image, python_env, ...request }) {
+  if (gpu) Object.assign(request, gpuFields(gpu));
   const isListed = [...form.elements.image.options].some(({ value }) => value === image);
   if (image) request[isListed ? "image" : "other_image"] = image;
   const written = Object.entries(request).map(([name, value]) => [name, WRITERS[name]?.(value) ?? value]);

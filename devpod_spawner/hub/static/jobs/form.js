@@ -35,7 +35,7 @@ function offerWithin(limits) {
   show("at-help", BOOKING_HELP);
   show("quotas", quotaMeters(limits.quotas.filter(({ limit }) => !["pods", "pod_gpus"].includes(limit))));
   fields.gpu.onchange = () => {
-    const lease = leaseFor(limits, fields.gpu.value.split(":")[0]);
+    const lease = leaseFor(limits, fields.gpu.value.split(/[:,]/)[0]);
     if (lease) fields.duration.placeholder = formatDuration(lease.job_default_seconds);
     show("duration-help", lease && `At most ${formatDuration(lease.job_max_seconds)}, with extensions.`);
   };
@@ -43,10 +43,13 @@ function offerWithin(limits) {
 }
 
 function offerGpus(types) {
-  const chosen = fields.gpu.value;
-  for (const group of fields.gpu.querySelectorAll("optgroup")) group.remove();
-  fields.gpu.append(...types.map(gpuGroup));
-  setValues(form, { gpu: chosen });
+  for (const field of [fields.gpu, fields.other_gpu]) {
+    const chosen = field.value;
+    for (const group of field.querySelectorAll("optgroup")) group.remove();
+    field.append(...types.map(gpuGroup));
+    setValues(form, { [field.name]: chosen });
+  }
+  fields.other_gpu.disabled = types.length < 2;
 }
 
 function offerProfiles(profiles) {

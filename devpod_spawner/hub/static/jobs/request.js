@@ -69,6 +69,7 @@ export function readRequest(form) {
   if (request.requeues && request.requeue === false) {
     throw Object.assign(new Error("A job cannot be requeued and not be. Choose one."), { field: "requeues" });
   }
-  const { other_image: image, python_env: file, python_folder: folder, ...rest } = request;
+  const { other_gpu: gpu, other_image: image, python_env: file, python_folder: folder, ...rest } = request;
+  if (gpu) rest.gpu = [rest.gpu, gpu].filter(Boolean).join(",");
   return { ...rest, ...(image && { image }), ...((file || folder) && { python_env: { file, folder } }) };
 }

@@ -86,7 +86,7 @@ def _import(script: BatchScript, job: JobFile, flags: dict[str, Any], hub: Hub) 
     gpu = Resources(directives, flags, offered).settle()
     if "gpu" in flags:
         flags["gpu"] = gpu
-    for step in (_time, _array, _requeue, _mail, _variables):
+    for step in (_time, _least_time, _array, _requeue, _mail, _variables):
         step(directives)
     _dependencies(directives, lambda: _active_jobs_named(flags.get("name") or job.options["name"], hub))
     for name, (_, line) in directives.unused.items():
@@ -116,6 +116,11 @@ def _time(directives: Directives) -> None:
         directives.set("duration", limit, "time")
     else:
         directives.note("time", "The job gets the hub's usual time limit. For a longer one: --for")
+
+
+def _least_time(directives: Directives) -> None:
+    if least := directives.take("time-min", lambda text: values.duration(text, "time-min")):
+        directives.set("min_time", least, "time-min")
 
 
 def _array(directives: Directives) -> None:

@@ -89,7 +89,7 @@ class Resources:
         return count
 
     def _choose_type(self) -> str:
-        """The hub's name for the type that the script asks for, in a GPU directive, a constraint or a partition."""
+        """The hub's names for the types that the script would take, in a GPU directive, a constraint or a partition."""
         script, names = self._script, [gpu.name for gpu in self._offered()]
         where = next(name for name in _GPU_DIRECTIVES if script.text(name))
         choose = f"Add --gpu with one of: {', '.join(names) or 'cpu'}."
@@ -99,11 +99,15 @@ class Resources:
             if matches[0] != self._types[0].lower():
                 script.note(where, f"{self._types[0]} is taken to be this hub's {matches[0]}.")
             return matches[0]
-        for name in ("constraint", "partition"):
-            if len(matches := _types_in(script.text(name), names)) == 1:
+        for name, separator in (("constraint", "|"), ("partition", ",")):
+            words = [word.strip("[]() ") for word in script.text(name).split(separator)]
+            found = {word: matches[0] for word in words if len(matches := _types_in(word, names)) == 1}
+            if types := list(dict.fromkeys(found.values())):
                 script.take(name, str)
-                script.note(name, f"Used only to choose the GPU type, {matches[0]}.")
-                return matches[0]
+                others = ", ".join(word[:40] for word in words if word not in found)
+                unknown = f" No one type of this hub is {others}." if others else ""
+                script.note(name, f"Used only to choose the GPU type, {' or '.join(types)}.{unknown}")
+                return ",".join(types)
         if len(names) != 1:
             raise script.problem(where, f"It names no GPU type. {choose}")
         return names[0]
@@ -124,9 +128,10 @@ class Resources:
             return math.ceil(tasks / per_node)
         if not (total := self._total or self._per_task * (tasks or 0)):
             return 1
-        sizes = [size.count for gpu in self._offered() if gpu.name == kind for size in gpu.sizes]
+        types = (gpu for gpu in self._offered() if gpu.name in kind.split(",") and gpu.sizes)
+        sizes = [max(size.count for size in gpu.sizes) for gpu in types]
         return math.ceil(
-            total / (self._per_node or self._per_task * (per_node or 0) or max(sizes, default=total))
+            total / (self._per_node or self._per_task * (per_node or 0) or min(sizes, default=total))
         )
 
     def _cpus(self, gpus: int, tasks: int) -> int:

@@ -10,12 +10,12 @@ MOST_TASKS = 1000
 _MEBIBYTES = {"k": 1 / 1024, "": 1, "m": 1, "g": 1024, "t": 1024**2}
 
 
-def duration(text: str) -> str | None:
+def duration(text: str, name: str = "time") -> str | None:
     """A time limit as we write it, rounded up to a minute as Slurm does. None stands for no limit."""
     if text.lower() in ("unlimited", "infinite", "-1"):
         return None
     if not (match := re.fullmatch(r"(?:(\d{1,6})-)?(\d{1,8}(?::\d{1,8}){0,2})", text, re.ASCII)):
-        raise BadOption(f"--time takes MINUTES, HOURS:MM:SS or DAYS-HOURS[:MM[:SS]], not '{text[:40]}'.")
+        raise BadOption(f"--{name} takes MINUTES, HOURS:MM:SS or DAYS-HOURS[:MM[:SS]], not '{text[:40]}'.")
     parts = [int(part) for part in match[2].split(":")]
     units = (3600, 60, 1) if match[1] or len(parts) == 3 else (60, 1)
     seconds = int(match[1] or 0) * 86400 + sum(part * unit for part, unit in zip(parts, units, strict=False))
