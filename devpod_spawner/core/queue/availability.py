@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
 from devpod_spawner.core.api import results
 from devpod_spawner.core.errors import Refusal
@@ -14,7 +15,7 @@ from devpod_spawner.core.queue.explain import Candidates, shortfall
 from devpod_spawner.core.queue.fit import Fit
 from devpod_spawner.core.queue.items import QueueItem
 from devpod_spawner.core.queue.leases import Kind, lease_view
-from devpod_spawner.core.queue.quotas import Cap
+from devpod_spawner.core.queue.quotas import Cap, LimitName
 from devpod_spawner.core.queue.refusals import why_never
 from devpod_spawner.core.queue.terms import classes_open_to
 from devpod_spawner.core.queue.timelines.allowances import Allowances
@@ -98,7 +99,7 @@ def limits_view(person: Person, waiting: Sequence[QueueItem], cluster_state: Clu
         quotas=[
             results.Quota(
                 group=cap.group,
-                limit=cap.limit,
+                limit=cast(LimitName, cap.limit),
                 gpu_type=cap.gpu_type,
                 title=cap.title,
                 allowed=cap.allowed,

@@ -43,7 +43,7 @@ def other_ways(item: QueueItem, cap: Cap) -> str:
     shorter = f"Ask for {format_duration(cap.longer_than)} or less"
     if item.work != "job":
         return f"{shorter}."
-    return f"{shorter} (--requeue N goes on from there), or run it on idle GPUs with --preemptible."
+    return f"{shorter}, with requeues to go on (--requeue N), or make it preemptible (--preemptible)."
 
 
 def check_size(item: QueueItem, cluster_state: ClusterState) -> None:

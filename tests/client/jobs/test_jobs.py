@@ -48,7 +48,7 @@ def project(tmp_path, monkeypatch):
 def test_flags_and_a_file_make_the_same_request(submitted):
     flags = f"""
         --gpu h100:8 --nodes 2 --launcher torchrun --nproc-per-node 4 --master-port 2000 --for 2h --grace 1m --name n
-        --at 2030-01-12T09:00+01:00 --priority high --preemptible --profiling --disk d --no-requeue
+        --at 2030-01-12T09:00+01:00 --priority high --preemptible --profiling --disk d --no-requeue --min-time 1h
         --profile large --profile-option zone=a --after a --after-any b --best min:loss --setup make --notify end
         --image i --pod p --retries 1 --env A=1 --workdir /data --scratch 1Gi --cpu 1 --cpu-limit 2 --memory 1Gi
         --memory-limit 2Gi --node-selector rack=b --toleration spot --toleration a=b:NoSchedule --sweep lr=1e-3,010

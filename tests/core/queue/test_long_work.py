@@ -9,7 +9,9 @@ from tests.core.queue.world import World, refusal
 
 WEEK = 7 * 24
 RULE = "One person's work of over 1d may hold 8 of the h100 GPUs"
-OTHER_WAYS = "Ask for 1d or less (--requeue N goes on from there), or run it on idle GPUs with --preemptible."
+OTHER_WAYS = (
+    "Ask for 1d or less, with requeues to go on (--requeue N), or make it preemptible (--preemptible)."
+)
 
 
 def test_long_work_beyond_half_waits_with_its_reason_and_holds_up_nobody():
