@@ -9,8 +9,10 @@ from devpod_spawner.control.context import Context, now
 from devpod_spawner.core import names
 from devpod_spawner.core.api import results
 from devpod_spawner.core.api.encoding import field_names
+from devpod_spawner.core.api.results.operations import JobEvent
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.jobs.choices import open_types
+from devpod_spawner.core.jobs.events import telling_events
 from devpod_spawner.core.jobs.news import news_of
 from devpod_spawner.core.jobs.record import JobFacts, JobStatus
 from devpod_spawner.core.jobs.warnings import warnings_of
@@ -35,6 +37,15 @@ def status_of(job: Job) -> JobStatus:
 def launch_of(job: Job) -> str:
     """The name of the launch that runs, or that a queued job waits for."""
     return names.launch(job.id, job.status.get("launches", 0) + (job.state == "queued"))
+
+
+def events_of_launch(context: Context, launch: str) -> list[JobEvent]:
+    """What Kubernetes has said of a launch's Job and pods, as far as it still knows."""
+    cluster = context.cluster
+    created = filter(None, [cluster.jobs.items.get(launch)])
+    objects = (*created, *cluster.launches().get(launch, []), *cluster.deleted_ranks(launch))
+    nodes = {each["metadata"]["uid"]: each["spec"].get("nodeName") for each in objects}
+    return telling_events(cluster.events_about(nodes), nodes, now())
 
 
 async def save_states(context: Context, state: str, statuses: Mapping[Job, JobStatus]) -> None:

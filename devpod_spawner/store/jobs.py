@@ -17,6 +17,7 @@ from devpod_spawner.core.api.requests import ListJobs
 from devpod_spawner.core.errors import Refusal, quoted
 from devpod_spawner.core.jobs.logs import Tail
 from devpod_spawner.core.jobs.record import JobFacts, JobStatus
+from devpod_spawner.store import job_events
 from devpod_spawner.store.database import MEMORY
 from devpod_spawner.store.models import Job, LogTail
 
@@ -60,6 +61,8 @@ def add(session: Session, job: Job, parts: Sequence[Job], most_active: int) -> J
 
 def insert(session: Session, *jobs: Job) -> None:
     """Store jobs with no checks, as for those that the hub makes itself or finds running."""
+    for job in jobs:
+        job.events = job_events.with_state(session, job.id, None, job.state)
     session.add_all(jobs)
     written_jobs(session).update(each.id for each in jobs)
 
@@ -217,8 +220,14 @@ def request_and_template(session: Session, job: Job) -> tuple[dict[str, Any], di
 
 def save_all(session: Session, state: str, statuses: Mapping[str, JobStatus]) -> None:
     dropped = {} if state in ACTIVE else {"template": None}
+    changing = select(Job.id, Job.events).where(Job.id.in_(statuses), Job.state != state)
+    events = {
+        job_id: {"events": job_events.with_state(session, job_id, before, state, statuses[job_id].reason)}
+        for job_id, before in session.execute(changing)
+    }
     rows = [
         {
+            **events.get(job_id, {}),
             "id": job_id,
             "state": state,
             "status": status.model_dump(mode="json", exclude_defaults=True),

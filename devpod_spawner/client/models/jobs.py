@@ -44,6 +44,7 @@ class Attempt(Record, results.Attempt):
             "Attempt": str(self.attempt),
             "Exit": _cell(self.exit_code),
             "Ran": ran,
+            "Node": self.failed_node or formats.some_nodes(self.nodes),
             "Note": _cell(self.message),
         }
 

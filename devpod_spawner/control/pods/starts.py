@@ -27,7 +27,7 @@ from devpod_spawner.core.images.builds import BuildNeeds
 from devpod_spawner.core.manifests.dev_pod import dev_pod_manifest
 from devpod_spawner.core.manifests.masking import masked
 from devpod_spawner.core.manifests.multi_node import MultiNodePod
-from devpod_spawner.core.manifests.placement import note_leased_since, note_passed, pinned
+from devpod_spawner.core.manifests.placement import keep_off, note_leased_since, note_passed, pinned
 from devpod_spawner.core.manifests.workload import Workload
 from devpod_spawner.core.objects import Obj, annotations_of, claims_of, name_of
 from devpod_spawner.core.queue.allocations import blocked_by
@@ -70,6 +70,7 @@ class PodStarts:
         form, place, warnings = await self._queue.preview(item)
         workload = workloads[form.gpu_type]
         manifest = self._manifest(base_pod, workload, form, (form.at or now()).astimezone(UTC))
+        keep_off(manifest, place.avoid)
         new_claims = [claim_manifest(disk, base_pod.person) for disk in workload.disks if not disk.existing]
         new_claims += workload.shared.new_claims
         if item.request.nodes > 1:
@@ -197,6 +198,7 @@ class PodStarts:
     ) -> tuple[MultiNodePod | None, list[Obj]]:
         """Count its GPUs as taken. Returns its pods, and the multi-node pod if there are several."""
         place, nodes = self._context.pin(placement), placement.item.request.nodes
+        keep_off(manifest, place.avoid)
         note_passed(manifest, placement.passed)
         note_leased_since(manifest, placement.item.request.leased_since)
         multi_node_pod = self._multi_node.plan(manifest, workload, nodes, place) if nodes > 1 else None

@@ -18,6 +18,7 @@ from devpod_spawner.core.units import parse_duration
 
 _PAUSE_AFTER_NO_PLACE = timedelta(seconds=20)
 _MOST_DOUBLINGS = 8
+_NO_FAULT_OF_A_NODE = ("preempted", "time_limit", "deleted", "stopped", "out_of_memory")
 
 
 class JobChoice(BaseModel):
@@ -166,6 +167,15 @@ class JobStatus(BaseModel):
         """For how long the command ran in the attempts that have ended."""
         return sum(each.seconds for each in self.attempts)
 
+    def failed_on(self, within: timedelta) -> tuple[str, ...]:
+        """The nodes that may be to blame for its last failure and those `within` this time of it, the latest first."""
+        ended = sorted(
+            (*self.attempts, *self.failed_launches), key=lambda each: each.finished_at, reverse=True
+        )
+        recent = (each for each in ended if ended[0].finished_at - each.finished_at < within)
+        nodes = (each.failed_node for each in recent if each.reason not in _NO_FAULT_OF_A_NODE)
+        return tuple(dict.fromkeys(filter(None, nodes)))
+
     def launched(self, nodes: int, now: datetime) -> "JobStatus":
         ranks = [RankRecord(rank=rank, state="starting", message="Finding a node") for rank in range(nodes)]
         fresh = {
@@ -226,6 +236,8 @@ class JobStatus(BaseModel):
             started_at=min(started.values(), default=None),
             finished_at=now,
             started_ranks=list(started),
+            nodes=[rank.node for rank in self.ranks if rank.node],
+            failed_node=next((rank.node for rank in self.ranks if rank.rank == outcome.failed_rank), None),
         )
         # `now` is when the hub noticed, which is much later if it was down.
         ended_at = min(now, max(rank.ended_at or now for rank in self.ranks))

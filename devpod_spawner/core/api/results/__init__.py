@@ -234,6 +234,8 @@ class Attempt:
     started_at: datetime | None
     finished_at: datetime
     ran_seconds: Annotated[float | None, "From its first rank's start to its last rank's end."] = None
+    nodes: Annotated[list[str], "Where its ranks were, in their order."] = field(default_factory=list)
+    failed_node: Annotated[str | None, "That of `failed_rank`."] = None
 
 
 @dataclass(kw_only=True)

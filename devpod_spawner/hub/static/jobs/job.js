@@ -47,7 +47,7 @@ function rankRow(rank) {
   return [rank.rank, badge(rank), rank.node, rank.exit_code, [prose(forPages(rank.message)), ssh]];
 }
 
-const attemptRow = (each) => [each.attempt, ago(each.finished_at), ranFor(each), prose(forPages(each.message) ?? "Succeeded.")];
+const attemptRow = (each) => [each.attempt, ago(each.finished_at), ranFor(each), prose(each.failed_node ?? each.nodes.join(", ")), prose(forPages(each.message) ?? "Succeeded.")];
 
 function reveal(part, wanted) {
   document.getElementById(`${part}-section`).hidden = !wanted;
@@ -71,7 +71,7 @@ async function draw(job) {
   }
   // One attempt that ended the job is told by the verdict.
   if (reveal("attempts", job.attempts.length > (job.finished_at ? 1 : 0))) {
-    show("attempts", table(["Attempt", "Ended", "Ran for", "Why"], job.attempts.map(attemptRow)));
+    show("attempts", table(["Attempt", "Ended", "Ran for", "Node", "Why"], job.attempts.map(attemptRow)));
   }
   if (reveal("log", job.kind === "job")) showLog(job);
   if (reveal("trials", job.kind === "sweep")) await showTrials(job);
