@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from devpod_spawner.control.doctor.network_check import TellAdmins
+from devpod_spawner.control.jobs.retention import prune_jobs
 from devpod_spawner.control.pods.upkeep import EvictionMarks, OutlivedPods
 from devpod_spawner.control.queue.leases import GatedLeases
 from devpod_spawner.control.reconcile import Step
@@ -84,6 +85,7 @@ def steps(services: Services, hub: HubParts) -> list[Step]:
         Step("prune notices", services.notices.prune, every=min(10 * _MINUTE, notice_life)),
         Step("prune log tails", services.jobs.runner.tails.prune, every=_HOUR),
         Step("prune the audit log", services.audit.prune, every=_HOUR),
+        Step("prune old jobs", partial(prune_jobs, context), every=24 * _HOUR, background=True),
         Step("prune the ledger", services.usage.prune, every=_HOUR, background=True),
     ]
 

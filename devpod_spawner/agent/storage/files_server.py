@@ -54,6 +54,11 @@ def run_files_server() -> int:
     serve_in_background(listen_everywhere(AGENT_PORT), HttpPort(server.serve, takes_form_tickets=True).serve)
     log("ready")
     server.uploads.sweep()
+    if unused_since := os.environ.get("DEVPOD_CODE_UNUSED_SINCE"):
+        try:
+            server.code.prune(float(unused_since), os.environ["DEVPOD_CODE_IN_USE"].split())
+        except OSError as error:  # the transfer matters more
+            log(f"old code could not be removed: {error}")
     idle_limit = float(os.environ.get("DEVPOD_IDLE_SECONDS", 0)) or float("inf")
     while not signal.sigtimedwait(STOP_SIGNALS, 0.5) and server.idle_seconds() < idle_limit:
         pass
@@ -66,7 +71,7 @@ class FilesServer:
     def __init__(self, outputs: Path, code_snapshots: Path) -> None:
         self._outputs = outputs
         self._code_snapshots = code_snapshots
-        self._code = CodeStore(code_snapshots, 0o600)
+        self.code = CodeStore(code_snapshots, 0o600)
         self.uploads = Uploads(code_snapshots)
         self._tickets = TicketChecker.of_this_pod()
         self._transfers = Slots(MAX_TRANSFERS, "transfers")
@@ -108,9 +113,9 @@ class FilesServer:
     def _route(self, exchange: Exchange) -> None:
         match exchange.method, exchange.operation:
             case "PUT", ["code", digest]:
-                self._receive(exchange, digest, lambda file: self._code.add_index(_read_index(file)))
+                self._receive(exchange, digest, lambda file: self.code.add_index(_read_index(file)))
             case "GET", ["code", digest, "lacking"]:
-                exchange.answer(HTTPStatus.OK, "\n".join(self._code.lacks(_checked(digest))))
+                exchange.answer(HTTPStatus.OK, "\n".join(self.code.lacks(_checked(digest))))
             case "HEAD", ["code" | "code-parts", digest]:
                 self._tell_received(exchange, _checked(digest))
             case "PUT", ["code-parts", digest]:
@@ -147,11 +152,11 @@ class FilesServer:
         return self._code_snapshots / f"{digest}{WHOLE}"
 
     def _send_code_snapshot(self, exchange: Exchange, digest: str) -> None:
-        if self._code.has_index(digest):
-            for _checked_part in self._code.read(digest):
+        if self.code.has_index(digest):
+            for _checked_part in self.code.read(digest):
                 pass
             with exchange.streaming({"Content-Type": BUNDLE_TYPE}):
-                for item in self._code.bundle(digest) if exchange.method == "GET" else ():
+                for item in self.code.bundle(digest) if exchange.method == "GET" else ():
                     exchange.write(item)
         elif (path := self._archive(digest)).is_file():
             renew(path)
@@ -189,7 +194,7 @@ class FilesServer:
 
     def _add_parts(self, bundle: Path) -> None:
         with bundle.open("rb") as file:
-            self._code.add_parts(unframed(file))
+            self.code.add_parts(unframed(file))
 
     def _folder(self, job_id: str) -> Path:
         if not JOB_ID.fullmatch(job_id):

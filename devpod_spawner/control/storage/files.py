@@ -17,7 +17,7 @@ from devpod_spawner.control.workloads import BasePod, plan_workload
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal, StillStarting
 from devpod_spawner.core.hardware.demand import Constraints
-from devpod_spawner.core.manifests.files_pod import files_pod_manifest
+from devpod_spawner.core.manifests.files_pod import files_pod_manifest, prune_code
 from devpod_spawner.core.manifests.placement import pinned
 from devpod_spawner.core.manifests.sidecar import agent_url
 from devpod_spawner.core.objects import (
@@ -31,6 +31,7 @@ from devpod_spawner.core.objects import (
 )
 from devpod_spawner.core.pods.progress import Progress
 from devpod_spawner.core.storage.affinity import is_shareable
+from devpod_spawner.store.old_jobs import code_in_use
 
 _TIMEOUT_SECONDS = 20
 
@@ -75,6 +76,8 @@ class Files:
         workload = await plan_workload(self._context, base_pod, None, None, gets_secrets=False)
         key = await self._ssh.ticket_key()
         manifest = files_pod_manifest(base_pod.base, workload, key, self._context.gpu_tolerations())
+        old = now() - self._context.settings.jobs.keep
+        prune_code(manifest, old, await self._context.db.run(code_in_use, base_pod.person.owner, old))
         await self._disks.provide(base_pod.person, [d for d in workload.disks if d is workload.transfer_disk])
         node = self.node_for(manifest, frozenset(disk.claim for disk in workload.disks))
         await self._cluster.api.ensure(PODS, pinned(manifest, node))

@@ -1,7 +1,8 @@
 """The files pod: a short-lived pod through which code snapshots go up and outputs come down, past the hub."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
+from datetime import datetime
 
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal
@@ -20,6 +21,8 @@ from devpod_spawner.core.manifests.workload import FOLDER_MAKER, Workload, workl
 from devpod_spawner.core.objects import Obj
 
 IDLE_SECONDS = 120
+# One variable holds 128 KiB at most.
+_MOST_DIGESTS = 1900
 
 # What a pod that only handles a user's files takes over from their other pods.
 INHERITED_FIELDS = (
@@ -75,3 +78,13 @@ def files_pod_manifest(base: Obj, workload: Workload, ticket_key: str, toleratio
         "annotations": {names.USER: workload.person.name},
     }
     return helper_pod("files", {"name": names.files_pod(owner), **marks}, spec)
+
+
+def prune_code(files_pod: Obj, unused_since: datetime, in_use: Collection[str]) -> None:
+    """Have the pod remove the code snapshots that were last sent or run before this time, but for those in use."""
+    if len(in_use) <= _MOST_DIGESTS:
+        variables = {
+            "DEVPOD_CODE_UNUSED_SINCE": str(unused_since.timestamp()),
+            "DEVPOD_CODE_IN_USE": " ".join(in_use),
+        }
+        set_env(files_pod["spec"]["containers"][0], variables)

@@ -165,6 +165,11 @@ class JobSettings(Section):
     )
     peer_wait: Duration = duration_field("20m", "How long a rank waits for the others to start.")
     lost_node_after: Duration = duration_field("1m", "A node that is not Ready for this long is lost.")
+    keep: Duration = duration_field(
+        "400d",
+        "How long after its end a job stays listed, with its code. Jobs of one sweep, pipeline or line of reruns "
+        "go together, once the last is that old. Outputs are never deleted.",
+    )
     keep_logs: Duration = duration_field("30d", "How long the database keeps the last 64 KiB of each log.")
     max_cpu: Quantity | None = Field(
         None, description="The most that a job may ask for on a node. Default: any."

@@ -9,11 +9,13 @@ import random
 import socket
 import subprocess
 from contextlib import suppress
+from datetime import UTC, datetime
 
 import httpx
 import pytest
 
 from devpod_spawner.agent.common.archives import unpack
+from devpod_spawner.core.manifests.files_pod import prune_code
 from tests.agent.local_pod import PIPES, finish, sign
 from tests.agent.storage.tars import contents, tar_of
 from tests.support import wait_until
@@ -65,6 +67,19 @@ def test_a_snapshot_is_stored_only_when_whole_and_true_to_its_name(files):
     assert contents(files.snapshots) == {f"{DIGEST}.tar.gz": CODE}
     with begin(files, f"PUT /-/snapshots/{DIGEST}", f"Content-Length: {211 * 2**20}") as oversized:
         assert oversized.recv(100).startswith(b"HTTP/1.1 413")
+
+
+def test_old_code_goes_unless_the_hub_says_that_a_job_names_it(idle_files):
+    old, named, new = (f"{letter * 64}.tar.gz" for letter in "abc")
+    write(idle_files.snapshots, dict.fromkeys((old, named, new), CODE))
+    for name in (old, named):
+        os.utime(idle_files.snapshots / name, (0, 0))
+    prune_code(
+        {"spec": {"containers": [container := {}]}}, datetime(2001, 1, 1, tzinfo=UTC), ["b" * 64, DIGEST]
+    )
+    idle_files.environment |= {each["name"]: each["value"] for each in container["env"]}
+    idle_files.serve("files")
+    wait_until(lambda: set(os.listdir(idle_files.snapshots)) == {named, new})
 
 
 def test_outputs_come_as_a_tar_and_a_sweeps_hold_its_trials(files, tmp_path):
