@@ -30,6 +30,23 @@ certificate:
   issuerKind: ClusterIssuer
   secretName: hub-tls
 
+# Runs `devpodctl admin backup` on a schedule. See docs/operations.md.
+backup:
+  # As for cron, in UTC, such as "17 3 * * *". Without it, no backup is taken.
+  schedule: ""
+  # The hub's image.
+  image: ""
+  imagePullSecrets: []
+  # Where the files go, as for a pod: {nfs: {server: …, path: …}} or {persistentVolumeClaim: {claimName: …}}.
+  # They hold everyone's secrets. Choose storage that outlasts the namespace, and that no user can mount.
+  volume: {}
+  # How many backups stay there.
+  keep: 14
+  # The hub's address inside the cluster, with the JupyterHub chart's hub.baseUrl.
+  hubUrl: http://hub:8081/
+  # Who owns the files. On OpenShift, null.
+  user: 1000
+
 # For the Prometheus Operator and Grafana's sidecar. See docs/monitoring.md.
 monitoring:
   enabled: false

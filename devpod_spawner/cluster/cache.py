@@ -5,6 +5,7 @@ import copy
 from collections import defaultdict, deque
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 from devpod_spawner.cluster import api as kinds
@@ -146,10 +147,16 @@ class Cluster(Signal):
         return self._peers.get(head["metadata"]["uid"], [])
 
     def claims_for(self, owner: str) -> dict[str, Obj]:
-        """The claims that bear on this owner's disks: their own, nobody's, and the operator's."""
+        """The claims that bear on this owner's disks: their own, nobody's, the operator's, and namesakes."""
         named = (self.claims.items.get(volume.claim or "") for volume in self._settings.disks.values())
         found = (*self._claims_by_owner.get(owner, []), *self._claims_by_owner.get(_NOBODY, []), *named)
-        return {name_of(claim): claim for claim in found if claim}
+        # A claim that was given away keeps its name, which their next must not take.
+        taken = (
+            self.claims.items[name]
+            for disk in self._settings.disks
+            for name in takewhile(self.claims.items.__contains__, names.claim_names(names.claim(owner, disk)))
+        )
+        return {name_of(claim): claim for claim in (*found, *taken) if claim}
 
     def allocations(self) -> dict[str, Allocation]:
         """Our dev pods and job launches that have not ended, by key. After a change it is another dict."""

@@ -2,6 +2,8 @@
 
 from devpod_spawner.control.admin.actions import Culling, Offboarding
 from devpod_spawner.control.admin.audit import Audit
+from devpod_spawner.control.admin.backups import Backups
+from devpod_spawner.control.admin.disks import AllDisks
 from devpod_spawner.control.admin.panel import Panel
 from devpod_spawner.control.context import Context
 from devpod_spawner.control.doctor.checks import Doctor
@@ -85,9 +87,11 @@ class Services:
         self.jobs = Jobs(context, self.disks, self.ssh, self.queue, runner)
         self.jobs.activity_of = self.idle.activity
         self.interactive = InteractiveJobs(context, self.idle.watch.note_attached)
-        self.people = People(context, self.access, self.jobs.cancel_all_of, self.secrets)
+        self.people = People(context, self.access, self.jobs.cancel_all_of, self.secrets, self.targets)
         self.logins = Logins()
         self.audit = Audit(context)
+        self.backups = Backups(context)
+        self.all_disks = AllDisks(context, self.disks, self.storage.repository, self.storage.use)
         self.panel = Panel(context, self.idle, self.usage, self.queue)
         self.offboarding = Offboarding(context, self.pods, self.jobs, self.ssh)
         self.network = NetworkCheck(context)

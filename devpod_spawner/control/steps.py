@@ -75,13 +75,14 @@ def steps(services: Services, hub: HubParts) -> list[Step]:
         Step("list restored secrets", RestoredSecrets(context, services.access).reconcile),
         Step("clear the doctor's probes", services.doctor.probes.reconcile),
         Step("protect older pods from eviction", EvictionMarks(cluster).reconcile),
+        Step("renew the backup key", services.backups.renew_key, every=_HOUR, background=True),
         # Retention.
         Step(
             "erase deleted users' keys and secrets",
             services.people.erase_the_long_deleted,
             every=10 * _MINUTE,
         ),
-        Step("remove deleted users' addresses", services.sender.forget_the_deleted, every=5),
+        Step("remove deleted users' addresses", services.people.remove_addresses),
         Step("prune notices", services.notices.prune, every=min(10 * _MINUTE, notice_life)),
         Step("prune log tails", services.jobs.runner.tails.prune, every=_HOUR),
         Step("prune the audit log", services.audit.prune, every=_HOUR),

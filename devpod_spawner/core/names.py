@@ -2,6 +2,8 @@
 
 import hashlib
 import re
+from collections.abc import Iterator
+from itertools import chain, count
 
 from devpod_spawner.core.errors import Refusal, quoted
 
@@ -51,6 +53,8 @@ HEAD_NAME = "devpod-spawner.io/head-name"
 LOST_RANKS = "devpod-spawner.io/lost-ranks"
 WORKSPACE = "devpod-spawner.io/workspace"
 COPY_STATE = "devpod-spawner.io/fill"
+# On a claim that an admin gave to someone, whose name therefore no longer says whose disk it is, or which.
+HANDED_OVER_AT = "devpod-spawner.io/handed-over-at"
 SNAPSHOT = "devpod-spawner.io/snapshot"
 HUB_USER = "hub.jupyter.org/username"
 HUB_SERVER = "hub.jupyter.org/servername"
@@ -83,9 +87,9 @@ def claim(owner: str, disk: str) -> str:
     return f"devpod-{disk}-{owner}"
 
 
-def later_claim(first: str, number: int) -> str:
-    """The name of a disk's next claim, once its first has become a snapshot. No first claim has a dot."""
-    return f"{first}.{number}"
+def claim_names(first: str) -> Iterator[str]:
+    """The names of a disk's claims. It takes the next once one has become a snapshot. No first claim has a dot."""
+    return chain([first], (f"{first}.{number}" for number in count(2)))
 
 
 def disk_snapshot(owner: str, name: str) -> str:

@@ -180,7 +180,10 @@ TABLE = [
     api("GET admin/history", ANY_LEAD),
     api("GET admin/blocked", ANY_LEAD),
     api("GET admin/disks", ANY_LEAD),
+    api("GET admin/disks?everyone=true", ANY_LEAD),
+    api("POST admin/disks/{new_left_disk}/give", ADMIN, user="{guest}", name="{name}", **WHY),
     api("DELETE admin/disks/{new_left_disk}", ADMIN),
+    api("POST admin/backup", (403,) * 8, key="No role stands in for the key."),
     api("POST admin/doctor", ADMIN),
     api("POST admin/doctor/probes", ADMIN, gpus=False, network=False),
 ]

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from .. import times
+from ..backups.taking import Backup, take_backup
 from ..errors import DevPodError
-from ..models.admin import AuditEntry, BlockedUser, Culled, LeftDisk, Offboarded
+from ..models.admin import AuditEntry, BlockedUser, Culled, GivenDisk, LeftDisk, Offboarded, UsersDisk
 from ..models.board import NodePage, QueueRow, Summary, Timeline, WorkPage
 from ..models.usage import Usage, UsersRun
 from ..records import Records
@@ -163,6 +164,28 @@ class Admin(Board):
     def left_disks(self) -> Records[LeftDisk]:
         """The disks of deleted users."""
         return self._list(LeftDisk, "admin/disks")
+
+    def disks(self, *, search: str | None = None, deleted_only: bool = False) -> Records[UsersDisk]:
+        """Everyone's disks and snapshots. `search` is part of the user's or the claim's name."""
+        return self._list(UsersDisk, "admin/disks", everyone=int(not deleted_only), search=search)
+
+    def give_disk(
+        self, claim: str, user: str, *, reason: str, name: str | None = None, set_aside: bool = False
+    ) -> GivenDisk:
+        """Give a disk that nothing uses to `user`. With `set_aside`, theirs of that name becomes `NAME-old`."""
+        body = given(user=user, reason=reason, name=name, set_aside=set_aside)
+        return GivenDisk.from_json(self._hub.call("POST", route("admin", "disks", claim, "give"), body))
+
+    def backup(
+        self,
+        to: str = ".",
+        *,
+        namespace: str | None = None,
+        keep: int | None = None,
+        keep_volumes: bool = False,
+    ) -> Backup:
+        """Save the databases, Secrets and claims in a file or a folder. It takes kubectl, as the command does."""
+        return take_backup(self._hub.login, to, namespace, keep=keep, keep_volumes=keep_volumes)
 
     def remove_disk(self, claim: str, *, reason: str) -> None:
         """Delete one of `left_disks`, for good."""

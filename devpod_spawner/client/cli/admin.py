@@ -9,7 +9,7 @@ import click
 from .. import formats
 from ..models.admin import Culled
 from ..text import printable, say
-from . import board, output
+from . import admin_backups, board, output
 from .common import Command, by_option, client, csv_option, limit_option, since_option, until_option
 from .prompts import confirm, need_terminal_or, yes_option
 from .tables import print_table
@@ -20,7 +20,7 @@ reason_option = click.option(
 )
 
 
-def _ask_reason(given: str | None) -> str:
+def ask_reason(given: str | None) -> str:
     reason = (given or "").strip()
     need_terminal_or({"--reason TEXT": reason})
     output.if_interrupted("\nNothing was changed.")
@@ -39,7 +39,7 @@ def _done(action: str, target: str, line: str) -> None:
 @reason_option
 def warn(target: str, reason: str | None) -> None:
     """Send the owner of a pod or a job a warning."""
-    client().admin.warn(target, reason=_ask_reason(reason))
+    client().admin.warn(target, reason=ask_reason(reason))
     _done("warn", target, f"Warned the owner of {target}.")
 
 
@@ -51,7 +51,7 @@ def stop(target: str, if_waiting: bool, reason: str | None) -> None:
     """Stop a pod or a job, or cancel its wait or its booking. Disks are kept; a scratch workspace is lost."""
     if not reason:
         say("Disks are kept, but a scratch workspace or a booking is lost.")
-    client().admin.stop(target, reason=_ask_reason(reason), if_waiting=if_waiting)
+    client().admin.stop(target, reason=ask_reason(reason), if_waiting=if_waiting)
     _done("stop", target, f"Stopped {target}. No disk was touched.")
 
 
@@ -61,7 +61,7 @@ def stop(target: str, if_waiting: bool, reason: str | None) -> None:
 @reason_option
 def extend(target: str, by: str, reason: str | None) -> None:
     """Give a pod or a job more time."""
-    client().admin.extend(target, by=by, reason=_ask_reason(reason))
+    client().admin.extend(target, by=by, reason=ask_reason(reason))
     _done("extend", target, f"Extended {target} by {by}.")
 
 
@@ -74,7 +74,7 @@ def exempt(target: str, duration: str | None, end: bool, reason: str | None) -> 
     """Spare a pod from idle culling for a time."""
     if bool(duration) == end:
         raise click.UsageError("Give --for DURATION, or --end.")
-    client().admin.exempt(target, duration=duration or None, reason=_ask_reason(reason))
+    client().admin.exempt(target, duration=duration or None, reason=ask_reason(reason))
     outcome = "is no longer exempt" if end else f"is exempt for {duration}"
     _done("exempt", target, f"{target} {outcome} from idle culling.")
 
@@ -85,7 +85,7 @@ def exempt(target: str, duration: str | None, end: bool, reason: str | None) -> 
 @reason_option
 def move(target: str, to: str, reason: str | None) -> None:
     """Reorder the queue. No held start or booking is made later."""
-    client().admin.move(target, to, reason=_ask_reason(reason))
+    client().admin.move(target, to, reason=ask_reason(reason))
     _done("move", target, f"Moved {target} to {'its normal place' if to == 'normal' else f'the {to}'}.")
 
 
@@ -113,7 +113,7 @@ def cull(idle_for: str | None, dry_run: bool, yes: bool, reason: str | None) -> 
         output.result(preview.json, f"This would stop {_tally(preview)}.")
         return
     confirm(f"Stop {_tally(preview)}? A scratch workspace is lost.", yes=yes)
-    culled = admin.cull(reason=_ask_reason(reason), idle_for=idle_for, only=[pod.id for pod in preview.pods])
+    culled = admin.cull(reason=ask_reason(reason), idle_for=idle_for, only=[pod.id for pod in preview.pods])
     spared = [f"Spared, as they woke or had gone: {', '.join(culled.spared)}."] if culled.spared else []
     output.result(culled.json, f"Stopped {_tally(culled)}.", *spared)
 
@@ -135,7 +135,7 @@ def offboard(user: str, yes: bool, reason: str | None) -> None:
         f"Block {user}, and end all their tokens, keys, sessions, pods and jobs? A scratch workspace is lost.",
         yes=yes,
     )
-    done = admin.offboard(user, reason=_ask_reason(reason))
+    done = admin.offboard(user, reason=ask_reason(reason))
     counts = {"token": done.tokens, "key": done.keys, "pod": done.pods, "job": done.jobs}
     ended = ", ".join(formats.count_of(count, noun) for noun, count in counts.items())
     output.result(done.json, f"Offboarded {done.user}: {ended}.")
@@ -152,7 +152,7 @@ def remove_disk(claim: str, yes: bool, reason: str | None) -> None:
     need_terminal_or({"--yes": yes, "--reason TEXT": reason})
     admin = client().admin
     confirm(f"Delete {claim} and all its files, for good?", yes=yes)
-    admin.remove_disk(claim, reason=_ask_reason(reason))
+    admin.remove_disk(claim, reason=ask_reason(reason))
     _done("remove-disk", claim, f"Deleted {claim}.")
 
 
@@ -161,7 +161,7 @@ def remove_disk(claim: str, yes: bool, reason: str | None) -> None:
 @reason_option
 def block(user: str, reason: str | None) -> None:
     """Refuse a user's sign-ins, tokens and keys. What runs goes on."""
-    client().admin.block(user, reason=_ask_reason(reason))
+    client().admin.block(user, reason=ask_reason(reason))
     _done(
         "block",
         user,
@@ -174,7 +174,7 @@ def block(user: str, reason: str | None) -> None:
 @reason_option
 def unblock(user: str, reason: str | None) -> None:
     """Lift a block or an offboarding."""
-    client().admin.unblock(user, reason=_ask_reason(reason))
+    client().admin.unblock(user, reason=ask_reason(reason))
     _done("unblock", user, f"Unblocked {user}.")
 
 
@@ -183,7 +183,7 @@ def unblock(user: str, reason: str | None) -> None:
 @reason_option
 def undelete(user: str, reason: str | None) -> None:
     """Bring back a deleted user, with their disks, keys and secrets."""
-    client().admin.undelete(user, reason=_ask_reason(reason))
+    client().admin.undelete(user, reason=ask_reason(reason))
     _done("undelete", user, f"{user} is back, and can sign in.")
 
 
@@ -246,10 +246,42 @@ def audit(user: str | None, limit: int) -> None:
 
 
 @click.command(cls=Command)
-def disks() -> None:
-    """List the disks of deleted users."""
-    output.table(client().admin.left_disks(), "No deleted user has left a disk that you may remove.")
+@click.option("--search", metavar="TEXT", help="Part of the user's or the claim's name.")
+@click.option("--deleted", is_flag=True, help="Only those of deleted users.")
+def disks(search: str | None, deleted: bool) -> None:
+    """List everyone's disks and snapshots, those of deleted users first."""
+    found = client().admin.disks(search=search, deleted_only=deleted)
+    output.table(found, "There is no such disk that you may see.", whole="Claim")
+
+
+@click.command("give-disk", cls=Command)
+@click.argument("claim")
+@click.argument("user")
+@click.option("--as", "name", metavar="NAME", help="Its name there. A new one makes it a named workspace.")
+@click.option("--set-aside", is_flag=True, help="If they have a disk of that name, keep theirs as NAME-old.")
+@yes_option
+@reason_option
+def give_disk(
+    claim: str, user: str, name: str | None, set_aside: bool, yes: bool, reason: str | None
+) -> None:
+    """Give a disk that nothing uses to another user. Both are told, and its snapshots stay behind."""
+    need_terminal_or({"--yes": yes, "--reason TEXT": reason})
+    admin = client().admin
+    confirm(f"Give {claim} and all its files to {user}?", yes=yes)
+    given = admin.give_disk(claim, user, reason=ask_reason(reason), name=name, set_aside=set_aside)
+    theirs = [f"The disk that had that name is now {given.set_aside_as}."] if given.set_aside_as else []
+    output.result(given.json, f"{claim} is now the disk {given.disk} of {given.owner}.", *theirs)
 
 
 _ACTIONS = [warn, stop, extend, exempt, move, cull, offboard, block, unblock, blocked, undelete]
-COMMANDS = [*board.COMMANDS, *_ACTIONS, usage, history, audit, disks, remove_disk]
+COMMANDS = [
+    *board.COMMANDS,
+    *_ACTIONS,
+    usage,
+    history,
+    audit,
+    disks,
+    give_disk,
+    remove_disk,
+    *admin_backups.COMMANDS,
+]

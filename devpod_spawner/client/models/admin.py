@@ -1,6 +1,7 @@
 """The results of an admin's actions, and the audit log."""
 
 from ...core.api.results import admin as admin_results
+from ...core.api.results import admin_disks
 from .. import formats
 from ..records import Record
 from .board import Work
@@ -52,3 +53,17 @@ class LeftDisk(Record, admin_results.LeftDisk):
             "Owner": self.owner,
             "Size": formats.size(self.size_bytes),
         }
+
+
+class UsersDisk(LeftDisk, admin_disks.UsersDisk):
+    """Someone's disk or snapshot."""
+
+    def cells(self) -> dict[str, str]:
+        return super().cells() | {
+            "Owner": f"{self.owner} (deleted)" if self.owner_is_deleted else self.owner,
+            "Used": "" if self.used_bytes is None else formats.size(self.used_bytes),
+        }
+
+
+class GivenDisk(Record, admin_disks.GivenDisk):
+    """A disk that has a new owner."""

@@ -80,6 +80,15 @@ class QueueRecords:
         )
         return [self._as_it_stands(item) for item in (*pods, *jobs)]
 
+    async def after_others(self, owner: str) -> list[QueueItem]:
+        """The owner's jobs that wait for other jobs, and so are not among the `items`. One stands for a sweep."""
+        jobs = {
+            job.sweep_id or job.id: job
+            for job in await self._db.run(self._context.active_jobs.read)
+            if job.owner_id == owner and job.kind == "job" and job.status.get("waits_for")
+        }
+        return [_job_item(job, await self._read_request(job)) for job in jobs.values()]
+
     async def _drop_the_started(self) -> None:
         """Remove waiting pods that already run: the hub may have died between creating one and removing it."""
         async for allocation in yielding(self._context.cluster.allocations().values()):

@@ -96,6 +96,9 @@ class Disks:
             is_gone = (
                 disk.existing is not None if claim is None else is_terminating(claim) or is_snapshot(claim)
             )
+            is_gone = is_gone or bool(
+                claim and disk.existing and _handover(claim) != _handover(disk.existing)
+            )
             if disk.is_personal and (is_gone or disk.claim in replaced or (claim and awaits_copy(claim))):
                 raise Refusal(
                     "disk_not_ready", f"The disk {disk.title} has just been removed or restored. Try again."
@@ -112,9 +115,10 @@ class Disks:
         return workspace_notices(now, before if is_there else now, settings.home)
 
     def left_behind(self, present_owners: Collection[str]) -> list[admin_results.LeftDisk]:
-        return [_left_view(obj) for obj, _ in self._left(present_owners).values()]
+        return [admins_view(obj) for obj, _ in self.of_all_but(present_owners).values()]
 
-    def _left(self, present_owners: Collection[str]) -> dict[str, tuple[Obj, Kind]]:
+    def of_all_but(self, present_owners: Collection[str]) -> dict[str, tuple[Obj, Kind]]:
+        """The disks and snapshots of all other owners, by their objects' names."""
         watches = {CLAIMS: self._cluster.claims, VOLUME_SNAPSHOTS: self._cluster.snapshots.taken}
         return {
             name: (obj, kind)
@@ -128,11 +132,11 @@ class Disks:
 
     async def remove_left(self, claim_name: str, present_owners: Collection[str], admin: str) -> None:
         await self._cluster.current()
-        if found := self._left(present_owners).get(claim_name):
+        if found := self.of_all_but(present_owners).get(claim_name):
             await catch_up(
                 self._cluster, names.OWNER, labels_of(found[0])[names.OWNER], (found[1], PODS, JOBS)
             )
-        if not (found := self._left(present_owners).get(claim_name)):
+        if not (found := self.of_all_but(present_owners).get(claim_name)):
             raise Refusal(
                 "no_such_disk",
                 f"{quoted(claim_name)} is not the disk of a deleted user. Only those can be removed.",
@@ -163,12 +167,16 @@ class Disks:
         return (self._cluster.claims if kind == CLAIMS else self._cluster.snapshots.taken).items.get(name)
 
 
+def _handover(claim: Obj) -> str | None:
+    return annotations_of(claim).get(names.HANDED_OVER_AT)
+
+
 def classes_of(context: Context) -> Classes:
     cluster = context.cluster
     return Classes(context.settings, cluster.storage_classes.items, cluster.snapshots.classes)
 
 
-def _left_view(obj: Obj) -> admin_results.LeftDisk:
+def admins_view(obj: Obj) -> admin_results.LeftDisk:
     note = note_of(obj)
     return admin_results.LeftDisk(
         claim=name_of(obj),

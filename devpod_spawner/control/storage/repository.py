@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Collection, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
 from devpod_spawner.cluster.freshness import catch_up_with_disks
@@ -25,6 +25,9 @@ from devpod_spawner.core.users.people import Person
 
 # `down` and then `restore` must work, though the stop's own snapshot takes a moment.
 _TIMEOUT_FOR_A_BRIEF_USE = 15
+
+Unused = Callable[[Inventory], Mapping[str, str]]
+"""Names the objects that nothing may use, each with its words for a message."""
 
 
 @dataclass(frozen=True)
@@ -100,21 +103,22 @@ class DiskRepository:
 
     @asynccontextmanager
     async def locked(
-        self, owner: DiskOwner, unused: Callable[[Inventory], Mapping[str, str]] = lambda _: {}
+        self, owner: DiskOwner, unused: Unused = lambda _: {}, *others: tuple[DiskOwner, Unused]
     ) -> AsyncIterator[Inventory]:
-        """Give the inventory, and let no pod or job of this owner start meanwhile.
-
-        `unused` names the objects that nothing may use, each with its words for a message.
-        """
-        deadline = time.monotonic() + _TIMEOUT_FOR_A_BRIEF_USE
+        """Give the inventory, and let no pod or job of this owner, or of the `others`, start meanwhile."""
+        deadline, parties = time.monotonic() + _TIMEOUT_FOR_A_BRIEF_USE, [(owner, unused), *others]
+        owners = {each.person.owner for each, _ in parties}
         await self.inventory(owner)  # any wait for the cache comes before the lock
         while True:
-            async with self._changing, self._context.owner_locks[owner.person.owner]:
+            async with self._changing, AsyncExitStack() as locks:
+                for each in owners:
+                    await locks.enter_async_context(self._context.owner_locks[each])
                 seen = self._cluster.version
-                inventory, wanted, users = await self._look(owner, unused)
+                inventory, wanted, users = await self._look(parties)
                 if wanted and not users:
-                    await catch_up_with_disks(self._cluster, owner.person.owner)
-                    inventory, wanted, users = await self._look(owner, unused)
+                    for each in owners:
+                        await catch_up_with_disks(self._cluster, each)
+                    inventory, wanted, users = await self._look(parties)
                 in_the_way = [each for found in users.values() for each in found]
                 if not in_the_way:
                     yield inventory
@@ -125,17 +129,23 @@ class DiskRepository:
             await self._cluster.after(seen, 0.5)
 
     async def _look(
-        self, owner: DiskOwner, unused: Callable[[Inventory], Mapping[str, str]]
+        self, parties: Sequence[tuple[DiskOwner, Unused]]
     ) -> tuple[Inventory, Mapping[str, str], Mapping[str, list[Dependant]]]:
-        inventory = await self.inventory(owner)
-        wanted = unused(inventory)
-        users = await self._dependants(inventory) if wanted else {}
-        return inventory, wanted, {name: users[name] for name in wanted if users.get(name)}
+        """The first owner's inventory, what must be unused, and what uses that."""
+        wanted: dict[str, str] = {}
+        users: dict[str, list[Dependant]] = {}
+        for owner, unused in reversed(parties):
+            inventory = await self.inventory(owner)
+            wanted |= (theirs := unused(inventory))
+            found = await self._dependants(inventory) if theirs else {}
+            users |= {name: found[name] for name in theirs if found.get(name)}
+        return inventory, wanted, users
 
     async def _dependants(self, inventory: Inventory) -> Mapping[str, list[Dependant]]:
         cluster, owner = self._cluster, inventory.person.owner
         requests = await self._queue.records.items(with_starting=True)
         waiting = [each for each in requests if each.owner == owner]
+        waiting += await self._queue.records.after_others(owner)
         pending = [each.claim for each in await self._at_stop.due()]
         found = dict(
             dependants(

@@ -1,10 +1,13 @@
 """Following hub users as they come and go. Only a deletion that the hub saw counts: absence proves nothing."""
 
 from collections.abc import Awaitable, Callable, Collection, Mapping
+from functools import partial
 
 from devpod_spawner.control.context import Context, log, now
+from devpod_spawner.control.tasks import Tasks
 from devpod_spawner.control.users.access import Access
 from devpod_spawner.control.users.secrets import Secrets
+from devpod_spawner.control.users.targets import Targets
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Outage
 from devpod_spawner.core.objects import labels_of
@@ -19,9 +22,14 @@ HubUsers = Callable[[], Mapping[str, str]]
 class People:
     """Ties hub users to owners, and carries out a deletion."""
 
-    def __init__(self, context: Context, access: Access, cancel_jobs: CancelJobs, secrets: Secrets) -> None:
+    def __init__(
+        self, context: Context, access: Access, cancel_jobs: CancelJobs, secrets: Secrets, targets: Targets
+    ) -> None:
         self._db, self._cluster = context.db, context.cluster
         self._access, self._cancel_jobs, self._secrets = access, cancel_jobs, secrets
+        self._targets, self._removals = targets, Tasks("Removing the addresses of")
+        self._with_addresses: set[str] = set()
+        """Deleted owners whose addresses for notices are yet to be removed."""
         self._known: dict[tuple[str, str], str] = {}
         self.users_at_start: Collection[str] = ()
         """The keys of the hub users who had been active before this start of the hub."""
@@ -81,14 +89,28 @@ class People:
         return await self._db.run(owners.named, name)
 
     async def delete(self, owner: str, revoked: AccessRecord) -> None:
-        """Mark an owner as deleted, and cancel their jobs. Keys and secrets stay for a while, so this can be undone."""
+        """Mark an owner as deleted, and finish that. Keys and secrets stay for a while, so this can be undone."""
         earlier = self._access.record(owner).deletion
         deletion = earlier if earlier and earlier.active else Deletion(at=now(), active=True)
         await self._access.note(owner, revoked.model_copy(update={"deletion": deletion}))
-        await self.cancel_jobs([owner])
+        await self.finish_deletions([owner])
 
-    async def cancel_jobs(self, deleted: Collection[str]) -> None:
+    async def finish_deletions(self, deleted: Collection[str]) -> None:
+        """Cancel these owners' jobs, and have their addresses removed. It is repeated for all after each start."""
+        self._with_addresses |= {
+            owner for owner in deleted if (gone := self._access.record(owner).deletion) and not gone.erased
+        }
         await self._cancel_jobs(deleted, "Its owner was removed from the hub.")
+
+    async def remove_addresses(self) -> None:
+        """In the background, so that a deletion needs no Kubernetes."""
+        for owner in list(self._with_addresses):
+            self._removals.start(owner, partial(self._remove_addresses_of, owner))
+
+    async def _remove_addresses_of(self, owner: str) -> None:
+        if self._access.record(owner).is_deleted:
+            await self._targets.remove_all(owner)
+        self._with_addresses.discard(owner)
 
     async def note_return(self, owner: str) -> None:
         if self._access.record(owner).is_deleted:

@@ -35,8 +35,6 @@ class Sender:
         self._courier = Courier()
         self.tasks = Tasks("Sending notices to", _LONGEST_PAUSE_SECONDS)
         self._tests: defaultdict[str, deque[datetime]] = defaultdict(lambda: deque(maxlen=MOST_TESTS_AN_HOUR))
-        self._removals = Tasks("Removing the addresses of")
-        self._forgotten: dict[str, datetime] = {}
         self.dashboard_url = ""
         """Empty where the hub does not know its public address."""
 
@@ -45,22 +43,6 @@ class Sender:
         if self._settings.is_on:
             for owner, name in await self._db.run(outbox.destinations):
                 self._start(owner, name)
-
-    async def forget_the_deleted(self) -> None:
-        """Remove deleted users' targets. It goes by the stored deletions, so a crash or an outage only delays it."""
-        await self._access.merge_once()
-        for owner, record in list(self._access.records.items()):
-            if (
-                (gone := record.deletion)
-                and gone.active
-                and not gone.erased
-                and self._forgotten.get(owner) != gone.at
-            ):
-                self._removals.start(owner, partial(self._forget, owner, gone.at))
-
-    async def _forget(self, owner: str, deleted_at: datetime) -> None:
-        await self._targets.remove_all(owner)
-        self._forgotten[owner] = deleted_at
 
     async def why_unheard(self, owner: str) -> str | None:
         """Why a job that asks for notices would send none, if that is so."""

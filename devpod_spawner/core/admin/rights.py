@@ -38,6 +38,10 @@ class Rights:
     protected: frozenset[str] = frozenset()
     """The hub's admins, whom the actor may not act on. Empty if the actor is one."""
 
+    @property
+    def may_give_disks(self) -> bool:
+        return self.overrules and self.offboard.everyone
+
     def may_manage(self, person: Person) -> bool:
         return self.manage.everyone or (self.manage.covers(person) and person.name not in self.protected)
 

@@ -1,7 +1,6 @@
 """Which of the namespace's claims is which of a user's disks."""
 
 from collections.abc import Collection, Iterable, Mapping
-from itertools import count
 from typing import Literal
 
 from devpod_spawner.core import names
@@ -62,8 +61,7 @@ def find_home(
 
 
 def unused_claim_name(first: str, claims: Collection[str]) -> str:
-    later = (names.later_claim(first, number) for number in count(2))
-    return next(name for name in later if name not in claims) if first in claims else first
+    return next(name for name in names.claim_names(first) if name not in claims)
 
 
 def shaped_claim(metadata: Obj, shape: Shape) -> Obj:

@@ -23,7 +23,7 @@ from devpod_spawner.core.storage.claims import (
     why_unusable,
 )
 from devpod_spawner.core.storage.folder_names import folder_of, is_for_each_user, users_part
-from devpod_spawner.core.storage.records import CopyState, Shape, awaits_copy, copy_state_of
+from devpod_spawner.core.storage.records import CopyState, Shape, awaits_copy, copy_state_of, was_handed_over
 from devpod_spawner.core.units import amount
 from devpod_spawner.core.users.people import Person
 
@@ -163,8 +163,8 @@ def _personal(
     name: str, volume: VolumeSettings, person: Person, found: Obj | None, claims: Mapping[str, Obj]
 ) -> Disk:
     first = names.claim(person.owner, name)
-    if found is None and first in claims and is_a_disk(claims[first]):
-        found = claims[first]
+    if found is None and (named := claims.get(first)) and is_a_disk(named) and not was_handed_over(named):
+        found = named
     if found is None:
         return _in_folder(Disk(name, volume, unused_claim_name(first, claims), None), person)
     restores = (

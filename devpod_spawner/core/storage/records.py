@@ -68,5 +68,9 @@ def awaits_copy(claim: Obj) -> bool:
     return names.COPY_STATE in annotations_of(claim)
 
 
+def was_handed_over(claim: Obj) -> bool:
+    return names.HANDED_OVER_AT in annotations_of(claim)
+
+
 def is_snapshot(obj: Obj) -> bool:
     return names.SNAPSHOT in annotations_of(obj)

@@ -27,17 +27,22 @@ def has_named_disks(settings: Settings) -> bool:
 
 def check_new_disk(name: str, inventory: Inventory, field: str = "name") -> None:
     settings = inventory.settings
+    if has_named_disks(settings) and inventory.find_disk(name):
+        raise Refusal("disk_exists", f"You already have a disk {name}. Choose another name.", field)
+    check_disk_name(name, settings, field)
+    if sum(bool(disk.named) for disk in inventory.disks) >= (most := settings.storage.max_disks):
+        raise Refusal("too_many_disks", f"You have {most} named disks, which is the limit. Remove one first.")
+
+
+def check_disk_name(name: str, settings: Settings, field: str = "name") -> None:
+    """Refuse what cannot name a named disk."""
     if not has_named_disks(settings):
         raise Refusal("not_allowed", "This hub has no named disks. Ask your administrator.")
-    if inventory.find_disk(name):
-        raise Refusal("disk_exists", f"You already have a disk {name}. Choose another name.", field)
     names.check_name(name, "disk", _LONGEST_DISK_NAME, field)
     if name in settings.volumes:
         raise Refusal(
             "bad_name", f"The name {name} is kept for one of the hub's own disks. Choose another.", field
         )
-    if sum(bool(disk.named) for disk in inventory.disks) >= (most := settings.storage.max_disks):
-        raise Refusal("too_many_disks", f"You have {most} named disks, which is the limit. Remove one first.")
 
 
 def check_new_snapshot(name: str, inventory: Inventory) -> None:

@@ -18,7 +18,15 @@ from devpod_spawner.hub.api import (  # noqa: F401
     shares,
     usage,
 )
-from devpod_spawner.hub.api.admin import access, actions, doctor, overview, panel  # noqa: F401
+from devpod_spawner.hub.api.admin import (  # noqa: F401
+    access,
+    actions,
+    backup,
+    doctor,
+    overview,
+    panel,
+)
+from devpod_spawner.hub.api.admin import disks as admin_disks  # noqa: F401
 from devpod_spawner.hub.api.base import ENDPOINTS, PREFIX, Call
 
 

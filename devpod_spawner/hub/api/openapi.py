@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, get_type_hints
 
@@ -19,6 +20,13 @@ from devpod_spawner.hub.auth.scopes import KEYS, WORK
 Schema = dict[str, Any]
 
 _SCOPES = {"work": WORK, "keys": KEYS, "admin": "admin-ui"}
+
+
+@dataclass(frozen=True)
+class Download:
+    """An answer that is a file."""
+
+    media_type: str
 
 
 @endpoint("GET openapi.json", {200: dict[str, Any]}, access="anyone")
@@ -91,6 +99,8 @@ def _operation(each: Endpoint, components: Schema) -> Schema:
 def _content(kind: Any, components: Schema, mode: JsonSchemaMode = "serialization") -> Schema:
     if kind is None:
         return {}
+    if isinstance(kind, Download):
+        return {"content": {kind.media_type: {}}}
     if kind is bytes:
         return {"content": {"text/plain": {"schema": {"type": "string"}}}}
     media_type, kind = (

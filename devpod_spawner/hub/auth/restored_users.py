@@ -73,7 +73,7 @@ async def delete_again(hub: RunningHub) -> None:
     services, app = hub.services, hub.app
     everyone, users = await hub.database.run(owners.everyone), hub.hub_users()
     deleted = {owner.id: owner for owner in everyone if services.access.record(owner.id).is_deleted}
-    await services.people.cancel_jobs(deleted)
+    await services.people.finish_deletions(deleted)
     for owner in deleted.values():
         if user := app.users.get(users.get(owner.hub_user or "", "")):
             log.warning("Deleting the user %s, who was deleted since this database's backup", user.name)

@@ -218,8 +218,8 @@ async def test_a_deleted_users_targets_go(cluster, mailbox):
     await services.notices.send(ADA.owner, "started", "It runs.", pod="default")
     await services.people.delete(ADA.owner, AccessRecord())
     await send(services)
-    await services.sender.forget_the_deleted()
-    await asyncio.gather(*services.sender._removals.running.values())
+    await services.people.remove_addresses()
+    await asyncio.gather(*services.people._removals.running.values())
     assert cluster.objects["secrets", f"devpod-notify-{ADA.owner}"]["data"] == {}
     assert (mailbox.mails, await waiting(services)) == ([], {})
 

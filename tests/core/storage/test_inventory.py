@@ -5,6 +5,7 @@ import pytest
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.manifests.disk_copy import snapshot_marks
+from devpod_spawner.core.storage.claims import unused_claim_name
 from devpod_spawner.core.storage.disks import check_disks, claim_manifest
 from devpod_spawner.core.storage.use import DiskReading, Use, measured, predates_growth, stays_warned
 from devpod_spawner.core.units import GIB
@@ -29,7 +30,7 @@ def restoring(**progress):
 
 
 def test_names_outlive_releases():
-    assert names.later_claim(OLD, 2) == NEW
+    assert unused_claim_name(OLD, [OLD]) == NEW
     assert names.disk_snapshot("gh1", "first") == f"devpod-snapshot.{names.digest('gh1', 'first')}"
     assert names.disk_snapshot("gh1", "first") != names.disk_snapshot("gh2", "first")
 

@@ -76,7 +76,7 @@ def test_deleting_a_user_ends_all_but_their_disks_which_an_admin_removes(sandbox
 
     page = lab_page("admin")
     page.goto(f"{lab.url}/hub/devpod/admin")
-    rows = page.locator("#left-disks tbody tr").filter(has_text=user.name)
+    rows = page.locator("#disks tbody tr").filter(has_text=user.name).filter(has_text="deleted")
     expect(rows).to_have_count(2)
     cache = rows.filter(has_text="cache")
     cache.get_by_role("button", name="Delete").click()

@@ -1,9 +1,5 @@
-"""An older backup is restored beside running pods and jobs, with the commands of docs/operations.md."""
+"""An older backup is restored beside running pods and jobs, with the operator's two commands."""
 
-import re
-import shutil
-import subprocess
-import sys
 from datetime import timedelta
 from types import SimpleNamespace
 
@@ -12,33 +8,9 @@ import pytest
 
 from devpod_spawner.control.context import now
 from devpod_spawner.hub.restored_pods import LEEWAY
-from sandbox.layout import REPO
 from tests.support import wait_until
 from tests.support.jobs import finished, job_when, read_job, submit
 from tests.support.own_hub import extended_resource, own_hub
-
-GUIDE = (REPO / "docs/operations.md").read_text()
-FILES = ("devpod.sqlite", "jupyterhub.sqlite")
-
-
-def from_the_guide(pattern):
-    (found,) = re.findall(pattern, GUIDE, re.DOTALL)
-    return found
-
-
-def back_up(data, folder):
-    for name in FILES:
-        command = (sys.executable, "-c", from_the_guide(r"copy='(.*?)'\n"), f"file:{data / name}?mode=ro")
-        (folder / name).write_bytes(subprocess.check_output(command))
-
-
-def restore(hub, data, folder):
-    hub.crash()
-    for name in FILES:
-        for stale in data.glob(f"{name}*"):
-            stale.unlink()
-        shutil.copy(folder / name, data)
-    hub.start()
 
 
 def runs(user, job_id, attempt):
@@ -53,12 +25,12 @@ def restored(sandbox, tmp_path_factory):
             "volumes": dict.fromkeys(("workspace", "data", "cache", "outputs"), False),
         }
         hub.start(f"c.DevPod.update({settings})")
-        ada, data, folder = hub.user(), hub.log.parent, tmp_path_factory.mktemp("backup")
+        ada, file = hub.user(), str(tmp_path_factory.mktemp("backup") / "backup.zip")
         holder = submit(ada, "sleep 600", gpu="h100:2", grace="1s")
         quick = submit(ada, "exit 3", gpu="h100:1")
         retried = submit(ada, "[ $DEVPOD_ATTEMPT = 2 ] && sleep 600", gpu="h100:1", retries=1)
         ada.api.post("pods", json={"gpu": "h100:1", "duration": "1h"}).raise_for_status()
-        back_up(data, folder)
+        ada.ctl("admin", "backup", file, "--namespace", hub.namespace)  # her kubectl is the cluster admin's
         backed_up_at = now()
 
         newcomers_pod = hub.user().up()
@@ -72,7 +44,9 @@ def restored(sandbox, tmp_path_factory):
         wait_until(lambda: quick in hub.kubectl("get", "secret", "devpod-ended-jobs", "--output=json"))
         pod = wait_until(lambda: (pod := ada.pod())["state"] == "running" and pod, what="the pod's turn")
         token = hub.run_in(pod, "echo $JUPYTERHUB_API_TOKEN").strip()
-        restore(hub, data, folder)
+        hub.crash()
+        ada.ctl("admin", "restore", file, "--yes")
+        hub.start()
         yield SimpleNamespace(
             hub=hub,
             ada=ada,

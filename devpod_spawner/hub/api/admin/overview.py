@@ -1,22 +1,17 @@
-"""Everyone's pods and jobs in one answer, stopping them with no reason given, and the disks of deleted users."""
+"""Everyone's pods and jobs in one answer, and stopping them with no reason given."""
 
 from typing import Any
 
 from devpod_spawner.core import names
 from devpod_spawner.core.api import results
-from devpod_spawner.core.api.requests.admin import RemoveDisk
 from devpod_spawner.core.api.results import admin as admin_results
-from devpod_spawner.core.errors import Refusal
 from devpod_spawner.hub.api.admin import targets
-from devpod_spawner.hub.api.admin.targets import reach_of, rights_of
+from devpod_spawner.hub.api.admin.disks import not_deleted
+from devpod_spawner.hub.api.admin.targets import reach_of
 from devpod_spawner.hub.api.base import Call, endpoint
 from devpod_spawner.hub.auth.scopes import OFFBOARD, SEE
 from devpod_spawner.hub.pods.servers import Servers
 from devpod_spawner.store.jobs import ACTIVE
-
-
-async def _not_deleted(call: Call) -> set[str]:
-    return await call.control.people.not_deleted(call.plugin.hub_users)
 
 
 @endpoint("GET admin/overview", {200: admin_results.Overview}, access="admin")
@@ -32,7 +27,8 @@ async def read_overview(call: Call) -> admin_results.Overview:
     active = await call.control.jobs.active()
     people = await call.control.context.directory.everyone({owner for owner, _ in active})
     jobs = [job for owner, job in active if see.covers(people[owner])]
-    return admin_results.Overview(pods=pods, jobs=jobs, left_disks=await list_left_disks(call))
+    left = call.control.disks.left_behind(await not_deleted(call)) if call.has_scope(OFFBOARD) else []
+    return admin_results.Overview(pods=pods, jobs=jobs, left_disks=left)
 
 
 @endpoint("DELETE admin/users/{user_name}/pods/{name}", {202: results.Pod}, access="admin")
@@ -50,19 +46,3 @@ async def cancel_users_job(call: Call, job_id: str) -> results.Job:
     if (await call.control.jobs.row(job_id)).state in ACTIVE:
         await targets.stop_job(target, None)
     return await call.control.jobs.get(job_id)
-
-
-@endpoint("GET admin/disks", {200: list[admin_results.LeftDisk]}, access="admin")
-async def list_left_disks(call: Call) -> list[admin_results.LeftDisk]:
-    """The disks of deleted users. Empty without the right to delete any user."""
-    return call.control.disks.left_behind(await _not_deleted(call)) if call.has_scope(OFFBOARD) else []
-
-
-@endpoint("DELETE admin/disks/{claim}", {204: None}, access="admin", query=RemoveDisk)
-async def remove_left_disk(call: Call, request: RemoveDisk, claim: str) -> None:
-    """Delete, for good, a disk whose user was deleted."""
-    if not call.has_scope(OFFBOARD):
-        raise Refusal("forbidden", "Removing a disk takes the right to delete any user.")
-    actor = rights_of(call).actor
-    await call.control.disks.remove_left(claim, await _not_deleted(call), actor)
-    await call.control.audit.record(actor, "remove_disk", None, claim, request.reason or "")

@@ -1,4 +1,4 @@
-// What an admin can do to a pod, a job, a waiting request, a user and a disk.
+// What an admin can do to a pod, a job, a waiting request and a user.
 
 import { ask, field, reasonField } from "./dialog.js";
 import { button, count, localTime } from "./parts.js";
@@ -126,22 +126,4 @@ export function offboard() {
     danger: true,
     act,
   });
-}
-
-export function diskButtons({ claim, owner, disk }) {
-  async function act({ typed, reason }) {
-    if (typed !== claim) throw Object.assign(new Error(`To delete this disk, type ${claim}.`), { field: "typed" });
-    await api(`admin/disks/${claim}?${new URLSearchParams({ reason })}`, "DELETE");
-    return `Deleted ${claim}.`;
-  }
-  const onclick = () =>
-    ask({
-      title: `Delete ${owner}'s ${disk} disk`,
-      text: "This deletes its files for good.",
-      fields: [field("typed", "Claim", `Type ${claim} to go on.`), reasonField("It goes in the audit log.")],
-      label: "Delete",
-      danger: true,
-      act,
-    });
-  return [button("Delete", claim, onclick, DANGER)];
 }

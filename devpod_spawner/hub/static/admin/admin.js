@@ -1,13 +1,14 @@
 // The admin panel: its parts, and the actions that the viewer may take.
 
 import { block, blockedUsers } from "./access.js";
-import { diskButtons, offboard, queueButtons, workButtons } from "./actions.js";
+import { offboard, queueButtons, workButtons } from "./actions.js";
 import { cullIdle } from "./cull.js";
 import { afterAction } from "./dialog.js";
+import { usersDisks } from "./disks.js";
 import { map } from "./map.js";
 import { patch } from "./patch.js";
 import { queueTable } from "./queue.js";
-import { auditLog, drawIdleUsers, leftDisks } from "./records.js";
+import { auditLog, drawIdleUsers } from "./records.js";
 import { keepDrawn } from "./refresh.js";
 import { timeline } from "./timeline.js";
 import { drawTotals } from "./totals.js";
@@ -45,4 +46,4 @@ const totals = {
   },
 };
 
-afterAction(keepDrawn("admin/", [totals, map, timeline, workTable(workButtons), queue, auditLog, blockedUsers, leftDisks(diskButtons)]));
+afterAction(keepDrawn("admin/", [totals, map, timeline, workTable(workButtons), queue, auditLog, blockedUsers, usersDisks]));

@@ -12,6 +12,8 @@ const DEFAULTS = {
   sort: "gpus",
   descending: "true",
   audit_user: "",
+  disk_search: "",
+  disk_page: "1",
   work_page: "1",
   node_page: "1",
   queue_page: "1",
@@ -20,6 +22,7 @@ const SORTS = ["owner", "name", "gpus", "use", "idle", "left", "started"];
 const PAGES_RESET_BY = {
   gpu_type: ["work_page", "node_page", "queue_page"],
   node_search: ["node_page"],
+  disk_search: ["disk_page"],
   ...Object.fromEntries(["search", "kind", "activity", "sort"].map((name) => [name, ["work_page"]])),
 };
 const TYPING_PAUSE_MS = 200;

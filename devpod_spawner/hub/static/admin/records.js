@@ -1,9 +1,9 @@
-// What is past: hours held idle, the audit log, and the disks that deleted users left.
+// What is past: hours held idle, and the audit log.
 
 import { choose, chosen, query } from "./choices.js";
-import { actionsColumn, button, dataTable, moment, note, number, quiet, userText } from "./parts.js";
+import { button, dataTable, moment, note, number, quiet, userText } from "./parts.js";
 import { patch } from "./patch.js";
-import { bytes, code, el } from "../lib/view.js";
+import { code, el } from "../lib/view.js";
 
 const MORE_ENTRIES = 20;
 const MOST_ENTRIES = 1000;
@@ -48,18 +48,3 @@ export const auditLog = {
     patch("audit", el("div", { class: "admin-scroll", tabindex: 0, role: "group", "aria-labelledby": "audit-title" }, table, more));
   },
 };
-
-const DISK_COLUMNS = [
-  { title: "Was owned by", cell: (disk) => userText(disk.owner) },
-  { title: "Disk", cell: (disk) => (disk.snapshot ? `${disk.disk} (snapshot ${disk.snapshot})` : disk.disk) },
-  { title: "Claim", cell: (disk) => code(disk.claim) },
-  { title: "Size", cell: (disk) => bytes(disk.size_bytes) },
-];
-
-export const leftDisks = (buttonsOf) => ({
-  path: () => "disks",
-  draw(disks) {
-    patch("left-disks", dataTable([...DISK_COLUMNS, actionsColumn(buttonsOf)], disks, (disk) => disk.claim, ""));
-    document.getElementById("left").hidden = !disks.length;
-  },
-});
