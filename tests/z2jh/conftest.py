@@ -4,7 +4,6 @@ import socket
 import threading
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cache
 from types import SimpleNamespace
 
 import httpx
@@ -85,7 +84,7 @@ def empty_site(sandbox, hub_image, folder):
 def site(sandbox, hub_image, tmp_path_factory):
     with empty_site(sandbox, hub_image, tmp_path_factory.mktemp("z2jh")) as site:
         site.helm("upgrade", "--install", "devpod", CHART)
-        values = _sandbox_values(sandbox.images, hub_image, site.url, site.access.github_url)
+        values = sandbox_values(sandbox.images, hub_image, site.url, site.access.github_url)
         site.install_z2jh(values_files(), values)
         site.kubectl("rollout", "status", "daemonset/continuous-image-puller", "--timeout=180s")
         yield site
@@ -96,7 +95,7 @@ def split(reference):
     return dict(zip(("name", "tag"), reference.rsplit(":", 1), strict=True))
 
 
-def _sandbox_values(images, hub_image, hub_url, github_url):
+def sandbox_values(images, hub_image, hub_url, github_url):
     """What an operator would fill in, and what stands in for a registry, a load balancer and DNS."""
     authenticator = {
         "client_id": github.CLIENT_ID,
@@ -139,12 +138,11 @@ def _sandbox_values(images, hub_image, hub_url, github_url):
 def _relayed(sandbox, kubectl, service, port):
     """A URL on this machine for a Service, in place of a load balancer."""
 
-    @cache
-    def address():  # the Service is made only later
-        return kubectl.get("service", service)["spec"]["clusterIP"], port
-
     def carry(outside):
-        target = address()
+        target = (
+            kubectl.get("service", service)["spec"]["clusterIP"],
+            port,
+        )  # it is made later, and may be again
         with sandbox.network():
             join(outside, target)
 
