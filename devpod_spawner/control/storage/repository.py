@@ -55,7 +55,7 @@ class DiskRepository:
             assert trouble
             raise Outage(trouble.reason, trouble.message)
         return Inventory(
-            self._context.settings,
+            self._context.current_settings(),
             owner.person,
             owner.home_names,
             dict(cluster.claims.items),
