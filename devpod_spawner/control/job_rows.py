@@ -11,7 +11,7 @@ from devpod_spawner.core.api import results
 from devpod_spawner.core.api.encoding import field_names
 from devpod_spawner.core.api.results.operations import JobEvent
 from devpod_spawner.core.errors import Refusal
-from devpod_spawner.core.jobs.choices import open_types
+from devpod_spawner.core.jobs.choices import listed_types
 from devpod_spawner.core.jobs.events import telling_events
 from devpod_spawner.core.jobs.news import news_of
 from devpod_spawner.core.jobs.record import JobFacts, JobStatus
@@ -120,7 +120,7 @@ def job_view(
         "time_limit_seconds": seconds(facts.time_limit),
         "asked_time_seconds": seconds(facts.asked_time(job.gpu_type)),
         "min_time_seconds": seconds(facts.min_time),
-        "gpu_choices": open_types(facts, status),
+        "gpu_choices": listed_types(facts),
         "expires_at": expires_at,
         "interactive": facts.interactive and facts.interactive.purpose,
         "pod": facts.interactive and facts.interactive.pod,

@@ -85,7 +85,7 @@ class Job(Record, results.Job):
         return format_duration(self.ran_seconds, rough=True)
 
     def _gpus(self) -> str:
-        if self.gpu_choices:
+        if self.gpu_choices and not (self.ranks or self.attempts):
             return f"{self.nodes} × " * (self.nodes > 1) + ",".join(self.gpu_choices)
         return formats.gpu_choice(self.gpu_type, self.gpus, self.nodes)
 
@@ -117,6 +117,7 @@ class Trial(Job):
     def cells(self) -> dict[str, str]:
         usual = super().cells()
         cells = {heading: usual[heading] for heading in ("ID", "State")}
+        cells |= {"GPUs": usual["GPUs"]} if self.gpu_choices else {}
         for heading, value in (*self.parameters.items(), *sorted(self.results.items())):
             while heading in cells or heading in usual:
                 heading += "'"

@@ -24,7 +24,7 @@ from devpod_spawner.control.storage.files import Files
 from devpod_spawner.core import names
 from devpod_spawner.core.api.requests import SubmitJob
 from devpod_spawner.core.errors import Refusal, Transient
-from devpod_spawner.core.jobs.choices import with_what_it_got
+from devpod_spawner.core.jobs.choices import as_launched, with_what_it_got
 from devpod_spawner.core.jobs.outcome import Outcome
 from devpod_spawner.core.jobs.record import JobStatus
 from devpod_spawner.core.jobs.sweeps import trial_request
@@ -175,6 +175,8 @@ class JobLaunches:
 
     async def _complete(self, job: Job, launch: JobLaunch, created: Obj) -> None:
         """Make the Job's other objects. Ranks wait for the Service, which comes last so that a launch can be undone."""
+        if form := as_launched(facts_of(job), status_of(job), job.gpu_type, created):
+            await self._note_choice(job, form)
         collector = launch.template.collector
         others = companions(launch, created, self._files.node_for(collector) if collector else None)
         try:

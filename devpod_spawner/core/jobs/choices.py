@@ -2,12 +2,17 @@
 
 from datetime import timedelta
 
+from devpod_spawner.core import names
 from devpod_spawner.core.api.requests import SubmitJob
 from devpod_spawner.core.durations import format_duration
 from devpod_spawner.core.errors import Refusal, about
 from devpod_spawner.core.jobs.record import JobFacts, JobStatus
+from devpod_spawner.core.objects import Obj, created_at, labels_of
+from devpod_spawner.core.queue.allocations import expiry_of
 from devpod_spawner.core.queue.items import ResourceRequest
 from devpod_spawner.core.units import parse_duration
+
+_MINUTE = timedelta(minutes=1)
 
 
 def least_time(request: SubmitJob, limit: timedelta | None) -> timedelta | None:
@@ -53,7 +58,20 @@ def with_what_it_got(facts: JobFacts, status: JobStatus, form: ResourceRequest) 
     return facts.model_copy(update={"gpus": choice.gpus, "image": choice.image, "time_limit": limit})
 
 
-def open_types(facts: JobFacts, status: JobStatus) -> list[str]:
-    """The GPUs that it may still get, as `--gpu` takes them, if there are several. A sweep never settles."""
-    is_open = len(facts.choices) > 1 and not (status.attempts or status.launched_at)
-    return [f"{each.gpu_type}:{each.gpus}" for each in facts.choices] if is_open else []
+def as_launched(
+    facts: JobFacts, status: JobStatus, gpu_type: str | None, launch: Obj
+) -> ResourceRequest | None:
+    """The form of a launch that exists, if another is stored: after a lost answer, or a restore of the database."""
+    pod = launch["spec"]["template"]
+    its_type, end = labels_of(pod).get(names.GPU_TYPE), expiry_of(pod)
+    if not (facts.choices and facts.time_limit and end):
+        return None
+    length = end - created_at(launch)
+    if its_type == gpu_type and abs(facts.time_limit - status.already_ran - length) < _MINUTE:
+        return None
+    return ResourceRequest(gpu_type=its_type, duration=max(1, round(length / _MINUTE)) * _MINUTE)
+
+
+def listed_types(facts: JobFacts) -> list[str]:
+    """The GPUs that it would take, as `--gpu` has them, if there are several."""
+    return [f"{each.gpu_type}:{each.gpus}" for each in facts.choices if len(facts.choices) > 1]

@@ -6,12 +6,14 @@ from types import SimpleNamespace
 import pytest
 
 from devpod_spawner.control.queue.access import QueueAccess
+from devpod_spawner.core import names
 from devpod_spawner.core.api.requests import SubmitJob
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.catalog import Catalog, build_catalog
 from devpod_spawner.core.hardware.gpu_lists import each_choice, split_list
-from devpod_spawner.core.jobs.choices import least_time, next_request, open_types, with_what_it_got
+from devpod_spawner.core.jobs.choices import as_launched, least_time, next_request, with_what_it_got
 from devpod_spawner.core.jobs.record import JobChoice, JobFacts, JobStatus, job_terms_again
+from devpod_spawner.core.manifests.placement import timestamp
 from devpod_spawner.core.pods.group_privileges import Privilege
 from devpod_spawner.core.queue.items import QueueItem, ResourceRequest
 from devpod_spawner.core.queue.leases import LeaseRule
@@ -77,8 +79,17 @@ def test_the_least_time_is_checked():
 
 def test_the_facts_follow_what_it_got():
     assert (GOT.gpus, GOT.image, GOT.time_limit, GOT.asked_time("h100")) == (2, "arm", 3 * HOUR, 12 * HOUR)
-    assert open_types(FACTS, JobStatus()) == ["l4:4", "h100:2"]
-    assert open_types(GOT, JobStatus().launched(1, NOON)) == []
+
+
+def test_a_launch_that_exists_wins_over_the_stored_choice():
+    end = timestamp(NOON + 3 * HOUR - timedelta(seconds=1))
+    pod = {
+        "metadata": {"labels": {names.GPU_TYPE: "h100"}, "annotations": {names.EXPIRES_AT: end}},
+        "spec": {},
+    }
+    launch = {"metadata": {"creationTimestamp": timestamp(NOON)}, "spec": {"template": pod}}
+    assert as_launched(GOT, JobStatus(), "h100", launch) is None
+    assert with_what_it_got(FACTS, JobStatus(), as_launched(FACTS, JobStatus(), "l4", launch)) == GOT
 
 
 def test_a_launch_that_was_never_placed_leaves_all_choices_open():

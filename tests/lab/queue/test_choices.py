@@ -1,6 +1,7 @@
 """Work that takes whichever GPU type comes first, or a shorter gap, on a real hub."""
 
 import json
+import re
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
@@ -55,12 +56,8 @@ def test_a_job_takes_a_gap_on_the_type_that_has_one(sandbox, hub_user):
         "run", "--no-snapshot", "--gpu", "slow:1,fast:2", "--min-time", "2h", "--", "sh", "-c", SAYS
     )
     [job] = ada.api.get("jobs").json()
-    assert (job["gpu_type"], job["gpus"], job["node"], job["gpu_choices"]) == (
-        "fast",
-        2,
-        sandbox.nodes[1],
-        [],
-    )
+    assert (job["gpu_type"], job["gpus"], job["node"]) == ("fast", 2, sandbox.nodes[1])
+    assert f"Job {job['id']} got fast:2." in ran.stderr
     assert 4 * HOUR < job["time_limit_seconds"] < 5 * HOUR
     assert f"gpus 2, limit {job['time_limit_seconds']}" in ran.stdout
     assert "of the 12h asked for" in ada.ctl("jobs", job["id"]).stdout
@@ -82,6 +79,7 @@ def test_each_trial_chooses_for_itself(hub_user):
     trials = [read_job(ada, f"{sweep}-{n}") for n in (1, 2, 3)]
     got = [(each["gpu_type"], each["time_limit_seconds"] / HOUR) for each in trials]
     assert got == [("fast", 12), ("fast", 12), ("slow", 24)]
+    assert re.search(rf"{sweep}-3 +\w+ +slow:1", ada.ctl("jobs", sweep).stdout)
 
 
 @pytest.mark.slow
@@ -133,3 +131,6 @@ def test_the_form_sends_both_and_the_page_shows_them(hub, hub_user, browser):
         page.goto(f"{hub.url}/hub/devpod/jobs/new?from={ada.api.get('jobs').json()[0]['id']}")
         expect(page.get_by_label("Or, if they come first")).to_have_value("fast:2")
         expect(page.get_by_label("Least time")).to_have_value("2h")
+        sweep = submit(ada, "true {{ n }}", gpu="fast,slow", sweep={"n": "1-2"})
+        page.goto(f"{hub.url}/hub/devpod/jobs/{sweep}")
+        expect(page.get_by_role("cell", name="1 × fast or 1 × slow")).to_have_count(2)

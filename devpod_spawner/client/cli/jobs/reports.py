@@ -76,8 +76,8 @@ def _time_limit(job: Job) -> str:
     return f"{limit}, or down to {format_duration(job.min_time_seconds or 0)}" if may_be_cut else limit
 
 
-def _say_what_it_got(before: Job, job: Job) -> None:
-    if before.gpu_choices and not job.gpu_choices:
+def _say_what_it_got(job: Job) -> None:
+    if job.gpu_choices and (job.ranks or job.attempts):
         say(f"Job {job.id} got {job.cells()['GPUs']}.")
     if job.asked_time_seconds:
         say(f"Its time limit is {_time_limit(job)}.")
@@ -93,9 +93,10 @@ def follow_logs(
     pieces = hub.stream_logs(job, follow=follow, **choices)
     if follow and job.state in ("queued", "starting") and not job.attempts:
         with terminal.progress() as show:
-            started = hub.wait_for_start(job, on_progress=partial(_show_stage, show), or_log=True)
-        warn_on_interrupt(started)
-        _say_what_it_got(job, started)
+            job = hub.wait_for_start(job, on_progress=partial(_show_stage, show), or_log=True)
+        warn_on_interrupt(job)
+    if follow:
+        _say_what_it_got(job)
     last = b"\n"
     for piece in filter(None, pieces):
         destination.write(piece)

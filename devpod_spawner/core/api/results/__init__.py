@@ -319,7 +319,7 @@ class Job:
     min_time_seconds: Annotated[int | None, "The least time that it takes to start sooner."] = None
     gpu_choices: Annotated[
         list[str],
-        "The GPUs that it may get, such as `h100:2`, until `gpu_type` is settled. A sweep keeps them.",
+        "If it named several types, each as `h100:2`. `gpu_type` is settled once it has `ranks` or `attempts`.",
     ] = field(default_factory=list)
     expires_at: Annotated[datetime | None, "When the attempt under way reaches the limit."] = None
     queue: Annotated[Place | None, "While it is `queued`. A sweep's is its next trial's."] = None

@@ -2,7 +2,7 @@
 
 import { api } from "../lib/api.js";
 import { jobLink, ranFor, shortened } from "./parts.js";
-import { aside, badge, el, isActive, pill, show, table } from "../lib/view.js";
+import { aside, badge, el, gpus, isActive, pill, show, table } from "../lib/view.js";
 import { forPages } from "../lib/wording.js";
 
 // A thousand trials are a megabyte, so the more there are, the less often they are read while the counts stay.
@@ -12,11 +12,12 @@ let order = null;
 let best = null;
 
 function columnsOf(trials) {
-  return ["parameters", "results"].flatMap((part) => {
+  const given = ["parameters", "results"].flatMap((part) => {
     const names = new Set(trials.flatMap((trial) => Object.keys(trial[part])));
     const read = (name) => (trial) => (Object.hasOwn(trial[part], name) ? trial[part][name] : null);
     return [...names].map((name) => ({ id: `${part}.${name}`, name, read: read(name) }));
   });
+  return trials[0]?.gpu_choices.length ? [...given, { id: "gpus", name: "GPUs", read: gpus }] : given;
 }
 
 // Whichever way a column is sorted, figures come first, so that a trial with NaN or nothing never looks best.

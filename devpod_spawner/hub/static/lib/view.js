@@ -80,7 +80,8 @@ export function badge({ state, stage }) {
 export const isActive = ({ state }) => ["queued", "starting", "running"].includes(state);
 
 export function gpus(work) {
-  const choices = work.gpu_choices?.map((choice) => choice.split(":").reverse().join(" × ")).join(" or ");
+  const isSettled = work.ranks?.length || work.attempts?.length;
+  const choices = !isSettled && work.gpu_choices?.map((choice) => choice.split(":").reverse().join(" × ")).join(" or ");
   const each = choices || (work.gpus ? `${work.gpus} × ${work.gpu_type}` : "CPU only");
   return work.nodes > 1 ? `${each}, on each of ${work.nodes} nodes` : each;
 }
