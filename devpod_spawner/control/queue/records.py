@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from devpod_spawner.cluster.api import JOBS, QuotaExceeded, Unavailable
@@ -17,6 +18,7 @@ from devpod_spawner.core.jobs.choices import next_request
 from devpod_spawner.core.manifests.jobs.template import JobTemplate
 from devpod_spawner.core.queue.explain import first_sentence
 from devpod_spawner.core.queue.items import QueueItem, ResourceRequest, Slot, as_moment, as_seconds
+from devpod_spawner.core.queue.retries import AVOIDED_FOR, avoiding_failed_nodes
 from devpod_spawner.store import jobs as stored_jobs
 from devpod_spawner.store import queue as stored
 from devpod_spawner.store.models import Job, Reservation, WaitingPod
@@ -78,7 +80,8 @@ class QueueRecords:
             for launch, item in self._jobs.items()
             if launch not in launched and (with_starting or (JOBS, launch) not in expected)
         )
-        return [self._as_it_stands(item) for item in (*pods, *jobs)]
+        items, state = map(self._as_it_stands, (*pods, *jobs)), cache(self._context.cluster_state)
+        return [avoiding_failed_nodes(item, state()) if item.failed_on else item for item in items]
 
     async def after_others(self, owner: str) -> list[QueueItem]:
         """The owner's jobs that wait for other jobs, and so are not among the `items`. One stands for a sweep."""
@@ -303,4 +306,5 @@ def _job_item(job: Job, request: ResourceRequest) -> QueueItem:
         not_before=not_before,
         stalled=_PREPARING if job.status.get("preparing") else None,
         requeued_at=requeued_at,
+        failed_on=status_of(job).failed_on(AVOIDED_FOR) if requeued_at else (),
     )

@@ -151,6 +151,8 @@ class QueueItem:
     """Why it cannot start just now, where that is something that the plan cannot see."""
     requeued_at: datetime | None = None
     """When a job's last attempt ended. It keeps the place of `queued_at`."""
+    failed_on: tuple[str, ...] = ()
+    """The nodes that have just failed a job, the latest first."""
     asked: ResourceRequest | None = None
     """In a plan, the flexible request of which `request` is the chosen form."""
 
