@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
 
@@ -14,6 +14,7 @@ from devpod_spawner.control.directory import Directory
 from devpod_spawner.control.meters import Meters
 from devpod_spawner.control.operator_records import OperatorRecords, Records
 from devpod_spawner.control.reconcile import ReconcileLoop
+from devpod_spawner.control.windows import StoredWindows
 from devpod_spawner.core.api.results.operations import QuotaChange
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.demand import Constraints
@@ -26,6 +27,7 @@ from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.fit import Fit, QueueCache
 from devpod_spawner.core.queue.planner import Placement
 from devpod_spawner.core.queue.quota_changes import with_changes
+from devpod_spawner.core.queue.timelines.closures import Closures
 from devpod_spawner.core.settings.devpod import Settings
 from devpod_spawner.core.storage.affinity import VolumeAffinity, volume_affinities
 from devpod_spawner.core.users.people import Person
@@ -70,6 +72,10 @@ class Context:
         """What admins have laid down. A change wakes the reconcile loop, and outdates the plan."""
         return OperatorRecords(self.db, self.cluster.notify)
 
+    @cached_property
+    def windows(self) -> StoredWindows:
+        return StoredWindows(self.records)
+
     @property
     def quota_changes(self) -> Records[QuotaChange]:
         return self.records.of("quota", QuotaChange)
@@ -90,25 +96,34 @@ class Context:
         )
 
     def cluster_state(self) -> ClusterState:
-        """What the cache alone knows now. The queue adds the people and their usage."""
+        """What is known now from memory. The queue reads the people anew, and adds their usage."""
         cluster = self.cluster
         return ClusterState(
             now(),
             self.current_settings(),
             cluster.capacity(),
             cluster.expected.over(cluster.allocations()),
+            people=self.directory.last_read,
+            windows=self.windows.at(now()),
             claims=dict(cluster.claims.items),
             volume_terms=dict(cluster.volume_terms.items),
         )
 
     def fit(self, person: Person, claims: Collection[str]) -> Fit:
-        return Fit(self.cluster_state(), self.queue_cache, person, claims)
+        state = self.cluster_state()
+        people = {**state.people, person.owner: person} if state.windows.reservations else {}
+        return Fit(replace(state, people=people), self.queue_cache, person, claims)
 
     def pin(self, placement: Placement) -> Pin:
         """The nodes, tolerations and selector that hold a request to its place in the plan."""
         request, nodes = placement.item.request, placement.slot.nodes if placement.slot else ()
         affinities = self.affinities(frozenset(request.claims))
         place = pin(nodes, affinities, self.cluster.capacity(), request.constraints, request.gpu_type)
+        if not place.nodes and self.windows.all:
+            state = self.cluster_state()
+            place = place.avoiding(
+                Closures(state).nodes_to_avoid(placement.item, state.now).difference(nodes)
+            )
         return place.avoiding(self.cluster.closed_nodes)
 
     def diagnose(self, pod: Obj) -> Progress | Refusal:

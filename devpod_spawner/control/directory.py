@@ -40,6 +40,11 @@ class Directory:
             self._read_at = time.monotonic()
         return self._people
 
+    @property
+    def last_read(self) -> Mapping[str, Person]:
+        """The same from memory, for readers that cannot wait."""
+        return self._people
+
     async def person(self, owner: str) -> Person:
         return (await self.everyone([owner]))[owner]
 

@@ -5,6 +5,7 @@ from devpod_spawner.control.admin.audit import Audit
 from devpod_spawner.control.admin.backups import Backups
 from devpod_spawner.control.admin.disks import AllDisks
 from devpod_spawner.control.admin.panel import Panel
+from devpod_spawner.control.admin.windows import WindowKeeper
 from devpod_spawner.control.context import Context
 from devpod_spawner.control.doctor.checks import Doctor
 from devpod_spawner.control.doctor.network_check import NetworkCheck
@@ -93,6 +94,7 @@ class Services:
         self.backups = Backups(context)
         self.all_disks = AllDisks(context, self.disks, self.storage.repository, self.storage.use)
         self.panel = Panel(context, self.idle, self.usage, self.queue)
+        self.windows = WindowKeeper(context, self.queue, self.pods, self.notices, self.audit)
         self.offboarding = Offboarding(context, self.pods, self.jobs, self.ssh)
         self.network = NetworkCheck(context)
         self.queue.records.gates.append(lambda _: self.network.hold)

@@ -47,6 +47,7 @@ def steps(services: Services, hub: HubParts) -> list[Step]:
         Step("defer the leases of gated work", GatedLeases(cluster).reconcile),
         Step("check users' access", hub.check_access),  # it also begins each round of questions to GitHub
         # Dev pods, jobs and the queue.
+        Step("clear nodes for maintenance", services.windows.reconcile),
         Step("stop expired, ended and orphaned pods", hub.settle_pods),
         Step("follow the hub's servers", hub.follow_servers),
         Step("end shares, and tell pods of their guests", hub.settle_shares, every=1),
@@ -56,6 +57,7 @@ def steps(services: Services, hub: HubParts) -> list[Step]:
         Step("end interactive jobs that nobody holds", services.interactive.reconcile),
         Step("follow and launch jobs", services.jobs.runner.reconcile),
         Step("plan the queue", services.queue.refresh),
+        Step("move reserved seats, and drop past windows", services.windows.tidy, every=10),
         Step("resize pods", services.resize_turns.reconcile),
         Step("start queued pods", hub.start_queued_pods),
         Step("warn of ending leases", services.notices.warn_of_leases, every=1),

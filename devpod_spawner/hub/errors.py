@@ -14,7 +14,7 @@ _REASONS = {
     404: "no_such_pod no_such_job no_such_key no_such_disk no_such_code no_such_user no_such_secret no_such_rank "
     "no_such_request no_such_notice no_such_snapshot no_such_share no_such_target not_found "
     "no_such_node no_such_group",
-    409: "long_work cannot_share too_many_shares "
+    409: "maintenance reserved long_work cannot_share too_many_shares "
     "bad_secret disk_exists snapshot_exists disk_not_ready snapshot_not_ready storage_quota disk_cannot_grow "
     "already_started too_many_disks too_many_snapshots no_profiling_nodes no_fabric pod_security "
     "conflict pod_exists pod_stopped pod_starting pod_stopping no_keys key_from_github no_free_gpus no_nodes "

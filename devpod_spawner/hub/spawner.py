@@ -134,6 +134,7 @@ class DevPodSpawner(PatchedKubeSpawner):
             pod = self._if_mine(await pods.find(self.pod_name, self.pod_uid))
             if pod is None:
                 if self.ready or self.pending == "check":
+                    await pods.note_gone(self.pod_uid)
                     await self._note_ending("deleted", "Its pod was deleted from the cluster.")
                 # It has not stopped until its other nodes have.
                 return None if self.pod_uid in self.plugin.services.cluster.peers() else 1

@@ -76,13 +76,15 @@ def note_ending(
     *,
     failed: bool,
     overwrite: bool = True,
-) -> None:
+) -> bool:
+    """Record why a pod ended, and return whether that is news."""
     if session.get(Owner, owner_id) is None:  # they came after the backup that this was restored from
-        return
+        return False
     pod = session.get(Pod, (owner_id, server)) or Pod(owner_id=owner_id, server=server)
-    if overwrite or pod.reason is None:
+    if is_news := overwrite or pod.reason is None:
         pod.reason, pod.message, pod.failed = reason, message, failed
         session.add(pod)
+    return is_news
 
 
 def add_to_ending(session: Session, owner_id: str, server: str, sentence: str) -> None:

@@ -11,6 +11,7 @@ from ..models.usage import Usage, UsersRun
 from ..records import Records
 from ..times import Duration, When
 from ..transport.hub import route
+from .admin_windows import WindowCalls
 from .base import Calls, given, with_query
 
 _LONGEST_LIST = 10_000
@@ -68,7 +69,7 @@ class Board(Calls):
         return self._list(QueueRow, f"{self._root}/queue", limit=limit, offset=offset, gpu_type=gpu_type)
 
 
-class Admin(Board):
+class Admin(Board, WindowCalls):
     """An admin's lists and actions.
 
     A `target` is `USER/POD` or a job's id. Each `reason` goes to the user and to the audit log.

@@ -9,7 +9,7 @@ import click
 from .. import formats
 from ..models.admin import Culled
 from ..text import printable, say
-from . import admin_backups, board, output
+from . import admin_backups, admin_windows, board, output
 from .common import Command, by_option, client, csv_option, limit_option, since_option, until_option
 from .prompts import confirm, need_terminal_or, yes_option
 from .tables import print_table
@@ -283,5 +283,6 @@ COMMANDS = [
     disks,
     give_disk,
     remove_disk,
+    *admin_windows.COMMANDS,
     *admin_backups.COMMANDS,
 ]

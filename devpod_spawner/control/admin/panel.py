@@ -16,7 +16,7 @@ from devpod_spawner.control.usage.ledger import Usage
 from devpod_spawner.core.admin.node_map import NodeMap
 from devpod_spawner.core.admin.rights import Reach, Rights
 from devpod_spawner.core.admin.table import Row, in_order, is_of_type, work_page
-from devpod_spawner.core.admin.timeline import timeline
+from devpod_spawner.core.admin.timeline import timeline, window_bars
 from devpod_spawner.core.api.requests.admin import ListAllQueue, ListNodes, ListWork, ReadTimeline
 from devpod_spawner.core.api.results import Waiting
 from devpod_spawner.core.api.results import admin as admin_results
@@ -110,7 +110,8 @@ class Panel:
     async def timeline(self, wanted: ReadTimeline, rights: Rights) -> admin_results.Timeline:
         rows = (row for row in (await self._count()).rows.values() if rights.see.covers(row.person))
         queue = (request for person, request in await self.waiting() if rights.see.covers(person))
-        return timeline(rows, queue, wanted, now())
+        windows = window_bars(self._context.windows.at(now()).all, self._context.cluster.capacity())
+        return timeline(rows, queue, wanted, now(), windows)
 
     async def queue(self, wanted: ListAllQueue, rights: Rights) -> list[admin_results.QueueRow]:
         people = await self._owners_of_requests()

@@ -59,6 +59,9 @@ class JobLaunches:
             if placement.item.asked:
                 await self._note_choice(job, placement.item.request)
             launch = await self._plan(job)
+            if placement.cut_by:  # a kernel or a shell that ends with its class
+                cut = placement.item.request
+                launch = replace(launch, expires_at=cut.ends_at, time_left=cut.duration)
             self._cluster.expected.add(JOBS, self._manifest(launch, placement))
             return launch
         return None

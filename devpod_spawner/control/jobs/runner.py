@@ -39,6 +39,7 @@ from devpod_spawner.core.queue.scheduling_gates import (
     has_deferred_lease,
     suspension_message,
 )
+from devpod_spawner.core.queue.windows import Windows
 from devpod_spawner.store import jobs as stored
 from devpod_spawner.store.models import Job
 
@@ -92,9 +93,10 @@ class JobRunner:
         busy = set(self._tasks.running)
         active = await self._db.run(self._context.active_jobs.read)
         self._steady.begin_pass()
+        windows = self._context.windows.at(now())
         async for job in yielding(active):
             is_under_way = job.kind == "job" and job.state != "queued" and job.id not in busy
-            if is_under_way and not self._steady.still_runs(job, self._queue.victims):
+            if is_under_way and not self._steady.still_runs(job, self._queue.victims, windows):
                 await self._tasks.run(job.id, partial(self._follow, job))
         busy.update(self._tasks.running)
         active = [job async for job in yielding(active) if job.state in stored.ACTIVE]
@@ -150,6 +152,7 @@ class JobRunner:
         self, job: Job, status: JobStatus, name: str, pods: dict[int, Obj]
     ) -> list[RankRecord]:
         created = self._cluster.jobs.items.get(name) or await self._cluster.api.read(JOBS, name)
+        allocation = self._cluster.allocations().get(name)
         around = Surroundings(
             nodes=self._cluster.nodes.items,
             settings=self._context.settings.jobs,
@@ -159,6 +162,7 @@ class JobRunner:
             job_is_alive=created is not None and not (job_has_ended(created) and _is_old(status)),
             stopping=_is_stopping(job, status.ranks),
             preempted=name in self._queue.victims,
+            maintenance=self._context.windows.at(now()).why_stop(allocation, now()) if allocation else None,
             expires_at=await self._expiry(created, pods.values()),
         )
         gone = self._cluster.deleted_ranks(name) if len(pods) < len(status.ranks) else []
@@ -317,13 +321,14 @@ class SteadyJobs:
         if allocation and all_run and len(allocation.pods) == len(ranks) and not job.cancel_message:
             self._this_pass[job] = allocation
 
-    def still_runs(self, job: Job, victims: Collection[str]) -> bool:
+    def still_runs(self, job: Job, victims: Collection[str], windows: Windows) -> bool:
         """Whether nothing that can end the job has happened since the last pass."""
         allocation, nodes = self._last_pass.get(job), self._cluster.nodes.items
         if (
             allocation is None
             or allocation is not self._cluster.allocations().get(allocation.key)
             or allocation.key in victims
+            or (windows.maintenance and windows.why_stop(allocation, now()))
         ):
             return False
         if allocation.expires_at and allocation.expires_at <= now():

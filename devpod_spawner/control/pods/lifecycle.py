@@ -32,6 +32,7 @@ from devpod_spawner.core.pods.diagnosis import (
     main_status,
     variables_report,
 )
+from devpod_spawner.core.pods.drains import why_drained
 from devpod_spawner.core.pods.multi_node import is_peer
 from devpod_spawner.core.pods.progress import Progress
 from devpod_spawner.core.pods.repeats import lease_of
@@ -44,6 +45,7 @@ from devpod_spawner.store import pods as stored
 _SSH_TIMEOUT_SECONDS = 1.5
 # Past its grace period by this much, a pod's node is taken to be lost.
 _LOST_AFTER = timedelta(seconds=60)
+_EVICTED = "evicted"
 
 
 class Pods:
@@ -53,6 +55,7 @@ class Pods:
         self._context, self._usage, self._notices = context, usage, notices
         self._cluster, self._db = context.cluster, context.db
         self._settling = Tasks("Stopping the pod")
+        self._seen_going: set[str] = set()
 
     def cached(self, pod: Obj) -> Obj | None:
         current = self._cluster.pod(name_of(pod))
@@ -91,12 +94,13 @@ class Pods:
 
     async def note_ending(
         self, owner: str, server: str, reason: str, message: str, *, failed: bool, overwrite: bool = True
-    ) -> None:
-        """Record why a pod ended, for its user. A database that is away must not hold up a stop."""
+    ) -> bool:
+        """Record why a pod ended, and return whether that is news. A database that is away must not hold up a stop."""
         with suppress(Refusal):
-            await self._db.run(
+            return await self._db.run(
                 stored.note_ending, owner, server, reason, message, failed=failed, overwrite=overwrite
             )
+        return False
 
     async def note_running(self, owner: str, server: str) -> None:
         """Record that a pod runs. A database that is away must not cost a pod that has started."""
@@ -136,7 +140,26 @@ class Pods:
             lambda: (seen := self.cached(pod)) is None or is_terminating(seen), CACHE_SYNC_SECONDS
         )
 
+    async def note_if_drained(self, pod: Obj) -> None:
+        """If a drain has taken the pod, and nothing had stopped it before, record that and tell its user."""
+        why = why_drained(pod, self._cluster.nodes.items, self._context.windows.at(now()), now())
+        if not (why and (owner := labels_of(pod).get(names.OWNER))) or is_peer(pod):
+            return
+        server = annotations_of(pod).get(names.HUB_SERVER, "")
+        if await self.note_ending(owner, server, _EVICTED, why, failed=False, overwrite=False):
+            name = names.pod_of_server(server)
+            await self._notices.send(
+                owner, _EVICTED, f"The pod {name} was stopped. {why} {what_a_stop_left(pod)}", pod=name
+            )
+            await self._usage.note_reason(pod["metadata"]["uid"], _EVICTED)
+
+    async def note_gone(self, uid: str | None) -> None:
+        """The same for a pod that went between two looks."""
+        for pod in self._cluster.deleted_ranks(uid) if uid else ():
+            await self.note_if_drained(pod)
+
     async def clear_ended(self, pod: Obj) -> None:
+        await self.note_if_drained(pod)
         if _has_ended_itself(pod):
             await self._expire(pod)
             return
@@ -188,9 +211,16 @@ class Pods:
 
     async def reconcile(self, known: Collection[str]) -> None:
         """Stop expired, ended, lost and unknown pods. `known` names the pods of the hub's active servers."""
+        await self._note_drains()
         unsettled = (pod for pod in self._cluster.pods("pod") if self._is_unsettled(pod, known))
         await self._settling.run_all({name_of(pod): partial(self._settle, pod, known) for pod in unsettled})
         await self._note_saved_variables()
+
+    async def _note_drains(self) -> None:
+        going = {pod["metadata"]["uid"]: pod for pod in self._cluster.pods("pod") if is_terminating(pod)}
+        new, self._seen_going = going.keys() - self._seen_going, set(going)
+        for uid in new:
+            await self.note_if_drained(going[uid])
 
     def _is_unsettled(self, pod: Obj, known: Collection[str]) -> bool:
         if is_peer(pod):  # it follows its rank 0

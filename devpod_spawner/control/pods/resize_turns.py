@@ -31,7 +31,7 @@ _SECONDS_TO_HEAR = 60
 # Once the old pod has gone, a start that is further off than this counts as lost.
 _LONGEST_GAP = timedelta(minutes=2)
 # The user still wants the new size after these ends of the old pod.
-_KEEP_THE_PLACE = ("expired", "idle")
+_KEEP_THE_PLACE = ("expired", "idle", "maintenance")
 # The ends of a new pod that nobody chose.
 _FAILURES = ("cannot_start", "exit_code", "out_of_memory", "evicted", "node_rejected", "lost", "orphaned")
 

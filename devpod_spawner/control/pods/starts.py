@@ -34,6 +34,7 @@ from devpod_spawner.core.queue.allocations import blocked_by
 from devpod_spawner.core.queue.items import QueueItem, ResourceRequest
 from devpod_spawner.core.queue.leases import backstop
 from devpod_spawner.core.queue.planner import Placement
+from devpod_spawner.core.queue.seats import seat_notice
 from devpod_spawner.core.queue.terms import Terms, settle_terms
 from devpod_spawner.core.storage.disks import claim_manifest
 from devpod_spawner.store import pods as stored
@@ -120,6 +121,9 @@ class PodStarts:
                 if not (placement and placement.is_ready):
                     raise await self._wait(base_pod, item, placement, user_options)
                 form = item.request.on_type(placement.item.request.gpu_type)
+                if placement.cut_by:
+                    form = form.model_copy(update={"ends_at": placement.item.request.ends_at})
+                    notices.append(seat_notice(placement.cut_by))
                 workload = workloads[form.gpu_type]
                 manifest = self._manifest(base_pod, workload, form, now(), ticket_key, notices)
                 multi_node_pod, pods = self._reserve(manifest, workload, placement)

@@ -1,16 +1,24 @@
 """The admin panel's timeline: who has GPUs until when, and who comes next."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 
 from devpod_spawner.core.admin.table import Row, is_of_type
 from devpod_spawner.core.api.requests.admin import ReadTimeline
 from devpod_spawner.core.api.results import Waiting
 from devpod_spawner.core.api.results.admin import Bar, Timeline
+from devpod_spawner.core.hardware.capacity import Capacity
+from devpod_spawner.core.queue.windows import GroupReservation, Window
 
 
-def timeline(rows: Iterable[Row], queue: Iterable[Waiting], wanted: ReadTimeline, now: datetime) -> Timeline:
-    """The bars: what runs, the first to end first; then bookings by their start; then the queue in its order."""
+def timeline(
+    rows: Iterable[Row],
+    queue: Iterable[Waiting],
+    wanted: ReadTimeline,
+    now: datetime,
+    windows: Iterable[Bar] = (),
+) -> Timeline:
+    """The bars: the `windows`; what runs, the first to end first; bookings by their start; the queue in its order."""
     horizon = now + timedelta(hours=wanted.hours)
     running = sorted(
         (row for row in rows if row.allocation.gpus and is_of_type(row.allocation.gpu_type, wanted.gpu_type)),
@@ -23,12 +31,43 @@ def timeline(rows: Iterable[Row], queue: Iterable[Waiting], wanted: ReadTimeline
     ]
     booked = sorted((each for each in coming if each.booked_for), key=lambda each: each.booked_for or now)
     waiting = [each for each in coming if not each.booked_for]
-    runs, bookings, waits = _shares([len(running), len(booked), len(waiting)], wanted.limit)
+    aside = [
+        bar for bar in windows if is_of_type(bar.gpu_type, wanted.gpu_type) and (bar.start or now) <= horizon
+    ]
+    firsts, runs, bookings, waits = _shares(
+        [len(aside), len(running), len(booked), len(waiting)], wanted.limit
+    )
     return Timeline(
         now=now,
-        total=len(running) + len(coming),
-        bars=[*map(_running_bar, running[:runs]), *map(_coming_bar, booked[:bookings] + waiting[:waits])],
+        total=len(aside) + len(running) + len(coming),
+        bars=[
+            *aside[:firsts],
+            *map(_running_bar, running[:runs]),
+            *map(_coming_bar, booked[:bookings] + waiting[:waits]),
+        ],
     )
+
+
+def window_bars(windows: Iterable[Window], capacity: Capacity) -> Iterator[Bar]:
+    """A bar for each GPU type of each maintenance and reservation. Nodes without GPUs have one too."""
+    for window in windows:
+        nodes, group = set(window.nodes), window if isinstance(window, GroupReservation) else None
+        gpus = {
+            gpu.name: sum(node.allocatable.get(gpu.resource, 0) for node in gpu.nodes if node.name in nodes)
+            for gpu in capacity.catalog.values()
+        }
+        if group and group.gpus:
+            gpus = {group.gpu_type or "": group.gpus}
+        for gpu_type, count in [each for each in gpus.items() if each[1]] or [("", 0)]:
+            yield Bar(
+                kind="reservation" if group else "maintenance",
+                owner=group.group if group else "",
+                name=window.reason,
+                gpu_type=gpu_type,
+                gpus=count,
+                start=window.start,
+                end=window.end,
+            )
 
 
 def _shares(sizes: Sequence[int], limit: int) -> list[int]:

@@ -7,11 +7,13 @@ from datetime import timedelta
 from devpod_spawner.core.api import results as api
 from devpod_spawner.core.jobs.logs import only_lost_a_peer
 from devpod_spawner.core.jobs.state import NODE_LOST, PREEMPTED, RECORD_LOST, TIME_LIMIT, UNPLACED, RankRecord
+from devpod_spawner.core.queue.windows import MAINTENANCE
 
 # A job that takes its node down with it must not do so for ever.
 MOST_FREE_RESTARTS = 20
 CANCELLED_BY_OWNER = "You cancelled it."
-_USE_NO_RETRY = (NODE_LOST, UNPLACED, PREEMPTED, RECORD_LOST, TIME_LIMIT)
+CUT_SHORT = (NODE_LOST, PREEMPTED, MAINTENANCE)
+_USE_NO_RETRY = (*CUT_SHORT, UNPLACED, RECORD_LOST, TIME_LIMIT)
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ def conclude(
         is_echo = rank.reason == "peer_missing" or (
             rank.reason == "exit_code" and only_lost_a_peer(last_output.get(rank.rank, ""))
         )
-        order = {NODE_LOST: 0, UNPLACED: 0, PREEMPTED: 0, "exit_code": 2, None: 4}.get(rank.reason, 1)
+        order = {**dict.fromkeys(CUT_SHORT, 0), UNPLACED: 0, "exit_code": 2, None: 4}.get(rank.reason, 1)
         return 3 if is_echo else order, rank.ended_at.timestamp() if rank.ended_at else 0
 
     first = min((rank for rank in ranks if rank.state != "succeeded"), key=blame)
@@ -68,10 +70,10 @@ def conclude(
     if (
         first.reason == "image_not_found"
         or (is_out_of_time and requeues_left <= 0)
-        or (first.reason in (NODE_LOST, PREEMPTED) and not requeue and any(rank.started_at for rank in ranks))
+        or (first.reason in CUT_SHORT and not requeue and any(rank.started_at for rank in ranks))
     ):
         again = False
-    elif first.reason in (UNPLACED, PREEMPTED, TIME_LIMIT) or (
+    elif first.reason in (UNPLACED, PREEMPTED, MAINTENANCE, TIME_LIMIT) or (
         first.reason == NODE_LOST and free < MOST_FREE_RESTARTS
     ):
         again = True

@@ -26,6 +26,7 @@ from devpod_spawner.core.objects import (
 from devpod_spawner.core.pods.diagnosis import Ending, explain_ending, main_status, out_of_memory
 from devpod_spawner.core.pods.progress import Progress
 from devpod_spawner.core.queue.allocations import is_stopping
+from devpod_spawner.core.queue.windows import MAINTENANCE
 from devpod_spawner.core.settings.devpod import JobSettings
 
 Results = dict[str, str | bool | int | FiniteFloat | None]
@@ -95,6 +96,8 @@ class Surroundings:
     stopping: bool = False
     """The attempt is being ended, by a cancel or because another rank has failed."""
     preempted: bool = False
+    maintenance: str | None = None
+    """In words, the maintenance that it must stop for now."""
     expires_at: datetime | None = None
 
 
@@ -155,6 +158,8 @@ def _interruption(pod: Obj, around: Surroundings) -> tuple[str, str] | None:
         )
     if is_terminating(pod) and not around.stopping:
         return _deleted(pod["spec"].get("nodeName"), around)
+    if around.maintenance and not (around.stopping or has_ended(pod)):
+        return MAINTENANCE, around.maintenance
     if around.preempted and not (around.stopping or has_ended(pod)):
         return PREEMPTED, "It gave way to a regular request."
     if around.stopping or around.expires_at is None:

@@ -1,9 +1,10 @@
 """What a job's owner is told about things that may bear on its results."""
 
 from devpod_spawner.core import names
-from devpod_spawner.core.jobs.outcome import Outcome
+from devpod_spawner.core.jobs.outcome import CUT_SHORT, Outcome
 from devpod_spawner.core.jobs.record import JobStatus
 from devpod_spawner.core.jobs.state import NODE_LOST, PREEMPTED, TIME_LIMIT
+from devpod_spawner.core.queue.windows import MAINTENANCE
 from devpod_spawner.core.users.notices import Draft
 
 _SAME_FOLDER = "from the start, in the same output folder"
@@ -17,17 +18,19 @@ _NEWS: dict[tuple[str | None, str], tuple[str, str]] = {
         f"If that would spoil its results, cancel it. {_NO_REQUEUE}",
     ),
     (NODE_LOST, "failed"): ("node_lost", "lost its node, and does not run again."),
+    (MAINTENANCE, "queued"): (
+        MAINTENANCE,
+        f"was stopped for its node's maintenance, and will run its command again {_SAME_FOLDER}. "
+        f"If that would spoil its results, cancel it. {_NO_REQUEUE}",
+    ),
+    (MAINTENANCE, "failed"): (MAINTENANCE, "was stopped for its node's maintenance, and does not run again."),
     (TIME_LIMIT, "failed"): ("expired", "was stopped at its time limit."),
 }
 
 
 def warnings_of(status: JobStatus) -> list[str]:
     warnings = []
-    cut = [
-        each
-        for each in status.attempts[: max(0, status.attempt - 1)]
-        if each.reason in (NODE_LOST, PREEMPTED)
-    ]
+    cut = [each for each in status.attempts[: max(0, status.attempt - 1)] if each.reason in CUT_SHORT]
     if cut:
         which = f"Attempt {cut[0].attempt} was" if len(cut) == 1 else f"{len(cut)} attempts were"
         warnings.append(
@@ -47,7 +50,7 @@ def notices_of_attempt(
         return []
     news = []
     has_run = any(rank.started_at for rank in before.ranks)
-    is_told = has_run if outcome.reason == NODE_LOST else not sweep_id
+    is_told = has_run if outcome.reason in (NODE_LOST, MAINTENANCE) else not sweep_id
     if is_told and (found := _NEWS.get((outcome.reason, outcome.state))):
         news.append((found[0], f"The job {job_id} {found[1]}"))
     if (edited := before.ranks[0].edited) and not before.edited:

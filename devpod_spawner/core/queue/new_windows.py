@@ -1,11 +1,13 @@
 """Laying down a window: checking it, choosing a reservation's seats, and finding whom it affects."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
+from devpod_spawner.core.api.requests.windows import AddMaintenance, AddReservation
 from devpod_spawner.core.durations import format_duration
 from devpod_spawner.core.errors import Refusal, about, quoted, suggestion
 from devpod_spawner.core.hardware.capacity import Capacity
@@ -27,7 +29,50 @@ _MOST_ON_A_NODE_AT_ONCE = 6
 _LATER_STARTS_TRIED = 20
 
 
-def read_period(at: str | None, duration: str | None, now: datetime) -> tuple[datetime, datetime | None]:
+def new_window(
+    window_id: str,
+    request: AddMaintenance | AddReservation,
+    constraints: Constraints,
+    items: Sequence[QueueItem],
+    cluster_state: ClusterState,
+) -> Maintenance | GroupReservation:
+    """The window that an admin asks for, or a refusal."""
+    start, end = _read_period(request.at, request.duration, cluster_state.at)
+    nodes, why = _known_nodes(request.nodes, cluster_state.capacity), request.reason
+    if isinstance(request, AddMaintenance):
+        return Maintenance(id=window_id, nodes=nodes, start=start, end=end, reason=why)
+    whole = GroupReservation(id=window_id, nodes=nodes, start=start, end=end, reason=why, group=request.group)
+    if bool(nodes) == bool(request.gpu):
+        raise Refusal("bad_request", "Give either a number of GPUs, such as a100:30, or some nodes.", "gpu")
+    if not request.gpu:
+        _check_whole_nodes(whole, cluster_state)
+        return whole
+    if end is None:
+        raise Refusal(
+            "bad_request", "Say how long the GPUs are reserved for, such as 2h (--for).", "duration"
+        )
+    with about("gpu"):
+        gpu, count = _read_gpus(request.gpu, cluster_state.capacity)
+    seats = _Seating(gpu, constraints, items, cluster_state).all_seats(count, whole.since, whole.until)
+    return _with_seats(replace(whole, gpu_type=gpu.name, gpus=count), seats)
+
+
+def _read_gpus(text: str, capacity: Capacity) -> tuple[GpuType, int]:
+    if not (match := re.fullmatch(r"([^:]+):\s*0*([1-9][0-9]{0,5})", text.strip().lower())):
+        raise Refusal("bad_gpu_count", f"{quoted(text)} is not a type and a number. Write it as a100:30.")
+    name, count = match[1].strip(), int(match[2])
+    if not (gpu := capacity.catalog.get(name)):
+        choices = (
+            f"{suggestion(name, capacity.catalog)} The types are: {', '.join(capacity.catalog) or 'none'}."
+        )
+        raise Refusal("no_such_gpu_type", f"There is no GPU type {quoted(name)}.{choices}")
+    if count > (there := sum(node.allocatable[gpu.resource] for node in gpu.equipped)):
+        pool = " Nodes that its pool has yet to add cannot be reserved." * gpu.can_grow
+        raise Refusal("more_than_the_cluster", f"The cluster has {there} × {gpu.title}. Ask for fewer.{pool}")
+    return gpu, count
+
+
+def _read_period(at: str | None, duration: str | None, now: datetime) -> tuple[datetime, datetime | None]:
     start = read_start(at, now) if at else now.replace(microsecond=0)
     if start > now + _FURTHEST:
         raise Refusal(
@@ -37,7 +82,7 @@ def read_period(at: str | None, duration: str | None, now: datetime) -> tuple[da
         return start, None if duration is None else start + parse_duration(duration)
 
 
-def known_nodes(names: Collection[str], capacity: Capacity) -> tuple[str, ...]:
+def _known_nodes(names: Collection[str], capacity: Capacity) -> tuple[str, ...]:
     known = {node.name for node in capacity.nodes}
     for name in names:
         if name not in known:
@@ -47,7 +92,7 @@ def known_nodes(names: Collection[str], capacity: Capacity) -> tuple[str, ...]:
     return tuple(sorted(set(names)))
 
 
-def check_whole_nodes(reservation: GroupReservation, cluster_state: ClusterState) -> None:
+def _check_whole_nodes(reservation: GroupReservation, cluster_state: ClusterState) -> None:
     """Refuse nodes that have no GPUs, or that another reservation has some of at that time."""
     with_gpus = {node.name for gpu in cluster_state.capacity.catalog.values() for node in gpu.nodes}
     for name in reservation.nodes:
@@ -69,7 +114,7 @@ def _with_promises_kept(items: Sequence[QueueItem], cluster_state: ClusterState)
     return planner
 
 
-class Seating:
+class _Seating:
     """Finds room for a number of GPUs around running work, bookings, held starts and other windows."""
 
     def __init__(
@@ -158,7 +203,7 @@ def is_short(reservation: GroupReservation, cluster_state: ClusterState) -> bool
     )
 
 
-def with_seats(reservation: GroupReservation, seats: Mapping[str, int]) -> GroupReservation:
+def _with_seats(reservation: GroupReservation, seats: Mapping[str, int]) -> GroupReservation:
     return replace(reservation, seats=dict(sorted(seats.items())), nodes=tuple(sorted(seats)))
 
 
@@ -173,10 +218,10 @@ def moved(
         return reservation
     seats = Counter(sound_seats(reservation, cluster_state))
     lost = Counter(reservation.seats) - seats
-    windows = cluster_state.windows.with_one(with_seats(reservation, seats), cluster_state.at)
-    seating = Seating(gpu, constraints, items, replace(cluster_state, windows=windows))
+    windows = cluster_state.windows.with_one(_with_seats(reservation, seats), cluster_state.at)
+    seating = _Seating(gpu, constraints, items, replace(cluster_state, windows=windows))
     found = seating.seats(lost.total(), max(cluster_state.now, reservation.since), reservation.until)
-    return with_seats(
+    return _with_seats(
         reservation, seats + Counter(found) + Counter(list(lost.elements())[sum(found.values()) :])
     )
 

@@ -113,6 +113,10 @@ class Windows:
     def all(self) -> list[Window]:
         return [*self.maintenance, *self.reservations]
 
+    @cached_property
+    def first_end(self) -> float:
+        return min((each.until for each in self.all), default=NEVER)
+
     def with_one(self, window: Window, now: datetime) -> "Windows":
         """These, with one added or put in the place of that with its id."""
         return self.of([*(each for each in self.all if each.id != window.id), window], now)

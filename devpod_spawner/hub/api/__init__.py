@@ -25,6 +25,7 @@ from devpod_spawner.hub.api.admin import (  # noqa: F401
     doctor,
     overview,
     panel,
+    windows,
 )
 from devpod_spawner.hub.api.admin import disks as admin_disks  # noqa: F401
 from devpod_spawner.hub.api.base import ENDPOINTS, PREFIX, Call

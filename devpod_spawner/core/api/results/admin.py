@@ -118,11 +118,11 @@ class NodePage:
 
 @dataclass(kw_only=True)
 class Bar:
-    """A lease, a booking or an expected run on the timeline."""
+    """A lease, a booking, an expected run, a maintenance or a reservation on the timeline."""
 
-    kind: Literal["lease", "job", "booking", "held", "waiting"]
-    owner: str
-    name: str
+    kind: Literal["lease", "job", "booking", "held", "waiting", "maintenance", "reservation"]
+    owner: Annotated[str, "For a reservation, its group. Empty for a maintenance."]
+    name: Annotated[str, "For those two, their reason."]
     gpu_type: str
     gpus: int
     start: Annotated[datetime | None, "Null: unknown."]

@@ -12,6 +12,7 @@ import { auditLog, drawIdleUsers } from "./records.js";
 import { keepDrawn } from "./refresh.js";
 import { timeline } from "./timeline.js";
 import { drawTotals } from "./totals.js";
+import { maintenance, planMaintenance, reservations, reserve } from "./windows.js";
 import { workTable } from "./work.js";
 
 const IDLE_MODES = { report: "Idle pods are reported, not culled.", off: "Idle culling is off." };
@@ -35,15 +36,19 @@ const totals = {
     if (mayReorder !== summary.may_reorder) {
       mayReorder = summary.may_reorder;
       if (requests) queue.draw(requests);
+      for (const part of [maintenance, reservations]) part.allow(mayReorder);
     }
     drawTotals(summary, true);
     drawIdleUsers(summary.idle_users);
     const scope = !summary.covers_everyone && "The totals count everyone. The lists have only the users that your role covers.";
     patch("remarks", [IDLE_MODES[summary.idle_mode], scope].filter(Boolean).join(" "));
     offerAction("cull", summary.may_manage, () => cullIdle(summary.idle_after_seconds));
+    offerAction("plan-maintenance", summary.may_reorder, planMaintenance);
+    offerAction("reserve", summary.may_reorder, reserve);
     offerAction("block", summary.may_offboard, block);
     offerAction("offboard", summary.may_offboard, offboard);
   },
 };
 
-afterAction(keepDrawn("admin/", [totals, map, timeline, workTable(workButtons), queue, auditLog, blockedUsers, usersDisks]));
+const parts = [totals, map, timeline, workTable(workButtons), queue, maintenance, reservations, auditLog, blockedUsers, usersDisks];
+afterAction(keepDrawn("admin/", parts));

@@ -53,7 +53,7 @@ export function showProblem(error) {
   for (const input of form.querySelectorAll("input")) input.classList.toggle("is-invalid", input.name === error?.field);
 }
 
-// Opens the dialog. `act` gets the fields' values, and returns the sentence that says what was done.
+// Opens the dialog. `act` gets the fields' values, and returns the sentence that says what was done, or null to stay open.
 export function ask({ title, text, fields, label, danger = false, act }) {
   const opener = document.activeElement;
   asking = { act, opener, section: opener.closest("section, main"), busy: false };
@@ -81,9 +81,12 @@ form.addEventListener("submit", async (event) => {
   say("problem", null);
   try {
     const values = Object.fromEntries([...new FormData(form)].map(([name, value]) => [name, value.trim()]));
-    patch("done-text", await mine.act(values));
-    document.getElementById("done").hidden = false;
-    if (stillOpen()) dialog.close();
+    const done = await mine.act(values);
+    if (done) {
+      patch("done-text", done);
+      document.getElementById("done").hidden = false;
+      if (stillOpen()) dialog.close();
+    }
   } catch (error) {
     if (stillOpen()) showProblem(error);
     else say("problem", error.message);

@@ -10,8 +10,8 @@ const MOST_TICKS = 8;
 const HOUR = 3_600_000;
 const PAST_SHARE = 1 / 8;
 const TICK_HOURS = [1, 2, 3, 4, 6, 12, 24, 48, 120, 336];
-const KINDS = { lease: "pod", job: "job", booking: "booked", held: "start held", waiting: "estimated" };
-const GROUPS = { Running: ["lease", "job"], Booked: ["booking"], Waiting: ["held", "waiting"] };
+const KINDS = { maintenance: "maintenance", reservation: "reserved", lease: "pod", job: "job", booking: "booked", held: "start held", waiting: "estimated" };
+const GROUPS = { "Set aside": ["maintenance", "reservation"], Running: ["lease", "job"], Booked: ["booking"], Waiting: ["held", "waiting"] };
 const CLOCK = new Intl.DateTimeFormat(undefined, { hour: "numeric", minute: "2-digit" });
 const DAY = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric" });
 
@@ -40,7 +40,7 @@ function shape(bar, share) {
 }
 
 function row(bar, share) {
-  const about = `${bar.owner}, ${bar.name}: ${size(bar.gpus, bar.gpu_type)}, ${KINDS[bar.kind]}, ${span(bar)}`;
+  const about = `${[bar.owner, bar.name].filter(Boolean).join(", ")}: ${size(bar.gpus, bar.gpu_type)}, ${KINDS[bar.kind]}, ${span(bar)}`;
   return el(
     "div",
     { class: "admin-lane", role: "img", title: about, "aria-label": about },

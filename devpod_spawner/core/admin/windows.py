@@ -1,0 +1,138 @@
+"""Maintenance and reservations as admins see them, and as users are told of them."""
+
+from collections.abc import Collection, Iterable, Iterator
+from datetime import datetime, timedelta
+
+from devpod_spawner.core import names
+from devpod_spawner.core.api.results import windows as results
+from devpod_spawner.core.queue.allocations import Allocation
+from devpod_spawner.core.queue.cluster_state import ClusterState
+from devpod_spawner.core.queue.items import NEVER, QueueItem, as_moment
+from devpod_spawner.core.queue.new_windows import Effects, sound_seats
+from devpod_spawner.core.queue.window_waits import describe
+from devpod_spawner.core.queue.windows import MAINTENANCE, GroupReservation, Maintenance, Window, in_utc
+from devpod_spawner.core.storage.choice import scratch_warning
+from devpod_spawner.core.users.notices import Draft
+from devpod_spawner.core.users.people import Person
+
+_RESERVATION = "reservation"
+_DAY_BEFORE = timedelta(days=1)
+_NODES_NAMED = 5
+
+
+def view_of(window: Window, cluster_state: ClusterState) -> results.Window:
+    view = results.Window(
+        id=window.id, nodes=list(window.nodes), start=window.start, end=window.end, reason=window.reason
+    )
+    if isinstance(window, GroupReservation):
+        view.group, view.gpu_type, view.gpus = window.group, window.gpu_type, window.gpus
+        view.missing_gpus = (
+            window.gpus - sum(sound_seats(window, cluster_state).values()) if window.gpus else 0
+        )
+    return view
+
+
+def affected_by(window: Window, effects: Effects, cluster_state: ClusterState) -> list[results.Affected]:
+    def owner(of: Allocation | QueueItem) -> str:
+        return cluster_state.person(of.owner).name
+
+    running = [
+        results.Affected(owner=owner(each), kind=each.kind, name=each.name, effect="stopped", at=window.start)
+        if isinstance(window, Maintenance)
+        else results.Affected(
+            owner=owner(each), kind=each.kind, name=each.name, effect="stays", at=each.expires_at
+        )
+        for each in effects.running
+    ]
+    return running + [
+        results.Affected(
+            owner=owner(item),
+            kind=item.kind,
+            name=_name_of(item),
+            effect="delayed",
+            at=as_moment(start) if start < NEVER else None,
+        )
+        for item, start in effects.delayed
+    ]
+
+
+def summary_of(window: Window) -> str:
+    """Such as `30 × a100 for class, from … to …`."""
+    if not isinstance(window, GroupReservation):
+        return f"{_some_of(window.nodes)}, {window.period}"
+    return f"{_what(window)} for {window.group}, {window.period}"
+
+
+def _what(reservation: GroupReservation) -> str:
+    return f"{reservation.gpus} × {reservation.gpu_type}" if reservation.gpus else _some_of(reservation.nodes)
+
+
+def _some_of(nodes: Collection[str]) -> str:
+    rest = f" and {len(nodes) - _NODES_NAMED} more" if len(nodes) > _NODES_NAMED else ""
+    return ", ".join(list(nodes)[:_NODES_NAMED]) + rest
+
+
+def _name_of(item: QueueItem) -> str:
+    return item.name if item.kind == "pod" and item.name else item.id
+
+
+def _about(work: Allocation | QueueItem, name: str, message: str, once: str | None = None) -> Draft:
+    pod, job = (name, None) if work.kind == "pod" else (None, name)
+    return Draft(work.owner, MAINTENANCE, message, pod, job, once)
+
+
+def _told_as(allocation: Allocation) -> str | None:
+    """The sweep that stands for a trial, so that its hundreds of trials send one notice."""
+    return names.sweep_of(allocation.name) if allocation.kind == "job" else None
+
+
+def stop_warning(
+    window: Maintenance, allocation: Allocation, thresholds: Iterable[timedelta], now: datetime
+) -> Draft:
+    """The warning that is due for work that a maintenance will stop: at once, a day before, and as for a lease."""
+    stop, sweep = window.stops_at(allocation), _told_as(allocation)
+    due = min(
+        (each.total_seconds() for each in (_DAY_BEFORE, *thresholds) if stop - now <= each), default=NEVER
+    )
+    what = f"Trials of your sweep {sweep}" if sweep else f"Your {allocation.title}"
+    then = (
+        "Save checkpoints: it then waits to run again, unless it is not requeued."
+        if allocation.work == "job"
+        else "Save your work before then. Your disks stay."
+    )
+    message = (
+        f"{what} will be stopped for maintenance at {in_utc(stop)}. {window.about(allocation.nodes)} "
+        f"{then}{scratch_warning(allocation.pods)}"
+    )
+    return _about(
+        allocation, sweep or allocation.name, message, f"{window.id}/{sweep or allocation.key}/{due}"
+    )
+
+
+def notices_of_adding(window: Window, effects: Effects, people: Iterable[Person]) -> Iterator[Draft]:
+    """For those whose start is delayed, and for a group's members. The loop warns the work that runs."""
+    for item, start in effects.delayed:
+        when = f"will start late, at {in_utc(start)}" if start < NEVER else "has no start in sight"
+        what = "booked " * bool(item.request.at) + f"{item.work} {_name_of(item)}"
+        yield _about(item, _name_of(item), f"Your {what} {when}. {describe(window)}")
+    if isinstance(window, GroupReservation):
+        how = "Start a pod then, as you usually do." if window.gpus else "Your pods and jobs have first call."
+        message = f"Your group {window.group} has {_what(window)} {window.period} ({window.reason}). {how}"
+        yield from _to_members(window, people, message)
+
+
+def notices_of_removal(
+    window: Window, effects: Effects, people: Iterable[Person], reason: str | None
+) -> Iterator[Draft]:
+    why = f": {reason}" if reason else "."
+    if isinstance(window, GroupReservation):
+        yield from _to_members(window, people, f"The reservation of {summary_of(window)} was removed{why}")
+        return
+    message = f"The maintenance {window.period} was called off{why}"
+    running = {_told_as(each) or each.key: each for each in effects.running}.values()
+    yield from (_about(each, _told_as(each) or each.name, message) for each in running)
+    yield from (_about(item, _name_of(item), message) for item, _ in effects.delayed)
+
+
+def _to_members(reservation: GroupReservation, people: Iterable[Person], message: str) -> Iterator[Draft]:
+    return (Draft(each.owner, _RESERVATION, message) for each in people if reservation.group in each.groups)
