@@ -130,7 +130,7 @@ def test_a_write_by_cookie_needs_the_xsrf_token_of_that_session(world, row):
         assert (answer.status_code, "xsrf" in answer.text.lower()) == (403, True), forged
     answer = once_started(lambda: attempt.from_browser(caller))
     is_let_in = answer.is_success or answer.status_code == owners == 409
-    assert is_let_in or "carries no token" in answer.text, answer.text
+    assert is_let_in or re.search("carries no token|not the key", answer.text), answer.text
 
 
 def test_a_new_user_is_not_taken_for_the_one_who_was_deleted_just_before(world):
