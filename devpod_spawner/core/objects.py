@@ -1,8 +1,9 @@
 """Kubernetes objects, read as the plain JSON that the API sends."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
@@ -154,6 +155,8 @@ class Node:
     down_since: datetime | None = None
     has_strict_groups: bool = False
     created_at: datetime | None = None
+    images: Mapping[str, int] = field(default_factory=dict)
+    """The sizes of its images, by each of their names. A kubelet lists only its 50 largest."""
     closed: str | None = None
     """Why the hub itself has it out of service, in words that follow its name. Only a `Capacity` knows."""
 
@@ -172,6 +175,11 @@ class Node:
             address=addresses.get("ExternalIP") or addresses.get("InternalIP"),
             has_strict_groups=bool(status.get("features", {}).get("supplementalGroupsPolicy")),
             created_at=moment(node["metadata"].get("creationTimestamp")),
+            images={
+                sys.intern(name): image.get("sizeBytes", 0)
+                for image in status.get("images") or ()
+                for name in image.get("names") or ()
+            },
         )
 
     def matches_labels(self, selector: Mapping[str, str]) -> bool:

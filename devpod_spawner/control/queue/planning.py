@@ -32,8 +32,8 @@ _DIRECTIONS = {"front": 1, "normal": 0, "back": -1}
 class _PlanViews:
     """One plan's views, each made when it is first asked for."""
 
-    def __init__(self, plan: Plan, crowded: Collection[str]) -> None:
-        self._plan, self._crowded = plan, crowded
+    def __init__(self, plan: Plan, crowded: Collection[str], head_starts: Mapping[str, str]) -> None:
+        self._plan, self._crowded, self._head_starts = plan, crowded, head_starts
         self._explainer = Explainer(plan.cluster_state)
         self._views: dict[str, results.Waiting] = {}
 
@@ -46,7 +46,9 @@ class _PlanViews:
         if item.id not in self._views:
             is_cpu_job = item.kind == "job" and not item.request.gpus
             waits = is_cpu_job and placement.is_ready and item.owner in self._crowded
-            self._views[item.id] = self._explainer.view(placement, BEHIND if waits else item.stalled)
+            view = self._explainer.view(placement, BEHIND if waits else item.stalled)
+            meanwhile = self._head_starts.get(item.id)
+            self._views[item.id] = replace(view, message=f"{view.message} {meanwhile}") if meanwhile else view
         return self._views[item.id]
 
 
@@ -58,6 +60,7 @@ class Queue:
         self.records = QueueRecords(context)
         self._crowded: set[str] = set()
         """The owners whose jobs with no GPU wait for the scheduler to place earlier ones."""
+        self._head_starts: Mapping[str, str] = {}
         self._planned_from: tuple[object, int] = (None, 0)
         self._shown: _PlanViews | None = None
         self._rests_until = self._stands_until = self._replanned_at = self._next_refresh = 0.0
@@ -200,12 +203,17 @@ class Queue:
 
     def _showing(self) -> _PlanViews:
         assert self._plan is not None
-        self._shown = self._shown or _PlanViews(self._plan, self._crowded)
+        self._shown = self._shown or _PlanViews(self._plan, self._crowded, self._head_starts)
         return self._shown
 
     def note_crowding(self, owners: set[str]) -> None:
         if owners != self._crowded:
             self._crowded, self._shown = owners, None
+
+    def note_head_starts(self, words: Mapping[str, str]) -> None:
+        """Have the views of these requests say what is being done for them meanwhile."""
+        if words != self._head_starts:
+            self._head_starts, self._shown = words, None
 
     def waiting(self, item_id: str) -> results.Waiting | None:
         """The view of a waiting request. A sweep stands where its next trial does."""

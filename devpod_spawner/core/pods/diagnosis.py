@@ -27,6 +27,7 @@ from devpod_spawner.core.pods import final_causes
 from devpod_spawner.core.pods.events import detail, first_seen, is_recent, last_seen, latest
 from devpod_spawner.core.pods.pending_pods import diagnose_pending
 from devpod_spawner.core.pods.progress import Progress
+from devpod_spawner.core.pods.pulls import describe_pull
 from devpod_spawner.core.settings.devpod import AGENT_FOLDER
 from devpod_spawner.core.units import amount, describe_amount
 
@@ -98,10 +99,12 @@ def diagnose_start(
         return Progress("image", "Starting the containers", has_just_begun=True)
     if "running" in container_status(pod, STAGER).get("state", {}):
         return Progress("disks", "Staging the data")
-    return troubles[0] if troubles else _kubelets_step(pod, events, now)
+    return troubles[0] if troubles else _kubelets_step(pod, events, nodes, now)
 
 
-def _kubelets_step(pod: Obj, events: Sequence[Obj], now: datetime) -> Progress | Refusal:
+def _kubelets_step(
+    pod: Obj, events: Sequence[Obj], nodes: Iterable[Node], now: datetime
+) -> Progress | Refusal:
     step = latest(
         events,
         "Pulling",
@@ -113,7 +116,9 @@ def _kubelets_step(pod: Obj, events: Sequence[Obj], now: datetime) -> Progress |
     )
     match step.get("reason"):
         case "Pulling":
-            return Progress("image", f"{step['message']}. The first pull on a node can take minutes.")
+            return Progress(
+                "image", f"{describe_pull(step, nodes, now)} The first pull on a node can take minutes."
+            )
         case "Pulled":
             return Progress("image", "Starting the containers")
         case "FailedMount" if _will_not_mount(pod, step, now):

@@ -12,6 +12,7 @@ from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.demand import Constraints, Demand
 from devpod_spawner.core.objects import Obj, claims_of, pod_requests
 from devpod_spawner.core.queue.allocations import grace_of
+from devpod_spawner.core.queue.image_pulls import ImagePull
 from devpod_spawner.core.queue.leases import Kind, Work
 
 NEVER = math.inf
@@ -42,6 +43,7 @@ class ResourceRequest(BaseModel):
     preemptible: bool = False
     image: str | None = None
     """Shown to users, and tells which build a waiting pod keeps."""
+    pull: ImagePull | None = None
     interactive: Purpose | None = None
     replaces: str | None = None
     """For a resize, the key of the dev pod that is stopped at its turn. What that holds counts towards it."""
@@ -76,6 +78,7 @@ class ResourceRequest(BaseModel):
         constraints = Constraints.of(spec)
         return cls.model_validate(
             {"requests": pod_requests(spec), "claims": sorted(claims_of(spec)), "grace": grace_of(spec)}
+            | {"pull": ImagePull.of(spec)}
             | vars(constraints)
             | rest
         )

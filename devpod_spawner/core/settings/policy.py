@@ -92,6 +92,11 @@ class QueueSettings(Section):
     book_ahead: Duration = duration_field("90d", "How far ahead a booking may start.")
     booked_gpu_hours: Amount = Field(800, description="The GPU-hours that one user may have booked ahead.")
     booking_groups: Groups = Field([], description="Hub groups that may book ahead. Empty: everyone.")
+    head_start: bool = Field(
+        True,
+        description="While a request waits, pull its image onto the nodes that it is expected to get, "
+        "and make those of its disks that would be tied to no node.",
+    )
     public: bool = Field(False, description="Show every user a read-only page of who has what.")
     gpu_share_percent: float = Field(
         90,

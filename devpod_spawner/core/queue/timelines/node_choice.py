@@ -3,10 +3,11 @@
 from bisect import insort
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from heapq import heappop, heappush
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 
 from devpod_spawner.core.hardware.catalog import GpuType
 from devpod_spawner.core.hardware.fabric import first_to_fill, topology_key
+from devpod_spawner.core.queue.image_pulls import has_image
 from devpod_spawner.core.queue.items import NEVER, ResourceRequest, Slot
 from devpod_spawner.core.queue.timelines.hosts import Hosts
 from devpod_spawner.core.queue.timelines.mounts import Mount
@@ -51,7 +52,21 @@ class NodeChoice:
             start = max(ends)
 
     def _soonest_first(self) -> Iterator[Opening]:
-        return self._hosts.openings(self._gpu, self._amount).soonest_first(self._span)
+        return self._image_first(self._hosts.openings(self._gpu, self._amount).soonest_first(self._span))
+
+    def _image_first(self, openings: Iterator[Opening]) -> Iterator[Opening]:
+        """The same order, but among hosts that fit equally, those that have the request's image come first."""
+        if not (pull := self._request.pull):
+            yield from openings
+            return
+        for _, alike in groupby(openings, lambda opening: opening[:4]):
+            lacking = []
+            for opening in alike:
+                if has_image(self._hosts.named[opening[4]].node, pull.image):
+                    yield opening
+                else:
+                    lacking.append(opening)
+            yield from lacking
 
     def would_do(self, names: Sequence[str], start: float) -> bool:
         if len(names) != self._request.nodes:
@@ -78,7 +93,7 @@ class NodeChoice:
         openings = self._hosts.openings(self._gpu, self._amount).latest_first(self._span, start)
         return self._first_together(
             name
-            for _, is_to_come, _, _, name, _, _ in openings
+            for _, is_to_come, _, _, name, _, _ in self._image_first(openings)
             if not is_to_come and self._soonest_on(name, start) == start
         )
 
