@@ -77,7 +77,7 @@ class PostgresDatabase:
         with self._connect("postgres") as server:
             server.exec_driver_sql(f"ALTER DATABASE {self._name} {change}")
             server.exec_driver_sql(
-                f"SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE datname = '{self._name}'"
+                f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = '{self._name}'"
             )
 
     def _connect(self, name):

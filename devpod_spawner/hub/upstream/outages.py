@@ -45,6 +45,11 @@ class _OutageMixin(BaseHandler):
         if self._outage:
             raise RefusalError(unavailable())
 
+    def check_xsrf_cookie(self) -> None:
+        # It would replace their cookie with a stranger's, and their open pages would fail after the outage too.
+        if not self._outage:
+            super().check_xsrf_cookie()
+
     def _meets_outage(self, error: BaseException | None) -> bool:
         if not self._outage and (outage := outage_behind(error)):
             self.log.error("A database failed: %s", getattr(outage, "orig", None) or type(outage).__name__)
