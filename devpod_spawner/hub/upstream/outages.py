@@ -10,6 +10,7 @@ from typing import Any
 from jupyterhub.apihandlers.base import APIHandler
 from jupyterhub.handlers.base import BaseHandler
 from jupyterhub.utils import maybe_future
+from sqlalchemy.exc import SQLAlchemyError
 from tornado.web import Application
 
 from devpod_spawner.hub.errors import RefusalError
@@ -51,11 +52,13 @@ class _OutageMixin(BaseHandler):
             super().check_xsrf_cookie()
 
     def _meets_outage(self, error: BaseException | None) -> bool:
-        if not self._outage and (outage := outage_behind(error)):
-            self.log.error("A database failed: %s", getattr(outage, "orig", None) or type(outage).__name__)
-            self.db.rollback()
-            # Or the log's line would ask the database for their name.
-            self._outage, self._jupyterhub_user = outage, None
+        if not self._outage:
+            self._outage = outage_behind(error)
+            if isinstance(self._outage, SQLAlchemyError):  # ours logs its own
+                cause = getattr(self._outage, "orig", type(self._outage).__name__)
+                self.log.error("The hub's database failed: %s", cause)
+                self.db.rollback()
+                self._jupyterhub_user = None  # or the log's line would ask the database for their name
         return self._outage is not None
 
     def log_exception(self, typ: Any, value: BaseException | None, tb: Any) -> None:
