@@ -6,7 +6,6 @@ The hub has no server for such a pod, or has an earlier one of that name, and do
 import asyncio
 from datetime import timedelta
 from typing import Any
-from urllib.parse import urlparse
 
 from jupyterhub import orm
 from jupyterhub.objects import Server
@@ -37,6 +36,7 @@ from devpod_spawner.hub.upstream.private import get_or_create_spawner, pod_url
 from devpod_spawner.hub.upstream.server_tokens import admit_server_token, server_path
 from devpod_spawner.store import database
 from devpod_spawner.store import pods as stored
+from devpod_spawner.store.models import WaitingPod
 
 # A start is noted just before its pod is made, and the API server has a clock of its own.
 LEEWAY = timedelta(seconds=5)
@@ -47,14 +47,14 @@ class RestoredPods:
 
     def __init__(self, hub: RunningHub, checks: AccessChecks) -> None:
         self._hub, self._checks = hub, checks
-        self._has_looked = False
+        self.has_looked = False
         self._looking = asyncio.Lock()
 
     async def take_back_once(self) -> None:
         async with self._looking:
-            if not self._has_looked:
+            if not self.has_looked:
                 await self._look()
-                self._has_looked = True
+                self.has_looked = True
 
     async def _look(self) -> None:
         """Take back each pod that the hub lacks, unless our database has noted its stop."""
@@ -64,11 +64,13 @@ class RestoredPods:
         await records.load()
         known = {each.pod_name: each.pod_uid for each in hub.spawners() if each.active}
         for pod in hub.services.cluster.pods("pod"):
-            if is_peer(pod) or is_half_made(pod) or not _is_under_way(pod):
+            # One whose objects were not all made can never start.
+            is_left_over = is_half_made(pod) and not hub.services.multi_node.is_let_go(pod)
+            if is_peer(pod) or is_left_over or is_terminating(pod) or has_ended(pod):
                 continue
             key = labels_of(pod).get(names.OWNER, ""), _server_of(pod)
             noted_at, was_stopped = noted.get(key, (None, False))
-            is_newer = key in records.pods or noted_at is None or noted_at + LEEWAY < created_at(pod)
+            is_newer = bool(_its_request(hub, key)) or noted_at is None or noted_at + LEEWAY < created_at(pod)
             is_known = name_of(pod) in known and known[name_of(pod)] in (None, pod["metadata"]["uid"])
             if is_newer or not (was_stopped or is_known):
                 try:
@@ -82,9 +84,11 @@ class RestoredPods:
                     log.exception("%s is not in the database, and could not be taken back", name_of(pod))
 
 
-def _is_under_way(pod: Obj) -> bool:
-    """Whether the pod runs, also while its container restarts."""
-    return bool(pod["status"].get("podIP")) and not (is_terminating(pod) or has_ended(pod))
+def _its_request(hub: RunningHub, key: tuple[str, str]) -> WaitingPod | None:
+    """The request that a pod was started for, if it is still in the queue. A resize of that pod is another."""
+    records = hub.services.queue.records
+    waiting = records.pods.get(key)
+    return None if waiting and records.replaces_a_pod(waiting) else waiting
 
 
 async def _take_back(hub: RunningHub, pod: Obj, *, is_newer: bool) -> None:
@@ -105,21 +109,25 @@ async def _take_back(hub: RunningHub, pod: Obj, *, is_newer: bool) -> None:
     token = next(each["value"] for each in variables if each["name"] == "JUPYTERHUB_API_TOKEN")
     await admit_server_token(hub.app, spawner, token)
     await _record_the_server(hub.app, spawner, whole)
-    if waiting := services.queue.records.pods.get((owner, server)):
+    if waiting := _its_request(hub, (owner, server)):
         await services.queue.records.remove_started(waiting.id)
     if is_newer:
         await hub.database.run(stored.note_start, owner, server, _choice_of(whole), now())
-    await services.pods.note_running(owner, server)
+    if not spawner.is_starting:
+        await services.pods.note_running(owner, server)
 
 
 async def _record_the_server(app: Any, spawner: Any, pod: Obj) -> None:
     user, is_new = spawner.user, spawner.server is None
     if is_new:
-        address = urlparse(pod_url(spawner, pod))
-        row = orm.Server(base_url=server_path(spawner), ip=address.hostname, port=address.port)
+        row = orm.Server(base_url=server_path(spawner))
         app.db.add(row)
         app.db.flush()  # for its defaults
         spawner.server = Server(orm_server=row)
+    if is_new and pod["status"].get("podIP"):  # or else it gets its address from `follow_pod`
+        spawner.set_address(pod_url(spawner, pod))
+    spawner.pod_uid = None  # that of an earlier pod
+    spawner.startup.resume(pod)
     spawner.pod_uid, spawner.has_run_before = pod["metadata"]["uid"], True
     spawner.orm_spawner.started = spawner.orm_spawner.last_activity = created_at(pod).replace(tzinfo=None)
     spawner.orm_spawner.state = spawner.get_state()

@@ -67,7 +67,21 @@ class Servers:
     @classmethod
     async def of(cls, plugin: Plugin, user: Any) -> "Servers":
         await plugin.services.resizes.records.load()
-        return cls(plugin, user, await plugin.person(user))
+        servers = cls(plugin, user, await plugin.person(user))
+        # Or after the loss of the hub's database, a pod that runs would be shown as stopped, and a stop do nothing.
+        if not plugin.restored.has_looked and await servers._lacks_a_pod():
+            await plugin.services.cluster.current()
+            await plugin.restored.take_back_once()
+        return servers
+
+    async def _lacks_a_pod(self) -> bool:
+        """Whether our database has a start with no end, of which the hub's knows nothing."""
+        await self._services.queue.records.load()
+        remembered = await self._plugin.database.run(stored.of_owner, self.person.owner)
+        return not all(
+            pod.reason or (server in self.user.orm_spawners and (self.active(server) or self.waiting(server)))
+            for server, pod in remembered.items()
+        )
 
     def server_named(self, pod: str) -> str:
         server = names.server_of_pod(pod)
