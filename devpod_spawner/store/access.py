@@ -39,6 +39,7 @@ def note(session: Session, owner_id: str, news: AccessRecord) -> AccessRecord:
 def take_changed(session: Session) -> dict[str, OwnerCopy]:
     changed = changed_owners(session)
     found = _copies(session, changed) if changed else {}
+    session.commit()  # first, since it can fail, and the caller would then never get them
     changed.clear()
     return found
 

@@ -304,6 +304,7 @@ class ActiveJobs:
         changed = [key for key, mark in marks.items() if key not in known or known[key].mark != mark]
         for start in range(0, len(changed), _ROWS_AT_ONCE):
             for job in among(session, changed[start : start + _ROWS_AT_ONCE]):
+                session.expunge(job)  # or a commit that fails would empty it, for good
                 known[job.id] = _Known((job.submitted_at, job.position), marks[job.id], job)
         if not known.keys() <= self._known.keys():
             known = {each.job.id: each for each in sorted(known.values(), key=attrgetter("place"))}

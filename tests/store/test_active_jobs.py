@@ -4,11 +4,12 @@ import random
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from sqlalchemy import update
+from sqlalchemy import event, update
+from sqlalchemy.exc import OperationalError
 
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.jobs.record import JobFacts, JobStatus
-from devpod_spawner.store import jobs
+from devpod_spawner.store import access, jobs
 from devpod_spawner.store.jobs import ActiveJobs
 from devpod_spawner.store.models import Job, Owner
 
@@ -74,6 +75,22 @@ async def test_a_write_that_is_rolled_back_changes_nothing(db, active):
     with pytest.raises(Refusal):
         await db.run(fail_late)
     assert await db.run(active.read) == before
+
+
+async def test_a_connection_that_drops_at_the_end_of_a_read_spoils_nothing_in_memory(db, active):
+    def drop(connection):
+        connection.connection.rollback()
+        raise OperationalError("COMMIT", None, OSError("the server closed the connection"))
+
+    await db.run(jobs.add, row("second", 1), [], 100)
+    await db.run(lambda session: access.changed_owners(session).add("ada"))
+    event.listen(db.engine, "commit", drop)
+    for read in (active.read, access.take_changed):
+        with pytest.raises(Refusal, match="cannot use its database"):
+            await db.run(read)
+    event.remove(db.engine, "commit", drop)
+    assert contents(await db.run(active.read)) == contents(await db.run(jobs.active))
+    assert list(await db.run(access.take_changed)) == ["ada"]
 
 
 async def test_a_write_from_outside_shows_once_the_trust_has_run_out(db, active, monkeypatch):
