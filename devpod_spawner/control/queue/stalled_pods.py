@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from devpod_spawner.cluster.api import Kind, KubernetesApi, QuotaFull, Unavailable
+from devpod_spawner.cluster.api import Kind, KubernetesApi, QuotaExceeded, Unavailable
 from devpod_spawner.control.queue.records import QueueRecords
 from devpod_spawner.control.tasks import Tasks
 from devpod_spawner.core.errors import Refusal
@@ -33,7 +33,7 @@ class StalledPods:
         try:
             for kind, manifest in self._samples.get(item_id, ()):
                 await self._api.create(kind, manifest, dry_run=True)
-        except (Unavailable, QuotaFull) as refusal:
+        except (Unavailable, QuotaExceeded) as refusal:
             self._records.note_refusal(item_id, refusal)
             return
         except Refusal:

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from tornado.web import HTTPError
 
-from devpod_spawner.cluster.api import Conflict
+from devpod_spawner.cluster.api import Conflict, QuotaExceeded
 from devpod_spawner.control.context import log
 from devpod_spawner.core import names
 from devpod_spawner.core.errors import (
@@ -56,7 +56,7 @@ class QueuedPodStarter:
             why = _refusal(error)
             if isinstance(why, PodExists | StillStopping | Conflict | Cancelled):
                 pass  # it keeps its turn, with no backoff
-            elif isinstance(why, Transient):
+            elif isinstance(why, Transient | QuotaExceeded):
                 self._services.queue.records.note_refusal(pod.id, why)
             else:
                 with suppress(Refusal):
