@@ -43,6 +43,8 @@ class ApiRelay:
         self.hits = Counter[str]()
         self.confirmed_pods: set[str] = set()
         """The uids of those of whose creation the hub was told."""
+        self.refused_services: set[str] = set()
+        """The names of those that the API server has refused."""
 
     @contextmanager
     def running(self) -> Iterator["ApiRelay"]:
@@ -103,6 +105,9 @@ class ApiRelay:
                 answer = await upstream.read()
                 if upstream.status == 201 and request.path.endswith("/pods"):
                     self.confirmed_pods.add(json.loads(answer)["metadata"]["uid"])
+                if upstream.status == 403 and request.method == "POST" and request.path.endswith("/services"):
+                    self.refused_services.add(json.loads(body)["metadata"]["name"])
+                    self.hits["refused Service"] += 1
                 return web.Response(status=upstream.status, body=answer, content_type=upstream.content_type)
         if request.transport:
             request.transport.abort()  # as the API server has

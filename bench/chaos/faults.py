@@ -2,38 +2,58 @@
 
 import os
 import signal
+import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from random import Random
 
 from bench.chaos.lab import Lab
-from bench.chaos.records import Journal, SeenPod
+from bench.chaos.records import SeenPod
 from sandbox.cluster import cgroups
 
 # For a fault to meet something, such as a hub that is starting again.
 _TIMEOUT_SECONDS = 90
 _WATCHED = ("pods", "jobs", "persistentvolumeclaims", "nodes", "events")
+# The kubelet waits twice as long after each kill, and would soon outlast the time to settle.
+_MOST_KILLS_OF_A_SIDECAR = 3
 
 
 class Faults:
     """Causes faults, with a method for each of `schedule.KINDS`."""
 
-    def __init__(self, lab: Lab, journal: Journal) -> None:
-        self._lab, self._hub, self._relay, self._journal = lab, lab.hub, lab.relay, journal
+    def __init__(self, lab: Lab) -> None:
+        self._lab, self._hub, self._relay, self._journal = lab, lab.hub, lab.relay, lab.journal
+        self._restarting = threading.Lock()
 
     def hub_killed(self, _: Random) -> bool:
-        was_running = self._hub.is_running
+        with self._restarting:
+            was_running = self._hub.is_running
+            self._start_hub()
+        return bool(was_running)
+
+    def hub_database_lost(self, _: Random) -> bool:
+        with self._restarting:
+            self._hub.crash()
+            self._lab.database.lose_the_hubs()
+            self._lab.lost_databases += 1
+            has_noticed = self._lab.from_now_in_the_log("The hub's database lacks")
+            self._start_hub()
+        return _soon(has_noticed)
+
+    def _start_hub(self) -> None:
         # As under Kubernetes, one that cannot open its database ends, and is started again.
         for _try in range(5):
             with suppress(AssertionError):
                 self._hub.start()
-                return bool(was_running)
+                return
         self._hub.start()
-        return bool(was_running)
 
     def proxy_restarted(self, _: Random) -> bool:
-        return bool(self._hub.restart_proxy())
+        with self._restarting:
+            since, was_running = time.time(), self._hub.restart_proxy()
+            self._journal.cut_connections.append((None, since, time.time()))
+        return bool(was_running)
 
     def api_server_restarted(self, _: Random) -> bool:
         with self._lab.sandbox.api_server_stopped():
@@ -48,7 +68,7 @@ class Faults:
     def _burst(self, status: int, chance: Random) -> bool:
         before, self._relay.status = self._relay.hits[str(status)], status
         try:
-            return _hold(lambda: self._relay.hits[str(status)] > before, chance.uniform(0.2, 1.2))
+            return _hold(lambda: self._relay.hits[str(status)] > before, chance.uniform(0.1, 0.8))
         finally:
             self._relay.status = None
 
@@ -71,6 +91,16 @@ class Faults:
         finally:
             self._relay.stalled = frozenset()
 
+    def services_refused(self, chance: Random) -> bool:
+        witness, before = self._lab.witness, self._relay.hits["refused Service"]
+        try:
+            return _soon(witness.forbid_services) and _hold(
+                lambda: self._relay.hits["refused Service"] > before, chance.uniform(0.2, 3)
+            )
+        finally:
+            if not _soon(witness.allow_services):
+                raise RuntimeError("The API server has not come back.")
+
     def node_lost(self, chance: Random) -> bool:
         sandbox, since = self._lab.sandbox, time.time()
         node = chance.choice(sandbox.nodes)
@@ -90,16 +120,18 @@ class Faults:
 
     def sidecar_killed(self, chance: Random) -> bool:
         def kill(pod: SeenPod) -> bool:
-            if not (pod.sidecar and pod.has_run):
+            if not (pod.sidecar and pod.has_run) or pod.sidecar_restarts >= _MOST_KILLS_OF_A_SIDECAR:
                 return False
             ours = (
                 each for each in cgroups.find(self._lab.sandbox.embedded.layout) if pod.sidecar in each.name
             )
             with suppress(OSError, StopIteration):
                 pids = (next(ours) / "cgroup.procs").read_text().split()
+                since = time.time()
                 for pid in pids:
                     with suppress(ProcessLookupError):
                         os.kill(int(pid), signal.SIGKILL)
+                self._journal.cut_connections.append((pod.uid, since, time.time()))
                 return bool(pids)
             return False
 
@@ -116,17 +148,23 @@ class Faults:
         github = self._lab.github
         with github.outage():
             before = github.count_requests()
-            return _hold(lambda: github.count_requests() > before, chance.uniform(0.5, 2))
+            return _hold(lambda: github.count_requests() > before, chance.uniform(0, 0.6))
 
     def database_full(self, chance: Random) -> bool:
-        is_logged = self._lab.from_now_in_the_log("disk is full")
-        with self._lab.full_database():
-            return _hold(is_logged, chance.uniform(0.2, 1.5))
+        database = self._lab.database
+        return self._on_the_database(database.full, database.says_when_full, chance.uniform(0, 0.8))
 
     def database_unavailable(self, chance: Random) -> bool:
-        is_logged = self._lab.from_now_in_the_log("database is locked")
-        with self._lab.locked_database():
-            return _hold(is_logged, chance.uniform(0, 0.5))
+        database = self._lab.database
+        return self._on_the_database(database.away, database.says_when_away, chance.uniform(0, 0.5))
+
+    def _on_the_database(
+        self, broken: Callable[[], AbstractContextManager[None]], words: str, seconds: float
+    ) -> bool:
+        with self._restarting:  # or one fault after another would keep the hub from starting
+            is_logged = self._lab.from_now_in_the_log(words)
+        with broken():
+            return _hold(is_logged, seconds)
 
 
 def _hold(has_hit: Callable[[], bool], seconds: float) -> bool:

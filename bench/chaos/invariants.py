@@ -1,8 +1,10 @@
 """What must hold, judged from values alone."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from bench.chaos.records import (
     ACTIVE,
@@ -29,6 +31,10 @@ _ROUNDING = 2
 # A pod that vanishes unwatched, and leaves no event, may be counted only up to the ledger's last save.
 _BETWEEN_SAVES = 15
 
+_ANSWERS, _VARIABLES = "no answer is a 500 or a 403", "variables come back"
+BEYOND_REPAIR = (_ANSWERS, _VARIABLES)
+"""These are about what users were told, which no later look can change."""
+
 Found = Iterator[tuple[str, str]]
 """Each is a subject, which stays the same from look to look, and what is wrong with it."""
 
@@ -54,6 +60,13 @@ def violations(journal: Journal, survey: Survey) -> set[Violation]:
         "no stray object": _strays,
         "no busy pod is culled": _wrong_culls,
         "the hours add up": _wrong_hours,
+        "multi-node pods are whole": _broken_multi_node_pods,
+        "resizes happen": _lost_resizes,
+        "steps run in order": _disordered_pipelines,
+        "only preemptible jobs give way": _wrong_preemptions,
+        "SSH sessions last": _broken_sessions,
+        _VARIABLES: _lost_variables,
+        _ANSWERS: lambda journal, _: iter(journal.errors),
     }
     return {Violation(name, *found) for name, check in checks.items() for found in check(journal, survey)}
 
@@ -82,12 +95,22 @@ def _lost_or_doubled_requests(journal: Journal, survey: Survey) -> Found:
             yield f"{copy.user}'s {copy.name} {fault[0]}", fault[1]
 
 
+def _pods_of(start: Start, survey: Survey) -> list[SeenPod]:
+    return [p for p in survey.pods if (p.kind, p.user, p.lease) == ("pod", start.user, start.lease)]
+
+
 def _faults_of_start(start: Start, journal: Journal, survey: Survey) -> Found:
     account = survey.accounts[start.user]
-    pods = [p for p in survey.pods if (p.kind, p.user, p.lease) == ("pod", start.user, start.lease)]
+    pods = _pods_of(start, survey)
     live, shown = [pod for pod in pods if pod.is_live], account.pods.get(start.pod, {"state": "stopped"})
-    if (made := sum(pod.uid in survey.confirmed_pods for pod in pods)) > 1:
-        yield "is doubled", f"it has had {made} pods"
+    # Several nodes' pods wait at a gate until all are made, and are taken back if one cannot be.
+    made = [
+        p for p in pods if p.uid in survey.confirmed_pods and not p.rank and (p.bound_at or not p.service)
+    ]
+    resized = sum(pod.is_resized for pod in made)
+    given_up = {pod.run for pod in pods if pod.is_resized and _was_harmed(pod, journal)}
+    if len(made) - resized > 1 or resized > len(start.resizes) + len(given_up):
+        yield "is doubled", f"it has had {len(made)} pods, and {len(start.resizes)} resizes"
     if start.answer == "refused" or start.stop == "accepted":
         theirs = (s for s in journal.starts if s.user == start.user and s.answer != "refused")
         if live or (shown["state"] in ACTIVE and start is next(reversed(list(theirs)), None)):
@@ -113,21 +136,144 @@ def _faults_of_job(submit: Submit, journal: Journal, survey: Survey) -> Found:
     jobs = [job for job in account.jobs if job["name"] == submit.name]
     if len(jobs) not in {"accepted": (1,), "refused": (0,), "unknown": (0, 1)}[submit.answer]:
         yield "is not there once", f"it was {submit.answer}, and there are {len(jobs)}"
-    for job in jobs:
-        pods = [pod for pod in survey.pods if pod.work == job["id"]]
-        allowed = 1 + len({pod.run for pod in pods if _was_harmed(pod, journal)})
-        runs = [account.job_runs[submit.name, rank] for rank in range(submit.nodes)]
-        if max(len({pod.run for pod in pods}), *runs) > allowed:
-            yield "is doubled", f"its ranks ran {runs} times, with cause for {allowed}: {job['attempts']}"
-        if job["state"] == "failed" or (job["state"] == "cancelled" and submit.cancel == "refused"):
-            yield "is lost", f"{job['state']}: {job['message']}"
-        elif job["state"] == "succeeded" and not all(runs):
-            yield "is lost", "it has succeeded, but never ran"
-        elif job["state"] in ("starting", "running") or (job["state"], submit.cancel) == (
-            "queued",
-            "accepted",
-        ):
-            yield f"stays in attempt {job['attempt']}", f"{job['state']}: {job['message']}"
+    ids = {job["id"] for job in jobs}
+    for job in (each for each in account.jobs if each["pipeline"] in ids) if submit.steps else jobs:
+        for fault, detail in _faults_of_attempts(job, submit, journal, survey):
+            yield f"{fault} as {job['name']}", detail
+
+
+def _faults_of_attempts(job: Obj, submit: Submit, journal: Journal, survey: Survey) -> Found:
+    pods = [pod for pod in survey.pods if pod.work == job["id"]]
+    allowed = 1 + len({pod.run for pod in pods if _was_harmed(pod, journal)})
+    allowed += submit.preemptible * _preemptions(job, survey)
+    runs = [survey.accounts[submit.user].job_runs[job["name"], rank] for rank in range(submit.nodes)]
+    # A launch whose Service is refused is undone, and none of its ranks may run the command.
+    launches = {pod.run for pod in pods if pod.service not in survey.refused_services}
+    if max(len(launches), *runs) > allowed:
+        yield "is doubled", f"its ranks ran {runs} times, with cause for {allowed}: {job['attempts']}"
+    state, is_cancelled = job["state"], submit.cancel == "accepted"
+    runs_on = (
+        submit.preemptible and (state, job["attempt"]) == ("running", 1) and any(p.is_live for p in pods)
+    )
+    if state == "failed" or (state == "cancelled" and submit.cancel == "refused"):
+        yield "is lost", f"{state}: {job['message']}"
+    elif state == "succeeded" and not all(runs):
+        yield "is lost", "it has succeeded, but never ran"
+    elif state in ACTIVE and (is_cancelled or not (state == "queued" or runs_on)):
+        yield f"stays in attempt {job['attempt']}", f"{state}: {job['message']}"
+
+
+def _preemptions(job: Obj, survey: Survey) -> int:
+    """By the ledger, since a launch that gives way while it starts is not among the job's attempts."""
+    return sum((run["name"], run["reason"]) == (job["id"], "preempted") for run in survey.history)
+
+
+def _wrong_preemptions(journal: Journal, survey: Survey) -> Found:
+    preemptible = {(submit.user, submit.name) for submit in journal.submits if submit.preemptible}
+    for user, account in survey.accounts.items():
+        for job in account.jobs:
+            if (user, job["name"]) not in preemptible and _preemptions(job, survey):
+                yield f"{user}'s {job['name']}", "it was preempted"
+
+
+def _disordered_pipelines(journal: Journal, survey: Survey) -> Found:
+    for submit in (each for each in journal.submits if each.steps):
+        jobs = {job["name"]: job for job in survey.accounts[submit.user].jobs}
+        subject, steps = (
+            f"{submit.user}'s {submit.name}",
+            [jobs[name] for name in submit.steps if name in jobs],
+        )
+        if len(steps) != len(submit.steps) * (submit.name in jobs):
+            yield subject, f"it is there in part, with {len(steps)} steps"
+            continue
+        for first, second in pairwise(steps):
+            ended = max(
+                (p.in_use_until or 0 for p in survey.pods if p.work == first["id"] and p.has_run), default=0
+            )
+            began = min((pod.created_at for pod in survey.pods if pod.work == second["id"]), default=None)
+            succeeded_at = min(ended, seconds(first["finished_at"]) or ended)
+            if began and (first["state"] != "succeeded" or began < succeeded_at - _ROUNDING):
+                yield f"{subject} began {second['name']}", f"{first['name']} had not succeeded"
+            elif first["state"] not in ACTIVE and (second["state"], second["reason"]) == (
+                "queued",
+                "dependency",
+            ):
+                yield f"{subject} holds {second['name']} back", f"{first['name']} has {first['state']}"
+        states = {step["state"] for step in steps}
+        if steps and states.isdisjoint(ACTIVE):
+            shown = jobs[submit.name]["state"]
+            if shown in ACTIVE or (shown == "succeeded") != (states == {"succeeded"}):
+                yield f"{subject} is summed up wrongly", f"it is {shown}, and its steps are {sorted(states)}"
+
+
+def _running(journal: Journal, survey: Survey) -> Iterator[tuple[Start, list[SeenPod], SeenPod, Obj]]:
+    """Each start that runs and is meant to, with all its pods, its present rank 0, and what the hub shows."""
+    for start in (each for each in journal.starts if each.stop == "refused"):
+        pods, shown = _pods_of(start, survey), survey.accounts[start.user].pods.get(start.pod, {})
+        head = next((pod for pod in pods if pod.is_live and not pod.rank), None)
+        if head and shown.get("state") == "running":
+            yield start, pods, head, shown
+
+
+def _lost_resizes(journal: Journal, survey: Survey) -> Found:
+    for start, pods, head, shown in _running(journal, survey):
+        accepted = [number for number, (_, answer) in enumerate(start.resizes) if answer == "accepted"]
+        if not accepted or head.memory in (memory for memory, _ in start.resizes[accepted[-1] :]):
+            continue
+        # It goes back to its old size if a fault keeps the new pod from starting.
+        went_back = (shown["resize"] or {}).get("state") == "failed"
+        if not (went_back and any(_was_harmed(pod, journal) for pod in pods)):
+            yield f"{start.user}'s resize {len(start.resizes)} of {start.lease}", f"it is {shown['resize']}"
+
+
+def _broken_multi_node_pods(journal: Journal, survey: Survey) -> Found:
+    for start, pods, head, shown in _running(journal, survey):
+        if start.nodes == 1:
+            continue
+        subject, ranks = (
+            f"{start.user}'s start for {start.lease}",
+            [pod for pod in pods if pod.run == head.run],
+        )
+        live = {pod.rank for pod in ranks if pod.is_live}
+        if gone := set(range(start.nodes)) - live - {pod.rank for pod in ranks if _was_harmed(pod, journal)}:
+            yield f"{subject} lacks a rank", f"no fault took {sorted(gone)}"
+        if live != {rank["rank"] for rank in shown["ranks"] if rank["state"] == "running"}:
+            yield f"{subject} is shown wrongly", f"{sorted(live)} run, and the hub says {shown['ranks']}"
+        for kind in ("services", "networkpolicies", "secrets"):
+            if head.service not in map(name_of, survey.objects[kind]):
+                yield f"{subject} lacks one of its {kind}", head.service
+
+
+def _broken_sessions(journal: Journal, survey: Survey) -> Found:
+    pods = {pod.uid: pod for pod in survey.pods}
+    for number, session in enumerate(journal.sessions):
+        subject, pod = f"{session.user}'s session {number}", pods[session.pod]
+        # The last line may have been cut off with the connection.
+        if not "".join(session.sent).startswith("".join(session.received)):
+            yield subject, "it has changed what was sent"
+        elif closed_at := session.closed_at:
+            cuts = [span for uid, *span in journal.cut_connections if uid in (None, pod.uid)]
+            cuts += [span for node, *span in journal.lost_nodes if node in pod.nodes]
+            is_cut = any(
+                since <= closed_at and session.heard_at - _ROUNDING <= until for since, until in cuts
+            )
+            if not (is_cut or (pod.in_use_until or pod.freed_by or math.inf) <= closed_at + _ROUNDING):
+                yield subject, f"it dropped at {closed_at:.0f}, though its pod, sidecar and proxy went on"
+    for user, account in survey.accounts.items():
+        for name in account.without_ssh:
+            yield f"{user}'s {name}", "it runs, and takes no SSH"
+
+
+def _lost_variables(journal: Journal, survey: Survey) -> Found:
+    """Find cells that lack a number which their own pod has had, or an earlier one that stopped in order."""
+    harmed = {pod.uid for pod in survey.pods if _was_harmed(pod, journal)}
+    held: dict[str, dict[str, frozenset[int]]] = defaultdict(dict)
+    for cell in journal.cells:
+        kept = (numbers for pod, numbers in held[cell.user].items() if pod == cell.pod or pod not in harmed)
+        if lost := frozenset[int]().union(*kept) - cell.numbers:
+            yield f"{cell.user}'s notebook in {cell.pod}", f"it lacks {sorted(lost)}"
+            held[cell.user].clear()
+        held[cell.user][cell.pod] = cell.numbers
 
 
 def _faults_of_copy(copy: Copy, journal: Journal, survey: Survey) -> Found:
@@ -154,18 +300,24 @@ def _was_harmed(pod: SeenPod, journal: Journal, *, by_nodes: bool = True) -> boo
 
 
 def _wasted_gpus(_: Journal, survey: Survey) -> Found:
-    free = Counter(survey.gpus_of_node)
+    free, lent = Counter(survey.gpus_of_node), Counter[str]()
     for pod in survey.pods:
         if pod.gpus and not pod.freed_by:
-            free[pod.nodes[0]] -= pod.gpus
+            if pod.is_preemptible:
+                lent[pod.nodes[0]] += pod.gpus
+            else:
+                free[pod.nodes[0]] -= pod.gpus
             if not _is_wanted(pod, survey.accounts.get(pod.user, Account())):
                 yield f"{pod.name} ({pod.uid})", "the hub shows no such work"
-    if survey.free_gpus != free.total():
-        yield "the free GPUs", f"the hub says {survey.free_gpus}, and there are {free.total()}"
-    # No request is for more than one GPU on each node.
-    for user, account in survey.accounts.items() if min(free.values()) > 0 else ():
+    if survey.free_gpus != (idle := free.total() - lent.total()):
+        yield "the free GPUs", f"the hub says {survey.free_gpus}, and there are {idle}"
+    for user, account in survey.accounts.items():
         for waiting in (*account.pods.values(), *account.jobs):
-            if waiting["state"] == "queued":
+            if waiting["state"] != "queued" or waiting.get("steps") or waiting["reason"] == "dependency":
+                continue
+            # What preemptible jobs hold is free for everything else.
+            is_preemptible = waiting.get("preemptible", False)
+            if all(count - is_preemptible * lent[node] >= waiting["gpus"] for node, count in free.items()):
                 yield f"{user}'s {waiting['name']}", f"it waits beside free GPUs: {waiting['message']}"
 
 
@@ -183,7 +335,10 @@ def _strays(journal: Journal, survey: Survey) -> Found:
             yield f"the pod {pod.name} ({pod.uid})", "the hub shows no such work"
     for kind, objects in survey.objects.items():
         for obj in objects:
-            if not _has_a_use(kind, obj, survey.accounts):
+            is_shared = any(
+                pod.is_live and pod.kind == "pod" and pod.service == name_of(obj) for pod in survey.pods
+            )
+            if not (is_shared or _has_a_use(kind, obj, survey.accounts)):
                 yield f"{kind}/{name_of(obj)}", "the hub shows nothing that it belongs to"
 
 

@@ -45,6 +45,7 @@ def survey(lab: Lab, users: Sequence[User], admin: httpx.Client) -> Survey:
         history=history,
         gpu_hours=usage["gpu_hours"],
         hours_read=(asked, answered),
+        refused_services=lab.relay.refused_services.copy(),
     )
 
 
@@ -62,6 +63,8 @@ def _account(user: User, folders: dict[str, Path]) -> Account:
     )
     if pod["state"] == "running" and not _answers(user, user.url_of(pod)):
         account.silent_pods.add(pod["name"])
+    if pod["state"] == "running" and user.ssh and not user.ssh.echoes(pod["ssh_host"]):
+        account.without_ssh.add(pod["name"])
     for name, disk in account.disks.items():
         if folder := folders.get(disk["claim"]):
             account.checksums[name] = _checksums(folder)

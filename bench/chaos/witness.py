@@ -21,6 +21,7 @@ _GROUPS = {
     "networkpolicies": "apis/networking.k8s.io/v1",
     "volumesnapshots": "apis/snapshot.storage.k8s.io/v1",
 }
+_NO_SERVICES = "no-services"
 
 
 class Witness:
@@ -78,6 +79,21 @@ class Witness:
             return self._http.request("DELETE", f"{self._path('pods')}/{pod.name}", json=options).is_success
         return False
 
+    def forbid_services(self) -> bool:
+        """Have a quota refuse every new Service, and return whether the API server took that."""
+        quota = {"metadata": {"name": _NO_SERVICES}, "spec": {"hard": {"services": "0"}}}
+        with suppress(httpx.HTTPError):
+            return self._http.post(self._path("resourcequotas"), json=quota).status_code in (201, 409)
+        return False
+
+    def allow_services(self) -> bool:
+        with suppress(httpx.HTTPError):
+            return self._http.delete(f"{self._path('resourcequotas')}/{_NO_SERVICES}").status_code in (
+                200,
+                404,
+            )
+        return False
+
     def _path(self, kind: str) -> str:
         return f"/{_GROUPS.get(kind, 'api/v1')}/namespaces/{self._namespace}/{kind}"
 
@@ -115,8 +131,13 @@ class Witness:
         freed_by = (before and before.freed_by) or (time.time() if is_gone or has_ended(pod) else None)
         seen = SeenPod.read(pod, time.time())
         if before:
-            seen = replace(seen, first_expiry=before.first_expiry, has_run=seen.has_run or before.has_run)
+            seen = replace(seen, lease=before.lease, first_expiry=before.first_expiry or seen.first_expiry)
+            seen = replace(seen, has_run=seen.has_run or before.has_run)
             seen = replace(seen, first_bound_at=before.first_bound_at or seen.first_bound_at)
             if before.in_use_until and seen.in_use_until:
                 seen = replace(seen, in_use_until=min(before.in_use_until, seen.in_use_until))
+        elif seen.is_resized:
+            earlier = (p for p in reversed(self.pods()) if (p.kind, p.user) == (seen.kind, seen.user))
+            old = next(earlier, seen)
+            seen = replace(seen, lease=old.lease, first_expiry=old.first_expiry)
         self._pods[seen.uid] = replace(seen, is_gone=is_gone, freed_by=freed_by)

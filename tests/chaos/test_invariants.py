@@ -7,13 +7,16 @@ from datetime import UTC, datetime
 import pytest
 
 from bench.chaos.invariants import Violation, violations
-from bench.chaos.records import Account, Copy, Journal, SeenPod, Start, Submit, Survey
+from bench.chaos.records import Account, Cell, Copy, Journal, SeenPod, Session, Start, Submit, Survey
 from bench.chaos.rounds import lasting
 from bench.chaos.schedule import KINDS, full_rounds
 from devpod_spawner.core import names
 
 FILES, REQUESTS, GPUS = "files are intact", "requests are there once", "no GPU is held by nothing"
 STRAYS, CULLS, HOURS = "no stray object", "no busy pod is culled", "the hours add up"
+WHOLE, RESIZES, STEPS = "multi-node pods are whole", "resizes happen", "steps run in order"
+PREEMPTIONS, SSH = "only preemptible jobs give way", "SSH sessions last"
+VARIABLES, ANSWERS = "variables come back", "no answer is a 500 or a 403"
 
 
 class World:
@@ -24,7 +27,7 @@ class World:
         self.submit = Submit("ada", "job-1", 1, "accepted")
         copy = Copy("ada", "disk-1", "disk", {"a": "sum"}, "accepted")
         self.journal = Journal([self.start], [self.submit], [copy], {"ada": {"a": "sum"}})
-        self.shown = {"name": "default", "state": "running", "message": None}
+        self.shown = {"name": "default", "state": "running", "message": None, "resize": None}
         self.job = {
             "id": "j",
             "name": "job-1",
@@ -32,6 +35,10 @@ class World:
             "message": None,
             "attempt": 1,
             "attempts": [],
+            "pipeline": None,
+            "reason": None,
+            "gpus": 1,
+            "finished_at": None,
         }
         self.account = Account(
             pods={"default": self.shown},
@@ -86,6 +93,51 @@ class World:
         self.change_pod(in_use_until=200, freed_by=200, is_gone=True)
         self.history[0]["reason"] = reason
         self.survey.free_gpus = 2
+
+    def with_a_peer(self):
+        """The pod gets a second node, which holds no GPU."""
+        self.start.nodes = 2
+        self.change_pod(service="shared")
+        self.add_pod(run="p", rank=1, gpus=0)
+        self.shown["ranks"] = [{"rank": rank, "state": "running"} for rank in (0, 1)]
+        self.survey.objects |= {kind: [obj("shared")] for kind in ("services", "networkpolicies", "secrets")}
+        return self
+
+    def lose_the_peer(self, shown):
+        self.pods.pop()
+        self.add_pod(run="p", rank=1, gpus=0, freed_by=150, is_gone=True)
+        self.shown["ranks"][1]["state"] = shown
+        return self
+
+    def with_a_pipeline(self, second_began=141):
+        """The job becomes its first step. The second holds no GPU."""
+        self.submit.name, self.submit.steps = "all", ("job-1", "job-2")
+        self.whole = self.job | {"id": "all", "name": "all", "steps": ["job-1", "job-2"]}
+        self.job["pipeline"] = "all"
+        self.second = self.job | {"id": "k", "name": "job-2"}
+        self.account.jobs += [self.whole, self.second]
+        self.account.job_runs.update([("job-2", 0)])
+        self.pods.append(replace(self.pods[1], uid="s", work="k", run="k-1", gpus=0, created_at=second_began))
+        return self
+
+    def with_a_session(self, **fields):
+        usual = {"heard_at": 150, "pod": "p", "sent": ["a", "b"], "received": ["a"]}
+        self.journal.sessions.append(Session("ada", **usual | fields))
+        return self
+
+    def with_cells(self, *cells):
+        self.journal.cells += [Cell("ada", pod, frozenset(numbers)) for pod, numbers in cells]
+        return self
+
+    def preempt(self):
+        self.history[1]["reason"] = "preempted"
+        return self
+
+    def lend_the_free_gpu(self):
+        self.account.jobs.append(self.job | {"id": "l", "name": "lent", "state": "running"})
+        self.add_pod(kind="job", work="l", is_preemptible=True)
+        self.survey.free_gpus = 0
+        return self
 
     def count(self, index, seconds):
         self.history[index]["gpu_hours"] += seconds / 3600
@@ -147,11 +199,79 @@ PLANTED = {
     "time not counted": (HOURS, lambda w: w.count(0, -10)),
     "a run with no pod": (HOURS, lambda w: (w.history.append(run("x", 5, 0)), w.count(2, 1))),
     "a sum that is off": (HOURS, lambda w: setattr(w.survey, "gpu_hours", 1)),
+    "a rank that no fault took": (WHOLE, lambda w: w.with_a_peer().lose_the_peer("lost")),
+    "a lost rank that is shown running": (
+        WHOLE,
+        lambda w: w.with_a_peer().lose_the_peer("running").journal.deleted_by_hand.update(x=150),
+    ),
+    "nodes with no Service": (WHOLE, lambda w: w.with_a_peer().survey.objects["services"].clear()),
+    "a resize that never came": (RESIZES, lambda w: w.start.resizes.append((5, "accepted"))),
+    "a resize that nobody asked for": (
+        REQUESTS,
+        lambda w: w.add_pod(is_resized=True, freed_by=150, is_gone=True),
+    ),
+    "a step that began early": (STEPS, lambda w: w.with_a_pipeline(second_began=120)),
+    "a step that is missing": (STEPS, lambda w: w.with_a_pipeline().account.jobs.pop()),
+    "a step that waits for nothing": (
+        STEPS,
+        lambda w: w.with_a_pipeline().second.update(state="queued", reason="dependency"),
+    ),
+    "a pipeline that outlasts its steps": (
+        STEPS,
+        lambda w: w.with_a_pipeline().whole.update(state="running"),
+    ),
+    "a step that ran twice": (
+        REQUESTS,
+        lambda w: w.with_a_pipeline().account.job_runs.update([("job-2", 0)]),
+    ),
+    "a regular job's preemption": (PREEMPTIONS, World.preempt),
+    "a wait behind a preemptible job": (GPUS, lambda w: w.lend_the_free_gpu().job.update(state="queued")),
+    "a command that ran with its Service refused": (
+        REQUESTS,
+        lambda w: (w.survey.refused_services.add(""), w.account.job_runs.update([("job-1", 0)])),
+    ),
+    "a session that dropped": (SSH, lambda w: w.with_a_session(closed_at=160)),
+    "a session that dropped long after a restart": (
+        SSH,
+        lambda w: w.with_a_session(closed_at=160).journal.cut_connections.append((None, 120, 121)),
+    ),
+    "a session that changed a line": (SSH, lambda w: w.with_a_session(received=["b"])),
+    "a pod that takes no SSH": (SSH, lambda w: w.account.without_ssh.add("default")),
+    "variables that a stop lost": (VARIABLES, lambda w: w.with_cells(("o", {1}), ("p", {2}))),
+    "saved variables that a later pod's deletion lost": (
+        VARIABLES,
+        lambda w: w.with_cells(("o", {1}), ("r", {1, 2}), ("p", {3})).journal.deleted_by_hand.update(r=200),
+    ),
+    "a 500": (ANSWERS, lambda w: w.journal.errors.append(("GET pods", "The hub failed."))),
+}
+IN_ORDER = {
+    "nothing more": lambda w: None,
+    "two nodes": World.with_a_peer,
+    "a rank that was deleted by hand": lambda w: (
+        w.with_a_peer().lose_the_peer("lost").journal.deleted_by_hand.update(x=150)
+    ),
+    "a resize": lambda w: (w.start.resizes.append((5, "accepted")), w.change_pod(memory=5, is_resized=True)),
+    "a pipeline": World.with_a_pipeline,
+    "a preemptible job's second run": lambda w: (
+        setattr(w.preempt().submit, "preemptible", True),
+        w.account.job_runs.update([("job-1", 0)]),
+    ),
+    "a preemptible job's wait behind another": lambda w: w.lend_the_free_gpu().job.update(
+        state="queued", preemptible=True
+    ),
+    "a session that dropped with its sidecar": lambda w: w.with_a_session(
+        closed_at=160
+    ).journal.cut_connections.append(("p", 159, 159)),
+    "variables that a deletion kept from being saved": lambda w: w.with_cells(
+        ("o", {1}), ("r", {1, 2}), ("p", {1, 3})
+    ).journal.deleted_by_hand.update(r=200),
 }
 
 
-def test_a_world_in_order_has_no_violation():
-    assert World().broken() == set()
+@pytest.mark.parametrize("what", IN_ORDER)
+def test_a_world_in_order_has_no_violation(what):
+    IN_ORDER[what](world := World())
+    assert world.broken() == set()
 
 
 @pytest.mark.parametrize("what", PLANTED)
@@ -176,10 +296,11 @@ def test_only_what_every_look_finds_is_a_violation():
     assert lasting(lambda: looks.pop(0), lambda: not looks) == {stays}
 
 
-def test_a_seed_fixes_the_faults_and_two_rounds_have_every_kind():
+def test_a_seed_fixes_the_faults_and_each_round_has_every_kind():
     rounds = full_rounds(7, 2)
     assert rounds == full_rounds(7, 2) != full_rounds(8, 2)
-    assert {each.kind for lanes in rounds for lane in lanes for each in lane} == set(KINDS)
+    for lanes in rounds:
+        assert {each.kind for lane in lanes for each in lane} == set(KINDS)
 
 
 @pytest.mark.parametrize(("first_bound_at", "broken"), [(100, set()), (105, {HOURS})])
