@@ -124,7 +124,7 @@ class Context:
             place = place.avoiding(
                 Closures(state).nodes_to_avoid(placement.item, state.now).difference(nodes)
             )
-        return place.avoiding(self.cluster.closed_nodes)
+        return place.avoiding([*self.cluster.closed_nodes, *placement.item.failed_on])
 
     def diagnose(self, pod: Obj) -> Progress | Refusal:
         """How far a pod's start has come, or why it has failed."""

@@ -1,10 +1,13 @@
 """The control layer, put together."""
 
 from devpod_spawner.control.admin.actions import Culling, Offboarding
+from devpod_spawner.control.admin.announcements import Announcements
 from devpod_spawner.control.admin.audit import Audit
 from devpod_spawner.control.admin.backups import Backups
+from devpod_spawner.control.admin.bad_nodes import BadNodes
 from devpod_spawner.control.admin.disks import AllDisks
 from devpod_spawner.control.admin.panel import Panel
+from devpod_spawner.control.admin.quotas import Quotas
 from devpod_spawner.control.admin.windows import WindowKeeper
 from devpod_spawner.control.context import Context
 from devpod_spawner.control.doctor.checks import Doctor
@@ -99,4 +102,8 @@ class Services:
         self.network = NetworkCheck(context)
         self.queue.records.gates.append(lambda _: self.network.hold)
         self.doctor = Doctor(context, self.queue.records, self.network)
+        self.bad_nodes = BadNodes(context, self.idle.watch, self.notices)
+        self.queue.records.gates.append(self.bad_nodes.why_held)
+        self.quotas = Quotas(context)
+        self.announcements = Announcements(context, self.ssh)
         self.culling = Culling(context, self.idle, self.audit)

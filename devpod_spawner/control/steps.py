@@ -61,6 +61,8 @@ def steps(services: Services, hub: HubParts) -> list[Step]:
         Step("resize pods", services.resize_turns.reconcile),
         Step("start queued pods", hub.start_queued_pods),
         Step("warn of ending leases", services.notices.warn_of_leases, every=1),
+        Step("bring announcements to pods", services.announcements.reconcile, every=1),
+        Step("flag bad nodes", partial(services.bad_nodes.flag, hub.tell_admins), every=10),
         Step("send notices out", services.sender.reconcile, every=1),
         Step("read idle clocks", services.idle.watch.load),  # so that a failure shows as a stalled loop
         Step("publish SSH keys and ports", services.ssh.reconcile),
@@ -85,6 +87,7 @@ def steps(services: Services, hub: HubParts) -> list[Step]:
             every=10 * _MINUTE,
         ),
         Step("remove deleted users' addresses", services.people.remove_addresses),
+        Step("drop quotas that have ended", services.quotas.drop_the_ended, every=_MINUTE),
         Step("prune notices", services.notices.prune, every=min(10 * _MINUTE, notice_life)),
         Step("prune log tails", services.jobs.runner.tails.prune, every=_HOUR),
         Step("prune the audit log", services.audit.prune, every=_HOUR),

@@ -76,6 +76,7 @@ def configure(c: Config) -> None:
         "devpod_banner": settings.banner,
         "devpod_board": settings.queue.public,
         "devpod_waiting_page": lambda _: pages.waiting_page,
+        "devpod_announcements": lambda user: plugin.services.announcements.current() if user else [],
         "devpod_hold": lambda user: user and plugin.services.network.hold,
     }
     hub.template_vars = setting(c, "JupyterHub", "template_vars", {}) | ours

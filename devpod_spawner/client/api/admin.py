@@ -13,6 +13,7 @@ from ..times import Duration, When
 from ..transport.hub import route
 from .admin_windows import WindowCalls
 from .base import Calls, given, with_query
+from .operations import OperationCalls
 
 _LONGEST_LIST = 10_000
 _HOW_TO_NAME = "Name a pod as USER/POD, such as ada/default, and a job by its id."
@@ -69,7 +70,7 @@ class Board(Calls):
         return self._list(QueueRow, f"{self._root}/queue", limit=limit, offset=offset, gpu_type=gpu_type)
 
 
-class Admin(Board, WindowCalls):
+class Admin(Board, WindowCalls, OperationCalls):
     """An admin's lists and actions.
 
     A `target` is `USER/POD` or a job's id. Each `reason` goes to the user and to the audit log.
@@ -145,16 +146,30 @@ class Admin(Board, WindowCalls):
         return self._csv("admin/usage", by=by, **times.period(since, until))
 
     def history(
-        self, limit: int = 100, *, user: str | None = None, since: When = None, until: When = None
+        self,
+        limit: int = 100,
+        *,
+        user: str | None = None,
+        node: str | None = None,
+        since: When = None,
+        until: When = None,
     ) -> Records[UsersRun]:
         """The runs of everyone's pods and jobs, newest first."""
-        return self._list(UsersRun, "admin/history", limit=limit, user=user, **times.period(since, until))
+        return self._list(
+            UsersRun, "admin/history", limit=limit, user=user, node=node, **times.period(since, until)
+        )
 
     def history_csv(
-        self, limit: int = 100, *, user: str | None = None, since: When = None, until: When = None
+        self,
+        limit: int = 100,
+        *,
+        user: str | None = None,
+        node: str | None = None,
+        since: When = None,
+        until: When = None,
     ) -> str:
         """The same as `history`, as CSV."""
-        return self._csv("admin/history", limit=limit, user=user, **times.period(since, until))
+        return self._csv("admin/history", limit=limit, user=user, node=node, **times.period(since, until))
 
     def audit(
         self, limit: int = 100, *, user: str | None = None, before: int | None = None

@@ -9,25 +9,12 @@ import click
 from .. import formats
 from ..models.admin import Culled
 from ..text import printable, say
-from . import admin_backups, admin_windows, board, output
+from . import admin_backups, admin_operations, admin_windows, board, output
 from .common import Command, by_option, client, csv_option, limit_option, since_option, until_option
-from .prompts import confirm, need_terminal_or, yes_option
+from .prompts import ask_reason, confirm, need_terminal_or, reason_option, yes_option
 from .tables import print_table
 
 target_argument = click.argument("target")
-reason_option = click.option(
-    "--reason", metavar="TEXT", help="Goes to the user and the audit log. A terminal is asked for it."
-)
-
-
-def ask_reason(given: str | None) -> str:
-    reason = (given or "").strip()
-    need_terminal_or({"--reason TEXT": reason})
-    output.if_interrupted("\nNothing was changed.")
-    while not reason:
-        reason = click.prompt("Reason, for the user and the audit log", err=True).strip()
-    output.if_interrupted("It may have been done. To check: devpodctl admin audit")
-    return reason
 
 
 def _done(action: str, target: str, line: str) -> None:
@@ -218,6 +205,7 @@ def usage(as_csv: bool, **query: Any) -> None:
 
 @click.command(cls=Command)
 @user_option
+@click.option("--node", metavar="NODE", help="Only those that had this node.")
 @since_option
 @until_option
 @limit_option(100)
@@ -285,4 +273,5 @@ COMMANDS = [
     remove_disk,
     *admin_windows.COMMANDS,
     *admin_backups.COMMANDS,
+    *admin_operations.COMMANDS,
 ]

@@ -12,7 +12,14 @@ from devpod_spawner.cluster.cache import Cluster, job_has_ended
 from devpod_spawner.cluster.freshness import catch_up
 from devpod_spawner.cluster.pacing import yielding
 from devpod_spawner.control.context import Context, log, now
-from devpod_spawner.control.job_rows import facts_of, job_view, launch_of, save_states, status_of
+from devpod_spawner.control.job_rows import (
+    events_of_launch,
+    facts_of,
+    job_view,
+    launch_of,
+    save_states,
+    status_of,
+)
 from devpod_spawner.control.jobs.dependencies import Dependencies
 from devpod_spawner.control.jobs.dispatcher import JobDispatcher
 from devpod_spawner.control.jobs.log_tails import LogTails
@@ -40,6 +47,7 @@ from devpod_spawner.core.queue.scheduling_gates import (
     suspension_message,
 )
 from devpod_spawner.core.queue.windows import Windows
+from devpod_spawner.store import job_events
 from devpod_spawner.store import jobs as stored
 from devpod_spawner.store.models import Job
 
@@ -230,6 +238,8 @@ class JobRunner:
             time_left=facts.time_limit - status.already_ran - (at - began) if facts.time_limit else None,
         )
         await self._usage.note_reason(names.launch(job.id, status.launches), outcome.reason or "completed")
+        if outcome.state != "succeeded" and (events := events_of_launch(self._context, launch_of(job))):
+            await self._db.run(job_events.add, job.id, events)
         await self._save(job, outcome.state, status.concluded(outcome, tails, at))
         if drafts := notices_of_attempt(job.owner_id, job.id, job.sweep_id, status, outcome):
             await self._notices.deliver(drafts)

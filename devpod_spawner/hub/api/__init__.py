@@ -21,10 +21,14 @@ from devpod_spawner.hub.api import (  # noqa: F401
 from devpod_spawner.hub.api.admin import (  # noqa: F401
     access,
     actions,
+    announcements,
     backup,
     doctor,
+    nodes,
     overview,
     panel,
+    quotas,
+    support,
     windows,
 )
 from devpod_spawner.hub.api.admin import disks as admin_disks  # noqa: F401

@@ -121,6 +121,9 @@ class Call(Throttled, APIHandler):
         self.set_header("X-Content-Type-Options", "nosniff")
         try:
             await self._check_access(found.access)
+            if found.access != "anyone":
+                ids = (each.id for each in self.control.announcements.current())
+                self.set_header("X-Devpod-Announcements", " ".join(ids))
             if any("\0" in part for part in path.values()):
                 raise Refusal("not_found", "No name holds a null character.")
             answer = await found.function(self, *self._arguments(found), **path)

@@ -2,14 +2,18 @@
 
 import { block, blockedUsers } from "./access.js";
 import { offboard, queueButtons, workButtons } from "./actions.js";
+import { announce, announcements } from "./announcements.js";
 import { cullIdle } from "./cull.js";
 import { afterAction } from "./dialog.js";
 import { usersDisks } from "./disks.js";
 import { map } from "./map.js";
+import { badNodes, takeOut } from "./nodes.js";
 import { patch } from "./patch.js";
 import { queueTable } from "./queue.js";
+import { quotas, setQuota } from "./quotas.js";
 import { auditLog, drawIdleUsers } from "./records.js";
 import { keepDrawn } from "./refresh.js";
+import { offerSupport } from "./support.js";
 import { timeline } from "./timeline.js";
 import { drawTotals } from "./totals.js";
 import { maintenance, planMaintenance, reservations, reserve } from "./windows.js";
@@ -45,10 +49,15 @@ const totals = {
     offerAction("cull", summary.may_manage, () => cullIdle(summary.idle_after_seconds));
     offerAction("plan-maintenance", summary.may_reorder, planMaintenance);
     offerAction("reserve", summary.may_reorder, reserve);
+    offerAction("take-out", mayReorder, () => takeOut());
+    offerAction("set-quota", mayReorder, () => setQuota(summary.types.map((type) => type.gpu_type)));
+    offerAction("announce", mayReorder, announce);
     offerAction("block", summary.may_offboard, block);
     offerAction("offboard", summary.may_offboard, offboard);
   },
 };
 
 const parts = [totals, map, timeline, workTable(workButtons), queue, maintenance, reservations, auditLog, blockedUsers, usersDisks];
-afterAction(keepDrawn("admin/", parts));
+const operations = [badNodes, quotas, announcements].map((part) => part(() => mayReorder));
+offerSupport();
+afterAction(keepDrawn("admin/", [...parts, ...operations]));
