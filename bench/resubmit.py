@@ -63,6 +63,9 @@ class _Resubmits(Submits):
         hub.run_in({"kubernetes_name": self._holder}, f"mkdir {_PEERS_FOLDER}")
         self._run = ("run", "--gpu=cpu", f"--workdir={_PEERS_FOLDER}")
         self.learn_the_job()
+        # Or the wrapper would look for files that changed since that submit, on the peer's time.
+        main = self._job["spec"]["template"]["spec"]["containers"][0]
+        main["env"] = [each for each in main["env"] if each["name"] != "DEVPOD_SUBMITTED_AT"]
         self._user.env["DEVPOD_URL"] = url(to_hub.port)
 
     def ours(self) -> float:
