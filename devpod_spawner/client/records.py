@@ -1,6 +1,5 @@
 """The base of the client's results: reading them from JSON, and showing them as tables."""
 
-import html
 import json
 from collections.abc import Sequence
 from dataclasses import FrozenInstanceError, asdict, astuple
@@ -103,6 +102,8 @@ def summaries(records: Sequence[Record]) -> tuple[list[str], list[list[str]]]:
 
 
 def _html_table(records: Sequence[Record]) -> str:
+    import html
+
     def line(tag: str, cells: list[str]) -> str:
         boxes = (f'<{tag} style="text-align: left">{html.escape(cell)}</{tag}>' for cell in cells)
         return f"<tr>{''.join(boxes)}</tr>"

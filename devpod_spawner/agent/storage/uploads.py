@@ -137,7 +137,8 @@ class Uploads:
     def _draft(self, digest: str) -> Iterator[_Draft]:
         """Yield the draft of a code snapshot, which all requests for it share."""
         with self._lock:
-            if (draft := self._in_use.get(digest)) is None or draft.is_discarded:
+            # A stored one stays while it has users: each of them removes the file, which a new draft would share.
+            if (draft := self._in_use.get(digest)) is None or (draft.is_discarded and not draft.is_stored):
                 draft = self._in_use[digest] = _Draft(self._folder / f"{_PREFIX}{digest}")
                 if not draft.ranges and draft.journal.exists():  # it has outlived its draft
                     draft.journal.unlink()

@@ -132,6 +132,7 @@ def cp(sources: tuple[str, ...], destination: str) -> None:
     """Copy files and folders to or from a dev pod.
 
     A path in the pod is :PATH, or NAME:PATH for a named pod. Relative ones start in your workspace.
+    Modes and times are kept, and symbolic links are followed.
 
     \b
       devpodctl cp dataset/ :/data/

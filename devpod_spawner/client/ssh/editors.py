@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import sys
-import webbrowser
 from urllib.parse import quote, urljoin
 
 from ..errors import DevPodError
@@ -46,6 +45,8 @@ def launch(app: str, pod: Pod) -> bool:
 
 def open_in_browser(url: str) -> bool:
     """Open a URL if there is a screen. Without one, Python's text browser would take over the terminal."""
+    import webbrowser
+
     return (_has_screen() or bool(os.environ.get("BROWSER"))) and webbrowser.open(
         quote(url, safe=":/%@?=&#+[]")
     )

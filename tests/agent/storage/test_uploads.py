@@ -6,6 +6,7 @@ import io
 import os
 import random
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -45,6 +46,19 @@ def test_parts_may_come_in_any_order_twice_or_cut_short(tmp_path):
     assert {each.stat().st_mode & 0o777 for each in tmp_path.iterdir()} == {0o600}
     assert send(tmp_path, 100, CODE[100:500])
     assert {each.name: each.read_bytes() for each in tmp_path.iterdir()} == {"whole": CODE}
+
+
+def test_submits_of_the_same_code_at_once_all_succeed(tmp_path):
+    pod, stored = Uploads(tmp_path), []
+
+    def submit(_number):
+        return pod.receive(
+            io.BytesIO(CODE), 0, len(CODE), DIGEST, lambda file: stored.append(file.read_bytes())
+        )
+
+    with ThreadPoolExecutor(8) as pool:
+        assert all(pool.map(submit, range(200)))
+    assert (set(stored), list(tmp_path.iterdir())) == ({CODE}, [])
 
 
 def test_an_empty_part_finishes_an_upload_that_was_cut_at_its_very_end(tmp_path):
