@@ -76,10 +76,11 @@ def worlds(draw):
 
 
 def play(world, history, after_each):
+    has_two_types = "b200" in world.cluster_state().capacity.catalog
     for what, detail in history:
         with suppress(Refusal):
             if what == "submit":
-                world.submit(**detail)
+                world.submit(**detail if has_two_types else detail | {"gpu_type": "h100"})
             elif what == "extend" and (live := [k for k, r in world.running.items() if is_live(world, r)]):
                 world.extend(live[detail[0] % len(live)], detail[1])
         world.run_for(detail if what == "wait" else 0, after_each)
