@@ -33,6 +33,8 @@ def fuzzer(sandbox, hub):
     sandbox.github.set_teams(name, ["admins"])
     user = hub.user(name)
     yield user
+    # A made-up default would bind the users of other tests.
+    user.api.delete("admin/quotas", params={"scope": "default", "reason": "For the test."})
     pods = hub.objects_of(user, "pods")
     assert [pod["metadata"]["name"] for pod in pods if pod["spec"].get("nodeName")] == []
 

@@ -191,6 +191,34 @@ class World:
         return claim
 
     @property
+    def spare_node(self):
+        return self._sandbox.nodes[-1]
+
+    @property
+    def new_bad_node(self):
+        path = f"{API}admin/nodes/{self.spare_node}/out"
+        self.browsers["admin"].post(path, json={"reason": "For the test."}).raise_for_status()
+        return self.spare_node
+
+    @property
+    def new_quota(self):
+        body = {"name": self.guest, "limits": {"gpus": 1}, "reason": "For the test."}
+        return _json(self.browsers["admin"].post(f"{API}admin/quotas", json=body))[0]["name"]
+
+    @property
+    def only_news(self):
+        """Takes the earlier announcements down, as only a few may be up."""
+        admin, path = self.browsers["admin"], f"{API}admin/announcements"
+        for each in _json(admin.get(path)):
+            admin.delete(f"{path}/{each['id']}").raise_for_status()
+        return "News."
+
+    @property
+    def new_announcement(self):
+        body = {"message": self.only_news}
+        return _json(self.browsers["admin"].post(f"{API}admin/announcements", json=body))["id"]
+
+    @property
     def new_device_code(self):
         return _json(self.with_token(None, "POST", f"{API}login"))["device_code"]
 

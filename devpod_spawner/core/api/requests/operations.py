@@ -33,12 +33,16 @@ class WithAnEnd(Request):
             return self.until if self.duration is None else now + parse_duration(self.duration)
 
 
+class QuotaLimits(Limits):
+    """Limits as in `DevPod.quotas`."""
+
+
 class SetQuota(Act, WithAnEnd):
     """Set some limits on top of the settings. With no end, they hold until they are removed."""
 
     scope: QuotaScope = Field("user", description=_SCOPE)
     name: Short | None = Field(None, description=_NAME)
-    limits: Limits = Field(description="As in `DevPod.quotas`. Those that are left out stay as they are.")
+    limits: QuotaLimits = Field(description="Those that are left out stay as they are.")
 
 
 class RemoveQuota(Query):
