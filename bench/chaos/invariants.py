@@ -21,6 +21,7 @@ from bench.chaos.records import (
 from devpod_spawner.control.jobs.restored import ENDED_SECRET
 from devpod_spawner.control.users.access import ACCESS_SECRETS
 from devpod_spawner.core import names
+from devpod_spawner.core.api.results import backup
 from devpod_spawner.core.objects import Obj, annotations_of, labels_of, name_of
 from devpod_spawner.core.storage.copies import MOST_ATTEMPTS
 from devpod_spawner.core.storage.records import note_of
@@ -351,6 +352,7 @@ def _has_a_use(kind: str, obj: Obj, accounts: Mapping[str, Account]) -> bool:
     if kind == "secrets":
         return name_of(obj) in (
             names.TICKET_KEY_SECRET,
+            backup.KEY_SECRET,
             *ACCESS_SECRETS,
             ENDED_SECRET,
             withdrawn_rights.SECRET,

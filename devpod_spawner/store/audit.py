@@ -22,6 +22,8 @@ def latest(session: Session, wanted: ReadAudit, owners: Collection[str] | None) 
         query = query.where(AuditEntry.owner_id.in_(owners))
     if wanted.user:
         query = query.where(AuditEntry.user == wanted.user)
+    if wanted.action:
+        query = query.where(AuditEntry.action == wanted.action)
     if wanted.before:
         query = query.where(AuditEntry.id < wanted.before)
     return list(session.scalars(query))

@@ -112,5 +112,5 @@ if __name__ == "__main__":
     try:
         arguments = json.loads(sys.stdin.buffer.readline())
         print(json.dumps(restore_databases(ZipFile(io.BytesIO(sys.stdin.buffer.read())), **arguments)))
-    except (NotRestored, BadZipFile, SQLAlchemyError, OSError) as error:
+    except (NotRestored, BadZipFile, SQLAlchemyError, OSError, ValueError) as error:
         sys.exit(str(getattr(error, "orig", error)).strip())

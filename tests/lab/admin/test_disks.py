@@ -68,5 +68,8 @@ def test_a_disk_changes_hands_once_nothing_waits_for_it(hub, browser):
         dialog.get_by_label(label, exact=True).fill(value)
     dialog.get_by_role("button", name="Give").click()
     expect(page.locator("#done")).to_contain_text("is now workspace-old", timeout=60_000)
+    expect(page.locator("#last-backup")).to_contain_text("No backup is on record")
+    admin.ctl("admin", "backup", str(admin.home), "--namespace", hub.namespace)
+    expect(page.locator("#last-backup")).to_contain_text("The last backup was taken", timeout=60_000)
     page.close()
     wait_until(lambda: disks_of(ada) == {"workspace": adas, "workspace-old": f"{adas}.2"})

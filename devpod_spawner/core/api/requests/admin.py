@@ -103,6 +103,7 @@ class ReadAudit(Query):
     """The filters of the audit log."""
 
     user: Short | None = None
+    action: Short | None = Field(None, description="Such as `stop` or `backup`.")
     before: int | None = Field(
         None, ge=1, lt=2**31, description="Only entries older than the one with this id."
     )

@@ -3,6 +3,7 @@
 import { block, blockedUsers } from "./access.js";
 import { offboard, queueButtons, workButtons } from "./actions.js";
 import { announce, announcements } from "./announcements.js";
+import { lastBackup } from "./backups.js";
 import { cullIdle } from "./cull.js";
 import { afterAction } from "./dialog.js";
 import { usersDisks } from "./disks.js";
@@ -46,6 +47,7 @@ const totals = {
     drawIdleUsers(summary.idle_users);
     const scope = !summary.covers_everyone && "The totals count everyone. The lists have only the users that your role covers.";
     patch("remarks", [IDLE_MODES[summary.idle_mode], scope].filter(Boolean).join(" "));
+    document.getElementById("last-backup").hidden = !summary.covers_everyone;
     offerAction("cull", summary.may_manage, () => cullIdle(summary.idle_after_seconds));
     offerAction("plan-maintenance", summary.may_reorder, planMaintenance);
     offerAction("reserve", summary.may_reorder, reserve);
@@ -57,7 +59,7 @@ const totals = {
   },
 };
 
-const parts = [totals, map, timeline, workTable(workButtons), queue, maintenance, reservations, auditLog, blockedUsers, usersDisks];
+const parts = [totals, map, timeline, workTable(workButtons), queue, maintenance, reservations, auditLog, blockedUsers, usersDisks, lastBackup];
 const operations = [badNodes, quotas, announcements].map((part) => part(() => mayReorder));
 offerSupport();
 afterAction(keepDrawn("admin/", [...parts, ...operations]));
