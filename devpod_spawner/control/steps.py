@@ -7,6 +7,7 @@ from functools import partial
 from devpod_spawner.control.doctor.network_check import TellAdmins
 from devpod_spawner.control.jobs.retention import prune_jobs
 from devpod_spawner.control.pods.upkeep import EvictionMarks, OutlivedPods
+from devpod_spawner.control.queue.head_starts import HeadStarts
 from devpod_spawner.control.queue.leases import GatedLeases
 from devpod_spawner.control.reconcile import Step
 from devpod_spawner.control.services import Services
@@ -60,6 +61,7 @@ def steps(services: Services, hub: HubParts) -> list[Step]:
         Step("move reserved seats, and drop past windows", services.windows.tidy, every=10),
         Step("resize pods", services.resize_turns.reconcile),
         Step("start queued pods", hub.start_queued_pods),
+        Step("give waiting requests a head start", HeadStarts(context, services.queue).reconcile, every=1),
         Step("warn of ending leases", services.notices.warn_of_leases, every=1),
         Step("bring announcements to pods", services.announcements.reconcile, every=1),
         Step("flag bad nodes", partial(services.bad_nodes.flag, hub.tell_admins), every=10),

@@ -56,6 +56,8 @@ class Provisioner:
         node = claim["metadata"]["annotations"].get(_SELECTED_NODE)
         if node is None and kind["volumeBindingMode"] != "Immediate":
             return
+        if parameters.get("anyNode") == "true":
+            node = None
         if "ReadWriteMany" in claim["spec"]["accessModes"]:
             if node:
                 raise NotNow("a node-bound volume cannot be ReadWriteMany")

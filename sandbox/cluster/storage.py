@@ -32,6 +32,7 @@ def storage_class(
     """A StorageClass's manifest.
 
     The parameters are `readWriteMany: "false"`, `fsGroupPolicy: File`, and `medium: memory` to enforce sizes.
+    With `anyNode: "true"`, a `node_bound` class waits for a pod, but any node mounts its volumes, as on Filestore.
     """
     return {
         "apiVersion": "storage.k8s.io/v1",

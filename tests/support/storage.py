@@ -9,14 +9,17 @@ from tests.support import unique
 
 
 @contextmanager
-def own_class(sandbox, *, snapshots=False, snapshot_error=None, sized=False, many=True, **options):
+def own_class(
+    sandbox, *, snapshots=False, snapshot_error=None, sized=False, many=True, any_node=False, **options
+):
     """A class with a driver of its own, so that no other test meets it. Yields its name.
 
     `sized` keeps volumes in memory, where a claim's size is enforced and is what `statvfs` reports.
-    `options` are `node_bound` and `grows`.
+    With `any_node`, a `node_bound` class only waits for a pod. `options` are `node_bound` and `grows`.
     """
     name = unique("class")
     parameters = {"medium": "memory" if sized else "disk", "readWriteMany": str(many).lower()}
+    parameters["anyNode"] = str(any_node).lower()
     objects = [storage_class(name, DRIVERS + name, parameters=parameters, **options)]
     if snapshots or snapshot_error:
         objects.append(snapshot_class(name, DRIVERS + name, error=snapshot_error))

@@ -40,7 +40,7 @@ def pull_pod_manifest(pull: Pull, settings: Settings) -> Obj:
         "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
         "tolerations": pull.item.request.tolerations,
         "activeDeadlineSeconds": _DEADLINE_SECONDS,
-        "terminationGracePeriodSeconds": 0,
+        "terminationGracePeriodSeconds": 1,
         **RUN_ONCE,
     }
     if what.service_account:
