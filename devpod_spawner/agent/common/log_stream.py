@@ -7,6 +7,8 @@ from devpod_spawner.agent.common.http_port import Exchange
 from devpod_spawner.agent.common.job_log import LogReader
 
 POLL_SECONDS = 0.1
+# Someone is usually waiting for the first line.
+FIRST_POLL_SECONDS = 0.02
 
 
 def send_log(exchange: Exchange, log: LogReader, may_grow: Callable[[], bool]) -> None:
@@ -29,5 +31,5 @@ def send_log(exchange: Exchange, log: LogReader, may_grow: Callable[[], bool]) -
                 return
             poller = select.poll()
             poller.register(exchange.client, select.POLLIN)
-            if poller.poll(POLL_SECONDS * 1000):
+            if poller.poll((POLL_SECONDS if size else FIRST_POLL_SECONDS) * 1000):
                 raise ConnectionResetError("the reader has gone")

@@ -29,7 +29,7 @@ class RemoteSshd:
                     if not starting or time.monotonic() >= deadline:
                         self._log.close()
                         raise
-                    time.sleep(0.05)
+                    time.sleep(0.02)
 
     def wait_for_login(self) -> None:
         """Wait until a key is accepted or sshd ends."""

@@ -27,6 +27,7 @@ from devpod_spawner.store import pods as stored
 from devpod_spawner.store.database import is_outage
 
 _PERCENT = {"checking": 5, "node": 20, "disks": 35, "image": 55, "jupyter": 80}
+_USUAL_JUPYTER_SECONDS = 3
 _CHECKING = Progress("checking", "Checking your request")
 
 
@@ -88,6 +89,7 @@ class Startup:
 
     async def _wait_for_jupyter(self, pod: Obj) -> str:
         services = self._plugin.services
+        quick_until = None
         # Asking often here spares the user the hub's own wait, which backs off by seconds.
         async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=5, sock_connect=1)) as http:
             while True:
@@ -100,7 +102,8 @@ class Startup:
                             await services.idle.sample_now(pod["metadata"]["uid"])
                         if answer.status < 500:
                             return url
-                await asyncio.sleep(0.1)
+                quick_until = quick_until or time.monotonic() + _USUAL_JUPYTER_SECONDS
+                await asyncio.sleep(0.02 if time.monotonic() < quick_until else 0.1)
 
     async def _store(self, url: str) -> None:
         """Store the start, however long that takes. The hub would stop a server whose start it cannot store."""

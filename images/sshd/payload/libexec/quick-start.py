@@ -6,6 +6,7 @@ or a terminal. It runs on the Python of the image's Jupyter, which may be old.
 """
 
 import builtins
+import gc
 import os
 import runpy
 import sys
@@ -57,14 +58,29 @@ def with_late_clients(load):
     return module
 
 
+def ipythons_folder(load):
+    """`get_ipython_dir`, which needs no IPython where the pod's init has named the folder."""
+    return lambda: os.environ.get("IPYTHONDIR") or load()()
+
+
 STAND_INS = {
     # These would bring in the whole hub, with SQLAlchemy and Alembic.
     "jupyterhub.log": {"from .handlers.pages import HealthCheckHandler": only_in_the_hub},
     "jupyterhub.metrics": {"from . import orm": Late},
     "jupyterhub.scopes": {"import sqlalchemy": Late, "from . import orm, roles": Late},
     "jupyterhub.utils": {"from sqlalchemy.exc import SQLAlchemyError": only_in_the_hub},
-    # It builds a parser as it is imported, for a format that no schema of Jupyter's has.
-    "jsonschema._format": {"from rfc3987_syntax import is_valid_syntax": Late},
+    # Each builds a parser as it is imported, for formats that Jupyter's start does not check.
+    "jsonschema._format": {
+        "from rfc3986_validator import validate_rfc3986": Late,
+        "from rfc3987_syntax import is_valid_syntax": Late,
+    },
+    # For building extensions.
+    "jupyter_builder.jlpm": {"from ._dedupe import keep_fewer_versions": Late},
+    "jupyterlab.commands": {
+        "from jupyter_builder.jupyterlab_semver import Range, gte, make_semver": Late,
+        "from jupyter_builder.version_ranges import compare_ranges, ranges_overlap": Late,
+    },
+    "notebook_shim.traits": {"from IPython.paths import get_ipython_dir": ipythons_folder},
     "jupyter_server_proxy.handlers": {"import aiohttp": Late},
     "jupyterlab_server.listings_handler": {"import requests": Late},
     # For the list of extensions on PyPI.
@@ -73,11 +89,14 @@ STAND_INS = {
 # Add a minor version once its server has started, run a cell and proxied a port with the stand-ins above.
 TESTED_VERSIONS = {
     "jsonschema": ["4.26"],
+    "jupyter_builder": ["1.4"],
     "jupyter_server_proxy": ["4.6"],
     "jupyterhub": ["5.5", "6.1"],
     "jupyterlab": ["4.7"],
     "jupyterlab_server": ["2.29"],
+    "notebook_shim": ["0.2"],
 }
+OBJECTS_OF_A_START = 500_000
 
 
 def is_tested(module):
@@ -131,6 +150,19 @@ def pass_for(script):
         name.write(os.path.basename(script))
 
 
+def put_off_collection():
+    """Have the first garbage collection come after the start, whose imports make much to scan and little to free."""
+    usual = gc.get_threshold()
+
+    def restore(*_):
+        gc.callbacks.remove(restore)
+        gc.set_threshold(*usual)
+
+    gc.callbacks.append(restore)
+    gc.set_threshold(OBJECTS_OF_A_START)
+
+
+put_off_collection()
 # Last but for the usual search, so that the image's own import hooks still come first.
 sys.meta_path.insert(sys.meta_path.index(PathFinder), Finder)
 del sys.argv[0]
