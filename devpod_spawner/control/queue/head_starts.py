@@ -151,5 +151,5 @@ class HeadStarts:
         self._nominated.add(uid)
 
 
-def _whose_image(pod: Obj) -> tuple[str | None, str]:
-    return labels_of(pod).get(names.OWNER), main_container(pod)["image"]
+def _whose_image(pod: Obj) -> tuple[str, str]:
+    return labels_of(pod).get(names.OWNER, ""), main_container(pod)["image"]
