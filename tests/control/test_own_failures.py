@@ -21,7 +21,7 @@ from devpod_spawner.core import names
 from devpod_spawner.core.api.requests import PodOptions
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.jobs.record import JobFacts
-from devpod_spawner.core.manifests.jobs.launch import RANK_ANNOTATION
+from devpod_spawner.core.manifests.jobs.launch import RANK_ANNOTATION, job_manifest
 from devpod_spawner.core.manifests.multi_node import GATE
 from devpod_spawner.core.manifests.placement import timestamp
 from devpod_spawner.core.queue.items import QueueItem, ResourceRequest
@@ -31,13 +31,14 @@ from devpod_spawner.store.models import Job
 from tests.control import test_stale_cache
 from tests.control.silent_cluster import silent_cluster
 from tests.control.test_stale_cache import CLAIMS, dev_pod
-from tests.core.jobs.values import SERVER, launch
+from tests.core.jobs.values import SERVER, launch, rank_pod
 from tests.core.storage import values as disk_values
 from tests.core.values import ADA, GPU, H100, settings
 
 NO_VERB = (403, 'services is forbidden: User "hub" cannot create resource "services" in API group ""')
 NO_BACKEND = (500, 'Internal error occurred: failed calling webhook "policy.example.com": no endpoints')
 QUOTA = (403, "exceeded quota: few, requested: services=1, used: services=2, limited: services=2")
+NONE_ALLOWED = (403, "exceeded quota: few, requested: services=1, used: services=0, limited: services=0")
 NEW_QUOTA = (403, 'services "x" is forbidden: status unknown for quota: few, resources: services')
 DENIED = (400, 'admission webhook "policy.example.com" denied the request: no headless Services')
 
@@ -199,6 +200,8 @@ async def test_a_waiting_pod_whose_service_is_refused_gets_no_turn_until_dry_run
         await services.starts.create(base_pod, options, {}, None)
     [waiting] = records.pods.values()
     assert not await is_ready_after_its_pause()
+    refuse(cluster, "services", NONE_ALLOWED)
+    assert not await is_ready_after_its_pause()
     assert "few" in services.queue.waiting(waiting.id).message
     cluster.admission = None
     assert await is_ready_after_its_pause()
@@ -235,6 +238,25 @@ async def test_a_rank_is_stopped_though_its_pod_cannot_be_changed(cluster, monke
     else:
         await cluster.services.jobs.cancel([test_stale_cache.LAUNCH.job_id], "No more.")
     assert "pod" in cluster.written("DELETE")
+
+
+@pytest.mark.parametrize(("state", "graces"), [("waiting", [1]), ("running", [])])
+async def test_a_past_launchs_rank_that_has_not_begun_gets_no_grace(cluster, state, graces):
+    given, pod = [], test_stale_cache.rank()
+
+    async def admission(request):
+        if request.method == "DELETE" and "/pods/" in request.path:
+            given.append((await request.json()).get("gracePeriodSeconds"))
+
+    await test_stale_cache.add_job(cluster, "cancelled")
+    pod["status"] = rank_pod(started=state == "running")["status"]
+    cluster.put("pods", pod)
+    cluster.put("jobs", job_manifest(test_stale_cache.LAUNCH))
+    await cluster.refresh()
+    cluster.admission = admission
+    await passes(cluster)
+    assert given == graces
+    assert test_stale_cache.LAUNCH.name in cluster.written("DELETE")
 
 
 async def test_an_extension_that_is_refused_leaves_the_time_limit_as_it_was(cluster):

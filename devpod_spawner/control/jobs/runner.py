@@ -34,7 +34,7 @@ from devpod_spawner.core.errors import Outage, Refusal
 from devpod_spawner.core.jobs.dependencies import best_trial
 from devpod_spawner.core.jobs.outcome import CANCELLED_BY_OWNER, conclude, progress_of, sweep_outcome
 from devpod_spawner.core.jobs.record import JobStatus
-from devpod_spawner.core.jobs.state import NODE_LOST, RankRecord, Surroundings, follow_rank
+from devpod_spawner.core.jobs.state import NODE_LOST, RankRecord, Surroundings, follow_rank, started_at
 from devpod_spawner.core.jobs.warnings import notices_of_attempt
 from devpod_spawner.core.manifests.jobs.launch import rank_of
 from devpod_spawner.core.manifests.placement import timestamp
@@ -279,9 +279,15 @@ class JobRunner:
             rows = await self._db.run(stored.among, {labels_of(job).get(names.JOB, "") for job in others})
             known = {row.id for row in rows}
             past = (job for job in others if labels_of(job).get(names.JOB) in known)
-            await self._removals.run_all(
-                {name_of(job): partial(self._cluster.api.delete, JOBS, job) for job in past}
-            )
+            await self._removals.run_all({name_of(job): partial(self._remove, job) for job in past})
+
+    async def _remove(self, launch: Obj) -> None:
+        # A container that is only just beginning misses its SIGTERM, and would run its command for the whole grace
+        # period, beside the next launch. It has nothing to save.
+        pods = self._cluster.launches().get(name_of(launch), [])
+        unbegun = (pod for pod in pods if not (has_ended(pod) or started_at(pod)))
+        await asyncio.gather(*(self._cluster.api.delete(PODS, pod, grace_seconds=1) for pod in unbegun))
+        await self._cluster.api.delete(JOBS, launch)
 
 
 def _without_the_wait(status: JobStatus, allocation: Allocation | None) -> JobStatus:

@@ -113,7 +113,7 @@ def follow_rank(
     if pod:
         rank.pod, rank.node = name_of(pod), pod["spec"].get("nodeName")
         just_now = around.now.replace(microsecond=0) if has_just_begun else None  # as the kubelet counts
-        rank.started_at = _started_at(pod) or rank.started_at or just_now
+        rank.started_at = started_at(pod) or rank.started_at or just_now
         if not rank.reason and (interruption := _interruption(pod, around)):
             rank.reason, rank.message = interruption
     may_be_running = has_just_begun or known.state == "running"
@@ -125,7 +125,7 @@ def follow_rank(
         rank.state, rank.reason, rank.message = "failed", NODE_LOST, f"Its node {rank.node} was lost."
     elif start is None:
         _note_absence(rank, around)
-    elif pod and (_started_at(pod) or (may_be_running and (around.stopping or rank.reason))):
+    elif pod and (started_at(pod) or (may_be_running and (around.stopping or rank.reason))):
         rank.state, rank.message = "running", rank.message if rank.reason else None
     else:
         _note_wait(rank, start, around, _last_step_at(pod) if pod else None)
@@ -141,7 +141,7 @@ def _awaits_its_exit_code(rank: RankRecord, pod: Obj, around: Surroundings) -> b
     return around.now - (rank.ended_at or around.now) < _TIMEOUT_FOR_AN_EXIT_CODE
 
 
-def _started_at(pod: Obj) -> datetime | None:
+def started_at(pod: Obj) -> datetime | None:
     state = main_status(pod).get("state", {})
     return container_time(state.get("running") or state.get("terminated") or {}, "startedAt")
 
