@@ -146,7 +146,7 @@ def _faults_of_job(submit: Submit, journal: Journal, survey: Survey) -> Found:
 def _faults_of_attempts(job: Obj, submit: Submit, journal: Journal, survey: Survey) -> Found:
     pods = [pod for pod in survey.pods if pod.work == job["id"]]
     allowed = 1 + len({pod.run for pod in pods if _was_harmed(pod, journal)})
-    allowed += submit.preemptible * _preemptions(job, survey)
+    allowed += submit.preemptible * job.get("preemptions", 0)
     runs = [survey.accounts[submit.user].job_runs[job["name"], rank] for rank in range(submit.nodes)]
     # A launch whose Service is refused is undone, and none of its ranks may run the command.
     launches = {pod.run for pod in pods if pod.service not in survey.refused_services}
@@ -164,16 +164,12 @@ def _faults_of_attempts(job: Obj, submit: Submit, journal: Journal, survey: Surv
         yield f"stays in attempt {job['attempt']}", f"{state}: {job['message']}"
 
 
-def _preemptions(job: Obj, survey: Survey) -> int:
-    """By the ledger, since a launch that gives way while it starts is not among the job's attempts."""
-    return sum((run["name"], run["reason"]) == (job["id"], "preempted") for run in survey.history)
-
-
 def _wrong_preemptions(journal: Journal, survey: Survey) -> Found:
     preemptible = {(submit.user, submit.name) for submit in journal.submits if submit.preemptible}
+    preempted = {run["name"] for run in survey.history if run["reason"] == "preempted"}
     for user, account in survey.accounts.items():
         for job in account.jobs:
-            if (user, job["name"]) not in preemptible and _preemptions(job, survey):
+            if job["id"] in preempted and (user, job["name"]) not in preemptible:
                 yield f"{user}'s {job['name']}", "it was preempted"
 
 

@@ -124,7 +124,7 @@ class _Run:
         began, enough = time.monotonic(), threading.Event()
         working = [self._threads.submit(user.work, enough) for user in self._users]
         try:
-            for lane in [self._threads.submit(self._inflict, lane) for lane in lanes]:
+            for lane in [self._threads.submit(self._inflict, lane, enough) for lane in lanes]:
                 for kind, took_effect in lane.result():
                     (self.outcome.faults if took_effect else self.outcome.misses)[kind] += 1
         finally:
@@ -139,10 +139,11 @@ class _Run:
             f"settle. So far {self.outcome.faults.total()} faults, {len(self.outcome.violations)} violations"
         )
 
-    def _inflict(self, lane: Sequence[Planned]) -> list[tuple[str, bool]]:
+    def _inflict(self, lane: Sequence[Planned], enough: threading.Event) -> list[tuple[str, bool]]:
         effects = []
         for pause, kind, seed in lane:
-            time.sleep(pause)
+            if enough.wait(pause):  # the run was interrupted
+                break
             effects.append((kind, getattr(self._faults, kind)(Random(seed))))
         return effects
 

@@ -9,12 +9,12 @@ from typing import NamedTuple
 _LANES: Sequence[tuple[int, Mapping[str, int]]] = (
     (45, {"hub_killed": 3, "proxy_restarted": 12}),
     (45, {"api_429": 15, "api_500": 15}),
-    (70, {"watches_expired": 25}),
+    (60, {"watches_expired": 28}),
     (30, {"watches_stalled": 13}),
     (65, {"pod_deleted": 11, "sidecar_killed": 36}),
     (35, {"github_away": 20}),
     (35, {"database_full": 12, "database_unavailable": 3, "hub_database_lost": 1}),
-    (5, {"services_refused": 3}),
+    (5, {"services_refused": 2}),
     (20, {"api_server_restarted": 1, "node_lost": 1}),
 )
 KINDS = tuple(kind for _, lane in _LANES for kind in lane)

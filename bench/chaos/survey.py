@@ -29,6 +29,10 @@ def survey(lab: Lab, users: Sequence[User], admin: httpx.Client) -> Survey:
         if "volumeName" in claim["spec"]
     }
     accounts = {user.name: _account(user, folders) for user in users}
+    for job in (job for account in accounts.values() for job in account.jobs if job["preemptible"]):
+        # Its own attempts leave out the launches that gave way while they started.
+        launches = _read(admin, f"admin/jobs/{job['id']}")["attempts"]
+        job["preemptions"] = sum(each["reason"] == "preempted" for each in launches)
     since = (datetime.now(UTC) - timedelta(days=1)).isoformat()
     asked = time.time()
     history = _read(admin, "admin/history", limit=10_000)

@@ -130,7 +130,7 @@ class World:
         return self
 
     def preempt(self):
-        self.history[1]["reason"] = "preempted"
+        self.history[1]["reason"], self.job["preemptions"] = "preempted", 1
         return self
 
     def lend_the_free_gpu(self):
