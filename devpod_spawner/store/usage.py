@@ -149,11 +149,10 @@ def node_endings(session: Session, since: datetime, lately: datetime) -> dict[st
     peer = aliased(LedgerRow)
     nodes = select(peer.node).where(peer.ended_at > lately, peer.ending != "completed")
     columns = (LedgerRow.node, LedgerRow.owner, LedgerRow.ended_at, LedgerRow.ending, LedgerRow.reason)
+    query: Any = select(*columns).where(LedgerRow.ended_at > since, LedgerRow.node.in_(nodes))
     found = defaultdict(list)
-    for node, *row in session.execute(
-        select(*columns).where(LedgerRow.ended_at > since, LedgerRow.node.in_(nodes))
-    ):
-        found[node].append(NodeEnding(*row))
+    for row in session.execute(query):
+        found[row[0]].append(NodeEnding._make(row[1:]))
     return dict(found)
 
 

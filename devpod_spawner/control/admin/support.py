@@ -25,7 +25,9 @@ async def inspect_job(context: Context, queue: Queue, job: Job) -> InspectedJob:
     waiting = queue.waiting(job.id) if job.state == "queued" else None
     view = job_view(job, waiting)
     view.owner = (await context.directory.person(job.owner_id)).name
-    return inspected(view, launches, events, await context.db.run(_parts, job), waiting and waiting.message)
+    return inspected(
+        view, launches, events, await context.db.run(_parts, job), waiting.message if waiting else None
+    )
 
 
 def _parts(session: Session, job: Job) -> list[JobPart]:

@@ -10,7 +10,7 @@ from devpod_spawner.core.users.notices import plain
 
 _MOST_OF_A_LAUNCH = 20
 # Every pod has several of each, which say nothing of a failure.
-_ROUTINE = ("Created", "Started", "Pulled", "Killing", "SuccessfulCreate", "Completed")
+_ROUTINE = ("Created", "Started", "Pulled", "Killing", "SuccessfulCreate", "Completed", "FailedIndexes")
 
 
 def telling_events(events: Iterable[Obj], nodes: Mapping[str, str | None], now: datetime) -> list[JobEvent]:
