@@ -1,11 +1,12 @@
 """The part of `Client.admin` that plans maintenance and reserves GPUs for groups."""
 
 from collections.abc import Sequence
+from datetime import datetime
 
 from .. import times
 from ..models.windows import NewWindow, Window
 from ..records import Records
-from ..times import Duration, When
+from ..times import Duration
 from ..transport.hub import route
 from .base import Calls, given, with_query
 
@@ -21,12 +22,12 @@ class WindowCalls(Calls):
         self,
         nodes: str | Sequence[str],
         *,
+        at: str | datetime,
         duration: Duration,
         reason: str,
-        at: When = None,
         dry_run: bool = False,
     ) -> NewWindow:
-        """Close nodes from `at`, or from now. What is still there is warned, and stopped as it begins."""
+        """Close nodes from `at`, which may be `"now"`. What is still there is warned, and stopped as it begins."""
         return self._add("maintenance", nodes, at, duration=duration, reason=reason, dry_run=dry_run)
 
     def remove_maintenance(self, window_id: str, *, reason: str | None = None) -> None:
@@ -44,7 +45,7 @@ class WindowCalls(Calls):
         reason: str,
         gpu: str | None = None,
         nodes: str | Sequence[str] = (),
-        at: When = None,
+        at: str | datetime = "now",
         duration: Duration | None = None,
         dry_run: bool = False,
     ) -> NewWindow:
@@ -57,7 +58,7 @@ class WindowCalls(Calls):
         """Give a reservation's GPUs back to everyone. What runs on them goes on."""
         self._hub.call("DELETE", with_query(route("admin", "reservations", window_id), {"reason": reason}))
 
-    def _add(self, path: str, nodes: str | Sequence[str], at: When, **rest: object) -> NewWindow:
+    def _add(self, path: str, nodes: str | Sequence[str], at: str | datetime, **rest: object) -> NewWindow:
         names = " ".join([nodes] if isinstance(nodes, str) else nodes).replace(",", " ").split()
-        body = given(nodes=names, at=None if at is None else times.start_time(at), **rest)
+        body = given(nodes=names, at=at if at == "now" else times.start_time(at), **rest)
         return NewWindow.from_json(self._hub.call("POST", f"admin/{path}", body))

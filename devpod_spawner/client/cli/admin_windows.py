@@ -10,9 +10,7 @@ from .common import Group, client
 from .prompts import ask_reason, reason_option
 from .tables import print_table
 
-at_option = click.option(
-    "--at", metavar="TIME", help='Its start, in your zone: "2027-01-12 09:00". Default: now.'
-)
+_AT = 'Its start: now, or a time in your zone such as "2027-01-12 09:00".'
 dry_run_option = click.option(
     "--dry-run", is_flag=True, help="Show whom it would affect, and change nothing."
 )
@@ -41,7 +39,7 @@ def maintenance(ctx: click.Context) -> None:
 
 @maintenance.command("add")
 @click.argument("nodes", nargs=-1, required=True, metavar="NODE...")
-@at_option
+@click.option("--at", required=True, metavar="TIME", help=_AT)
 @click.option("--for", "duration", required=True, metavar="DURATION", help="Such as 90m, 4h or 2d.")
 @reason_option
 @dry_run_option
@@ -80,7 +78,7 @@ def reservation(ctx: click.Context) -> None:
 @click.argument("group")
 @click.argument("nodes", nargs=-1, metavar="[NODE]...")
 @click.option("--gpu", metavar="TYPE:COUNT", help="A number in all, such as a100:30, in place of nodes.")
-@at_option
+@click.option("--at", default="now", metavar="TIME", help=f"{_AT} Default: now.")
 @click.option("--for", "duration", metavar="DURATION", help="Such as 2h. With nodes, the default is no end.")
 @reason_option
 @dry_run_option

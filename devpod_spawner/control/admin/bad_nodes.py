@@ -11,7 +11,7 @@ from devpod_spawner.core.admin.bad_nodes import LOOK_BACK, NodeNote, why_suspect
 from devpod_spawner.core.api.encoding import from_attributes
 from devpod_spawner.core.api.results.operations import BadNode
 from devpod_spawner.core.errors import Refusal, quoted, suggestion
-from devpod_spawner.core.hardware.node_selection import pin_to_disks
+from devpod_spawner.core.hardware.node_selection import check_known, pin_to_disks
 from devpod_spawner.core.queue.items import QueueItem
 from devpod_spawner.store import usage as stored_usage
 
@@ -40,8 +40,7 @@ class BadNodes:
     async def take_out(self, name: str, reason: str, actor: str) -> int:
         """Take a node out, or change its reason. Returns how many pods and jobs run there, whose users are told."""
         await self._cluster.current()
-        if name not in (nodes := self._cluster.nodes.items):
-            raise Refusal("no_such_node", f"There is no node {quoted(name)}.{suggestion(name, nodes)}")
+        check_known([name], self._cluster.nodes.items)
         async with self._changing, self._context.admitting:
             before = self._notes.all.get(name)
             note = NodeNote(name=name, out=reason, by=actor, flag=before and before.flag, since=now())

@@ -1,8 +1,9 @@
 """Which nodes a pod may use, whatever is free on them, and what holds it to those that the plan chose."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from devpod_spawner.core.errors import Refusal, quoted, suggestion
 from devpod_spawner.core.hardware import architectures, profiling
 from devpod_spawner.core.hardware.capacity import Capacity
 from devpod_spawner.core.hardware.catalog import GpuType
@@ -31,6 +32,13 @@ class Pin:
 
     def avoiding(self, nodes: Iterable[str]) -> "Pin":
         return self if self.nodes else replace(self, avoid=tuple(sorted({*self.avoid, *nodes})))
+
+
+def check_known(names: Iterable[str], nodes: Collection[str]) -> None:
+    """Refuse a name that an admin typed, if no node has it."""
+    for name in names:
+        if name not in nodes:
+            raise Refusal("no_such_node", f"There is no node {quoted(name)}.{suggestion(name, nodes)}")
 
 
 def names_to_come(gpu: GpuType) -> list[str]:

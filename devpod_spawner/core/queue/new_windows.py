@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
@@ -13,6 +13,7 @@ from devpod_spawner.core.errors import Refusal, about, quoted, suggestion
 from devpod_spawner.core.hardware.capacity import Capacity
 from devpod_spawner.core.hardware.catalog import GpuType
 from devpod_spawner.core.hardware.demand import Constraints
+from devpod_spawner.core.hardware.node_selection import check_known
 from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.items import NEVER, QueueItem, ResourceRequest, as_moment
@@ -38,7 +39,9 @@ def new_window(
 ) -> Maintenance | GroupReservation:
     """The window that an admin asks for, or a refusal."""
     start, end = _read_period(request.at, request.duration, cluster_state.at)
-    nodes, why = _known_nodes(request.nodes, cluster_state.capacity), request.reason
+    nodes, why = tuple(sorted(set(request.nodes))), request.reason
+    with about("nodes"):
+        check_known(nodes, {node.name for node in cluster_state.capacity.nodes})
     if isinstance(request, AddMaintenance):
         return Maintenance(id=window_id, nodes=nodes, start=start, end=end, reason=why)
     whole = GroupReservation(id=window_id, nodes=nodes, start=start, end=end, reason=why, group=request.group)
@@ -72,24 +75,14 @@ def _read_gpus(text: str, capacity: Capacity) -> tuple[GpuType, int]:
     return gpu, count
 
 
-def _read_period(at: str | None, duration: str | None, now: datetime) -> tuple[datetime, datetime | None]:
-    start = read_start(at, now) if at else now.replace(microsecond=0)
+def _read_period(at: str, duration: str | None, now: datetime) -> tuple[datetime, datetime | None]:
+    start = now.replace(microsecond=0) if at == "now" else read_start(at, now)
     if start > now + _FURTHEST:
         raise Refusal(
             "bad_time", f"It may be {format_duration(_FURTHEST)} ahead at most. Check the year.", "at"
         )
     with about("duration"):
         return start, None if duration is None else start + parse_duration(duration)
-
-
-def _known_nodes(names: Collection[str], capacity: Capacity) -> tuple[str, ...]:
-    known = {node.name for node in capacity.nodes}
-    for name in names:
-        if name not in known:
-            raise Refusal(
-                "no_such_node", f"There is no node {quoted(name)}.{suggestion(name, known)}", "nodes"
-            )
-    return tuple(sorted(set(names)))
 
 
 def _check_whole_nodes(reservation: GroupReservation, cluster_state: ClusterState) -> None:

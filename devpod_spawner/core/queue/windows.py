@@ -44,7 +44,7 @@ class Window:
 
     @property
     def period(self) -> str:
-        return f"from {in_utc(self.start)} {f'to {in_utc(self.end)}' if self.end else 'on'}"
+        return f"from {in_utc(self.start)} {f'to {in_utc(self.end)}' if self.end else 'with no end'}"
 
 
 @dataclass(frozen=True, kw_only=True)

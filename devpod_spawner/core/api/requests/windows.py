@@ -8,15 +8,12 @@ from devpod_spawner.core.api.requests import Query, Request, Short
 from devpod_spawner.core.api.requests.admin import Reason
 
 Nodes = Annotated[list[Short], Field(max_length=10_000)]
+_AT = "Its start: `now`, or a time with an offset up to two years ahead, such as `2027-01-12T09:00+01:00`."
 
 
 class AddWindow(Request):
     """What a maintenance and a reservation share."""
 
-    at: Short | None = Field(
-        None,
-        description="Its start, with an offset, up to two years ahead: `2027-01-12T09:00+01:00`. Default: now.",
-    )
     reason: Reason = Field(description="Goes to the users whom it affects, and to the audit log.")
     dry_run: bool = Field(False, description="Say whom it would affect, and change nothing.")
 
@@ -25,6 +22,7 @@ class AddMaintenance(AddWindow):
     """Close some nodes for a time."""
 
     nodes: Nodes = Field(min_length=1, description="The nodes' names.")
+    at: Short = Field(description=_AT)  # no default, as one that begins now stops work at once
     duration: Short = Field(description="How long it lasts, such as `4h`.")
 
 
@@ -36,6 +34,7 @@ class AddReservation(AddWindow):
         None, description="A type and a number in all, such as `a100:30`. Or give `nodes`."
     )
     nodes: Nodes = Field([], description="Nodes whose GPUs are all the group's.")
+    at: Short = Field("now", description=_AT)
     duration: Short | None = Field(
         None, description="How long it lasts. With `nodes`, the default is no end."
     )

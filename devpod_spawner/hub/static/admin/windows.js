@@ -15,7 +15,7 @@ const AFFECTED_COLUMNS = [
   { title: "Effect", cell: (row) => `${EFFECTS[row.effect]} ${row.at ? localTime(row.at) : "(time unknown)"}` },
 ];
 
-const startField = () => optionalField("at", "From", `In ${zone}. Leave it empty for now.`, { type: "datetime-local" });
+const startField = () => optionalField("at", "From", `In ${zone}. If empty, it begins at once.`, { type: "datetime-local" });
 const whyField = () => reasonField("Those whom it affects are told, and it goes in the audit log.");
 const LONG_LIST = { maxlength: 200_000 };
 
@@ -25,7 +25,7 @@ function add(path, noun, dialog) {
   let previewed = null;
   async function act(values) {
     const given = Object.fromEntries(Object.entries(values).filter(([, value]) => value));
-    const body = { ...given, nodes: values.nodes.split(/[\s,]+/).filter(Boolean), at: given.at && withOffset(given.at) };
+    const body = { ...given, nodes: values.nodes.split(/[\s,]+/).filter(Boolean), at: given.at ? withOffset(given.at) : "now" };
     if (previewed !== JSON.stringify(body)) {
       const { affected } = await api(`admin/${path}`, "POST", { ...body, dry_run: true });
       if (affected.length) {
