@@ -38,6 +38,7 @@ def page(route, answers, **form):
 
 WHY = {"reason": "For the test."}
 BOOKED = {"gpu": "h100", "at": "{tomorrow}"}
+WINDOW = {"at": "{next_year}", "duration": "1h", "dry_run": True}
 
 TABLE = [
     page("GET ", (302,) * 8),
@@ -186,6 +187,12 @@ TABLE = [
     api("POST admin/backup", (403,) * 8, key="No role stands in for the key."),
     api("GET admin/jobs/{job}", OWNERS_LEAD),
     api("GET admin/bad-nodes", ANY_LEAD),
+    api("GET admin/maintenance", ANY_LEAD),
+    api("POST admin/maintenance", ADMIN, **WINDOW, nodes=["{spare_node}"], **WHY),
+    api("DELETE admin/maintenance/{new_maintenance}", ADMIN),
+    api("GET admin/reservations", ANY_LEAD),
+    api("POST admin/reservations", ADMIN, **WINDOW, group="{group}", gpu="h100:1", **WHY),
+    api("DELETE admin/reservations/{new_reservation}", ADMIN),
     api("POST admin/nodes/{spare_node}/out", ADMIN, **WHY),
     api("POST admin/nodes/{new_bad_node}/in", ADMIN, **WHY),
     api("GET admin/quotas", ANY_LEAD),

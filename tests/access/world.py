@@ -195,6 +195,26 @@ class World:
         return self._sandbox.nodes[-1]
 
     @property
+    def next_year(self):
+        return (datetime.now(UTC) + timedelta(days=365)).isoformat()
+
+    @property
+    def group(self):
+        return f"{self._sandbox.github.organization}:vision"
+
+    def _new_window(self, path, **body):
+        body |= {"at": self.next_year, "duration": "1h", "reason": "For the test."}
+        return _json(self.browsers["admin"].post(f"{API}admin/{path}", json=body))["id"]
+
+    @property
+    def new_maintenance(self):
+        return self._new_window("maintenance", nodes=[self.spare_node])
+
+    @property
+    def new_reservation(self):
+        return self._new_window("reservations", group=self.group, gpu="h100:1")
+
+    @property
     def new_bad_node(self):
         path = f"{API}admin/nodes/{self.spare_node}/out"
         self.browsers["admin"].post(path, json={"reason": "For the test."}).raise_for_status()
