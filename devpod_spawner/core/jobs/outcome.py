@@ -60,7 +60,7 @@ def conclude(
         is_echo = rank.reason == "peer_missing" or (
             rank.reason == "exit_code" and only_lost_a_peer(last_output.get(rank.rank, ""))
         )
-        order = {**dict.fromkeys(CUT_SHORT, 0), UNPLACED: 0, "exit_code": 2, None: 4}.get(rank.reason, 1)
+        order = 0 if rank.reason in (*CUT_SHORT, UNPLACED) else {"exit_code": 2, None: 4}.get(rank.reason, 1)
         return 3 if is_echo else order, rank.ended_at.timestamp() if rank.ended_at else 0
 
     first = min((rank for rank in ranks if rank.state != "succeeded"), key=blame)
