@@ -24,7 +24,7 @@ Sides = dict[str, Callable[[], float]]
 
 
 class Project:
-    """Each step gives its sides. A side's time includes its program's start."""
+    """Each step gives its sides. A side's time includes its program's start, but for the page, which is open."""
 
     def __init__(self, user: User, folder: Path) -> None:
         self._user, self.folder, self._numbers = user, folder, count()

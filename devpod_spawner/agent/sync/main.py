@@ -1,5 +1,6 @@
 """The commands that devpodctl runs in a pod over SSH."""
 
+import gc
 import glob
 import os
 import sys
@@ -9,6 +10,7 @@ from devpod_spawner.agent.sync import copying
 
 
 def run_sync(arguments: list[str]) -> int:
+    gc.set_threshold(100_000)  # a listing of files is much to scan and nothing to collect
     match arguments:
         case ["receive", destination, source]:
             from devpod_spawner.agent.sync.receiver import receive

@@ -3,6 +3,7 @@
 It polls, since the client is pure Python and has no way to the systems' own notifications.
 """
 
+import heapq
 import os
 import time
 from collections.abc import Callable
@@ -14,9 +15,11 @@ from ..jobs.code_files import CodeFiles
 from ..models.sync import Synced
 from .session import SETTLING_NS, Session, is_settled, scan
 
-LEAST_PAUSE_SECONDS = 0.1
+PAUSE_SECONDS = 0.1
 # A large folder is looked at less often, so that watching takes a tenth of a core at most.
 PAUSE_FOR_EACH_SECOND = 10
+# The entries that changed last are looked at after every pause, since the next edit is likely among them.
+NEWEST = 50
 # For what moves no entry's times: git's index, and ignore rules above the folder.
 RESCAN_NS = 30 * 10**9
 
@@ -46,13 +49,15 @@ def _wait_for_change(session: Session, files: CodeFiles) -> None:
     settled_at = max(changed for _, _, changed in known.values()) + SETTLING_NS
     due = files.began_ns + RESCAN_NS
     due = min(due, settled_at) if settled_at >= files.began_ns else due
-    pause = LEAST_PAUSE_SECONDS
+    newest = heapq.nlargest(NEWEST, known, key=lambda path: known[path][2])
+    all_due = 0.0
     while session.is_open and time.time_ns() <= due:
-        time.sleep(pause)
-        began = time.monotonic()
-        if any(_times_of(path) != times for path, times in known.items()):
+        time.sleep(PAUSE_SECONDS)
+        is_all = (began := time.monotonic()) >= all_due
+        if any(_times_of(path) != known[path] for path in (known if is_all else newest)):
             return
-        pause = max(LEAST_PAUSE_SECONDS, (time.monotonic() - began) * PAUSE_FOR_EACH_SECOND)
+        if is_all:
+            all_due = time.monotonic() + (time.monotonic() - began) * PAUSE_FOR_EACH_SECOND
 
 
 def _times(status: os.stat_result) -> tuple[int, int, int]:
