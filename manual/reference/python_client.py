@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from devpod_spawner import Client
-from devpod_spawner.client import DevPodError, models
+from devpod_spawner.client import DevPodError, NotSignedIn, Unreachable, models
 from devpod_spawner.client.api.admin import Admin, Board
 from manual.reference.markdown import blocks, prose, table
 
 
 def parts() -> dict[str, object]:
-    errors = (DevPodError, *(each for each in DevPodError.__subclasses__() if _is_public(each)))
+    errors = (DevPodError, NotSignedIn, Unreachable)
     return {
         "client": _methods(Client, "client"),
         "admin": _methods(Admin, "client.admin"),
@@ -32,10 +32,6 @@ def public_members(kind: type) -> Iterator[tuple[str, Any]]:
             if not name.startswith("_") and name not in seen:
                 seen.add(name)
                 yield name, getattr(kind, name)
-
-
-def _is_public(error: type) -> bool:
-    return error.__module__ == DevPodError.__module__
 
 
 def _methods(kind: type, called: str) -> str:
