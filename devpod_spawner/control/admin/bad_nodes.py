@@ -43,7 +43,9 @@ class BadNodes:
         check_known([name], self._cluster.nodes.items)
         async with self._changing, self._context.admitting:
             before = self._notes.all.get(name)
-            note = NodeNote(name=name, out=reason, by=actor, flag=before and before.flag, since=now())
+            note = NodeNote(
+                name=name, out=reason, by=actor, flag=before.flag if before else None, since=now()
+            )
             await self._notes.put(name, note)
             self._close()
         there = [each for each in self._cluster.allocations().values() if name in each.nodes]
