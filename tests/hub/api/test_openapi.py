@@ -84,11 +84,25 @@ async def administer(call, user_name, job_id, waiting_id):
     await call(f"{pod}/exempt", why | {"duration": "1h"}, user_name=user_name, name="default")
     await call("POST admin/queue/{request_id}/move", why | {"to": "front"}, request_id=waiting_id)
     await call("POST admin/jobs/{job_id}/stop", why, job_id=waiting_id)
+    await call("GET admin/jobs/{job_id}", job_id=job_id)
+    await operate(call, user_name, why)
     await call("POST admin/cull", {"dry_run": True})
     await call("POST admin/doctor")
     await call("POST admin/doctor/probes", {"network": False})
     for path in ("overview", "disks", "audit", "usage", "history"):
         await call(f"GET admin/{path}")
+
+
+async def operate(call, user_name, why):
+    node = (await call("GET admin/nodes"))["items"][0]["name"]
+    await call("POST admin/nodes/{node}/out", why, node=node)
+    await call("POST admin/quotas", why | {"name": user_name, "limits": {"pods": 99}, "duration": "1d"})
+    news = await call("POST admin/announcements", {"message": "News."})
+    for path in ("admin/bad-nodes", "admin/quotas", "admin/announcements", "announcements"):
+        assert await call(f"GET {path}")
+    await call("POST admin/nodes/{node}/in", why, node=node)
+    await call("DELETE admin/quotas", params=why | {"name": user_name})
+    await call("DELETE admin/announcements/{announcement_id}", announcement_id=news["id"])
 
 
 async def manage_disks(call):
