@@ -11,10 +11,13 @@ import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
+from itertools import zip_longest
+from pathlib import Path
 
 from bench.cases import CASES
 from bench.figures import Figure
 from bench.setting import Setting
+from bench.trace.logs import traces_beside_the_project
 from sandbox.console import say
 from sandbox.errors import SandboxError
 from sandbox.host import prerequisites
@@ -35,7 +38,25 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("--json", action="store_true", help="print JSON alone on stdout")
     parser.add_argument("--rounds", type=int, metavar="N", help="in place of each case's own number")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="for the replay and the faults")
+    parser.add_argument(
+        "--trace",
+        action="append",
+        type=Path,
+        default=[],
+        metavar="FILE",
+        help="a job log in CSV, for the case trace; may be repeated (default: ../shared/traces/*.csv)",
+    )
+    parser.add_argument(
+        "--nodes",
+        action="append",
+        type=int,
+        default=[],
+        metavar="N",
+        help="nodes of 8 GPUs, once for each --trace (default: as many as give 85%% load)",
+    )
     options = parser.parse_args(arguments)
+    if options.nodes and (len(options.nodes) != len(options.trace) or min(options.nodes) < 1):
+        parser.error("give --nodes, of 1 or more, once for each --trace")
     if options.rounds is not None and options.rounds < 1:
         parser.error("--rounds must be 1 or more")
     return options
@@ -83,16 +104,20 @@ def main(arguments: list[str]) -> None:
         prerequisites.explain()
         become_root()
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each run of devpodctl would compile it
+    traces = list(zip_longest(options.trace, options.nodes)) or traces_beside_the_project()
     figures: list[Figure] = []
     failed = []
     with stdout_to_stderr(), ExitStack() as stack:
-        setting = Setting(stack, names=names, rounds=options.rounds, seed=options.seed)
+        setting = Setting(stack, names=names, rounds=options.rounds, seed=options.seed, traces=traces)
         for case in cases:
             say(f"Measuring {case.name}")
             started = time.monotonic()
             try:
                 for figure in importlib.import_module(f"bench.{case.name}").measure(setting):
                     figures.append(figure)
+            except SandboxError as error:
+                say(str(error))
+                failed.append(case.name)
             except Exception:  # the other cases' figures are worth having
                 traceback.print_exc()
                 failed.append(case.name)

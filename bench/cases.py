@@ -12,9 +12,20 @@ class Case:
     needs_root: bool = True
 
 
-# The first three run before any sandbox has started, and the last one breaks the sandbox.
+# The first four run before any sandbox has started, and the last one breaks the sandbox.
 CASES = (
     Case("queue", ("admit_growth", "promises_kept"), needs_root=False),
+    Case(
+        "trace",
+        (
+            "mean_wait_ratio",
+            "large_p95_ratio",
+            "longest_wait_ratio",
+            "likely_error_ratio",
+            "likely_range_holds",
+        ),
+        needs_root=False,
+    ),
     Case(
         "variables",
         ("variables_save_ratio", "variables_restore_ratio", "variables_memory_ratio"),

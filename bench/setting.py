@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
@@ -14,9 +15,19 @@ from tests.support.cluster import Sandbox
 class Setting:
     """The options of a run, and the sandbox that its cases share."""
 
-    def __init__(self, stack: ExitStack, *, names: frozenset[str], rounds: int | None, seed: int) -> None:
+    def __init__(
+        self,
+        stack: ExitStack,
+        *,
+        names: frozenset[str],
+        rounds: int | None,
+        seed: int,
+        traces: Sequence[tuple[Path, int | None]] = (),
+    ) -> None:
         self._stack, self._names, self._rounds = stack, names, rounds
         self.seed = seed
+        self.traces = traces
+        """The job logs to play, each with its number of nodes if that was given."""
 
     def wants(self, *names: str) -> bool:
         """Return whether any of these figures was asked for. A case may leave out the work for the others."""

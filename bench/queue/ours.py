@@ -12,14 +12,15 @@ from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.explain import Explainer
 from devpod_spawner.core.queue.extensions import Extension
 from devpod_spawner.core.queue.items import QueueItem
-from devpod_spawner.core.queue.leases import lease_rule
+from devpod_spawner.core.queue.leases import lease_rule, seconds
+from devpod_spawner.core.queue.likely import likely_starts
 from devpod_spawner.core.queue.planner import Plan, make_plan
 from devpod_spawner.core.usage.ledger import Tally
 from devpod_spawner.core.usage.pod_times import UsageRecord
 
 
-def _moment(seconds: float) -> datetime:
-    return MONDAY + timedelta(seconds=seconds)
+def _moment(offset: float) -> datetime:
+    return MONDAY + timedelta(seconds=offset)
 
 
 def _seconds(moment: datetime | None) -> float:
@@ -34,11 +35,12 @@ class Ours:
         self._tally = Tally(self._settings.queue.half_life)
         self._requests: dict[str, Request] = {}
         self._waiting: dict[str, QueueItem] = {}
-        self._usage_records: dict[str, UsageRecord] = {}
+        self._usage_records: dict[str, list[UsageRecord]] = {}
         self._plan: Plan | None = None
 
     def _cluster_state(self, now: int) -> ClusterState:
-        return self._cluster.cluster_state(_moment(now), self._tally.recent_usages(_moment(now)))
+        state = self._cluster.cluster_state(_moment(now), self._tally.recent_usages(_moment(now)))
+        return replace(state, run_times=self._tally.run_times)
 
     def submit(self, request: Request) -> None:
         task, gpus = request.task, min(request.task.gpus, GPUS_PER_NODE)
@@ -56,30 +58,47 @@ class Ours:
             self._plan = None
             return []
         self._plan = make_plan(self._cluster_state(now), list(self._waiting.values()), self._plan)
-        explainer, started = Explainer(self._plan.cluster_state), []
+        self._tell_the_new(self._plan, now)
+        started = []
         for key, placement in self._plan.placements.items():
             request = self._requests[key]
-            if request.made == now:
-                request.promised = _seconds(explainer.view(placement).estimated_start)
             if placement.is_ready and placement.slot:
                 self._begin(self._waiting.pop(key), placement.slot.nodes, placement.passed, _moment(now))
                 started.append(request)
-            elif placement.reservation != placement.item.reservation:
-                self._waiting[key] = replace(placement.item, reservation=placement.reservation)
+            elif placement.has_news:
+                self._waiting[key] = replace(
+                    self._waiting[key], reservation=placement.reservation, promised=placement.promised
+                )
         return started
+
+    def _tell_the_new(self, plan: Plan, now: int) -> None:
+        new = [each for key, each in plan.placements.items() if self._requests[key].made == now]
+        likely = likely_starts(plan) if any(not each.is_ready for each in new) else {}
+        explainer = Explainer(plan.cluster_state)
+        for each in new:
+            request, shown = (
+                self._requests[each.item.id],
+                explainer.view(each, likely=likely.get(each.item.id)),
+            )
+            request.promised, request.likely = _seconds(shown.latest_start), _seconds(shown.likely_start)
+            request.likely_from, request.likely_until = (
+                _seconds(shown.likely_from),
+                _seconds(shown.likely_until),
+            )
 
     def _begin(self, item: QueueItem, nodes: tuple[str, ...], passed: str | None, at: datetime) -> None:
         key, its = item.id, self._cluster.begin(item, nodes, at, passed)
-        self._usage_records[key] = UsageRecord(
-            key, key, its.kind, its.owner, key, its.gpu_type, its.gpus, False, at
-        )
-        self._tally.add(self._usage_records[key])
+        lease = seconds(item.request.duration)
+        rank = UsageRecord(key, key, its.kind, its.owner, key, its.gpu_type, item.request.gpus, False, at)
+        self._usage_records[key] = [replace(rank, lease_seconds=lease)] * len(nodes)
+        for record in self._usage_records[key]:
+            self._tally.add(record)
 
     def release(self, request: Request, now: int) -> None:
         self._cluster.end(request.id)
-        usage_record = self._usage_records.pop(request.id)
-        self._tally.remove(usage_record)
-        self._tally.add(replace(usage_record, ended_at=_moment(now)))
+        for record in self._usage_records.pop(request.id):
+            self._tally.remove(record)
+            self._tally.add(replace(record, ended_at=_moment(now)))
 
     def next_pass(self, now: int) -> float:
         """Return the next planned start, or when a request will have waited long enough to be held."""

@@ -16,7 +16,7 @@ _GROUPS: dict[str, Callable[[Task], bool]] = {
 }
 
 
-def _percentile(values: Iterable[float], share: float) -> float:
+def percentile(values: Iterable[float], share: float) -> float:
     ordered = sorted(values)
     return ordered[math.ceil(share * len(ordered)) - 1] if ordered else 0
 
@@ -43,8 +43,8 @@ def waits(requests: Sequence[Request]) -> dict[str, float]:
     found = {}
     for name, belongs in _GROUPS.items():
         minutes = [each.wait / MINUTE for each in of_the_week(requests) if belongs(each.task)]
-        found[f"wait of {name}, median, min"] = _percentile(minutes, 0.5)
-        found[f"wait of {name}, p95, min"] = _percentile(minutes, 0.95)
+        found[f"wait of {name}, median, min"] = percentile(minutes, 0.5)
+        found[f"wait of {name}, p95, min"] = percentile(minutes, 0.95)
     return found
 
 
@@ -60,6 +60,12 @@ def interruptions(requests: Sequence[Request]) -> dict[str, float]:
 def share_kept(requests: Sequence[Request]) -> float:
     """The share of requests that started as first promised. A start that was shown as unknown counts as late."""
     return sum(each.started <= each.promised < NEVER for each in requests) / len(requests) if requests else 1
+
+
+def share_in_range(requests: Sequence[Request]) -> float:
+    """The share of requests that started within the likely range that they were first shown."""
+    within = sum(each.likely_from <= each.started <= each.likely_until for each in requests)
+    return within / len(requests) if requests else 1
 
 
 def that_waited(requests: Iterable[Request]) -> list[Request]:
@@ -79,11 +85,12 @@ def promises(requests: Sequence[Request]) -> dict[str, float]:
             [w for w in waited if not w.task.sweep]
         ),
         "promises kept, with those that started at once": share_kept(of_the_week(requests)),
-        "promised wait, median, h": _percentile(
+        "started in the likely range, of those that waited": share_in_range(waited),
+        "promised wait, median, h": percentile(
             ((each.promised - each.made) / HOUR for each in promised), 0.5
         ),
-        "earlier than promised, median, h": _percentile(early, 0.5),
-        "earlier than promised, p95, h": _percentile(early, 0.95),
-        "later than promised, median, h": _percentile(late, 0.5),
+        "earlier than promised, median, h": percentile(early, 0.5),
+        "earlier than promised, p95, h": percentile(early, 0.95),
+        "later than promised, median, h": percentile(late, 0.5),
         "later than promised, most, h": max(late, default=0),
     }

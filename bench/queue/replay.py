@@ -10,7 +10,6 @@ from typing import Protocol
 from bench.queue.workload import HOUR, MINUTE, Task
 
 NEVER = float("inf")
-_STARTING_UP = 2 * MINUTE
 # To rebuild what was in memory, after a cull or the end of a lease.
 _CATCHING_UP = 10 * MINUTE
 _LEASE_WARNING = 30 * MINUTE
@@ -27,7 +26,10 @@ class Request:
     done: int = 0
     """How far into the task it begins."""
     promised: float = NEVER
-    """The first start that its owner was shown."""
+    """The first start that its owner was shown as the latest. The next three were shown with it."""
+    likely: float = NEVER
+    likely_from: float = NEVER
+    likely_until: float = NEVER
     started: int = 0
     stopped: int = 0
     ended: int = 0
@@ -41,7 +43,7 @@ class Request:
 
     @property
     def _origin(self) -> int:
-        return self.started + _STARTING_UP + (_CATCHING_UP if self.done else 0) - self.done
+        return self.started + self.task.starting_up + (_CATCHING_UP if self.done else 0) - self.done
 
     @property
     def own_end(self) -> int:

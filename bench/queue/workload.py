@@ -45,6 +45,8 @@ class Task:
     length: int
     """When it ends, or its owner stops it."""
     sweep: str | None = None
+    starting_up: int = 2 * MINUTE
+    """From its turn until its pod is usable."""
 
     @property
     def gpu_seconds(self) -> int:
@@ -53,7 +55,7 @@ class Task:
 
 def workload(seed: int, load: float) -> list[Task]:
     """A lab's tasks. Jobs are added until the week's work is `load`, as a share of all its GPU-hours."""
-    lab = _Lab(seed)
+    lab = Lab(seed)
     tasks = [lab.notebook(day) for day in DAYS for _ in range(round(_NOTEBOOKS_A_WEEKDAY * _pace(day)))]
     weekly_pace = sum(map(_pace, range(7)))
     for days in (range(DAYS.start, 0), range(7), range(7, DAYS.stop)):
@@ -74,7 +76,9 @@ def _pace(day: int) -> float:
     return 1 if _is_weekday(day) else _WEEKEND_PACE
 
 
-class _Lab:
+class Lab:
+    """The people of the made-up week, and their habits."""
+
     def __init__(self, seed: int) -> None:
         self._chance = random.Random(seed)
         self._people = {f"user{number}": 1.0 for number in range(_USERS)}
@@ -125,21 +129,24 @@ class _Lab:
 
     def submission(self, days: range) -> list[Task]:
         """One job, or the trials of a sweep."""
-        day, owner = self._pick({day: _pace(day) for day in days}), self._pick(self._submitters)
+        day, owner = self._pick({day: _pace(day) for day in days}), self.submitter()
         arrives = (
             self._in_office_hours(day) if self._happens(0.75) else day * DAY + self._chance.randrange(DAY)
         )
         is_sweep = self._happens(_SWEEPS)
         gpus = 1 if is_sweep else self._pick(_JOB_GPUS)
         needs = self._about(_MEDIAN_HOURS[gpus] * HOUR, 0.8 if is_sweep else 1.2, 3 * DAY)
-        job = Task("job", owner, gpus, arrives, self._limit_for(needs), (), 0)
+        job = Task("job", owner, gpus, arrives, self.limit_for(needs), (), 0)
         if not is_sweep:
             return [self._run(job, needs)]
         trial = replace(job, sweep=f"{owner}-{arrives}")
         trials = self._chance.choice([8, 16, 32, 64])
         return [self._run(trial, round(needs * self._chance.uniform(0.6, 1))) for _ in range(trials)]
 
-    def _limit_for(self, needs: int) -> int | None:
+    def submitter(self) -> str:
+        return self._pick(self._submitters)
+
+    def limit_for(self, needs: int) -> int | None:
         if self._happens(_ASKS_TOO_LITTLE):
             return max(HOUR, round(needs * 0.8))
         if needs < 16 * HOUR and self._happens(_TAKES_THE_DEFAULT):

@@ -38,10 +38,13 @@ def local_time(moment: datetime) -> str:
 
 def short_time(moment: datetime | None) -> str:
     """Write a time for a table, without the date if that is today's."""
-    if not moment:
-        return ""
-    is_today = _local(moment).date() == _local(datetime.now(timezone.utc)).date()
-    return f"{_local(moment):%H:%M %Z}" if is_today else local_time(moment)
+    return time_after(datetime.now(timezone.utc), moment, zone=True) if moment else ""
+
+
+def time_after(before: datetime, moment: datetime, *, zone: bool = False) -> str:
+    """Write a time without its date if that is the date of the one `before`."""
+    date = "" if _local(moment).date() == _local(before).date() else "%Y-%m-%d "
+    return _local(moment).strftime(f"{date}%H:%M{' %Z' * zone}")
 
 
 def with_local_times(message: str) -> str:

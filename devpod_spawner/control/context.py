@@ -25,7 +25,7 @@ from devpod_spawner.core.pods.diagnosis import diagnose_start
 from devpod_spawner.core.pods.progress import Progress
 from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.fit import Fit, QueueCache
-from devpod_spawner.core.queue.planner import Placement
+from devpod_spawner.core.queue.placement import Placement
 from devpod_spawner.core.queue.quota_changes import with_changes
 from devpod_spawner.core.queue.timelines.closures import Closures
 from devpod_spawner.core.settings.devpod import Settings

@@ -178,7 +178,7 @@ class Resize(Base):
 
 
 class Reservation(Base):
-    """What a waiting pod or job keeps through a restart, beyond its age: a held start, or an admin's move."""
+    """What a waiting pod or job keeps through a restart, beyond its age: its promise, a held start and a move."""
 
     __tablename__ = "devpod_promises"
 
@@ -186,6 +186,8 @@ class Reservation(Base):
     start: Mapped[datetime | None]
     nodes: Mapped[str] = mapped_column(default="")
     moved: Mapped[int] = mapped_column(default=0)
+    promised: Mapped[int | None] = mapped_column(BigInteger)
+    """In seconds since 1970."""
 
 
 class Secret(Base):
@@ -257,6 +259,7 @@ class LedgerRow(Base):
     price: Mapped[float | None] = mapped_column(Double)
     currency: Mapped[str | None]
     node: Mapped[str | None]
+    lease_seconds: Mapped[int | None] = mapped_column(BigInteger)
 
 
 class IdleSpellRow(Base):

@@ -21,11 +21,16 @@ def save(session: Session, rows: Iterable[WaitingPod | Reservation]) -> None:
 def save_reservations(session: Session, reservations: Collection[Reservation]) -> None:
     """Replace these rows in bulk. Merging would read each first, and one plan may move hundreds."""
     session.execute(delete(Reservation).where(Reservation.id.in_([each.id for each in reservations])))
-    rows = [
-        {"id": each.id, "start": each.start, "nodes": each.nodes, "moved": each.moved}
-        for each in reservations
-    ]
-    session.connection().execute(insert(Reservation), rows)
+    session.connection().execute(insert(Reservation), [_values(each) for each in reservations])
+
+
+def changed(row: Reservation | None, key: str, **changes: object) -> Reservation:
+    """A copy of a request's row, or a new one, with these changes."""
+    return Reservation(**(_values(row or Reservation(id=key, nodes="", moved=0)) | changes))
+
+
+def _values(row: Reservation) -> dict[str, object]:
+    return {name: getattr(row, name) for name in ("id", "start", "nodes", "moved", "promised")}
 
 
 def remove(session: Session, ids: Collection[str]) -> None:

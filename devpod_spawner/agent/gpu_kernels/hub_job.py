@@ -104,12 +104,18 @@ def describe_wait(job: Job, title: str, now: datetime | None = None) -> str:
     words = [f"Waiting for {title}."]
     if place.get("position"):
         words.append(f"Position {place['position']} in the queue.")
-    if start := place.get("estimated_start"):
-        left = datetime.fromisoformat(start.replace("Z", "+00:00")) - (now or datetime.now(timezone.utc))
-        soon = left.total_seconds() < 60
-        words.append(
-            f"Estimated start: {'within a minute' if soon else f'in {format_duration(left, rough=True)}'}."
+
+    def until(field: str) -> str:
+        left = datetime.fromisoformat(place[field].replace("Z", "+00:00")) - (
+            now or datetime.now(timezone.utc)
         )
+        return format_duration(max(60, left.total_seconds()), rough=True)
+
+    if place.get("likely_from"):
+        likely = f"{until('likely_from')} to {until('likely_until')}"
+        words.append(f"Starts likely in {likely}, and in {until('latest_start')} at the latest.")
+    elif place.get("estimated_start"):
+        words.append(f"Estimated start: in {until('estimated_start')}.")
     elif place:
         words.append("Estimated start: unknown.")
     return " ".join(filter(None, [*words, job.get("message")]))

@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 @click.option("--profiling", is_flag=True, help="With --gpu: on a node set aside for profiling.")
 @limit_option(200)
 def queue(gpu: str | None, limit: int, **choices: Any) -> None:
-    """List what you have waiting, with its place and estimated start.
+    """List what you have waiting, with its place and when it is likely to start.
 
     With --gpu, it says instead when a pod that you asked for now would start.
     """

@@ -34,7 +34,7 @@ from devpod_spawner.core.manifests.placement import keep_off, note_passed
 from devpod_spawner.core.objects import Obj, name_of
 from devpod_spawner.core.queue.items import ResourceRequest
 from devpod_spawner.core.queue.leases import Work, backstop
-from devpod_spawner.core.queue.planner import Placement
+from devpod_spawner.core.queue.placement import Placement
 from devpod_spawner.store import jobs as stored
 from devpod_spawner.store.models import Job
 

@@ -33,7 +33,7 @@ from devpod_spawner.core.objects import Obj, annotations_of, claims_of, name_of
 from devpod_spawner.core.queue.allocations import blocked_by
 from devpod_spawner.core.queue.items import QueueItem, ResourceRequest
 from devpod_spawner.core.queue.leases import backstop
-from devpod_spawner.core.queue.planner import Placement
+from devpod_spawner.core.queue.placement import Placement
 from devpod_spawner.core.queue.seats import seat_notice
 from devpod_spawner.core.queue.terms import Terms, settle_terms
 from devpod_spawner.core.storage.disks import claim_manifest
@@ -229,6 +229,8 @@ class PodStarts:
     ) -> Refusal:
         if placement and placement.reservation:
             await self._records.reserve({item.id: placement.reservation})
+        elif placement:
+            await self._records.keep([placement])
         await self._records.save_pod(item, base_pod.server, user_options)
         with suppress(Refusal):  # it waits, whether or not its place can be worked out just now
             await self._queue.replan()

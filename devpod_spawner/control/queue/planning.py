@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal
 
 from devpod_spawner.cluster.pacing import between_slices, in_slices, yielding
@@ -19,7 +19,9 @@ from devpod_spawner.core.queue.availability import limits_view
 from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.explain import BEHIND, Explainer
 from devpod_spawner.core.queue.items import QueueItem, ResourceRequest
-from devpod_spawner.core.queue.planner import Placement, Plan, make_plan
+from devpod_spawner.core.queue.likely import likely_starts
+from devpod_spawner.core.queue.placement import Placement
+from devpod_spawner.core.queue.planner import Plan, make_plan
 from devpod_spawner.core.users.people import Person
 from devpod_spawner.store import pods as stored_pods
 
@@ -32,8 +34,14 @@ _DIRECTIONS = {"front": 1, "normal": 0, "back": -1}
 class _PlanViews:
     """One plan's views, each made when it is first asked for."""
 
-    def __init__(self, plan: Plan, crowded: Collection[str], head_starts: Mapping[str, str]) -> None:
-        self._plan, self._crowded, self._head_starts = plan, crowded, head_starts
+    def __init__(
+        self,
+        plan: Plan,
+        crowded: Collection[str],
+        head_starts: Mapping[str, str],
+        likely: Mapping[str, float],
+    ) -> None:
+        self._plan, self._crowded, self._head_starts, self._likely = plan, crowded, head_starts, likely
         self._explainer = Explainer(plan.cluster_state)
         self._views: dict[str, results.Waiting] = {}
 
@@ -46,7 +54,9 @@ class _PlanViews:
         if item.id not in self._views:
             is_cpu_job = item.kind == "job" and not item.request.gpus
             waits = is_cpu_job and placement.is_ready and item.owner in self._crowded
-            view = self._explainer.view(placement, BEHIND if waits else item.stalled)
+            view = self._explainer.view(
+                placement, BEHIND if waits else item.stalled, self._likely.get(item.id)
+            )
             meanwhile = self._head_starts.get(item.id)
             self._views[item.id] = replace(view, message=f"{view.message} {meanwhile}") if meanwhile else view
         return self._views[item.id]
@@ -63,7 +73,10 @@ class Queue:
         self._head_starts: Mapping[str, str] = {}
         self._planned_from: tuple[object, int] = (None, 0)
         self._shown: _PlanViews | None = None
-        self._rests_until = self._stands_until = self._replanned_at = self._next_refresh = 0.0
+        self._rests_until = self._stands_until = self._replanned_at = self._next_refresh = (
+            self._next_forecast
+        ) = 0.0
+        self._likely: Mapping[str, float] = {}
 
     @property
     def _plan(self) -> Plan | None:
@@ -73,8 +86,10 @@ class Queue:
         await between_slices()
         people = await self._context.directory.everyone(owners)
         await between_slices()
-        recent_usages = await self._usage.recent_usages(now())
-        return replace(self._context.cluster_state(), people=people, recent_usages=recent_usages)
+        recent_usages, run_times = await self._usage.recent_usages(now()), await self._usage.run_times()
+        return replace(
+            self._context.cluster_state(), people=people, recent_usages=recent_usages, run_times=run_times
+        )
 
     async def _make_plan(self, cluster_state: ClusterState, items: Sequence[QueueItem]) -> Plan:
         last = self._plan
@@ -104,8 +119,8 @@ class Queue:
         plan = None
         if items:
             plan = await self._make_plan(await self.cluster_state({each.owner for each in items}), items)
-            changed = (p for p in plan.placements.values() if p.reservation != p.item.reservation)
-            await self.records.reserve({p.item.id: p.reservation for p in changed if p.reservation})
+            await self.records.keep(plan.placements.values())
+            await self._forecast(plan)
         await self.records.tidy()
         self._context.queue_cache.plan, self._planned_from, self._shown = plan, inputs, None
         self._replanned_at, took = began, time.monotonic() - began
@@ -115,6 +130,13 @@ class Queue:
         )
         if self._next_steps() - before:
             self._cluster.notify()  # wakes the reconcile loop
+
+    async def _forecast(self, plan: Plan) -> None:
+        """Work out the likely starts. On a large cluster the last ones stand for a while, as that is a second plan."""
+        if (began := time.monotonic()) >= self._next_forecast:
+            self._likely = await in_slices(partial(likely_starts, plan))
+            ended = time.monotonic()
+            self._next_forecast = ended + _IDLE_REST_FACTOR * (ended - began - _QUICK_PASS)
 
     @property
     def has_planned(self) -> bool:
@@ -162,10 +184,13 @@ class Queue:
                 item, reservation=await asyncio.to_thread(checks.book, item, others, cluster_state)
             )
         item = self.records.gated(item)
-        placement = (await self._make_plan(cluster_state, [*others, item])).placements[item.id]
+        plan = await self._make_plan(cluster_state, [*others, item])
+        placement = plan.placements[item.id]
         if item.sweep or not placement.is_ready:
             checks.check_may_wait(item, others, cluster_state)
-        return placement, Explainer(cluster_state).view(placement, item.stalled)
+        waits = placement.slot and not (placement.is_ready or item.request.at)
+        likely = await in_slices(partial(likely_starts, plan, until=item.id)) if waits else {}
+        return placement, Explainer(cluster_state).view(placement, item.stalled, likely.get(item.id))
 
     async def check(self, item: QueueItem) -> None:
         """Refuse a new request as `try_out` would, making a plan only if that takes one."""
@@ -203,7 +228,7 @@ class Queue:
 
     def _showing(self) -> _PlanViews:
         assert self._plan is not None
-        self._shown = self._shown or _PlanViews(self._plan, self._crowded, self._head_starts)
+        self._shown = self._shown or _PlanViews(self._plan, self._crowded, self._head_starts, self._likely)
         return self._shown
 
     def note_crowding(self, owners: set[str]) -> None:

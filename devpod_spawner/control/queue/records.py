@@ -1,7 +1,7 @@
 """The waiting pods and jobs, read from the database as the queue's items."""
 
 import asyncio
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache
@@ -18,6 +18,7 @@ from devpod_spawner.core.jobs.choices import next_request
 from devpod_spawner.core.manifests.jobs.template import JobTemplate
 from devpod_spawner.core.queue.explain import first_sentence
 from devpod_spawner.core.queue.items import QueueItem, ResourceRequest, Slot, as_moment, as_seconds
+from devpod_spawner.core.queue.placement import Placement
 from devpod_spawner.core.queue.retries import AVOIDED_FOR, avoiding_failed_nodes
 from devpod_spawner.store import jobs as stored_jobs
 from devpod_spawner.store import queue as stored
@@ -117,9 +118,8 @@ class QueueRecords:
     def _as_it_stands(self, item: QueueItem) -> QueueItem:
         if row := self._reservations.get(item.id):
             nodes = tuple(filter(None, row.nodes.split(",")))
-            item = replace(
-                item, moved=row.moved, reservation=Slot(as_seconds(row.start), nodes) if row.start else None
-            )
+            reservation = Slot(as_seconds(row.start), nodes) if row.start else None
+            item = replace(item, moved=row.moved, reservation=reservation, promised=row.promised)
         if item.sweep and (sweeps := self._reservations.get(item.sweep)):
             item = replace(item, moved=sweeps.moved)
         if why := self._stalls.get(item.sweep or item.id):
@@ -218,25 +218,30 @@ class QueueRecords:
         self.version += 1
 
     async def reserve(self, slots: Mapping[str, Slot]) -> None:
-        rows = []
-        for key, slot in slots.items():
-            moved = self._reservations[key].moved if key in self._reservations else 0
-            rows.append(
-                Reservation(id=key, start=as_moment(slot.start), nodes=",".join(slot.nodes), moved=moved)
-            )
-        await self._save(rows)
+        await self._save([self._row(key, **_as_stored(slot)) for key, slot in slots.items()])
+
+    async def keep(self, placements: Iterable[Placement]) -> None:
+        """Store what a plan has promised and reserved."""
+        await self._save(
+            [
+                self._row(each.item.id, promised=each.promised, **_as_stored(each.reservation))
+                for each in placements
+                if each.has_news
+            ]
+        )
 
     async def release(self, key: str) -> None:
-        """Give up a request's held start."""
-        if (row := self._reservations.get(key)) and row.start:
-            await self._save([Reservation(id=key, start=None, nodes="", moved=row.moved)])
+        """Give up a request's held start and its promise."""
+        if (row := self._reservations.get(key)) and (row.start or row.promised):
+            await self._save([self._row(key, start=None, nodes="", promised=None)])
 
     async def move(self, key: str, direction: int) -> None:
         """Move a request beyond all that were moved that way before. A direction of 0 undoes a move."""
         furthest = max((direction * row.moved for row in self._reservations.values()), default=0)
-        row = self._reservations.get(key) or Reservation(nodes="")
-        moved = direction * (max(0, furthest) + 1)
-        await self._save([Reservation(id=key, start=row.start, nodes=row.nodes, moved=moved)])
+        await self._save([self._row(key, moved=direction * (max(0, furthest) + 1))])
+
+    def _row(self, key: str, **changes: object) -> Reservation:
+        return stored.changed(self._reservations.get(key), key, **changes)
 
     async def _save(self, rows: list[Reservation]) -> None:
         if rows:
@@ -279,6 +284,10 @@ class QueueRecords:
     def note_success(self, key: str) -> None:
         self.backoff.clear(key)
         self.lift_stall(key)
+
+
+def _as_stored(slot: Slot | None) -> dict[str, object]:
+    return {"start": as_moment(slot.start), "nodes": ",".join(slot.nodes)} if slot else {}
 
 
 def _tried_again(why: Refusal) -> str:

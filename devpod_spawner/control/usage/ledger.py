@@ -13,6 +13,7 @@ from devpod_spawner.core.api.results import usage as usage_results
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.objects import Obj, has_ended
 from devpod_spawner.core.queue.recent_usage import RecentUsage, week_start
+from devpod_spawner.core.queue.run_times import RunTimes
 from devpod_spawner.core.usage.ledger import Changes, Ledger
 from devpod_spawner.core.usage.pod_times import billing
 from devpod_spawner.core.usage.reports import By, Hours, check_order, period, run_report, usage_report
@@ -51,6 +52,9 @@ class Usage:
     async def recent_usages(self, at: datetime) -> Mapping[str, RecentUsage]:
         """Each owner's recent usage up to `at`, which is now or later. Preemptible jobs do not count."""
         return (await self._current()).recent_usages(at)
+
+    async def run_times(self) -> RunTimes:
+        return (self._ledger or await self._current()).run_times
 
     async def add_idle(self, gpu_seconds: Mapping[str, float], at: datetime) -> None:
         """Add idle GPU-seconds that ended at `at`, by the pod's uid."""

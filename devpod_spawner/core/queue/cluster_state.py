@@ -13,6 +13,7 @@ from devpod_spawner.core.objects import Obj
 from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.queue.items import NEVER, ResourceRequest, as_seconds
 from devpod_spawner.core.queue.recent_usage import RecentUsage
+from devpod_spawner.core.queue.run_times import RunTimes
 from devpod_spawner.core.queue.windows import Windows
 from devpod_spawner.core.settings.devpod import Settings
 from devpod_spawner.core.settings.policy import LongWork, QuotaSettings
@@ -33,6 +34,7 @@ class ClusterState:
     claims: Mapping[str, Obj] = field(default_factory=dict)
     volume_terms: Mapping[str, Sequence[Obj]] = field(default_factory=dict)
     windows: Windows = field(default_factory=Windows, kw_only=True)
+    run_times: RunTimes = field(default_factory=RunTimes, kw_only=True)
 
     @cached_property
     def now(self) -> int:

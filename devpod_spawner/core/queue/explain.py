@@ -18,7 +18,8 @@ from devpod_spawner.core.queue import forms, long_work
 from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.items import NEVER, QueueItem, ResourceRequest, as_moment, as_seconds
 from devpod_spawner.core.queue.leases import seconds
-from devpod_spawner.core.queue.planner import Placement
+from devpod_spawner.core.queue.likely import outlook_of
+from devpod_spawner.core.queue.placement import Placement
 from devpod_spawner.core.queue.refusals import why_never
 from devpod_spawner.core.queue.timelines.allowances import WEEKS_IN_SIGHT, Limited
 from devpod_spawner.core.queue.window_waits import why_closed
@@ -41,10 +42,14 @@ class Explainer:
         self._cluster_state = cluster_state
         self._shortages: dict[str, Refusal] = {}
 
-    def view(self, placement: Placement, stalled: Refusal | None = None) -> results.Waiting:
+    def view(
+        self, placement: Placement, stalled: Refusal | None = None, likely: float | None = None
+    ) -> results.Waiting:
         item, request, slot = placement.item, placement.item.request, None if stalled else placement.slot
         why = stalled or self.why(placement)
+        outlook = outlook_of(placement, likely, self._cluster_state.now) if slot else results.Outlook()
         return results.Waiting(
+            **vars(outlook),
             id=item.id,
             kind=item.kind,
             interactive=request.interactive,

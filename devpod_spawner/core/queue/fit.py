@@ -4,8 +4,8 @@ It asks the planner's own timelines, laid out for a few nodes, with the slots th
 """
 
 from collections import ChainMap
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from heapq import nlargest
 
@@ -19,8 +19,9 @@ from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.explain import Candidates
 from devpod_spawner.core.queue.items import NEVER, QueueItem, ResourceRequest, Slot
 from devpod_spawner.core.queue.leases import Kind, lease_rule
-from devpod_spawner.core.queue.order import ranked
-from devpod_spawner.core.queue.planner import Placement, Plan
+from devpod_spawner.core.queue.order import Rank, ranked
+from devpod_spawner.core.queue.placement import Placement
+from devpod_spawner.core.queue.planner import Plan
 from devpod_spawner.core.queue.seats import find_seat, seeking_seats
 from devpod_spawner.core.queue.terms import choose_priority
 from devpod_spawner.core.queue.timelines.free_capacity import FreeCapacity
@@ -194,14 +195,32 @@ class Fit:
             return
         plan = self._plan
         own = [each.item for each in plan.placements.values() if each.item.owner == self.person.owner]
-        new = {item.request.gpu_type: item for item in items}
+        new, lines = (
+            {item.request.gpu_type: item for item in items},
+            {item.line for item in own if not (item.sweep or item.request.at)},
+        )
         ranks = ChainMap(ranked([*own, *new.values()], plan.cluster_state), plan.ranks)
         running = {(a.owner, a.name) for a in cluster_state.allocations.values() if not a.stopping}
         for each in {each.item.id: each for each in planned}.values():
             item, rival = each.item, new.get(each.item.request.gpu_type) or items[-1]
             has_started = (item.owner, item.name if item.kind == "pod" else item.id) in running
             goes_first = (
-                each.reservation or each.cut_by or (not each.limited and ranks[item.id] <= ranks[rival.id])
+                each.reservation
+                or each.cut_by
+                or self._goes_first(each, rival, ranks, rival.line not in lines)
             )
             if each.slot and goes_first and (item.request.replaces or not (each.is_ready and has_started)):
                 yield item, each.slot
+
+    def _goes_first(
+        self, each: Placement, new: QueueItem, ranks: Mapping[str, Rank], is_newcomer: bool
+    ) -> bool:
+        """Whether a planned request keeps its slot from a `new` one that has idle GPUs to start on."""
+        promises, rank, its = self._plan.promises, ranks[each.item.id], ranks[new.id]
+        if each.limited or rank.tier > its.tier:
+            return False
+        if rank.tier < its.tier or not rank.can_wait or each.is_ready or not promises:
+            return True
+        item, delayed = replace(each.item, promised=each.promised), self.cluster_state.now + new.request.span
+        is_at_risk = promises.is_at_risk(item, max(each.start, delayed))
+        return is_at_risk and not (is_newcomer and promises.gives_way(item, new, its))

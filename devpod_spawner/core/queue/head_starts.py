@@ -11,7 +11,8 @@ from devpod_spawner.core.objects import Node, Obj, annotations_of, is_terminatin
 from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.image_pulls import ImagePull, has_image
 from devpod_spawner.core.queue.items import QueueItem
-from devpod_spawner.core.queue.planner import Placement, Plan
+from devpod_spawner.core.queue.placement import Placement
+from devpod_spawner.core.queue.planner import Plan
 
 # Where the scheduler tells a storage driver the node of a claim's first pod.
 SELECTED_NODE = "volume.kubernetes.io/selected-node"

@@ -156,6 +156,8 @@ class QueueItem:
     """When a job's last attempt ended. It keeps the place of `queued_at`."""
     failed_on: tuple[str, ...] = ()
     """The nodes that have just failed a job, the latest first."""
+    promised: float | None = None
+    """The first start that it was shown."""
     asked: ResourceRequest | None = None
     """In a plan, the flexible request of which `request` is the chosen form."""
 

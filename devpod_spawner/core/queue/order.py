@@ -1,7 +1,10 @@
-"""Who goes first: by an admin's move, then priority class, then fair share, then age."""
+"""Who goes first: by an admin's move, then priority class, then short work within a fair share, then age."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
 
 from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.items import NEVER, QueueItem, as_seconds
@@ -9,21 +12,35 @@ from devpod_spawner.core.queue.pacing import Pause, no_pause, paced
 from devpod_spawner.core.users.people import is_open_to
 
 _HOUR = 3600
+# Seconds. Shorter runs than this are all alike.
+_SHORT = 600
 
-Rank = tuple[tuple[bool, int, int], float]
-"""A request's class, and its owner's share. The lower goes first, and of two alike the older."""
+Tier = tuple[bool, int, int]
+"""Whether a request is preemptible, an admin's move, and its priority class. The lower goes first."""
+
+
+class Rank(NamedTuple):
+    """Where a request stands. The lower goes first."""
+
+    tier: Tier
+    can_wait: bool
+    """False once it has waited so long that nothing in its tier may go first."""
+    cost: float
+    """Its expected run time, weighted by `share`."""
+    arrival: int
+    share: float
+    """The GPU-hours that its owner has used lately, holds, and asks for ahead of it."""
+    gpus_ahead: int
+    """The GPUs of those requests ahead of it."""
 
 
 def ranked(
     items: Iterable[QueueItem], cluster_state: ClusterState, pause: Pause = no_pause
 ) -> dict[str, Rank]:
-    """Each request's rank by its id, in the queue's order.
-
-    Fair share counts what a person has used, what they hold, and their requests ahead of this one.
-    """
+    """Each request's rank by its id, in the queue's order."""
     queue = cluster_state.settings.queue
 
-    def rank(item: QueueItem) -> tuple[bool, int, int]:
+    def tier_of(item: QueueItem) -> Tier:
         chosen, person = queue.classes.get(item.request.priority or ""), cluster_state.people.get(item.owner)
         if chosen and person and not is_open_to(chosen.groups, person.groups):  # they have left it since
             chosen = None
@@ -53,13 +70,54 @@ def ranked(
     trials: Counter[str] = Counter()
     lines = defaultdict(list)
     for arrival, item in enumerate(paced(sorted(items, key=lambda each: each.queued_at), pause)):
-        lines[item.line].append((rank(item), trials[item.sweep or item.id], arrival, item))
+        seconds = max(_SHORT, min(cluster_state.run_times.expected(item), 24 * _HOUR))
+        lines[item.line].append((tier_of(item), trials[item.sweep or item.id], seconds, arrival, item))
         trials[item.sweep or item.id] += 1
 
     found = []
     for (owner, gpu_type), line in paced(lines.items(), pause):
-        share = share_of(owner, gpu_type)
-        for its_rank, _, arrival, item in sorted(line):
-            found.append(((its_rank, share), arrival, item.id))
-            share += gpu_hours(item.request.charged_gpus or 1, item.request.seconds)
-    return {item_id: rank for rank, _, item_id in sorted(found)}
+        share, ahead = share_of(owner, gpu_type), 0
+        overdue = _overdue([each[-1] for each in line], cluster_state)
+        for tier, _, seconds, arrival, item in sorted(line):
+            cost = 0 if item is overdue else seconds * math.sqrt(1 + share)
+            found.append((Rank(tier, item is not overdue, cost, arrival, share, ahead), item.id))
+            share += gpu_hours(item.request.charged_gpus or 1, seconds)
+            ahead += item.request.charged_gpus or 1
+    return {item_id: rank for rank, item_id in sorted(found)}
+
+
+def in_turn(ordered: Sequence[QueueItem], ranks: Mapping[str, Rank], state: ClusterState) -> list[QueueItem]:
+    """The order in which a plan places them: within a tier, what has idle GPUs to start on before what has not."""
+
+    @cache
+    def idle(gpu_type: str | None) -> list[int]:
+        """The idle GPUs on each node, the most first."""
+        gpu = state.capacity.catalog.get(gpu_type or "")
+        return (
+            sorted((state.capacity.free(n, gpu.resource) for n in gpu.equipped), reverse=True) if gpu else []
+        )
+
+    def turn(item: QueueItem) -> tuple[Tier, bool, bool]:
+        rank, request, free = ranks[item.id], item.request, idle(item.request.gpu_type)
+        fits = len(free) >= request.nodes and free[request.nodes - 1] >= request.gpus
+        return rank.tier, rank.can_wait, not fits
+
+    return sorted(ordered, key=turn)
+
+
+def _overdue(line: Sequence[QueueItem], cluster_state: ClusterState) -> QueueItem | None:
+    """A person's oldest request, once it has waited for `hold_after` and for half its own lease.
+
+    Not while they hold over half of its type, or an old sweep would get every GPU that comes free.
+    """
+    item = next(
+        (each for each in line if not (each.request.at or each.stalled or each.request.preemptible)), None
+    )
+    if not item or not (gpu := cluster_state.capacity.catalog.get(item.request.gpu_type or "")):
+        return None
+    waited = cluster_state.at - item.queued_at
+    if waited < cluster_state.settings.queue.hold_after or waited.total_seconds() < item.request.seconds / 2:
+        return None
+    theirs = cluster_state.allocations_by_owner.get(item.owner, ())
+    held = sum(each.charged_gpus for each in theirs if each.gpu_type == gpu.name and not each.preemptible)
+    return item if 2 * held <= gpu.total else None

@@ -1,49 +1,28 @@
-"""The plan: each request in turn takes the earliest slot that delays none before it."""
+"""The plan: each request in turn takes the earliest slot that delays none before it, and risks no promise."""
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import groupby
+from operator import attrgetter
 
 from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.forms import Forms
 from devpod_spawner.core.queue.items import NEVER, SLACK, QueueItem, Slot, as_seconds
-from devpod_spawner.core.queue.order import Rank, ranked
+from devpod_spawner.core.queue.order import Rank, in_turn, ranked
 from devpod_spawner.core.queue.pacing import Pause, no_pause, paced
+from devpod_spawner.core.queue.placement import Placement
 from devpod_spawner.core.queue.preemption import lend_what_is_left, place_preemptible, worth_starting
+from devpod_spawner.core.queue.promises import Promises
 from devpod_spawner.core.queue.replacements import as_planned
 from devpod_spawner.core.queue.seats import find_seat, seeking_seats
 from devpod_spawner.core.queue.timelines.allowances import Limited
 from devpod_spawner.core.queue.timelines.free_capacity import FreeCapacity
-from devpod_spawner.core.queue.windows import GroupReservation
 
 # Seconds for which a reserved slot is kept for a request that the hub or Kubernetes refuses for now.
 _STALL_TIMEOUT = 600
-
-
-@dataclass(slots=True)
-class Placement:
-    """Where and when a plan starts one request."""
-
-    item: QueueItem
-    """In the form that the plan has chosen, if it had several."""
-    slot: Slot | None = None
-    """None: no start is in sight."""
-    reservation: Slot | None = None
-    """The slot that is kept for it, which the next plan gets as the item's own."""
-    limited: Limited | None = None
-    position: int | None = None
-    is_ready: bool = False
-    """Its slot has begun, and no preemptible job is in it."""
-    passed: str | None = None
-    """If it starts now, the first request that it goes ahead of, and so must not delay."""
-    cut_by: GroupReservation | None = None
-    """The reservation that its lease ends with. Its item then has that end."""
-
-    @property
-    def start(self) -> float:
-        return self.slot.start if self.slot else NEVER
 
 
 @dataclass(frozen=True)
@@ -57,6 +36,7 @@ class Plan:
     """The keys of the preemptible jobs that must stop now."""
     ranks: dict[str, Rank] = field(default_factory=dict)
     """Each request's rank in the order, by its id."""
+    promises: Promises | None = None
 
     @cached_property
     def soonest_first(self) -> Sequence[Placement]:
@@ -84,28 +64,38 @@ def make_plan(
 ) -> Plan:
     """Place every request, and choose the preemptible jobs that must stop.
 
-    With the `last` plan, requests keep their nodes where others are no better, so estimates stand.
+    With the `last` plan, requests keep their nodes where others are no better, so estimates stand,
+    and one whose promise is at risk keeps its slot.
     `pause` is called between small steps of the work.
     """
     if not items:
         return Plan(cluster_state)
-    planner = Planner(cluster_state, last, pause)
     items = [as_planned(item, cluster_state) for item in items]
-    planner.keep_reservations([item for item in items if item.is_reserved])
-    seated = planner.seat(seeking_seats(items, cluster_state))
     ranks, by_id = ranked(items, cluster_state, pause), {item.id: item for item in items}
-    ordered = [by_id[key] for key in ranks if not (by_id[key].request.at or key in seated)]
-    planner.place([item for item in ordered if not item.request.preemptible])
+    ordered = [by_id[key] for key in ranks if not by_id[key].request.at]
+    regular = [item for item in ordered if not item.request.preemptible]
+    before = last.placements if last else {}
+    promises = Promises(cluster_state, regular, ranks, before)
+    turns = in_turn(regular, ranks, cluster_state)
+    while True:
+        planner = Planner(cluster_state, last, pause)
+        planner.keep_reservations([item for item in items if item.is_reserved])
+        seated = planner.seat(seeking_seats(items, cluster_state))
+        planner.place([item for item in turns if item.id not in seated], promises)
+        if not promises.guard_the_late(planner.placements):
+            break
+    planner.list_in_order(regular, seated)
+    planner.make_promises()
     planner.hold_old_requests()
     planner.mark_ready()
     victims = lend_what_is_left(planner.free_capacity, cluster_state, pause)
     planner.place_preemptibles([item for item in ordered if item.request.preemptible])
-    placements = _numbered(paced(planner.placements.values(), pause))
-    return Plan(cluster_state, {placement.item.id: placement for placement in placements}, victims, ranks)
+    placements = _numbered(paced(planner.placements.values(), pause), ranks)
+    return Plan(cluster_state, {each.item.id: each for each in placements}, victims, ranks, promises)
 
 
-def _numbered(placements: Iterable[Placement]) -> list[Placement]:
-    """Sort into bookings, then each type's line, and number them. A held start stands before all that start later."""
+def _numbered(placements: Iterable[Placement], ranks: Mapping[str, Rank]) -> list[Placement]:
+    """Sort into bookings, then each type's line, and number them. A kept slot stands before all later ones."""
     lines: dict[str | None, list[Placement]] = defaultdict(list)
     latest: dict[str | None, list[float]] = defaultdict(list)  # the latest start up to each place in a line
     listed = []
@@ -115,17 +105,28 @@ def _numbered(placements: Iterable[Placement]) -> list[Placement]:
         if request.at:
             listed.append(placement)
             continue
-        place = bisect_right(so_far, start) if placement.reservation and placement.slot else len(line)
+        is_kept = placement.reservation or placement.is_guarded
+        place = bisect_right(so_far, start) if is_kept and placement.slot else len(line)
         line.insert(place, placement)
         so_far.insert(place, max(start, so_far[place - 1]) if place else start)
     for line in lines.values():
-        head = None
         for position, placement in enumerate(line, start=1):
-            placement.position, placement.passed = position, head if placement.is_ready else None
-            if not (head or placement.is_ready or placement.limited) and placement.slot:
-                head = placement.item.id
+            placement.position = position
+        _note_passing(line, ranks)
         listed += line
     return listed
+
+
+def _note_passing(line: Iterable[Placement], ranks: Mapping[str, Rank]) -> None:
+    """Name the request that each one that starts now goes ahead of, its shortness aside.
+
+    It may not be extended into that, so nothing is gained by asking for too little.
+    """
+    head, by_share = None, attrgetter("tier", "share", "arrival")
+    for each in sorted(line, key=lambda placement: by_share(ranks[placement.item.id])):
+        each.passed = head if each.is_ready else None
+        if not (head or each.is_ready or each.limited) and each.slot:
+            head = each.item.id
 
 
 class Planner:
@@ -139,6 +140,8 @@ class Planner:
         self.free_capacity = FreeCapacity(cluster_state, pause)
         self._forms = Forms(self.free_capacity, cluster_state)
         self.placements: dict[str, Placement] = {}
+        self._guarded: dict[str, Placement] = {}
+        self._put_off: list[tuple[QueueItem, float, Limited]] = []
 
     def _not_before(self, item: QueueItem) -> float:
         if item.stalled and self._now > _reserved_for(item, unless=-NEVER) + _STALL_TIMEOUT:
@@ -221,33 +224,76 @@ class Planner:
                 self._take(held, held.slot, self._reserved_span(held.item))
         return seated
 
-    def place(self, ordered: Iterable[QueueItem]) -> None:
+    def place(self, ordered: Iterable[QueueItem], promises: Promises | None = None) -> None:
         """Give each request in turn its earliest slot.
 
         One that waits for a limit of its own keeps its turn for that, but goes last for GPUs.
         A held start comes forward only in its turn, or an old sweep would get every GPU that comes free.
+        A promise holds only against its own tier and those below.
         """
-        put_off = []
-        for item in paced(ordered, self._pause):
-            if item.reservation:
-                self.placements[item.id] = self.placements.pop(item.id)
-                self._bring_forward(self.placements[item.id])
-                continue
-            item = self._forms.soonest(item, self._not_before(item))
-            if limited := self.free_capacity.limit_on(item, self._not_before(item)):
-                start = self.free_capacity.allowed_from(item, self._not_before(item), item.request.span)
-                self.free_capacity.take_allowances(item, start, item.request.span)
-                put_off.append((item, start, limited))
-            else:
-                self._place(item, None)
-        for item, start, _ in paced(put_off, self._pause):
+        self._put_off = []
+        for _, tier in groupby(ordered, key=lambda item: promises and promises.ranks[item.id].tier):
+            items = list(tier)
+            placed = self._guard(items, promises) if promises else ()
+            for item in paced(items, self._pause):
+                if item.id not in placed:
+                    self._take_turn(item)
+        for item, start, _ in paced(self._put_off, self._pause):
             self.free_capacity.take_allowances(item, start, item.request.span, -1)
-        for item, _, limited in put_off:
+        for item, _, limited in self._put_off:
             self._place(self._forms.soonest(item, self._not_before(item)), limited)
 
+    def _take_turn(self, item: QueueItem) -> None:
+        if item.reservation:
+            self.placements[item.id] = self.placements.pop(item.id)
+            self._bring_forward(self.placements[item.id])
+            return
+        if (kept := self._guarded.get(item.id)) and kept.slot:
+            self.free_capacity.take(kept.item, kept.slot, kept.item.request.span, -1)
+        item = self._forms.soonest(item, self._not_before(item))
+        if limited := self.free_capacity.limit_on(item, self._not_before(item)):
+            start = self.free_capacity.allowed_from(item, self._not_before(item), item.request.span)
+            self.free_capacity.take_allowances(item, start, item.request.span)
+            self._put_off.append((item, start, limited))
+        else:
+            self._place(item, None)
+
+    def _guard(self, items: Iterable[QueueItem], promises: Promises) -> Collection[str]:
+        """Keep the last slots of the promises at risk. Returns the ids of the newcomers that are placed before some."""
+        newcomers, yielding, displaced = {}, [], []
+
+        def keep(item: QueueItem, last: Slot) -> None:
+            if not self._keep(item, last, promises.keeps_its_place_until(item, last)):
+                displaced.append((item, last))
+
+        for item, last in promises.guarded_among(items):
+            if ahead := promises.going_ahead_of(item):
+                newcomers |= {each.id: each for each in ahead}
+                yielding.append((item, last))
+            else:
+                keep(item, last)
+        for item in newcomers.values():
+            self._take_turn(item)
+        for item, last in yielding:
+            keep(item, last)
+        for item, last in displaced:
+            self._keep(item, last)
+        return newcomers
+
+    def _keep(self, item: QueueItem, last: Slot, latest: float = NEVER) -> bool:
+        """Take the first slot from the `last` one on until the request's turn, unless it is after `latest`."""
+        start = max(self._not_before(item), last.start)
+        item = self._forms.soonest(item, start, last.nodes, paid=True)
+        slot = self.free_capacity.find(item, start, item.request.span, last.nodes)
+        if slot and slot.start > latest:
+            return False
+        self._guarded[item.id] = Placement(item)
+        self._take(self._guarded[item.id], slot, item.request.span)
+        return True
+
     def _place(self, item: QueueItem, limited: Limited | None) -> None:
-        placement, before = self._add(item), self._last.get(item.id)
-        placement.limited = limited
+        placement, before = self._add(item), self._guarded.get(item.id) or self._last.get(item.id)
+        placement.limited, placement.is_guarded = limited, item.id in self._guarded and not limited
         prefer = before.slot.nodes if before and before.slot and not limited else ()
         start, span = self._not_before(item), item.request.span
         slot = self.free_capacity.find(item, start, span, prefer)
@@ -256,6 +302,19 @@ class Planner:
         if has_budget and (but_for_it := self.free_capacity.find(item, start, span, prefer, paid=True)):
             placement.limited = self.free_capacity.limit_on(item, but_for_it.start)
         self._take(placement, slot, span)
+
+    def list_in_order(self, ordered: Iterable[QueueItem], seated: Collection[str]) -> None:
+        """Sort the placements as users see them: by rank, with those that wait for a limit of their own last."""
+        put_off = {item.id for item, _, _ in self._put_off}
+        for item in sorted(ordered, key=lambda each: each.id in put_off):
+            if item.id not in seated:
+                self.placements[item.id] = self.placements.pop(item.id)
+
+    def make_promises(self) -> None:
+        """Promise each request that waits the start that it has now, unless it has a promise already."""
+        for each in self.placements.values():
+            if each.slot and not each.item.request.at:
+                each.promised = each.item.promised or (each.start if each.start > self._now else None)
 
     def hold_old_requests(self) -> None:
         """Reserve the slots of requests that have waited long.

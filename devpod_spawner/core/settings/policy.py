@@ -84,7 +84,11 @@ class QueueSettings(Section):
     """`DevPod.queue`: priorities, fair share and bookings."""
 
     classes: dict[Name, PriorityClass] = Field({}, description="Priority classes, by name.")
-    hold_after: Duration = duration_field("2h", "After this wait, a request's start is held.")
+    hold_after: Duration = duration_field(
+        "24h",
+        "After this wait, the start of a person's oldest request is held: no priority or extension delays it. "
+        "Once it has also waited for half its lease, it goes first in its class.",
+    )
     half_life: Duration = duration_field("24h", "In fair share, a GPU-hour this old counts half.")
     long_work: LongWork = Field(
         LongWork(), description="How much of a GPU type one person may hold for long."

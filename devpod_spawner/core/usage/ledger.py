@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from devpod_spawner.core.objects import Obj, has_ended, moment
 from devpod_spawner.core.queue.recent_usage import RecentUsage, week_start
+from devpod_spawner.core.queue.run_times import RunTimes
 from devpod_spawner.core.usage.pod_times import UsageRecord, closed, end_of, ending_of, opened
 
 K = TypeVar("K")
@@ -55,8 +56,9 @@ class Ledger:
         self._restored_at = self.seen_at
         self._records = {record.uid: record for record in stored}
         self._tally = Tally(half_life)
-        for record in self._records.values():
+        for record in sorted(self._records.values(), key=lambda each: each.ended_at or each.started_at):
             self._tally.add(record)
+        self.run_times = self._tally.run_times
         self._last_spells: dict[str, IdleSpell] = {}
         self._idle_until: dict[str, datetime] = {}
         self._unsaved = Changes(self.seen_at)
@@ -204,14 +206,18 @@ class _Account:
 
 
 class Tally:
-    """Each owner's recent usage, kept as running sums, so that reading it costs the same after any history."""
+    """Each owner's recent usage and run times, kept so that reading them costs the same after any history."""
 
     def __init__(self, half_life: timedelta) -> None:
         self._half_life = half_life
         self._accounts: dict[str, _Account] = {}
+        self.run_times = RunTimes()
 
     def add(self, record: UsageRecord) -> None:
         self._count(record, record.charged_gpus)
+        if record.ended_at and record.lease_seconds and not record.preemptible:
+            seconds = (record.ended_at - record.started_at).total_seconds()
+            self.run_times.add(record.run, record.owner, record.gpus, record.lease_seconds, seconds)
 
     def remove(self, record: UsageRecord) -> None:
         self._count(record, -record.charged_gpus)

@@ -19,7 +19,7 @@ from devpod_spawner.core.objects import (
     termination_of,
 )
 from devpod_spawner.core.pods.diagnosis import explain_ending, main_status
-from devpod_spawner.core.queue.allocations import blocked_by, purpose_of
+from devpod_spawner.core.queue.allocations import blocked_by, expiry_of, purpose_of
 from devpod_spawner.core.queue.leases import Work
 from devpod_spawner.core.settings.policy import UsageSettings
 from devpod_spawner.core.users.people import Person
@@ -49,6 +49,8 @@ class UsageRecord:
     currency: str | None = None
     """None until the account and the price are fixed, as it is first stored."""
     node: str | None = None
+    lease_seconds: int | None = None
+    """The time that it had when it started, if it had an end."""
 
     @property
     def charged_gpus(self) -> int:
@@ -63,6 +65,8 @@ def opened(pod: Obj, now: datetime) -> UsageRecord | None:
     scheduled = condition(pod, "PodScheduled")
     bound_at = scheduled.get("lastTransitionTime") if scheduled.get("status") == "True" else None
     job = labels.get(names.JOB)
+    started_at = min(datetime.fromisoformat(bound_at or pod["metadata"]["creationTimestamp"]), now)
+    expires_at = expiry_of(pod)
     return UsageRecord(
         uid=pod["metadata"]["uid"],
         run=allocation_key(pod),
@@ -72,7 +76,8 @@ def opened(pod: Obj, now: datetime) -> UsageRecord | None:
         gpu_type=labels.get(names.GPU_TYPE),
         gpus=int(labels.get(names.GPUS, 0)),
         preemptible=names.PREEMPTIBLE in labels,
-        started_at=min(datetime.fromisoformat(bound_at or pod["metadata"]["creationTimestamp"]), now),
+        started_at=started_at,
+        lease_seconds=round((expires_at - started_at).total_seconds()) if expires_at else None,
         blocked_gpus=blocked_by(pod),
         node=pod["spec"]["nodeName"],
     )

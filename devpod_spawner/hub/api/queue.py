@@ -2,6 +2,7 @@
 
 from devpod_spawner.control.context import now
 from devpod_spawner.core.api import results
+from devpod_spawner.core.api.encoding import from_attributes
 from devpod_spawner.core.api.requests import ForecastStart, ListQueue, PodOptions
 from devpod_spawner.core.errors import about
 from devpod_spawner.core.hardware.catalog import SIDECAR_REQUESTS, choose_gpu
@@ -40,6 +41,7 @@ async def forecast_start(call: Call, query: ForecastStart) -> results.Forecast:
         QueueItem("forecast", "pod", person.owner, None, request, now())
     )
     return results.Forecast(
+        **vars(from_attributes(results.Outlook, waiting)),
         starts_now=planned.is_ready,
         position=None if planned.is_ready else waiting.position,
         estimated_start=waiting.estimated_start,

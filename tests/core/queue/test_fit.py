@@ -117,6 +117,7 @@ def test_among_many_nodes_the_one_that_is_not_booked_is_found():
 def busy_world(chance):
     """Pods, jobs, bookings and held starts of four people, on fixed nodes or in a pool that can grow."""
     given = {"gpu_types": {"h100": POOL | {"max_nodes": 4}}} if chance.random() < 0.3 else {}
+    given["queue"] = {"hold_after": "2h"} if chance.random() < 0.5 else {}
     world = World(*chance.choices([4, 8, 8], k=chance.choice([1, 2, 3, 3, 20])), 8, **given)
     world.claims = {"home": claim("home", mode="ReadWriteOnce")}
     if chance.random() < 0.2:

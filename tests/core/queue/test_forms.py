@@ -76,7 +76,7 @@ def test_a_type_that_needs_no_preempting_or_cutting_short_wins_a_tie():
 
 
 def test_a_held_start_moves_to_the_type_that_comes_free_first():
-    world = two_types()
+    world = two_types(queue={"hold_after": "2h"})
     world.start("bob", 8, 10, gpu_type="b200")
     world.start("cy", 8, 20, runs=4)
     key = world.submit("ada", 8, **EITHER)

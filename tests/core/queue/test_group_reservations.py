@@ -42,7 +42,7 @@ def test_a_class_of_thirty_simply_starts_pods_on_a_cluster_with_a_long_queue():
 
 
 def test_one_who_is_early_is_seated_as_the_class_begins_and_a_held_start_is_seated_too():
-    world = World(8, groups=GROUPS)
+    world = World(8, groups=GROUPS, queue={"hold_after": "2h"})
     world.start("ada", 8, 3.99)
     reserve(world, "class", 2, in_hours=4)
     world.submit("bob", 8, 24, in_hours=6)

@@ -60,13 +60,14 @@ def test_a_sweep_locks_out_neither_others_nor_its_owner():
     world.step()
     others, own = world.submit("bob", 1, kind="pod"), world.submit("ada", 1, kind="pod")
     world.step()
-    assert (world.view(others).position, world.view(own).position) == (1, 3)
+    assert (world.view(others).position, world.view(own).position) == (1, 2)
 
 
 def test_a_small_request_goes_ahead_only_where_it_delays_nobody():
     world = World(8)
     world.start("ada", 4, 3)
     head = world.submit("bob", 8)
+    world.step()
     long, short = world.submit("cy", 1, 4), world.submit("di", 1, 2)
     world.step()
     assert (short in world.running, long in world.running, world.starts_in(head)) == (True, False, 3)

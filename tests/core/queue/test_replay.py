@@ -57,9 +57,9 @@ def test_only_the_peer_with_passing_lets_a_long_small_job_go_first():
 
 
 def test_a_job_that_may_not_extend_into_a_held_start_goes_on_after_it():
-    cut, held, rest = play("ours", job(8, 5, lease=4), job(8, 1, at=1))
+    cut, held, rest = play("ours", job(8, 31, lease=30), job(8, 1, at=1))
     assert (cut.was_cut_short, rest.task, rest.started) == (True, cut.task, held.ended)
-    assert 4 * HOUR < held.started <= held.promised < 4 * HOUR + MINUTE
+    assert 30 * HOUR < held.started <= held.promised < 30 * HOUR + MINUTE
 
 
 def test_starting_at_once_keeps_no_promise_and_an_unknown_start_breaks_one():

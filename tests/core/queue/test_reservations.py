@@ -12,7 +12,7 @@ from tests.core.values import claim, node
 
 
 def test_a_held_start_yields_to_no_priority_move_or_extension():
-    world = World(8, queue={"classes": {"high": {"priority": 5}}})
+    world = World(8, queue={"classes": {"high": {"priority": 5}}, "hold_after": "2h"})
     running, patient = world.start("ada", 8, 4), world.submit("bob", 8)
     world.run_for(1)
     assert not world.view(patient).held
@@ -25,7 +25,7 @@ def test_a_held_start_yields_to_no_priority_move_or_extension():
 
 
 def test_a_held_start_comes_forward_when_work_ends_early():
-    world = World(8)
+    world = World(8, queue={"hold_after": "2h"})
     world.start("ada", 8, 24, runs=3)
     patient = world.submit("bob", 8)
     world.run_for(4)
@@ -33,7 +33,7 @@ def test_a_held_start_comes_forward_when_work_ends_early():
 
 
 def test_an_old_sweeps_held_starts_do_not_get_every_gpu_that_comes_free():
-    world = World(8)
+    world = World(8, queue={"hold_after": "2h"})
     for _ in range(60):
         world.submit("ada", 1, 24, runs=1, sweep="s")
     world.run_for(2.5)
@@ -44,7 +44,7 @@ def test_an_old_sweeps_held_starts_do_not_get_every_gpu_that_comes_free():
 
 @pytest.mark.parametrize("why", [{"sweep": "s", "max_parallel": 1}, {}])
 def test_a_start_that_waits_for_its_owner_leaves_an_idle_node_to_others(why):
-    world = World(8, 8, quotas={} if why else {"default": {"gpus": 8}})
+    world = World(8, 8, quotas={} if why else {"default": {"gpus": 8}}, queue={"hold_after": "2h"})
     _, second = (world.submit("ada", 8, 24, **why) for _ in range(2))
     world.run_for(3)
     assert world.view(second).held
@@ -112,7 +112,7 @@ def test_a_preemptible_job_gives_up_a_disk_that_is_wanted_on_another_node():
 
 
 def test_a_pod_that_is_slow_to_stop_keeps_held_starts_in_their_order():
-    world = World(8)
+    world = World(8, queue={"hold_after": "2h"})
     slow = world.start("ada", 8, 3)
     first, second = world.submit("bob", 8, 1), world.submit("cy", 8, 1)
     world.running[slow].ends += 30 * SLACK

@@ -76,7 +76,7 @@ def test_keeping_the_end_delays_nobody_and_a_new_lease_takes_its_place_in_line()
     world = World(4)
     pod = world.start("ada", 2, 2, kind="pod")
     ahead = world.submit("bo", 4)
-    start = plan(world)[ahead].start
+    start = world.step().placements[ahead].start
 
     key = resize(world, pod, 4)
     assert plan(world)[key].is_ready

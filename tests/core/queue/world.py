@@ -20,6 +20,7 @@ from devpod_spawner.core.queue.extensions import Extension
 from devpod_spawner.core.queue.items import QueueItem, ResourceRequest, as_moment
 from devpod_spawner.core.queue.planner import make_plan
 from devpod_spawner.core.queue.recent_usage import RecentUsage, week_start
+from devpod_spawner.core.queue.run_times import RunTimes
 from devpod_spawner.core.queue.windows import Windows
 from devpod_spawner.core.users.people import Person
 from tests.core.values import NOON, node, settings
@@ -46,7 +47,7 @@ class World:
         self.foreign, self.resource_quotas, self.claims, self.volume_terms = [], [], {}, {}
         self.began = self.now = int(NOON.timestamp())
         self.waiting, self.running, self.started, self.preempted = {}, {}, {}, []
-        self.recent_usages, self.plan = {}, None
+        self.recent_usages, self.run_times, self.plan = {}, RunTimes(), None
         self.windows, self.cut_short = {}, {}
         self._ids, self._lengths = count(), {}
 
@@ -61,6 +62,7 @@ class World:
             self.recent_usages,
             self.claims,
             self.volume_terms,
+            run_times=self.run_times,
             windows=Windows.of(self.windows.values(), as_moment(self.now)),
         )
 
@@ -118,7 +120,9 @@ class World:
         """One pass of the hub. Only what it does to the world may be read from the plan afterwards."""
         self.plan = make_plan(self.cluster_state(), list(self.waiting.values()), self.plan)
         for key, placement in self.plan.placements.items():
-            self.waiting[key] = replace(self.waiting[key], reservation=placement.reservation)
+            self.waiting[key] = replace(
+                self.waiting[key], reservation=placement.reservation, promised=placement.promised
+            )
             if placement.is_ready:
                 item = self.waiting.pop(key)
                 item = (

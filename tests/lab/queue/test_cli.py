@@ -43,8 +43,8 @@ def test_waiting_booking_and_an_admins_hand(hub):
         up.wait_for("Position 1 in the queue")
         assert up.interrupt() == 130
         assert "is still waiting" in up.output
-        shown = datetime.fromisoformat(re.search(r"Estimated start: (.{16}) JST", up.output)[1] + "+09:00")
-    assert abs(shown - end) < timedelta(minutes=10)
+        shown = re.search(r"Starts likely .+ to .+, by .*(\d\d:\d\d) JST at the latest", up.output)[1]
+    assert shown in {f"{end.astimezone(UTC) + timedelta(hours=9, minutes=n):%H:%M}" for n in range(-1, 10)}
     assert "is waiting, and has not started" in bob.ctl("ssh", check=False).stderr
 
     day = (datetime.now(UTC) + timedelta(days=9)).date()

@@ -177,7 +177,7 @@ def test_gpus_pass_from_a_warned_pod_to_one_that_waited(hub, hub_user, holder, v
     page.get_by_label(re.compile(r"2 × H100\s+will wait")).check()
     expect(page.get_by_label("Stop after")).to_have_attribute("placeholder", "1h30m")
     expect(page.locator("#devpod-forecast")).to_contain_text(
-        "It would be number 1 in the queue. Estimated start:"
+        "It would be number 1 in the queue. Starts likely"
     )
     page.get_by_role("button", name="Start when free").click()
     expect(page.locator(".devpod-queue-place")).to_contain_text("Number 1 in the queue.")

@@ -114,7 +114,23 @@ class Activity:
 
 
 @dataclass(kw_only=True)
-class Place:
+class Outlook:
+    """When a waiting request is likely to start, and by when."""
+
+    likely_start: Annotated[
+        datetime | None, "Going by past run times. Null for a booking, a preemptible job or an unknown start."
+    ] = None
+    likely_from: Annotated[
+        datetime | None, "At least four starts in five are from here to `likely_until`."
+    ] = None
+    likely_until: datetime | None = None
+    latest_start: Annotated[
+        datetime | None, "What to count on: the first `estimated_start`, or the present one if later or held."
+    ] = None
+
+
+@dataclass(kw_only=True)
+class Place(Outlook):
     """A waiting request's place in the queue."""
 
     position: Annotated[int | None, "From 1, among those for its GPU type. A booking has none."]
@@ -351,7 +367,7 @@ class Waiting(Place):
 
 
 @dataclass(kw_only=True)
-class Forecast:
+class Forecast(Outlook):
     """When a dev pod that you asked for now would start."""
 
     starts_now: bool

@@ -5,6 +5,7 @@ import { actionsColumn, dataTable, moment, note, number, pager, until, userText 
 import { patch } from "./patch.js";
 import { formatDuration } from "../lib/durations.js";
 import { between, el, gpus } from "../lib/view.js";
+import { likelyRange } from "../lib/waiting.js";
 
 const PER_PAGE = 15;
 const pages = paging("queue_page", PER_PAGE);
@@ -30,6 +31,7 @@ function start(request) {
   const time = request.booked_for ?? request.estimated_start;
   if (!time) return el("span", { class: "text-body-secondary" }, "unknown");
   const held = request.held && !request.booked_for && ", held";
+  if (request.likely_from) return [el("div", {}, "likely ", likelyRange(request)), note("by ", moment(request.latest_start), held)];
   return [el("div", {}, `in ${until(time)}`), note(moment(time), held)];
 }
 

@@ -1,14 +1,30 @@
 // A pod's or a job's place in the queue, in words.
 
-import { upcoming } from "./times.js";
+import { moment, upcoming } from "./times.js";
 import { el } from "./view.js";
 import { forPages } from "./wording.js";
 
-export function placeInQueue({ position, estimated_start: start, held, booked_for: booked }) {
+// A moment, without its day if that is the day of the one `before`.
+function after(before, time) {
+  const shown = moment(time);
+  const date = new Date(time);
+  if (date.toDateString() === new Date(before).toDateString()) shown.textContent = date.toLocaleTimeString(undefined, { timeStyle: "short" });
+  return shown;
+}
+
+export const likelyRange = ({ likely_from: from, likely_until: until }) => [after(Date.now(), from), " to ", after(from, until)];
+
+export function whenItStarts(place) {
+  const { estimated_start: start, held } = place;
+  if (!start) return ["Estimated start: unknown."];
+  if (!place.likely_from) return [held ? "Its start is held for " : "Estimated start: ", ...upcoming(start), "."];
+  return ["Starts likely ", ...likelyRange(place), ", by ", after(place.likely_until, place.latest_start), " at the latest.", held ? " That time is held." : ""];
+}
+
+export function placeInQueue(place) {
+  const { position, booked_for: booked } = place;
   if (booked) return ["Booked for ", ...upcoming(booked), "."];
-  const place = position ? `Number ${position} in the queue. ` : "";
-  if (!start) return [`${place}Estimated start: unknown.`];
-  return [place, held ? "Its start is held for " : "Estimated start: ", ...upcoming(start), "."];
+  return [position ? `Number ${position} in the queue. ` : "", ...whenItStarts(place)];
 }
 
 export function waitingBox({ queue, message }) {

@@ -8,6 +8,7 @@ import { restartOffer } from "../dashboard/pod_restart.js";
 import { formatDuration } from "../lib/durations.js";
 import { asTyped, nextSlotButton, upcoming, withOffset } from "../lib/times.js";
 import { el, show } from "../lib/view.js";
+import { whenItStarts } from "../lib/waiting.js";
 import { forPages } from "../lib/wording.js";
 
 const byId = (id) => document.getElementById(`devpod-${id}`);
@@ -91,7 +92,7 @@ async function showForecast() {
   if (booked) return tell("info", "Book this start", "It can be booked, and will then start ", upcoming(booked), ".");
   if (forecast.starts_now) return tell();
   const place = forecast.position ? `It would be number ${forecast.position} in the queue. ` : "It would wait. ";
-  const when = forecast.estimated_start ? ["Estimated start: ", ...upcoming(forecast.estimated_start), "."] : "Estimated start: unknown.";
+  const when = whenItStarts(forecast);
   const why = el("div", {}, forPages(forecast.message), " Once in the queue, it starts by itself, even with your browser closed.");
   tell("info", "Start when free", el("div", { class: "fw-bold" }, place), el("div", { class: "fw-bold" }, when), why);
 }

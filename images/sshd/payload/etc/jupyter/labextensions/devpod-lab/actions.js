@@ -84,13 +84,15 @@ export async function resize(status) {
 }
 
 function submitted({ job, notes }, name) {
-  const start = job.queue?.estimated_start;
+  const start = job.queue?.latest_start ?? job.queue?.estimated_start;
+  const at = (time) => clock(new Date(time));
+  const likely = job.queue?.likely_from ? `likely ${at(job.queue.likely_from)} to ${at(job.queue.likely_until)}, ` : "";
   const link = element("a", { href: `${dashboard}jobs/${job.id}`, target: "_blank" }, `job ${job.id}`);
   const kept = name.endsWith(".ipynb") ? `The notebook with its outputs will be ${job.output_dir}/${name}.` : `Its output folder is ${job.output_dir}.`;
   return {
     content: [
       paragraph("Submitted as ", link, ". It goes on if you close this tab or stop the pod."),
-      start && new Date(start) - Date.now() > 60000 && paragraph(`It waits its turn, and should start by ${clock(new Date(start))}.`),
+      start && new Date(start) - Date.now() > 60000 && paragraph(`It waits its turn, and starts ${likely}by ${at(start)} at the latest.`),
       job.output_dir && paragraph(kept),
       ...notes.map((note) => paragraph(note)),
     ],
