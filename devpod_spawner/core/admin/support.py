@@ -12,7 +12,7 @@ from devpod_spawner.core.api.results.operations import InspectedAttempt, Inspect
 _MOST_PARTS = 50
 _IN_OUR_WORDS = {
     *("node_lost", "evicted", "deleted", "preempted", "unplaced", "cancelled", "out_of_memory"),
-    *("image_not_found", "mount_failed", "trials_failed"),
+    *("maintenance", "image_not_found", "mount_failed", "trials_failed"),
 }
 _CAUSES = {
     "exit_code": "Its command failed. Its owner has the log.",

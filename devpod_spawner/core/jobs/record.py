@@ -18,7 +18,7 @@ from devpod_spawner.core.units import parse_duration
 
 _PAUSE_AFTER_NO_PLACE = timedelta(seconds=20)
 _MOST_DOUBLINGS = 8
-_NO_FAULT_OF_A_NODE = ("preempted", "time_limit", "deleted", "stopped", "out_of_memory")
+_NO_FAULT_OF_A_NODE = ("preempted", "maintenance", "time_limit", "deleted", "stopped", "out_of_memory")
 
 
 class JobChoice(BaseModel):

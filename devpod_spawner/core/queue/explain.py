@@ -47,6 +47,9 @@ class Explainer:
     ) -> results.Waiting:
         item, request, slot = placement.item, placement.item.request, None if stalled else placement.slot
         why = stalled or self.why(placement)
+        if item.failed_on:
+            avoided = f"It avoids {', '.join(item.failed_on)}, where it has just failed."
+            why = Refusal(why.reason, f"{why.message} {avoided}")
         outlook = outlook_of(placement, likely, self._cluster_state.now) if slot else results.Outlook()
         return results.Waiting(
             **vars(outlook),

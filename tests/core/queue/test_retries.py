@@ -25,7 +25,8 @@ def test_it_waits_for_another_node_but_not_for_ever():
     world = World(8, 8)
     world.start("bo", 8)
     [free] = {"n0", "n1"} - set(world.running["bo0"].allocation.nodes)
-    assert world.starts_in(retry(world, 1, (free,))) == 8
+    assert world.starts_in(key := retry(world, 1, (free,))) == 8
+    assert f"It avoids {free}, where it has just failed." in world.view(key).message
     assert retry(world, 1, (free,), minutes_ago=60) in world.running
 
 
