@@ -18,12 +18,12 @@ def handoff_s(hub: OwnHub, pods: Changes, rounds: int) -> Figure:
     users = {kind: hub.user() for kind in _REQUESTS}
     taken: dict[str, list[float]] = {kind: [] for kind in _REQUESTS}
     began = time.monotonic()
-    release = _ask(users["jobs"], "jobs", expected="starting")
+    release = ask(users["jobs"], "jobs", expected="starting")
     holder = pods.first("the first holder", began, lambda change: change.kind == "ADDED")
     for kind in list(_REQUESTS) * rounds:
-        release_next = _ask(users[kind], kind, expected="queued")
+        release_next = ask(users[kind], kind, expected="queued")
         release()
-        freed = pods.first("the GPU to be freed", holder.at, _frees(holder))
+        freed = pods.first("the GPU to be freed", holder.at, frees(holder))
         holder = pods.first("the next pod", holder.at, _follows(holder))
         taken[kind].append(holder.at - freed.at)
         release = release_next
@@ -32,7 +32,7 @@ def handoff_s(hub: OwnHub, pods: Changes, rounds: int) -> Figure:
     return Figure("handoff_s", max(parts.values(), key=lambda spread: spread.median), at_most=1, parts=parts)
 
 
-def _ask(user: User, kind: str, *, expected: str) -> Callable[[], None]:
+def ask(user: User, kind: str, *, expected: str) -> Callable[[], None]:
     """Request a pod or a job. Return a function that lets it run, and then ends it."""
     wait_for(lambda: not _is_active(user, kind), "the last one to have ended", interval=0.2)
     answer = user.api.post(kind, json={"gpu": "gpu", **_REQUESTS[kind]}).raise_for_status().json()
@@ -55,7 +55,7 @@ def _uid(change: Change) -> str:
     return str(change.object["metadata"]["uid"])
 
 
-def _frees(holder: Change) -> Callable[[Change], bool]:
+def frees(holder: Change) -> Callable[[Change], bool]:
     """Return a test for the change after which the scheduler no longer counts this pod."""
     return lambda change: (
         _uid(change) == _uid(holder) and (change.kind == "DELETED" or has_ended(change.object))

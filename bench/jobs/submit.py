@@ -92,4 +92,4 @@ def submit_ratio(name: str, hub: OwnHub, pods: Changes, rounds: int) -> Figure:
     submits.learn_the_job()
     taken = interleaved({OURS: submits.ours, PEER: submits.peer}, rounds, warm_up=0)
     parts = {f"{side}, s": Spread.of(samples) for side, samples in taken.items()}
-    return Figure(name, ratio(taken[OURS], taken[PEER]), at_most=1.3, parts=parts)
+    return Figure(name, ratio(taken[OURS], taken[PEER]), at_most=0.5, parts=parts)

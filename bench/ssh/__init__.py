@@ -11,7 +11,7 @@ from bench.ssh.ways import DIRECT, FORWARD, OURS, STOCK, ZIPAPP, open_ways
 _THROUGHPUT = {
     "ssh_ratio": (STOCK, 1.0),
     "ssh_forward_ratio": (FORWARD, 2.0),
-    "ssh_direct_ratio": (DIRECT, 0.7),
+    "ssh_direct_ratio": (DIRECT, 0.65),
 }
 
 
@@ -29,7 +29,7 @@ def figures(setting: Setting, ways: Mapping[str, Way]) -> Iterator[Figure]:
         taken = interleaved({name: way.connect_ms for name, way in ways.items()}, setting.rounds(15))
         parts = {f"{name}, ms": Spread.of(samples) for name, samples in taken.items()}
         parts[f"{ZIPAPP}, ratio"] = ratio(taken[ZIPAPP], taken[DIRECT])
-        yield Figure("connect_ratio", ratio(taken[OURS], taken[DIRECT]), at_most=1.4, parts=parts)
+        yield Figure("connect_ratio", ratio(taken[OURS], taken[DIRECT]), at_most=1.2, parts=parts)
 
 
 def _throughput(name: str, ways: Mapping[str, Way], rounds: Mapping[str, list[dict[str, float]]]) -> Figure:

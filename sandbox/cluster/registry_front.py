@@ -79,10 +79,15 @@ class _Handler(BaseHTTPRequestHandler):
                 if name.lower() not in ("connection", "transfer-encoding"):
                     self.send_header(name, value)
             self.end_headers()
+            due = time.monotonic()
             while chunk := response.read(_CHUNK):
                 # Read anew, so that a download speeds up once its fault is lifted.
                 if rate := self.server.faults.get(repository, Fault()).bytes_per_second:
-                    time.sleep(len(chunk) / rate)
+                    # By the clock, or each pause's overshoot would lower the rate.
+                    due += len(chunk) / rate
+                    time.sleep(max(0, due - time.monotonic()))
+                else:
+                    due = time.monotonic()
                 self.server.sent[repository] += len(chunk)
                 self.wfile.write(chunk)
 

@@ -6,14 +6,15 @@ import json
 import os
 import tarfile
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
 import httpx
 
 from devpod_spawner.core.images.references import Reference
 from sandbox.cluster.image_store import ImageStore
-from sandbox.cluster.registry import PRIVATE_HOST
+from sandbox.cluster.registry import LOGIN, PRIVATE_HOST
 from sandbox.images import REGISTRY
-from sandbox.services.registry_client import push, registry_of
+from sandbox.services.registry_client import MANIFEST, push, registry_of
 from tests.support import unique
 
 
@@ -26,15 +27,15 @@ def layer_of(name, content):
 
 
 class PushedImage:
-    """The base image with a layer that no node has, which holds `/pulled`. Its repository is its own."""
+    """The base image, or another, with a layer that no node has, which holds `/pulled`. Its repository is its own."""
 
-    def __init__(self, sandbox, *, private=False, size=2**20):
+    def __init__(self, sandbox, *, private=False, size=2**20, base=None):
         self._sandbox, self.size = sandbox, size
         self.name = f"{PRIVATE_HOST if private else REGISTRY}/{unique('lab/image')}:1"
         self._image = Reference.parse(self.name)
         store = ImageStore(sandbox.embedded.layout.node(sandbox.nodes[0]))
         blobs = store.root / "io.containerd.content.v1.content/blobs/sha256"
-        config = json.loads((blobs / sandbox.embedded.image_id(sandbox.images.base)).read_text())
+        config = json.loads((blobs / sandbox.embedded.image_id(base or sandbox.images.base)).read_text())
         digests, top = config["rootfs"]["diff_ids"], layer_of("pulled", os.urandom(size))
         with ExitStack() as stack, sandbox.network():
             layers = [
@@ -43,6 +44,14 @@ class PushedImage:
             digests.append(f"sha256:{hashlib.sha256(top.getvalue()).hexdigest()}")
             config.pop("history", None)
             push(registry_of(self._image), self._image, json.dumps(config).encode(), [*layers, top])
+
+    def tagged(self, tag):
+        """The name of the same image under another tag."""
+        url = "http://{}:{}/v2/{}/manifests/".format(*registry_of(self._image).address, self._image.path)
+        with self._sandbox.network(), httpx.Client(base_url=url, auth=LOGIN, trust_env=False) as http:
+            found = http.get(self._image.tag, headers={"Accept": MANIFEST}).raise_for_status()
+            http.put(tag, content=found.content, headers={"Content-Type": MANIFEST}).raise_for_status()
+        return str(replace(self._image, tag=tag))
 
     def bytes_pulled(self):
         return self._ask_front("GET", "sent")

@@ -70,7 +70,7 @@ def _open(hub: Hub, pod: str) -> WebSocket:
         except Unreachable:
             if time.monotonic() > deadline:
                 raise
-            time.sleep(0.25)
+            time.sleep(0.1)
 
 
 def relay(websocket: WebSocket, why_closed: Callable[[], str | None]) -> None:
