@@ -14,6 +14,8 @@ from devpod_spawner.core.users.people import is_open_to
 _HOUR = 3600
 # Seconds. Shorter runs than this are all alike.
 _SHORT = 600
+# What the time of a dev pod, a kernel or a shell counts for: somebody sits and waits for it.
+_ATTENDED = 0.25
 
 Tier = tuple[bool, int, int]
 """Whether a request is preemptible, an admin's move, and its priority class. The lower goes first."""
@@ -79,7 +81,8 @@ def ranked(
         share, ahead = share_of(owner, gpu_type), 0
         overdue = _overdue([each[-1] for each in line], cluster_state)
         for tier, _, seconds, arrival, item in sorted(line):
-            cost = 0 if item is overdue else seconds * math.sqrt(1 + share)
+            weight = math.sqrt(1 + share) * (1 if item.work == "job" else _ATTENDED)
+            cost = 0 if item is overdue else seconds * weight
             found.append((Rank(tier, item is not overdue, cost, arrival, share, ahead), item.id))
             share += gpu_hours(item.request.charged_gpus or 1, seconds)
             ahead += item.request.charged_gpus or 1
@@ -106,7 +109,7 @@ def in_turn(ordered: Sequence[QueueItem], ranks: Mapping[str, Rank], state: Clus
 
 
 def _overdue(line: Sequence[QueueItem], cluster_state: ClusterState) -> QueueItem | None:
-    """A person's oldest request, once it has waited for `hold_after` and for half its own lease.
+    """A person's oldest request, once it has waited for `hold_after` and for a third of its own lease.
 
     Not while they hold over half of its type, or an old sweep would get every GPU that comes free.
     """
@@ -116,7 +119,7 @@ def _overdue(line: Sequence[QueueItem], cluster_state: ClusterState) -> QueueIte
     if not item or not (gpu := cluster_state.capacity.catalog.get(item.request.gpu_type or "")):
         return None
     waited = cluster_state.at - item.queued_at
-    if waited < cluster_state.settings.queue.hold_after or waited.total_seconds() < item.request.seconds / 2:
+    if waited < cluster_state.settings.queue.hold_after or waited.total_seconds() < item.request.seconds / 3:
         return None
     theirs = cluster_state.allocations_by_owner.get(item.owner, ())
     held = sum(each.charged_gpus for each in theirs if each.gpu_type == gpu.name and not each.preemptible)

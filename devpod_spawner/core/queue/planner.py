@@ -260,7 +260,8 @@ class Planner:
 
     def _guard(self, items: Iterable[QueueItem], promises: Promises) -> Collection[str]:
         """Keep the last slots of the promises at risk. Returns the ids of the newcomers that are placed before some."""
-        newcomers, yielding, displaced = {}, [], []
+        newcomers: dict[str, QueueItem] = {}
+        yielding, displaced = [], []
 
         def keep(item: QueueItem, last: Slot) -> None:
             if not self._keep(item, last, promises.keeps_its_place_until(item, last)):

@@ -17,6 +17,7 @@ _NEW_FOR = 120
 # How many times less a newcomer must have had, to go ahead of a new promise, and of an older one in a backlog.
 _LIGHTER, _MUCH_LIGHTER = 2, 4
 # The part of a type's GPUs that one person's requests may ask for before the rest of them is a backlog.
+# To a newcomer at a keyboard, all but their next request are.
 _BACKLOG = 0.25
 # Seconds by which a slot may slip, as when a pod is slow to end, without losing its place.
 _SLIP = 600
@@ -113,7 +114,7 @@ class Promises:
         if self._is_new(item):
             return _LIGHTER * its.share < rank.share
         gpu = self._cluster_state.capacity.catalog.get(gpu_type or "")
-        is_backlog = rank.gpus_ahead >= (_BACKLOG * gpu.total if gpu else 1)
+        is_backlog = rank.gpus_ahead >= (_BACKLOG * gpu.total if gpu and newcomer.work == "job" else 1)
         return is_backlog and newcomer.request.nodes == 1 and _MUCH_LIGHTER * its.share < rank.share
 
     def keeps_its_place_until(self, item: QueueItem, last: Slot) -> float:

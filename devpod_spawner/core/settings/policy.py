@@ -87,7 +87,7 @@ class QueueSettings(Section):
     hold_after: Duration = duration_field(
         "24h",
         "After this wait, the start of a person's oldest request is held: no priority or extension delays it. "
-        "Once it has also waited for half its lease, it goes first in its class.",
+        "Once it has also waited for a third of its lease, it goes first in its class.",
     )
     half_life: Duration = duration_field("24h", "In fair share, a GPU-hour this old counts half.")
     long_work: LongWork = Field(

@@ -31,6 +31,15 @@ def from_now(**span):
     return datetime.now(UTC) + timedelta(**span)
 
 
+def test_a_likely_start_is_shown_with_the_latest(signed_in):
+    times = {"likely_from": "05:10", "likely_until": "06:30", "latest_start": "16:00"}
+    likely = place(**{name: f"2030-01-01T{time}:00Z" for name, time in times.items()})
+    signed_in.routes["POST pods"] = queued_pod(queue=likely)
+    signed_in.routes["GET pods/default"] = pod()
+    said = "Starts likely 2030-01-01 14:10 to 15:30, by 2030-01-02 01:00 JST at the latest."
+    assert said in ctl("up", env=TOKYO).stderr
+
+
 def test_up_tells_each_new_place_once(signed_in):
     first = place(position=1, estimated_start=None)
     signed_in.routes["POST pods"] = queued_pod()

@@ -26,7 +26,8 @@ def test_short_work_goes_first_within_a_fair_share():
     has_run(world, "cy", 8, lease=24, hours=[0.5, 0.5])
     long, short, heavy = world.submit("ada", 8, 8), world.submit("bob", 8, 1), world.submit("heavy", 8, 1)
     usually_short = world.submit("cy", 8, 24)
-    assert order(world) == [usually_short, short, long, heavy]
+    notebook = world.submit("di", 8, 8, kind="pod")
+    assert order(world) == [usually_short, short, notebook, long, heavy]
 
 
 def test_a_request_is_passed_while_it_has_time_to_spare_and_no_further():
