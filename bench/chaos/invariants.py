@@ -67,9 +67,13 @@ def violations(journal: Journal, survey: Survey) -> set[Violation]:
         "only preemptible jobs give way": _wrong_preemptions,
         "SSH sessions last": _broken_sessions,
         _VARIABLES: _lost_variables,
-        _ANSWERS: lambda journal, _: iter(journal.errors),
+        _ANSWERS: _errors,
     }
     return {Violation(name, *found) for name, check in checks.items() for found in check(journal, survey)}
+
+
+def _errors(journal: Journal, _: Survey) -> Found:
+    yield from journal.errors
 
 
 def _damaged_files(journal: Journal, survey: Survey) -> Found:
@@ -217,9 +221,13 @@ def _lost_resizes(journal: Journal, survey: Survey) -> Found:
         accepted = [number for number, (_, answer) in enumerate(start.resizes) if answer == "accepted"]
         if not accepted or head.memory in (memory for memory, _ in start.resizes[accepted[-1] :]):
             continue
+        state = (shown["resize"] or {}).get("state")
+        if state == "waiting" and not all(
+            _gpus_by_node(survey)[0].values()
+        ):  # it takes its turn in the queue
+            continue
         # It goes back to its old size if a fault keeps the new pod from starting.
-        went_back = (shown["resize"] or {}).get("state") == "failed"
-        if not (went_back and any(_was_harmed(pod, journal) for pod in pods)):
+        if not (state == "failed" and any(_was_harmed(pod, journal) for pod in pods)):
             yield f"{start.user}'s resize {len(start.resizes)} of {start.lease}", f"it is {shown['resize']}"
 
 
@@ -296,7 +304,8 @@ def _was_harmed(pod: SeenPod, journal: Journal, *, by_nodes: bool = True) -> boo
     )
 
 
-def _wasted_gpus(_: Journal, survey: Survey) -> Found:
+def _gpus_by_node(survey: Survey) -> tuple[Counter[str], Counter[str]]:
+    """Those that regular work leaves free, and how many of them preemptible jobs hold."""
     free, lent = Counter(survey.gpus_of_node), Counter[str]()
     for pod in survey.pods:
         if pod.gpus and not pod.freed_by:
@@ -304,8 +313,14 @@ def _wasted_gpus(_: Journal, survey: Survey) -> Found:
                 lent[pod.nodes[0]] += pod.gpus
             else:
                 free[pod.nodes[0]] -= pod.gpus
-            if not _is_wanted(pod, survey.accounts.get(pod.user, Account())):
-                yield f"{pod.name} ({pod.uid})", "the hub shows no such work"
+    return free, lent
+
+
+def _wasted_gpus(_: Journal, survey: Survey) -> Found:
+    free, lent = _gpus_by_node(survey)
+    for pod in survey.pods:
+        if pod.gpus and not pod.freed_by and not _is_wanted(pod, survey.accounts.get(pod.user, Account())):
+            yield f"{pod.name} ({pod.uid})", "the hub shows no such work"
     if survey.free_gpus != (idle := free.total() - lent.total()):
         yield "the free GPUs", f"the hub says {survey.free_gpus}, and there are {idle}"
     for user, account in survey.accounts.items():

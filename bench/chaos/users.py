@@ -87,7 +87,8 @@ class User:
 
     def pod(self) -> Obj:
         """Return the pod as the hub shows it, record an end that nobody asked for, and unblock a resize."""
-        pod = next((each for each in self._read("pods") if each["name"] == self._pod), {"state": "stopped"})
+        theirs = (each for each in self._read("pods") if each["name"] == self._pod)
+        pod: Obj = next(theirs, {"state": "stopped"})
         if pod["state"] not in ACTIVE:
             for start in self._open_starts():
                 if start.stop == "refused":
@@ -221,19 +222,15 @@ class User:
         job.answer = self._send(job)
 
     def _send(self, job: Submit) -> Answer:
-        def request(name: str) -> dict[str, object]:
+        def request(name: str) -> Obj:
             command = ["sh", "-c", _JOB, name, str(3600 if job.preemptible else 2 * job.nodes)]
             terms = {"gpu": f"toy:{job.gpus}", "nodes": job.nodes, "preemptible": job.preemptible}
             return {"name": name, "command": command, "retries": 20, **terms}
 
+        kind, path, body = "preemptible job" if job.preemptible else "job", "jobs", request(job.name)
         if job.steps:
-            kind, path, body = (
-                "pipeline",
-                "pipelines",
-                {"name": job.name, "steps": [*map(request, job.steps)]},
-            )
-        else:
-            kind, path, body = "preemptible job" if job.preemptible else "job", "jobs", request(job.name)
+            kind, path = "pipeline", "pipelines"
+            body = {"name": job.name, "steps": [*map(request, job.steps)]}
         if (answer := self._ask(kind, "POST", path, idempotency_key=job.name, **body)) == "accepted":
             job.answer = answer
         return answer

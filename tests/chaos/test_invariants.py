@@ -129,6 +129,11 @@ class World:
         self.journal.cells += [Cell("ada", pod, frozenset(numbers)) for pod, numbers in cells]
         return self
 
+    def with_a_waiting_resize(self):
+        self.start.resizes.append((5, "accepted"))
+        self.shown["resize"] = {"state": "waiting"}
+        return self.survey
+
     def preempt(self):
         self.history[1]["reason"], self.job["preemptions"] = "preempted", 1
         return self
@@ -206,6 +211,7 @@ PLANTED = {
     ),
     "nodes with no Service": (WHOLE, lambda w: w.with_a_peer().survey.objects["services"].clear()),
     "a resize that never came": (RESIZES, lambda w: w.start.resizes.append((5, "accepted"))),
+    "a resize that waits beside a free GPU": (RESIZES, World.with_a_waiting_resize),
     "a resize that nobody asked for": (
         REQUESTS,
         lambda w: w.add_pod(is_resized=True, freed_by=150, is_gone=True),
@@ -251,6 +257,9 @@ IN_ORDER = {
         w.with_a_peer().lose_the_peer("lost").journal.deleted_by_hand.update(x=150)
     ),
     "a resize": lambda w: (w.start.resizes.append((5, "accepted")), w.change_pod(memory=5, is_resized=True)),
+    "a resize that waits on a full node": lambda w: vars(w.with_a_waiting_resize()).update(
+        gpus_of_node={"n": 1}, free_gpus=0
+    ),
     "a pipeline": World.with_a_pipeline,
     "a preemptible job's second run": lambda w: (
         setattr(w.preempt().submit, "preemptible", True),

@@ -39,7 +39,7 @@ class SqliteFiles:
                 locks.enter_context(closing(database)).execute("BEGIN EXCLUSIVE")
             yield
 
-    def lose_the_hubs(self):
+    def lose_the_hubs(self) -> None:
         for file in self._volume.glob("jupyterhub.sqlite*"):
             file.unlink()
 
@@ -59,7 +59,7 @@ class PostgresDatabase:
     def away(self):
         return self._altered("ALLOW_CONNECTIONS false", "ALLOW_CONNECTIONS true")
 
-    def lose_the_hubs(self):
+    def lose_the_hubs(self) -> None:
         with self._connect(self._name) as database:
             theirs = (name for name in inspect(database).get_table_names() if not name.startswith("devpod_"))
             database.exec_driver_sql(f"DROP TABLE {', '.join(theirs)} CASCADE")
