@@ -6,7 +6,7 @@ import logging
 import random
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -123,10 +123,10 @@ class KubernetesApi:
 
     async def ensure(self, kind: Kind, manifest: Obj) -> Obj:
         """Create the object, or return the one that has its name."""
-        try:
+        with suppress(Conflict):
             return await self.create(kind, manifest)
-        except Conflict:
-            return await self.call("GET", self.path(kind, manifest["metadata"]["name"]))
+        # It may have been deleted since.
+        return await self.read(kind, manifest["metadata"]["name"]) or await self.create(kind, manifest)
 
     async def patch(self, kind: Kind, name: str, changes: Obj) -> Obj:
         return await self.call("PATCH", self.path(kind, name), body=changes)

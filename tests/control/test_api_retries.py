@@ -64,6 +64,13 @@ async def test_a_write_that_lost_the_race_for_a_quota_is_repeated(pauses, quota)
             await api.ensure(PODS, POD)
 
 
+async def test_an_object_that_goes_just_after_it_was_in_the_way_is_made_anew():
+    exists = 409, {"reason": "AlreadyExists", "message": 'pods "a" already exists'}, {}
+    async with answering(exists, (404, {"message": 'pods "a" not found'}, {}), MADE) as (api, calls):
+        assert await api.ensure(PODS, POD) == POD
+    assert calls == ["POST", "GET", "POST"]
+
+
 async def test_a_conflict_about_the_object_itself_is_not_repeated(pauses):
     exists = 409, {"reason": "AlreadyExists", "message": 'pods "a" already exists'}, {}
     async with answering(exists, MADE) as (api, calls):
