@@ -1,11 +1,13 @@
 # The defaults fit the JupyterHub chart, installed in the same namespace.
 
-# The ServiceAccount that the hub runs as.
+# The ServiceAccount that the hub runs as. The JupyterHub chart's fullnameOverride changes its name.
 serviceAccount:
   name: hub
   create: false
 
 networkPolicy:
+  # Without them no work starts, unless you set DevPod.accept_unenforced_network_policies. Then turn off the
+  # JupyterHub chart's singleuser.networkPolicy too, or it blocks SSH and the internet.
   enabled: true
   # Labels that pick out the hub's pod and the proxy's pod.
   hubLabels:

@@ -1,5 +1,7 @@
 # Amazon EKS. The cluster needs the EBS and EFS CSI drivers, the storage class efs-sc from
 # storage/efs.yaml, the AWS Load Balancer Controller, and Calico or Cilium to enforce NetworkPolicies.
+# The load balancer needs public subnets tagged kubernetes.io/role/elb=1. It has a name, so HOST and *.HOST
+# are CNAME or alias records.
 # The VPC CNI's own enforcement does not cover pods that have no owner, as dev pods have none.
 # GPU types are found from the labels of Karpenter or of NVIDIA's GPU Feature Discovery.
 # docs/clusters.md has the steps and the cost.

@@ -1,5 +1,5 @@
 # Red Hat OpenShift 4.16 or later, with OpenShift Data Foundation and a load balancer such as MetalLB.
-# ONLY RENDERED: this has never been installed on OpenShift. See docs/platforms.md#openshift.
+# See docs/platforms.md#openshift, and docs/status.md for what has been run.
 # The companion chart sees OpenShift by itself, and lets the namespace's pods run as uid 1000.
 
 hub:

@@ -1,4 +1,4 @@
-"""Fixtures for tests that need the sandbox, a browser or PostgreSQL. docs/sandbox.md describes them."""
+"""Fixtures for tests that need the sandbox, a browser or PostgreSQL."""
 
 import os
 import shutil

@@ -1,4 +1,4 @@
-# An ordinary Prometheus rule file. docs/monitoring.md explains each rule.
+# An ordinary Prometheus rule file. docs/monitoring.md says how to install it.
 groups:
   # Each rule reads those above it, so they share a group.
   - name: devpod-gpu-readings

@@ -120,7 +120,8 @@ class DevPod(Configurable):
         "Left out, it is on where KubeSpawner's settings give GPUs or choose profiles by user.",
     ).tag(config=True)
     webhook_url = Unicode(
-        help="Warnings and other notices are posted here too, in the form that Slack's incoming webhooks take."
+        help="All users' notices are posted here too, as JSON with a `text`, which Slack's incoming webhooks take. "
+        "There is at most one post a second, with a line for each notice."
     ).tag(config=True)
     login_lifetime = Unicode("90d", help="How long a `devpodctl login` lasts.").tag(config=True)
     db_url = Unicode(

@@ -1,5 +1,6 @@
 # For NVIDIA's GPU Operator. Its own exporter takes no affinity, so it would run on profiling nodes too.
 # dcgm-exporter.yaml takes its place. See docs/monitoring.md.
+# To keep the Operator's instead, label each profiling node nvidia.com/gpu.deploy.dcgm-exporter=false.
 
 dcgmExporter:
   enabled: false

@@ -1,4 +1,5 @@
 # For the JupyterHub chart, after base.yaml: lets Prometheus read the hub. See docs/monitoring.md.
+# If your Prometheus is not in the namespace `monitoring`, change that name below in a copy.
 
 hub:
   services:

@@ -48,7 +48,7 @@ class DiskCalls(Calls):
     def clone_disk(
         self, name: str, to: str, *, wait: bool = True, on_progress: Callable[[Disk], None] = stay_quiet
     ) -> Disk:
-        """Copy a disk to a new one, and return that."""
+        """Copy a disk to a new one, and return that. If the copy fails, it raises with the reason `copy_failed`."""
         disk = Disk.from_json(self._hub.call("POST", route("disks", name, "clone"), {"name": to}))
         return self._await_copy(disk, on_progress) if wait else disk
 
@@ -74,7 +74,7 @@ class DiskCalls(Calls):
         wait: bool = True,
         on_progress: Callable[[DiskSnapshot], None] = stay_quiet,
     ) -> DiskSnapshot:
-        """Take a snapshot. `name` defaults to the disk's name and the time."""
+        """Take a snapshot. `name` defaults to the disk's name and the time. A failure raises `snapshot_failed`."""
         answer = self._hub.call("POST", route("disks", disk, "snapshots"), given(name=name))
         snapshot = DiskSnapshot.from_json(answer)
         path = route("disk-snapshots", snapshot.name)
@@ -93,7 +93,7 @@ class DiskCalls(Calls):
         on_progress: Callable[[Disk], None] = stay_quiet,
     ) -> Disk:
         """Restore to the snapshot's own disk, or `to` another or a new one. Files that it replaces are kept
-        as a snapshot."""
+        as a snapshot. If the copy fails, it raises with the reason `copy_failed`."""
         answer = self._hub.call("POST", route("disk-snapshots", name, "restore"), given(to=to))
         disk = Disk.from_json(answer)
         return self._await_copy(disk, on_progress) if wait else disk

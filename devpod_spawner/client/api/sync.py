@@ -32,7 +32,8 @@ class SyncCalls(SshCalls):
         """Make a folder in the pod like this one, without what a code snapshot leaves out.
 
         `to` is its path there: by default the folder's name, in the workspace. What was made or edited in the pod
-        stays, and the result names it. `overwrite` replaces the edited files.
+        stays. `overwrite` replaces the edited files. The result has the pod's `folder`, and the names in `sent`,
+        `removed`, `kept`, `conflicts` and `left_out`.
         """
         from ..sync.session import Session, checked_folder, scan
 
@@ -76,7 +77,10 @@ class SyncCalls(SshCalls):
         input: str = "",
         forward_agent: bool = False,
     ) -> subprocess.CompletedProcess[str]:
-        """Sync, then run a command in the pod's copy as `ssh` does. After a conflict it raises, and runs nothing."""
+        """Sync, then run a command in the pod's copy as `ssh` does.
+
+        After a conflict it runs nothing, and raises with the reason `sync_conflict`.
+        """
         line = line_after(self.sync(pod, folder=folder, to=to, overwrite=overwrite), command)
         return self.ssh(line, pod=pod, input=input, forward_agent=forward_agent)
 

@@ -33,7 +33,11 @@ _TOKEN_SOURCES = {"environment": "from DEVPOD_TOKEN", "saved": "saved by login",
 )
 @click.option("--ca-file", metavar="FILE", help="Also trust this CA certificate (PEM) for this hub.")
 @click.option("--no-browser", is_flag=True, help="Only print the page to open, on any device.")
-@click.option("--admin", is_flag=True, help="Add a login of 8 hours for the admin commands.")
+@click.option(
+    "--admin",
+    is_flag=True,
+    help="Add a login of 8 hours for the admin commands. Do not use it in a pod, where any code could read it.",
+)
 def login(url: str | None, token: str | None, ca_file: str | None, no_browser: bool, admin: bool) -> None:
     """Sign in to a hub.
 

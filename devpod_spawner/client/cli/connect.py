@@ -35,7 +35,7 @@ def ssh(
     """Open a shell in a dev pod or a job, or run a command there.
 
     NAME is a pod's name or a job's id. A COMMAND of one word is a line for the pod's shell.
-    Several words arrive as you typed them.
+    Several words arrive as you typed them. Your ~/.ssh/config is not read.
 
     \b
       devpodctl ssh -- python -c 'print("hello")'
@@ -75,6 +75,7 @@ def ssh_config(only_print: bool, remove: bool) -> None:
     """Make `ssh devpod` work, for editors too.
 
     Adds one Include to ~/.ssh/config. It covers devpod and devpod-NAME, so new pods need nothing more.
+    A running job is devpod-ID. Add _RANK to a name for one of several nodes.
     """
     from ..ssh import setup as ssh_setup
     from ..ssh.include import user_config_path

@@ -32,6 +32,7 @@ def set_secret(words: tuple[str, ...], registry: bool, username: str | None) -> 
     """Set a variable, or a registry's password.
 
     With no VALUE it is read from a prompt or stdin, which keeps it out of your shell's history.
+    One final newline is dropped. Pipe binary data through base64.
 
     \b
       devpodctl secret set HF_TOKEN

@@ -108,7 +108,11 @@ class GpuTypeSettings(Section):
 class VolumeSettings(Section):
     """An entry of `DevPod.volumes`: a disk that every pod and job mounts."""
 
-    enabled: bool = Field(True, description="`false` in place of the whole entry says the same.")
+    enabled: bool = Field(
+        True,
+        description="`false` in place of the whole entry says the same. With `outputs` off, uploaded code is kept "
+        "on the usual workspace, where a job with a named disk cannot use it.",
+    )
     mount_path: str = Field(description="Default: `/` and the name.")
     size: Quantity = Field("50Gi", description="Of new claims. `data` and `outputs` default to `100Gi`.")
     storage_class: str | None = Field(None, description="Of new claims. Default: the cluster's default.")
@@ -119,7 +123,9 @@ class VolumeSettings(Section):
     sub_path: str | None = Field(
         None,
         description="A folder of `claim`, or of each new or adopted workspace. `{owner}` is the user's lasting id. "
-        "`{username}`, `{unescaped_username}` and the like are [KubeSpawner's](moving-from-z2jh.md#homes).",
+        "`{username}`, `{unescaped_username}` and the like are KubeSpawner's: for the user `3dan`, those two are "
+        "`x-3dan---eca32e05` and `3dan`. A named server has a folder of its own only under `{user_server}` or "
+        "`{username}--{servername}`.",
     )
     read_only: bool = Field(False, description="Mount `claim` read-only.")
 

@@ -27,7 +27,11 @@ _NAME = matching(
 class StopSnapshotSettings(Section):
     """`DevPod.storage.snapshots_at_stop`."""
 
-    keep: NonNegativeInt = Field(0, description="How many are kept of each disk. 0: none is taken.")
+    keep: NonNegativeInt = Field(
+        0,
+        description="How many are kept of each disk. 0: none is taken. Where snapshots are copies, each disk "
+        "needs room for one more than this.",
+    )
     keep_for: Duration | None = Field(
         None, description="Older ones are removed, but never the newest good one. Default: any age."
     )
@@ -52,11 +56,13 @@ class StorageSettings(Section):
     max_temporary: Quantity | None = Field(
         None,
         description="What a pod or a job's rank may keep on its node's disk: `/tmp`, a scratch workspace and changes "
-        "to the image. Default: [by the node's size](disks.md#temporary-files).",
+        "to the image. Default: 50 GiB, or its GPUs' part of half the node's disk if that is more, but never over "
+        "half of that disk. `--scratch` comes on top.",
     )
     warn_percent: float = Field(90, gt=0, le=100, description="A disk this full gets a warning.")
     snapshot_method: Literal["auto", "copy"] = Field(
-        "auto", description="`auto` takes VolumeSnapshots where the class has them. `copy` never does."
+        "auto",
+        description="`auto` takes VolumeSnapshots where the class has them, except on nfs-csi. `copy` never does.",
     )
     snapshots_at_stop: StopSnapshotSettings = Field(
         StopSnapshotSettings(), description="A snapshot each time that a dev pod stops, for whatever reason."

@@ -37,9 +37,15 @@ class NotifySettings(Section):
     email_domains: list[_Domain] = Field(
         [], description="Where users' addresses may be: `example.org`, `*.example.org`, or `*` for anywhere."
     )
-    services: list[PublicService] = Field([], description="The public services that users may choose.")
+    services: list[PublicService] = Field(
+        [],
+        description="The public services that users may choose: `slack`, `teams`, `discord`, `google_chat`, "
+        "`telegram` and `ntfy`.",
+    )
     servers: dict[_Prefix, ServerKind] = Field(
-        {}, description="Servers of your own: how their URLs begin, each with `mattermost`, `ntfy` or `json`."
+        {},
+        description="Servers of your own: how their URLs begin, each with `mattermost`, `ntfy` or `json`. "
+        "A `json` server gets a POST with `title` and `message`.",
     )
 
     @field_validator("smtp_url")

@@ -129,7 +129,10 @@ def cancel(named: tuple[str, ...], no_wait: bool) -> None:
 @click.argument("named", metavar="JOB...", nargs=-1, required=True, shell_complete=job_ids)
 @yes_option
 def clean(named: tuple[str, ...], yes: bool) -> None:
-    """Delete the output folders of ended jobs, logs included."""
+    """Delete the output folders of ended jobs, logs included.
+
+    It refuses while another job needs a folder. One that reruns share goes only if you name them all.
+    """
     hub = client()
     found = [hub.job(each) for each in named]
     folders = list(hub.output_folders(*found).values())
@@ -152,7 +155,7 @@ def fetch(job_id: str | None, folder: str | None, paths: tuple[str, ...]) -> Non
     """Download a job's outputs and logs.
 
     They go into FOLDER, by default ./ID, replacing files of the same names. Only what is missing or has
-    changed is downloaded. No dev pod needs to run.
+    changed is downloaded. No dev pod needs to run. Links that lead outside the folder are left out.
     """
     hub = client()
     job = hub.job(job_id)

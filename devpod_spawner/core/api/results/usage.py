@@ -47,7 +47,9 @@ class Run:
     ended_at: datetime | None
     gpu_hours: float
     cost: float | None
-    reason: Annotated[str | None, "Why it ended, where that is known."]
+    reason: Annotated[
+        str | None, "Why it ended, where that is known: `completed`, or a `reason` of a pod or a job."
+    ]
     charged_gpus: Annotated[int, "`gpus`, and the others whose CPU or memory it took."]
     group: Annotated[str | None, "The one that it is billed to."]
     currency: str | None
