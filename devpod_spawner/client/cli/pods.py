@@ -77,7 +77,7 @@ def up(name: str | None, no_persist: bool, no_wait: bool, dry_run: bool, **choic
     with terminal.progress() as show:
         pod = client().up(name, wait=not no_wait, on_progress=lambda pod: _show_stage(show, pod), **choices)
     for notice in pod.notices:
-        say(f"Note: {notice}")
+        say(f"Note: {formats.with_local_times(notice)}")
     if pod.state == "running":
         problem = pod.message if pod.reason else None
         output.result(pod.json, *filter(None, [describe(pod), problem, ending(pod)]), "", *_ways_in(pod))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..errors import DevPodError
+from ..formats import with_local_times
 from ..names import command_for, this_pod
 from ..text import printable, say
 from . import output, terminal
@@ -65,7 +66,7 @@ def resize(
         output.result(pod.json, " ".join(_stage(pod.resize)).strip(), *_while_it_waits(name))
         return
     for notice in pod.notices:
-        say(f"Note: {notice}")
+        say(f"Note: {with_local_times(notice)}")
     output.result(pod.json, *filter(None, [describe(pod), ending(pod)]))
 
 

@@ -100,7 +100,7 @@ class WindowKeeper:
             if why := windows.why_stop(each, moment):
                 if each.kind == "pod":
                     due[each.key] = partial(self._stop, each, why)
-            elif window := windows.cutting_short(each):
+            elif (window := words.to_warn_of(windows, each)) and words.can_hear(each):
                 draft = words.stop_warning(window, each, thresholds, moment)
                 warnings[draft.once] = draft
         await self._stopping.run_all(due)

@@ -27,6 +27,7 @@ from devpod_spawner.control.ssh import Ssh
 from devpod_spawner.control.storage.disks import Disks, provide_shared
 from devpod_spawner.control.workloads import plan_workload
 from devpod_spawner.core import names
+from devpod_spawner.core.admin.windows import notices_in_view
 from devpod_spawner.core.api import results
 from devpod_spawner.core.api.requests import ListJobs, RerunJob, SubmitJob
 from devpod_spawner.core.api.requests.pipelines import SubmitPipeline
@@ -338,6 +339,7 @@ class Jobs:
         allocation = self.allocation_of(job)
         waiting = self._queue.waiting(job.id) if job.state == "queued" else None
         view = job_view(job, waiting, allocation.expires_at if allocation else None)
+        view.notices = [*view.notices, *notices_in_view(self._context.windows.at(now()), allocation)]
         if allocation and allocation.interactive and allocation.pods:
             address = allocation.pods[0].get("status", {}).get("podIP")
             view = replace(view, address=address, activity=self.activity_of(allocation.key))

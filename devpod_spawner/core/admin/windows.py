@@ -10,7 +10,14 @@ from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.items import NEVER, QueueItem, as_moment
 from devpod_spawner.core.queue.new_windows import Effects, sound_seats
 from devpod_spawner.core.queue.window_waits import describe
-from devpod_spawner.core.queue.windows import MAINTENANCE, GroupReservation, Maintenance, Window, in_utc
+from devpod_spawner.core.queue.windows import (
+    MAINTENANCE,
+    GroupReservation,
+    Maintenance,
+    Window,
+    Windows,
+    in_utc,
+)
 from devpod_spawner.core.storage.choice import scratch_warning
 from devpod_spawner.core.users.notices import Draft
 from devpod_spawner.core.users.people import Person
@@ -95,17 +102,37 @@ def stop_warning(
         (each.total_seconds() for each in (_DAY_BEFORE, *thresholds) if stop - now <= each), default=NEVER
     )
     what = f"Trials of your sweep {sweep}" if sweep else f"Your {allocation.title}"
+    once = f"{window.id}/{sweep or allocation.key}/{due}"
+    return _about(allocation, sweep or allocation.name, f"{what} {_fate(window, allocation)}", once)
+
+
+def notices_in_view(windows: Windows, allocation: Allocation | None) -> list[str]:
+    """The same words for its own view, so that whoever starts it reads them at once."""
+    window = allocation and to_warn_of(windows, allocation)
+    return [f"It {_fate(window, allocation)}"] if window and allocation else []
+
+
+def to_warn_of(windows: Windows, allocation: Allocation) -> Maintenance | None:
+    """The maintenance that will stop it. Work behind a gate has no end yet, and a preparation loses nothing."""
+    is_preparation = allocation.kind == "job" and names.is_preparation(allocation.name)
+    return windows.cutting_short(allocation) if allocation.has_begun and not is_preparation else None
+
+
+def can_hear(allocation: Allocation) -> bool:
+    """False for a dev pod that is still starting, in whose terminals and JupyterLab a warning would never show."""
+    is_pending = (pod.get("status", {}).get("phase") == "Pending" for pod in allocation.pods[:1])
+    return allocation.kind == "job" or not any(is_pending)
+
+
+def _fate(window: Maintenance, allocation: Allocation) -> str:
     then = (
         "Save checkpoints: it then waits to run again, unless it is not requeued."
         if allocation.work == "job"
         else "Save your work before then. Your disks stay."
     )
-    message = (
-        f"{what} will be stopped for maintenance at {in_utc(stop)}. {window.about(allocation.nodes)} "
-        f"{then}{scratch_warning(allocation.pods)}"
-    )
-    return _about(
-        allocation, sweep or allocation.name, message, f"{window.id}/{sweep or allocation.key}/{due}"
+    return (
+        f"will be stopped for maintenance at {in_utc(window.stops_at(allocation))}. "
+        f"{window.about(allocation.nodes)} {then}{scratch_warning(allocation.pods)}"
     )
 
 

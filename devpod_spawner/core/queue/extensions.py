@@ -9,11 +9,12 @@ from devpod_spawner.core.api import results
 from devpod_spawner.core.durations import format_duration
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.queue import long_work
-from devpod_spawner.core.queue.allocations import Allocation, length_of
+from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.items import QueueItem, as_seconds
 from devpod_spawner.core.queue.planner import Planner
 from devpod_spawner.core.queue.replacements import as_planned
+from devpod_spawner.core.queue.timelines.allowances import Allowances
 from devpod_spawner.core.queue.timelines.free_capacity import FreeCapacity
 from devpod_spawner.core.queue.window_waits import RESERVED, describe
 from devpod_spawner.core.queue.windows import MAINTENANCE
@@ -35,7 +36,7 @@ class Extension:
     items: Sequence[QueueItem]
     cluster_state: ClusterState
     is_free: bool = False
-    """Whether budgets and the limit on long work do not bind it."""
+    """Whether quotas, budgets and the limit on long work do not bind it."""
 
     def check(self, extra: timedelta) -> None:
         """Refuse more than can be added, and say how much can."""
@@ -67,6 +68,8 @@ class Extension:
             seconds, limit = max(0, over[0] - _BUDGET_MARGIN_SECONDS) // 60 * 60, over[1]
         if over := self._over_long_work(seconds):
             seconds, limit = over
+        if over := self._over_quota(seconds):
+            seconds, limit = over
         if over := self._into_a_window(before.free_capacity, seconds):
             seconds, limit = over
         if delay := self._delay(before, seconds):
@@ -78,7 +81,7 @@ class Extension:
     def _obstacle(self, seconds: int) -> Refusal | None:
         if seconds > self._left:
             return self._too_long()
-        if over := self._over_long_work(seconds):
+        if over := self._over_long_work(seconds) or self._over_quota(seconds):
             return over[1]
         before = self._planner_with(0)
         over = self._into_a_window(before.free_capacity, seconds) or self._over_budget(before, seconds)
@@ -118,13 +121,25 @@ class Extension:
         fact = f"{cap}, with {budgets[cap].hours_this_week:.1f} used or set aside."
         return paid[cap], Refusal("weekly_budget", f"{fact} It renews on Monday at 00:00 UTC.")
 
+    def _over_quota(self, seconds: int) -> tuple[int, Refusal] | None:
+        """The seconds for which its quotas still hold it, with the refusal, if one has been or will be lowered."""
+        if self.is_free or self.allocation.preemptible:
+            return None
+        allowances, end = Allowances(self.cluster_state), self.cluster_state.ends[self.allocation.key]
+        held = zip(allowances.shares_of(self.allocation), allowances.held_by(self.allocation), strict=True)
+        left = {cap: line.free_until(end, n) - end for (cap, _), (line, n) in held if not cap.longer_than}
+        if (cap := min(left, key=left.__getitem__, default=None)) is None or left[cap] >= seconds:
+            return None
+        return int(left[cap]), Refusal("over_quota", f"{cap}, with {allowances.in_use(cap):g} in use.")
+
     def _over_long_work(self, seconds: int) -> tuple[int, Refusal] | None:
         """The seconds that keep it short, with the refusal, if `seconds` make it long work that has no room."""
         allocation, state = self.allocation, self.cluster_state
         cap = long_work.long_cap(state, allocation.owner, allocation.gpu_type)
         if self.is_free or allocation.preemptible or not cap:
             return None
-        left = max(0, round((cap.longer_than - length_of(allocation)) / 60) * 60)
+        length = (self.end - allocation.leased_since).total_seconds()  # a resize begins no new day
+        left = max(0, round((cap.longer_than - length) / 60) * 60)
         used = sum(
             each.charged_gpus
             for each in state.allocations_by_owner[allocation.owner]

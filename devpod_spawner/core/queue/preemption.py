@@ -70,6 +70,7 @@ def place_preemptible(free_capacity: FreeCapacity, item: QueueItem, start: float
     request = item.request
     slot = free_capacity.find(item, start, worth_starting(item))
     if slot:
+        slot = free_capacity.clear_of_maintenance(item, slot, worth_starting(item))
         needs = free_capacity.physical_needs(request, slot.nodes)
         wanted_at = min((line.free_until(slot.start, amount) for line, amount in needs), default=NEVER)
         free_capacity.take(item, slot, min(request.span, wanted_at - slot.start))

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Literal, get_args
 
 from devpod_spawner.core.api.results.operations import QuotaChange
@@ -12,6 +12,7 @@ from devpod_spawner.core.hardware.gpu_variants import model_name
 from devpod_spawner.core.queue.items import NEVER, as_seconds
 from devpod_spawner.core.queue.quota_changes import ChangedQuotas
 from devpod_spawner.core.queue.timelines.timeline import Timeline
+from devpod_spawner.core.queue.windows import in_utc
 from devpod_spawner.core.settings.policy import Limits, QuotaSettings
 from devpod_spawner.core.units import describe_size
 from devpod_spawner.core.users.people import Person
@@ -60,7 +61,7 @@ class Cap:
             else self.title
         )
         then = "".join(
-            f" until {at:%Y-%m-%d %H:%M} UTC and then {'any number' if allowed is None else f'{allowed:g}'}"
+            f" until {in_utc(at)} and then {'any number' if allowed is None else f'{allowed:g}'}"
             for at, allowed in self.later
         )
         return f"{whose} allows {self.allowed:g} {what}{then}"
@@ -107,7 +108,7 @@ def caps_of(quotas: QuotaSettings, person: Person, *, types_are_discovered: bool
 
 def _changing(cap: Cap, at: datetime, allowed: float | None) -> Cap:
     before = cap.later[-1][1] if cap.later else cap.allowed
-    return cap if allowed == before else replace(cap, later=(*cap.later, (at.astimezone(UTC), allowed)))
+    return cap if allowed == before else replace(cap, later=(*cap.later, (at, allowed)))
 
 
 def describe_changes(changes: Sequence[QuotaChange]) -> str:
@@ -117,7 +118,7 @@ def describe_changes(changes: Sequence[QuotaChange]) -> str:
         what = f"{describe_size(int(change.allowed))} of storage"
         if change.limit != "storage":
             what = f"{change.allowed:g} {Cap(None, None, change.limit, change.gpu_type, 0).title}"
-        return f"{what} until {change.until.astimezone(UTC):%Y-%m-%d %H:%M} UTC" if change.until else what
+        return f"{what} until {in_utc(change.until)}" if change.until else what
 
     return ", ".join(map(one, changes))
 

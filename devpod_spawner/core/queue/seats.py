@@ -11,7 +11,8 @@ from devpod_spawner.core.queue.items import QueueItem, Slot, as_moment
 from devpod_spawner.core.queue.timelines.free_capacity import FreeCapacity
 from devpod_spawner.core.queue.windows import EARLY, GroupReservation, in_utc
 
-_SHORTEST_STAY = timedelta(minutes=1)
+# A lease is cut to no less than this part of its reservation, within these bounds in seconds.
+_LEAST_PART, _LEAST_LEASE, _ENOUGH = 0.25, 60, 600
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,8 @@ def _ending_with(reservation: GroupReservation, item: QueueItem, start: float) -
         return item
     end = reservation.until - request.grace.total_seconds()
     left = timedelta(seconds=min(request.seconds, end - start))
-    if left < (request.min_duration or _SHORTEST_STAY):
+    least = min(_ENOUGH, max(_LEAST_LEASE, _LEAST_PART * (reservation.until - reservation.since)))
+    if left < (request.min_duration or timedelta(seconds=least)):
         return None
     return replace(item, request=request.model_copy(update={"duration": left, "ends_at": as_moment(end)}))
 

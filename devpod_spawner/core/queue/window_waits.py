@@ -7,7 +7,7 @@ from devpod_spawner.core.objects import Node
 from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.items import NEVER, QueueItem, ResourceRequest, as_seconds
 from devpod_spawner.core.queue.timelines.closures import shortest_span
-from devpod_spawner.core.queue.timelines.kept import opens_to
+from devpod_spawner.core.queue.timelines.kept import opens_to, owned_by_others
 from devpod_spawner.core.queue.windows import MAINTENANCE, GroupReservation, Maintenance, Window
 
 RESERVED = "reserved"
@@ -61,14 +61,9 @@ def describe(window: Window) -> str:
 
 def check_not_all_reserved(item: QueueItem, cluster_state: ClusterState) -> None:
     """Refuse a request for nodes that other groups have for good."""
-    request, opens = item.request, opens_to(item, cluster_state)
-    owned = [
-        each
-        for each in cluster_state.windows.reservations
-        if each.end is None and each.is_on(cluster_state.now) and opens(each) == NEVER
-    ]
+    request, owned = item.request, owned_by_others(item, cluster_state)
     gpu = cluster_state.capacity.catalog.get(request.gpu_type or "")
-    if not (owned and gpu) or request.preemptible:
+    if not (owned and gpu):
         return
     nodes = {node.name for node in gpu.nodes}
     left = len(nodes.difference(*(each.nodes for each in owned))) + gpu.count_to_come

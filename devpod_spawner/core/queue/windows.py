@@ -14,6 +14,8 @@ from devpod_spawner.core.queue.leases import Work
 MAINTENANCE = "maintenance"
 # Seconds by which a member may come early, and still count as one of the class.
 EARLY = 900
+# Seconds by which one may come late, and find no seat taken by a member's sweep.
+_LATE = 900
 # Seconds ahead from which a node that is cordoned or down is expected to be back.
 BACK_IN = 86400
 
@@ -71,16 +73,18 @@ class GroupReservation(Window):
     seats: Mapping[str, int] = field(default_factory=dict)
     """Where that number is kept, by node."""
 
-    def open_from(self, groups: Collection[str], work: Work, seconds: float) -> float:
+    def open_from(self, groups: Collection[str], work: Work, seconds: float, is_trial: bool) -> float:
         """The first start from which work of this length counts as the group's.
 
-        A number of GPUs is for an occasion. What members began long before, and their long jobs, would fill it.
+        A number of GPUs is for an occasion, which members' earlier work, long jobs and sweeps would fill.
         """
         if self.group not in groups:
             return NEVER
         if self.gpus is None:
             return -NEVER
-        return NEVER if work == "job" and seconds > self.until - self.since else self.since - EARLY
+        if work == "job" and seconds > self.until - self.since:
+            return NEVER
+        return self.since + _LATE if is_trial else self.since - EARLY
 
 
 _W = TypeVar("_W", bound=Window)

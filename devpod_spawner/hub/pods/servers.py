@@ -9,9 +9,11 @@ from jupyterhub.scopes import get_scopes_for, has_scope
 from jupyterhub.utils import url_path_join
 from tornado.web import HTTPError
 
+from devpod_spawner.control import context
 from devpod_spawner.control.pods.starts import already_waiting
 from devpod_spawner.control.workloads import BasePod
 from devpod_spawner.core import names
+from devpod_spawner.core.admin.windows import notices_in_view
 from devpod_spawner.core.api import results
 from devpod_spawner.core.api.requests import SubmitJob
 from devpod_spawner.core.errors import (
@@ -202,9 +204,11 @@ class Servers:
             latest = spawner.startup.stages[-1]
             facts |= {"stage": latest.stage, "message": latest.message}
         elif pod:
-            facts |= jupyter_facts(self._services.idle.jupyter_problem(pod["metadata"]["uid"]))
+            uid, windows = pod["metadata"]["uid"], self._services.context.windows.at(context.now())
+            facts |= jupyter_facts(self._services.idle.jupyter_problem(uid))
+            ahead = notices_in_view(windows, cluster.allocations().get(uid)) if windows.maintenance else []
             # First, since clients take the last notice for the cause of a restart.
-            facts["notices"] = [*self._services.idle.notices(pod["metadata"]["uid"]), *facts["notices"]]
+            facts["notices"] = [*ahead, *self._services.idle.notices(uid), *facts["notices"]]
         return facts | {"state": "starting" if starting else "running"}
 
     async def options_for(self, server: str, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -38,6 +38,28 @@ def test_a_stop_is_announced_at_once_and_three_more_times_and_a_sweep_only_as_on
     assert warnings(trials[0]) == warnings(trials[1])
 
 
+def test_work_that_starts_across_a_window_says_so_from_its_start():
+    world = World(8)
+    close(world, "n0", in_hours=4)
+    keys = (
+        world.start("ada", 0, None, kind="pod"),
+        world.start("bo", 1, preemptible=True),
+        world.start("cy", 1, 1),
+    )
+    (pod, job, brief), windows = (
+        (world.running[key].allocation for key in keys),
+        world.cluster_state().windows,
+    )
+    for each, advice in ((pod, "Save your work"), (job, "Save checkpoints")):
+        [notice] = words.notices_in_view(windows, each)
+        assert notice.startswith("It will be stopped for maintenance at 2026-03-01 15:59 UTC.")
+        assert advice in notice
+    gated, preparation = replace(brief, expires_at=None, has_begun=False), replace(job, name="bo1-prepare")
+    assert not any(words.notices_in_view(windows, each) for each in (brief, gated, preparation, None))
+    heard = [words.can_hear(replace(pod, pods=[{"status": {"phase": x}}])) for x in ("Pending", "Running")]
+    assert heard == [False, True]
+
+
 def test_members_and_those_whose_booking_is_late_are_told():
     world = World(8, groups={"vic": ["vision"], "cy": []})
     booking = world.submit("ada", 8, 2, in_hours=2)

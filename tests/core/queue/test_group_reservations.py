@@ -140,3 +140,22 @@ def test_the_picker_finds_the_one_node_that_is_open_among_many(owner):
     own(world, "vision", *(f"n{n}" for n in range(20)))
     close(world, *(f"n{n}" for n in range(40) if n not in (9, 39)), in_hours=1)
     assert fits(world, owner)
+
+
+def test_a_members_sweep_gets_only_the_seats_that_the_class_has_left():
+    world = World(8, groups=GROUPS)
+    reserve(world, "class", 8, in_hours=1)
+    for _ in range(40):
+        world.submit("teacher", 1, 0.75, sweep="s")
+    world.run_for(1.2)
+    pods = {world.start(name, 1, 8, kind="pod") for name in STUDENTS[:6]}
+    world.run_for(0.1)
+    assert len(set(world.running) - pods) == 2
+
+
+def test_a_lease_is_not_cut_to_the_last_minutes_of_a_class():
+    world = World(8, groups=GROUPS)
+    reserve(world, "class", 2, in_hours=0)
+    world.run_for(1.95)
+    pod = world.start(STUDENTS[0], 1, 8, kind="pod")
+    assert world.running[pod].allocation.expires_at.timestamp() == world.now + 8 * HOUR

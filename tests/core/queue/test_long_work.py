@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import pytest
 
+from devpod_spawner.core import names
 from tests.core.queue.world import World, refusal
 
 WEEK = 7 * 24
@@ -81,6 +82,16 @@ def test_extensions_make_long_work_too():
     world.run_for(23)
     assert refusal(world.extend, second, 1) == f"long_work: {fact} It must end as planned."
     replace(world.extension(second), is_free=True).check(timedelta(hours=1))
+
+
+def test_a_resize_does_not_begin_the_day_anew():
+    world = World(8)
+    run = world.running[pod := world.start("ada", 8, 4, kind="pod")]
+    since = run.allocation.started_at - timedelta(hours=19)
+    run.allocation = replace(
+        run.allocation, pods=[{"metadata": {"annotations": {names.LEASED_SINCE: since.isoformat()}}}]
+    )
+    assert refusal(world.extend, pod, 20).endswith("Extend it by 1h or less.")
 
 
 def test_a_day_is_not_long_for_a_clock_that_is_a_little_off():

@@ -121,3 +121,14 @@ def test_a_node_that_is_drained_for_its_window_is_expected_back_at_the_end():
     assert (world.starts_in(job), world.view(job).reason) == (2, "maintenance")
     world.run_for(2 + GRACE / HOUR)
     assert (job in world.running, world.view(job).reason) == (False, "no_nodes")
+
+
+def test_a_preemptible_job_crosses_a_window_only_where_no_other_node_has_room():
+    world = World(8, 8)
+    [fuller] = world.running[world.start("ada", 4, 1)].allocation.nodes
+    close(world, fuller, in_hours=2)
+    jobs = [world.start("bob", 4, hours, preemptible=True) for hours in (24, 24, 24)]
+    assert [world.running[job].allocation.nodes == (fuller,) for job in jobs] == [False, False, True]
+    world.run_for(4.1)
+    assert list(world.cut_short) == jobs[2:]
+    assert set(jobs) == set(world.running)

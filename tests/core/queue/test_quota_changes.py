@@ -7,7 +7,7 @@ from devpod_spawner.core.api.results.operations import QuotaChange
 from devpod_spawner.core.queue.quota_changes import in_settings, with_changes
 from devpod_spawner.core.queue.quotas import caps_of
 from devpod_spawner.core.users.people import Person
-from tests.core.queue.world import World, refusal
+from tests.core.queue.world import HOUR, World, refusal
 from tests.core.values import NOON, settings
 
 ADA = Person("gh1", "ada", frozenset({"vision"}))
@@ -89,3 +89,23 @@ def test_what_could_never_end_within_a_raised_quota_is_refused_and_a_booking_aft
     booked = world.submit("bo", 4, in_hours=4)
     world.step()
     assert world.starts_in(booked) == 4
+
+
+def test_an_extension_does_not_outlast_a_raised_quota():
+    world = ChangedWorld(change(8, hours=10), quotas={"default": {"gpus": 4}})
+    first, second = world.start("ada", 4, hours=2), world.start("ada", 4, hours=2)
+    world.extend(first, 20)
+    assert refusal(world.extend, second, 20) == (
+        "over_quota: Your quota allows 8 GPUs at once until 2026-03-01 22:00 UTC and then 4, with 8 in use. "
+        "Extend it by 7h59m or less."
+    )
+    replace(world.extension(second), is_free=True).check(timedelta(hours=20))
+    world.extend(second, 7.9)
+
+
+def test_a_lowered_quota_stops_nothing_and_extends_only_what_it_holds():
+    world = ChangedWorld()
+    large, small = world.start("ada", 4, hours=2), world.start("ada", 2, hours=2)
+    world.changes = [change(2)]
+    assert world.extension(large).offer().most_seconds == 0
+    assert world.extension(small, most_hours=5).offer().most_seconds == 3 * HOUR

@@ -9,6 +9,7 @@ from devpod_spawner.core.jobs.outcome import Outcome
 from devpod_spawner.core.jobs.record import JobStatus
 from devpod_spawner.core.jobs.state import RankRecord
 from devpod_spawner.core.queue.retries import AVOIDED_FOR, avoiding_failed_nodes
+from tests.core.queue.windows import own
 from tests.core.queue.world import World
 from tests.core.values import NOON, node
 
@@ -46,6 +47,12 @@ def test_it_waits_for_another_node_but_not_for_ever():
 def test_it_avoids_as_many_as_it_can_do_without(nodes, gpus, ranks, failed_on, runs_on):
     world = World(*nodes)
     assert set(world.running[retry(world, gpus, failed_on, nodes=ranks)].allocation.nodes) == runs_on
+
+
+def test_it_does_not_wait_for_a_node_that_another_group_owns():
+    world = World(8, 8)
+    own(world, "vision", "n1")
+    assert retry(world, 1, ("n0",)) in world.running
 
 
 def test_only_the_failed_ranks_node_is_blamed_and_not_for_a_preemption_or_an_old_failure():

@@ -103,6 +103,7 @@ def test_windows_outlast_a_restart_a_job_runs_again_and_a_drained_pod_says_why(
 
     job = submit(outsider, "sleep 9999", gpu="h100", preemptible=True, grace="1s")
     pod = student.up()  # with no end, though every node has a window
+    assert "will be stopped for maintenance" in str(pod["notices"])
     told(student, "will be stopped for maintenance")
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod["kubernetes_name"]}}
     path = f"/api/v1/namespaces/{hub.namespace}/pods/{pod['kubernetes_name']}/eviction"
@@ -111,6 +112,9 @@ def test_windows_outlast_a_restart_a_job_runs_again_and_a_drained_pod_says_why(
     told(student, "was drained")
 
     job_when(outsider, job, lambda job: job["state"] == "running", "the borrower to run")
+    soon = add("maintenance", nodes=[node], at=in_hours(1), duration="1h")
+    job_when(outsider, job, lambda job: "will be stopped" in str(job["notices"]), "the job's notice")
+    admin.api.delete(f"admin/maintenance/{soon}").raise_for_status()
     window = add("maintenance", nodes=[node], at="now", duration="1h")
     waiting = job_when(outsider, job, lambda job: job["state"] == "queued", "the job to wait again")
     assert [each["reason"] for each in waiting["attempts"]] == ["maintenance"]

@@ -52,7 +52,7 @@ def shell(gpu: str, duration: str | None, priority: str | None, pod: str | None,
                 waiting.close()
                 gpus, left = formats.gpu_choice(job.gpu_type, job.gpus), formats.until(job.expires_at)
                 for line in (*job.notices, f"Shell {job.id} has {gpus} until you exit, for {left} at most."):
-                    say(line)
+                    say(formats.with_local_times(line))
 
         command = tail[0] if len(tail) == 1 else tail
         return client().shell(

@@ -322,7 +322,7 @@ class Job:
         dict[str, str | float | int | bool | None], "What rank 0 left in `results.json` in its output folder."
     ]
     trial_counts: Annotated[dict[str, int], "A sweep's trials, by state."]
-    notices: Annotated[list[str], "What the user should know of its disks."]
+    notices: Annotated[list[str], "What the user should know of its disks, or of a maintenance ahead."]
     priority: Annotated[str | None, "Its priority class."] = None
     preemptible: bool = False
     profiling: bool = False

@@ -197,6 +197,18 @@ class FreeCapacity:
         is_allowed = self.allowed_from(item, start, span, shared) == start
         return Slot(start, nodes) if choice and is_allowed and (nodes := choice.among(names, start)) else None
 
+    def clear_of_maintenance(self, item: QueueItem, slot: Slot, span: float) -> Slot:
+        """A start that is due, on other nodes if a maintenance would stop it on these and some have room for `span`."""
+        state = self._cluster_state
+        if slot.start > self._now or not state.windows.maintenance:
+            return slot
+        if (closing := state.windows.closed(slot.start, slot.start + item.request.span)).isdisjoint(
+            slot.nodes
+        ):
+            return slot
+        others = (node.name for node in state.capacity.nodes if node.name not in closing)
+        return self.slot_among(item, slot.start, span, others) or slot
+
     def _earliest(
         self, item: QueueItem, start: float, span: float, prefer: Sequence[str], paid: bool, *, all_back: bool
     ) -> Slot | None:

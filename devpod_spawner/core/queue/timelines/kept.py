@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from devpod_spawner.core import names
 from devpod_spawner.core.hardware.catalog import GpuChoice, GpuType
 from devpod_spawner.core.hardware.demand import usual_requests
 from devpod_spawner.core.objects import Load, Resources
 from devpod_spawner.core.queue.allocations import Allocation, length_of
 from devpod_spawner.core.queue.cluster_state import ClusterState
-from devpod_spawner.core.queue.items import QueueItem, Slot, as_seconds
+from devpod_spawner.core.queue.items import NEVER, QueueItem, Slot, as_seconds
 from devpod_spawner.core.queue.timelines.hosts import Host, Hosts, timeline_with
 from devpod_spawner.core.queue.timelines.timeline import Need, NodeTimeline
 from devpod_spawner.core.queue.windows import GroupReservation
@@ -25,7 +26,15 @@ def seat_requests(gpu: GpuType, count: int) -> Resources:
 
 def opens_to(item: QueueItem, cluster_state: ClusterState) -> Opens:
     groups = cluster_state.person(item.owner).groups
-    return lambda each: each.open_from(groups, item.work, item.request.seconds)
+    return lambda each: each.open_from(groups, item.work, item.request.seconds, bool(item.sweep))
+
+
+def owned_by_others(item: QueueItem, cluster_state: ClusterState) -> list[GroupReservation]:
+    """The reservations that keep a request off their nodes for good."""
+    if item.request.preemptible or not item.request.gpus:
+        return []
+    opens, reservations = opens_to(item, cluster_state), cluster_state.windows.reservations
+    return [w for w in reservations if w.end is None and w.is_on(cluster_state.now) and opens(w) == NEVER]
 
 
 @dataclass
@@ -44,7 +53,8 @@ class Kept:
 
     def binds(self, allocation: Allocation) -> bool:
         groups, length = self.cluster_state.person(allocation.owner).groups, length_of(allocation)
-        opens = self.open_from(lambda each: each.open_from(groups, allocation.work, length))
+        is_trial = allocation.kind == "job" and bool(names.sweep_of(allocation.name))
+        opens = self.open_from(lambda each: each.open_from(groups, allocation.work, length, is_trial))
         return (
             bool(allocation.gpus) and not allocation.preemptible and as_seconds(allocation.started_at) < opens
         )
