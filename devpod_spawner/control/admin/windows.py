@@ -17,7 +17,7 @@ from devpod_spawner.core.admin import windows as words
 from devpod_spawner.core.api.requests.windows import AddMaintenance, AddReservation
 from devpod_spawner.core.api.results import windows as results
 from devpod_spawner.core.errors import Refusal, quoted
-from devpod_spawner.core.queue import new_windows
+from devpod_spawner.core.queue import new_windows, seat_choice, window_effects
 from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.items import QueueItem
@@ -53,7 +53,7 @@ class WindowKeeper:
             window = await asyncio.to_thread(
                 new_windows.new_window, secrets.token_hex(4), request, self._context.constraints, items, state
             )
-            effects = await asyncio.to_thread(new_windows.effects_of, window, items, state)
+            effects = await asyncio.to_thread(window_effects.effects_of, window, items, state)
             if not request.dry_run:
                 await self._context.windows.put(window)
                 self._close_nodes()
@@ -71,7 +71,7 @@ class WindowKeeper:
             window = next((w for w in state.windows.all if w.id == window_id and isinstance(w, kind)), None)
             if window is None:
                 raise Refusal("not_found", f"There is no {noun} {quoted(window_id)}. It may have ended.")
-            effects = await asyncio.to_thread(new_windows.effects_of, window, items, state)
+            effects = await asyncio.to_thread(window_effects.effects_of, window, items, state)
             await self._context.windows.remove(window)
             self._close_nodes()
         await self._audit.record(
@@ -129,7 +129,7 @@ class WindowKeeper:
                 items, state = await self._now()
                 for old in (each for each in state.windows.reservations if each.id == window_id):
                     new = await asyncio.to_thread(
-                        new_windows.moved, old, self._context.constraints, items, state
+                        seat_choice.moved, old, self._context.constraints, items, state
                     )
                     if new != old:
                         log.info("The reservation %s has moved to %s", new.id, ", ".join(new.nodes))
@@ -137,4 +137,4 @@ class WindowKeeper:
 
     @staticmethod
     def _short(state: ClusterState) -> Sequence[str]:
-        return [each.id for each in state.windows.reservations if new_windows.is_short(each, state)]
+        return [each.id for each in state.windows.reservations if seat_choice.is_short(each, state)]

@@ -8,7 +8,8 @@ from devpod_spawner.core.api.results import windows as results
 from devpod_spawner.core.queue.allocations import Allocation
 from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.items import NEVER, QueueItem, as_moment
-from devpod_spawner.core.queue.new_windows import Effects, sound_seats
+from devpod_spawner.core.queue.seat_choice import sound_seats
+from devpod_spawner.core.queue.window_effects import Effects
 from devpod_spawner.core.queue.window_waits import describe
 from devpod_spawner.core.queue.windows import (
     MAINTENANCE,

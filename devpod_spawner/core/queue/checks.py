@@ -102,14 +102,20 @@ def check_may_wait(item: QueueItem, others: Sequence[QueueItem], cluster_state: 
         raise Refusal("too_many_waiting", f"This would have to wait. {cap}, with {count} in use. {advice}.")
 
 
+def with_reservations_kept(items: Sequence[QueueItem], cluster_state: ClusterState) -> Planner:
+    """The beginning of a plan: the bookings and held starts, which nothing new may delay."""
+    planner = Planner(cluster_state)
+    planner.keep_reservations([as_planned(each, cluster_state) for each in items if each.is_reserved])
+    return planner
+
+
 def book(item: QueueItem, others: Sequence[QueueItem], cluster_state: ClusterState) -> Slot:
     """Find a booking's slot, or refuse it and name the next free one.
 
     It must fit around all reservations and each person's next request, or booking would jump the queue.
     """
-    planner = Planner(cluster_state)
+    planner = with_reservations_kept(others, cluster_state)
     others = [as_planned(each, cluster_state) for each in others]
-    planner.keep_reservations([each for each in others if each.is_reserved])
     next_in_line: dict[object, QueueItem] = {}
     by_id = {each.id: each for each in others}
     for each in map(by_id.__getitem__, ranked(others, cluster_state)):

@@ -10,6 +10,7 @@ from devpod_spawner.core.durations import format_duration
 from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.queue import long_work
 from devpod_spawner.core.queue.allocations import Allocation
+from devpod_spawner.core.queue.checks import with_reservations_kept
 from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.items import QueueItem, as_seconds
 from devpod_spawner.core.queue.planner import Planner
@@ -170,7 +171,6 @@ class Extension:
             self.cluster_state, allocations={**self.cluster_state.allocations, longer.key: longer}
         )
         passed = (each for each in self.items if each.id == longer.passed and not each.is_reserved)
-        planner = Planner(state)
-        planner.keep_reservations([as_planned(each, state) for each in self.items if each.is_reserved])
+        planner = with_reservations_kept(self.items, state)
         planner.place([as_planned(each, state) for each in passed])
         return planner

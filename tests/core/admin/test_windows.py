@@ -8,7 +8,7 @@ import pytest
 from devpod_spawner.core.admin import windows as words
 from devpod_spawner.core.admin.timeline import window_bars
 from devpod_spawner.core.pods.drains import why_drained
-from devpod_spawner.core.queue.new_windows import effects_of
+from devpod_spawner.core.queue.window_effects import effects_of
 from tests.core.queue.windows import close, own, reserve
 from tests.core.queue.world import World, refusal
 from tests.core.values import NOON, node

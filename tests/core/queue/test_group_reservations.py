@@ -6,7 +6,7 @@ import pytest
 
 from devpod_spawner.core.hardware.catalog import GpuChoice
 from devpod_spawner.core.hardware.demand import Constraints, Demand, usual_requests
-from devpod_spawner.core.queue import new_windows
+from devpod_spawner.core.queue import seat_choice
 from devpod_spawner.core.queue.fit import Fit, QueueCache
 from tests.core.queue.windows import close, effects, own, reserve
 from tests.core.queue.world import GRACE, HOUR, World, refusal
@@ -97,11 +97,11 @@ def test_seats_move_off_a_node_that_is_closed_or_lost():
     world = World(8, 8, 4)
     window = reserve(world, "class", 8, in_hours=2)
     close(world, *window.nodes, in_hours=3)
-    assert new_windows.is_short(window, world.cluster_state())
-    world.windows[window.id] = window = new_windows.moved(window, Constraints(), [], world.cluster_state())
+    assert seat_choice.is_short(window, world.cluster_state())
+    world.windows[window.id] = window = seat_choice.moved(window, Constraints(), [], world.cluster_state())
     assert window.seats == {"n1": 8}
     world.nodes[1] = replace(world.nodes[1], in_service=False)
-    assert new_windows.moved(window, Constraints(), [], world.cluster_state()).seats == {"n1": 4, "n2": 4}
+    assert seat_choice.moved(window, Constraints(), [], world.cluster_state()).seats == {"n1": 4, "n2": 4}
 
 
 def test_owners_have_first_call_and_others_borrow_with_preemptible_jobs():

@@ -2,7 +2,7 @@
 
 from devpod_spawner.core.api.requests.windows import AddMaintenance, AddReservation
 from devpod_spawner.core.hardware.demand import Constraints
-from devpod_spawner.core.queue import new_windows
+from devpod_spawner.core.queue import new_windows, window_effects
 from devpod_spawner.core.queue.items import as_moment
 from tests.core.queue.world import HOUR
 
@@ -29,5 +29,5 @@ def reserve(world, group, gpus, *, in_hours, hours=2):
 
 
 def effects(world, window):
-    found = new_windows.effects_of(window, [*world.waiting.values()], world.cluster_state())
+    found = window_effects.effects_of(window, [*world.waiting.values()], world.cluster_state())
     return [each.key for each in found.running], [item.id for item, _ in found.delayed]
