@@ -1,6 +1,6 @@
 """All that the plan takes as given."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -62,6 +62,16 @@ class ClusterState:
         found = defaultdict(list)
         for allocation in self.allocations.values():
             found[allocation.owner].append(allocation)
+        return dict(found)
+
+    @cached_property
+    def owned_gpus(self) -> Mapping[str, Counter[str]]:
+        """By GPU type and group, the GPUs of the nodes that groups have for good."""
+        owners = {name: each.group for each in self.windows.for_good(self.now) for name in each.nodes}
+        found: dict[str, Counter[str]] = defaultdict(Counter)
+        for gpu in self.capacity.catalog.values() if owners else ():
+            for node in (each for each in gpu.equipped if each.name in owners):
+                found[gpu.name][owners[node.name]] += node.allocatable[gpu.resource]
         return dict(found)
 
     def demand(self, request: ResourceRequest) -> Demand | None:

@@ -1,5 +1,6 @@
 """The rule that keeps one person from taking a whole GPU type for days: their long work may hold only part of it."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import accumulate, pairwise
 
@@ -19,11 +20,17 @@ _Run = tuple[float, float, int]
 
 
 def long_cap(cluster_state: ClusterState, owner: str, gpu_type: str | None) -> Cap | None:
-    """What this person's long work may hold of a type, or None if the rule does not bind them."""
+    """What this person's long work may hold of a type, or None if the rule does not bind them.
+
+    It is a part of the GPUs that they can get, and never less than those of their groups' own nodes.
+    """
     rule, gpu = cluster_state.settings.queue.long_work, cluster_state.capacity.catalog.get(gpu_type or "")
-    if not gpu or rule.percent == 100 or cluster_state.person(owner).groups & set(rule.exempt_groups):
+    groups = cluster_state.person(owner).groups
+    if not gpu or rule.percent == 100 or groups & set(rule.exempt_groups):
         return None
-    allowed = max(1, gpu.total * rule.percent // 100)
+    owned = cluster_state.owned_gpus.get(gpu.name, Counter())
+    own = sum(gpus for group, gpus in owned.items() if group in groups)
+    allowed = max(1, own, (gpu.total - owned.total() + own) * rule.percent // 100)
     return Cap(owner, None, "long_gpus", gpu.name, allowed, longer_than=rule.after.total_seconds())
 
 

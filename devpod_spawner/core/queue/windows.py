@@ -133,6 +133,10 @@ class Windows:
     def reservations_on(self) -> Mapping[str, Sequence[GroupReservation]]:
         return _by_node(self.reservations)
 
+    def for_good(self, now: float) -> list[GroupReservation]:
+        """The reservations that have begun and have no end, which are of whole nodes."""
+        return [each for each in self.reservations if each.end is None and each.is_on(now)]
+
     def closed(self, start: float, end: float) -> set[str]:
         """The nodes that have maintenance at some moment of this time."""
         return {name for each in self.maintenance if each.overlaps(start, end) for name in each.nodes}

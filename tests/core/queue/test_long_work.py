@@ -6,6 +6,7 @@ from datetime import timedelta
 import pytest
 
 from devpod_spawner.core import names
+from tests.core.queue.windows import own
 from tests.core.queue.world import World, refusal
 
 WEEK = 7 * 24
@@ -69,6 +70,14 @@ def test_a_request_that_was_accepted_before_the_type_shrank_still_starts():
     world.nodes.pop(1 - int(world.running[first].allocation.nodes[0][1]))
     world.run_for(31)
     assert world.started_after(large) == 30
+
+
+def test_the_half_is_of_what_one_can_get_and_a_group_has_all_of_its_own_nodes():
+    world = World(8, 8, 8, groups={"vic": ["vision"]})
+    own(world, "vision", "n1", "n2")
+    assert "may hold 4 of the h100 GPUs" in refusal(world.submit, "ada", 8, WEEK)
+    assert "may hold 16 of the h100 GPUs" in refusal(world.submit, "vic", 8, WEEK, nodes=3)
+    assert set(world.running[world.start("vic", 8, WEEK, nodes=2)].allocation.nodes) == {"n1", "n2"}
 
 
 def test_extensions_make_long_work_too():

@@ -10,7 +10,7 @@ from devpod_spawner.core.hardware.demand import usual_requests
 from devpod_spawner.core.objects import Load, Resources
 from devpod_spawner.core.queue.allocations import Allocation, length_of
 from devpod_spawner.core.queue.cluster_state import ClusterState
-from devpod_spawner.core.queue.items import NEVER, QueueItem, Slot, as_seconds
+from devpod_spawner.core.queue.items import QueueItem, Slot, as_seconds
 from devpod_spawner.core.queue.timelines.hosts import Host, Hosts, timeline_with
 from devpod_spawner.core.queue.timelines.timeline import Need, NodeTimeline
 from devpod_spawner.core.queue.windows import GroupReservation
@@ -33,8 +33,8 @@ def owned_by_others(item: QueueItem, cluster_state: ClusterState) -> list[GroupR
     """The reservations that keep a request off their nodes for good."""
     if item.request.preemptible or not item.request.gpus:
         return []
-    opens, reservations = opens_to(item, cluster_state), cluster_state.windows.reservations
-    return [w for w in reservations if w.end is None and w.is_on(cluster_state.now) and opens(w) == NEVER]
+    groups = cluster_state.person(item.owner).groups
+    return [each for each in cluster_state.windows.for_good(cluster_state.now) if each.group not in groups]
 
 
 @dataclass
