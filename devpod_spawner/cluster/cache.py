@@ -6,7 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
-from typing import Any
+from typing import Any, Literal
 
 from devpod_spawner.cluster import api as kinds
 from devpod_spawner.cluster.api import KubernetesApi, log
@@ -63,7 +63,7 @@ class Cluster(Signal):
         self._settings = settings
         self._capacity = RunningCapacity(settings)
         self.expected = Expected(api, self._capacity, self._cached, self.notify)
-        self._closed: dict[str, Mapping[str, str]] = {}
+        self._closed: dict[str, Mapping[str, str]] = {"maintenance": {}, "admins": {}}
         self._allocations: dict[str, Allocation] = {}
         self._changed_work: dict[str, None] = {}
         """The keys of the allocations that are out of date."""
@@ -191,11 +191,11 @@ class Cluster(Signal):
         quotas = (line for lines in self._quotas.items.values() for line in lines)
         return self._capacity.now(self.nodes.items.values(), self.nodes.version, quotas)
 
-    def close_nodes(self, by: str, nodes: Mapping[str, str]) -> None:
+    def close_nodes(self, by: Literal["maintenance", "admins"], nodes: Mapping[str, str]) -> None:
         """Count just these nodes as out of service for the cause `by`. Each has the words for its `Node.closed`."""
-        if nodes != self._closed.get(by, {}):
+        if nodes != self._closed[by]:
             self._closed[by] = nodes
-            self._capacity.close_nodes({n: why for each in self._closed.values() for n, why in each.items()})
+            self._capacity.close_nodes(self._closed["maintenance"], self._closed["admins"])
             self.notify()
 
     @property

@@ -37,13 +37,14 @@ class RunningCapacity:
         """What `_capacity` has for each source that has changed since."""
         self._nodes_version = -1
         self.closed: Mapping[str, str] = {}
+        self._out: Collection[str] = ()
 
-    def close_nodes(self, closed: Mapping[str, str]) -> None:
-        self.closed, self._nodes_version = closed, -1
+    def close_nodes(self, for_a_time: Mapping[str, str], out: Mapping[str, str]) -> None:
+        self.closed, self._out, self._nodes_version = {**for_a_time, **out}, out, -1
 
     def _as_the_hub_has_it(self, node: Node) -> Node:
         why = self.closed.get(node.name)
-        return replace(node, in_service=False, closed=why) if why else node
+        return replace(node, in_service=False, closed=why, is_out=node.name in self._out) if why else node
 
     def set_loads(self, source: object, loads: Sequence[Load]) -> None:
         if loads != (before := self._loads.get(source, [])):

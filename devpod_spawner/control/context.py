@@ -20,6 +20,7 @@ from devpod_spawner.core.errors import Refusal
 from devpod_spawner.core.hardware.demand import Constraints
 from devpod_spawner.core.hardware.node_selection import Pin, pin
 from devpod_spawner.core.hardware.profiling import tolerations_for
+from devpod_spawner.core.names import pod_of_server
 from devpod_spawner.core.objects import Obj, claims_of, name_of
 from devpod_spawner.core.pods.diagnosis import diagnose_start
 from devpod_spawner.core.pods.progress import Progress
@@ -83,6 +84,11 @@ class Context:
     def current_settings(self) -> Settings:
         """The settings, with the quotas that admins have set on top of them."""
         return with_changes(self.settings, self.quota_changes.all.values(), now())
+
+    def log_pod_state(self, owner: str, server: str, state: str, reason: str | None = None) -> None:
+        """One line for each change, with the id by which admins know the pod."""
+        user = person.name if (person := self.directory.last_read.get(owner)) else owner
+        log.info("Pod %s/%s is %s%s", user, pod_of_server(server), state, f" ({reason})" if reason else "")
 
     def gpu_tolerations(self) -> list[Obj]:
         capacity = self.cluster.capacity()

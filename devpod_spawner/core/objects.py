@@ -159,6 +159,8 @@ class Node:
     """The sizes of its images, by each of their names. A kubelet lists only its 50 largest."""
     closed: str | None = None
     """Why the hub itself has it out of service, in words that follow its name. Only a `Capacity` knows."""
+    is_out: bool = False
+    """An admin has taken it out. Unlike a cordon or a maintenance, that is not expected to pass."""
 
     @classmethod
     def read(cls, node: Obj) -> "Node":

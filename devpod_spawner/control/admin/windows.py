@@ -86,7 +86,7 @@ class WindowKeeper:
     def _close_nodes(self) -> None:
         on = (each for each in self._context.windows.at(now()).maintenance if each.start <= now())
         why = {name: f"has maintenance until {in_utc(each.until)}" for each in on for name in each.nodes}
-        self._context.cluster.close_nodes(MAINTENANCE, why)
+        self._context.cluster.close_nodes("maintenance", why)
 
     async def reconcile(self) -> None:
         """Close and open nodes on time, stop the dev pods that are due, and warn the rest. The runner stops jobs."""

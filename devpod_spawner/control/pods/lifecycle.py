@@ -96,14 +96,18 @@ class Pods:
         self, owner: str, server: str, reason: str, message: str, *, failed: bool, overwrite: bool = True
     ) -> bool:
         """Record why a pod ended, and return whether that is news. A database that is away must not hold up a stop."""
+        is_news = False
         with suppress(Refusal):
-            return await self._db.run(
+            is_news = await self._db.run(
                 stored.note_ending, owner, server, reason, message, failed=failed, overwrite=overwrite
             )
-        return False
+        if is_news:
+            self._context.log_pod_state(owner, server, "failed" if failed else "stopped", reason)
+        return is_news
 
     async def note_running(self, owner: str, server: str) -> None:
         """Record that a pod runs. A database that is away must not cost a pod that has started."""
+        self._context.log_pod_state(owner, server, "running")
         with suppress(Refusal):
             await self._db.run(stored.note_running, owner, server)
 

@@ -219,6 +219,7 @@ class PodStarts:
                     if multi_node_pod
                     else self._cluster.api.create(PODS, pods[0])
                 )
+            self._context.log_pod_state(item.owner, names.server_of_pod(item.name or ""), "starting")
             self._context.meters.got_its_turn(item, now())
             await self._cluster.until(lambda: self._pods.cached(pod), CACHE_SYNC_SECONDS)
             await self._records.remove_started(item.id)
@@ -227,6 +228,8 @@ class PodStarts:
     async def _wait(
         self, base_pod: BasePod, item: QueueItem, placement: Placement | None, user_options: dict[str, Any]
     ) -> Refusal:
+        if (item.owner, base_pod.server) not in self._records.pods:
+            self._context.log_pod_state(item.owner, base_pod.server, "queued")
         if placement and placement.reservation:
             await self._records.reserve({item.id: placement.reservation})
         elif placement:

@@ -313,6 +313,7 @@ class Queue:
                     await self._context.db.run(
                         stored_pods.note_ending, owner, pod.server, reason, message, failed=False
                     )
+                    self._context.log_pod_state(owner, pod.server, "stopped", reason)
                 if not self._cluster.trouble:
                     await self.replan()
         return len(ended)

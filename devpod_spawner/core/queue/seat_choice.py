@@ -98,7 +98,8 @@ def sound_seats(reservation: GroupReservation, cluster_state: ClusterState) -> d
     return {
         node.name: min(reservation.seats[node.name], node.allocatable[gpu.resource])
         for node in (gpu.equipped if gpu else ())
-        if gpu and node.name in reservation.seats and node.name not in closed and (node.in_service or is_far)
+        if gpu and node.name in reservation.seats and node.name not in closed
+        if node.in_service or (is_far and not node.is_out)
     }
 
 

@@ -32,5 +32,8 @@ async def test_work_without_gpus_waits_only_if_its_disk_is_on_the_node_that_is_o
     await bad_nodes.take_out("a", "Bad disk.", "root")
     assert held("local") == "Its disk holds it to the node a, which was taken out of service: Bad disk."
     assert held() is None
+    cluster.services.cluster.close_nodes("maintenance", dict.fromkeys("ab", "has maintenance"))
+    nodes = cluster.services.cluster.capacity().nodes
+    assert {each.name: each.is_out for each in nodes} == {"a": True, "b": False}
     await bad_nodes.put_back("a")
     assert held("local") is None

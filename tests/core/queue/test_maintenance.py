@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
+from devpod_spawner.core.queue.seat_choice import is_short
 from devpod_spawner.core.queue.timelines.closures import Closures
-from tests.core.queue.windows import close, effects
+from tests.core.queue.windows import close, effects, reserve
 from tests.core.queue.world import GRACE, HOUR, World, refusal
 from tests.core.values import node
 
@@ -104,6 +105,18 @@ def test_a_cordon_refuses_no_booking_weeks_away():
     world.step()
     assert world.view(booking).reason == "booked"
     assert refusal(world.submit, "bob", 1, 1, in_hours=2).startswith("cannot_book")
+
+
+def test_a_node_that_is_out_is_not_expected_back():
+    world = World(8)
+    lab = reserve(world, "class", 2, in_hours=72)
+    close(world, "n0", in_hours=0)
+    world.nodes[0] = replace(world.nodes[0], in_service=False, is_out=True)
+    assert refusal(world.submit, "ada", 1, 4, in_hours=24 * 21).startswith("cannot_book")
+    assert refusal(reserve, world, "class", 1, in_hours=48).startswith("cannot_book")
+    assert is_short(lab, world.cluster_state())
+    job = world.submit("ada", 1, 4)
+    assert world.step().placements[job].slot is None
 
 
 def test_a_far_booking_prefers_a_node_in_service():

@@ -185,7 +185,12 @@ class FreeCapacity:
 
     def _expected(self, all_back: bool) -> Callable[[Node], Node]:
         """How to see a node. One that is away for maintenance is back at its end, and its timeline says when."""
-        return lambda node: when_back(node) if all_back or node.name in self._in_maintenance else node
+
+        def expected(node: Node) -> Node:
+            comes_back = not node.is_out and (all_back or node.name in self._in_maintenance)
+            return when_back(node) if comes_back else node
+
+        return expected
 
     def slot_among(self, item: QueueItem, start: float, span: float, names: Iterable[str]) -> Slot | None:
         """A slot at this very start, on some of these nodes."""
