@@ -268,7 +268,8 @@ class Planner:
                 displaced.append((item, last))
 
         for item, last in promises.guarded_among(items):
-            if ahead := promises.going_ahead_of(item):
+            # One that has a seat in its class is placed already.
+            if ahead := [each for each in promises.going_ahead_of(item) if each.id not in self.placements]:
                 newcomers |= {each.id: each for each in ahead}
                 yielding.append((item, last))
             else:
