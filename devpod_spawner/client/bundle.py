@@ -27,7 +27,6 @@ _OURS = (
     "agent/common/code_store.py",
     "agent/common/scripts.py",
     "agent/common/slurm_options.py",
-    "agent/common/tar_format.py",
     "agent/sync/__init__.py",
     "agent/sync/copying.py",
     "agent/sync/protocol.py",

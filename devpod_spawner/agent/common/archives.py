@@ -1,23 +1,26 @@
 """Packs and safely extracts tar streams, for pods and for the client on any system.
 
 Links are kept as links, and no member is read or written through one. Paths are strings where there is one for
-each file, since pathlib would take longer than the disk.
+each file, since pathlib would take longer than the disk. tarfile's own extraction is not used: Python 3.10 may
+lack its filters, and it gives a file its name before the file is whole.
 """
 
 import contextlib
+import io
 import os
 import re
 import stat
 import sys
+import tarfile
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from tarfile import TarInfo
+from typing import IO, NamedTuple, Protocol, cast
 
-from .tar_format import BUFFER_BYTES as BUFFER_BYTES
-from .tar_format import END, FILE, FOLDER, LINK, Member, members, padding
-from .tar_format import BadArchive as BadArchive
-from .tar_format import Source as Source
-
+BUFFER_BYTES = 128 * 1024
+END = bytes(2 * tarfile.BLOCKSIZE)
+_MALFORMED = (tarfile.TarError, ValueError, OverflowError, RecursionError)
 # PAX records of a member that may be only the rest of a file.
 VERSION_RECORD, OFFSET_RECORD = "DEVPOD.version", "DEVPOD.offset"
 BINARY = getattr(os, "O_BINARY", 0)
@@ -28,10 +31,33 @@ _JUNCTION_TAG = 0xA0000003  # a link that Windows reports as a folder
 _NOT_ON_WINDOWS = r'(?i)[\\:*?"<>|]|(^|/)(con|prn|aux|nul|com\d|lpt\d)($|[./])|[. ]($|/)'
 
 
+class Source(Protocol):
+    """Where bytes are read from."""
+
+    def read(self, size: int, /) -> bytes: ...
+
+
+class Pieces:
+    """Pieces of bytes as a source."""
+
+    def __init__(self, pieces: Iterator[bytes]) -> None:
+        self._pieces, self._piece = filter(None, pieces), io.BytesIO()
+
+    def read(self, size: int) -> bytes:
+        if data := self._piece.read(size):
+            return data
+        self._piece = io.BytesIO(next(self._pieces, b""))
+        return self._piece.read(size)
+
+
 class Sink(Protocol):
     """Where bytes are written to."""
 
     def write(self, data: bytes, /) -> object: ...
+
+
+class BadArchive(Exception):
+    """The archive is malformed or cut short."""
 
 
 class UnsafeMember(BadArchive):
@@ -74,7 +100,8 @@ def write_tar(pieces: Iterable[bytes], sink: Sink) -> None:
 
 def packed(item: Item, status: os.stat_result, mtime: int | None = None) -> Iterator[bytes]:
     """One item's header, and for a file its content and then its padding. `mtime` gives it another time."""
-    member = Member(item.name, FILE, status.st_mode & 0o777, mtime or status.st_mtime)
+    member = TarInfo(item.name)
+    member.mode, member.mtime = status.st_mode & 0o777, mtime or int(status.st_mtime)
     if stat.S_ISREG(status.st_mode):
         descriptor = os.open(item.path, _READING)
         try:
@@ -84,26 +111,27 @@ def packed(item: Item, status: os.stat_result, mtime: int | None = None) -> Iter
                 member.mode = 0o755 if os.read(descriptor, 2) == b"#!" else 0o644
                 os.lseek(descriptor, 0, os.SEEK_SET)
             if item.version:
-                member.records[VERSION_RECORD] = version = version_of(status)
+                member.pax_headers = records = {VERSION_RECORD: (version := version_of(status))}
                 if item.offset and item.version == version:
                     offset = os.lseek(descriptor, min(item.offset, status.st_size), os.SEEK_SET)
-                    member.records[OFFSET_RECORD], member.size = str(offset), member.size - offset
-            yield member.header()
+                    records[OFFSET_RECORD], member.size = str(offset), member.size - offset
+            yield member.tobuf(encoding="utf-8")
             left = member.size
             while left:
                 if not (piece := os.read(descriptor, min(left, BUFFER_BYTES))):
                     raise OSError(f"{item.name} shrank while it was read")
                 left -= len(piece)
                 yield piece
-            yield padding(member.size)
+            yield bytes(-member.size % tarfile.BLOCKSIZE)
         finally:
             os.close(descriptor)
     elif stat.S_ISLNK(status.st_mode):
-        member.kind, member.mode, member.link = LINK, 0o777, os.readlink(item.path).replace(os.sep, "/")
-        yield member.header()
+        member.type, member.mode = tarfile.SYMTYPE, 0o777
+        member.linkname = os.readlink(item.path).replace(os.sep, "/")
+        yield member.tobuf(encoding="utf-8")
     elif stat.S_ISDIR(status.st_mode):
-        member.kind = FOLDER
-        yield member.header()
+        member.type = tarfile.DIRTYPE
+        yield member.tobuf(encoding="utf-8")
 
 
 def pack_folder(folder: Path, sink: Sink, skip: Callable[[str], object] = lambda name: False) -> None:
@@ -154,6 +182,33 @@ def unpack(
     folder.mkdir(parents=True, exist_ok=True)
 
 
+def members(source: Source) -> Iterator[tuple[TarInfo, Iterator[bytes]]]:
+    """Each member with the pieces of its content, which can be read until the next member is."""
+    try:
+        # tarfile copies the rest of its buffer at each read, so a larger one is slower on small files.
+        with tarfile.open(None, "r|", cast(IO[bytes], source), BUFFER_BYTES // 4, encoding="utf-8") as tar:
+            while member := tar.next():
+                if member.size < 0 or not abs(member.mtime) < 2**62 or "\0" in member.name + member.linkname:
+                    raise BadArchive("a header is malformed")
+                yield member, _content(tar, member)
+                tar.members.clear()  # type: ignore[attr-defined]  # an output folder can hold millions
+            # tarfile takes a missing or damaged header for the end, which is two blocks of zeros.
+            rest = iter(partial(cast(Source, tar.fileobj).read, tarfile.BLOCKSIZE), b"")
+            if next(rest, b"") != bytes(tarfile.BLOCKSIZE) or any(map(any, rest)):
+                raise BadArchive("it was cut short")
+    except _MALFORMED as error:
+        raise BadArchive(f"it was cut short or is malformed ({error})") from error
+
+
+def _content(tar: tarfile.TarFile, member: TarInfo) -> Iterator[bytes]:
+    try:
+        if member.isfile() and (file := tar.extractfile(member)):
+            for start in range(0, member.size, BUFFER_BYTES):
+                yield file.read(min(member.size - start, BUFFER_BYTES))
+    except _MALFORMED as error:
+        raise BadArchive("it was cut short") from error
+
+
 class Extractor:
     """Writes members under one folder, which it makes with the first."""
 
@@ -163,26 +218,26 @@ class Extractor:
         self._last_parts: tuple[str, ...] | None = None
         self._last_folder = ""
 
-    def extract(self, member: Member, content: Iterable[bytes], kept_draft: Path | None = None) -> None:
+    def extract(self, member: TarInfo, content: Iterable[bytes], kept_draft: Path | None = None) -> None:
         """Write one member. A file appears, or is replaced, only when it is whole.
 
         Until then it is in `kept_draft`, if one is given. That outlasts a failure, so a later member can complete it.
         """
         parts = safe_parts(member.name)
-        if member.kind == FOLDER:
+        if member.isdir():
             folder = self.make_folders(parts)
             with contextlib.suppress(PermissionError):
                 os.chmod(folder, member.mode & 0o777 | 0o700)
             return
-        if not (parts and member.kind in (FILE, LINK)):
+        if not (parts and (member.isfile() or member.issym())):
             raise UnsafeMember(f"{member.name!r} is not a file, a folder or a symbolic link")
         folder = self.make_folders(parts[:-1])
         draft = kept_draft or f"{folder}/{self._draft_name}"
         try:
-            if member.kind == LINK:
-                os.symlink(member.link, draft)
+            if member.issym():
+                os.symlink(member.linkname, draft)
             else:
-                offset = member.records.get(OFFSET_RECORD, "0") if kept_draft else "0"
+                offset = member.pax_headers.get(OFFSET_RECORD, "0") if kept_draft else "0"
                 if not offset.isdecimal():
                     raise BadArchive("a header is malformed")
                 write_file(draft, member, content, _NO_FOLLOW, int(offset))
@@ -213,7 +268,7 @@ class Extractor:
 
 
 def write_file(
-    path: str | Path, member: Member, content: Iterable[bytes], flags: int = 0, offset: int = 0
+    path: str | Path, member: TarInfo, content: Iterable[bytes], flags: int = 0, offset: int = 0
 ) -> None:
     """Write a member's content from `offset` on, and give the file the member's mode and time."""
     descriptor = os.open(

@@ -14,7 +14,7 @@ from itertools import islice
 from pathlib import Path
 from typing import IO
 
-from .tar_format import BadArchive
+from .archives import BadArchive
 
 INDEX, PART, WHOLE = ".index", ".part.gz", ".tar.gz"
 BUNDLE_TYPE = "application/x-devpod-parts"

@@ -6,10 +6,9 @@ import zlib
 from collections.abc import Callable
 from pathlib import Path
 
-from devpod_spawner.agent.common.archives import BUFFER_BYTES, BadArchive, unpack
+from devpod_spawner.agent.common.archives import BUFFER_BYTES, BadArchive, Pieces, unpack
 from devpod_spawner.agent.common.code_store import CodeStore, Incomplete, renew
 from devpod_spawner.agent.common.report import CannotStart
-from devpod_spawner.agent.common.tar_format import Pieces
 
 
 def digest_of(archive: Path) -> str:

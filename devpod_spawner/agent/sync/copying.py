@@ -12,10 +12,10 @@ import os
 import re
 import stat
 from collections.abc import Callable, Iterator, Sequence
+from tarfile import TarInfo
 from typing import IO, NamedTuple
 
-from ..common import tar_format
-from ..common.archives import BadArchive, Item, Sink, UnsafeMember, packed, safe_parts, write_file, write_tar
+from ..common.archives import BadArchive, Item, Sink, UnsafeMember, members, packed, safe_parts, write_file, write_tar
 
 GREETING = b"devpod-copy 1\n"
 CONTENTS = "."
@@ -114,14 +114,14 @@ def receive(plan: Plan, stream: IO[bytes], destination: str, report: Report, pro
             yield piece
             progress(done := done + len(piece), plan.size)
 
-    for member, content in tar_format.members(stream):
+    for member, content in members(stream):
         place, _, inner = member.name.partition("/")
-        if place not in targets or member.kind not in (tar_format.FILE, tar_format.FOLDER):
+        if place not in targets or not (member.isfile() or member.isdir()):
             raise BadArchive(f"{member.name!r} was not asked for")
         path = targets[place]
         try:
             path = "/".join((path, *safe_parts(inner)))
-            if member.kind == tar_format.FILE:
+            if member.isfile():
                 _write(path, member, counted(content))
             elif inner or not (is_into and plan.names[int(place)] == CONTENTS):
                 _make_folder(path, member)
@@ -130,9 +130,7 @@ def receive(plan: Plan, stream: IO[bytes], destination: str, report: Report, pro
             report(str(error))
         except OSError as error:
             error.filename = path
-            if error.errno in (errno.ENOSPC, errno.EDQUOT) or (
-                member.kind == tar_format.FOLDER and not inner
-            ):
+            if error.errno in (errno.ENOSPC, errno.EDQUOT) or (member.isdir() and not inner):
                 raise
             report(problem(error))
     for path, member in reversed(folders):
@@ -141,14 +139,14 @@ def receive(plan: Plan, stream: IO[bytes], destination: str, report: Report, pro
             os.chmod(path, member.mode & 0o777)
 
 
-def _write(path: str, member: tar_format.Member, content: Iterator[bytes]) -> None:
+def _write(path: str, member: TarInfo, content: Iterator[bytes]) -> None:
     """An earlier copy of a read-only file is replaced. One that is read-only at this end alone stays protected."""
     if not member.mode & stat.S_IWUSR and os.path.isfile(path):
         os.chmod(path, os.stat(path).st_mode | stat.S_IWUSR)
     write_file(path, member, content)
 
 
-def _make_folder(path: str, member: tar_format.Member) -> None:
+def _make_folder(path: str, member: TarInfo) -> None:
     if not os.path.isdir(path):
         os.mkdir(path, member.mode & 0o777 | stat.S_IRWXU)
     elif not member.mode & stat.S_IWUSR:

@@ -10,10 +10,10 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from tarfile import TarInfo
 from typing import NamedTuple
 
-from devpod_spawner.agent.common import tar_format
-from devpod_spawner.agent.common.archives import BadArchive, Extractor
+from devpod_spawner.agent.common.archives import BadArchive, Extractor, Pieces, members
 from devpod_spawner.agent.common.files import replace_file
 from devpod_spawner.agent.common.marks import mark
 from devpod_spawner.agent.sync.protocol import (
@@ -104,7 +104,7 @@ class Round:
             self._record[name] = Synced(
                 self._listing[name], self._compared[name] or "", in_pod or "", is_ours
             )
-        for member, content in tar_format.members(tar_format.Pieces(channel.frames())):
+        for member, content in members(Pieces(channel.frames())):
             self._take(member, content)
         return self._report
 
@@ -155,9 +155,9 @@ class Round:
                 self._compared[name] = now
                 yield name, Doubt(self._fingerprint(name, now), synced.fingerprint if synced else None)
 
-    def _take(self, member: tar_format.Member, content: Iterator[bytes]) -> None:
+    def _take(self, member: TarInfo, content: Iterator[bytes]) -> None:
         name, path = member.name, self._path(member.name)
-        now, is_folder = self._stamp(name), member.kind == tar_format.FOLDER
+        now, is_folder = self._stamp(name), member.isdir()
         is_free = self._is_folder[name.rpartition("/")[0]] and now == self._compared[name]
         if is_folder and now == FOLDER:
             self._is_folder[name] = True  # a program made it just now
@@ -169,7 +169,7 @@ class Round:
         # Not the source's time, which may be older than what make or Python has built from the last version.
         member.mtime = time.time()
         self._extractor.extract(member, _hashing(content, digest.update))
-        if member.kind == tar_format.FILE:
+        if member.isfile():
             made = file_fingerprint(digest.hexdigest(), is_program=bool(member.mode & stat.S_IXUSR))
         else:
             made = fingerprint(path)

@@ -17,9 +17,8 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from ...agent.common.archives import BUFFER_BYTES, Item, packed
+from ...agent.common.archives import BUFFER_BYTES, END, Item, packed
 from ...agent.common.code_store import THREADS, CodeStore, Incomplete, compressed, digest_of, index_of
-from ...agent.common.tar_format import END
 from .. import formats
 from ..errors import DevPodError, cause_of
 from . import git

@@ -9,9 +9,10 @@ from contextlib import closing
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path, PurePosixPath
+from tarfile import TarInfo
 from typing import TypeVar
 
-from ...agent.common import archives, tar_format
+from ...agent.common import archives
 from ...agent.common.code_folders import not_yet_kept
 from ..errors import DevPodError, Unreachable, cause_of
 from . import fetch_record
@@ -154,19 +155,19 @@ def unpack(pieces: Iterator[bytes], record: FetchRecord, report: Callable[[str],
     """Extract a download into the record's folder, and report each member that is not safe to write."""
     root, links, extractor = record.root, [], archives.Extractor(record.root)
 
-    def take(member: tar_format.Member, content: Iterator[bytes]) -> None:
+    def take(member: TarInfo, content: Iterator[bytes]) -> None:
         try:
             if (parts := archives.safe_parts(member.name))[:1] == (fetch_record.NAME,):
                 raise archives.UnsafeMember(f"{fetch_record.NAME} is this folder's own record")
-            if member.kind == tar_format.LINK:
+            if member.issym():
                 links.append(member)
-            elif member.kind == tar_format.FOLDER:
+            elif member.isdir():
                 extractor.make_folders(parts)
                 record.add(member.name)
             else:
-                version = member.records.get(archives.VERSION_RECORD, "")
+                version = member.pax_headers.get(archives.VERSION_RECORD, "")
                 member.mode = member.mode & 0o755 | 0o600
-                can_go_on = member.size > archives.BUFFER_BYTES or archives.OFFSET_RECORD in member.records
+                can_go_on = member.size > archives.BUFFER_BYTES or archives.OFFSET_RECORD in member.pax_headers
                 extractor.extract(member, content, record.draft(member.name, version) if can_go_on else None)
                 record.add(member.name, version)
         except archives.UnsafeMember as error:
@@ -174,7 +175,7 @@ def unpack(pieces: Iterator[bytes], record: FetchRecord, report: Callable[[str],
 
     try:
         with closing(record):
-            for member, content in tar_format.members(tar_format.Pieces(pieces)):
+            for member, content in archives.members(archives.Pieces(pieces)):
                 take(member, content)
             extractor.make_folders(())
             for member in links:
@@ -186,14 +187,14 @@ def unpack(pieces: Iterator[bytes], record: FetchRecord, report: Callable[[str],
         raise DevPodError(message, "local_file") from error
 
 
-def _link(record: FetchRecord, member: tar_format.Member, report: Callable[[str], None]) -> None:
+def _link(record: FetchRecord, member: TarInfo, report: Callable[[str], None]) -> None:
     """Make a link only if it stays inside the folder: on a laptop, a pod's other paths mean something else."""
-    root, target = record.root, PurePosixPath(member.link)
+    root, target = record.root, PurePosixPath(member.linkname)
     # After a name, `..` depends on whether that name is itself a link, now or later.
     climbs_late = ".." in "/".join(target.parts).lstrip("./").split("/")
     leads_to = Path(os.path.realpath((root / member.name).parent / target))
     if climbs_late or target.is_absolute() or not leads_to.is_relative_to(root):
-        report(f"Left out the link {member.name}: it leads outside, to {member.link}.")
+        report(f"Left out the link {member.name}: it leads outside, to {member.linkname}.")
         return
     try:
         archives.Extractor(root).extract(member, ())

@@ -10,7 +10,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from devpod_spawner.agent.common.archives import BadArchive, pack_folder, unpack
-from devpod_spawner.agent.common.tar_format import END, LINK, Member, members
 from tests.agent.storage.tars import contents, tar_of
 
 
@@ -61,30 +60,11 @@ def test_an_archive_that_stops_between_two_members_is_not_whole(tmp_path):
         unpack(io.BytesIO(tar_of(("a", b"a"), ("b", b"b"))[:1024]), tmp_path)
 
 
-TEXTS = st.text("aé/ =\n\udcff", min_size=1, max_size=130).map("x{}x".format)
-
-
-@settings(derandomize=True, max_examples=100, deadline=None)
-@given(TEXTS, TEXTS, st.sampled_from([0, 8**11 - 1, 8**11]), st.sampled_from([-5, 0, 2**31, 2**34]))
-def test_headers_mean_the_same_to_tarfile(name, link, size, mtime):
-    ours = Member(name, LINK, 0o751, mtime, size, link)
-    with tarfile.open(fileobj=io.BytesIO(ours.header() + END), mode="r:") as tar:
-        theirs = tar.next()
-    assert (theirs.name, theirs.linkname, theirs.size, theirs.mtime) == (name, link, size, mtime)
-    [(read, _content)] = members(io.BytesIO(theirs.tobuf() + END))
-    assert (read.name, read.link, read.size, read.mtime, read.mode) == (name, link, size, mtime, 0o751)
-
-
-@settings(derandomize=True, max_examples=200, deadline=None)
-@given(st.integers(0, 1535), st.integers(0, 255))
-def test_a_damaged_header_is_never_more_than_a_bad_archive(place, byte):
-    archive = bytearray(tar_of(("é" * 60, b"data")))
-    is_checked = (
-        place not in range(512, 1024) and place % 512 not in range(148, 156) and archive[place] != byte
-    )
-    archive[place] = byte
-    with pytest.raises(BadArchive) if is_checked else contextlib.suppress(BadArchive):
-        list(members(io.BytesIO(archive)))
+def test_a_damaged_header_is_not_taken_for_the_end(tmp_path):
+    archive = bytearray(tar_of(("a", b"a"), ("b", b"b")))
+    archive[1024] ^= 1
+    with pytest.raises(BadArchive):
+        unpack(io.BytesIO(archive), tmp_path)
 
 
 NAMES = st.lists(st.sampled_from(["a", "b", "..", ".", "kept"]), min_size=1, max_size=3).map("/".join)
