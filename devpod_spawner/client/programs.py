@@ -38,6 +38,11 @@ def scp_options() -> list[str]:
     return ["-s"] if re.search(r"OpenSSH_(for_Windows_)?8\.[7-9]", capture("ssh", "-V").stderr) else []
 
 
+def scp_uses_a_shell() -> bool:
+    """Whether this is OpenSSH before 8.7, whose scp has the remote shell read its paths."""
+    return bool(re.search(r"OpenSSH_(for_Windows_)?([1-7]\.|8\.[0-6])", capture("ssh", "-V").stderr))
+
+
 def own_command() -> list[str]:
     """How to run this devpodctl from any folder, with any PATH."""
     if bundle := getattr(__spec__.loader, "archive", None):

@@ -15,7 +15,18 @@ from collections.abc import Callable, Iterator, Sequence
 from tarfile import TarInfo
 from typing import IO, NamedTuple
 
-from ..common.archives import BadArchive, Item, Sink, UnsafeMember, members, packed, safe_parts, write_file, write_tar
+from ..common.archives import (
+    BadArchive,
+    Item,
+    Sink,
+    UnsafeMember,
+    members,
+    packed,
+    safe_parts,
+    version_of,
+    write_file,
+    write_tar,
+)
 
 GREETING = b"devpod-copy 1\n"
 CONTENTS = "."
@@ -33,6 +44,8 @@ class Plan(NamedTuple):
     names: list[str]
     """Each source's own name, or `CONTENTS` for one such as `folder/.`."""
     size: int
+    versions: dict[str, str]
+    """Of each source, by its place. Both machines may mount the same disk."""
 
 
 def name_of(source: str) -> str:
@@ -48,7 +61,8 @@ def as_glob(pattern: str) -> str:
 def send(sources: Sequence[str], sink: Sink, report: Report, progress: Progress) -> None:
     found = [each for place, path in enumerate(sources) for each in _find(str(place), path, (), report)]
     total = sum(status.st_size for _, status in found if stat.S_ISREG(status.st_mode))
-    sink.write(json.dumps(Plan([name_of(source) for source in sources], total)).encode() + b"\n")
+    versions = {item.name: version_of(status) for item, status in found if "/" not in item.name}
+    sink.write(json.dumps(Plan([name_of(source) for source in sources], total, versions)).encode() + b"\n")
 
     def pieces() -> Iterator[bytes]:
         done = 0
@@ -90,10 +104,10 @@ def _find(
 
 def read_plan(stream: IO[bytes]) -> Plan:
     try:
-        names, size = json.loads(stream.readline(_MOST_PLAN_BYTES))
+        names, size, versions = json.loads(stream.readline(_MOST_PLAN_BYTES))
         if any(name != CONTENTS and safe_parts(name) != (name,) for name in names):
             raise ValueError
-        return Plan(names, int(size))
+        return Plan(names, int(size), dict(versions))
     except (ValueError, TypeError, AttributeError) as error:
         raise BadArchive("it was cut short") from error
 
@@ -106,6 +120,7 @@ def receive(plan: Plan, stream: IO[bytes], destination: str, report: Report, pro
         targets = {"0": destination}
     else:
         raise OSError(errno.ENOTDIR, "Several sources need a folder that exists", destination)
+    in_place = {place for place, path in targets.items() if _is_the_source(path, plan.versions.get(place))}
     folders, done = [], 0
 
     def counted(content: Iterator[bytes]) -> Iterator[bytes]:
@@ -118,6 +133,8 @@ def receive(plan: Plan, stream: IO[bytes], destination: str, report: Report, pro
         place, _, inner = member.name.partition("/")
         if place not in targets or not (member.isfile() or member.isdir()):
             raise BadArchive(f"{member.name!r} was not asked for")
+        if place in in_place:  # writing would empty the files that are being read
+            continue
         path = targets[place]
         try:
             path = "/".join((path, *safe_parts(inner)))
@@ -137,6 +154,12 @@ def receive(plan: Plan, stream: IO[bytes], destination: str, report: Report, pro
         with contextlib.suppress(PermissionError):  # someone else's, which we may only write in
             os.utime(path, (member.mtime, member.mtime))
             os.chmod(path, member.mode & 0o777)
+
+
+def _is_the_source(path: str, version: str | None) -> bool:
+    with contextlib.suppress(OSError):
+        return version_of(os.stat(path)) == version
+    return False
 
 
 def _write(path: str, member: TarInfo, content: Iterator[bytes]) -> None:

@@ -86,17 +86,19 @@ class SshCalls(PodCalls):
         """Copy files and folders. One side is `:PATH` in the default pod, or `NAME:PATH`.
 
         Modes and times are kept, and symbolic links are followed. Sources in a pod may be patterns.
+        With OpenSSH older than 8.7, the pod's shell reads a path that has quotes, backslashes or variables.
         """
         from ..ssh.copy_stream import stream
 
         sources = [sources] if isinstance(sources, str) else sources
         copy = plan_copy(sources, destination, windows=sys.platform == "win32")
         command = self.ssh_command(copy.line_in_pod(), pod=copy.pod, options=["-T"])
-        if stream(copy, command, ssh_setup.environment(self._hub), progress=progress):
+        environment = ssh_setup.environment(self._hub)
+        if not copy.is_spelled_for_a_shell() and stream(copy, command, environment, progress=progress):
             return
         # scp needs nothing of ours in the pod, so it works in one from before an upgrade, or with a broken shell.
         command = [*self._openssh("scp", copy.pod), *scp_options(), "-r", "-p", *copy.scp_operands()]
-        stdout, environment = None if progress else subprocess.DEVNULL, ssh_setup.environment(self._hub)
+        stdout = None if progress else subprocess.DEVNULL
         done = subprocess.run(command, stdout=stdout, stderr=subprocess.PIPE, env=environment, check=False)
         if done.returncode:
             cause = done.stderr.decode(errors="replace").replace("\r", "").strip()

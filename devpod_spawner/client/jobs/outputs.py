@@ -167,7 +167,9 @@ def unpack(pieces: Iterator[bytes], record: FetchRecord, report: Callable[[str],
             else:
                 version = member.pax_headers.get(archives.VERSION_RECORD, "")
                 member.mode = member.mode & 0o755 | 0o600
-                can_go_on = member.size > archives.BUFFER_BYTES or archives.OFFSET_RECORD in member.pax_headers
+                can_go_on = (
+                    member.size > archives.BUFFER_BYTES or archives.OFFSET_RECORD in member.pax_headers
+                )
                 extractor.extract(member, content, record.draft(member.name, version) if can_go_on else None)
                 record.add(member.name, version)
         except archives.UnsafeMember as error:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ..errors import DevPodError
 from ..names import host_of, pod_of
+from ..programs import scp_uses_a_shell
 
 _IN_A_POD = re.compile(r"([a-z0-9-]*(?:_[0-9]+)?):(.*)", re.DOTALL)
 _HOW = "Write a path in a pod as :PATH, or NAME:PATH for a named pod."
@@ -26,6 +27,11 @@ class Copy(NamedTuple):
             if self.is_upload
             else agent_line("copy-out", *self.sources)
         )
+
+    def is_spelled_for_a_shell(self) -> bool:
+        """Whether a path in the pod has quotes or variables, which the user's scp would have a shell read."""
+        in_pod = self.destination if self.is_upload else "".join(self.sources)
+        return bool(re.search(r"""['"\\$`{]""", in_pod)) and scp_uses_a_shell()
 
     def scp_operands(self) -> list[str]:
         host = f"{host_of(self.pod)}:"

@@ -68,6 +68,33 @@ def test_modes_and_times_are_kept_and_links_are_followed_at_both_ends(cp, tmp_pa
     assert (cp.here / "back").read_text() == "x" * 300_000
 
 
+@pytest.mark.parametrize("paths", [("data", ":"), ("data/.", ":data"), (":data/big", "data")])
+def test_a_copy_onto_itself_on_a_disk_that_both_ends_mount_loses_nothing(cp, paths):
+    write(cp.here, files := {"data/big": "x" * 2**21})
+    (cp.pod / "data").symlink_to(cp.here / "data")
+    assert cp(*paths)
+    assert files_in(cp.here) == files
+
+
+@pytest.mark.parametrize(
+    ("version", "paths", "is_left_to_scp"),
+    [
+        ("8.2p1", ("a", ":'my file'"), True),
+        ("for_Windows_7.7p1", (r":my\ file", "."), True),
+        ("8.2p1", ("it's", ":plain"), False),
+        ("8.7p1", ("a", ":it's"), False),
+        ("10.0p1", ("a", ":it's"), False),
+    ],
+)
+def test_paths_that_were_quoted_for_an_old_scp_are_left_to_it(
+    tmp_path, monkeypatch, version, paths, is_left_to_scp
+):
+    write(tmp_path, {"ssh": f"#!/bin/sh\necho OpenSSH_{version} >&2"})
+    (tmp_path / "ssh").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert plan_copy(paths[:1], paths[1], windows=False).is_spelled_for_a_shell() is is_left_to_scp
+
+
 def test_only_copies_of_read_only_files_are_written_over(cp):
     write(cp.here, {"repo/object": "new", "repo/best.pt": "new"})
     write(cp.pod, {"repo/object": "old", "repo/best.pt": "old"})
@@ -102,7 +129,8 @@ def test_a_cut_gets_advice_and_a_pod_without_the_command_is_left_to_scp(cp):
     ("names", "member"), [([".bashrc"], ("0", b"x")), (["a"], ("0/../b", b"x")), (["a"], ("0", "/etc"))]
 )
 def test_a_pod_cannot_choose_what_is_written_here(cp, tmp_path, names, member):
-    (tmp_path / "answer").write_bytes(f"devpod-copy 1\n{json.dumps([names, 1])}\n".encode() + tar_of(member))
+    plan = json.dumps([names, 1, {}])
+    (tmp_path / "answer").write_bytes(f"devpod-copy 1\n{plan}\n".encode() + tar_of(member))
     with pytest.raises(DevPodError, match=r"not asked for|points outside"):
         cp(":*", ".", shell=f"cat {tmp_path}/answer")
     assert not list(cp.here.iterdir())
