@@ -43,8 +43,12 @@ def pull_pod_manifest(pull: Pull, settings: Settings) -> Obj:
         "terminationGracePeriodSeconds": 1,
         **RUN_ONCE,
     }
-    if what.service_account:
-        spec["serviceAccountName"] = what.service_account
+    inherited = {
+        "serviceAccountName": what.service_account or None,
+        "runtimeClassName": what.runtime_class,
+        "hostUsers": what.host_users,
+    }
+    spec |= {field: value for field, value in inherited.items() if value is not None}
     hide_unrequested_gpus(spec)
     labels = {**names.MANAGED_BY, names.OWNER: pull.item.owner}
     return helper_pod(KIND, {"name": pull.name, "labels": labels}, spec)

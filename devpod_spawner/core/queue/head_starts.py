@@ -13,6 +13,7 @@ from devpod_spawner.core.queue.image_pulls import ImagePull, has_image
 from devpod_spawner.core.queue.items import QueueItem
 from devpod_spawner.core.queue.placement import Placement
 from devpod_spawner.core.queue.planner import Plan
+from devpod_spawner.core.storage.inventory import NO_PROVISIONER
 
 # Where the scheduler tells a storage driver the node of a claim's first pod.
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
@@ -83,6 +84,9 @@ def claims_to_bind(plan: Plan, storage_classes: Mapping[str, Obj]) -> dict[str, 
     @cache
     def ties_to_nothing(class_name: str) -> bool:
         kind = storage_classes.get(class_name, {})
+        # The scheduler matches no existing volume to a claim that names a node, so it would wait for good.
+        if kind.get("provisioner") == NO_PROVISIONER:
+            return False
         return kind.get("volumeBindingMode") == "WaitForFirstConsumer" and _reach_all(class_name, state)
 
     found: dict[str, str] = {}

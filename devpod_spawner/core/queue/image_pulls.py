@@ -21,6 +21,9 @@ class ImagePull(BaseModel):
     secrets: list[str] = []
     service_account: str | None = None
     """A pod with no `secrets` gets this account's."""
+    runtime_class: str | None = None
+    """The image's own `sh` runs, so it needs any sandbox that the operator gives users' code."""
+    host_users: bool | None = None
     uid: int = _NOBODY
     gid: int = _NOBODY
 
@@ -35,6 +38,8 @@ class ImagePull(BaseModel):
             policy=main.get("imagePullPolicy"),
             secrets=[each["name"] for each in spec.get("imagePullSecrets") or ()],
             service_account=spec.get("serviceAccountName"),
+            runtime_class=spec.get("runtimeClassName"),
+            host_users=spec.get("hostUsers"),
             uid=ids.get("runAsUser") or _NOBODY,
             gid=ids.get("runAsGroup", _NOBODY),
         )

@@ -28,6 +28,7 @@ from devpod_spawner.core.units import describe_size
 from devpod_spawner.core.users.notices import plain
 from devpod_spawner.core.users.people import Person
 
+NO_PROVISIONER = "kubernetes.io/no-provisioner"
 SnapshotState = Literal["creating", "ready", "failed"]
 
 _DEFAULT_SNAPSHOT_CLASS = "snapshot.storage.kubernetes.io/is-default-class"
@@ -149,7 +150,7 @@ class Classes:
         """The shape for a claim like this one, or like a new disk of its kind where its class makes no volumes."""
         size = max(size_of(claim), requested_size(claim))
         found, folder = self.of_claim(claim), annotations_of(claim).get(names.FOLDER)
-        if found is None or found.get("provisioner") == "kubernetes.io/no-provisioner":
+        if found is None or found.get("provisioner") == NO_PROVISIONER:
             planned = planned_shape(self.settings.volumes[volume_name])
             return planned.model_copy(update={"size": size, "folder": folder})
         mode = claim["spec"]["accessModes"][0]

@@ -20,6 +20,7 @@ from tests.core.values import H100, NOON, POOL, ZONE, claim, in_zone, node
 DIGEST = "sha256:" + "a" * 64
 WAITS = {
     "waits": {"volumeBindingMode": "WaitForFirstConsumer"},
+    "by-hand": {"volumeBindingMode": "WaitForFirstConsumer", "provisioner": "kubernetes.io/no-provisioner"},
     "at-once": {"volumeBindingMode": "Immediate"},
 }
 
@@ -118,6 +119,14 @@ def test_a_pull_pod_has_the_users_logins_and_takes_nothing_that_the_request_need
     assert not fits_under(Quota("q", "pods", 5, 4))
 
 
+def test_a_pull_pod_runs_the_users_image_in_the_sandbox_that_their_pod_gets():
+    sandbox = {"runtimeClassName": "gvisor", "hostUsers": False}
+    world = full(having("n0"))
+    world.submit("ada", 1, pull=ImagePull.of({"containers": [{"image": "a:1"}], **sandbox}))
+    [pull] = pulls_wanted(world.step())
+    assert sandbox.items() <= pull_pod_manifest(pull, world.settings)["spec"].items()
+
+
 def disk(name, kind="waits", phase="Pending", **rest):
     made = claim(name, **{"labels": names.MANAGED_BY, "phase": phase} | rest)
     made["spec"]["storageClassName"] = kind
@@ -126,7 +135,8 @@ def disk(name, kind="waits", phase="Pending", **rest):
 
 def bound_early(new, earlier_volumes, zones="ab", **given):
     world = full(*(having(f"n{i}", labels=H100 | {ZONE: zone}) for i, zone in enumerate(zones)), **given)
-    world.claims = {"new": new} | {name: disk(name, phase="Bound") for name in earlier_volumes}
+    kind = new["spec"]["storageClassName"]
+    world.claims = {"new": new} | {name: disk(name, kind, "Bound") for name in earlier_volumes}
     world.volume_terms = {f"pv-{name}": terms for name, terms in earlier_volumes.items()}
     world.submit("ada", 8, claims=["new"])
     return claims_to_bind(world.step(), WAITS)
@@ -137,6 +147,7 @@ def test_a_disk_is_made_early_only_where_its_class_is_known_to_tie_it_to_nothing
     assert bound_early(disk("new"), {"old": in_zone("a")}, zones="aa") == {"new": "n0"}
     assert bound_early(disk("new"), {"old": [], "zonal": in_zone("a")}) == {}
     assert bound_early(disk("new"), {}) == {}
+    assert bound_early(disk("new", "by-hand"), {"old": []}) == {}
     may_grow = {"h100": {}, "other": {"node_selector": {"pool": "other"}, **POOL}}
     assert bound_early(disk("new"), {"old": in_zone("a")}, zones="aa", gpu_types=may_grow) == {}
 
