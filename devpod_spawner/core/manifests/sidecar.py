@@ -44,7 +44,14 @@ def add_pod_sidecar(spec: Obj, workload: Workload, ticket_key: str) -> None:
     sidecar = _sidecar(spec, workload, ticket_key, public=workload.settings.ssh.node_port)
     sidecar["volumeMounts"].append(dict(_INFO_MOUNT))
     set_env(sidecar, {"DEVPOD_LEASE_LEEWAY": f"{workload.settings.leases.leeway.total_seconds():.0f}"})
-    spec["containers"].append(sidecar)
+    if (
+        spec.get("restartPolicy") == "Never"
+    ):  # the operator's choice, under which only a native one is restarted
+        spec["initContainers"].append(sidecar | {"restartPolicy": "Always"})
+    else:
+        # Under `Always`, a pod that has ended itself would exit over and over, and keep its GPUs.
+        spec["restartPolicy"] = "OnFailure"
+        spec["containers"].append(sidecar)
 
 
 def add_sidecar(spec: Obj, workload: Workload, ticket_key: str) -> Obj:

@@ -51,6 +51,16 @@ def test_an_extension_rewrites_no_volume_that_a_starting_container_mounts_a_file
     assert [mount.get("subPath") for mount in mounts if mount["name"] in rewritten] == [None, None]
 
 
+def test_under_any_restart_policy_the_sidecar_is_restarted_and_the_pod_can_end():
+    once = build(given=base(restartPolicy="Never"))["spec"]
+    assert (once["restartPolicy"], len(once["containers"])) == ("Never", 1)
+    assert (once["initContainers"][-1]["name"], once["initContainers"][-1]["restartPolicy"]) == (
+        "sshd",
+        "Always",
+    )
+    assert build(given=base(restartPolicy="Always"))["spec"]["restartPolicy"] == "OnFailure"
+
+
 def test_gpus_bring_their_share_with_cpu_uncapped():
     pod = build(
         "h100:2", base({"resources": {"limits": {"cpu": 1}}, "env": [{"name": "CPU_LIMIT", "value": "1"}]})
