@@ -109,7 +109,8 @@ class Activity:
     gpu_memory_bytes: int | None = None
     cpu_cores: float | None = None
     history: Annotated[
-        list[float | None], "GPU use in percent over the last hours, oldest first. Null: unknown."
+        list[float | None],
+        "GPU use in percent, oldest first: 48 means of ten samples, or 4 hours by default. Null: unknown.",
     ] = field(default_factory=list)
 
 
@@ -192,7 +193,14 @@ class Pod:
     owner: str
     state: PodState
     stage: Annotated[Stage | None, "What a starting or stopping pod waits for."] = None
-    reason: Annotated[str | None, "A stable code for why it waits, failed or stopped."] = None
+    reason: Annotated[
+        str | None,
+        "A stable code. While it waits, as in `Waiting`. After a stop: `stopped`, `cancelled`, `expired`, `idle`, "
+        "`resized`, `maintenance`, `evicted`, `deleted`, `stopped_by_admin`, `culled_by_admin` or `offboarded`. "
+        "After a failure: that of a refusal, or one such as `image_not_found`, `cannot_start`, `mount_failed`, "
+        "`unschedulable`, `cannot_grow` or `start_timeout`. While it runs: `jupyter_config_skipped`, "
+        "`jupyter_failing` or `jupyter_frozen`.",
+    ] = None
     message: Annotated[str | None, "The stage or the reason, in words."] = None
     notices: Annotated[list[str], "What the user should know of this start."] = field(default_factory=list)
     gpu_type: str | None = None
@@ -243,7 +251,10 @@ class Attempt:
     """An attempt of a job that has ended."""
 
     attempt: int
-    reason: str | None
+    reason: Annotated[
+        str | None,
+        "As a job's. Also `unplaced` if it did not get all its nodes, or `unknown` if a restore lost its record.",
+    ]
     message: str | None
     exit_code: int | None
     failed_rank: int | None
@@ -279,7 +290,14 @@ class Job:
     state: JobState
     stage: Annotated[Literal["stopping"] | None, "Set from a cancel or a failure until its ranks end."] = None
     exit_code: Annotated[int | None, "Of the first rank to fail. A sweep's is 0 or 1."]
-    reason: str | None
+    reason: Annotated[
+        str | None,
+        "A stable code. While it waits, as in `Waiting`. After a failure: `exit_code`, `out_of_memory`, "
+        "`time_limit`, `node_lost`, `preempted`, `maintenance`, `evicted`, `deleted` (someone deleted its pod), "
+        "`peer_missing` (a rank never started), `image_not_found`, `cannot_start`, `mount_failed`, `start_timeout`, "
+        "`environment_failed`, `collection_failed` (outputs were not copied off scratch), a sweep's "
+        "`trials_failed` or a pipeline's `step_failed`. After a cancel: `cancelled` or `dependency_failed`.",
+    ]
     message: str | None
     failed_rank: int | None
     last_lines: Annotated[list[str], "The end of the failed rank's output."]
@@ -319,7 +337,9 @@ class Job:
     sweep: Annotated[str | None, "The sweep that this is a trial of."]
     parameters: dict[str, str]
     results: Annotated[
-        dict[str, str | float | int | bool | None], "What rank 0 left in `results.json` in its output folder."
+        dict[str, str | float | int | bool | None],
+        "What rank 0 left in `results.json` in its output folder. Nested values are named like `eval.loss`, "
+        "`NaN` and `Infinity` are text, and lists are left out.",
     ]
     trial_counts: Annotated[dict[str, int], "A sweep's trials, by state."]
     notices: Annotated[list[str], "What the user should know of its disks, or of a maintenance ahead."]
@@ -360,7 +380,7 @@ class Waiting(Place):
     preemptible: bool
     moved: Annotated[Literal["front", "back"] | None, "Where an admin has put it."]
     queued_at: datetime
-    reason: str
+    reason: Annotated[str, "A stable code, such as `no_free_gpus`. The page docs/queue.md lists them."]
     message: str
     planned_nodes: Annotated[list[str], "Where it is expected to run."]
     interactive: Annotated[Purpose | None, "Set for a job that is a GPU kernel or a shell."] = None
@@ -432,7 +452,14 @@ class Notice:
 
     id: int
     at: datetime
-    kind: Annotated[str, "Such as `lease_ending`, `idle_warning`, `culled`, `started`, `admin`."]
+    kind: Annotated[
+        str,
+        "Of a pod or a job: `lease_ending`, `expired`, `idle_warning`, `culled`, `started`, `start_failed`, "
+        "`evicted`, `node_lost`, `preempted`, `requeued`, `code_edited` or `maintenance`. Of a resize: "
+        "`resize_warning`, `resize_blocked`, `resized`, `resize_failed` or `resize_ended`. Others: "
+        "`disk_nearly_full`, `disk_copy_failed`, `shared`, `reservation`, `admin`, and `not_sent` when one of your "
+        "addresses took no notice for a day.",
+    ]
     message: str
     pod: str | None
     job: str | None
