@@ -33,6 +33,7 @@ CASES = (
     ),
     Case("scale", ("scale_p95_ratio",)),
     Case("starts", ("start_ratio", "ready_lag_s", "shell_ratio")),
+    Case("turns", ("turn_ratio",)),
     Case("ssh", ("ssh_ratio", "ssh_forward_ratio", "ssh_direct_ratio", "connect_ratio")),
     Case("jobs", ("submit_ratio", "handoff_s")),
     Case("resubmit", ("resubmit_ratio",)),

@@ -15,7 +15,7 @@ from devpod_spawner.core.images.references import Reference
 from sandbox.cluster.registry import LOGIN, PRIVATE, PRIVATE_HOST, PUBLIC, Registry
 from sandbox.errors import SandboxError
 
-MANIFEST = "application/vnd.docker.distribution.manifest.v2+json"
+_MANIFEST = "application/vnd.docker.distribution.manifest.v2+json"
 _CONFIG = "application/vnd.docker.container.image.v1+json"
 # containerd reads a layer of this type whether it is compressed or not.
 _LAYER = "application/vnd.docker.image.rootfs.diff.tar"
@@ -51,12 +51,12 @@ def push(registry: Registry, image: Reference, config: bytes, layers: Sequence[I
     with httpx.Client(base_url=url, auth=LOGIN, timeout=600, trust_env=False) as client:
         manifest = {
             "schemaVersion": 2,
-            "mediaType": MANIFEST,
+            "mediaType": _MANIFEST,
             "config": _add_blob(client, image.path, _CONFIG, io.BytesIO(config)),
             "layers": [_add_blob(client, image.path, _LAYER, layer) for layer in layers],
         }
         path = f"/v2/{image.path}/manifests/{image.tag}"
-        client.put(path, content=json.dumps(manifest), headers={"Content-Type": MANIFEST}).raise_for_status()
+        client.put(path, content=json.dumps(manifest), headers={"Content-Type": _MANIFEST}).raise_for_status()
 
 
 def _add_blob(client: httpx.Client, repository: str, media_type: str, blob: IO[bytes]) -> dict[str, object]:

@@ -6,15 +6,14 @@ import json
 import os
 import tarfile
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 
 import httpx
 
 from devpod_spawner.core.images.references import Reference
 from sandbox.cluster.image_store import ImageStore
-from sandbox.cluster.registry import LOGIN, PRIVATE_HOST
+from sandbox.cluster.registry import PRIVATE_HOST
 from sandbox.images import REGISTRY
-from sandbox.services.registry_client import MANIFEST, push, registry_of
+from sandbox.services.registry_client import push, registry_of
 from tests.support import unique
 
 
@@ -44,14 +43,6 @@ class PushedImage:
             digests.append(f"sha256:{hashlib.sha256(top.getvalue()).hexdigest()}")
             config.pop("history", None)
             push(registry_of(self._image), self._image, json.dumps(config).encode(), [*layers, top])
-
-    def tagged(self, tag):
-        """The name of the same image under another tag."""
-        url = "http://{}:{}/v2/{}/manifests/".format(*registry_of(self._image).address, self._image.path)
-        with self._sandbox.network(), httpx.Client(base_url=url, auth=LOGIN, trust_env=False) as http:
-            found = http.get(self._image.tag, headers={"Accept": MANIFEST}).raise_for_status()
-            http.put(tag, content=found.content, headers={"Content-Type": MANIFEST}).raise_for_status()
-        return str(replace(self._image, tag=tag))
 
     def bytes_pulled(self):
         return self._ask_front("GET", "sent")
