@@ -120,7 +120,7 @@ def quota_ls() -> None:
 @click.option("--gpu", "gpu_type", metavar="TYPE", help="Only the limit on this type.")
 @reason_option
 def quota_rm(limit: str | None, gpu_type: str | None, reason: str | None, **options: Any) -> None:
-    """Remove limits that an admin has set, so that the settings' hold again."""
+    """Remove limits that an admin has set, so that those in the settings hold again."""
     whose, limit = _whose(options), limit and limit.replace("-", "_")
     gone = client().admin.remove_quota(limit=limit, gpu_type=gpu_type, reason=ask_reason(reason), **whose)
     output.result([each.json for each in gone], f"Removed {formats.count_of(len(gone), 'limit')}.")
@@ -156,7 +156,7 @@ def announce(message: str | None, until: str | None, duration: str | None, withd
 def job(job_id: str) -> None:
     """Show why anyone's job failed or waits: its states, events and nodes.
 
-    Its command, variables, code and output are not shown. The look goes in the audit log.
+    Its command, variables, code and output are not shown. The audit log records that you looked.
     """
     found = client().admin.inspect_job(job_id)
     output.result(found.json, *map(formats.with_local_times, found.summary()))
