@@ -7,17 +7,22 @@ import contextlib
 import errno
 import hashlib
 import json
+import multiprocessing
 import os
 import re
 import stat
 import subprocess
 import tempfile
 import time
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Executor, ProcessPoolExecutor
+from itertools import islice
 from typing import NamedTuple
 
 from devpod_spawner.agent.common.report import CannotStart, explain_exit
-from devpod_spawner.agent.storage.tree_survey import LEFT_OUT, Survey, file_digest, survey, walk
+from devpod_spawner.agent.storage.large_files import copy_large_files
+from devpod_spawner.agent.storage.tree_survey import LARGE_BYTES, LEFT_OUT, Survey, file_digest, survey, walk
 
 # A busy source gets both this many passes and this long to fall quiet.
 MIN_PASSES = 5
@@ -29,6 +34,12 @@ _RSYNC = (
 )
 # Some files or attributes were not copied. The comparison decides whether that matters.
 _PARTIAL = (23, 24)
+# Reading from the disk itself is mostly waiting, so there are more than a small node has cores.
+_READERS = 4
+_FILES_IN_A_BATCH = 200
+
+_Entry = tuple[bytes, os.stat_result]
+_Digest = bytes | OSError
 
 
 class CopyFailed(CannotStart):
@@ -75,6 +86,7 @@ def _copy_when_quiet(source: bytes, target: bytes, timeout: float) -> Copied:
     while passes < MIN_PASSES or time.monotonic() < deadline:
         passes += 1
         before = _survey_if_still(source)
+        copy_large_files(source, target, before.large_files if before else [])
         # After a difference, sizes and times are not to be trusted.
         complaint = _sync(source, target, by_content=difference is not None)
         if before is None or before != _survey_if_still(source):
@@ -132,24 +144,59 @@ def _verify(source: bytes, target: bytes, quiet: Survey) -> Copied | str:
     if survey(target).listing != quiet.listing:
         return "The copy's names, modes, times or links differ from the disk's."
     checksum, used = hashlib.sha256(), 0.0
-    for path, status in walk(target):
-        content, copy = b"", os.path.join(target, path)
-        if stat.S_ISLNK(status.st_mode):
-            content = os.readlink(copy)
-        elif stat.S_ISREG(status.st_mode):
-            content = file_digest(copy)
-            if not _is_same_or_newer(os.path.join(source, path), content, quiet.last_change_ns):
+    with ProcessPoolExecutor(_READERS, multiprocessing.get_context("fork")) as readers:
+        for path, status, original, content in _read_both(source, target, readers):
+            if isinstance(content, OSError):
+                raise content
+            if stat.S_ISLNK(status.st_mode):
+                content = os.readlink(os.path.join(target, path))
+            elif original != content and not _has_changed(os.path.join(source, path), quiet.last_change_ns):
                 return f"The copy of {_shown(b'/' + path)} differs from the original."
-        checksum.update(repr((path, stat.S_IFMT(status.st_mode), content)).encode())
-        used += status.st_blocks * 512 / (1 if stat.S_ISDIR(status.st_mode) else status.st_nlink)
+            checksum.update(repr((path, stat.S_IFMT(status.st_mode), content)).encode())
+            used += status.st_blocks * 512 / (1 if stat.S_ISDIR(status.st_mode) else status.st_nlink)
     return Copied(checksum.hexdigest(), round(used))
 
 
-def _is_same_or_newer(original: bytes, digest: bytes, last_change_ns: int) -> bool:
-    """Whether the original has this digest, or has changed since. Then only rsync's own checksum vouches for it."""
-    with contextlib.suppress(OSError):
-        if file_digest(original) == digest:
-            return True
+def _read_both(
+    source: bytes, target: bytes, readers: Executor
+) -> Iterator[tuple[bytes, os.stat_result, _Digest, _Digest]]:
+    """Walk the copy, and add the digests of each file on the disk and in the copy. The readers work ahead."""
+    batches = (
+        (batch, readers.submit(_digests, source, files), readers.submit(_digests, target, files))
+        for batch in _batches(walk(target))
+        for files in [[path if stat.S_ISREG(status.st_mode) else None for path, status in batch]]
+    )
+    ahead = deque(islice(batches, 2 * _READERS))
+    while ahead:
+        batch, originals, copies = ahead.popleft()
+        ahead.extend(islice(batches, 1))
+        for entry, original, copy in zip(batch, originals.result(), copies.result(), strict=True):
+            yield *entry, original, copy
+
+
+def _batches(entries: Iterable[_Entry]) -> Iterator[list[_Entry]]:
+    batch, size = [], 0
+    for entry in entries:
+        batch.append(entry)
+        size += entry[1].st_size
+        if len(batch) == _FILES_IN_A_BATCH or size >= LARGE_BYTES:
+            yield batch
+            batch, size = [], 0
+    yield batch
+
+
+def _digests(root: bytes, files: Iterable[bytes | None]) -> list[_Digest]:
+    found: list[_Digest] = []
+    for path in files:
+        try:
+            found.append(file_digest(root + b"/" + path) if path else b"")
+        except OSError as error:
+            found.append(error)
+    return found
+
+
+def _has_changed(original: bytes, last_change_ns: int) -> bool:
+    """Whether the original has changed since it was copied, so that there is nothing left to compare with."""
     try:
         return os.lstat(original).st_ctime_ns > last_change_ns
     except (FileNotFoundError, NotADirectoryError):

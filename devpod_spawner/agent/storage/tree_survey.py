@@ -10,6 +10,9 @@ from typing import NamedTuple
 # This folder belongs to the file system, and only root can read it.
 LEFT_OUT = b"lost+found"
 
+LARGE_BYTES = 4 * 2**20
+
+# Snapshots' stored checksums depend on it.
 _BLOCK = 2**20
 _ZEROS = bytes(_BLOCK)
 
@@ -22,26 +25,29 @@ class Survey(NamedTuple):
     changes: str
     """A digest that differs after any write."""
     last_change_ns: int
+    large_files: list[list[bytes]]
+    """All the names of each."""
 
 
 def walk(root: bytes) -> Iterator[tuple[bytes, os.stat_result]]:
     """Paths from `root`, in one order. Sockets and devices hold no data, and are passed over."""
-    folders = [b""]
+    top, folders = os.path.join(root, b""), [b""]
     while folders:
         folder = folders.pop()
-        for name in sorted(os.listdir(os.path.join(root, folder))):
-            if (path := os.path.join(folder, name)) == LEFT_OUT:
+        for name in sorted(os.listdir(top + folder)):
+            if (path := folder + name) == LEFT_OUT:
                 continue
-            status = os.lstat(os.path.join(root, path))
+            status = os.lstat(top + path)
             if stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK, stat.S_IFIFO):
                 yield path, status
             if stat.S_ISDIR(status.st_mode):
-                folders.append(path)
+                folders.append(path + b"/")
 
 
 def survey(root: bytes) -> Survey:
     listing, changes, last_change = hashlib.sha256(), hashlib.sha256(), 0
     first_names: dict[int, bytes] = {}
+    large: dict[bytes, list[bytes]] = {}
     for path, status in walk(root):
         detail: object = None
         if stat.S_ISLNK(status.st_mode):
@@ -49,11 +55,13 @@ def survey(root: bytes) -> Survey:
         elif stat.S_ISREG(status.st_mode):
             first_name = first_names.setdefault(status.st_ino, path) if status.st_nlink > 1 else path
             detail = status.st_size, first_name
+            if status.st_size >= LARGE_BYTES:
+                large.setdefault(first_name, []).append(path)
         # Whole seconds, which every file system keeps.
         listing.update(repr((path, status.st_mode, status.st_mtime_ns // 10**9, detail)).encode())
         changes.update(repr((path, status.st_ino, status.st_ctime_ns, status.st_mtime_ns, detail)).encode())
         last_change = max(last_change, status.st_ctime_ns)
-    return Survey(listing.hexdigest(), changes.hexdigest(), last_change)
+    return Survey(listing.hexdigest(), changes.hexdigest(), last_change, list(large.values()))
 
 
 def file_digest(path: bytes) -> bytes:
@@ -64,9 +72,9 @@ def file_digest(path: bytes) -> bytes:
         os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
         size, offset = os.fstat(descriptor).st_size, 0
         digest = hashlib.sha256(b"%d:" % size)
-        while (offset := _next_block_with_data(descriptor, offset, size)) < size:
-            block = os.pread(descriptor, _BLOCK, offset)
-            if block != _ZEROS[: len(block)]:
+        while offset < size and (offset := _next_block_with_data(descriptor, offset, size)) < size:
+            block = os.pread(descriptor, min(_BLOCK, size - offset), offset)
+            if not _ZEROS.startswith(block):
                 digest.update(b"%d:" % offset)
                 digest.update(block)
             offset += _BLOCK

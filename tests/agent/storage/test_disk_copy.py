@@ -51,6 +51,13 @@ def copy_as_user(*disks, before=()):
     return subprocess.run(command, cwd=REPO, capture_output=True, text=True)
 
 
+def write_sparse(path, hole):
+    with path.open("wb") as file:
+        file.write(b"start")
+        file.seek(hole)
+        file.write(b"end")
+
+
 def between_passes(monkeypatch, act):
     """Call `act` with the number of each pass of rsync, just after it."""
     real, passes = disk_copy._sync, []
@@ -95,6 +102,51 @@ def test_the_checksum_follows_names_and_contents_and_not_modes(disks):
     second = copy(source, target).checksum
     file.rename(source / "b")
     assert len({first, second, copy(source, target).checksum}) == 3
+
+
+def test_the_checksum_is_the_one_that_snapshots_were_stored_with(disks):
+    source, target = disks
+    (source / "a/b").mkdir(parents=True)
+    for number in range(450):
+        (source / "a" / str(number)).write_text("x" * number)
+    (source / "a/b/link").symlink_to("../1")
+    os.mkfifo(source / "pipe")
+    write_sparse(source / "sparse", 9 * 2**20 + 7)
+    from_the_first_release = "d00f8464405291ddb38223f8085beb5ce03ff40212ddfcd7cf9da0803309cb18"
+    assert copy(source, target).checksum == from_the_first_release
+
+
+def test_holes_are_never_read(disks):
+    """Reading these would take hours, in the first pass or in a later one."""
+    source, target = disks
+    (source / "deep").mkdir()
+    write_sparse(source / "image", 2**43)
+    os.link(source / "image", source / "deep/twin")
+    copy(source, target)
+    write_sparse(source / "image", 2**43 + 1)
+    assert copy(source, target).used_bytes < 2**20
+    assert (target / "image").stat().st_size == (source / "image").stat().st_size
+    assert (target / "image").samefile(target / "deep/twin")
+
+
+def test_a_large_file_keeps_its_attributes_though_nobody_may_write_it(disks):
+    source, target = disks
+    write_sparse(source / "weights", 2**23)
+    os.setxattr(source / "weights", "user.origin", b"lab")
+    os.chown(source / "weights", *USER)
+    (source / "weights").chmod(0o444)
+    assert copy_as_user(source, target).returncode == 0
+    assert described(target) == described(source)
+    assert os.getxattr(target / "weights", "user.origin") == b"lab"
+
+
+def test_a_large_file_is_not_written_through_a_link_that_an_earlier_pass_left(disks, tmp_path):
+    source, target = disks
+    (source / "data").mkdir()
+    write_sparse(source / "data/image", 2**23)
+    (target / "data").symlink_to(tmp_path)
+    copy(source, target)
+    assert (described(target), list(tmp_path.iterdir())) == (described(source), [])
 
 
 def test_holes_and_written_zeros_have_one_digest_and_data_has_its_place(tmp_path):
@@ -144,12 +196,13 @@ def test_a_source_that_never_rests_is_refused_with_the_file(disks, monkeypatch):
         copy(source, target)
 
 
-def test_a_target_that_garbles_what_it_is_given_is_found_out(disks, monkeypatch):
+@pytest.mark.parametrize("times", [1, 2**20])
+def test_a_target_that_garbles_what_it_is_given_is_found_out(disks, monkeypatch, times):
     source, target = disks
-    (source / "a").write_text("good")
+    (source / "a").write_text("good" * times)
 
     def garble(_):
-        (target / "a").write_text("evil")
+        (target / "a").write_text("good" * (times - 1) + "evil")
         os.utime(target / "a", ns=(0, (source / "a").stat().st_mtime_ns))
 
     between_passes(monkeypatch, garble)
