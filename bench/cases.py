@@ -12,7 +12,7 @@ class Case:
     needs_root: bool = True
 
 
-# The first four run before any sandbox has started, and the last one breaks the sandbox.
+# Those before `starts` run before any sandbox has started, and the last one breaks the sandbox.
 CASES = (
     Case("queue", ("admit_growth", "promises_kept"), needs_root=False),
     Case(
@@ -31,7 +31,20 @@ CASES = (
         ("variables_save_ratio", "variables_restore_ratio", "variables_memory_ratio"),
         needs_root=False,
     ),
-    Case("scale", ("scale_p95_ratio",)),
+    Case("copies", ("copy_sparse_ratio", "copy_large_ratio", "copy_small_ratio"), needs_root=False),
+    Case("staging", ("staging_ratio", "staging_again_ratio"), needs_root=False),
+    Case("environments", ("environment_build_ratio", "environment_reuse_ratio"), needs_root=False),
+    Case(
+        "scale",
+        (
+            "scale_p95_ratio",
+            "scale_stall_ms",
+            "scale_start_stall_ms",
+            "scale_memory_mib",
+            "scale_growth_mib",
+        ),
+    ),
+    Case("sweeps", ("sweep_ratio", "sweep_growth", "lists_ratio", "page_growth")),
     Case("starts", ("start_ratio", "ready_lag_s", "shell_ratio")),
     Case("turns", ("turn_ratio",)),
     Case("ssh", ("ssh_ratio", "ssh_forward_ratio", "ssh_direct_ratio", "connect_ratio")),
@@ -49,6 +62,7 @@ CASES = (
             "download_ratio",
         ),
     ),
+    Case("logs", ("logs_ratio",)),
     Case("kernels", ("kernel_cell_ratio", "kernel_wake_ratio")),
     Case("chaos", ("faults", "violations")),
 )

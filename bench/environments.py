@@ -1,35 +1,41 @@
 """What a job's environment adds to its start, beside `uv venv` and `uv pip install` of the same packages.
 
-    python -m bench.environments
-
 The job is the real wrapper as a local process, and this Python's packages stand for the image's. The index is on
 loopback, and both sides fetch all of its small wheels with an empty cache. So this measures our overhead, and
 leaves out what we save by not fetching the image's torch.
 """
 
-import argparse
-import json
 import sys
 import tempfile
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from bench.figures import Spread, interleaved, ratio
+from bench.figures import Figure, interleaved, seconds_of, worst_ratio
+from bench.setting import Setting
 from tests.agent.job.building import run_in_project, serve_uv, uv
 from tests.agent.local_pod import LocalPod
 from tests.support.package_index import package_index
 
 
-def seconds_of(work: Callable[[], None]) -> float:
-    began = time.monotonic()
-    work()
-    return time.monotonic() - began
+def measure(setting: Setting) -> Iterator[Figure]:
+    taken = {}
+    for packages in (5, 50):
+        with ExitStack() as stack:
+            taken[f"{packages} packages"] = _take(stack, packages, setting.rounds(3))
+    for name in ("build", "reuse"):
+        added = {
+            given: {
+                "uv": took["uv"],
+                "added": [ours - without for ours, without in zip(took[name], took["without"], strict=True)],
+            }
+            for given, took in taken.items()
+        }
+        yield worst_ratio(f"environment_{name}_ratio", added, "uv")
 
 
-def measure(stack: ExitStack, packages: int, rounds: int) -> dict[str, list[float]]:
+def _take(stack: ExitStack, packages: int, rounds: int) -> dict[str, list[float]]:
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pod")))
     index, pod = stack.enter_context(package_index(folder / "index")), LocalPod(folder)
     stack.callback(pod.stop)
@@ -55,21 +61,3 @@ def measure(stack: ExitStack, packages: int, rounds: int) -> dict[str, list[floa
         "reuse": lambda: job(file="requirements.txt"),
     }
     return interleaved({name: partial(seconds_of, work) for name, work in sides.items()}, rounds)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--packages", type=int, default=50)
-    parser.add_argument("--rounds", type=int, default=7)
-    options = parser.parse_args()
-    with ExitStack() as stack:
-        took = measure(stack, options.packages, options.rounds)
-    figures = {f"{name}_s": Spread.of(each) for name, each in took.items()}
-    for name in ("build", "reuse"):
-        added = [ours - without for ours, without in zip(took[name], took["without"], strict=True)]
-        figures[f"{name}_ratio"] = ratio(added, took["uv"])
-    print(json.dumps({name: str(each) for name, each in figures.items()}, indent=2))
-
-
-if __name__ == "__main__":
-    main()

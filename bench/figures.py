@@ -1,6 +1,7 @@
 """Taking samples side by side, and what is reported of them."""
 
 import statistics
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -66,3 +67,25 @@ def interleaved(sides: Mapping[str, Callable[[], T]], rounds: int, *, warm_up: i
 
 def short(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def seconds_of(work: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def worst_ratio(name: str, by_input: Mapping[str, Mapping[str, Sequence[float]]], peer: str) -> Figure:
+    """The worst ratio of any side's seconds to the peer's, on any input. Nothing should take over twice its peer."""
+    ratios = {
+        f"{given}, {side}": ratio(sides[side], sides[peer])
+        for given, sides in by_input.items()
+        for side in sides.keys() - {peer}
+    }
+    seconds = {
+        f"{given}, {side}, s": Spread.of(samples)
+        for given, sides in by_input.items()
+        for side, samples in sides.items()
+    }
+    worst = max(ratios, key=lambda each: ratios[each].median)
+    return Figure(name, ratios[worst], at_most=2, parts=seconds, notes=[f"The worst is {worst}."])

@@ -28,6 +28,15 @@ def plant_weights(folder: Path, files: int, size: int) -> None:
         (folder / f"shard{number}.bin").write_bytes(random.Random(number).randbytes(size))
 
 
+def plant_sparse(folder: Path, size: int) -> None:
+    """A file of this apparent size, with data in its first and last 8 MiB."""
+    data = random.Random(0).randbytes(2**23)
+    with (folder / "image.raw").open("wb") as file:
+        file.write(data)
+        file.seek(size - len(data))
+        file.write(data)
+
+
 def edit(folder: Path, number: int) -> str:
     """Put a new first line in one file, and return it."""
     rest = (folder / EDITED).read_text().rpartition("\n")[2]

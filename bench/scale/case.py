@@ -18,7 +18,7 @@ _ROUND_SECONDS = 20
 _CHURN_IN_A_ROUND = timedelta(minutes=1)
 # The allocator's pools wander by this much with nothing kept.
 _MEMORY_NOISE_MIB = 5
-_SPANS = ("reads", "first hour", "second hour")
+_HOURS = ("first hour", "second hour")
 
 Round = Mapping[tuple[str, str], Sequence[float]]
 
@@ -28,23 +28,34 @@ def measure(setting: Setting) -> Iterator[Figure]:
         sites = {"small": Site(stack, "small", SMALL), "large": Site(stack, "large", LARGE)}
         with step("Filling both clusters"), ThreadPoolExecutor() as pool:
             list(pool.map(Site.populate, sites.values()))
-        yield from figures(sites, setting.rounds(3), random.Random(setting.seed))
+        hours = _HOURS if setting.wants("scale_memory_mib", "scale_growth_mib") else ()
+        yield from figures(sites, setting.rounds(3), hours, random.Random(setting.seed))
 
 
-def figures(sites: Mapping[str, Site], rounds: int, chance: random.Random) -> Iterator[Figure]:
+def figures(
+    sites: Mapping[str, Site], rounds: int, hours: Sequence[str], chance: random.Random
+) -> Iterator[Figure]:
     large, readers = sites["large"], Readers(sites, chance)
     churn = Churn(large, chance)
-    large.vitals()  # forgets the stalls of the start
+    yield _start(sites)
     with step("Reading"):
         taken = [_round(readers, churn) for _ in range(rounds)]
     yield _p95_ratio(taken)
-    spans, notes = [large.vitals()], []
-    for hour in _SPANS[1:]:
+    spans, notes = {"reads": large.vitals()}, []
+    for hour in hours:
         churn.begin_with_the_same_users()
         with step(f"Playing the {hour} of churn"), readers.reading(pause=2):
             notes.append(churn.play(timedelta(hours=1)))
-        spans.append(large.vitals())
-    yield from _health(spans, notes)
+        spans[hour] = large.vitals()
+    yield from _health(spans)
+    if hours:
+        yield from _memory(*spans.values(), notes=notes)
+
+
+def _start(sites: Mapping[str, Site]) -> Figure:
+    stalls = {f"{name}, ms": once(site.vitals()["longest_stall_ms"]) for name, site in sites.items()}
+    waits = {f"{name}, until it answers, s": once(site.start_seconds) for name, site in sites.items()}
+    return Figure("scale_start_stall_ms", stalls["large, ms"], parts=stalls | waits)
 
 
 def _round(readers: Readers, churn: Churn) -> Round:
@@ -62,21 +73,20 @@ def _p95_ratio(rounds: Sequence[Round]) -> Figure:
         parts[f"{read}, small, p95 ms"] = Spread.of(small)
         parts[f"{read}, large, p95 ms"] = Spread.of(large)
     worst = max(ratios, key=lambda read: ratios[read].median)
-    return Figure("scale_p95_ratio", ratios[worst], at_most=3, parts=parts, notes=[f"The worst is {worst}."])
+    return Figure("scale_p95_ratio", ratios[worst], at_most=2, parts=parts, notes=[f"The worst is {worst}."])
 
 
-def _health(spans: Sequence[Vitals], notes: Sequence[str]) -> Iterator[Figure]:
+def _health(spans: Mapping[str, Vitals]) -> Iterator[Figure]:
     def of_all(name: str, combine: Callable[[Iterable[float]], float] = sum) -> Spread:
-        return once(combine(span[name] for span in spans))
+        return once(combine(span[name] for span in spans.values()))
 
-    start, before, after = spans
     yield Figure(
         "scale_read_calls",
         of_all("calls_by_reads"),
         at_most=0,
         parts={"reads": of_all("reads"), "Kubernetes calls of all else": of_all("other_calls")},
     )
-    stalls = {f"{name}, ms": once(span["longest_stall_ms"]) for name, span in zip(_SPANS, spans, strict=True)}
+    stalls = {f"{name}, ms": once(span["longest_stall_ms"]) for name, span in spans.items()}
     yield Figure(
         "scale_stall_ms",
         of_all("longest_stall_ms", max),
@@ -88,6 +98,9 @@ def _health(spans: Sequence[Vitals], notes: Sequence[str]) -> Iterator[Figure]:
             "route checks": of_all("route_checks"),
         },
     )
+
+
+def _memory(start: Vitals, before: Vitals, after: Vitals, *, notes: Sequence[str]) -> Iterator[Figure]:
     yield Figure(
         "scale_memory_mib", once(after["peak_mib"]), at_most=500, notes=["The peak, start included."]
     )

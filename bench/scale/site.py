@@ -5,9 +5,9 @@ import os
 import secrets
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ import yaml
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
+from bench.figures import seconds_of
 from bench.scale import etcd
 from bench.scale.copies import Copies, add_first_tokens
 from bench.scale.population import (
@@ -93,13 +94,13 @@ class Site:
             run("ip", "-batch", "-", input=f"link set lo up\nroute add local {POD_RANGE} dev lo\n")
         self.programs = _Programs(self.layout, stack, self._network)
         self._hub = stack.enter_context(_client(url(HUB_PORT)))
-        self._kubectl = Kubectl(self._tools.clients, self.layout.kubeconfig)
+        self.kubectl = Kubectl(self._tools.clients, self.layout.kubeconfig)
 
     def network(self) -> AbstractContextManager[None]:
         return linux.visit_network(self._network)
 
-    def populate(self) -> None:
-        """Have the hub make one user's things, and start it again on a cluster full of copies of them."""
+    def start(self) -> None:
+        """Start the hub on a cluster that has nodes and no work."""
         with self.network():
             self._start_kubernetes()
             self.programs.start(
@@ -111,12 +112,21 @@ class Site:
             self._start_nodes()
             self._start_hub()
             add_first_tokens(self.layout.hub)
+
+    @contextmanager
+    def without_the_hub(self) -> Iterator[None]:
+        self.programs.kill("hub")
+        yield
+        self._start_hub()
+
+    def populate(self) -> None:
+        """Have the hub make one user's things, and start it again on a cluster full of copies of them."""
+        self.start()
+        with self.network():
             self._use_as_the_first_user()
             self.programs.kill("hub")
             self.programs.kill("nodes")
-            originals = self._kubectl.get(
-                "pods,jobs,pvc,secrets", "--show-managed-fields", f"-l{names.OWNER}"
-            )
+            originals = self.kubectl.get("pods,jobs,pvc,secrets", "--show-managed-fields", f"-l{names.OWNER}")
             copies = Copies(self.population, originals["items"], self.layout.hub)
             etcd.store(copies.objects())
             copies.add_rows()
@@ -142,8 +152,8 @@ class Site:
         pem = b"".join(base64.b64decode(user[f"client-{part}-data"]) for part in ("certificate", "key"))
         (pki(self.layout) / "administrator.pem").write_bytes(pem)
         self.kubernetes = self._stack.enter_context(_client(API_URL, as_administrator(pki(self.layout))))
-        self._kubectl.create_hub_namespace(NAMESPACE, self.layout.hub / "kubeconfig")
-        self._kubectl.apply(_STORAGE_CLASS)
+        self.kubectl.create_hub_namespace(NAMESPACE, self.layout.hub / "kubeconfig")
+        self.kubectl.apply(_STORAGE_CLASS)
         etcd.store([*map(node, self.population.all_nodes), *map(daemon_pod, self.population.job_nodes)])
 
     def _start_nodes(self) -> None:
@@ -175,7 +185,7 @@ class Site:
                 return self._hub.get("/hub/health").is_success
             return False
 
-        wait_for(answers, "the hub", _TIMEOUT, interval=0.3)
+        self.start_seconds = seconds_of(lambda: wait_for(answers, "the hub", _TIMEOUT, interval=0.3))
 
     def _use_as_the_first_user(self) -> None:
         user, key = user_name(0), Ed25519PrivateKey.generate().public_key()

@@ -28,6 +28,8 @@ API_URL = f"https://{LOOPBACK}:{API_PORT}"
 PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
 JOBS = f"/apis/batch/v1/namespaces/{NAMESPACE}/jobs"
 MERGE = {"Content-Type": "application/merge-patch+json"}
+# A job with this word in its command succeeds as soon as it has started.
+ENDS_AT_ONCE = "ends-at-once"
 
 _GIB = 2**30
 
@@ -47,14 +49,16 @@ def status(pod: Obj, phase: str) -> Obj:
     now = timestamp(datetime.now(UTC))
     state: Obj = {"running": {"startedAt": now}}
     if phase == "Succeeded":
-        state = {"terminated": {"startedAt": pod["status"]["startTime"], "finishedAt": now, "exitCode": 0}}
+        times = {"startedAt": pod["status"]["startTime"], "finishedAt": now}
+        # Without the wrapper's report, a quick end would count as a fault of the image.
+        state = {"terminated": times | {"exitCode": 0, "message": json.dumps({"at": now})}}
     is_ready = phase == "Running"
 
     def statuses(containers: str) -> list[Obj]:
         return [
             {"name": each["name"], "image": each["image"], "state": state, "ready": is_ready}
             | {"containerID": f"containerd://{pod['metadata']['uid']}", "imageID": f"sha256:{'0' * 64}"}
-            for each in pod["spec"][containers]
+            for each in pod["spec"].get(containers, ())
         ]
 
     kinds = ("PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady", "PodScheduled")
@@ -107,6 +111,9 @@ class Nodes:
             )
             running = status(pod, "Running") | {"podIP": next(self._addresses)}
             await self._call("PATCH", f"{path}/status", {"status": running})
+            if ENDS_AT_ONCE in json.dumps(pod["spec"]):
+                ended = status(pod | {"status": running}, "Succeeded")
+                await self._call("PATCH", f"{path}/status", {"status": ended})
         elif change == "MODIFIED" and is_terminating(pod):
             this_one = {"uid": pod["metadata"]["uid"]}
             await self._call("DELETE", path, {"gracePeriodSeconds": 0, "preconditions": this_one})

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from bench import trees
-from bench.figures import Figure, Spread, interleaved, ratio
+from bench.figures import Figure, interleaved, worst_ratio
 from bench.setting import Setting
 from bench.transfers.project import CLI, PEER, Project
 from tests.support.own_hub import own_hub
@@ -50,12 +50,4 @@ def figures(user: User, folder: Path, rounds: int) -> Iterator[Figure]:
         if "files" in tree:
             taken[_WATCH][tree] = {CLI: project.watched(rounds), PEER: taken["sync_ratio"][tree][PEER]}
     for name, by_tree in taken.items():
-        ratios = [
-            ratio(sides[side], sides[PEER]) for sides in by_tree.values() for side in sides.keys() - {PEER}
-        ]
-        seconds = {
-            f"{tree}, {side}, s": Spread.of(samples)
-            for tree, sides in by_tree.items()
-            for side, samples in sides.items()
-        }
-        yield Figure(name, max(ratios, key=lambda each: each.median), at_most=2, parts=seconds)
+        yield worst_ratio(name, by_tree, PEER)
