@@ -40,7 +40,7 @@ async def set_quota(call: Call, request: SetQuota) -> list[QuotaChange]:
 
 @endpoint("DELETE admin/quotas", {200: list[QuotaChange]}, access="admin", query=RemoveQuota)
 async def remove_quota(call: Call, request: RemoveQuota) -> list[QuotaChange]:
-    """Remove limits that an admin has set, so that the settings' hold again."""
+    """Remove limits that an admin has set, so that those in the settings hold again."""
     actor = actor_of_whole_hub(call)
     changes = await call.control.quotas.remove(request)
     await _report(call, actor, "quota_rm", changes, request.reason, f"removed {describe_changes(changes)}")
