@@ -44,7 +44,11 @@ def measure(setting: Setting) -> Iterator[Figure]:
 
     for name, least in _SHARES.items():
         shares = [its[name] for _, its in played]
-        yield Figure(name, once(min(shares)), at_least=least, parts=by_trace(shares))
+        # Where the made-up weeks are played too, `promises_kept` is theirs.
+        is_taken = name == "promises_kept" and setting.wants(name)
+        yield Figure(
+            f"trace_{name}" if is_taken else name, once(min(shares)), at_least=least, parts=by_trace(shares)
+        )
     for name, (ours, peers, most) in _RATIOS.items():
         ratios = [max(its[ours], _LEAST_MINUTES) / max(its[peers], _LEAST_MINUTES) for _, its in played]
         of_all = max(ratios) if name == "longest_wait_ratio" else statistics.geometric_mean(ratios)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bench.queue.cluster import GPUS_PER_NODE
 from bench.queue.workload import DAY, Lab, Task
-from devpod_spawner.core.settings.policy import LeaseSettings
+from devpod_spawner.core.settings.policy import LeaseSettings, QueueSettings
 from sandbox.errors import SandboxError
 
 _COLUMNS = ("submit", "run", "limit", "gpus", "user")
@@ -18,6 +18,7 @@ _FORMAT = (
     "Times are in seconds."
 )
 _LONGEST_LEASE = int(LeaseSettings().job_max.total_seconds())
+_LONG_WORK = QueueSettings().long_work
 _USUAL_LOAD = 0.85
 _WARM_UP = 4 * DAY
 _MOST_NODES = 10_000
@@ -71,6 +72,11 @@ def read_trace(path: Path, nodes: int | None, seed: int) -> Trace:
         "had no user, and got one as in the made-up week": sum(not job.user for job in jobs),
         "had no limit, and got one as in the made-up week": sum(not job.limit for job in jobs),
         "were larger than the cluster, and got all of it": sum(job.gpus > size for job in jobs),
+        "were too large for so long a lease: a hub would refuse them, but they are played": sum(
+            (task.lease or 0) > _LONG_WORK.after.total_seconds()
+            and 100 * task.gpus > _LONG_WORK.percent * size
+            for task in tasks
+        ),
     }
     notes = [f"{count:,} of {len(jobs):,} jobs {what}." for what, count in changes.items() if count]
     counted = range(_WARM_UP, ends - begins - DAY)

@@ -1,8 +1,11 @@
 """Job logs are read as people save them, or refused with the cause."""
 
+from contextlib import ExitStack
+
 import pytest
 
-from bench.trace import measures_of
+from bench.setting import Setting
+from bench.trace import measure, measures_of
 from bench.trace.logs import read_trace
 from sandbox.errors import SandboxError
 
@@ -18,6 +21,21 @@ def test_a_log_is_played_through_the_plan_and_its_peers(tmp_path):
     found = measures_of(read(tmp_path, CLEAN))
     assert (found["waited"], found["promises_kept"], found["likely_range_holds"]) == (1, 1, 1)
     assert found["mean wait, min"] == found["mean wait, min: first fit"] == 29.5
+
+
+@pytest.mark.parametrize(
+    ("wanted", "name"), [("mean_wait_ratio", "promises_kept"), ("promises_kept", "trace_promises_kept")]
+)
+def test_the_figure_of_the_made_up_weeks_is_not_overwritten(tmp_path, wanted, name):
+    read(tmp_path, CLEAN)
+    traces = [(tmp_path / "log.csv", 2)]
+    setting = Setting(ExitStack(), names=frozenset([wanted]), rounds=None, seed=0, traces=traces)
+    assert [each.name for each in measure(setting) if each.name.endswith("promises_kept")] == [name]
+
+
+def test_work_that_a_hub_would_refuse_is_noted(tmp_path):
+    trace = read(tmp_path, CLEAN + "70,60,90000,16,cy\n80,60,90000,8,cy\n")
+    assert trace.notes[0].startswith("1 of 4 jobs were too large for so long a lease")
 
 
 @pytest.mark.parametrize(
