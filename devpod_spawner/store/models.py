@@ -190,6 +190,15 @@ class Reservation(Base):
     """In seconds since 1970."""
 
 
+class LastPlan(Base):
+    """One row: the `KeptSlots`. They fit together only as a whole, and one plan may move thousands."""
+
+    __tablename__ = "devpod_last_plan"
+
+    id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    slots: Mapped[dict[str, Any]]
+
+
 class Secret(Base):
     """The name of a user's secret. Its value is in Kubernetes."""
 

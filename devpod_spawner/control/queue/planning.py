@@ -19,6 +19,7 @@ from devpod_spawner.core.queue.availability import limits_view
 from devpod_spawner.core.queue.cluster_state import ClusterState
 from devpod_spawner.core.queue.explain import BEHIND, Explainer
 from devpod_spawner.core.queue.items import QueueItem, ResourceRequest
+from devpod_spawner.core.queue.kept_slots import plan_from, slots_to_keep
 from devpod_spawner.core.queue.likely import likely_starts
 from devpod_spawner.core.queue.placement import Placement
 from devpod_spawner.core.queue.planner import Plan, make_plan
@@ -92,7 +93,7 @@ class Queue:
         )
 
     async def _make_plan(self, cluster_state: ClusterState, items: Sequence[QueueItem]) -> Plan:
-        last = self._plan
+        last = self._plan or plan_from(self.records.slots, items, cluster_state)
         return await in_slices(lambda pause: make_plan(cluster_state, items, last, pause=pause))
 
     async def refresh(self) -> None:
@@ -121,6 +122,7 @@ class Queue:
             plan = await self._make_plan(await self.cluster_state({each.owner for each in items}), items)
             await self.records.keep(plan.placements.values())
             await self._forecast(plan)
+        await self.records.keep_slots(slots_to_keep(plan) if plan else {})
         await self.records.tidy()
         self._context.queue_cache.plan, self._planned_from, self._shown = plan, inputs, None
         self._replanned_at, took = began, time.monotonic() - began

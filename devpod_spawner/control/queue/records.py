@@ -18,6 +18,7 @@ from devpod_spawner.core.jobs.choices import next_request
 from devpod_spawner.core.manifests.jobs.template import JobTemplate
 from devpod_spawner.core.queue.explain import first_sentence
 from devpod_spawner.core.queue.items import QueueItem, ResourceRequest, Slot, as_moment, as_seconds
+from devpod_spawner.core.queue.kept_slots import KeptSlots
 from devpod_spawner.core.queue.placement import Placement
 from devpod_spawner.core.queue.retries import AVOIDED_FOR, avoiding_failed_nodes
 from devpod_spawner.store import jobs as stored_jobs
@@ -41,6 +42,7 @@ class QueueRecords:
         """The waiting pods, by owner and server."""
         self._pod_items: dict[str, QueueItem] = {}
         self._reservations: dict[str, Reservation] = {}
+        self.slots: KeptSlots = {}
         self._jobs: dict[str, QueueItem] = {}
         """The waiting jobs, by the name of the launch that each waits for."""
         self._by_row: dict[Job, QueueItem] = {}
@@ -60,9 +62,10 @@ class QueueRecords:
 
     async def load(self) -> None:
         if not self._is_loaded:
-            pods, reservations = await self._db.run(stored.load)
+            pods, reservations, slots = await self._db.run(stored.load)
             if not self._is_loaded:
                 self._reservations, self._is_loaded = {each.id: each for each in reservations}, True
+                self.slots = slots
                 for pod in pods:
                     self._note_pod(pod)
 
@@ -229,6 +232,13 @@ class QueueRecords:
                 if each.has_news
             ]
         )
+
+    async def keep_slots(self, slots: KeptSlots) -> None:
+        """Store them for a restart. If the database is away, the queue goes on and a later plan stores its own."""
+        if slots != self.slots:
+            with suppress(Refusal):
+                await self._db.run(stored.save_slots, slots)
+                self.slots = slots
 
     async def release(self, key: str) -> None:
         """Give up a request's held start and its promise."""

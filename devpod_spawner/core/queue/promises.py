@@ -47,7 +47,7 @@ class Promises:
             before = last.get(item.id)
             if not item.promised or item.reservation or item.stalled or (before and before.limited):
                 continue
-            # After the hub's restart there is no last slot, and the promises themselves give the order.
+            # Where no last slot was stored, the promises themselves give the order.
             slot = self._slots[item.id] = (before and before.slot) or Slot(-NEVER)
             if before and before.is_guarded and self.is_at_risk(item, slot.start):
                 self._guarded.add(item.id)

@@ -1,12 +1,16 @@
 """Short work goes first, but only as far as promises allow; and the likely start."""
 
+import json
+import random
 from dataclasses import replace
 from datetime import timedelta
 
 import pytest
 
 from devpod_spawner.core.queue.explain import Explainer
+from devpod_spawner.core.queue.kept_slots import plan_from, slots_to_keep
 from devpod_spawner.core.queue.likely import likely_starts
+from devpod_spawner.core.queue.planner import make_plan
 from devpod_spawner.core.queue.recent_usage import RecentUsage
 from devpod_spawner.core.usage.ledger import Ledger
 from devpod_spawner.core.usage.pod_times import UsageRecord
@@ -54,6 +58,21 @@ def test_a_promise_outlasts_a_restart_but_not_a_higher_class():
     assert order(world) == [patient, short]
     urgent = world.submit("cy", 8, 2, priority="high")
     assert (order(world)[0], world.starts_in(urgent)) == (urgent, 5)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_restart_changes_no_slot(seed):
+    chance, world = random.Random(seed), World(8, 8, 8, 8)
+    for number in range(24):
+        nodes, hours = chance.choice([1, 1, 1, 2, 3]), chance.choice([1, 2, 4, 8, 12])
+        gpus = chance.choice([1, 4, 8]) if nodes == 1 else 8
+        world.submit(f"user{number}x", gpus, hours, nodes=nodes, runs=hours * chance.choice([0.2, 1]))
+        world.run_for(0.4)
+        state, items = world.cluster_state(), list(world.waiting.values())
+        restored = plan_from(json.loads(json.dumps(slots_to_keep(world.plan))), items, state)
+        with_restart, without = (make_plan(state, items, last) for last in (restored, world.plan))
+        assert slots_to_keep(with_restart) == slots_to_keep(without)
+    assert len(slots_to_keep(without)) > 3
 
 
 def test_an_old_backlog_with_exact_limits_lets_a_newcomer_in_and_one_request_pays():
