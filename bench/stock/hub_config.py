@@ -21,7 +21,7 @@ spawner = c.KubeSpawner
 spawner.namespace = env["STOCK_NAMESPACE"]
 spawner.image = env["STOCK_IMAGE"]
 spawner.cmd = ["jupyterhub-singleuser"]
-spawner.start_timeout = 300
+spawner.start_timeout = spawner.http_timeout = 300
 spawner.cpu_guarantee = 0.01
 spawner.mem_guarantee = "128M"
 spawner.mem_limit = "4G"
