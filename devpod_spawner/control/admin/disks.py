@@ -50,7 +50,7 @@ class AllDisks:
             return UsersDisk(
                 **vars(replace(admins_view(obj), owner=owner(obj).name)),
                 owner_is_deleted=owner(obj).owner not in not_deleted,
-                may_give=rights.may_give_disks and not is_snapshot(obj),
+                may_give=rights.may_give_disks_of(owner(obj)) and not is_snapshot(obj),
                 used_bytes=use.used if use else None,
             )
 

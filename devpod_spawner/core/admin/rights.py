@@ -38,9 +38,8 @@ class Rights:
     protected: frozenset[str] = frozenset()
     """The hub's admins, whom the actor may not act on. Empty if the actor is one."""
 
-    @property
-    def may_give_disks(self) -> bool:
-        return self.overrules and self.offboard.everyone
+    def may_give_disks_of(self, person: Person) -> bool:
+        return self.overrules and self.offboard.everyone and person.name not in self.protected
 
     def may_manage(self, person: Person) -> bool:
         return self.manage.everyone or (self.manage.covers(person) and person.name not in self.protected)
@@ -59,10 +58,22 @@ class Rights:
     def check_offboard(self, person: Person) -> None:
         if not self.offboard.covers(person):
             raise Refusal("forbidden", "Blocking and offboarding take the scope delete:users over this user.")
-        if person.name in self.protected:
-            raise Refusal("forbidden", f"{person.name} is an administrator: only another can do that.")
+        self._check_unprotected(person)
         if person.name == self.actor:
             raise Refusal("conflict", "You cannot do that to yourself. Ask another administrator.")
+
+    def check_handover(self, *parties: Person) -> None:
+        """The receiver counts too: their pods would run whatever the disk holds."""
+        if not (self.overrules and self.offboard.everyone):
+            raise Refusal(
+                "forbidden", "Giving a disk takes the scopes delete:users and admin:servers over everyone."
+            )
+        for person in parties:
+            self._check_unprotected(person)
+
+    def _check_unprotected(self, person: Person) -> None:
+        if person.name in self.protected:
+            raise Refusal("forbidden", f"{person.name} is an administrator: only another can do that.")
 
     def check_lifting(self, blocked_by: str) -> None:
         if not self.offboard.everyone and blocked_by != self.actor:

@@ -82,3 +82,13 @@ def test_a_lead_changes_only_an_exemption_of_their_own():
     assert allowed(LEAD.check_change_of_exemption, LEAD.actor)
     assert not allowed(LEAD.check_change_of_exemption, "someone")
     assert allowed(ADMIN.check_change_of_exemption, "someone")
+
+
+def test_only_an_admin_takes_a_disk_from_an_admin_or_puts_one_in_their_pods():
+    deputy = replace(ADMIN, protected=frozenset({"boss"}))
+    assert allowed(deputy.check_handover, MEMBER, STRANGER)
+    assert allowed(ADMIN.check_handover, MEMBER, BOSS)
+    assert not allowed(deputy.check_handover, MEMBER, BOSS)
+    assert not allowed(deputy.check_handover, BOSS, MEMBER)
+    assert not allowed(LEAD.check_handover, MEMBER, LEADER)
+    assert [deputy.may_give_disks_of(each) for each in (MEMBER, BOSS)] == [True, False]

@@ -25,16 +25,12 @@ async def list_users_disks(call: Call, wanted: ListDisks) -> list[UsersDisk]:
 async def give_disk(call: Call, request: GiveDisk, claim: str) -> GivenDisk:
     """Make a disk that nothing uses another user's, whatever their quota. Both are told. Its snapshots stay behind."""
     control, rights = call.control, rights_of(call)
-    if not rights.may_give_disks:
-        raise Refusal(
-            "forbidden", "Giving a disk takes the scopes delete:users and admin:servers over everyone."
-        )
+    rights.check_handover()  # before any answer tells who or what exists
     with about("user"):
         if not (user := call.find_user(request.user)):
             raise no_such_user(request.user)
     giver, receiver = await control.all_disks.owner_of(claim), await call.plugin.person(user)
-    if giver.name in rights.protected:
-        raise Refusal("forbidden", f"{giver.name} is an administrator: only another can do that.")
+    rights.check_handover(giver, receiver)
     given = await control.all_disks.give(claim, giver, DiskOwner(receiver, home_claim_names(user)), request)
     what = f"a disk of {giver.name} ({claim}) to {receiver.name}, as {given.disk}"
     what += f", and renamed the disk that had that name to {given.set_aside_as}" if given.set_aside_as else ""
