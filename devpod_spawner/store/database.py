@@ -21,6 +21,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 VERSION_TABLE = "devpod_alembic_version"
+MIGRATIONS = str(Path(__file__).parent / "migrations")
 MEMORY = "memory"
 """The key in `Session.info` of a dict that outlives the session."""
 _READ_ONLY_TRANSACTION = "25006"
@@ -55,9 +56,7 @@ class Database:
 
     def migrate(self) -> None:
         config = Config()
-        config.set_main_option(
-            "script_location", str(Path(__file__).parent / "migrations").replace("%", "%%")
-        )
+        config.set_main_option("script_location", MIGRATIONS.replace("%", "%%"))
         try:
             if self.engine.dialect.name == "sqlite":
                 Path(self.engine.url.database or "").touch(mode=0o600)

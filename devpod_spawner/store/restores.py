@@ -16,13 +16,20 @@ from pathlib import Path
 from typing import IO
 from zipfile import BadZipFile, ZipFile
 
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
 from sqlalchemy import URL, Connection, NullPool, column, create_engine, insert, inspect, make_url, table
 from sqlalchemy.exc import SQLAlchemyError
 
+from devpod_spawner.store.database import MIGRATIONS, VERSION_TABLE
 from devpod_spawner.store.models import AuditEntry, UtcTime
 
 _OTHER_SESSIONS = """SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()
     AND usename = current_user AND backend_type = 'client backend' AND pid <> pg_backend_pid()"""
+_OTHER_OWNER = (
+    "SELECT tableowner FROM pg_tables WHERE schemaname = current_schema() AND tableowner <> current_user"
+)
+_TELLING_TABLES = {"hub": ("spawners", "JupyterHub"), "devpod": (VERSION_TABLE, "devpod-spawner")}
 # Only the columns that every release has.
 _AUDIT = table(
     AuditEntry.__tablename__, column("at", UtcTime), *map(column, ("actor", "action", "reason", "detail"))
@@ -45,17 +52,25 @@ def restore_databases(
         for name, place in places.items():
             with archive.open(name) as file:
                 connection = stack.enter_context(
-                    _postgresql(file, place, password)
+                    _postgresql(file, name, place, password)
                     if "://" in place
                     else _sqlite(file, Path(place), f"before-{now:%Y%m%d-%H%M%S.%f}", kept)
                 )
+            _check_release(connection)
             if inspect(connection).has_table(_AUDIT.name):
                 connection.execute(insert(_AUDIT).values(at=now, action="restore", **entry))
     return sorted(set(kept))
 
 
+def _check_release(connection: Connection) -> None:
+    """Refuse a backup that the hub, whose code this is, could not open."""
+    found = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE}).get_current_heads()
+    if set(found) - {each.revision for each in ScriptDirectory(MIGRATIONS).walk_revisions()}:
+        raise NotRestored("The backup is from a newer release. Upgrade the hub, or use an earlier backup.")
+
+
 @contextmanager
-def _postgresql(file: IO[bytes], address: str, password: str | None) -> Iterator[Connection]:
+def _postgresql(file: IO[bytes], name: str, address: str, password: str | None) -> Iterator[Connection]:
     """Replace the schema's tables in one transaction. Those of a later release go too."""
     url = make_url(address).set(drivername="postgresql+psycopg2")
     with create_engine(
@@ -65,8 +80,16 @@ def _postgresql(file: IO[bytes], address: str, password: str | None) -> Iterator
             raise NotRestored(
                 f"Something is connected to {url.database} as its user. If it is a hub, stop it."
             )
-        for name in map(connection.dialect.identifier_preparer.quote, inspect(connection).get_table_names()):
-            connection.exec_driver_sql(f"DROP TABLE {name} CASCADE")
+        tables, (telling, program) = inspect(connection).get_table_names(), _TELLING_TABLES[name]
+        if tables and telling not in tables:
+            raise NotRestored(
+                f"{url.database} has tables, but not {program}'s. Name its own, or an empty one."
+            )
+        # The hub would have no right to the new tables, and its sessions were not counted.
+        if owner := connection.exec_driver_sql(_OTHER_OWNER).scalar():
+            raise NotRestored(f"{owner} owns tables in {url.database}. Restore as the hub's own user.")
+        for each in map(connection.dialect.identifier_preparer.quote, tables):
+            connection.exec_driver_sql(f"DROP TABLE {each} CASCADE")
         for statement, rows in map(json.loads, file):
             connection.exec_driver_sql(statement, {"rows": rows})
         yield connection

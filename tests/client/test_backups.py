@@ -14,6 +14,7 @@ from devpod_spawner.client.backups.restoring import places_of
 from devpod_spawner.client.config import Login
 from devpod_spawner.client.errors import DevPodError
 from devpod_spawner.core.api.results.backup import Contents
+from devpod_spawner.core.names import TICKET_KEY_SECRET
 
 SECRET = {"metadata": {"name": "key", "uid": "s1"}, "data": {"a": "Yg=="}}
 CLAIM = {
@@ -92,6 +93,33 @@ def test_a_volume_that_is_not_free_is_left_alone_and_only_the_hub_gets_a_new_one
 def test_in_place_newer_secrets_stay_and_a_removed_disk_stays_removed():
     plan = plan_objects(BACKUP, "lab", {"key": SECRET | {"data": {}}}, {}, volume(uid="c1"), ())
     assert (plan.secrets, plan.claims, plan.volumes, plan.left_out) == ([], [], [], {})
+
+
+def test_a_disk_whose_name_a_new_claim_has_taken_is_named():
+    assert plan_objects(BACKUP, "lab", {}, {"disk": CLAIM}, {}, ()).left_out == {}
+    newer = {"disk": CLAIM | {"spec": {"volumeName": "empty"}}}
+    plan = plan_objects(BACKUP, "lab", {}, newer, volume(uid="c1"), ())
+    assert (plan.claims, plan.volumes) == ([], [])
+    assert "without its volume pv" in plan.left_out["disk"]
+
+
+def test_the_plan_tells_of_another_hub_and_of_access_that_comes_back():
+    def warnings(**present):
+        secrets = {TICKET_KEY_SECRET: SECRET | present} if present else {}
+        return " ".join(plan_objects(BACKUP, "lab", secrets, {}, {}, ()).warnings)
+
+    assert "blocked" in warnings()
+    assert "ANOTHER" not in warnings()
+    assert "ANOTHER" in warnings(metadata={"uid": "s2"}, data={"a": "Yw=="})
+    assert warnings(metadata={"uid": "s2"}) == warnings(data={"a": "Yw=="}) == ""
+
+
+def test_the_hub_records_no_backup_that_has_nowhere_to_go(tmp_path, monkeypatch):
+    monkeypatch.setenv("DEVPOD_BACKUP_KEY", "key")
+    monkeypatch.setattr(taking.Hub, "stream", lambda *_: pytest.fail("The hub was asked"))
+    (file := tmp_path / "file").touch()
+    with pytest.raises(DevPodError, match="Cannot write in"):
+        taking.take_backup(Login("http://hub.invalid/", None), f"{file}/", None, keep=1, keep_volumes=False)
 
 
 def test_our_file_goes_beside_the_hubs_and_postgresql_is_never_assumed():

@@ -88,6 +88,34 @@ def test_all_comes_back_as_it_was_and_a_later_releases_tables_go(filled, dump):
             assert old.execute("SELECT count(*) FROM devpod_later").fetchone() == (0,)
 
 
+def test_a_newer_releases_backup_is_refused(filled, dump):
+    change(filled, "UPDATE devpod_alembic_version SET version_num = 'later'")
+    archive, places = backed_up(filled)
+    change(filled, "DELETE FROM devpod_notices")
+    before = dump()
+    with pytest.raises(NotRestored, match="newer release"):
+        restore_databases(archive, places, None, ENTRY)
+    assert dump() == before
+
+
+@pytest.mark.parametrize("url", ["postgresql"], indirect=True)
+@pytest.mark.parametrize(
+    ("statement", "why"),
+    [
+        ("ALTER TABLE spawners RENAME TO experiments", "not JupyterHub's"),
+        ("ALTER TABLE users OWNER TO pg_monitor", "pg_monitor owns tables"),
+    ],
+    ids=["another program's", "another user's"],
+)
+def test_a_database_that_is_not_the_hubs_own_is_left_whole(filled, dump, statement, why):
+    archive, places = backed_up(filled)
+    change(filled, statement)
+    before = dump()
+    with pytest.raises(NotRestored, match=why):
+        restore_databases(archive, places, None, ENTRY)
+    assert dump() == before
+
+
 def test_nothing_changes_under_a_running_hub_or_with_a_damaged_second_database(filled, dump, tmp_path):
     archive, places = backed_up(filled)
     change(filled, "DELETE FROM devpod_notices")

@@ -9,6 +9,8 @@ from .kubectl import Obj
 # Kubernetes' own notes on a claim's binding. With them, a new claim would count as having lost its volume.
 _OF_THE_BINDING = ("pv.kubernetes.io/", "volume.kubernetes.io/", "volume.beta.kubernetes.io/storage-prov")
 _HELMS_NAMESPACE = "meta.helm.sh/release-namespace"
+# Each hub makes this Secret for itself, and never changes it.
+_HUBS_MARK = "devpod-ticket-key"
 
 
 @dataclass
@@ -21,6 +23,7 @@ class Objects:
     claims: list[Obj] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)
     """The claims that cannot come back, each with the reason."""
+    warnings: list[str] = field(default_factory=list)
 
 
 def plan_objects(
@@ -34,10 +37,15 @@ def plan_objects(
     """`hubs_claims` hold the databases, so they are made even without their old volumes."""
     plan = Objects(secrets=[_anew(s, "Secret", namespace) for s in backup.secrets if _name(s) not in secrets])
     is_in_place = is_the_same_namespace(backup, secrets)
+    plan.warnings = [] if is_in_place else _warnings(backup, secrets)
     for old in backup.claims:
         name, volume_name = _name(old), old["spec"].get("volumeName")
         # Where the namespace has lived on, a missing disk is one that its user has removed.
-        if name in claims or (is_in_place and name not in hubs_claims):
+        if is_in_place and name not in hubs_claims:
+            continue
+        if name in claims:
+            if name not in hubs_claims and volume_name not in (None, claims[name]["spec"].get("volumeName")):
+                plan.left_out[name] = f"a claim without its volume {volume_name} has taken its name"
             continue
         claim = _anew(old, "PersistentVolumeClaim", namespace)
         claim["spec"] = {key: value for key, value in old["spec"].items() if not key.startswith("dataSource")}
@@ -62,6 +70,21 @@ def is_the_same_namespace(backup: Contents, secrets: Mapping[str, Obj]) -> bool:
     return bool(
         {s["metadata"]["uid"] for s in backup.secrets} & {s["metadata"]["uid"] for s in secrets.values()}
     )
+
+
+def _warnings(backup: Contents, secrets: Mapping[str, Obj]) -> list[str]:
+    """What the operator must know of a namespace that lacks the very Secrets that were backed up."""
+    undone = (
+        "Whoever was blocked or deleted since the backup, or lost a token, key or right, has it all back."
+    )
+    if not (present := secrets.get(_HUBS_MARK)):
+        return [undone]
+    if any(each.get("data") == present.get("data") for each in backup.secrets):  # from an earlier restore
+        return []
+    return [
+        "This namespace has ANOTHER hub than the one that was backed up, whose records are replaced.",
+        undone,
+    ]
 
 
 def _is_free_for(claim: Obj, volume: Obj, namespace: str) -> bool:

@@ -3,14 +3,15 @@
 import base64
 import os
 import re
+import tempfile
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
 from ...core.api.results.backup import KEY_SECRET
 from ..config import Login
-from ..errors import DevPodError
-from ..files import write_atomically
+from ..errors import DevPodError, cause_of
+from ..files import make_private_dir, write_atomically
 from ..transport.hub import Hub
 from .archive import contents_of
 from .kubectl import Kubectl
@@ -40,12 +41,15 @@ def take_backup(
         raise DevPodError(f"{to} exists. Name a new file, or a folder.", "local_file")
     if keep is not None and (keep < 1 or not is_folder):
         raise DevPodError("--keep takes a folder, and keeps one backup at least.", "bad_usage")
+    _check_writable(os.path.abspath(to if is_folder else os.path.dirname(to)))
     key = os.environ.get("DEVPOD_BACKUP_KEY") or _read_key(Kubectl(namespace))
     backup = b"".join(Hub(login, _TIMEOUT_SECONDS).stream("POST", "admin/backup", {"key": key}))
     contents = contents_of(backup, "The hub's answer")
     dated = f"devpod-backup-{datetime.fromisoformat(contents.taken_at):%Y%m%d-%H%M%S}.zip"
     path = Path(to, dated) if is_folder else Path(to)
     write_atomically(str(path), backup)
+    with path.open("rb+") as file:  # or a crash could take this one, after the older ones have gone
+        os.fsync(file.fileno())
     if keep:
         others = sorted(each for each in path.parent.iterdir() if _DATED_NAME.fullmatch(each.name))
         others.remove(path)
@@ -59,6 +63,15 @@ def take_backup(
         Kubectl(None).send("patch", volumes, f"--patch={_RETAIN}")
         not_kept = []
     return Backup(str(path), len(backup), len(contents.secrets), len(contents.claims), not_kept)
+
+
+def _check_writable(folder: str) -> None:
+    """This comes first, since the admin panel takes each backup that the hub has sent for one that exists."""
+    try:
+        make_private_dir(folder)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise DevPodError(f"Cannot write in {folder}: {cause_of(error)}.", "local_file") from None
 
 
 def _read_key(kubectl: Kubectl) -> str:

@@ -77,6 +77,7 @@ def restore(
         f"  Make {formats.count_of(len(objects.secrets), 'Secret')} and "
         f"{formats.count_of(len(objects.claims), 'claim')}. Those that exist stay as they are.",
         *(f"  Leave out {claim}: {why}" for claim, why in objects.left_out.items()),
+        *(f"Warning: {each}" for each in objects.warnings),
     ]
     for line in lines:
         say(printable(line))
