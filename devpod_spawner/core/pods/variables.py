@@ -12,6 +12,7 @@ JOB_VARIABLES = (
         "DEVPOD_JOB_ID",
         "DEVPOD_ATTEMPT",
         "DEVPOD_GRACE",
+        "DEVPOD_TIME_LIMIT",
         "DEVPOD_PARAMETERS",
         "DEVPOD_UPSTREAM",
         "DEVPOD_GPUS",

@@ -3,6 +3,7 @@
 import shlex
 import subprocess
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 from hypothesis import given, settings
@@ -149,6 +150,11 @@ def test_the_jobs_own_values_are_filled_in(command, words):
 @pytest.mark.parametrize("text", ["&&", "{{ question }}"])
 def test_a_word_that_would_be_refused_can_come_through_a_variable(text):
     assert container(launch(command=["t", "$TEXT"], env={"TEXT": text}))[0] == ["t", text]
+
+
+def test_the_time_that_an_attempt_got_is_filled_in():
+    job = replace(launch(command=["t", "--stop-after=$DEVPOD_TIME_LIMIT"]), time_left=timedelta(hours=2))
+    assert container(job)[0] == ["t", "--stop-after=7200"]
 
 
 def test_they_are_filled_in_under_a_launcher_too():
