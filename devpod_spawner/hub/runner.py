@@ -23,6 +23,7 @@ from devpod_spawner.hub.pods.queued_starter import QueuedPodStarter
 from devpod_spawner.hub.proxy import ProxyMixin
 from devpod_spawner.hub.upstream.database import roll_back_after_outages
 from devpod_spawner.hub.upstream.gate import put_gate_before
+from devpod_spawner.hub.upstream.last_activity import update_activity_in_slices
 from devpod_spawner.hub.upstream.mixins import ensure_mixin
 from devpod_spawner.hub.upstream.outages import answer_outages_with_503
 from devpod_spawner.hub.upstream.private import wait_until_started
@@ -64,6 +65,7 @@ class Runner:
         answer_outages_with_503(app.tornado_application)
         roll_back_after_outages(app.db)
         filter_refused_spawns(app.log)
+        update_activity_in_slices(app)
         ensure_mixin(app.authenticator, AuthenticatorMixin)
         ensure_mixin(app.proxy, ProxyMixin)
         try:

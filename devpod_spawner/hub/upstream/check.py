@@ -18,9 +18,11 @@ TESTED_VERSIONS = {
 RELIED_ON = {
     "jupyterhub.app:JupyterHub.initialize": "_start_future",
     "jupyterhub.app:JupyterHub.init_tornado_application": "tornado_application",
+    "jupyterhub.app:JupyterHub.start": "update_last_activity",
     "jupyterhub.handlers.base:BaseHandler": "spawn_single_user",
     "jupyterhub.handlers.base:BaseHandler.get_current_user": "_jupyterhub_user",
     "jupyterhub.objects:Server": "wait_up",
+    "jupyterhub.orm:User": "_orm_spawners",
     "jupyterhub.proxy:ConfigurableHTTPProxy": "api_request",
     "jupyterhub.scopes": "_resolve_requested_scopes",
     "jupyterhub.spawner:Spawner": "_failed _get_oauth_client_allowed_scopes _run_apply_user_options "

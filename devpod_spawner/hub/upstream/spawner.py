@@ -1,15 +1,27 @@
 """Where the hub's handling of a server would cost a pod its start or its life."""
 
 import asyncio
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
 from urllib.parse import quote
 
 import jupyterhub
+from jupyterhub import orm
 from jupyterhub.objects import Server
 from kubespawner import KubeSpawner
+from sqlalchemy.orm import Session, selectinload
 
 _NO_TIMEOUT = 10 * 365 * 86400
+
+
+@lru_cache(maxsize=1)
+def _load_users_with_servers(db: Session) -> list[orm.User]:
+    """Read them all at once, and keep them in the session. A starting hub would make five queries for each."""
+    has_a_server = orm.User._orm_spawners.any(orm.Spawner.server_id.is_not(None))
+    # The first write to a server's row would read its OAuth client.
+    servers = selectinload(orm.User._orm_spawners).selectinload(orm.Spawner.oauth_client)
+    return db.query(orm.User).filter(has_a_server).options(servers).all()
 
 
 class _AnsweringServer(Server):
@@ -26,6 +38,8 @@ class PatchedKubeSpawner(KubeSpawner):
         super().__init__(**kwargs)
         self._hubs_stop: asyncio.Task[Any] | None = None
         self._notifying = asyncio.Lock()
+        if self.orm_spawner and self.orm_spawner.server:
+            _load_users_with_servers(self.user.db)
         if self.name:
             # The hub joins the two names with a hyphen, so a-b with c and a with b-c would share an id.
             in_use = self.orm_spawner.server and self.orm_spawner.oauth_client_id
