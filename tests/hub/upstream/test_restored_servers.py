@@ -51,7 +51,7 @@ async def test_a_starting_hub_makes_no_query_for_each_server(hub):
 
 async def test_activity_is_stored_with_no_query_for_each_server_and_never_goes_back(hub):
     await hub.init_spawners()
-    later = hub.users["user0"].orm_user.last_activity = datetime(2031, 1, 1)
+    later = hub.users["user0"].orm_user.last_activity = datetime.fromisoformat("2031-01-01")
     data = {"server_name": "", "last_activity": "2030-01-01T02:00:00.000+02:00"}
     routes = {number: {"data": data | {"user": f"user{number}"}} for number in range(SERVERS + 1)}
     hub.proxy = AsyncMock(Proxy, **{"get_all_routes.return_value": routes | {"/": {"data": {"hub": True}}}})
@@ -60,6 +60,6 @@ async def test_activity_is_stored_with_no_query_for_each_server_and_never_goes_b
     await hub.update_last_activity()
     assert len(hub.queries) < SERVERS / 2
     hub.db.rollback()
-    assert set(hub.db.query(orm.Spawner.last_activity)) == {(datetime(2030, 1, 1),)}
-    assert set(hub.db.query(orm.User.last_activity)) == {(datetime(2030, 1, 1),), (later,)}
+    assert set(hub.db.query(orm.Spawner.last_activity)) == {(datetime.fromisoformat("2030-01-01"),)}
+    assert set(hub.db.query(orm.User.last_activity)) == {(datetime.fromisoformat("2030-01-01"),), (later,)}
     hub.proxy.check_routes.assert_awaited_once()
