@@ -412,7 +412,10 @@ def _wrong_hours(journal: Journal, survey: Survey) -> Found:
 def _gpu_seconds(pod: SeenPod, journal: Journal, asked: float, answered: float) -> tuple[float, float]:
     begun = pod.bound_at or answered
     earliest = pod.first_bound_at or begun
-    surely_until = min(asked, pod.in_use_until or (pod.seen_at if pod.freed_by else asked))
+    # One that ends before its command has run is deleted, and so last seen, only later.
+    surely_until = min(
+        asked, pod.freed_by or asked, pod.in_use_until or (pod.seen_at if pod.freed_by else asked)
+    )
     if pod.uid in journal.deleted_by_hand:
         surely_until = min(surely_until, journal.deleted_by_hand[pod.uid] - _BETWEEN_SAVES)
     return (

@@ -260,6 +260,9 @@ IN_ORDER = {
     "a resize that waits on a full node": lambda w: vars(w.with_a_waiting_resize()).update(
         gpus_of_node={"n": 1}, free_gpus=0
     ),
+    "a rank that was deleted long after its end": lambda w: w.pods.append(
+        replace(w.pods.pop(), in_use_until=170)
+    ),
     "a pipeline": World.with_a_pipeline,
     "a preemptible job's second run": lambda w: (
         setattr(w.preempt().submit, "preemptible", True),
