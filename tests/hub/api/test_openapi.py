@@ -2,6 +2,8 @@
 
 import json
 import re
+from base64 import b64decode
+from datetime import UTC, datetime, timedelta
 from functools import partial
 
 import pytest
@@ -41,7 +43,8 @@ class Described:
             assert not answer.content
             return None
         media_type = answer.headers["content-type"].partition(";")[0]
-        schema = described["content"][media_type]["schema"]
+        if not (schema := described["content"][media_type].get("schema")):
+            return answer.content
         if media_type == "application/json":
             self._check(schema, answer.json())
             return answer.json()
@@ -103,6 +106,12 @@ async def operate(call, user_name, why):
     await call("POST admin/nodes/{node}/in", why, node=node)
     await call("DELETE admin/quotas", params=why | {"name": user_name})
     await call("DELETE admin/announcements/{announcement_id}", announcement_id=news["id"])
+    next_week = why | {"at": (datetime.now(UTC) + timedelta(days=7)).isoformat(), "duration": "1h"}
+    windows = {"maintenance": {"nodes": [node]}, "reservations": {"group": "class", "gpu": "h100:1"}}
+    for path, more in windows.items():
+        window = await call(f"POST admin/{path}", next_week | more)
+        assert await call(f"GET admin/{path}"), window
+        await call(f"DELETE admin/{path}/{{window_id}}", window_id=window["id"])
 
 
 async def manage_disks(call):
@@ -170,7 +179,7 @@ async def is_running(call, job):
 async def test_every_operation_answers_as_described(start_hub, c, hooks):
     c.DevPod.queue = {"public": True}
     hub = await start_hub()
-    admin, user = hub.user(admin=True), hub.user()
+    admin, user = hub.user(admin=True, groups=["class"]), hub.user()
     spec = (await user.http.get(f"{API}openapi.json")).json()
     call = Described(spec, user.http)
 
@@ -234,6 +243,7 @@ async def test_every_operation_answers_as_described(start_hub, c, hooks):
     await call("DELETE token", client=hub.client(login["token"]))
 
     claim = (await call("GET disks"))[0]["claim"]
+    trial = (await call("GET disks/{name}", name="trial"))["claim"]
     await user.reaches("stopped")
     for action in ("block", "unblock"):
         await call(f"POST admin/users/{{user_name}}/{action}", why, client=admin.http, user_name=user.name)
@@ -243,7 +253,16 @@ async def test_every_operation_answers_as_described(start_hub, c, hooks):
     async def removed():
         return await call("DELETE admin/disks/{claim}", client=admin.http, claim=claim) is None
 
+    async def given():
+        body = why | {"user": admin.name}
+        answer = await call("POST admin/disks/{claim}/give", body, client=admin.http, claim=trial)
+        return answer.get("owner") == admin.name
+
     await until(removed)
+    await until(given)
+    secret = await hub.kubectl("get", "secret", "devpod-backup-key", "--output=jsonpath={.data.key}")
+    backup = await call("POST admin/backup", {"key": b64decode(secret).decode()}, client=hub.client())
+    assert backup.startswith(b"PK")
     assert [each["state"] for each in await call("GET admin/blocked", client=admin.http)] == ["blocked"]
     await call("POST admin/users/{user_name}/undelete", why, client=admin.http, user_name=user.name)
     assert call.succeeded == {f"{method} {path}" for path, each in spec["paths"].items() for method in each}
