@@ -28,7 +28,9 @@ _SOURCES = {
 
 
 def measure(setting: Setting) -> Iterator[Figure]:
-    first, again, home = {}, {}, setting.folder()
+    first: dict[str, dict[str, list[float]]] = {}
+    again: dict[str, dict[str, list[float]]] = {}
+    home = setting.folder()
     (home / "ssh").write_text(_SSH)
     (home / "ssh").chmod(0o755)
     for name, plant in _SOURCES.items():

@@ -120,7 +120,7 @@ def _as_plain_jobs(site: Site, job: Obj, size: int) -> None:
 
     def has_ended() -> bool:  # the nodes take them in order
         pod: dict[str, Any] = site.kubernetes.get(f"{PODS}/plain-{size}-{size - 1}-0").json()
-        return pod["kind"] == "Pod" and pod["status"]["phase"] == "Succeeded"
+        return bool(pod["kind"] == "Pod" and pod["status"]["phase"] == "Succeeded")
 
     wait_for(has_ended, "the plain Jobs", _TIMEOUT, interval=0.1)
 

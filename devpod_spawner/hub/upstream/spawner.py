@@ -21,7 +21,7 @@ def _load_users_with_servers(db: Session) -> list[orm.User]:
     has_a_server = orm.User._orm_spawners.any(orm.Spawner.server_id.is_not(None))
     # The first write to a server's row would read its OAuth client.
     servers = selectinload(orm.User._orm_spawners).selectinload(orm.Spawner.oauth_client)
-    return db.query(orm.User).filter(has_a_server).options(servers).all()
+    return list(db.query(orm.User).filter(has_a_server).options(servers))
 
 
 class _AnsweringServer(Server):
