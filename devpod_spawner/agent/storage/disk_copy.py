@@ -7,7 +7,6 @@ import contextlib
 import errno
 import hashlib
 import json
-import multiprocessing
 import os
 import re
 import stat
@@ -16,7 +15,7 @@ import tempfile
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import Executor, ProcessPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from itertools import islice
 from typing import NamedTuple
 
@@ -144,7 +143,7 @@ def _verify(source: bytes, target: bytes, quiet: Survey) -> Copied | str:
     if survey(target).listing != quiet.listing:
         return "The copy's names, modes, times or links differ from the disk's."
     checksum, used = hashlib.sha256(), 0.0
-    with ProcessPoolExecutor(_READERS, multiprocessing.get_context("fork")) as readers:
+    with ThreadPoolExecutor(_READERS) as readers:
         for path, status, original, content in _read_both(source, target, readers):
             if isinstance(content, OSError):
                 raise content
