@@ -14,6 +14,8 @@ from devpod_spawner.core.users.people import is_open_to
 _HOUR = 3600
 # Seconds. Shorter runs than this are all alike.
 _SHORT = 600
+# A request counts for at least this part of its lease, or a few instant runs would put a week's work first.
+_LEAST_PART = 0.1
 # What the time of a dev pod, a kernel or a shell counts for: somebody sits and waits for it.
 _ATTENDED = 0.25
 
@@ -72,7 +74,8 @@ def ranked(
     trials: Counter[str] = Counter()
     lines = defaultdict(list)
     for arrival, item in enumerate(paced(sorted(items, key=lambda each: each.queued_at), pause)):
-        seconds = max(_SHORT, min(cluster_state.run_times.expected(item), 24 * _HOUR))
+        expected = max(cluster_state.run_times.expected(item), _LEAST_PART * item.request.seconds)
+        seconds = max(_SHORT, min(expected, 24 * _HOUR))
         lines[item.line].append((tier_of(item), trials[item.sweep or item.id], seconds, arrival, item))
         trials[item.sweep or item.id] += 1
 

@@ -145,3 +145,11 @@ def test_run_times_come_from_the_stored_ledger_without_preemptible_jobs():
     items = [world.waiting[key] for key in keys]
     run_times = Ledger(timedelta(days=1), rows).run_times
     assert [run_times.expected(each) / HOUR for each in items] == [2, 2, 4]
+
+
+def test_instant_runs_do_not_put_days_of_work_first():
+    world = World(8)
+    world.start("zed", 8)
+    has_run(world, "cy", 4, lease=96, hours=[0.01] * 20)
+    long, short = world.submit("cy", 4, 96), world.submit("bob", 4, 4)
+    assert order(world) == [short, long]
