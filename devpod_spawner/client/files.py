@@ -6,6 +6,8 @@ from contextlib import suppress
 
 from .errors import DevPodError, cause_of
 
+BACKUP_NAME = r"devpod-backup-\d{8}-\d{6}\.zip"
+
 
 def config_dir() -> str:
     if chosen := os.environ.get("DEVPOD_CONFIG_DIR"):

@@ -11,13 +11,12 @@ from pathlib import Path
 from ...core.api.results.backup import KEY_SECRET
 from ..config import Login
 from ..errors import DevPodError, cause_of
-from ..files import make_private_dir, write_atomically
+from ..files import BACKUP_NAME, make_private_dir, write_atomically
 from ..transport.hub import Hub
 from .archive import contents_of
 from .kubectl import Kubectl
 
 _TIMEOUT_SECONDS = 600
-_DATED_NAME = re.compile(r"devpod-backup-\d{8}-\d{6}\.zip")
 _RETAIN = '{"spec": {"persistentVolumeReclaimPolicy": "Retain"}}'
 
 
@@ -51,7 +50,7 @@ def take_backup(
     with path.open("rb+") as file:  # or a crash could take this one, after the older ones have gone
         os.fsync(file.fileno())
     if keep:
-        others = sorted(each for each in path.parent.iterdir() if _DATED_NAME.fullmatch(each.name))
+        others = sorted(each for each in path.parent.iterdir() if re.fullmatch(BACKUP_NAME, each.name))
         others.remove(path)
         for each in others[::-1][keep - 1 :]:
             each.unlink()

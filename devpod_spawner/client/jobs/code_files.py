@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from .. import formats
 from ..errors import DevPodError
-from ..files import config_dir, ssh_dir
+from ..files import BACKUP_NAME, config_dir, ssh_dir
 from ..text import printable
 from . import fetch_record
 from .fetch_record import FetchRecord
@@ -157,7 +157,7 @@ class CodeFiles:
     def _why_never(self, entry: Entry) -> str | None:
         if entry.path.endswith("/.git"):
             return "git's own"
-        if entry.path in self._private:
+        if entry.path in self._private or re.fullmatch(BACKUP_NAME, entry.path.rpartition("/")[2]):
             return "private"
         is_storable = stat.S_IFMT(entry.status.st_mode) in (stat.S_IFDIR, stat.S_IFREG, stat.S_IFLNK)
         return None if is_storable else "not a file"

@@ -111,6 +111,7 @@ def test_modes_links_empty_folders_and_odd_names_are_kept(code):
 
 def test_tokens_and_keys_are_never_included(home):
     write(home, {".config/devpodctl/config.json": "", ".ssh/id": "", "train.py": ""})
+    write(home, {"devpod-backup-20270104-031700.zip": ""})
     assert files(home) == {"train.py"}
 
 
