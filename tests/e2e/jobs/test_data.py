@@ -84,9 +84,8 @@ def nas(sandbox, user):
         stack.enter_context(policy_values(sandbox, sandbox.namespace, egress=[to_it]))
 
         def shell(script):
-            sandbox.kubectl(
-                "exec", "bare", f"--namespace={pod.namespace}", "--", "sh", "-c", f"cd && {script}"
-            )
+            where = ("bare", f"--namespace={pod.namespace}", "--container=notebook")
+            sandbox.kubectl("exec", *where, "--", "sh", "-c", f"cd && {script}")
 
         files = "mkdir -p set/deep && echo 1 >set/deep/one && echo 2 >'a file' && ln -s deep/one set/link"
         shell(files)

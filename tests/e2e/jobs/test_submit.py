@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from devpod_spawner.core.containers import main_container
 from tests.support import wait_until
 from tests.support.jobs import finished, has_said, log_of, read_job, submit
 from tests.support.own_hub import own_hub
@@ -242,8 +243,8 @@ def test_a_secret_over_the_limit_is_refused_and_one_already_stored_is_named_at_a
     value = "日" * 50_000
     assert "150,000 bytes" in ada.api.put("secrets/variables/BIG", json={"value": value}).json()["message"]
     ada.api.put("secrets/variables/BIG", json={"value": "x"}).raise_for_status()
-    spec = ada.api.post("pods", json={"dry_run": True}).json()["manifests"][-1]["spec"]
-    name = spec["containers"][0]["envFrom"][-1]["secretRef"]["name"]
+    pod = ada.api.post("pods", json={"dry_run": True}).json()["manifests"][-1]
+    name = main_container(pod)["envFrom"][-1]["secretRef"]["name"]
     patch = hub.log.parent / "big.json"
     patch.write_text(json.dumps({"stringData": {"BIG": value}}))
     hub.kubectl("patch", "secret", name, f"--patch-file={patch}")

@@ -182,7 +182,7 @@ def test_gpus_pass_from_a_warned_pod_to_one_that_waited(hub, hub_user, holder, v
     page.get_by_role("button", name="Start when free").click()
     expect(page.locator(".devpod-queue-place")).to_contain_text("Number 1 in the queue.")
     expect(page.locator(".devpod-queue-place")).to_contain_text(
-        clock(waiter.pod()["queue"]["estimated_start"])
+        f"by {clock(waiter.pod()['queue']['latest_start']).removeprefix('at ')} at the latest"
     )
 
     # No driver reports on these GPUs.
