@@ -27,9 +27,9 @@ def test_short_work_goes_first_within_a_fair_share():
     world = World(8)
     world.start("zed", 8)
     world.recent_usages = {"heavy": RecentUsage(900)}
-    has_run(world, "cy", 8, lease=24, hours=[0.5, 0.5])
+    has_run(world, "cy", 8, lease=4, hours=[0.5, 0.5])
     long, short, heavy = world.submit("ada", 8, 8), world.submit("bob", 8, 1), world.submit("heavy", 8, 1)
-    usually_short = world.submit("cy", 8, 24)
+    usually_short = world.submit("cy", 8, 4)
     notebook = world.submit("di", 8, 8, kind="pod")
     assert order(world) == [usually_short, short, notebook, long, heavy]
 
