@@ -156,7 +156,11 @@ def test_a_waiting_pod_keeps_its_held_start_through_a_crash_and_starts_by_itself
 
     hub.start()
     wait_until(lambda: bob.pod()["queue"]["held"], what="the first plan")
-    assert bob.pod()["queue"] == waiting["queue"] | {"held": True}
+    place = bob.pod()["queue"]
+    # The likely start is counted from the present, so it moves with the clock.
+    likely = {key: place[key] for key in ("likely_start", "likely_from", "likely_until")}
+    assert place == waiting["queue"] | {"held": True} | likely
+    assert moment(place["likely_from"]) <= moment(place["likely_until"]) <= moment(place["latest_start"])
     freed_at = datetime.now(UTC).replace(microsecond=0)
     ada.api.post(f"jobs/{running}/cancel")
     started = when(bob, "running")
