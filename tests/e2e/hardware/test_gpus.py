@@ -4,6 +4,8 @@ import json
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from devpod_spawner.core.manifests.placement import timestamp
 from tests.support import unique, wait_until
 from tests.support.own_hub import advertise
@@ -68,6 +70,7 @@ def test_a_quota_is_explained_whether_we_or_kubernetes_notice_it(lab, lab_user):
     assert gpu(user)["free"] == 6
 
 
+@pytest.mark.slow
 def test_a_pod_waits_for_a_full_quota_that_only_kubernetes_can_judge(lab, lab_user):
     user = lab_user()
     with quota(lab, "limits.memory=500Mi"):
@@ -78,6 +81,7 @@ def test_a_pod_waits_for_a_full_quota_that_only_kubernetes_can_judge(lab, lab_us
     assert user.pod()["state"] in ("starting", "running")
 
 
+@pytest.mark.slow
 def test_an_empty_pool_gets_a_pending_pod_and_the_autoscalers_answer(sandbox, lab, lab_user):
     user = lab_user()
     assert (gpu(user, "b200")["total"], gpu(user, "b200")["can_grow"]) == (0, True)

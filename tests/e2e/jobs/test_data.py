@@ -157,6 +157,7 @@ def one_node_user(sandbox, new_user):
     user.clean_up()
 
 
+@pytest.mark.slow
 def test_ranks_on_scratch_take_ssh_and_their_outputs_are_collected_after_a_failure(
     sandbox, one_node_user, tmp_path
 ):

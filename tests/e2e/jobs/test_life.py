@@ -83,6 +83,7 @@ def hold_rank_0(sandbox, hub, user):
     return sandbox.claim_path(claim, hub.namespace) / "hold-0"
 
 
+@pytest.mark.slow
 def test_each_way_to_fail_names_its_cause(hub, ada):
     eats_memory = (
         "[ $NODE_RANK = 0 ] && exec sleep 600; echo eating; exec python3 -c 'bytearray(b\"x\" * 2**30)'"
@@ -118,6 +119,7 @@ def test_each_way_to_fail_names_its_cause(hub, ada):
     assert {"[rank 0] from 0", "[rank 1] from 1"} <= set(log_of(ada, crashed["id"]).splitlines())
 
 
+@pytest.mark.slow
 def test_retries_restart_all_ranks_until_they_are_used_up(ada):
     script = (
         f"echo attempt $DEVPOD_ATTEMPT; {MEET}; "
@@ -234,6 +236,7 @@ def test_a_drain_costs_no_retry_and_the_job_resumes_from_its_checkpoint(sandbox,
     assert "training" in log_of(ada, job_id, attempt=1, rank=1)
 
 
+@pytest.mark.slow
 def test_an_evicted_job_says_that_it_ran_again_unless_it_must_not(hub, ada):
     script = "[ $DEVPOD_ATTEMPT = 2 ] || { echo training; sleep 600; }"
     again, once = submit(ada, script), submit(ada, script, requeue=False)

@@ -87,6 +87,7 @@ def test_a_reader_that_is_far_behind_when_the_pod_goes_still_gets_everything(san
     assert sum(sizes) == size
 
 
+@pytest.mark.slow
 def test_the_tail_outlives_the_pod_and_the_file(sandbox, ada):
     job_id = submit(ada, "seq 100000")
     finished(ada, job_id)
@@ -101,6 +102,7 @@ def test_the_tail_outlives_the_pod_and_the_file(sandbox, ada):
     assert tail == whole[-65536:]
 
 
+@pytest.mark.slow
 def test_following_begins_before_the_job_and_goes_through_its_retries(ada):
     job_id = submit(ada, "echo attempt $DEVPOD_ATTEMPT; [ $DEVPOD_ATTEMPT = 2 ]", retries=1)
     assert log_of(ada, job_id, follow=1) == "attempt 1\n[devpod] Attempt 2\nattempt 2\n"

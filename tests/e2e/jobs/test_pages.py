@@ -81,6 +81,7 @@ def test_the_form_previews_and_submits_two_nodes_whose_logs_follow_until_cancell
     expect(page.get_by_role("button", name="Cancel")).to_have_count(0)
 
 
+@pytest.mark.slow
 def test_a_failed_job_shows_its_cause_and_attempts_and_runs_again(visit, user):
     job_id = submit(user, f"echo \"try $DEVPOD_ATTEMPT\"; echo '{MARKUP}' >&2; exit 3", retries=1)
     page = visit(f"jobs/{job_id}")
@@ -102,6 +103,7 @@ def test_a_failed_job_shows_its_cause_and_attempts_and_runs_again(visit, user):
     assert [job["id"] for job in user.api.get("jobs").json()] == [opened_job(page), job_id]
 
 
+@pytest.mark.slow
 def test_a_live_log_resumes_after_a_hub_restart_and_stays_bounded_in_a_flood(visit, user, sandbox):
     script = """
 import itertools, os, pathlib, sys, time

@@ -111,6 +111,7 @@ def test_a_dry_run_and_a_refusal_change_nothing(hub, ada):
     assert (ada.api.get("jobs").json(), hub.objects_of(ada)) == ([], [])
 
 
+@pytest.mark.slow
 def test_a_job_outlives_its_dev_pod_and_can_be_run_again(hub, ada):
     pod = ada.up()
     script = (
@@ -167,6 +168,7 @@ def test_a_sweep_keeps_to_max_parallel_and_gathers_results(ada):
     assert (again["kind"], again["command"][-1]) == ("job", "2-0.5")
 
 
+@pytest.mark.slow
 def test_a_thousand_trials_are_cancelled_as_one(hub, ada):
     grid = {name: [str(number) for number in range(10)] for name in "abc"}
     request = {"command": ["sleep", "600.{{a}}{{b}}{{c}}"], "sweep": grid, "max_parallel": 1}

@@ -221,6 +221,7 @@ def ssh_banner(port):
         return connection.recv(4)
 
 
+@pytest.mark.slow
 def test_forward_outlives_a_stop_and_a_connection_starts_the_pod_once_opted_in(user):
     user.up("h100:2")
     ssh_port, jupyter_port = free_port(), free_port()

@@ -6,6 +6,7 @@ import re
 import zipfile
 
 import httpx
+import pytest
 from playwright.sync_api import expect
 
 from tests.support import unique
@@ -69,6 +70,7 @@ def test_the_picker_is_live_works_by_keyboard_and_remembers(sandbox, lab, lab_us
     assert not scrolls_sideways(page)
 
 
+@pytest.mark.slow
 def test_a_pod_that_waits_is_no_failure_on_the_progress_page_and_keeps_where_it_was_heading(
     lab, lab_user, lab_page
 ):
@@ -96,6 +98,7 @@ def test_a_pod_that_waits_is_no_failure_on_the_progress_page_and_keeps_where_it_
     assert "big" not in [pod["name"] for pod in user.api.get("pods").json()]
 
 
+@pytest.mark.slow
 def test_the_progress_page_shows_the_stage_and_then_why_it_failed(lab, lab_user, lab_page):
     user = lab_user()
     page = lab_page(user.name)

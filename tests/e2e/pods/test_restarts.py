@@ -34,11 +34,13 @@ def works(hub, token):
     return httpx.get(f"{hub.url}/hub/api/devpod/v1/me", headers=headers, trust_env=False).is_success
 
 
+@pytest.mark.slow
 def test_our_tables_are_in_the_hubs_postgresql(zonal):
     tables = inspect(create_engine(zonal.database_url, poolclass=NullPool)).get_table_names()
     assert {"users", "alembic_version", "devpod_owners", "devpod_alembic_version"} <= set(tables)
 
 
+@pytest.mark.slow
 def test_a_crash_and_a_start_without_kubernetes_lose_only_what_really_ended(zonal, owner, pods):
     tokens = {name: zonal.run_in(pod, "echo $JUPYTERHUB_API_TOKEN").strip() for name, pod in pods.items()}
     host_key = owner.api.get("ssh").json()
@@ -58,6 +60,7 @@ def test_a_crash_and_a_start_without_kubernetes_lose_only_what_really_ended(zona
     assert [name for name, token in tokens.items() if works(zonal, token)] == ["default"]
 
 
+@pytest.mark.slow
 def test_while_kubernetes_is_away_nothing_starts_or_stops(zonal, owner, pods):
     with zonal.kubernetes_out_of_reach():
         with ThreadPoolExecutor() as pool:

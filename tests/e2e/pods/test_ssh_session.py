@@ -282,6 +282,7 @@ def test_tmux_and_nohup_outlive_a_dropped_connection_and_leave_no_zombies(owner)
     wait_until(lambda: "Z" not in owner.ssh("ps -eo state=").stdout)
 
 
+@pytest.mark.slow
 def test_fifty_connections_opened_at_once_are_all_usable(owner):
     with contextlib.ExitStack() as stack:
         sessions = [stack.enter_context(open_ssh(owner, "cat", stderr=subprocess.DEVNULL)) for _ in range(50)]
@@ -371,6 +372,7 @@ def test_devpodctl_and_the_client_are_signed_in_and_shadow_nothing(owner, jupyte
     assert owner.ssh("find . -name '*.sqlite' -o -name '*.db' -o -name notebook_secret").stdout == ""
 
 
+@pytest.mark.slow
 def test_a_gibibyte_fits_in_shared_memory_over_ssh_in_jupyter_and_in_a_job(owner, jupyter):
     fill = "stat -fc %T /dev/shm && fallocate -l 1G /dev/shm/batches && rm /dev/shm/batches"
     assert owner.ssh(fill).stdout == "tmpfs\n"

@@ -53,6 +53,7 @@ def jupyter_pid(user, host):
     return user.ssh("pgrep -P 1 -f '[j]upyterhub-singleuser'", host=host, check=False).stdout
 
 
+@pytest.mark.slow
 def test_sessions_and_training_survive_a_hub_restart_with_jupyter_broken_or_frozen(sandbox, user):
     pods = [start_pod(user), start_pod(user, "second")]
     broken, frozen = (Jupyter(sandbox, user, pod) for pod in pods)
@@ -83,6 +84,7 @@ def test_sessions_and_training_survive_a_hub_restart_with_jupyter_broken_or_froz
     assert [set(restarts(sandbox, pod).values()) for pod in pods] == [{0}, {0}]
 
 
+@pytest.mark.slow
 def test_training_outlasts_jupyter_and_the_sidecar_and_ssh_comes_back_after_either_container(sandbox, user):
     pod = start_pod(user)
     start_training(user, pod)

@@ -1,6 +1,8 @@
 import json
 import shutil
 
+import pytest
+
 from tests.support import unique, wait_until
 
 CACHES = "$PIP_CACHE_DIR $UV_CACHE_DIR $CONDA_PKGS_DIRS $HF_HOME $TORCH_HOME $TRITON_CACHE_DIR"
@@ -69,6 +71,7 @@ def test_a_z2jh_home_is_kept_and_an_empty_one_never_replaces_it_unannounced(sand
     assert f"({home}) was removed from the cluster. You have a new, empty one." in notice
 
 
+@pytest.mark.slow
 def test_a_users_folder_that_cannot_be_made_fails_the_start_with_its_path_and_uid(sandbox, lab, lab_user):
     user = lab_user()
     folders = sandbox.claim_path("results", lab.namespace) / "users"
@@ -89,6 +92,7 @@ def test_a_users_folder_that_cannot_be_made_fails_the_start_with_its_path_and_ui
     assert lab.objects_of(user, "pods") == []
 
 
+@pytest.mark.slow
 def test_a_read_write_once_disk_draws_pods_and_jobs_to_its_node(sandbox, zonal):
     user = zonal.user()
     # The second is admitted before the disk is bound anywhere.

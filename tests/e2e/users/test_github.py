@@ -104,6 +104,7 @@ def test_a_renamed_account_keeps_everything_and_the_names_new_holder_gets_nothin
     assert (again.name, workspace(again)) == (first.name, workspace(first))
 
 
+@pytest.mark.slow
 def test_with_auth_state_too_leaving_ends_access_but_an_outage_does_not(zonal, github):
     user, revoked = zonal.user(), zonal.user()
 

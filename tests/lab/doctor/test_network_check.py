@@ -18,6 +18,7 @@ def waits_for(user, name, reason):
     return wait_until(lambda: (pod := user.pod(name))["reason"] == reason and pod, 180, reason)
 
 
+@pytest.mark.slow
 def test_work_waits_for_a_pass_and_not_again_after_a_restart(sandbox):
     with own_hub(sandbox) as hub:
         hub.start(CHECKED)

@@ -160,6 +160,7 @@ def moving_hub(sandbox):
         yield hub
 
 
+@pytest.mark.slow
 def test_a_home_survives_the_move_from_plain_kubespawner_and_the_way_back(moving_hub):
     hub = moving_hub
     guide = (REPO / "docs/moving-from-z2jh.md").read_text()

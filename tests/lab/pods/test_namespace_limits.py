@@ -40,6 +40,7 @@ def limited_hub(sandbox, config="", *, cpu, **specs):
         yield hub
 
 
+@pytest.mark.slow
 def test_pods_and_jobs_of_two_nodes_start_under_a_quota_on_limits(sandbox):
     with limited_hub(sandbox, cpu="10m", ResourceQuota=QUOTA) as hub, hub.users() as sign_in:
         ada = sign_in()

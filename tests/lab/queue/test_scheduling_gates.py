@@ -3,6 +3,8 @@
 import json
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from tests.support import wait_until
 from tests.support.jobs import finished, job_when, read_job, submit
 from tests.support.own_hub import extended_resource, own_hub
@@ -18,6 +20,7 @@ c.DevPod.volumes = dict.fromkeys(("data", "cache"), False)
 """
 
 
+@pytest.mark.slow
 def test_gated_work_waits_with_the_gates_name_and_then_has_all_its_time(sandbox):
     with extended_resource(sandbox, {sandbox.nodes[0]: 2}) as resource, own_hub(sandbox) as hub:
         toy = {"resource": resource, "cpu_per_gpu": "10m", "memory_per_gpu": "256Mi"}

@@ -37,6 +37,7 @@ def ownership(*folders):
     return [(path.stat().st_gid, oct(path.stat().st_mode)) for path in paths]
 
 
+@pytest.mark.slow
 def test_the_operators_claims_keep_their_group_and_modes_and_our_new_disks_are_writable(sandbox):
     with own_hub(sandbox) as hub, hub.users() as sign_in:
         sets, team, extra, allowed = (

@@ -70,6 +70,7 @@ def test_with_one_uid_for_all_a_colleague_reads_a_folder_and_cannot_change_it(hu
     assert seen.split() == ["1000", "his", "hers"]
 
 
+@pytest.mark.slow
 def test_a_renamed_user_with_a_uid_of_their_own_keeps_the_folder_and_the_old_name_has_nothing(
     sandbox, hub, ada
 ):
@@ -95,6 +96,7 @@ def test_the_claim_follows_its_size_setting(ada):
     wait_until(lambda: ada.api.get("shared-volumes").json()[0]["size_bytes"] == 2 * 2**30)
 
 
+@pytest.mark.slow
 def test_a_folder_that_cannot_be_made_fails_the_start_with_the_path_and_the_uid(sandbox, hub, ada):
     user, owners = hub.user(), sandbox.claim_path("devpod-shared", hub.namespace) / "lab/.owners"
     owners.chmod(0o555)
@@ -135,6 +137,7 @@ def test_devpodctl_takes_a_disk_through_its_life(sandbox, hub):
     assert f"/shared: all can read it; you write to /shared/{ada.name}." in listed.stderr
 
 
+@pytest.mark.slow
 def test_the_page_warns_of_a_full_disk_and_does_all_that_devpodctl_does(sandbox, hub, ada, browser):
     def files(name):
         return sandbox.claim_path(ada.api.get(f"disks/{name}").json()["claim"], hub.namespace)
