@@ -10,6 +10,7 @@ from bench.figures import Figure, Spread, interleaved, ratio
 from bench.jobs.handoff import ask, frees
 from bench.setting import Setting
 from bench.starts.sides import OURS, STOCK, Side, open_sides
+from bench.stock import shared_image
 from devpod_spawner.core import names
 from devpod_spawner.core.objects import condition, labels_of
 from sandbox.errors import SandboxError
@@ -26,10 +27,11 @@ class _Turns:
         self._sandbox = sandbox = setting.sandbox
         resource = stack.enter_context(extended_resource(sandbox, {sandbox.nodes[0]: 1}))
         only_one = {"resource": resource, "cpu_per_gpu": "100m", "memory_per_gpu": "2Gi"}
+        self._base = shared_image(setting)  # stock's Jupyter finds its home only through this one's account
         hub, self._user, self.sides = open_sides(
             setting,
             stack,
-            sandbox.images.user,
+            self._base,
             ours=f"c.DevPod.gpu_types = {{'gpu': {only_one}}}",
             stock=f"c.KubeSpawner.extra_resource_limits = {{{resource!r}: '1'}}",
         )
@@ -68,7 +70,7 @@ class _Turns:
             return pods.first("the GPU to be freed", began, frees(holder)).at
 
         # A new layer each time, since a node keeps that of a removed image for a while.
-        image = PushedImage(self._sandbox, size=_IMAGE_BYTES, base=self._sandbox.images.user)
+        image = PushedImage(self._sandbox, size=_IMAGE_BYTES, base=self._base)
         with image.fault(bytes_per_second=_BYTES_PER_SECOND):
             yield image.name, time.monotonic(), free
         if image.bytes_pulled() < image.size:
