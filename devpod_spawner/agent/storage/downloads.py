@@ -15,6 +15,7 @@ import urllib.error
 import urllib.request
 from collections.abc import Iterable, Iterator
 from datetime import datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import IO, NamedTuple
 from urllib.parse import quote, unquote, urlsplit
@@ -26,6 +27,8 @@ from devpod_spawner.agent.init.key_modes import restore_key_modes
 HTTP_TRIES = 3
 SILENCE_SECONDS = 120
 RSYNC_NOT_A_FOLDER = 23
+_LISTED_BY_RSYNC = re.compile(rb".[fL][^|]*\|(\d+)\|([^|]+)\|(.+)\n")
+_RSYNCS_ESCAPE = re.compile(rb"\\#([0-7]{3})")
 
 
 class DownloadError(Exception):
@@ -99,10 +102,15 @@ def _read_rclones(listing: Iterable[bytes]) -> Iterator[tuple[str, str]]:
 
 def _read_rsyncs(listing: Iterable[bytes]) -> Iterator[tuple[str, str]]:
     for line in listing:
-        if match := re.fullmatch(rb".[fL][^|]*\|(\d+)\|([^|]+)\|(.+)\n", line):
-            name = re.sub(rb"\\#([0-7]{3})", lambda escape: bytes([int(escape[1], 8)]), match[3])
-            changed_at = calendar.timegm(tuple(map(int, re.findall(rb"\d+", match[2]))))
-            yield os.fsdecode(name), f"{int(match[1])} {changed_at}"
+        if match := _LISTED_BY_RSYNC.fullmatch(line):
+            size, changed_at, name = match.groups()
+            name = _RSYNCS_ESCAPE.sub(lambda escape: bytes([int(escape[1], 8)]), name)
+            yield os.fsdecode(name), f"{int(size)} {_seconds(changed_at)}"
+
+
+@lru_cache(maxsize=1024)  # a dataset's files were mostly written in the same few seconds
+def _seconds(listed: bytes) -> int:
+    return calendar.timegm(tuple(map(int, re.findall(rb"\d+", listed))))
 
 
 def download(source: Source, folder: Path, only: list[str] | None = None) -> None:

@@ -7,6 +7,7 @@ import shutil
 import stat
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 from devpod_spawner.agent.common.archives import walk
@@ -24,7 +25,10 @@ class StagedCopy:
     def versions(self) -> dict[str, str]:
         """The version of each file that was fetched and that nobody has changed since."""
         recorded: dict[str, str] = {}
-        with contextlib.suppress(FileNotFoundError), self.record.open("rb") as lines:
+        with (
+            contextlib.suppress(FileNotFoundError),
+            self.record.open(encoding="ascii", errors="replace") as lines,
+        ):
             for line in lines:
                 with contextlib.suppress(ValueError):  # one that was cut short
                     key, recorded[key] = json.loads(line)
@@ -36,17 +40,16 @@ class StagedCopy:
 
     def update(self, listing: Mapping[str, str], incoming: list[Path], aside: Path) -> None:
         """Drop what `listing` lacks, and move in the files under `incoming`. Others in their way go `aside`."""
-        versions = self.versions
+        versions, arrived = self.versions, {}
         # Recorded first, so that the files still count as the source's if this is interrupted.
         with self.record.open("a", encoding="ascii") as record:
             record.write("\n")
-            for folder in incoming:
-                record.writelines(
-                    _line(name, status, listing.get(name, "")) for name, status in files_in(folder)
-                )
+            for name, status in chain.from_iterable(map(files_in, incoming)):
+                arrived[name] = listing.get(name, "")
+                record.write(_line(name, status, arrived[name]))
         self._remove([name for name, version in versions.items() if listing.get(name) != version])
+        versions |= arrived
         for folder in incoming:
-            versions |= {name: listing.get(name, "") for name, _ in files_in(folder)}
             if not os.path.lexists(self.folder):
                 folder.rename(self.folder)
                 continue

@@ -153,7 +153,8 @@ class Staging:
             download(self._source, work / "files", only)
         if not (work / "claimed").exists():
             raise DownloadError("another job took the download over, as this disk's locks do not work")
-        self._ensure_new_times(work / "files")
+        if self._main.versions:
+            self._ensure_new_times(work / "files")
         shutil.rmtree(work / "lent", ignore_errors=True)
         for name, holder in lacking.items():
             if holder:
