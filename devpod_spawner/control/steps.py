@@ -32,7 +32,7 @@ class HubParts:
     settle_shares: Work
     start_queued_pods: Work
     watch_proxy: Work
-    return_free_memory: Work
+    tend_memory: Work
     tell_admins: TellAdmins
     pod_shape: PodShape
 
@@ -117,6 +117,6 @@ async def run_controller(services: Services, hub: HubParts) -> None:
         services.cluster.run(),
         # These two must go on while Kubernetes is away, when the loop stands still.
         hub.watch_proxy(),
-        hub.return_free_memory(),
+        hub.tend_memory(),
         once_the_hub_has_started(),
     )

@@ -1,7 +1,6 @@
 """The task that runs beside the hub: the watches, the controller loop and the hub's own steps in it."""
 
 import asyncio
-import ctypes
 from contextlib import suppress
 from urllib.parse import urljoin
 
@@ -18,6 +17,7 @@ from devpod_spawner.core.storage.shared_volumes import mount_paths, shared_warni
 from devpod_spawner.hub.authenticator_mixin import AuthenticatorMixin
 from devpod_spawner.hub.config.operator_config import spawner_setting, values_of
 from devpod_spawner.hub.config.placement import dev_pod_shape
+from devpod_spawner.hub.memory import tend_memory
 from devpod_spawner.hub.plugin import Plugin
 from devpod_spawner.hub.pods.queued_starter import QueuedPodStarter
 from devpod_spawner.hub.proxy import ProxyMixin
@@ -29,7 +29,6 @@ from devpod_spawner.hub.upstream.outages import answer_outages_with_503
 from devpod_spawner.hub.upstream.private import wait_until_started
 from devpod_spawner.hub.upstream.refused_spawns import filter_refused_spawns
 
-_SECONDS_BETWEEN_TRIMS = 10
 # The event loop holds its tasks only weakly.
 _tasks: set[asyncio.Task[None]] = set()
 
@@ -88,7 +87,7 @@ class Runner:
             settle_shares=plugin.sharing.reconcile,
             start_queued_pods=QueuedPodStarter(plugin).start_the_ready,
             watch_proxy=app.proxy.restore_routes_after_restarts,
-            return_free_memory=_return_free_memory,
+            tend_memory=tend_memory,
             tell_admins=plugin.tell_admins,
             pod_shape=dev_pod_shape(plugin.config),
         )
@@ -122,10 +121,3 @@ class Runner:
                 with self._following.own_failure(spawner.pod_name):
                     await spawner.follow_pod()
         await self._plugin.app.proxy.drop_stale_pod_routes(self._plugin.services.cluster)
-
-
-async def _return_free_memory() -> None:
-    # glibc keeps what each thread has freed, so the hub would stay at the size of its busiest moment.
-    while trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        await asyncio.sleep(_SECONDS_BETWEEN_TRIMS)
-        await asyncio.to_thread(trim, 0)
