@@ -185,9 +185,10 @@ class FreeCapacity:
 
     def _expected(self, all_back: bool) -> Callable[[Node], Node]:
         """How to see a node. One that is away for maintenance is back at its end, and its timeline says when."""
+        away = self._in_maintenance  # holding `self` would make a cycle, and leave every timeline to the collector
 
         def expected(node: Node) -> Node:
-            comes_back = not node.is_out and (all_back or node.name in self._in_maintenance)
+            comes_back = not node.is_out and (all_back or node.name in away)
             return when_back(node) if comes_back else node
 
         return expected
