@@ -25,7 +25,7 @@ class FullCluster:
             for number, gpus in enumerate((1, 1, 2, 2, 2)):
                 self._cluster.begin(self._item(f"{node.name}-{number}", gpus, 1), (node.name,), MONDAY)
         self._waiting = [self._item(f"w{n}", *self._chance.choice(_SIZES)) for n in range(2 * nodes)]
-        self._last: Plan | None = None
+        self.last_plan: Plan | None = None
 
     def _item(self, name: str, gpus: int, nodes: int) -> QueueItem:
         hours = self._chance.choice([1, 2, 8, 8, 24, 48]) * self._chance.uniform(0.5, 1)
@@ -35,10 +35,13 @@ class FullCluster:
         )
 
     def time_a_pass(self, *, from_the_last: bool = True) -> float:
-        cluster_state, last = self._cluster.cluster_state(MONDAY, {}), self._last if from_the_last else None
+        cluster_state, last = (
+            self._cluster.cluster_state(MONDAY, {}),
+            self.last_plan if from_the_last else None,
+        )
         gc.collect()  # what the other side left
         began = time.process_time()
-        self._last = make_plan(cluster_state, self._waiting, last)
+        self.last_plan = make_plan(cluster_state, self._waiting, last)
         return time.process_time() - began
 
 
