@@ -167,19 +167,23 @@ def test_a_waiting_pod_keeps_its_held_start_through_a_crash_and_starts_by_itself
     assert freed_at <= moment(started["expires_at"]) - timedelta(hours=3) <= moment(started["started_at"])
     wait_until(lambda: "started" in notices(bob), what="the notice")
 
-    # As after a reboot of its node.
+    bob.api.delete("pods/default").raise_for_status()
+    when(bob, "stopped")
+    started = when(cy, "running")
+
+    # As after a reboot of its node. Its kubelet still counts its GPU, and would reject a pod that waited for that.
     failed = {"status": {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": "no devices"}}
     patch = ("--subresource=status", "--type=merge", f"--patch={json.dumps(failed)}")
 
     def has_ended():
         # Its kubelet knows nothing of this, and writes the true status back whenever it has news.
         hub.kubectl("patch", "pod", started["kubernetes_name"], *patch, check=False)
-        return bob.pod()["state"] != "running"
+        return cy.pod()["state"] != "running"
 
     wait_until(has_ended, 120, "the hub to see the failure")
-    assert "UnexpectedAdmissionError" in when(bob, "stopped")["message"]
-    when(cy, "running")
-    assert bob.up("toy:2")["gpus"] == 2
+    assert "UnexpectedAdmissionError" in when(cy, "stopped")["message"]
+    wait_until(lambda: not hub.objects_of(cy, "pods"), what="the failed pod to be cleared away")
+    assert cy.up("toy:4")["gpus"] == 4
 
 
 def test_the_list_the_forecast_a_dry_run_and_a_start_agree_on_booked_gpus(users):
