@@ -15,6 +15,7 @@ from sandbox.process import last_lines, read_from
 from sandbox.services.postgres import temporary_postgres
 from tests.support import unique
 from tests.support.cluster import Sandbox
+from tests.support.own_hub import OwnHub
 from tests.support.users import User
 
 _HUB_LOG = pytest.StashKey[Path]()
@@ -70,9 +71,11 @@ def pytest_runtest_setup(item):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    log = item.config.stash.get(_HUB_LOG, None)
+    log, offset = item.config.stash.get(_HUB_LOG, None), item.stash.get(_HUB_LOG_OFFSET, 0)
+    if isinstance(hub := (getattr(item, "funcargs", None) or {}).get("hub"), OwnHub):
+        log, offset = hub.log, 0
     if report.failed and log and log.exists() and "sandbox" in item.fixturenames:
-        lines = read_from(log, item.stash.get(_HUB_LOG_OFFSET, 0)).splitlines()
+        lines = read_from(log, offset).splitlines()
         unusual = "\n".join(line for line in lines if "] 200 GET " not in line)
         if unusual:
             report.sections.append((f"{log}, without successful reads", last_lines(unusual, 60)))
