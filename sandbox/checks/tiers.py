@@ -36,7 +36,6 @@ _FAST, _USUAL, _FULL = ("cluster", "root", "slow"), ("slow",), ()
 _END_TO_END = "tests/e2e"
 # They harm no cluster, so they can share one with other tests.
 _WITH_OWN_HUBS = (
-    "tests/lab/admin",
     "tests/lab/idle",
     "tests/lab/queue",
     "tests/e2e/jobs/test_data.py",
@@ -48,7 +47,8 @@ _WITH_SHARED_HUBS = (
     "tests/e2e/pods/test_pages.py",
     "tests/e2e/pods/test_restarts.py",
 )
-_WITH_REAL_PARTS = (
+_AFTER_THE_SHARED_HUBS = (
+    "tests/lab/admin",
     "tests/lab/images/test_registry.py",
     "tests/lab/storage/test_fs_group.py",
     "tests/lab/users/test_fronts.py",
@@ -110,8 +110,10 @@ def _check_tier(left_out: Sequence[str]) -> list[str]:
             failed = _wait_for(*checks)
             beside = [
                 on_cluster(second, *_WITH_OWN_HUBS),
-                on_cluster(second, *_WITH_SHARED_HUBS, *_WITH_REAL_PARTS),
-                on_cluster(second, _LAB, *_without(*_WITH_OWN_HUBS, *_WITH_ALL_NODES, *_WITH_REAL_PARTS)),
+                on_cluster(second, *_WITH_SHARED_HUBS, *_AFTER_THE_SHARED_HUBS),
+                on_cluster(
+                    second, _LAB, *_without(*_WITH_OWN_HUBS, *_WITH_ALL_NODES, *_AFTER_THE_SHARED_HUBS)
+                ),
             ]
             elsewhere = (*_WITH_OWN_HUBS, *_WITH_ALL_NODES, *_DISRUPTIVE, _LAB, _END_TO_END)
             failed += on_cluster(second, *_WITH_ALL_NODES)()
