@@ -185,7 +185,8 @@ class FreeCapacity:
 
     def _expected(self, all_back: bool) -> Callable[[Node], Node]:
         """How to see a node. One that is away for maintenance is back at its end, and its timeline says when."""
-        away = self._in_maintenance  # holding `self` would make a cycle, and leave every timeline to the collector
+        # Holding `self` would make a cycle, and leave every timeline to the garbage collector.
+        away = self._in_maintenance
 
         def expected(node: Node) -> Node:
             comes_back = not node.is_out and (all_back or node.name in away)
