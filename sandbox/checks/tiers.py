@@ -107,6 +107,7 @@ def _check_tier(left_out: Sequence[str]) -> list[str]:
         first = stack.enter_context(temporary_sandbox("e2e"))
         end_to_end = on_cluster(first, _END_TO_END, *_without(*_WITH_OWN_HUBS, *_WITH_SHARED_HUBS))
         with temporary_sandbox("test") as second:
+            with_all_nodes = on_cluster(second, *_WITH_ALL_NODES)
             failed = _wait_for(*checks)
             beside = [
                 on_cluster(second, *_WITH_OWN_HUBS),
@@ -116,7 +117,7 @@ def _check_tier(left_out: Sequence[str]) -> list[str]:
                 ),
             ]
             elsewhere = (*_WITH_OWN_HUBS, *_WITH_ALL_NODES, *_DISRUPTIVE, _LAB, _END_TO_END)
-            failed += on_cluster(second, *_WITH_ALL_NODES)()
+            failed += with_all_nodes()
             failed += on_cluster(second, *_without(*elsewhere))()
             on_the_latest = _WAYS_IN if "slow" in left_out else _ON_BOTH_HUBS
             failed += on_cluster(second, on_the_latest, hub=LATEST)()
