@@ -1,6 +1,7 @@
 """A snapshot on its way to a real files server, past cuts and, as root, past real nginx and Traefik."""
 
 import random
+import threading
 from contextlib import ExitStack
 
 import pytest
@@ -17,6 +18,7 @@ from sandbox.services.fronts import running_front
 from tests.agent.conftest import new_pod  # noqa: F401
 from tests.agent.local_pod import sign
 from tests.client.jobs.test_code_snapshots import write
+from tests.support import wait_until
 from tests.support.free_ports import free_ports
 from tests.support.link import Link
 
@@ -86,8 +88,11 @@ def test_what_arrived_before_a_cut_or_ctrl_c_is_not_sent_again(site):
             raise KeyboardInterrupt
 
     site.link.cut_after(MIB, 2 * MIB)
+    earlier_threads = set(threading.enumerate())
     with pytest.raises(KeyboardInterrupt):
         site.upload(12 * MIB, interrupt)
+    # Ctrl-C waits for no part that is on its way, and the next upload would send such a one too.
+    wait_until(lambda: not any("_work" in each.name for each in set(threading.enumerate()) - earlier_threads))
     site.upload(12 * MIB)
     assert site.link.cuts == 2
     assert site.link.sent < 18 * MIB
