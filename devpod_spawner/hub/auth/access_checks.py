@@ -127,6 +127,9 @@ class AccessChecks:
             await self._withdrawn.enforce_once()
             if missing := await missing_owners(self._hub):
                 self._missing = {owner.id for owner in missing}
+                # Whoever has signed in anew by now is not missing, but their pods are.
+                for user in [each for each in self._app.users.values() if self._known_owner(each)]:
+                    await take_back_named_pods(self._hub, user)
                 taken_back = await take_back_users_with_work(self._hub, missing)
                 # For their groups, which their waiting work may need.
                 await asyncio.gather(*starmap(self.memberships.bring_up_to_date, taken_back.items()))

@@ -41,6 +41,7 @@ from devpod_spawner.core.storage.choice import (
 )
 from devpod_spawner.core.storage.claims import WORKSPACE
 from devpod_spawner.core.users.people import Person
+from devpod_spawner.hub.auth.restored_users import take_back_named_pods
 from devpod_spawner.hub.config import options
 from devpod_spawner.hub.errors import RefusalError
 from devpod_spawner.hub.named_servers import delete_from_hub, forget_mere_names, is_only_a_name, lock_of
@@ -74,6 +75,11 @@ class Servers:
         if not plugin.restored.has_looked and await servers._lacks_a_pod():
             await plugin.services.cluster.current()
             await plugin.restored.take_back_once()
+        waiting = {
+            server for owner, server in plugin.services.queue.records.pods if owner == servers.person.owner
+        }
+        if waiting - user.orm_spawners.keys():
+            await take_back_named_pods(plugin, user)
         return servers
 
     async def _lacks_a_pod(self) -> bool:

@@ -247,6 +247,18 @@ def test_a_lost_database_ends_and_erases_nothing(hub, lost):
         assert "Submit it anew" in busy.api.post(f"jobs/{running}/rerun").text
 
 
+@pytest.mark.slow
+def test_a_waiting_pod_is_listed_though_the_hubs_database_has_its_user_and_not_its_server(hub):
+    user = hub.user()
+    user.api.post("pods", json={"name": "later", "gpu": "h100:1", "at": a_free_day()}).raise_for_status()
+    hub.crash()
+    with closing(sqlite3.connect(hub.log.parent / HUBS)) as db, db:
+        assert db.execute("DELETE FROM spawners WHERE name = 'later'").rowcount
+    hub.start()
+    assert [(pod["name"], pod["state"]) for pod in user.api.get("pods").json()] == [("later", "queued")]
+    assert user.api.delete("pods/later").json()["reason"] == "cancelled"
+
+
 def test_a_restored_database_revives_nothing_that_was_revoked(hub, admin, tmp_path):
     logged_out, revoked, offboarded, deleted, other = (hub.user() for _ in range(5))
     key, service_token = add_key(other), unique("a-token-of-a-service")
