@@ -5,6 +5,7 @@ import copy
 from collections import defaultdict, deque
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from itertools import takewhile
 from typing import Any, Literal
 
@@ -176,6 +177,10 @@ class Cluster(Signal):
     def deleted_ranks(self, key: str) -> list[Obj]:
         """The last state of an allocation's pods that went lately: an evicted one can be gone between two looks."""
         return [pod for pod in self._deleted_ranks if allocation_key(pod) == key]
+
+    def take_gap_in_pods(self) -> datetime | None:
+        """Since when pods may have gone unseen, if they were listed anew after the last call."""
+        return datetime.fromtimestamp(since, UTC) if (since := self._pods.take_gap()) else None
 
     def take_deleted_pods(self) -> list[Obj]:
         """The last state of the dev pods that have gone since the last call."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import aclosing, suppress
 from typing import Generic, TypeVar
@@ -41,6 +42,13 @@ class Watch(Generic[T]):
         """The resourceVersion of each item that is still as the last list had it."""
         self.version = 0
         self.trouble: Refusal | None = NoAnswer("the hub has only just started")
+        self._heard_at: float | None = None
+        self._gap_since: float | None = None
+
+    def take_gap(self) -> float | None:
+        """If there was a new list since the last call, when the watch was last heard from before that."""
+        since, self._gap_since = self._gap_since, None
+        return since
 
     async def run(self) -> None:
         failures = 0
@@ -65,6 +73,7 @@ class Watch(Generic[T]):
         items: dict[str, T] = {}
         more: dict[str, str] = {}
         listed: dict[str, str] = {}
+        began = time.time()
         while True:
             page = await self._api.call("GET", self._path, {**self._query, "limit": str(_PAGE), **more})
             async for obj in yielding(page["items"]):
@@ -78,6 +87,7 @@ class Watch(Generic[T]):
         for key in [*(self.items.keys() - items.keys()), *items]:
             self._put(key, items.get(key))
         self._listed, self.trouble = listed, None
+        self._gap_since, self._heard_at = self._gap_since or self._heard_at, began
         self._changed()
         return str(page["metadata"]["resourceVersion"])
 
@@ -99,7 +109,7 @@ class Watch(Generic[T]):
                         if event["object"].get("code") == 410:
                             return ""
                         raise NoAnswer(event["object"].get("message", "the watch ended"))
-                    position = event["object"]["metadata"]["resourceVersion"]
+                    position, self._heard_at = event["object"]["metadata"]["resourceVersion"], time.time()
                     if event["type"] != "BOOKMARK":
                         self._apply(event["type"], event["object"])
         return position

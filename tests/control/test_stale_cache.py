@@ -18,6 +18,7 @@ from devpod_spawner.control.queue import leases
 from devpod_spawner.control.storage import disks
 from devpod_spawner.control.storage.repository import DiskOwner
 from devpod_spawner.core import names
+from devpod_spawner.core.api.requests.usage import ReadHistory
 from devpod_spawner.core.errors import Outage, Refusal
 from devpod_spawner.core.jobs.record import JobFacts, JobStatus
 from devpod_spawner.core.manifests.jobs.launch import job_manifest
@@ -25,6 +26,7 @@ from devpod_spawner.core.manifests.placement import timestamp
 from devpod_spawner.core.queue.items import QueueItem, ResourceRequest
 from devpod_spawner.store import jobs as stored_jobs
 from devpod_spawner.store import owners
+from devpod_spawner.store import usage as stored_usage
 from devpod_spawner.store.models import Job
 from tests.control.silent_cluster import silent_cluster
 from tests.core.jobs.values import launch, rank_pod
@@ -285,3 +287,19 @@ async def test_a_job_that_just_runs_is_left_alone_until_something_happens(cluste
     await cluster.refresh()
     await runner.reconcile()
     follow.assert_awaited_once()
+
+
+async def test_a_pod_that_went_during_a_silence_counts_only_until_the_watch_was_last_heard(cluster):
+    usage, pod = cluster.services.usage, dev_pod()
+    pod["spec"]["nodeName"] = "a"
+    pod["metadata"]["labels"][names.GPUS] = "1"
+    cluster.put("pods", pod)
+    await cluster.refresh()
+    await usage.reconcile()
+    went_at = now()
+    del cluster.objects["pods", pod["metadata"]["name"]]
+    await usage.reconcile()
+    await cluster.refresh()
+    await usage.reconcile()
+    (run,) = await cluster.services.context.db.run(stored_usage.runs, ReadHistory(), None)
+    assert run.usage_records[0].ended_at < went_at

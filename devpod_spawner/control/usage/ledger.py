@@ -157,7 +157,8 @@ class Usage:
         went = (pod for run in set(vanished.values()) for pod in self._cluster.deleted_ranks(run))
         last_states = {uid: pod for pod in went if (uid := pod["metadata"]["uid"]) in vanished}
         pods |= {uid: pod for uid, pod in last_states.items() if has_ended(pod)}
-        ledger.observe(pods, self._cluster.events_about(vanished) if vanished else [], now(), last_states)
+        events = self._cluster.events_about(vanished) if vanished else []
+        ledger.observe(pods, events, now(), last_states, self._cluster.take_gap_in_pods())
         self._seen_version, self._early_endings = self._cluster.version, {}
 
     def _pods(self) -> dict[str, Obj]:

@@ -73,8 +73,12 @@ class Ledger:
         events: Iterable[Obj],
         now: datetime,
         last_states: Mapping[str, Obj] = {},
+        unheard_since: datetime | None = None,
     ) -> None:
-        """Open and close records by all our `pods`, by uid. `events` and `last_states` are of the vanished."""
+        """Open and close records by all our `pods`, by uid. `events` and `last_states` are of the vanished.
+
+        `unheard_since` is given if the cache has turned out to be behind since then.
+        """
         for uid, pod in pods.items():
             known = self._records.get(uid)
             if known is None or (known.ended_at is not None) != has_ended(pod):
@@ -83,7 +87,7 @@ class Ledger:
         for uid in self._records.keys() - pods.keys():
             if not (record := self._records[uid]).ended_at:
                 # Nobody pays for time that nothing shows the pod to have had. A cache that was behind shows nothing.
-                end = told_to_end.get(uid, self.seen_at)
+                end = told_to_end.get(uid, min(self.seen_at, unheard_since or self.seen_at))
                 if uid in last_states:  # our last look may have been well before that, or of a stale cache
                     end = moment(last_states[uid]["metadata"].get("deletionTimestamp")) or end
                 self._put(closed(record, end, "deleted", now))
